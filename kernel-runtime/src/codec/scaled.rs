@@ -1,0 +1,150 @@
+//! The quantized load and store of each dtype that can hold codes.
+
+use super::{Codec, each_part, saturate_i32};
+use crate::dtype::{F4E2M1, F8E4M3, F8E5M2, I4, U4};
+use crate::simd::{self, Real, Simd, int_range};
+
+/// A dtype of quantized codes.
+///
+/// Each pointer must be valid for a chunk, and needs no alignment.
+#[allow(clippy::missing_safety_doc, reason = "stated once, above")]
+pub trait Code: Codec {
+    /// Whether quotients may come from a [`Reciprocal`].
+    const TAKES_RECIPROCAL: bool = false;
+
+    /// Reads `f32(code - zero)` for vector number `part`.
+    unsafe fn load_centered<S: Simd>(s: S, from: *const u8, part: usize, zero: S::I32) -> S::F32;
+
+    /// Writes the codes for a chunk of quotients.
+    unsafe fn store_quotients<S: Simd>(
+        s: S,
+        to: *mut u8,
+        quotients: S::Chunk<S::F32>,
+        zeros: S::Chunk<S::I32>,
+        away: bool,
+    );
+
+    /// As [`Simd::try_store_rounded`].
+    #[inline(always)]
+    unsafe fn try_store<S: Simd>(_: S, _: *mut u8, _: S::Chunk<S::F32>, _: i32) -> bool {
+        false
+    }
+}
+
+/// `1 / scale` as the sum of two floats: dividing by it takes one multiply and one `fma`.
+///
+/// The quotient gives the same 8-bit code as true division. The value that the `fma` rounds is
+/// within 3 × 2^-48 of `x / scale`, relatively. A code can change only if a rounding boundary next
+/// to a tie `k + 1/2`, `|k| < 512`, lies between the two. With `X` and `S` the 24-bit significands
+/// and `M` the boundary's 25 bits, the relative distance from `x / scale` to the boundary is at
+/// least `|X 2^n - M S| / 2^49`, where `n >= 23`. As `M` is ±1 modulo 2^14, that numerator is `∓S`
+/// modulo 2^14, and it is never 0. So it is at least 8, and the boundary is out of reach, unless
+/// `S` is within 1 to 7 of a multiple of 2^14. Those scales, one in 1,170, are divided by instead.
+#[derive(Clone, Copy)]
+pub struct Reciprocal<S: Simd> {
+    high: S::F32,
+    low: S::F32,
+}
+
+impl<S: Simd> Reciprocal<S> {
+    /// For a scale that the proof does not cover, every quotient is NaN, which `try_store` refuses.
+    #[inline(always)]
+    pub(crate) fn new(s: S, scale: f32) -> Self {
+        let bits = scale.to_bits();
+        let near_multiple = bits & 0x3fff != 0 && bits.wrapping_add(7) & 0x3fff < 15;
+        let moderate = (bits >> 23 & 255).wrapping_sub(127 - 60) <= 120;
+        let high = s.f32(if moderate && !near_multiple { 1.0 / scale } else { f32::NAN });
+        Self { high, low: high.fnma(s.f32(scale), s.f32(1.0)) * high }
+    }
+
+    /// Close enough to `x / scale` for an 8-bit code, or NaN.
+    #[inline(always)]
+    pub(crate) fn divide(self, x: S::F32) -> S::F32 {
+        x.fma(self.high, x * self.low)
+    }
+}
+
+/// With `away`, makes a tie below 2^22 round away from zero, and changes no other rounding.
+///
+/// Such a tie has an even significand, so setting the last bit moves it outward and moves nothing
+/// else onto or across one. An infinity becomes NaN.
+#[inline(always)]
+pub(crate) fn break_ties<S: Simd>(s: S, v: S::F32, away: bool) -> S::F32 {
+    v | s.with_bits(s.i32(away as i32))
+}
+
+macro_rules! integers {
+    ($($type:ty: $bits:literal $signed:literal),*) => {$(
+        impl Code for $type {
+            const TAKES_RECIPROCAL: bool = $bits <= 8;
+
+            #[inline(always)]
+            unsafe fn load_centered<S: Simd>(s: S, from: *const u8, part: usize, zero: S::I32) -> S::F32 {
+                // SAFETY: the caller vouches for the chunk.
+                s.int_to_f32(unsafe { s.load_ints::<$bits, $signed>(from, part) } - zero)
+            }
+
+            #[inline(always)]
+            unsafe fn store_quotients<S: Simd>(s: S, to: *mut u8, quotients: S::Chunk<S::F32>, mut zeros: S::Chunk<S::I32>, away: bool) {
+                let (low, high) = const { int_range($bits, $signed) };
+                each_part!(part of S {
+                    let limited = quotients[part].saturate(s.f32((low - high) as f32), s.f32((high - low) as f32));
+                    zeros[part] = zeros[part] + s.round_f32(break_ties(s, limited, away));
+                });
+                // SAFETY: the caller vouches for the chunk.
+                unsafe { s.store_ints::<$bits, $signed>(to, zeros) }
+            }
+
+            #[inline(always)]
+            unsafe fn try_store<S: Simd>(s: S, to: *mut u8, v: S::Chunk<S::F32>, zero: i32) -> bool {
+                // SAFETY: the caller vouches for the chunk.
+                $bits <= 8 && unsafe { s.try_store_rounded::<$bits, $signed>(to, v, zero) }
+            }
+        }
+    )*};
+}
+integers!(i16: 16 true, u16: 16 false, i8: 8 true, u8: 8 false, I4: 4 true, U4: 4 false);
+
+/// A code less its zero point needs 33 bits, so the arithmetic is in `f64`.
+impl Code for i32 {
+    #[inline(always)]
+    unsafe fn load_centered<S: Simd>(s: S, from: *const u8, part: usize, zero: S::I32) -> S::F32 {
+        // SAFETY: the caller vouches for the chunk.
+        s.narrow(s.int_to_f64(unsafe { simd::load(s, from, part) }) - s.int_to_f64(zero))
+    }
+
+    #[inline(always)]
+    unsafe fn store_quotients<S: Simd>(
+        s: S,
+        to: *mut u8,
+        quotients: S::Chunk<S::F32>,
+        zeros: S::Chunk<S::I32>,
+        away: bool,
+    ) {
+        each_part!(part of S {
+            let v = S::F32::select(quotients[part].is_nan(), s.f32(0.0), quotients[part]);
+            let whole = if away { v.round_away() } else { v.round() };
+            // SAFETY: the caller vouches for the chunk.
+            unsafe { simd::store(to, part, saturate_i32(s, s.widen(whole) + s.int_to_f64(zeros[part]))) }
+        });
+    }
+}
+
+macro_rules! floats {
+    ($($type:ty),*) => {$(
+        impl Code for $type {
+            #[inline(always)]
+            unsafe fn load_centered<S: Simd>(s: S, from: *const u8, part: usize, _: S::I32) -> S::F32 {
+                // SAFETY: the contract is the same.
+                unsafe { Self::load::<S, f32>(s, from, part) }
+            }
+
+            #[inline(always)]
+            unsafe fn store_quotients<S: Simd>(s: S, to: *mut u8, quotients: S::Chunk<S::F32>, _: S::Chunk<S::I32>, _: bool) {
+                // SAFETY: the contract is the same.
+                unsafe { Self::store::<S, f32>(s, to, quotients) }
+            }
+        }
+    )*};
+}
+floats!(F8E4M3, F8E5M2, F4E2M1);

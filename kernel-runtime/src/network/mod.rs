@@ -1,0 +1,10 @@
+/** . */
+pub struct CompiledNetwork;
+/** . */
+pub struct Encoding;
+/** . */
+pub struct Network;
+/** . */
+pub struct Node;
+/** . */
+pub struct ValueId;

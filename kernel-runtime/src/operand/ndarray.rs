@@ -1,0 +1,66 @@
+//! ndarray 0.17's arrays and views as operands, with any strides and no copy.
+
+use super::view::{InPlace, Strided, View, ViewMut};
+use super::{Flaw, Input, Output, Raw, Source, Target};
+use crate::layout::Layout;
+use crate::{Element, Error, Shape};
+use ndarray::{Array, ArrayView, ArrayViewMut, Dimension};
+
+/// ndarray counts bytes where a 4-bit dtype counts halves, so such arrays are refused.
+#[inline]
+fn raw<T: Element>(first: *const T, shape: &[usize], strides: &[isize]) -> Raw {
+    let shape = Shape::new(shape).ok().filter(|_| T::DTYPE.bits() >= 8);
+    let layout = shape.map_or(Layout::line(0), |shape| Layout::strided(shape, strides, 0));
+    Raw {
+        flaw: shape.is_none().then_some(Flaw::Shape),
+        ..Raw::new(first.cast_mut().cast(), T::DTYPE, layout)
+    }
+}
+
+macro_rules! arrays {
+    ($($shared:ty, $unique:ty;)*) => {$(
+        // SAFETY: ndarray vouches for the elements that the strides reach.
+        unsafe impl<T: Element, D: Dimension> Source for $shared {
+            #[inline]
+            fn raw(&self) -> Raw {
+                raw(self.as_ptr(), self.shape(), self.strides())
+            }
+        }
+        // SAFETY: as above. The elements of a mutable array are distinct, and borrowed uniquely.
+        unsafe impl<T: Element, D: Dimension> Target for $unique {
+            #[inline]
+            fn raw_mut(&mut self) -> Raw {
+                raw(self.as_mut_ptr(), self.shape(), self.strides())
+            }
+        }
+        #[diagnostic::do_not_recommend]
+        impl<T: Element, D: Dimension> Input for $shared { type Storage = T; }
+        #[diagnostic::do_not_recommend]
+        impl<T: Element, D: Dimension> Output for $unique { type Storage = T; }
+    )*};
+}
+arrays! {
+    ArrayView<'_, T, D>, ArrayViewMut<'_, T, D>;
+    &Array<T, D>, &mut Array<T, D>;
+}
+
+macro_rules! conversions {
+    ($($array:ident $method:ident => $view:ident,)*) => {$(
+        impl<'a, T: Element, D: Dimension> TryFrom<$array<'a, T, D>> for $view<'a, T> {
+            type Error = Error;
+
+            #[allow(unused_mut)]
+            fn try_from(mut array: $array<'a, T, D>) -> Result<Self, Error> {
+                let raw = array.$method();
+                raw.check_flaw()?;
+                // SAFETY: the view takes over the array's borrow.
+                Ok(unsafe { Strided::over(raw.base, raw.dtype, raw.layout) })
+            }
+        }
+    )*};
+}
+conversions! {
+    ArrayView raw => View,
+    ArrayViewMut raw_mut => ViewMut,
+    ArrayViewMut raw_mut => InPlace,
+}

@@ -1,0 +1,79 @@
+//! Where a call runs. The choice rides on an output, so that a kernel has one signature.
+
+use super::{Output, Raw, Target};
+use crate::plan::arrange::Arrangement;
+use crate::{Backend, Pool};
+use core::fmt;
+
+/// What an output asks of its call.
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    pub(crate) backend: Option<Backend>,
+    pub(crate) pool: Option<&'a dyn Pool>,
+    pub(crate) arrangement: Option<Arrangement<'a>>,
+}
+
+impl Options<'_> {
+    /// Each choice of `self`, or else that of `other`.
+    #[inline]
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            backend: self.backend.or(other.backend),
+            pool: self.pool.or(other.pool),
+            arrangement: self.arrangement.or(other.arrangement),
+        }
+    }
+}
+
+impl fmt::Debug for Options<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options").field("backend", &self.backend).finish_non_exhaustive()
+    }
+}
+
+/// An output that says where its call runs. See [`on_backend`] and [`in_pool`].
+#[derive(Debug)]
+pub struct Directed<'a, Y>(Y, Options<'a>);
+
+/// Makes the call that writes `output` run on `backend`. The call fails if this CPU lacks it.
+///
+/// ```
+/// use kernelsmith::{Backend, on_backend, ops};
+///
+/// let mut y = [0_u8; 2];
+/// ops::cast(&[1.5_f32, 300.0], on_backend(Backend::Scalar, &mut y))?;
+/// assert_eq!(y, [1, 255]);
+/// # Ok::<(), kernelsmith::Error>(())
+/// ```
+pub fn on_backend<Y: Output>(backend: Backend, output: Y) -> Directed<'static, Y> {
+    Directed(output, Options { backend: Some(backend), ..Options::default() })
+}
+
+/// Lets the call that writes `output` split its work over `pool`. See [`Pool`] for an example.
+pub fn in_pool<Y: Output>(pool: &dyn Pool, output: Y) -> Directed<'_, Y> {
+    Directed(output, Options { pool: Some(pool), ..Options::default() })
+}
+
+/// Makes a copy to `output` rearrange its input.
+pub fn arranged<Y: Output>(arrangement: Arrangement<'_>, output: Y) -> Directed<'_, Y> {
+    Directed(output, Options { arrangement: Some(arrangement), ..Options::default() })
+}
+
+// SAFETY: the operand is that of `Y`.
+unsafe impl<Y: Output> Target for Directed<'_, Y> {
+    #[inline]
+    fn raw_mut(&mut self) -> Raw {
+        self.0.raw_mut()
+    }
+
+    #[inline]
+    fn options(&self) -> Options<'_> {
+        self.1.or(self.0.options())
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<Y: Output> Output for Directed<'_, Y> {
+    type Storage = Y::Storage;
+}

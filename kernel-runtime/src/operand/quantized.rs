@@ -1,0 +1,290 @@
+//! Codes together with their scales and zero points.
+
+use super::options::Options;
+use super::{Flaw, Input, Output, Raw, Source, Target};
+use crate::layout::{Layout, resolve_axis};
+use crate::marker::{self, Affine, Blocked, PerAxis, PerTensor, Symmetric};
+use crate::{Dtype, Error, Granularity, Scheme, Shape};
+use core::fmt;
+use core::marker::PhantomData;
+
+/// Evenly spaced scales or zero points.
+#[derive(Clone, Copy)]
+pub(crate) struct Parameters {
+    pub(crate) base: *mut u8,
+    pub(crate) offset: isize,
+    pub(crate) step: isize,
+    pub(crate) len: usize,
+    pub(crate) dtype: Dtype,
+}
+
+impl Parameters {
+    fn of(raw: &Raw) -> Option<Self> {
+        let line = raw.layout.reshape(Layout::line(raw.layout.elements).shape)?;
+        let usable = raw.quant.is_none() && raw.flaw.is_none() && raw.packed.is_none();
+        usable.then_some(Self {
+            base: raw.base,
+            offset: line.offset,
+            step: line.strides[0],
+            len: line.elements,
+            dtype: raw.dtype,
+        })
+    }
+}
+
+/// The untyped form of a quantization.
+#[derive(Clone, Copy)]
+pub(crate) struct Quant {
+    pub(crate) scheme: Scheme,
+    pub(crate) granularity: Granularity,
+    pub(crate) ties_away: bool,
+    /// Used where there are no `scales`.
+    pub(crate) scale: f32,
+    /// Used where there are no `zeros`.
+    pub(crate) zero: i32,
+    pub(crate) axis: isize,
+    pub(crate) block: usize,
+    pub(crate) scales: Option<Parameters>,
+    pub(crate) zeros: Option<Parameters>,
+}
+
+/// How the parameters of a per-axis or blocked tensor follow its axes.
+pub(crate) struct ParameterLayout {
+    /// The parameters as a dense tensor of the same rank, of length 1 where they do not vary.
+    pub(crate) layout: Layout,
+    pub(crate) axis: usize,
+    pub(crate) block: usize,
+}
+
+impl Quant {
+    pub(crate) fn parameter_layout(&self, shape: &[usize]) -> Result<ParameterLayout, Error> {
+        let axis = resolve_axis(self.axis, shape.len())?;
+        ensure!(self.block != 0, Quantization, "a block cannot be empty");
+        let mut lens = [1; crate::MAX_RANK];
+        if self.granularity == Granularity::Blocked {
+            lens[..shape.len()].copy_from_slice(shape);
+        }
+        lens[axis] = shape[axis].div_ceil(self.block);
+        Ok(ParameterLayout {
+            layout: Layout::dense(Shape::new(&lens[..shape.len()])?),
+            axis,
+            block: self.block,
+        })
+    }
+}
+
+/// Codes `V` with their scales and zero points, as an input or an output.
+///
+/// [`affine`] and its kin make one. The call that it is passed to checks the parameters.
+#[derive(Clone, Copy)]
+pub struct Quantized<'a, V, S, G> {
+    pub(crate) codes: V,
+    pub(crate) quant: Quant,
+    pub(crate) flaw: Option<Flaw>,
+    borrow: PhantomData<(&'a (), S, G)>,
+}
+
+// SAFETY: the parameters are shared borrows of plain data: they came from operands that are `Send`.
+unsafe impl<V: Send, S, G> Send for Quantized<'_, V, S, G> {}
+// SAFETY: as above.
+unsafe impl<V: Sync, S, G> Sync for Quantized<'_, V, S, G> {}
+
+impl<V, S, G> Quantized<'_, V, S, G> {
+    #[inline]
+    fn whole(codes: V, scheme: Scheme, scale: f32, zero: i32) -> Self {
+        let granularity = Granularity::PerTensor;
+        let quant = Quant {
+            scheme,
+            granularity,
+            ties_away: false,
+            scale,
+            zero,
+            axis: 0,
+            block: 1,
+            scales: None,
+            zeros: None,
+        };
+        Self { codes, quant, flaw: None, borrow: PhantomData }
+    }
+
+    fn along(
+        codes: V,
+        axis: isize,
+        block: Option<usize>,
+        scales: &Raw,
+        zeros: Option<&Raw>,
+    ) -> Self {
+        let mut new = Self::whole(
+            codes,
+            if zeros.is_some() { Scheme::Affine } else { Scheme::Symmetric },
+            1.0,
+            0,
+        );
+        let quant = &mut new.quant;
+        quant.granularity =
+            if block.is_some() { Granularity::Blocked } else { Granularity::PerAxis };
+        (quant.axis, quant.block) = (axis, block.unwrap_or(1));
+        (quant.scales, quant.zeros) = (Parameters::of(scales), zeros.and_then(Parameters::of));
+        if quant.scales.is_none() || quant.zeros.is_some() != zeros.is_some() {
+            new.flaw = Some(Flaw::Parameters);
+        }
+        new
+    }
+
+    /// Makes an output round ties away from zero, as Arm NN does, instead of to even.
+    ///
+    /// ```
+    /// use kernelsmith::{ops, symmetric};
+    ///
+    /// let mut y = [0_i8; 2];
+    /// ops::quantize(&[2.5_f32, -0.5], symmetric(&mut y, 1.0).ties_away())?;
+    /// assert_eq!(y, [3, -1]);
+    /// # Ok::<(), kernelsmith::Error>(())
+    /// ```
+    #[must_use]
+    pub fn ties_away(mut self) -> Self {
+        self.quant.ties_away = true;
+        self
+    }
+
+    #[inline]
+    fn attach(&self, mut raw: Raw) -> Raw {
+        let twice = raw.quant.is_some() || raw.packed.is_some();
+        raw.flaw = raw.flaw.or(self.flaw).or(twice.then_some(Flaw::QuantizedTwice));
+        raw.quant = Some(self.quant);
+        raw
+    }
+}
+
+/// Codes that stand for `(code - zero_point) * scale`.
+///
+/// ```
+/// use kernelsmith::{affine, ops};
+///
+/// let mut y = [0_u8; 3];
+/// ops::quantize(&[63.5_f32, 49.5, 14.0], affine(&mut y, 0.5, 127))?;
+/// assert_eq!(y, [254, 226, 155]);
+/// # Ok::<(), kernelsmith::Error>(())
+/// ```
+#[inline]
+pub fn affine<V>(
+    codes: V,
+    scale: f32,
+    zero_point: i32,
+) -> Quantized<'static, V, Affine, PerTensor> {
+    Quantized::whole(codes, Scheme::Affine, scale, zero_point)
+}
+
+/// Codes that stand for `code * scale`.
+#[inline]
+pub fn symmetric<V>(codes: V, scale: f32) -> Quantized<'static, V, Symmetric, PerTensor> {
+    Quantized::whole(codes, Scheme::Symmetric, scale, 0)
+}
+
+/// Codes with a scale and a zero point for each position along `axis`.
+///
+/// Scales are `f32`, `f16`, `bf16` or `e8m0`, and zero points any integer dtype. Each is a slice,
+/// or a view whose elements are evenly spaced.
+///
+/// ```
+/// use kernelsmith::{View, ViewMut, affine_per_axis, ops};
+///
+/// let codes = View::new(&[12_u8, 21, 14, 23], &[2, 2])?;
+/// let mut y = [0.0_f32; 4];
+/// ops::dequantize(affine_per_axis(codes, -1, &[0.5_f32, 4.0], &[10, 20]), ViewMut::new(&mut y, &[2, 2])?)?;
+/// assert_eq!(y, [1.0, 4.0, 2.0, 12.0]);
+/// # Ok::<(), kernelsmith::Error>(())
+/// ```
+pub fn affine_per_axis<'a, V>(
+    codes: V,
+    axis: isize,
+    scales: impl Input + Send + 'a,
+    zero_points: impl Input + Send + 'a,
+) -> Quantized<'a, V, Affine, PerAxis> {
+    Quantized::along(codes, axis, None, &scales.raw(), Some(&zero_points.raw()))
+}
+
+/// As [`affine_per_axis`], without zero points.
+pub fn symmetric_per_axis<'a, V>(
+    codes: V,
+    axis: isize,
+    scales: impl Input + Send + 'a,
+) -> Quantized<'a, V, Symmetric, PerAxis> {
+    Quantized::along(codes, axis, None, &scales.raw(), None)
+}
+
+/// Codes with a scale and a zero point for each run of `block` elements along `axis`.
+///
+/// The last block may be short. The parameters are as for [`affine_per_axis`], and are row-major
+/// in the shape of the codes, with `axis` shortened to its number of blocks.
+pub fn affine_blocked<'a, V>(
+    codes: V,
+    axis: isize,
+    block: usize,
+    scales: impl Input + Send + 'a,
+    zero_points: impl Input + Send + 'a,
+) -> Quantized<'a, V, Affine, Blocked> {
+    Quantized::along(codes, axis, Some(block), &scales.raw(), Some(&zero_points.raw()))
+}
+
+/// As [`affine_blocked`], without zero points.
+///
+/// ```
+/// use kernelsmith::{I4, ops, symmetric_blocked};
+///
+/// let mut y = [I4(0); 2];
+/// ops::quantize(&[1.0_f32, -2.0, 30.0, 40.0], symmetric_blocked(&mut y, 0, 2, &[1.0_f32, 10.0]))?;
+/// assert_eq!(y, [I4(0xe1), I4(0x43)]);
+/// # Ok::<(), kernelsmith::Error>(())
+/// ```
+pub fn symmetric_blocked<'a, V>(
+    codes: V,
+    axis: isize,
+    block: usize,
+    scales: impl Input + Send + 'a,
+) -> Quantized<'a, V, Symmetric, Blocked> {
+    Quantized::along(codes, axis, Some(block), &scales.raw(), None)
+}
+
+// SAFETY: the codes are those of `V`, and the parameters are borrowed for `'a`.
+unsafe impl<V: Input, S, G> Source for Quantized<'_, V, S, G> {
+    #[inline]
+    fn raw(&self) -> Raw {
+        self.attach(self.codes.raw())
+    }
+}
+
+// SAFETY: as above.
+unsafe impl<V: Output, S, G> Target for Quantized<'_, V, S, G> {
+    #[inline]
+    fn raw_mut(&mut self) -> Raw {
+        let codes = self.codes.raw_mut();
+        self.attach(codes)
+    }
+
+    #[inline]
+    fn options(&self) -> Options<'_> {
+        self.codes.options()
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<V: Input, S, G> Input for Quantized<'_, V, S, G> {
+    type Storage = marker::Quant<S, V::Storage, G>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<V: Output, S, G> Output for Quantized<'_, V, S, G> {
+    type Storage = marker::Quant<S, V::Storage, G>;
+}
+
+impl<V: fmt::Debug, S, G> fmt::Debug for Quantized<'_, V, S, G> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Quant { scheme, granularity, .. } = self.quant;
+        f.debug_tuple("Quantized")
+            .field(&self.codes)
+            .field(&scheme)
+            .field(&granularity)
+            .finish_non_exhaustive()
+    }
+}

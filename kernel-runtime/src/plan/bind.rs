@@ -1,0 +1,228 @@
+//! Matches shapes to a signature: which axis each dimension is, and how long each axis is.
+//!
+//! Axes are numbered: the named ones from 0, and those of `..` so that its last is always
+//! `AXES - 1`, which lines them up for broadcasting. Nothing here needs an operand's data.
+
+use crate::layout::resolve_axis;
+use crate::program::{AxisSet, MAX_NAMED_AXES, MAX_STREAMS, Program, REST, Stream};
+use crate::{Error, MAX_RANK, Shape};
+use arrayvec::ArrayVec;
+
+pub(crate) const AXES: usize = MAX_NAMED_AXES + MAX_RANK;
+
+pub(crate) struct Binding {
+    /// `None` for an axis that no known shape has.
+    lens: [Option<usize>; AXES],
+    /// The axis of each dimension of each operand whose shape was known.
+    pub(crate) axes: [[u8; MAX_RANK]; MAX_STREAMS],
+    rest_rank: usize,
+}
+
+/// The shape of each operand, where it is known.
+pub(crate) type Shapes<'a, 'b> = &'a dyn Fn(usize) -> Option<&'b [usize]>;
+
+pub(crate) fn bind(
+    program: &'static Program,
+    shapes: Shapes<'_, '_>,
+    attributes: &[f64],
+) -> Result<Binding, Error> {
+    let mut binding =
+        Binding { lens: [None; AXES], axes: [[0; MAX_RANK]; MAX_STREAMS], rest_rank: 0 };
+    for (len, axis) in binding.lens.iter_mut().zip(program.axes) {
+        *len = axis.fixed;
+    }
+    let mut rest_is_settled = false;
+    for (i, spec) in program.operands.iter().enumerate() {
+        let Some(shape) = shapes(i) else { continue };
+        let is_output = i >= program.inputs;
+        let bound = place_axes(program, i, shape.len(), shapes, attributes).and_then(|axes| {
+            binding.axes[i] = axes;
+            binding.measure(program, i, shape, is_output && rest_is_settled)
+        });
+        bound.map_err(|error| error.of(&spec.name))?;
+        rest_is_settled |= spec.axes.contains(&REST);
+    }
+    let mut lens = binding.members(program.iterated).map(|axis| binding.len(axis).max(1) as isize);
+    ensure!(
+        lens.try_fold(1, isize::checked_mul).is_some(),
+        Overflow,
+        "the number of elements to compute overflows"
+    );
+    binding.check_picks(program)?;
+    Ok(binding)
+}
+
+/// The axis of each dimension of an operand of this rank.
+fn place_axes(
+    program: &'static Program,
+    operand: usize,
+    rank: usize,
+    shapes: Shapes<'_, '_>,
+    attributes: &[f64],
+) -> Result<[u8; MAX_RANK], Error> {
+    let written = program.operands[operand].axes;
+    let has_rest = written.contains(&REST);
+    let named = written.len() - usize::from(has_rest);
+    ensure!(rank <= MAX_RANK, Shape, "rank {} is above the limit of {}", rank, MAX_RANK);
+    ensure!(has_rest || rank == named, Shape, "the rank is {}, but must be {}", rank, named);
+    ensure!(rank >= named, Shape, "the rank is {}, but must be at least {}", rank, named);
+
+    let mut places = [None; MAX_RANK];
+    let mut in_order = ArrayVec::<u8, MAX_RANK>::new();
+    for &axis in written {
+        if axis == REST {
+            in_order.extend((AXES - (rank - named)..AXES).map(|axis| axis as u8));
+        } else if let Some(attribute) =
+            program.axes[usize::from(axis)].placed_by.filter(|_| has_rest)
+        {
+            // The attribute counts within the operand of highest rank. Others line up from the end.
+            let peers = program
+                .operands
+                .iter()
+                .enumerate()
+                .filter(|(_, spec)| spec.axes.contains(&axis) && spec.axes.contains(&REST));
+            let highest =
+                peers.filter_map(|(i, _)| shapes(i)).map(<[usize]>::len).fold(rank, usize::max);
+            let from_start = resolve_axis(attributes[usize::from(attribute)] as isize, highest)?;
+            let place = resolve_axis(from_start as isize - highest as isize, rank)?;
+            ensure!(
+                places[place].replace(axis).is_none(),
+                Axis,
+                "two attributes name axis {}",
+                place
+            );
+        } else {
+            in_order.push(axis);
+        }
+    }
+    let mut in_order = in_order.into_iter();
+    Ok(places.map(|place| place.or_else(|| in_order.next()).unwrap_or(0)))
+}
+
+impl Binding {
+    fn measure(
+        &mut self,
+        program: &'static Program,
+        operand: usize,
+        shape: &[usize],
+        exactly: bool,
+    ) -> Result<(), Error> {
+        let axes = &self.axes[operand][..shape.len()];
+        let rest_rank = axes.iter().filter(|&&axis| axis >= REST).count();
+        if exactly && program.operands[operand].axes.contains(&REST) {
+            let expected = shape.len() - rest_rank + self.rest_rank;
+            ensure!(
+                rest_rank == self.rest_rank,
+                Shape,
+                "the rank is {}, but must be {}",
+                shape.len(),
+                expected
+            );
+        }
+        self.rest_rank = self.rest_rank.max(rest_rank);
+        for (dimension, (&axis, &len)) in axes.iter().zip(shape).enumerate() {
+            let known = self.lens[usize::from(axis)].get_or_insert(len);
+            if axis < REST {
+                ensure!(
+                    *known == len,
+                    Shape,
+                    "axis `{}` has length {}, but must have {}",
+                    &program.axes[usize::from(axis)].name,
+                    len,
+                    *known
+                );
+            } else if exactly {
+                ensure!(
+                    *known == len,
+                    Shape,
+                    "axis {} has length {}, but must have {}",
+                    dimension,
+                    len,
+                    *known
+                );
+            } else if *known == 1 {
+                *known = len;
+            } else {
+                ensure!(
+                    *known == len || len == 1,
+                    Shape,
+                    "axis {} has length {}, which does not broadcast with {}",
+                    dimension,
+                    len,
+                    *known
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn check_picks(&self, program: &'static Program) -> Result<(), Error> {
+        for stream in program.streams {
+            let Stream::Operand(operand, picks) = *stream else { continue };
+            for pick in picks {
+                let (len, name) = (self.len(pick.axis), &program.axes[usize::from(pick.axis)].name);
+                let fits = if pick.mirrored {
+                    len == 0 || pick.position == len - 1
+                } else {
+                    pick.position < len
+                };
+                if !fits {
+                    let error = error!(
+                        Shape,
+                        "axis `{}` has length {}, which does not fit a pick of position {}",
+                        name,
+                        len,
+                        pick.position
+                    );
+                    return Err(error.of(&program.operands[usize::from(operand)].name));
+                }
+            }
+        }
+        for axis in self.members(program.indexed) {
+            ensure!(
+                self.len(axis) <= i32::MAX as usize,
+                Overflow,
+                "positions along an axis of length {} overflow i32",
+                self.len(axis)
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn len(&self, axis: u8) -> usize {
+        self.lens[usize::from(axis)].unwrap_or(1)
+    }
+
+    /// The axes of a set from the signature, with `..` spelled out.
+    pub(crate) fn members(&self, set: AxisSet) -> impl Iterator<Item = u8> + Clone + use<> {
+        let rest = if set >> REST & 1 == 1 { self.rest_rank } else { 0 };
+        (0..REST).filter(move |axis| set >> axis & 1 == 1).chain((AXES - rest) as u8..AXES as u8)
+    }
+
+    /// The number of positions in a set of axes.
+    pub(crate) fn volume(&self, set: AxisSet) -> usize {
+        self.members(set).fold(1, |volume, axis| volume.saturating_mul(self.len(axis)))
+    }
+
+    /// The shape that an output must have.
+    pub(crate) fn shape_of(
+        &self,
+        program: &'static Program,
+        operand: usize,
+        shapes: Shapes<'_, '_>,
+        attributes: &[f64],
+    ) -> Result<Shape, Error> {
+        let written = program.operands[operand].axes;
+        let has_rest = |i: usize| program.operands[i].axes.contains(&REST);
+        let unknown = || error!(Shape, "the inputs do not determine this shape");
+        if has_rest(operand) && !(0..program.inputs).any(has_rest) {
+            return Err(unknown());
+        }
+        let rank =
+            if has_rest(operand) { written.len() - 1 + self.rest_rank } else { written.len() };
+        let axes = place_axes(program, operand, rank, shapes, attributes)?;
+        let lens: Option<ArrayVec<usize, MAX_RANK>> =
+            axes[..rank].iter().map(|&axis| self.lens[usize::from(axis)]).collect();
+        Shape::new(&lens.ok_or_else(unknown)?)
+    }
+}

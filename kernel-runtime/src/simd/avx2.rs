@@ -1,0 +1,360 @@
+//! The backend for x86-64 with AVX2, FMA and F16C.
+//!
+//! Three facts about these instructions shape it. `min` and `max` give their second operand when
+//! either is NaN or both are zero. A conversion gives `i32::MIN` for NaN and out of range. Packs
+//! and byte shuffles work within each 128-bit half.
+
+use super::pair::Pair;
+use super::{Int, Mask, Real, Simd, transpose_by_zips};
+use core::arch::x86_64::*;
+
+/// The token of the `avx2` backend.
+#[derive(Clone, Copy)]
+pub struct Avx2(());
+
+/// Eight `i32`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct I32(__m256i);
+
+/// All ones or all zeros in each lane, of either width.
+#[derive(Clone, Copy)]
+pub struct Lanes(__m256);
+
+operators! { Lanes:
+    BitAnd bitand |a, b| _mm256_and_ps(a, b);
+    BitOr bitor |a, b| _mm256_or_ps(a, b);
+}
+
+impl core::ops::Not for Lanes {
+    type Output = Self;
+    primitives! {
+        fn not(self) -> Self { Self(_mm256_xor_ps(self.0, _mm256_castsi256_ps(_mm256_set1_epi32(-1)))) }
+    }
+}
+
+impl Mask for Lanes {
+    primitives! {
+        fn any(self) -> bool { _mm256_movemask_ps(self.0) != 0 }
+    }
+}
+
+macro_rules! real {
+    ($name:ident($register:ty) of $lane:ident: $to_mask:path, $from_mask:path, $set:ident
+     $add:ident $sub:ident $mul:ident $div:ident $and:ident $or:ident $xor:ident $fma:ident
+     $fnma:ident $sqrt:ident $round:ident $min:ident $max:ident $cmp:ident $blend:ident) => {
+        /// One register of floats.
+        #[derive(Clone, Copy)]
+        #[repr(transparent)]
+        pub struct $name($register);
+
+        operators! { $name:
+            Add add |a, b| $add(a, b);
+            Sub sub |a, b| $sub(a, b);
+            Mul mul |a, b| $mul(a, b);
+            Div div |a, b| $div(a, b);
+            BitAnd bitand |a, b| $and(a, b);
+            BitOr bitor |a, b| $or(a, b);
+            BitXor bitxor |a, b| $xor(a, b);
+        }
+
+        impl Real for $name {
+            type Mask = Lanes;
+            type Lane = $lane;
+            const BELOW_HALF: f64 = $lane::next_down(0.5) as f64;
+
+            primitives! {
+                fn with(self, value: f64) -> Self { Self($set(value as $lane)) }
+                fn fma(self, b: Self, c: Self) -> Self { Self($fma(self.0, b.0, c.0)) }
+                fn fnma(self, b: Self, c: Self) -> Self { Self($fnma(self.0, b.0, c.0)) }
+                fn sqrt(self) -> Self { Self($sqrt(self.0)) }
+                fn round(self) -> Self { Self($round::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0)) }
+                fn floor(self) -> Self { Self($round::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0)) }
+                fn ceil(self) -> Self { Self($round::<{ _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC }>(self.0)) }
+                fn trunc(self) -> Self { Self($round::<{ _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC }>(self.0)) }
+                fn min(self, other: Self) -> Self { self.at_most(other) | other.at_most(self) }
+                fn max(self, other: Self) -> Self {
+                    (self.at_least(other) & other.at_least(self)) | Self($cmp::<_CMP_UNORD_Q>(self.0, other.0))
+                }
+                fn at_most(self, limit: Self) -> Self { Self($min(limit.0, self.0)) }
+                fn at_least(self, limit: Self) -> Self { Self($max(limit.0, self.0)) }
+                fn less(self, other: Self) -> Lanes { Lanes($to_mask($cmp::<_CMP_LT_OQ>(self.0, other.0))) }
+                fn less_equal(self, other: Self) -> Lanes { Lanes($to_mask($cmp::<_CMP_LE_OQ>(self.0, other.0))) }
+                fn equal(self, other: Self) -> Lanes { Lanes($to_mask($cmp::<_CMP_EQ_OQ>(self.0, other.0))) }
+                fn select(mask: Lanes, yes: Self, no: Self) -> Self { Self($blend(no.0, yes.0, $from_mask(mask.0))) }
+            }
+        }
+    };
+}
+real!(F32(__m256) of f32: core::convert::identity, core::convert::identity, _mm256_set1_ps
+    _mm256_add_ps _mm256_sub_ps _mm256_mul_ps _mm256_div_ps _mm256_and_ps _mm256_or_ps _mm256_xor_ps
+    _mm256_fmadd_ps _mm256_fnmadd_ps _mm256_sqrt_ps _mm256_round_ps _mm256_min_ps _mm256_max_ps
+    _mm256_cmp_ps _mm256_blendv_ps);
+real!(F64(__m256d) of f64: _mm256_castpd_ps, _mm256_castps_pd, _mm256_set1_pd
+    _mm256_add_pd _mm256_sub_pd _mm256_mul_pd _mm256_div_pd _mm256_and_pd _mm256_or_pd _mm256_xor_pd
+    _mm256_fmadd_pd _mm256_fnmadd_pd _mm256_sqrt_pd _mm256_round_pd _mm256_min_pd _mm256_max_pd
+    _mm256_cmp_pd _mm256_blendv_pd);
+
+operators! { I32:
+    Add add |a, b| _mm256_add_epi32(a, b);
+    Sub sub |a, b| _mm256_sub_epi32(a, b);
+    Mul mul |a, b| _mm256_mullo_epi32(a, b);
+    BitAnd bitand |a, b| _mm256_and_si256(a, b);
+    BitOr bitor |a, b| _mm256_or_si256(a, b);
+    BitXor bitxor |a, b| _mm256_xor_si256(a, b);
+}
+
+impl Int for I32 {
+    primitives! {
+        fn shift_left(self, bits: u32) -> Self { Self(_mm256_sll_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
+        fn shift_right(self, bits: u32) -> Self { Self(_mm256_srl_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
+        fn min(self, other: Self) -> Self { Self(_mm256_min_epi32(self.0, other.0)) }
+        fn max(self, other: Self) -> Self { Self(_mm256_max_epi32(self.0, other.0)) }
+    }
+}
+
+impl Avx2 {
+    /// Writes 32 bytes, or saturates them further to nibbles.
+    #[inline(always)]
+    pub(super) unsafe fn store_bytes<const BITS: u32, const SIGNED: bool>(
+        self,
+        to: *mut u8,
+        bytes: __m256i,
+    ) {
+        // SAFETY: `self` proves AVX2, and the caller vouches for a chunk.
+        unsafe {
+            if BITS == 8 {
+                return _mm256_storeu_si256(to.cast(), bytes);
+            }
+            let nibbles = if SIGNED {
+                let limited = _mm256_max_epi8(
+                    _mm256_min_epi8(bytes, _mm256_set1_epi8(7)),
+                    _mm256_set1_epi8(-8),
+                );
+                _mm256_and_si256(limited, _mm256_set1_epi8(15))
+            } else {
+                _mm256_min_epu8(bytes, _mm256_set1_epi8(15))
+            };
+            let pairs = _mm256_maddubs_epi16(nibbles, _mm256_set1_epi16(0x1001));
+            let packed = _mm_packus_epi16(
+                _mm256_castsi256_si128(pairs),
+                _mm256_extracti128_si256::<1>(pairs),
+            );
+            _mm_storeu_si128(to.cast(), packed);
+        }
+    }
+
+    /// Narrows two results of `packs_epi32` to bytes in the order of the elements.
+    #[inline(always)]
+    fn narrow_words<const SIGNED: bool>(self, a: __m256i, b: __m256i) -> __m256i {
+        // SAFETY: `self` proves AVX2.
+        unsafe {
+            let bytes = if SIGNED { _mm256_packs_epi16(a, b) } else { _mm256_packus_epi16(a, b) };
+            _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
+        }
+    }
+
+    #[inline(always)]
+    fn zip<const BYTES: usize>(self, a: __m256i, b: __m256i) -> (__m256i, __m256i) {
+        // SAFETY: `self` proves AVX2.
+        unsafe {
+            match BYTES {
+                1 => (_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)),
+                2 => (_mm256_unpacklo_epi16(a, b), _mm256_unpackhi_epi16(a, b)),
+                4 => (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b)),
+                _ => (_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b)),
+            }
+        }
+    }
+}
+
+impl Simd for Avx2 {
+    const LANES: usize = 8;
+    type F32 = F32;
+    type F64 = Pair<F64>;
+    type I32 = I32;
+    type Chunk<T: Copy> = [T; 4];
+
+    #[inline(always)]
+    unsafe fn assume() -> Self {
+        Self(())
+    }
+
+    #[inline(always)]
+    fn chunk<T: Copy>(self, part: T) -> [T; 4] {
+        [part, part, part, part]
+    }
+
+    primitives! {
+        fn f32(self, value: f32) -> F32 { F32(_mm256_set1_ps(value)) }
+        fn f64(self, value: f64) -> Pair<F64> { Pair(F64(_mm256_set1_pd(value)), F64(_mm256_set1_pd(value))) }
+        fn i32(self, value: i32) -> I32 { I32(_mm256_set1_epi32(value)) }
+        fn bits(self, v: F32) -> I32 { I32(core::mem::transmute::<__m256, __m256i>(v.0)) }
+        fn with_bits(self, v: I32) -> F32 { F32(core::mem::transmute::<__m256i, __m256>(v.0)) }
+        fn int_to_f32(self, v: I32) -> F32 { F32(_mm256_cvtepi32_ps(v.0)) }
+        fn int_to_f64(self, v: I32) -> Pair<F64> {
+            Pair(F64(_mm256_cvtepi32_pd(_mm256_castsi256_si128(v.0))), F64(_mm256_cvtepi32_pd(_mm256_extracti128_si256::<1>(v.0))))
+        }
+        fn widen(self, v: F32) -> Pair<F64> {
+            Pair(F64(_mm256_cvtps_pd(_mm256_castps256_ps128(v.0))), F64(_mm256_cvtps_pd(_mm256_extractf128_ps::<1>(v.0))))
+        }
+        fn narrow(self, v: Pair<F64>) -> F32 { F32(_mm256_setr_m128(_mm256_cvtpd_ps(v.0.0), _mm256_cvtpd_ps(v.1.0))) }
+        fn round_f32(self, v: F32) -> I32 { I32(_mm256_cvtps_epi32(v.0)) }
+        fn truncate_f32(self, v: F32) -> I32 { I32(_mm256_cvttps_epi32(v.0)) }
+        fn truncate_f64(self, v: Pair<F64>) -> I32 {
+            I32(_mm256_setr_m128i(_mm256_cvttpd_epi32(v.0.0), _mm256_cvttpd_epi32(v.1.0)))
+        }
+        // `maddubs` would saturate, so the even and the odd bytes are widened first.
+        fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 {
+            let even_values = _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(values.0));
+            let even = _mm256_madd_epi16(_mm256_and_si256(weights.0, _mm256_set1_epi16(255)), even_values);
+            let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(weights.0), _mm256_srai_epi16::<8>(values.0));
+            sum + (I32(even) + I32(odd))
+        }
+        fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {
+            let first = _mm256_maddubs_epi16(weights[0].0, values[0].0);
+            let second = _mm256_maddubs_epi16(weights[1].0, values[1].0);
+            sum + I32(_mm256_madd_epi16(_mm256_add_epi16(first, second), _mm256_set1_epi16(1)))
+        }
+        fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_ints<const BITS: u32, const SIGNED: bool>(
+        self,
+        from: *const u8,
+        part: usize,
+    ) -> I32 {
+        // SAFETY: `self` proves AVX2. Each arm reads eight elements, which the caller vouches for.
+        I32(unsafe {
+            let from = from.add(part * BITS as usize);
+            if BITS == 4 {
+                let word = _mm256_set1_epi32(from.cast::<i32>().read_unaligned());
+                let top = _mm256_sllv_epi32(word, _mm256_setr_epi32(28, 24, 20, 16, 12, 8, 4, 0));
+                if SIGNED { _mm256_srai_epi32::<28>(top) } else { _mm256_srli_epi32::<28>(top) }
+            } else if BITS == 8 {
+                let bytes = _mm_loadl_epi64(from.cast());
+                if SIGNED { _mm256_cvtepi8_epi32(bytes) } else { _mm256_cvtepu8_epi32(bytes) }
+            } else if BITS == 16 {
+                let words = _mm_loadu_si128(from.cast());
+                if SIGNED { _mm256_cvtepi16_epi32(words) } else { _mm256_cvtepu16_epi32(words) }
+            } else {
+                _mm256_loadu_si256(from.cast())
+            }
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn store_ints<const BITS: u32, const SIGNED: bool>(self, to: *mut u8, v: [I32; 4]) {
+        // SAFETY: `self` proves AVX2, and the caller vouches for a chunk.
+        unsafe {
+            let (a, b) = if BITS == 16 && !SIGNED {
+                (_mm256_packus_epi32(v[0].0, v[1].0), _mm256_packus_epi32(v[2].0, v[3].0))
+            } else {
+                (_mm256_packs_epi32(v[0].0, v[1].0), _mm256_packs_epi32(v[2].0, v[3].0))
+            };
+            if BITS == 16 {
+                super::store(to, 0, _mm256_permute4x64_epi64::<0b11_01_10_00>(a));
+                super::store(to, 1, _mm256_permute4x64_epi64::<0b11_01_10_00>(b));
+            } else {
+                self.store_bytes::<BITS, SIGNED>(to, self.narrow_words::<SIGNED>(a, b));
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn try_store_rounded<const BITS: u32, const SIGNED: bool>(
+        self,
+        to: *mut u8,
+        v: [F32; 4],
+        zero: i32,
+    ) -> bool {
+        // SAFETY: `self` proves AVX2, and the caller vouches for a chunk.
+        unsafe {
+            let a = _mm256_packs_epi32(_mm256_cvtps_epi32(v[0].0), _mm256_cvtps_epi32(v[1].0));
+            let b = _mm256_packs_epi32(_mm256_cvtps_epi32(v[2].0), _mm256_cvtps_epi32(v[3].0));
+            // Only `i16::MIN`, which NaN and overflow become, has a negative magnitude.
+            if _mm256_testz_si256(
+                _mm256_abs_epi16(_mm256_min_epi16(a, b)),
+                _mm256_set1_epi16(i16::MIN),
+            ) == 0
+            {
+                return false;
+            }
+            let zero = _mm256_set1_epi16(zero as i16);
+            let bytes =
+                self.narrow_words::<SIGNED>(_mm256_adds_epi16(a, zero), _mm256_adds_epi16(b, zero));
+            self.store_bytes::<BITS, SIGNED>(to, bytes);
+            true
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(self, from: *const u8) -> F32 {
+        // SAFETY: `self` proves F16C, and the caller vouches for eight elements.
+        F32(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn store_f16(self, to: *mut u8, v: F32) {
+        // SAFETY: `self` proves F16C, and the caller vouches for eight elements.
+        unsafe { _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(v.0)) }
+    }
+
+    /// A shuffle looks up 16 entries, and gives zero for a negative index. Each row of the table
+    /// is stored as its difference from the row before, so that the rows up to an index's own add
+    /// up, under XOR, to its entry. The top bit then picks between the two halves of the table.
+    #[inline(always)]
+    unsafe fn look_up(self, table: &[u8; 256], from: *const u8, to: *mut u8, chunks: usize) {
+        // SAFETY: `self` proves AVX2, the rows lie in `table`, and the caller vouches for the rest.
+        unsafe {
+            let mut rows = [_mm256_setzero_si256(); 16];
+            for (i, row) in rows.iter_mut().enumerate() {
+                *row =
+                    _mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().add(16 * i).cast()));
+            }
+            for i in (1..8).rev() {
+                rows[i] = _mm256_xor_si256(rows[i], rows[i - 1]);
+                rows[i + 8] = _mm256_xor_si256(rows[i + 8], rows[i + 7]);
+            }
+            for chunk in 0..chunks {
+                let codes = super::load(self, from, chunk);
+                let mut index = _mm256_and_si256(codes, _mm256_set1_epi8(127));
+                let mut low = _mm256_shuffle_epi8(rows[0], index);
+                let mut high = _mm256_shuffle_epi8(rows[8], index);
+                for i in 1..8 {
+                    index = _mm256_sub_epi8(index, _mm256_set1_epi8(16));
+                    low = _mm256_xor_si256(low, _mm256_shuffle_epi8(rows[i], index));
+                    high = _mm256_xor_si256(high, _mm256_shuffle_epi8(rows[i + 8], index));
+                }
+                super::store(to, chunk, _mm256_blendv_epi8(low, high, codes));
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose<const BYTES: usize>(
+        self,
+        from: *const u8,
+        from_pitch: isize,
+        to: *mut u8,
+        to_pitch: isize,
+    ) {
+        let side = 16 / BYTES;
+        // SAFETY: `self` proves AVX2, and the caller vouches for both rectangles.
+        unsafe {
+            let mut rows = [_mm256_setzero_si256(); 16];
+            for (i, row) in rows[..side].iter_mut().enumerate() {
+                let (upper, lower) = (
+                    from.offset(i as isize * from_pitch),
+                    from.offset((i + side) as isize * from_pitch),
+                );
+                *row = _mm256_loadu2_m128i(lower.cast(), upper.cast());
+            }
+            transpose_by_zips!(rows, side, self, BYTES);
+            for (i, row) in rows[..side].iter().enumerate() {
+                _mm256_storeu_si256(to.offset(i as isize * to_pitch).cast(), *row);
+            }
+        }
+    }
+}

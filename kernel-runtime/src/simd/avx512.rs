@@ -1,0 +1,300 @@
+//! The backend for x86-64 with AVX-512 F, BW, DQ, VL, VBMI and VNNI.
+//!
+//! NaN, conversions and packs behave as [`avx2`](super::avx2) describes.
+
+use super::avx2::Avx2;
+use super::pair::Pair;
+use super::{Int, Mask, Real, Simd};
+use core::arch::x86_64::*;
+
+/// The token of the `avx512` backend, whose CPUs all run `avx2` too.
+#[derive(Clone, Copy)]
+pub struct Avx512(Avx2);
+
+/// Sixteen `i32`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct I32(__m512i);
+
+macro_rules! real {
+    ($name:ident($register:ty) of $lane:ident, $mask:ident($bits:ty): $set:ident $add:ident
+     $sub:ident $mul:ident $div:ident $and:ident $or:ident $xor:ident $fma:ident $fnma:ident
+     $sqrt:ident $round:ident $min:ident $max:ident $cmp:ident $blend:ident) => {
+        /// One register of floats.
+        #[derive(Clone, Copy)]
+        #[repr(transparent)]
+        pub struct $name($register);
+
+        /// A bit for each lane.
+        #[derive(Clone, Copy)]
+        pub struct $mask($bits);
+
+        operators! { $mask:
+            BitAnd bitand |a, b| a & b;
+            BitOr bitor |a, b| a | b;
+        }
+
+        impl core::ops::Not for $mask {
+            type Output = Self;
+            primitives! { fn not(self) -> Self { Self(!self.0) } }
+        }
+
+        impl Mask for $mask {
+            primitives! { fn any(self) -> bool { self.0 != 0 } }
+        }
+
+        operators! { $name:
+            Add add |a, b| $add(a, b);
+            Sub sub |a, b| $sub(a, b);
+            Mul mul |a, b| $mul(a, b);
+            Div div |a, b| $div(a, b);
+            BitAnd bitand |a, b| $and(a, b);
+            BitOr bitor |a, b| $or(a, b);
+            BitXor bitxor |a, b| $xor(a, b);
+        }
+
+        impl Real for $name {
+            type Mask = $mask;
+            type Lane = $lane;
+            const BELOW_HALF: f64 = $lane::next_down(0.5) as f64;
+
+            primitives! {
+                fn with(self, value: f64) -> Self { Self($set(value as $lane)) }
+                fn fma(self, b: Self, c: Self) -> Self { Self($fma(self.0, b.0, c.0)) }
+                fn fnma(self, b: Self, c: Self) -> Self { Self($fnma(self.0, b.0, c.0)) }
+                fn sqrt(self) -> Self { Self($sqrt(self.0)) }
+                fn round(self) -> Self { Self($round::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0)) }
+                fn floor(self) -> Self { Self($round::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0)) }
+                fn ceil(self) -> Self { Self($round::<{ _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC }>(self.0)) }
+                fn trunc(self) -> Self { Self($round::<{ _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC }>(self.0)) }
+                fn min(self, other: Self) -> Self { self.at_most(other) | other.at_most(self) }
+                fn max(self, other: Self) -> Self { self.negate().min(other.negate()).negate() }
+                fn at_most(self, limit: Self) -> Self { Self($min(limit.0, self.0)) }
+                fn at_least(self, limit: Self) -> Self { Self($max(limit.0, self.0)) }
+                fn less(self, other: Self) -> $mask { $mask($cmp::<_CMP_LT_OQ>(self.0, other.0)) }
+                fn less_equal(self, other: Self) -> $mask { $mask($cmp::<_CMP_LE_OQ>(self.0, other.0)) }
+                fn equal(self, other: Self) -> $mask { $mask($cmp::<_CMP_EQ_OQ>(self.0, other.0)) }
+            }
+
+            #[inline(always)]
+            fn select(mask: $mask, yes: Self, no: Self) -> Self {
+                // SAFETY: `yes` proves AVX-512.
+                Self(unsafe { $blend(mask.0, no.0, yes.0) })
+            }
+        }
+    };
+}
+real!(F32(__m512) of f32, Mask16(__mmask16): _mm512_set1_ps _mm512_add_ps _mm512_sub_ps
+    _mm512_mul_ps _mm512_div_ps _mm512_and_ps _mm512_or_ps _mm512_xor_ps _mm512_fmadd_ps
+    _mm512_fnmadd_ps _mm512_sqrt_ps _mm512_roundscale_ps _mm512_min_ps _mm512_max_ps
+    _mm512_cmp_ps_mask _mm512_mask_blend_ps);
+real!(F64(__m512d) of f64, Mask8(__mmask8): _mm512_set1_pd _mm512_add_pd _mm512_sub_pd
+    _mm512_mul_pd _mm512_div_pd _mm512_and_pd _mm512_or_pd _mm512_xor_pd _mm512_fmadd_pd
+    _mm512_fnmadd_pd _mm512_sqrt_pd _mm512_roundscale_pd _mm512_min_pd _mm512_max_pd
+    _mm512_cmp_pd_mask _mm512_mask_blend_pd);
+
+operators! { I32:
+    Add add |a, b| _mm512_add_epi32(a, b);
+    Sub sub |a, b| _mm512_sub_epi32(a, b);
+    Mul mul |a, b| _mm512_mullo_epi32(a, b);
+    BitAnd bitand |a, b| _mm512_and_si512(a, b);
+    BitOr bitor |a, b| _mm512_or_si512(a, b);
+    BitXor bitxor |a, b| _mm512_xor_si512(a, b);
+}
+
+impl Int for I32 {
+    primitives! {
+        fn shift_left(self, bits: u32) -> Self { Self(_mm512_sll_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
+        fn shift_right(self, bits: u32) -> Self { Self(_mm512_srl_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
+        fn min(self, other: Self) -> Self { Self(_mm512_min_epi32(self.0, other.0)) }
+        fn max(self, other: Self) -> Self { Self(_mm512_max_epi32(self.0, other.0)) }
+    }
+}
+
+impl Avx512 {
+    /// Writes the result of `packs_epi32` as bytes or nibbles, in the order of the elements.
+    #[inline(always)]
+    unsafe fn store_words<const BITS: u32, const SIGNED: bool>(self, to: *mut u8, words: __m512i) {
+        // SAFETY: `self` proves AVX-512, and the caller vouches for a chunk.
+        unsafe {
+            let bytes = if SIGNED {
+                _mm512_packs_epi16(words, words)
+            } else {
+                _mm512_packus_epi16(words, words)
+            };
+            let order = _mm512_castsi256_si512(_mm256_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13));
+            self.0.store_bytes::<BITS, SIGNED>(
+                to,
+                _mm512_castsi512_si256(_mm512_permutexvar_epi32(order, bytes)),
+            );
+        }
+    }
+}
+
+impl Simd for Avx512 {
+    const LANES: usize = 16;
+    type F32 = F32;
+    type F64 = Pair<F64>;
+    type I32 = I32;
+    type Chunk<T: Copy> = [T; 2];
+
+    #[inline(always)]
+    unsafe fn assume() -> Self {
+        // SAFETY: the features of this backend include those of `avx2`.
+        Self(unsafe { Avx2::assume() })
+    }
+
+    #[inline(always)]
+    fn chunk<T: Copy>(self, part: T) -> [T; 2] {
+        [part, part]
+    }
+
+    primitives! {
+        fn f32(self, value: f32) -> F32 { F32(_mm512_set1_ps(value)) }
+        fn f64(self, value: f64) -> Pair<F64> { Pair(F64(_mm512_set1_pd(value)), F64(_mm512_set1_pd(value))) }
+        fn i32(self, value: i32) -> I32 { I32(_mm512_set1_epi32(value)) }
+        fn bits(self, v: F32) -> I32 { I32(core::mem::transmute::<__m512, __m512i>(v.0)) }
+        fn with_bits(self, v: I32) -> F32 { F32(core::mem::transmute::<__m512i, __m512>(v.0)) }
+        fn int_to_f32(self, v: I32) -> F32 { F32(_mm512_cvtepi32_ps(v.0)) }
+        fn int_to_f64(self, v: I32) -> Pair<F64> {
+            Pair(F64(_mm512_cvtepi32_pd(_mm512_castsi512_si256(v.0))), F64(_mm512_cvtepi32_pd(_mm512_extracti64x4_epi64::<1>(v.0))))
+        }
+        fn widen(self, v: F32) -> Pair<F64> {
+            Pair(F64(_mm512_cvtps_pd(_mm512_castps512_ps256(v.0))), F64(_mm512_cvtps_pd(_mm512_extractf32x8_ps::<1>(v.0))))
+        }
+        fn narrow(self, v: Pair<F64>) -> F32 {
+            F32(_mm512_insertf32x8::<1>(_mm512_castps256_ps512(_mm512_cvtpd_ps(v.0.0)), _mm512_cvtpd_ps(v.1.0)))
+        }
+        fn round_f32(self, v: F32) -> I32 { I32(_mm512_cvtps_epi32(v.0)) }
+        fn truncate_f32(self, v: F32) -> I32 { I32(_mm512_cvttps_epi32(v.0)) }
+        fn truncate_f64(self, v: Pair<F64>) -> I32 {
+            I32(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(_mm512_cvttpd_epi32(v.0.0)), _mm512_cvttpd_epi32(v.1.0)))
+        }
+        fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 { I32(_mm512_dpbusd_epi32(sum.0, weights.0, values.0)) }
+        fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {
+            self.dot_bytes(self.dot_bytes(sum, weights[0], values[0]), weights[1], values[1])
+        }
+        fn prefetch(self, address: *const u8) -> () { self.0.prefetch(address) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_ints<const BITS: u32, const SIGNED: bool>(
+        self,
+        from: *const u8,
+        part: usize,
+    ) -> I32 {
+        // SAFETY: `self` proves AVX-512. Each arm reads 16 elements, which the caller vouches for.
+        I32(unsafe {
+            let from = from.add(part * 2 * BITS as usize);
+            if BITS == 4 {
+                let bytes = _mm_loadl_epi64(from.cast());
+                let doubled = _mm512_cvtepu8_epi32(_mm_unpacklo_epi8(bytes, bytes));
+                let top = _mm512_sllv_epi32(doubled, _mm512_set1_epi64(24 << 32 | 28));
+                if SIGNED { _mm512_srai_epi32::<28>(top) } else { _mm512_srli_epi32::<28>(top) }
+            } else if BITS == 8 {
+                let bytes = _mm_loadu_si128(from.cast());
+                if SIGNED { _mm512_cvtepi8_epi32(bytes) } else { _mm512_cvtepu8_epi32(bytes) }
+            } else if BITS == 16 {
+                let words = _mm256_loadu_si256(from.cast());
+                if SIGNED { _mm512_cvtepi16_epi32(words) } else { _mm512_cvtepu16_epi32(words) }
+            } else {
+                super::load(self, from, 0)
+            }
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn store_ints<const BITS: u32, const SIGNED: bool>(self, to: *mut u8, v: [I32; 2]) {
+        // SAFETY: `self` proves AVX-512, and the caller vouches for a chunk.
+        unsafe {
+            let words = if BITS == 16 && !SIGNED {
+                _mm512_packus_epi32(v[0].0, v[1].0)
+            } else {
+                _mm512_packs_epi32(v[0].0, v[1].0)
+            };
+            if BITS == 16 {
+                super::store(
+                    to,
+                    0,
+                    _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), words),
+                );
+            } else {
+                self.store_words::<BITS, SIGNED>(to, words);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn try_store_rounded<const BITS: u32, const SIGNED: bool>(
+        self,
+        to: *mut u8,
+        v: [F32; 2],
+        zero: i32,
+    ) -> bool {
+        // SAFETY: `self` proves AVX-512, and the caller vouches for a chunk.
+        unsafe {
+            let words = _mm512_packs_epi32(_mm512_cvtps_epi32(v[0].0), _mm512_cvtps_epi32(v[1].0));
+            if _mm512_cmpeq_epi16_mask(words, _mm512_set1_epi16(i16::MIN)) != 0 {
+                return false;
+            }
+            self.store_words::<BITS, SIGNED>(
+                to,
+                _mm512_adds_epi16(words, _mm512_set1_epi16(zero as i16)),
+            );
+            true
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(self, from: *const u8) -> F32 {
+        // SAFETY: `self` proves AVX-512, and the caller vouches for 16 elements.
+        F32(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn store_f16(self, to: *mut u8, v: F32) {
+        // SAFETY: `self` proves AVX-512, and the caller vouches for 16 elements.
+        unsafe { _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(v.0)) }
+    }
+
+    #[inline(always)]
+    unsafe fn look_up(self, table: &[u8; 256], from: *const u8, to: *mut u8, chunks: usize) {
+        // SAFETY: `self` proves VBMI. The mask covers only chunks that the caller vouches for.
+        unsafe {
+            let rows: [__m512i; 4] = super::load(self, table.as_ptr(), 0);
+            for pair in 0..chunks.div_ceil(2) {
+                let present = if 2 * pair + 1 < chunks { u64::MAX } else { u32::MAX.into() };
+                let codes = _mm512_maskz_loadu_epi8(present, from.add(64 * pair).cast());
+                let low = _mm512_permutex2var_epi8(rows[0], codes, rows[1]);
+                let high = _mm512_permutex2var_epi8(rows[2], codes, rows[3]);
+                let entries = _mm512_mask_blend_epi8(_mm512_movepi8_mask(codes), low, high);
+                _mm512_mask_storeu_epi8(to.add(64 * pair).cast(), present, entries);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose<const BYTES: usize>(
+        self,
+        from: *const u8,
+        from_pitch: isize,
+        to: *mut u8,
+        to_pitch: isize,
+    ) {
+        // SAFETY: the contract is the same.
+        unsafe { self.0.transpose::<BYTES>(from, from_pitch, to, to_pitch) }
+    }
+
+    #[inline(always)]
+    unsafe fn copy_short(self, from: *const u8, to: *mut u8, len: usize) {
+        let present = (1 << len) - 1;
+        // SAFETY: `self` proves AVX-512. Masked-off bytes are not touched, and cannot fault.
+        unsafe {
+            _mm512_mask_storeu_epi8(
+                to.cast(),
+                present,
+                _mm512_maskz_loadu_epi8(present, from.cast()),
+            )
+        }
+    }
+}

@@ -1,0 +1,337 @@
+//! The primitives that a backend supplies. Everything composite is written once, above them.
+//!
+//! A value of a [`Simd`] type, or of one of its vector types, proves that the CPU has the
+//! instructions, so arithmetic is safe. Every primitive gives the same bits on every backend,
+//! within the limits that its documentation states.
+//!
+//! Kernels work a *chunk* of [`CHUNK`] elements at a time: `PARTS` vectors of `LANES` lanes.
+
+use core::ops::{Add, BitAnd, BitOr, BitXor, Div, IndexMut, Mul, Not, Sub};
+
+/// Implements binary operators, each from an expression over the two wrapped values.
+macro_rules! operators {
+    ($type:ident: $($trait:ident $method:ident |$a:ident, $b:ident| $body:expr;)*) => {$(
+        impl core::ops::$trait for $type {
+            type Output = Self;
+            #[inline(always)]
+            #[allow(unused_unsafe, clippy::suspicious_arithmetic_impl)]
+            fn $method(self, other: Self) -> Self {
+                let ($a, $b) = (self.0, other.0);
+                // SAFETY: `self` proves that the CPU has the instructions.
+                Self(unsafe { $body })
+            }
+        }
+    )*};
+}
+
+/// Defines primitives that touch no memory, each from an expression over intrinsics.
+macro_rules! primitives {
+    ($(fn $name:ident($($parameters:tt)*) -> $result:ty $body:block)*) => {$(
+        #[inline(always)]
+        #[allow(unused_unsafe)]
+        fn $name($($parameters)*) -> $result {
+            // SAFETY: the first parameter proves that the CPU has the instructions.
+            unsafe { $body }
+        }
+    )*};
+}
+
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+pub mod avx2;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+pub mod avx512;
+#[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
+pub mod neon;
+#[allow(dead_code, reason = "targets with only the scalar backend have no use for it")]
+mod pair;
+pub mod scalar;
+#[cfg(all(test, feature = "std"))]
+mod tests;
+
+/// The elements in a chunk, on every backend.
+pub const CHUNK: usize = 32;
+
+/// A truth value for each lane.
+pub trait Mask: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + Not<Output = Self> {
+    /// Whether any lane is true.
+    fn any(self) -> bool;
+}
+
+/// A vector of `f32` or `f64`. Each operation rounds once, to even.
+pub trait Real:
+    Copy
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + BitAnd<Output = Self>
+    + BitOr<Output = Self>
+    + BitXor<Output = Self>
+{
+    /// What comparisons give.
+    type Mask: Mask;
+    /// The type of one lane.
+    type Lane: Copy;
+    /// The greatest value below one half.
+    const BELOW_HALF: f64;
+
+    /// A vector of the same type with `value` in each lane.
+    fn with(self, value: f64) -> Self;
+    /// `self * b + c`.
+    fn fma(self, b: Self, c: Self) -> Self;
+    /// `c - self * b`.
+    fn fnma(self, b: Self, c: Self) -> Self;
+    /// The square root.
+    fn sqrt(self) -> Self;
+    /// Rounds down.
+    fn floor(self) -> Self;
+    /// Rounds up.
+    fn ceil(self) -> Self;
+    /// Rounds toward zero.
+    fn trunc(self) -> Self;
+    /// Rounds to nearest, ties to even.
+    fn round(self) -> Self;
+    /// The lesser: NaN wins, and -0 is less than +0.
+    fn min(self, other: Self) -> Self;
+    /// The greater: NaN wins, and -0 is less than +0.
+    fn max(self, other: Self) -> Self;
+    /// A cheaper [`min`](Self::min) for a `limit` that is not NaN. Of two zeros it gives either.
+    fn at_most(self, limit: Self) -> Self;
+    /// A cheaper [`max`](Self::max) for a `limit` that is not NaN. Of two zeros it gives either.
+    fn at_least(self, limit: Self) -> Self;
+    /// `self < other`.
+    fn less(self, other: Self) -> Self::Mask;
+    /// `self <= other`.
+    fn less_equal(self, other: Self) -> Self::Mask;
+    /// `self == other`.
+    fn equal(self, other: Self) -> Self::Mask;
+    /// `yes` where `mask` is true, and `no` elsewhere.
+    fn select(mask: Self::Mask, yes: Self, no: Self) -> Self;
+
+    /// Flips the sign.
+    #[inline(always)]
+    fn negate(self) -> Self {
+        self ^ self.with(-0.0)
+    }
+
+    /// Clears the sign.
+    #[inline(always)]
+    fn abs(self) -> Self {
+        self ^ (self & self.with(-0.0))
+    }
+
+    /// The magnitude of `self` with the sign of `sign`.
+    #[inline(always)]
+    fn copysign(self, sign: Self) -> Self {
+        self.abs() | (sign & self.with(-0.0))
+    }
+
+    /// Rounds to nearest, ties away from zero.
+    #[inline(always)]
+    fn round_away(self) -> Self {
+        (self + self.with(Self::BELOW_HALF).copysign(self)).trunc()
+    }
+
+    /// True in the lanes that hold NaN.
+    #[inline(always)]
+    fn is_nan(self) -> Self::Mask {
+        !self.equal(self)
+    }
+
+    /// Limits each lane to `low..=high`, with NaN as zero.
+    #[inline(always)]
+    fn saturate(self, low: Self, high: Self) -> Self {
+        Self::select(self.equal(self), self, self.with(0.0)).at_least(low).at_most(high)
+    }
+}
+
+/// A vector of `i32`. Arithmetic wraps.
+pub trait Int:
+    Copy
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + BitAnd<Output = Self>
+    + BitOr<Output = Self>
+    + BitXor<Output = Self>
+{
+    /// Shifts left by fewer than 32 bits.
+    fn shift_left(self, bits: u32) -> Self;
+    /// Shifts right by fewer than 32 bits, bringing in zeros.
+    fn shift_right(self, bits: u32) -> Self;
+    /// The lesser, signed.
+    fn min(self, other: Self) -> Self;
+    /// The greater, signed.
+    fn max(self, other: Self) -> Self;
+}
+
+/// A backend.
+///
+/// Unless a method says otherwise, its pointer needs no alignment, and must be valid for the
+/// vector or the chunk that the method moves.
+#[allow(clippy::missing_safety_doc, reason = "stated once, above")]
+pub trait Simd: Copy + 'static {
+    /// The lanes in a vector.
+    const LANES: usize;
+    /// The vectors in a chunk.
+    const PARTS: usize = CHUNK / Self::LANES;
+    /// Whether [`try_store_rounded`](Self::try_store_rounded) can succeed, and `fma` is cheap.
+    const FAST_ROUNDING: bool = true;
+    /// What [`dot_bytes`](Self::dot_bytes) subtracts from each weight.
+    const WEIGHT_BIAS: i32 = 0;
+
+    /// `LANES` of `f32`.
+    type F32: Real<Lane = f32>;
+    /// `LANES` of `f64`.
+    type F64: Real<Lane = f64>;
+    /// `LANES` of `i32`.
+    type I32: Int;
+    /// An array of `PARTS`.
+    type Chunk<T: Copy>: Copy + IndexMut<usize, Output = T>;
+
+    /// The token. The CPU must have every feature that the backend uses.
+    unsafe fn assume() -> Self;
+    /// A chunk with `part` in each place.
+    fn chunk<T: Copy>(self, part: T) -> Self::Chunk<T>;
+    /// `value` in each lane.
+    fn f32(self, value: f32) -> Self::F32;
+    /// `value` in each lane.
+    fn f64(self, value: f64) -> Self::F64;
+    /// `value` in each lane.
+    fn i32(self, value: i32) -> Self::I32;
+
+    /// The bits of floats.
+    fn bits(self, v: Self::F32) -> Self::I32;
+    /// The floats with these bits.
+    fn with_bits(self, v: Self::I32) -> Self::F32;
+    /// Converts, rounding to even.
+    fn int_to_f32(self, v: Self::I32) -> Self::F32;
+    /// Converts exactly.
+    fn int_to_f64(self, v: Self::I32) -> Self::F64;
+    /// Converts exactly.
+    fn widen(self, v: Self::F32) -> Self::F64;
+    /// Converts, rounding to even.
+    fn narrow(self, v: Self::F64) -> Self::F32;
+    /// Rounds to even. A lane that is NaN or out of range gives any value.
+    fn round_f32(self, v: Self::F32) -> Self::I32;
+    /// Rounds toward zero. A lane that is NaN or out of range gives any value.
+    fn truncate_f32(self, v: Self::F32) -> Self::I32;
+    /// Rounds toward zero. A lane that is NaN or out of range gives any value.
+    fn truncate_f64(self, v: Self::F64) -> Self::I32;
+
+    /// Reads vector number `part` of an array of integers of 4, 8, 16 or 32 bits.
+    unsafe fn load_ints<const BITS: u32, const SIGNED: bool>(
+        self,
+        from: *const u8,
+        part: usize,
+    ) -> Self::I32;
+    /// Writes a chunk as integers of 4, 8 or 16 bits, saturating.
+    unsafe fn store_ints<const BITS: u32, const SIGNED: bool>(
+        self,
+        to: *mut u8,
+        v: Self::Chunk<Self::I32>,
+    );
+    /// Writes `saturate(round(v) + zero)` as integers of 4 or 8 bits, where `zero` is such an
+    /// integer. It may instead write nothing and return false, and does if a lane is NaN.
+    unsafe fn try_store_rounded<const BITS: u32, const SIGNED: bool>(
+        self,
+        to: *mut u8,
+        v: Self::Chunk<Self::F32>,
+        zero: i32,
+    ) -> bool;
+    /// Reads a vector of `f16`.
+    unsafe fn load_f16(self, from: *const u8) -> Self::F32;
+    /// Writes a vector as `f16`, rounding to even.
+    unsafe fn store_f16(self, to: *mut u8, v: Self::F32);
+    /// Replaces each of `chunks * CHUNK` bytes with its entry in `table`. `from` may equal `to`.
+    unsafe fn look_up(self, table: &[u8; 256], from: *const u8, to: *mut u8, chunks: usize);
+    /// Transposes a square of elements of 1, 2, 4 or 8 bytes whose rows are 16 bytes long, and
+    /// the one below it, so that each row of the result is 32 bytes long.
+    unsafe fn transpose<const BYTES: usize>(
+        self,
+        from: *const u8,
+        from_pitch: isize,
+        to: *mut u8,
+        to_pitch: isize,
+    );
+
+    /// Adds to each lane of `sum` the products of its four unsigned bytes in `weights`, less
+    /// `WEIGHT_BIAS`, with its four signed bytes in `values`.
+    fn dot_bytes(self, sum: Self::I32, weights: Self::I32, values: Self::I32) -> Self::I32;
+    /// [`dot_bytes`](Self::dot_bytes) twice, for weights below 16, and with no bias.
+    fn dot_nibbles(
+        self,
+        sum: Self::I32,
+        weights: [Self::I32; 2],
+        values: [Self::I32; 2],
+    ) -> Self::I32;
+
+    /// Copies fewer than 64 bytes.
+    #[inline(always)]
+    unsafe fn copy_short(self, from: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: the caller vouches for `len` bytes on both sides.
+        unsafe { core::ptr::copy(from, to, len) }
+    }
+
+    /// Hints that `address`, which need not be valid, will soon be read.
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {}
+}
+
+/// Reads vector number `part` of an array of its lanes.
+///
+/// # Safety
+/// `from` must be readable that far, and `V` a vector type of the backend.
+#[inline(always)]
+pub unsafe fn load<S: Simd, V: Copy>(_: S, from: *const u8, part: usize) -> V {
+    // SAFETY: the caller vouches for the bytes, and any bits are a valid vector.
+    unsafe { from.cast::<V>().add(part).read_unaligned() }
+}
+
+/// Writes vector number `part` of an array of its lanes.
+///
+/// # Safety
+/// `to` must be writable that far.
+#[inline(always)]
+pub unsafe fn store<V: Copy>(to: *mut u8, part: usize, v: V) {
+    // SAFETY: the caller vouches for the bytes.
+    unsafe { to.cast::<V>().add(part).write_unaligned(v) }
+}
+
+/// Applies a scalar function to each lane.
+#[inline(always)]
+pub fn each_lane<V: Real>(mut v: V, function: fn(V::Lane) -> V::Lane) -> V {
+    let count = size_of::<V>() / size_of::<V::Lane>();
+    // SAFETY: every vector type is laid out as an array of its lanes.
+    let lanes = unsafe { core::slice::from_raw_parts_mut((&raw mut v).cast::<V::Lane>(), count) };
+    apply(lanes, function);
+    v
+}
+
+#[inline(never)]
+fn apply<T: Copy>(lanes: &mut [T], function: fn(T) -> T) {
+    for lane in lanes {
+        *lane = function(*lane);
+    }
+}
+
+/// The least and the greatest integer of a width below 32 bits.
+pub const fn int_range(bits: u32, signed: bool) -> (i32, i32) {
+    if signed { (-(1 << (bits - 1)), (1 << (bits - 1)) - 1) } else { (0, (1 << bits) - 1) }
+}
+
+/// Transposes `16 / BYTES` rows of 16 bytes by interleaving, with the token's `zip` method.
+#[allow(unused_macros, reason = "targets with only the scalar backend have no use for it")]
+macro_rules! transpose_by_zips {
+    ($rows:ident, $count:expr, $simd:expr, $bytes:ident) => {
+        for _ in 0..$count.ilog2() {
+            let before = $rows;
+            for i in 0..$count / 2 {
+                ($rows[2 * i], $rows[2 * i + 1]) =
+                    $simd.zip::<$bytes>(before[i], before[i + $count / 2]);
+            }
+        }
+    };
+}
+#[allow(unused_imports, reason = "as above")]
+use transpose_by_zips;

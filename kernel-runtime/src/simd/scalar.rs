@@ -1,0 +1,237 @@
+//! The backend for any target: one lane, without branches, so that the compiler can vectorize a
+//! chunk with whatever the target has.
+
+use super::{CHUNK, Int, Mask, Real, Simd, int_range};
+use crate::codec::minifloat::HALF;
+
+/// The token of the `scalar` backend.
+#[derive(Clone, Copy)]
+pub struct Scalar;
+
+/// One `i32`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct I32(pub(crate) i32);
+
+impl Mask for bool {
+    #[inline(always)]
+    fn any(self) -> bool {
+        self
+    }
+}
+
+macro_rules! real {
+    ($name:ident, $lane:ident, $fma:ident, $sqrt:ident) => {
+        /// One float.
+        #[derive(Clone, Copy)]
+        #[repr(transparent)]
+        pub struct $name(pub(crate) $lane);
+
+        operators! { $name:
+            Add add |a, b| a + b;
+            Sub sub |a, b| a - b;
+            Mul mul |a, b| a * b;
+            Div div |a, b| a / b;
+            BitAnd bitand |a, b| $lane::from_bits(a.to_bits() & b.to_bits());
+            BitOr bitor |a, b| $lane::from_bits(a.to_bits() | b.to_bits());
+            BitXor bitxor |a, b| $lane::from_bits(a.to_bits() ^ b.to_bits());
+        }
+
+        impl Real for $name {
+            type Mask = bool;
+            type Lane = $lane;
+            const BELOW_HALF: f64 = $lane::next_down(0.5) as f64;
+
+            #[cfg(feature = "std")]
+            primitives! {
+                fn fma(self, b: Self, c: Self) -> Self { Self(self.0.mul_add(b.0, c.0)) }
+                fn sqrt(self) -> Self { Self(self.0.sqrt()) }
+            }
+            #[cfg(not(feature = "std"))]
+            primitives! {
+                fn fma(self, b: Self, c: Self) -> Self { Self(libm::$fma(self.0, b.0, c.0)) }
+                fn sqrt(self) -> Self { Self(libm::$sqrt(self.0)) }
+            }
+            primitives! {
+                fn with(self, value: f64) -> Self { Self(value as $lane) }
+                fn fnma(self, b: Self, c: Self) -> Self { self.negate().fma(b, c) }
+                fn round(self) -> Self {
+                    let (size, whole) = (self.0.abs(), 1.0 / $lane::EPSILON);
+                    Self(if size < whole { (size + whole - whole).copysign(self.0) } else { self.0 })
+                }
+                fn floor(self) -> Self {
+                    let nearest = self.round().0;
+                    Self(nearest - if nearest > self.0 { 1.0 } else { 0.0 })
+                }
+                fn ceil(self) -> Self { self.negate().floor().negate() }
+                fn trunc(self) -> Self { self.abs().floor().copysign(self) }
+                fn min(self, other: Self) -> Self { self.at_most(other) | other.at_most(self) }
+                fn max(self, other: Self) -> Self { self.negate().min(other.negate()).negate() }
+                fn at_most(self, limit: Self) -> Self { if limit.0 < self.0 { limit } else { self } }
+                fn at_least(self, limit: Self) -> Self { if limit.0 > self.0 { limit } else { self } }
+                fn less(self, other: Self) -> bool { self.0 < other.0 }
+                fn less_equal(self, other: Self) -> bool { self.0 <= other.0 }
+                fn equal(self, other: Self) -> bool { self.0 == other.0 }
+                fn select(mask: bool, yes: Self, no: Self) -> Self { if mask { yes } else { no } }
+            }
+        }
+    };
+}
+real!(F32, f32, fmaf, sqrtf);
+real!(F64, f64, fma, sqrt);
+
+operators! { I32:
+    Add add |a, b| a.wrapping_add(b);
+    Sub sub |a, b| a.wrapping_sub(b);
+    Mul mul |a, b| a.wrapping_mul(b);
+    BitAnd bitand |a, b| a & b;
+    BitOr bitor |a, b| a | b;
+    BitXor bitxor |a, b| a ^ b;
+}
+
+impl Int for I32 {
+    primitives! {
+        fn shift_left(self, bits: u32) -> Self { Self(self.0 << bits) }
+        fn shift_right(self, bits: u32) -> Self { Self((self.0 as u32 >> bits) as i32) }
+        fn min(self, other: Self) -> Self { if self.0 < other.0 { self } else { other } }
+        fn max(self, other: Self) -> Self { if self.0 > other.0 { self } else { other } }
+    }
+}
+
+impl Simd for Scalar {
+    const LANES: usize = 1;
+    const FAST_ROUNDING: bool = false;
+    type F32 = F32;
+    type F64 = F64;
+    type I32 = I32;
+    type Chunk<T: Copy> = [T; CHUNK];
+
+    #[inline(always)]
+    unsafe fn assume() -> Self {
+        Self
+    }
+
+    #[inline(always)]
+    fn chunk<T: Copy>(self, part: T) -> [T; CHUNK] {
+        [part; CHUNK]
+    }
+
+    primitives! {
+        fn f32(self, value: f32) -> F32 { F32(value) }
+        fn f64(self, value: f64) -> F64 { F64(value) }
+        fn i32(self, value: i32) -> I32 { I32(value) }
+        fn bits(self, v: F32) -> I32 { I32(v.0.to_bits() as i32) }
+        fn with_bits(self, v: I32) -> F32 { F32(f32::from_bits(v.0 as u32)) }
+        fn int_to_f32(self, v: I32) -> F32 { F32(v.0 as f32) }
+        fn int_to_f64(self, v: I32) -> F64 { F64(v.0 as f64) }
+        fn widen(self, v: F32) -> F64 { F64(v.0 as f64) }
+        fn narrow(self, v: F64) -> F32 { F32(v.0 as f32) }
+        fn round_f32(self, v: F32) -> I32 { self.truncate_f32(v.round()) }
+        // A saturating `as` keeps the compiler from vectorizing. These convert only what fits.
+        fn truncate_f32(self, v: F32) -> I32 {
+            let fitting = if v.0.abs() < 2_147_483_648.0 { v.0 } else { i32::MIN as f32 };
+            I32(fitting.to_int_unchecked())
+        }
+        fn truncate_f64(self, v: F64) -> I32 {
+            let fitting = if v.0.abs() < 2_147_483_648.0 { v.0 } else { i32::MIN as f64 };
+            I32(fitting.to_int_unchecked())
+        }
+        fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 {
+            let (w, v) = (weights.0.to_le_bytes(), values.0.to_le_bytes());
+            let product = |i: usize| i32::from(w[i]) * i32::from(v[i] as i8);
+            sum + I32(product(0) + product(1) + product(2) + product(3))
+        }
+        fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {
+            self.dot_bytes(self.dot_bytes(sum, weights[0], values[0]), weights[1], values[1])
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_ints<const BITS: u32, const SIGNED: bool>(
+        self,
+        from: *const u8,
+        part: usize,
+    ) -> I32 {
+        // SAFETY: the caller vouches for element number `part`.
+        let raw = unsafe {
+            match BITS {
+                4 => (from.add(part / 2).read() >> (part % 2 * 4) & 15) as i32,
+                8 => from.add(part).read() as i32,
+                16 => from.cast::<u16>().add(part).read_unaligned() as i32,
+                _ => from.cast::<i32>().add(part).read_unaligned(),
+            }
+        };
+        I32(if SIGNED { raw << (32 - BITS) >> (32 - BITS) } else { raw })
+    }
+
+    #[inline(always)]
+    unsafe fn store_ints<const BITS: u32, const SIGNED: bool>(self, to: *mut u8, v: [I32; CHUNK]) {
+        let (low, high) = const { int_range(BITS, SIGNED) };
+        let mut i = 0;
+        while i < if BITS == 4 { CHUNK / 2 } else { CHUNK } {
+            let code = v[if BITS == 4 { 2 * i } else { i }].max(I32(low)).min(I32(high)).0;
+            // SAFETY: the caller vouches for a chunk.
+            unsafe {
+                match BITS {
+                    4 => {
+                        let next = v[2 * i + 1].max(I32(low)).min(I32(high)).0;
+                        to.add(i).write((code & 15 | next << 4) as u8);
+                    }
+                    8 => to.add(i).write(code as u8),
+                    _ => to.cast::<u16>().add(i).write_unaligned(code as u16),
+                }
+            }
+            i += 1;
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn try_store_rounded<const BITS: u32, const SIGNED: bool>(
+        self,
+        _: *mut u8,
+        _: [F32; CHUNK],
+        _: i32,
+    ) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(self, from: *const u8) -> F32 {
+        // SAFETY: the caller vouches for one element.
+        HALF.decode(self, unsafe { self.load_ints::<16, false>(from, 0) })
+    }
+
+    #[inline(always)]
+    unsafe fn store_f16(self, to: *mut u8, v: F32) {
+        // SAFETY: the caller vouches for one element.
+        unsafe { to.cast::<u16>().write_unaligned(HALF.encode(self, v).0 as u16) }
+    }
+
+    #[inline(always)]
+    unsafe fn look_up(self, table: &[u8; 256], from: *const u8, to: *mut u8, chunks: usize) {
+        for i in 0..chunks * CHUNK {
+            // SAFETY: the caller vouches for the chunks.
+            unsafe { to.add(i).write(table[usize::from(from.add(i).read())]) }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose<const BYTES: usize>(
+        self,
+        from: *const u8,
+        from_pitch: isize,
+        to: *mut u8,
+        to_pitch: isize,
+    ) {
+        for column in 0..16 / BYTES {
+            for row in 0..32 / BYTES {
+                // SAFETY: the caller vouches for both rectangles.
+                unsafe {
+                    let element = from.offset(row as isize * from_pitch).add(column * BYTES);
+                    let place = to.offset(column as isize * to_pitch).add(row * BYTES);
+                    core::ptr::copy_nonoverlapping(element, place, BYTES);
+                }
+            }
+        }
+    }
+}
