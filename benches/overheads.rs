@@ -1,0 +1,111 @@
+//! What a call costs beside its arithmetic, what a second thread gains, and how time grows with
+//! size. Each figure is a ratio of best times from one run, in which the two sides alternate.
+
+mod support;
+
+use kernelsmith::{
+    Backend, Dtype, Error, Granularity, Rayon, Storage, Tensor, TensorMut, affine, in_pool, ops,
+};
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+use support::{Data, Random};
+
+const ROUNDS: usize = 40;
+const BATCH: Duration = Duration::from_millis(2);
+
+type Call<'a> = &'a mut dyn FnMut() -> Result<(), Error>;
+
+/// The best time of each call, in nanoseconds.
+fn best<const N: usize>(mut calls: [Call<'_>; N]) -> Result<[f64; N], Error> {
+    let (mut best, mut repeats) = ([f64::INFINITY; N], [1_u32; N]);
+    for _ in 0..ROUNDS {
+        for ((call, best), repeats) in calls.iter_mut().zip(&mut best).zip(&mut repeats) {
+            let start = Instant::now();
+            (0..*repeats).try_for_each(|_| call())?;
+            let each = start.elapsed().as_secs_f64() / f64::from(*repeats);
+            *best = best.min(each * 1e9);
+            *repeats = (BATCH.as_secs_f64() / each).clamp(1.0, 1e5) as u32;
+        }
+    }
+    Ok(best)
+}
+
+fn report(what: &str, time: f64, base: f64) {
+    println!("  {what:<28} {:5.2}   ({time:.2} ns against {base:.2} ns)", time / base);
+}
+
+/// The tile function's time is what each further 1,024 elements add to a call that stays in the L1
+/// cache. That leaves out its own set-up, so the ratios err on the high side.
+fn calls() -> Result<(), Error> {
+    const SHORT: usize = 1024;
+    const LONG: usize = 4 * SHORT;
+    let x = Random::default().normal(&[LONG]);
+    let y = std::cell::RefCell::new(Data::<u8>::zeros(&[LONG]));
+    let typed = |len: usize| {
+        let mut y = y.borrow_mut();
+        let (x, y) = black_box((&x.slice()[..len], &mut y.slice_mut()[..len]));
+        ops::quantize(x, affine(y, black_box(0.0235), 121))
+    };
+    let codes = Storage::affine(Dtype::U8, Granularity::PerTensor);
+    let configured = ops::QUANTIZE.configure(&[Dtype::F32.into()], &[codes], &[])?;
+    let mut dynamic = || {
+        let mut y = y.borrow_mut();
+        let (x, y) = black_box((&x.slice()[..SHORT], &mut y.slice_mut()[..SHORT]));
+        configured.run(&[Tensor::new(x)], &mut [TensorMut::new(affine(y, black_box(0.0235), 121))])
+    };
+    let [short, long, dynamic] = best([&mut || typed(SHORT), &mut || typed(LONG), &mut dynamic])?;
+    let tile = (long - short) / (LONG / SHORT - 1) as f64;
+    println!("Quantizing 1,024 elements: time over that of the tile function");
+    report("typed call", short, tile);
+    report("configured dynamic call", dynamic, tile);
+    Ok(())
+}
+
+fn threads() -> Result<(), Box<dyn std::error::Error>> {
+    let pool = rayon_core::ThreadPoolBuilder::new().num_threads(2).build()?;
+    println!("gelu_f32: time on one thread over time on two");
+    for (size, rows) in [("16k", 16), ("1m", 1024)] {
+        let x = Random::default().normal(&[rows, 1024]);
+        let [mut alone, mut shared] = [(); 2].map(|()| Data::<f32>::zeros(&[rows, 1024]));
+        let [one, two] = pool.install(|| {
+            best([&mut || ops::gelu(x.view(), alone.view_mut()), &mut || {
+                ops::gelu(x.view(), in_pool(&Rayon, shared.view_mut()))
+            }])
+        })?;
+        report(size, one, two);
+    }
+    Ok(())
+}
+
+fn growth() -> Result<(), Error> {
+    println!("Quantizing f32 to u8: time for an element over that at 1m");
+    for (layout, order) in [("dense", [0, 1]), ("transposed", [1, 0])] {
+        let mut calls = [1, 2, 4, 8, 16, 32].map(|millions| {
+            let shape = [1024 * millions, 1024];
+            let x = Random::default().uniform(&shape, -3.0, 3.0);
+            let mut y = Data::<u8>::zeros(&order.map(|axis: isize| shape[axis as usize]));
+            move || ops::quantize(x.view().permute(&order)?, affine(y.view_mut(), 0.0235, 121))
+        });
+        let times = best(calls.each_mut().map(|call| call as Call<'_>))?;
+        let each = |doublings: usize| times[doublings] / f64::from(1 << (20 + doublings));
+        (1..times.len()).for_each(|i| report(&format!("{layout}, {}m", 1 << i), each(i), each(0)));
+    }
+    Ok(())
+}
+
+/// An argument picks the parts whose names contain it.
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    let is_wanted = |part: &str| filter.as_ref().is_none_or(|filter| part.contains(filter));
+    println!("Backend: {}", Backend::selected()?);
+    if is_wanted("calls") {
+        calls()?;
+    }
+    if is_wanted("threads") {
+        threads()?;
+    }
+    if is_wanted("growth") {
+        growth()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! Seeded tensors that start on a cache line.
+
+#![allow(dead_code, reason = "each benchmark uses a part")]
+
+use kernelsmith::{Element, View, ViewMut};
+
+/// A dense tensor that owns its elements.
+pub struct Data<T> {
+    padded: Vec<T>,
+    start: usize,
+    len: usize,
+    shape: Vec<usize>,
+}
+
+impl<T: Element + Default> Data<T> {
+    /// Calls `next` for each value of `T`, which for a 4-bit dtype is two elements.
+    pub fn new(shape: &[usize], next: impl FnMut() -> T) -> Self {
+        let len = T::DTYPE.bytes_for(shape.iter().product()) / size_of::<T>();
+        let mut padded = vec![T::default(); len + 64];
+        let start = padded.as_ptr().align_offset(64);
+        padded[start..][..len].fill_with(next);
+        Self { padded, start, len, shape: shape.to_vec() }
+    }
+
+    pub fn zeros(shape: &[usize]) -> Self {
+        Self::new(shape, T::default)
+    }
+
+    pub fn slice(&self) -> &[T] {
+        &self.padded[self.start..][..self.len]
+    }
+
+    pub fn slice_mut(&mut self) -> &mut [T] {
+        &mut self.padded[self.start..][..self.len]
+    }
+
+    pub fn view(&self) -> View<'_, T> {
+        View::new(self.slice(), &self.shape).unwrap()
+    }
+
+    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
+        ViewMut::new(&mut self.padded[self.start..][..self.len], &self.shape).unwrap()
+    }
+}
+
+/// A linear congruential generator, of which only the high bits are used.
+#[derive(Default)]
+pub struct Random(u64);
+
+impl Random {
+    fn next(&mut self) -> u32 {
+        self.0 = self.0.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(0x1405_7b7e_f767_814f);
+        (self.0 >> 32) as u32
+    }
+
+    /// In (0, 1].
+    fn unit(&mut self) -> f32 {
+        ((self.next() >> 8) + 1) as f32 / (1 << 24) as f32
+    }
+
+    /// Uniform bytes, each made into a `T`.
+    pub fn bytes<T: Element + Default>(&mut self, shape: &[usize], make: fn(u8) -> T) -> Data<T> {
+        Data::new(shape, || make((self.next() >> 24) as u8))
+    }
+
+    pub fn uniform(&mut self, shape: &[usize], low: f32, high: f32) -> Data<f32> {
+        Data::new(shape, || low + (high - low) * self.unit())
+    }
+
+    /// Standard normal numbers, by the Box-Muller transform.
+    pub fn normal(&mut self, shape: &[usize]) -> Data<f32> {
+        Data::new(shape, || {
+            (-2.0 * self.unit().ln()).sqrt() * (std::f32::consts::TAU * self.unit()).cos()
+        })
+    }
+}
