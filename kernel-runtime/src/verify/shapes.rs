@@ -1,0 +1,177 @@
+//! Makes up shapes that fit a signature.
+
+use super::random::Random;
+use crate::MAX_RANK;
+use crate::plan::bind::AXES;
+use crate::program::{Node, Program, REST};
+use crate::routines::fold::group_len;
+use crate::simd::CHUNK;
+use alloc::{vec, vec::Vec};
+
+/// Lengths are halved until a call has no more elements than this.
+const MOST_ELEMENTS: usize = 1 << 16;
+
+/// What a case should exercise.
+pub(super) struct Request {
+    /// Lengths for axes whose length is free. The others get short ones.
+    pub(super) lens: Vec<usize>,
+    /// Whether operands are dense, and the first length is that of the innermost free axis.
+    pub(super) is_dense: bool,
+}
+
+/// The requests that each variant is tried with.
+pub(super) fn requests(program: &Program, random: &mut Random) -> Vec<Request> {
+    let dense = |lens| Request { lens, is_dense: true };
+    let strided = |lens| Request { lens, is_dense: false };
+    let mut requests = vec![dense(vec![]), strided(vec![0])];
+    for tail in 1..=CHUNK {
+        requests.push(dense(vec![tail + CHUNK * random.below(4)]));
+        requests.push(strided(vec![tail + CHUNK * random.below(2)]));
+    }
+    requests.extend([
+        dense(vec![random.within(200..=700)]),
+        dense(vec![random.within(2048..=2200), 1, 1]),
+        dense(vec![random.within(17..=70), random.within(17..=40)]),
+        strided(vec![random.within(17..=70), random.within(17..=70)]),
+        strided(vec![random.within(200..=700)]),
+        strided(vec![random.within(4097..=4500), 1, 1]),
+    ]);
+    if program.reduced != 0 {
+        requests.extend([
+            dense(vec![random.within(1..=40), random.within(65..=200)]),
+            dense(vec![random.within(33..=140), random.within(5..=40), random.within(5..=20)]),
+            strided(vec![random.within(257..=600), random.within(9..=20)]),
+            dense(vec![2 * group_len(0) + random.within(1..=600), 1, 1]),
+        ]);
+    }
+    requests
+}
+
+/// The shapes of one call.
+pub(super) struct Shapes {
+    /// The axis and the length of each dimension of each operand.
+    pub(super) operands: Vec<Vec<(u8, usize)>>,
+    /// The value of each attribute that places an axis.
+    pub(super) places: Vec<i64>,
+    /// The elements that a reduction takes in.
+    pub(super) row_len: usize,
+}
+
+impl Shapes {
+    pub(super) fn new(
+        program: &Program,
+        body: &[Node],
+        request: &Request,
+        random: &mut Random,
+    ) -> Self {
+        let with_rest = |operand: &usize| program.operands[*operand].axes.contains(&REST);
+        let written = (0..program.operands.len()).filter(with_rest);
+        let room = written.map(|i| MAX_RANK + 1 - program.operands[i].axes.len()).min();
+        let needed = request.lens.len().saturating_sub(program.axes.len());
+        let rest_rank = random.pick(&[0, 1, 1, 1, 2, 2, 3]).max(needed).min(room.unwrap_or(0));
+        let (axes, places) = place_axes(program, rest_rank, random);
+        let lens = choose_lens(program, body, &axes, request, random);
+
+        let inputs: Vec<_> = (0..program.inputs).filter(with_rest).collect();
+        let whole = inputs.get(random.below(inputs.len())).copied();
+        let mut operands = Vec::new();
+        for (i, axes) in axes.iter().enumerate() {
+            let mut shape: Vec<_> =
+                axes.iter().map(|&axis| (axis, lens[usize::from(axis)])).collect();
+            if i < program.inputs && Some(i) != whole && random.one_in(4) {
+                let is_placed =
+                    |axis: u8| axis < REST && program.axes[usize::from(axis)].placed_by.is_some();
+                let can_shrink = !axes.iter().copied().any(is_placed);
+                let absent = if can_shrink { random.below(rest_rank.max(1)) } else { 0 };
+                shape.retain(|&(axis, _)| {
+                    axis < REST || usize::from(axis) >= AXES - rest_rank + absent
+                });
+                for (_, len) in shape.iter_mut().filter(|(axis, _)| *axis >= REST) {
+                    *len = random.pick(&[1, *len]);
+                }
+            }
+            operands.push(shape);
+        }
+        let reduced = (0..AXES).filter(|&axis| program.reduced >> axis.min(REST.into()) & 1 == 1);
+        Self { operands, places, row_len: reduced.map(|axis| lens[axis]).product() }
+    }
+}
+
+/// The axes of each operand in order, and the attributes that put them so.
+fn place_axes(
+    program: &Program,
+    rest_rank: usize,
+    random: &mut Random,
+) -> (Vec<Vec<u8>>, Vec<i64>) {
+    let mut places = vec![0; program.attributes.len()];
+    // Each placed axis, after its distance from the end.
+    let mut placed: Vec<(usize, u8)> = Vec::new();
+    for (axis, spec) in (0..).zip(program.axes) {
+        let Some(attribute) = spec.placed_by else { continue };
+        let peers = program.operands.iter().map(|operand| operand.axes);
+        let peers = peers.filter(|axes| axes.contains(&axis) && axes.contains(&REST));
+        let ranks = peers.map(|axes| axes.len() - 1 + rest_rank);
+        let (Some(lowest), Some(highest)) = (ranks.clone().min(), ranks.max()) else { continue };
+        let free: Vec<_> =
+            (1..=lowest).filter(|&end| placed.iter().all(|taken| taken.0 != end)).collect();
+        let from_end = free.get(random.below(free.len())).copied().unwrap_or(1);
+        placed.push((from_end, axis));
+        places[usize::from(attribute)] = random.pick(&[0, highest as i64]) - from_end as i64;
+    }
+    placed.sort_unstable();
+    let axes = program.operands.iter().map(|operand| {
+        let spelled_out = |&axis: &u8| {
+            if axis == REST { (AXES - rest_rank) as u8..AXES as u8 } else { axis..axis + 1 }
+        };
+        let mut axes: Vec<u8> = operand.axes.iter().flat_map(spelled_out).collect();
+        let is_moved = |axis: &u8| operand.axes.contains(axis) && operand.axes.contains(&REST);
+        let moved = || placed.iter().filter(|(_, axis)| is_moved(axis));
+        axes.retain(|axis| moved().all(|(_, other)| other != axis));
+        for &(from_end, axis) in moved() {
+            axes.insert(axes.len() + 1 - from_end, axis);
+        }
+        axes
+    });
+    (axes.collect(), places)
+}
+
+fn choose_lens(
+    program: &Program,
+    body: &[Node],
+    operands: &[Vec<u8>],
+    request: &Request,
+    random: &mut Random,
+) -> [usize; AXES] {
+    let (mut fixed, mut least) = ([None; AXES], [0; AXES]);
+    fixed.iter_mut().zip(program.axes).for_each(|(fixed, axis)| *fixed = axis.fixed);
+    for node in body {
+        let Node::Load(_, picks) = node else { continue };
+        for pick in *picks {
+            let axis = usize::from(pick.axis);
+            least[axis] = least[axis].max(pick.position + 1);
+            fixed[axis] = fixed[axis].or(pick.mirrored.then_some(pick.position + 1));
+        }
+    }
+    let mut free = Vec::new();
+    for axis in operands.iter().flat_map(|axes| axes.iter().rev()).map(|&axis| usize::from(axis)) {
+        if fixed[axis].is_none() && !free.contains(&axis) {
+            free.push(axis);
+        }
+    }
+    if !request.is_dense {
+        random.shuffle(&mut free);
+    }
+    let mut lens = fixed.map(|len| len.unwrap_or(1));
+    for (i, &axis) in free.iter().enumerate() {
+        let short = if i < 3 { random.pick(&[1, 1, 2, 3, 3, 5]) } else { random.within(1..=2) };
+        lens[axis] = request.lens.get(i).copied().unwrap_or(short).max(least[axis]);
+    }
+    while lens.iter().fold(1_usize, |volume, &len| volume.saturating_mul(len)) > MOST_ELEMENTS {
+        let can_halve = |axis: &&usize| lens[**axis] / 2 >= least[**axis].max(1);
+        let Some(&axis) = free.iter().filter(can_halve).max_by_key(|&&axis| lens[axis]) else {
+            break;
+        };
+        lens[axis] /= 2;
+    }
+    lens
+}
