@@ -56,7 +56,7 @@ pub use storage::{Granularity, Scheme, Storage, marker};
 #[cfg(feature = "alloc")]
 pub use {
     dot::packed::Packed,
-    network::{CompiledNetwork, Encoding, Network, Node, ValueId},
+    network::{CompiledNetwork, Encoding, Network, ValueId},
     registry::Registry,
     verify::{Verified, verify, verify_sample},
 };

@@ -167,7 +167,7 @@ slices!([] alloc::vec::Vec<T>);
 /// ```
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
-pub struct Tensor<'a>(pub(crate) Raw, PhantomData<&'a ()>);
+pub struct Tensor<'a>(pub(crate) Raw, pub(crate) PhantomData<&'a ()>);
 
 /// Any [`Output`], with its type known only at run time, for the dynamic call.
 #[derive(Debug)]

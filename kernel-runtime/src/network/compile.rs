@@ -1,0 +1,170 @@
+//! Checks a network's nodes, infers its shapes, and decides whose memory each value uses.
+
+use super::arena::{self, Buffer, Line};
+use super::run::{CompiledNetwork, Step};
+use super::{Network, Node, Role, Value, ValueId};
+use crate::operand::Raw;
+use crate::plan::arrange::ViewLogic;
+use crate::{Backend, Error, Tensor};
+use alloc::vec::Vec;
+use core::marker::PhantomData;
+
+pub(super) fn compile<'a>(
+    network: &Network<'a>,
+    backends: &[Backend],
+) -> Result<CompiledNetwork<'a>, Error> {
+    let mut values = declare(network)?;
+    let mut steps = Vec::new();
+    for node in &network.nodes {
+        let step = check(network, node, backends, &mut values)
+            .map_err(|error| error.within(format_args!("node `{}`", node.name)))?;
+        if !share_memory(&step, &mut values) {
+            steps.push(step);
+        }
+    }
+    for id in &network.outputs {
+        ensure!(
+            values[id.0].is_defined,
+            Name,
+            "value {} is an output, but no node writes it",
+            id.0
+        );
+    }
+    let arena = place_in_arena(&steps, &mut values)?;
+    Ok(CompiledNetwork::new(values, steps, arena))
+}
+
+fn declare(network: &Network<'_>) -> Result<Vec<Value>, Error> {
+    let mut values = Vec::new();
+    for (owner, declared) in network.values.iter().enumerate() {
+        let mut value = Value { role: declared.role, raw: declared.raw, owner, is_defined: false };
+        if let (Role::Input | Role::Constant, Some(shape)) = (declared.role, declared.shape.clone())
+        {
+            value.define(shape.map_err(|error| error.within(format_args!("{}", ValueId(owner))))?);
+        }
+        values.push(value);
+    }
+    for &id in &network.outputs {
+        let is_computed = network.declared(id)?.role == Role::Intermediate;
+        ensure!(
+            is_computed,
+            Name,
+            "value {} is an input or a constant, so it cannot be an output",
+            id.0
+        );
+        values[id.0].role = Role::Output;
+    }
+    Ok(values)
+}
+
+/// Checks a node, and defines its outputs.
+fn check(
+    network: &Network<'_>,
+    node: &Node,
+    backends: &[Backend],
+    values: &mut [Value],
+) -> Result<Step, Error> {
+    let Node { name, inputs, outputs, configured } = node.clone();
+    let configured = configured?;
+    let backend = configured.kernel.supports(
+        &network.storages(&inputs)?,
+        &network.storages(&outputs)?,
+        backends,
+    )?;
+    let step =
+        Step { name, inputs, outputs, backend, configured: configured.with_backend(backend)? };
+
+    let takes_shape = step.configured.kernel.spec_inputs(&step.inputs).len() < step.inputs.len();
+    for id in &step.inputs {
+        let Value { role, is_defined, .. } = values[id.0];
+        ensure!(is_defined, Name, "it reads value {}, which no earlier node writes", id.0);
+        ensure!(
+            !takes_shape || role == Role::Constant,
+            Shape,
+            "value {} gives a shape, so it must be a constant",
+            id.0
+        );
+    }
+    // Of the inputs' data only a shape is read here, which was just seen to be a constant.
+    let inputs: Vec<_> =
+        step.inputs.iter().map(|id| Tensor(values[id.0].raw, PhantomData)).collect();
+    for (i, id) in step.outputs.iter().enumerate() {
+        ensure!(
+            !values[id.0].is_defined,
+            Name,
+            "it writes value {}, which already has its data",
+            id.0
+        );
+        let given = network.values[id.0].shape.clone();
+        values[id.0].define(given.unwrap_or_else(|| step.configured.output_shape_for(i, &inputs))?);
+    }
+    try_on_zeros(&step, values)?;
+    Ok(step)
+}
+
+/// Whether a call is refused does not depend on its elements, so a step that passes cannot fail.
+fn try_on_zeros(step: &Step, values: &[Value]) -> Result<(), Error> {
+    let mut memory = Vec::new();
+    let mut operands = Vec::new();
+    for id in step.inputs.iter().chain(&step.outputs) {
+        let mut value = values[id.0];
+        if value.role != Role::Constant {
+            let mut zeros = arena::zeroed(arena::lines_for(value.bytes()))?;
+            value.raw.base = zeros.as_mut_ptr().cast();
+            memory.push(zeros);
+        }
+        operands.push(value.raw);
+    }
+    let (inputs, outputs) = operands.split_at(step.inputs.len());
+    // SAFETY: constants are borrowed by the network, and every other operand has its own `memory`.
+    unsafe { step.run(inputs.iter().copied(), outputs.iter().copied(), Default::default()) }
+}
+
+/// If the step only reshapes dense data, gives both its values one owner, so that it need not run.
+fn share_memory(step: &Step, values: &mut [Value]) -> bool {
+    let (Some(ViewLogic::Reshape), [x], [y]) =
+        (step.configured.kernel.view_logic, &step.inputs[..], &step.outputs[..])
+    else {
+        return false;
+    };
+    let encoding = |raw: &Raw| (raw.dtype, raw.quant.map(|quant| (quant.scale, quant.zero)));
+    let Value { raw, owner, .. } = values[x.0];
+    if !raw.layout.is_dense || encoding(&raw) != encoding(&values[y.0].raw) {
+        return false;
+    }
+    match (values[owner].role, values[y.0].role) {
+        // The node that computes the data can write it straight to the caller's tensor.
+        (Role::Intermediate, Role::Output) => {
+            values
+                .iter_mut()
+                .filter(|value| value.owner == owner)
+                .for_each(|value| value.owner = y.0);
+        }
+        (_, Role::Output) => return false,
+        _ => values[y.0].owner = owner,
+    }
+    true
+}
+
+/// Points the intermediate values into the memory that it returns.
+fn place_in_arena(steps: &[Step], values: &mut [Value]) -> Result<Vec<Line>, Error> {
+    let mut lifetimes = alloc::vec![None; values.len()];
+    for (now, step) in steps.iter().enumerate() {
+        for id in step.inputs.iter().chain(&step.outputs) {
+            lifetimes[values[id.0].owner].get_or_insert((now, now)).1 = now;
+        }
+    }
+    let (owners, buffers): (Vec<_>, Vec<_>) = (values.iter_mut().zip(lifetimes))
+        .filter_map(|(value, lifetime)| {
+            let (first, last) = lifetime.filter(|_| value.role == Role::Intermediate)?;
+            let lines = arena::lines_for(value.bytes());
+            Some((value, Buffer { lines, steps: first..=last }))
+        })
+        .unzip();
+    let (starts, lines) = arena::pack(&buffers);
+    let mut memory = arena::zeroed(lines)?;
+    for (owner, start) in owners.into_iter().zip(starts) {
+        owner.raw.base = memory.as_mut_ptr().wrapping_add(start).cast();
+    }
+    Ok(memory)
+}
