@@ -1,1 +1,43 @@
-//! kernelsmith.
+#![doc = include_str!("../README.md")]
+#![no_std]
+#![forbid(unsafe_code)]
+
+pub use kernelsmith_runtime::*;
+
+#[doc(hidden)]
+pub use kernelsmith_macros::compile as __compile;
+
+/// Declares kernels.
+///
+/// Each `fn` with types gives a function, which takes each input, each output and each attribute,
+/// and a [`Kernel`] constant with its name in capitals.
+///
+#[doc = include_str!("../docs/language.md")]
+#[macro_export]
+macro_rules! kernel {
+    ($($specs:tt)*) => { $crate::__compile! { $crate; $($specs)* } };
+}
+
+/// `kernel!` with the sets that the op library shares.
+#[allow(unused_macros, reason = "every family can be turned off")]
+macro_rules! library {
+    (@with [$($wide:tt)*] [$($narrow:tt)*] [$($scale:tt)*] $($specs:tt)*) => {
+        $crate::__compile! {
+            $crate;
+            type Float = f32 | f16 | bf16;
+            type Real = Float | affine<u8 | i8 | i16>;
+            type AnyFloat = Float $($wide)*;
+            type Code = u8 | i8 | u4 | i4 | u16 | i16 | i32 $($narrow)*;
+            type Plain = AnyFloat | Code | bool $($scale)*;
+            $($specs)*
+        }
+    };
+    ($($specs:tt)*) => {
+        #[cfg(feature = "all-dtypes")]
+        library! { @with [| f64] [| f8e4m3 | f8e5m2 | f4e2m1] [| e8m0] $($specs)* }
+        #[cfg(not(feature = "all-dtypes"))]
+        library! { @with [] [] [] $($specs)* }
+    };
+}
+
+pub mod ops;

@@ -1,1 +1,44 @@
-//! The compiler.
+//! The compiler of [kernelsmith](https://docs.rs/kernelsmith). Depend on that crate, whose
+//! `kernel!` calls this one.
+
+mod check;
+mod dtype;
+mod emit;
+mod ir;
+mod limits;
+mod passes;
+mod schedule;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod variants;
+
+use proc_macro2::{TokenStream, TokenTree};
+
+/// Compiles specs. The input is the path of `kernelsmith`, a `;`, and the specs.
+#[proc_macro]
+pub fn compile(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    let mut tokens = TokenStream::from(input).into_iter();
+    let is_end = |token: &TokenTree| matches!(token, TokenTree::Punct(p) if p.as_char() == ';');
+    let root = tokens.by_ref().take_while(|token| !is_end(token)).collect();
+    expand(&root, tokens.collect()).into()
+}
+
+fn expand(root: &TokenStream, specs: TokenStream) -> TokenStream {
+    let file = syntax::parse(specs);
+    let scope = check::Scope::new(&file);
+    let mut output: TokenStream = scope.errors().map(syn::Error::to_compile_error).collect();
+    for (outline, kernel) in &file.kernels {
+        output.extend(
+            match kernel.as_ref().map_err(Clone::clone).and_then(|kernel| scope.check(kernel)) {
+                Ok(checked) => {
+                    let variants = variants::expand(&checked.signature);
+                    let schedule = schedule::schedule(&checked, passes::optimize(&checked.body));
+                    emit::kernel(root, &checked, &variants, &schedule)
+                }
+                Err(error) => emit::stub(root, outline, &error),
+            },
+        );
+    }
+    output
+}

@@ -60,9 +60,14 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// # Safety
+    /// The code of each variant must touch only what the program and its storages say.
     #[doc(hidden)]
     #[must_use]
-    pub const fn __new(name: &'static &'static str, definition: &'static Definition) -> Self {
+    pub const unsafe fn __new(
+        name: &'static &'static str,
+        definition: &'static Definition,
+    ) -> Self {
         Self { name, definition, view_logic: None }
     }
 

@@ -79,4 +79,13 @@ pub mod __private {
     #[cfg(feature = "alloc")]
     pub use crate::verify::run_reference;
     pub use crate::{__per_backend as per_backend, __tiles as tiles};
+
+    /// The names that a kernel's hidden module uses.
+    pub mod prelude {
+        pub use super::*;
+        pub use crate::marker::{Blocked, PerAxis, PerTensor, Quant, Symmetric};
+        pub use crate::{
+            Dtype, E8M0, F4E2M1, F8E4M3, F8E5M2, Granularity, I4, Storage, U4, bf16, f16,
+        };
+    }
 }

@@ -179,7 +179,6 @@ impl<'a> Stager<'a> {
                         origin,
                         &Piece { rows, cols, ..*piece },
                         pitch,
-                        false,
                     )
                 }
             }
@@ -263,16 +262,7 @@ impl<'a> Stager<'a> {
             && walk.role != Role::Output
         {
             // SAFETY: the piece lies in the nest, and fits the buffer.
-            unsafe {
-                self.transfer(
-                    walk,
-                    at,
-                    origin,
-                    &Piece { rows, col, cols, ..*piece },
-                    pitch,
-                    is_splat,
-                )
-            }
+            unsafe { self.transfer(walk, at, origin, &Piece { rows, col, cols, ..*piece }, pitch) }
         }
         Cursor {
             at,
@@ -289,10 +279,10 @@ impl<'a> Stager<'a> {
         origin: isize,
         piece: &Piece,
         pitch: usize,
-        is_splat: bool,
     ) {
         let (nest, backend) = (self.nest, self.call.backend);
         let (row_axis, last) = (nest.inner - 1, nest.lens.len() - 1);
+        let is_splat = walk.step(nest) == Some(0);
         // How many positions from `at` are evenly spaced, and how far apart.
         let run_from = |axis: usize, at: usize| match walk.block_on(axis) {
             Some(block) => {

@@ -1,0 +1,95 @@
+//! Checks a kernel and lowers its body. Every diagnostic but a syntax error comes from here, and
+//! no later stage can fail.
+
+mod axes;
+mod builtins;
+mod lower;
+mod pick;
+mod signature;
+mod suggest;
+mod types;
+
+pub(crate) use signature::{AttributeKind, Signature};
+pub(crate) use types::{Atom, Term};
+
+use crate::ir::{AxisSet, Body};
+use crate::syntax::{self, File};
+use std::collections::BTreeSet;
+use syn::{Error, Ident, Result};
+
+/// A kernel that is known to compile.
+pub(crate) struct Checked<'a> {
+    pub(crate) syntax: &'a syntax::Kernel,
+    pub(crate) signature: Signature,
+    /// As written, but without dead code.
+    pub(crate) body: Body,
+    /// The helpers that the body uses, as written.
+    pub(crate) helpers: Vec<String>,
+    /// The axes that the body runs over.
+    pub(crate) iterated: AxisSet,
+    /// The axes that are reduced, or else that some output lacks.
+    pub(crate) inner: AxisSet,
+}
+
+/// What the kernels of one `kernel!` share.
+pub(crate) struct Scope<'a> {
+    file: &'a File,
+    sets: types::Sets,
+    duplicates: Vec<Error>,
+}
+
+impl<'a> Scope<'a> {
+    pub(crate) fn new(file: &'a File) -> Self {
+        let helpers = file.helpers.iter().map(|(name, _)| name);
+        let duplicates = [
+            distinct(file.sets.iter().map(|(name, _)| name), "`type` set"),
+            distinct(helpers, "helper"),
+        ];
+        Self {
+            file,
+            sets: types::Sets::new(&file.sets),
+            duplicates: duplicates.into_iter().filter_map(Result::err).collect(),
+        }
+    }
+
+    /// The mistakes outside kernels. A kernel that meets one repeats it, and rustc prints it once.
+    pub(crate) fn errors(&self) -> impl Iterator<Item = &Error> {
+        let helpers = self.file.helpers.iter().filter_map(|(_, helper)| helper.as_ref().err());
+        self.file.errors.iter().chain(&self.duplicates).chain(self.sets.errors()).chain(helpers)
+    }
+
+    pub(crate) fn check(&self, kernel: &'a syntax::Kernel) -> Result<Checked<'a>> {
+        let signature = signature::check(kernel, &self.sets)?;
+        let lowered = lower::lower(self.file, kernel, &signature)?;
+        let (iterated, inner) = axes::check(kernel, &signature, &lowered)?;
+        Ok(Checked {
+            syntax: kernel,
+            signature,
+            body: lowered.body,
+            helpers: lowered.helpers,
+            iterated,
+            inner,
+        })
+    }
+}
+
+fn distinct<'a>(names: impl IntoIterator<Item = &'a Ident>, what: &str) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    match names.into_iter().find(|name| !seen.insert(name.to_string())) {
+        Some(name) => {
+            Err(Error::new(name.span(), format!("there is already a {what} named `{name}`")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Refuses a count above its limit.
+fn at_most(count: usize, limit: usize, what: &str, span: proc_macro2::Span) -> Result<()> {
+    if count > limit {
+        return Err(Error::new(
+            span,
+            format!("this kernel has {count} {what}, and the limit is {limit}"),
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! What the compiler knows of each dtype, and the storages built from them.
+
+use std::fmt;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Dtype {
+    pub(crate) name: &'static str,
+    /// The variant of the runtime's `Dtype`.
+    pub(crate) variant: &'static str,
+    /// The Rust type, among the runtime's `types`.
+    pub(crate) rust: &'static str,
+    pub(crate) holds_codes: bool,
+    pub(crate) suits_dot: bool,
+}
+
+const fn row(
+    name: &'static str,
+    variant: &'static str,
+    rust: &'static str,
+    holds_codes: bool,
+    suits_dot: bool,
+) -> Dtype {
+    Dtype { name, variant, rust, holds_codes, suits_dot }
+}
+
+pub(crate) const DTYPES: [Dtype; 16] = [
+    row("f64", "F64", "f64", false, false),
+    row("f32", "F32", "f32", false, true),
+    row("f16", "F16", "f16", false, true),
+    row("bf16", "Bf16", "bf16", false, true),
+    row("f8e4m3", "F8E4M3", "F8E4M3", true, false),
+    row("f8e5m2", "F8E5M2", "F8E5M2", true, false),
+    row("f4e2m1", "F4E2M1", "F4E2M1", true, false),
+    row("e8m0", "E8M0", "E8M0", false, false),
+    row("i32", "I32", "i32", true, false),
+    row("i16", "I16", "i16", true, false),
+    row("u16", "U16", "u16", true, false),
+    row("i8", "I8", "i8", true, true),
+    row("u8", "U8", "u8", true, true),
+    row("i4", "I4", "I4", true, true),
+    row("u4", "U4", "U4", true, true),
+    row("bool", "Bool", "bool", false, false),
+];
+
+impl Dtype {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        DTYPES.into_iter().find(|dtype| dtype.name == name)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Granularity {
+    PerTensor,
+    PerAxis,
+    Blocked,
+}
+
+impl Granularity {
+    pub(crate) const ALL: [Self; 3] = [Self::PerTensor, Self::PerAxis, Self::Blocked];
+
+    pub(crate) fn name(self) -> &'static str {
+        ["per_tensor", "per_axis", "blocked"][self as usize]
+    }
+
+    /// The name of the runtime's variant, and of its marker type.
+    pub(crate) fn rust(self) -> &'static str {
+        ["PerTensor", "PerAxis", "Blocked"][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Storage {
+    pub(crate) dtype: Dtype,
+    /// `None` if plain.
+    pub(crate) granularity: Option<Granularity>,
+    pub(crate) is_affine: bool,
+}
+
+impl Storage {
+    pub(crate) fn plain(dtype: Dtype) -> Self {
+        Self { dtype, granularity: None, is_affine: false }
+    }
+
+    pub(crate) fn is_plain(self, name: &str) -> bool {
+        self.granularity.is_none() && self.dtype.name == name
+    }
+
+    pub(crate) fn scheme(self) -> &'static str {
+        if self.is_affine { "affine" } else { "symmetric" }
+    }
+}
+
+impl fmt::Display for Storage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.granularity {
+            None => f.write_str(self.dtype.name),
+            Some(Granularity::PerTensor) => write!(f, "{}<{}>", self.scheme(), self.dtype.name),
+            Some(granularity) => {
+                write!(f, "{}<{}, {}>", self.scheme(), self.dtype.name, granularity.name())
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Writes the Rust for a kernel: a function, a constant, and a hidden module that serves both.
+
+mod data;
+mod text;
+mod tile;
+
+use crate::check::{AttributeKind, Checked};
+use crate::schedule::Schedule;
+use crate::syntax::Outline;
+use crate::variants::Variant;
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote};
+use syn::Ident;
+use syn::ext::IdentExt;
+
+fn word(name: &str) -> Ident {
+    Ident::new(name, Span::call_site())
+}
+
+fn constant_name(function: &Ident) -> Ident {
+    Ident::new(&function.unraw().to_string().to_uppercase(), function.span())
+}
+
+pub(crate) fn kernel(
+    root: &TokenStream,
+    checked: &Checked<'_>,
+    variants: &[Variant],
+    schedule: &Schedule,
+) -> TokenStream {
+    let (syntax, signature) = (checked.syntax, &checked.signature);
+    let (name, visibility, attributes) = (&syntax.name, &syntax.visibility, &syntax.attributes);
+    let conditions: Vec<_> =
+        attributes.iter().filter(|attribute| attribute.path().is_ident("cfg")).collect();
+    let (module, constant, name_text) = (
+        format_ident!("__kernel_{}", name.unraw(), span = Span::call_site()),
+        constant_name(name),
+        name.unraw().to_string(),
+    );
+
+    let (stages, code) = (tile::stages(schedule), data::code(checked, variants, schedule));
+    let (program, definition) =
+        (data::program(checked, schedule), data::definition(checked, schedule));
+    let documentation = text::documentation(checked, variants);
+    let constant_documentation =
+        format!("`{name_text}` with all its variants, for the dynamic call and `verify`.");
+    let message = format!("`{name_text}` has no variant for the operands `{{Self}}`");
+    let note = format!("the spec is `{}`", text::signature(checked));
+
+    let inputs: Vec<_> = syntax.inputs.iter().map(|(name, _)| name).collect();
+    let input_types: Vec<_> = (0..inputs.len()).map(|i| format_ident!("X{i}")).collect();
+    let output_types: Vec<_> = (0..syntax.outputs.len()).map(|i| format_ident!("Y{i}")).collect();
+    let outputs: Vec<_> = signature.operands[inputs.len()..]
+        .iter()
+        .map(|output| Ident::new(&output.name.replace(' ', "_"), Span::mixed_site()))
+        .collect();
+    let (first_output, other_outputs) = (&outputs[0], &outputs[1..]);
+    let settings = signature.attributes.iter().map(|(name, kind)| {
+        let kind = word(if *kind == AttributeKind::Axis { "isize" } else { kind.name() });
+        quote!(#name: ::core::primitive::#kind)
+    });
+    let numbers = signature.attributes.iter().map(|(name, kind)| match kind {
+        AttributeKind::Axis => quote!(#name as ::core::primitive::f64),
+        _ => quote!(::core::primitive::f64::from(#name)),
+    });
+    let storages = quote!((#(#input_types::Storage,)* #(#output_types::Storage,)*));
+
+    quote! {
+        #(#attributes)*
+        #[doc = #documentation]
+        #[inline]
+        #[allow(dead_code, clippy::all, clippy::pedantic, clippy::undocumented_unsafe_blocks)]
+        #visibility fn #name<#(#input_types: #root::Input,)* #(#output_types: #root::Output),*>(
+            #(#inputs: #input_types,)* #(mut #outputs: #output_types,)* #(#settings),*
+        ) -> ::core::result::Result<(), #root::Error>
+        where
+            #storages: #module::Variants,
+        {
+            use #root::__private::{Source, Target};
+            // The trait picks the code that was compiled for these types.
+            unsafe {
+                #root::__private::call(
+                    &#module::PROGRAM,
+                    <#storages as #module::Variants>::CODE,
+                    &[#(Source::raw(&#inputs),)* #(Target::raw_mut(&mut #outputs)),*],
+                    &[#(#numbers),*],
+                    &Target::options(&#first_output) #(.or(Target::options(&#other_outputs)))*,
+                )
+            }
+        }
+
+        #(#conditions)*
+        #[doc = #constant_documentation]
+        #[allow(dead_code, clippy::undocumented_unsafe_blocks)]
+        #visibility const #constant: #root::Kernel = unsafe { #root::Kernel::__new(&#name_text, &#module::DEFINITION) };
+
+        #(#conditions)*
+        #[doc(hidden)]
+        #[allow(unused, unreachable_pub, non_snake_case, clippy::all, clippy::pedantic, clippy::undocumented_unsafe_blocks)]
+        mod #module {
+            use #root::__private::prelude::*;
+
+            #[diagnostic::on_unimplemented(message = #message, label = "no variant takes these operands", note = #note)]
+            pub unsafe trait Variants {
+                const CODE: &'static Code;
+            }
+
+            #program
+            #definition
+            #stages
+            #code
+        }
+    }
+}
+
+/// Stands in for a kernel that has a mistake, so that its uses raise no further errors.
+pub(crate) fn stub(root: &TokenStream, outline: &Outline, error: &syn::Error) -> TokenStream {
+    let (name, constant, error) =
+        (&outline.name, constant_name(&outline.name), error.to_compile_error());
+    let visibility = outline.is_public.then(|| quote!(pub));
+    let parameters = (0..outline.arguments).map(|_| quote!(_: impl ::core::marker::Sized));
+    let constant = (constant != name.unraw()).then(|| quote!(#[allow(dead_code, missing_docs)] #visibility const #constant: #root::Kernel = { #error };));
+    quote! {
+        #[allow(dead_code, missing_docs, non_snake_case)]
+        #visibility fn #name(#(#parameters),*) -> ::core::result::Result<(), #root::Error> { #error }
+        #constant
+    }
+}

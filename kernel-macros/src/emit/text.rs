@@ -1,0 +1,208 @@
+//! Prints a kernel for people: its signature, its documentation and its stages.
+
+use crate::check::{Atom, Checked, Term};
+use crate::dtype::{Granularity, Storage};
+use crate::ir::{Id, Op, REST};
+use crate::schedule::{Schedule, Slot};
+use crate::variants::Variant;
+use std::fmt::Write;
+
+fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// Groups neighbours that have the same key.
+fn grouped<K: PartialEq, V>(pairs: impl IntoIterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
+    let mut groups: Vec<(K, Vec<V>)> = Vec::new();
+    for (key, value) in pairs {
+        match groups.last_mut() {
+            Some((last, values)) if *last == key => values.push(value),
+            _ => groups.push((key, vec![value])),
+        }
+    }
+    groups
+}
+
+/// Lists choices, with neighbouring schemes written as one where that means the same.
+fn choices(checked: &Checked<'_>, terms: impl IntoIterator<Item = Term>) -> String {
+    let name = |term: &Term| match term {
+        Term::Variable(variable) => checked.signature.variables[*variable].0.to_string(),
+        Term::Atom(Atom::Granularity(granularity)) => granularity.name().into(),
+        Term::Atom(Atom::Storage(storage)) => storage.dtype.name.into(),
+        Term::Scheme(..) => String::new(),
+    };
+    let parts = terms.into_iter().map(|term| match &term {
+        Term::Scheme(is_affine, parts) => ((Some(*is_affine), name(&parts[0])), name(&parts[1])),
+        Term::Atom(Atom::Storage(Storage {
+            granularity: Some(granularity), is_affine, ..
+        })) => ((Some(*is_affine), name(&term)), granularity.name().into()),
+        _ => ((None, name(&term)), String::new()),
+    });
+    let by_dtype = grouped(parts)
+        .into_iter()
+        .map(|((scheme, dtype), granularities)| ((scheme, joined(granularities, " | ")), dtype));
+    let written = grouped(by_dtype).into_iter().map(|((scheme, granularities), dtypes)| {
+        let granularities = if granularities == Granularity::PerTensor.name() {
+            String::new()
+        } else {
+            format!(", {granularities}")
+        };
+        match scheme {
+            None => joined(dtypes, " | "),
+            Some(is_affine) => format!(
+                "{}<{}{granularities}>",
+                if is_affine { "affine" } else { "symmetric" },
+                joined(dtypes, " | ")
+            ),
+        }
+    });
+    joined(written, " | ")
+}
+
+pub(super) fn signature(checked: &Checked<'_>) -> String {
+    let signature = &checked.signature;
+    let mut types = signature.operands.iter().map(|operand| {
+        let axes = operand.axes.iter().map(|&axis| {
+            match signature.axes.get(usize::from(axis)).and_then(|axis| axis.fixed) {
+                Some(len) => format!("{} = {len}", signature.axis_name(axis)),
+                None => signature.axis_name(axis),
+            }
+        });
+        let axes = if operand.axes == [REST] {
+            String::new()
+        } else {
+            format!("[{}]", joined(axes, ", "))
+        };
+        (&operand.name, choices(checked, operand.terms.clone()) + &axes)
+    });
+    let mut parameters = joined(
+        types.by_ref().take(signature.inputs).map(|(name, written)| format!("{name}: {written}")),
+        ", ",
+    );
+    if !signature.attributes.is_empty() {
+        parameters += &format!(
+            "; {}",
+            joined(
+                signature.attributes.iter().map(|(name, kind)| format!("{name}: {}", kind.name())),
+                ", "
+            )
+        );
+    }
+    let outputs: Vec<_> = types.map(|(_, written)| written).collect();
+    let outputs = if outputs.len() == 1 {
+        joined(outputs, "")
+    } else {
+        format!("({})", joined(outputs, ", "))
+    };
+    let variables = signature.variables.iter().map(|(name, atoms)| {
+        format!("{name}: {}", choices(checked, atoms.iter().copied().map(Term::Atom)))
+    });
+    let clause = if signature.variables.is_empty() {
+        String::new()
+    } else {
+        format!(" where {}", joined(variables, ", "))
+    };
+    format!("fn {}({parameters}) -> {outputs}{clause}", checked.syntax.name)
+}
+
+/// Removes the indentation of the last line from each line after the first.
+fn dedented(text: &str) -> String {
+    let last = text.lines().last().unwrap_or_default();
+    let indent = &last[..last.len() - last.trim_start().len()];
+    joined(text.lines().map(|line| line.strip_prefix(indent).unwrap_or(line)), "\n")
+}
+
+pub(super) fn documentation(checked: &Checked<'_>, variants: &[Variant]) -> String {
+    let helpers = checked.helpers.iter().map(|helper| dedented(helper) + "\n\n");
+    let spec = signature(checked).replace(" where ", "\nwhere ");
+    let body = dedented(checked.syntax.body.text.as_deref().unwrap_or_default());
+    let mut text = format!(
+        "\n# Spec\n\n```text\n{}{spec}\n{body}\n```\n\n# Variants\n\n",
+        joined(helpers, "")
+    );
+    let operands = &checked.signature.operands;
+    let _ = writeln!(
+        text,
+        "| {} |\n|{}",
+        joined(operands.iter().map(|operand| &operand.name), " | "),
+        " --- |".repeat(operands.len())
+    );
+    let rows = variants
+        .iter()
+        .filter_map(|variant| variant.storages.split_last())
+        .map(|(last, others)| (others, Term::Atom(Atom::Storage(*last))));
+    for (others, lasts) in grouped(rows) {
+        let cells = others
+            .iter()
+            .map(Storage::to_string)
+            .chain([choices(checked, lasts).replace('|', "\\|")]);
+        let _ = writeln!(text, "| `{}` |", joined(cells, "` | `"));
+    }
+    text + "\n# Errors\n\nIf a shape, an axis or a quantization parameter is wrong, or operands overlap. Nothing has then been written."
+}
+
+pub(super) fn stages(checked: &Checked<'_>, schedule: &Schedule) -> String {
+    let signature = &checked.signature;
+    let operand = |operand: usize| &signature.operands[operand].name;
+    let value = |id: &Id| format!("v{}", id.0);
+    let mut text = String::new();
+    for (i, stage) in schedule.stages.iter().enumerate() {
+        let _ = writeln!(
+            text,
+            "stage {i}, for each {}:",
+            if stage.over_rows { "row" } else { "element" }
+        );
+        for step in &stage.steps {
+            let op = schedule.body.op(step.id);
+            let arguments = joined(op.arguments().iter().map(value), ", ");
+            let line = match (op, step.source) {
+                (Op::Dot(a, b), _) => {
+                    format!("dot({}, {})", operand(usize::from(*a)), operand(usize::from(*b)))
+                }
+                (_, Some(Slot::Temp(temp))) => format!("temp {temp}"),
+                (Op::Constant(constant), _) => format!("{:?}", constant.wide()),
+                (Op::Load(input, picks), _) => {
+                    picks.iter().fold(operand(usize::from(*input)).clone(), |text, pick| {
+                        let axis = signature.axis_name(pick.axis);
+                        format!(
+                            "{text}[{axis} = {}{}]",
+                            pick.position,
+                            if pick.mirrored { format!(" - index({axis})") } else { String::new() }
+                        )
+                    })
+                }
+                (Op::Attribute(attribute), _) => {
+                    signature.attributes[usize::from(*attribute)].0.to_string()
+                }
+                (Op::Len(axis), _) => format!("len({})", signature.axis_name(*axis)),
+                (Op::Index(axis), _) => format!("index({})", signature.axis_name(*axis)),
+                (Op::Apply(name, _), _) => format!("{name}({arguments})"),
+                (Op::As(dtype, _), _) => format!("{arguments} as {}", dtype.name),
+                (Op::Reduce(name, _), _) => format!("{name}_over({arguments})"),
+            };
+            let _ = writeln!(
+                text,
+                "  {} = {line}{}",
+                value(&step.id),
+                if step.is_hoisted { "  (hoisted)" } else { "" }
+            );
+        }
+        for (slot, id) in &stage.stores {
+            let _ = match slot {
+                Slot::Stream(stream) => writeln!(
+                    text,
+                    "  {} = {}",
+                    operand(signature.inputs + stream - schedule.streams.len()),
+                    value(id)
+                ),
+                _ => writeln!(
+                    text,
+                    "  temp {} = {}",
+                    schedule.temps.iter().position(|held| held == id).unwrap_or(0),
+                    value(id)
+                ),
+            };
+        }
+    }
+    text
+}

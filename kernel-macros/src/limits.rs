@@ -1,0 +1,12 @@
+//! The bounds on a spec. The runtime sizes its arrays by the same numbers, in `program.rs`.
+
+pub(crate) const NAMED_AXES: usize = 8;
+/// Operands, each further pick of one, and each `index`.
+pub(crate) const STREAMS: usize = 16;
+pub(crate) const ATTRIBUTES: usize = 16;
+pub(crate) const REDUCTIONS: usize = 8;
+pub(crate) const DOTS: usize = 4;
+pub(crate) const VARIANTS: u128 = 4096;
+pub(crate) const NESTING: usize = 128;
+/// After helpers are inlined.
+pub(crate) const OPERATIONS: usize = 4096;

@@ -1,0 +1,340 @@
+//! Parses bodies. Chains of operators and of `else if` stay flat, so only brackets nest.
+
+use super::expected;
+use super::item::list;
+use crate::limits;
+use proc_macro2::{Delimiter, Span, TokenStream};
+use syn::ext::IdentExt;
+use syn::parse::{ParseStream, Parser};
+use syn::{Error, Ident, Lit, LitInt, Result, Token, braced, bracketed, parenthesized, token};
+
+pub(crate) struct Block {
+    pub(crate) bindings: Vec<(Pattern, Expr)>,
+    pub(crate) result: Box<Expr>,
+    /// The block as written, for documentation.
+    pub(crate) text: Option<String>,
+}
+
+pub(crate) enum Pattern {
+    /// `None` for `_`.
+    Name(Option<Ident>),
+    Tuple(Span, Vec<Option<Ident>>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Operator {
+    pub(crate) text: &'static str,
+    pub(crate) precedence: u8,
+    pub(crate) span: Span,
+}
+
+pub(crate) enum Axes {
+    Rest(Span),
+    Named(Ident),
+}
+
+pub(crate) enum Suffix {
+    As(Ident),
+    /// `[axis = position]`, or `[axis = position - index(axis)]` if mirrored.
+    Pick {
+        axis: Ident,
+        position: usize,
+        mirrored: bool,
+    },
+}
+
+pub(crate) enum Expr {
+    Number(Span, f32, f64),
+    Truth(Span, bool),
+    Name(Ident),
+    Axes(Span, Vec<Axes>),
+    Call(Ident, Vec<Expr>),
+    Tuple(Span, Vec<Expr>),
+    Block(Block),
+    If(Span, Vec<(Expr, Block)>, Block),
+    Prefixed(Vec<Operator>, Box<Expr>),
+    Suffixed(Box<Expr>, Vec<Suffix>),
+    Chain(Box<Expr>, Vec<(Operator, Expr)>),
+}
+
+impl Expr {
+    /// The token to blame.
+    pub(crate) fn span(&self) -> Span {
+        match self {
+            Self::Number(span, ..)
+            | Self::Truth(span, _)
+            | Self::Axes(span, _)
+            | Self::Tuple(span, _)
+            | Self::If(span, ..) => *span,
+            Self::Name(name) | Self::Call(name, _) => name.span(),
+            Self::Block(block) => block.result.span(),
+            Self::Prefixed(_, inner) | Self::Suffixed(inner, _) => inner.span(),
+            Self::Chain(first, rest) => rest
+                .iter()
+                .rev()
+                .min_by_key(|(operator, _)| operator.precedence)
+                .map_or(first.span(), |(operator, _)| operator.span),
+        }
+    }
+}
+
+pub(super) fn block(input: ParseStream<'_>, depth: usize) -> Result<Block> {
+    if !input.peek(token::Brace) {
+        return expected(input, "`{`");
+    }
+    let content;
+    let braces = braced!(content in input).span.join();
+    let text = (depth == 0).then(|| {
+        braces
+            .source_text()
+            .filter(|text| text.starts_with('{'))
+            .unwrap_or_else(|| format!("{{ {} }}", content.cursor().token_stream()))
+    });
+    let mut bindings = Vec::new();
+    while content.parse::<Option<Token![let]>>()?.is_some() {
+        let pattern = pattern(&content)?;
+        if content.peek(Token![:]) {
+            return Err(content.error(
+                "a `let` has no type: every value is a real number; `v as f16` rounds one",
+            ));
+        }
+        content.parse::<Token![=]>()?;
+        bindings.push((pattern, expression(&content, depth + 1)?));
+        content.parse::<Token![;]>()?;
+    }
+    if content.is_empty() {
+        return Err(Error::new(braces, "a block must end with its value"));
+    }
+    let result = Box::new(expression(&content, depth + 1)?);
+    if content.peek(Token![;]) {
+        return Err(content.error("remove this `;`: a block is some `let`s and then its value"));
+    }
+    if !content.is_empty() {
+        return expected(&content, "an operator, or the end of the block");
+    }
+    Ok(Block { bindings, result, text })
+}
+
+fn pattern(input: ParseStream<'_>) -> Result<Pattern> {
+    let name = |input: ParseStream<'_>| match input.parse::<Option<Token![_]>>()? {
+        Some(_) => Ok(None),
+        None if input.peek(Token![mut]) => {
+            Err(input.error("values cannot change; write another `let` of the same name"))
+        }
+        None => input.parse().map(Some),
+    };
+    if !input.peek(token::Paren) {
+        return name(input).map(Pattern::Name);
+    }
+    let content;
+    let span = parenthesized!(content in input).span.join();
+    Ok(Pattern::Tuple(span, list(&content, name)?))
+}
+
+fn expression(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
+    if depth > limits::NESTING {
+        return Err(input.error(format!(
+            "this is nested {depth} deep, and the limit is {}; name some parts with `let`",
+            limits::NESTING
+        )));
+    }
+    let first = operand(input, depth)?;
+    let mut rest = Vec::new();
+    while let Some(operator) = operator(input)? {
+        rest.push((operator, operand(input, depth)?));
+    }
+    Ok(if rest.is_empty() { first } else { Expr::Chain(Box::new(first), rest) })
+}
+
+fn operator(input: ParseStream<'_>) -> Result<Option<Operator>> {
+    let span = input.span();
+    macro_rules! operators {
+        ($($token:tt $precedence:literal)*) => {$(
+            if input.parse::<Option<Token![$token]>>()?.is_some() {
+                return Ok(Some(Operator { text: stringify!($token), precedence: $precedence, span }));
+            }
+        )*};
+    }
+    macro_rules! refuse {
+        ($($token:tt $advice:literal)*) => {$(
+            if input.peek(Token![$token]) {
+                return Err(input.error(concat!("there is no `", stringify!($token), "` here; ", $advice)));
+            }
+        )*};
+    }
+    refuse!(<< "multiply by a power of two" >> "divide by a power of two, and `floor`" += "write another `let`" *= "write another `let`");
+    operators!(|| 1 && 2 == 3 != 3 <= 3 >= 3 < 3 > 3 + 4 - 4 * 5 / 5);
+    refuse!(% "write `a - b * floor(a / b)`" ^ "write `x * x`, or `exp(y * log(x))`" & "write `&&`" | "write `||`" = "compare with `==`, or bind a name with `let`");
+    Ok(None)
+}
+
+/// Picks bind tightest, then `-` and `!`, then `as`.
+fn operand(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
+    let mut prefixes = Vec::new();
+    while input.peek(Token![-]) || input.peek(Token![!]) {
+        let punct: proc_macro2::Punct = input.parse()?;
+        prefixes.push(Operator {
+            text: if punct.as_char() == '-' { "-" } else { "!" },
+            precedence: 6,
+            span: punct.span(),
+        });
+    }
+    let suffixed = |inner, suffixes: Vec<Suffix>| {
+        if suffixes.is_empty() { inner } else { Expr::Suffixed(Box::new(inner), suffixes) }
+    };
+    let inner = primary(input, depth)?;
+    let mut picks = Vec::new();
+    while input.peek(token::Bracket) {
+        let content;
+        bracketed!(content in input);
+        picks.extend(list(&content, pick)?);
+    }
+    if input.peek(Token![.]) && input.peek2(Ident) {
+        let method: Ident = input.parse::<Token![.]>().and_then(|_| input.parse())?;
+        return Err(Error::new(
+            method.span(),
+            format!("there are no methods; call a function, as in `{method}(x)`"),
+        ));
+    }
+    let picked = suffixed(inner, picks);
+    let mut casts = Vec::new();
+    while input.parse::<Option<Token![as]>>()?.is_some() {
+        casts.push(Suffix::As(input.parse()?));
+    }
+    Ok(suffixed(
+        if prefixes.is_empty() { picked } else { Expr::Prefixed(prefixes, Box::new(picked)) },
+        casts,
+    ))
+}
+
+fn pick(input: ParseStream<'_>) -> Result<Suffix> {
+    let advice = |span| {
+        Error::new(
+            span,
+            "a pick names an axis and a position: `x[c = 0]`, or `x[c = 2 - index(c)]` to reverse",
+        )
+    };
+    if !(input.peek(Ident) && input.peek2(Token![=]) && input.peek3(LitInt)) {
+        return Err(advice(input.span()));
+    }
+    let (axis, _, position): (Ident, Token![=], LitInt) =
+        (input.parse()?, input.parse()?, input.parse()?);
+    let position = position.base10_parse::<u32>()? as usize;
+    let mirrored = !input.is_empty() && !input.peek(Token![,]);
+    if mirrored {
+        let span = input.span();
+        let is_index = input.parse::<Token![-]>().is_ok()
+            && input.parse::<Ident>().is_ok_and(|name| name == "index");
+        if !is_index
+            || !input
+                .parse::<proc_macro2::Group>()
+                .is_ok_and(|group| axis == group.stream().to_string())
+        {
+            return Err(advice(span));
+        }
+    }
+    Ok(Suffix::Pick { axis, position, mirrored })
+}
+
+fn primary(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
+    let span = input.span();
+    let arguments = |input: ParseStream<'_>| {
+        let content;
+        parenthesized!(content in input);
+        let mut items = Vec::new();
+        while !content.is_empty() {
+            items.push(expression(&content, depth + 1)?);
+            if !content.is_empty() && content.parse::<Option<Token![,]>>()?.is_none() {
+                return expected(&content, "an operator, `,` or `)`");
+            }
+        }
+        Ok(items)
+    };
+    // An `$expression` from a `macro_rules!` macro is one operand, whatever its operators.
+    if input.cursor().any_group().is_some_and(|(_, delimiter, ..)| delimiter == Delimiter::None) {
+        let tokens: TokenStream = input.parse::<proc_macro2::Group>()?.stream();
+        return (|input: ParseStream<'_>| expression(input, depth + 1)).parse2(tokens);
+    }
+    if input.peek(Lit) {
+        literal(input.parse()?)
+    } else if input.peek(Token![if]) {
+        conditional(input, depth)
+    } else if input.peek(token::Brace) {
+        block(input, depth).map(Expr::Block)
+    } else if input.peek(token::Paren) {
+        let mut items = arguments(input)?;
+        Ok(if items.len() == 1 { items.remove(0) } else { Expr::Tuple(span, items) })
+    } else if input.peek(Token![..]) {
+        Ok(Expr::Axes(span, vec![axis(input)?]))
+    } else if input.peek(token::Bracket) {
+        let content;
+        bracketed!(content in input);
+        Ok(Expr::Axes(span, list(&content, axis)?))
+    } else if input.peek(Ident) {
+        let name = input.parse()?;
+        if input.peek(Token![::]) {
+            return Err(Error::new(
+                span,
+                "a body cannot use Rust paths; write the number or `INF`, or pass an attribute",
+            ));
+        }
+        Ok(if input.peek(token::Paren) {
+            Expr::Call(name, arguments(input)?)
+        } else {
+            Expr::Name(name)
+        })
+    } else if input.peek(Token![for]) || input.peek(Token![while]) || input.peek(Token![loop]) {
+        Err(input.error(
+            "a body has no loops: it runs for every element, and `sum_over` and its kin reduce",
+        ))
+    } else if input.peek(Ident::peek_any) {
+        Err(input.error(format!(
+            "a body has no `{}`; it is some `let`s and then a value",
+            input.fork().call(Ident::parse_any)?
+        )))
+    } else {
+        expected(input, "a value")
+    }
+}
+
+fn axis(input: ParseStream<'_>) -> Result<Axes> {
+    match input.parse::<Option<Token![..]>>()? {
+        Some(rest) => Ok(Axes::Rest(rest.spans[0])),
+        None if input.peek(Ident) => input.parse().map(Axes::Named),
+        None => expected(
+            input,
+            "the name of an axis, or `..`; a list of numbers is an input, such as `mean: f32[c]`",
+        ),
+    }
+}
+
+fn literal(literal: Lit) -> Result<Expr> {
+    let span = literal.span();
+    let (digits, suffix) = match &literal {
+        Lit::Bool(truth) => return Ok(Expr::Truth(span, truth.value)),
+        Lit::Int(number) => (number.base10_digits(), number.suffix()),
+        Lit::Float(number) => (number.base10_digits(), number.suffix()),
+        _ => ("", ""),
+    };
+    match (digits.parse(), digits.parse()) {
+        _ if !suffix.is_empty() => {
+            Err(Error::new(span, format!("remove the `{suffix}`: a number takes the working type")))
+        }
+        (Ok(narrow), Ok(wide)) => Ok(Expr::Number(span, narrow, wide)),
+        _ => Err(Error::new(span, "expected a number")),
+    }
+}
+
+fn conditional(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
+    let (span, mut arms) = (input.span(), Vec::new());
+    while let Some(keyword) = input.parse::<Option<Token![if]>>()? {
+        arms.push((expression(input, depth + 1)?, block(input, depth)?));
+        if input.parse::<Option<Token![else]>>()?.is_none() {
+            return Err(Error::new(
+                keyword.span,
+                "this `if` needs an `else`: it selects between two values",
+            ));
+        }
+    }
+    Ok(Expr::If(span, arms, block(input, depth)?))
+}

@@ -1,0 +1,175 @@
+//! Tokens to a syntax tree. Each item is parsed alone, so one mistake spoils only that item.
+
+mod expression;
+mod item;
+
+pub(crate) use expression::{Axes, Block, Expr, Operator, Pattern, Suffix};
+
+use crate::limits;
+use proc_macro2::{Delimiter, Span, TokenStream, TokenTree};
+use syn::parse::Parser;
+use syn::{Error, Ident, Result};
+
+#[derive(Default)]
+pub(crate) struct File {
+    pub(crate) sets: Vec<(Ident, Result<Vec<Choice>>)>,
+    pub(crate) helpers: Vec<(Ident, Result<Helper>)>,
+    pub(crate) kernels: Vec<(Outline, Result<Kernel>)>,
+    /// Mistakes that belong to no named item.
+    pub(crate) errors: Vec<Error>,
+}
+
+/// `name`, or `name<dtypes, granularities>`.
+pub(crate) struct Choice {
+    pub(crate) name: Ident,
+    pub(crate) arguments: Option<(Vec<Ident>, Vec<Ident>)>,
+}
+
+pub(crate) struct Helper {
+    pub(crate) parameters: Vec<Ident>,
+    pub(crate) body: Block,
+}
+
+pub(crate) struct Kernel {
+    pub(crate) attributes: Vec<syn::Attribute>,
+    pub(crate) visibility: syn::Visibility,
+    pub(crate) name: Ident,
+    pub(crate) inputs: Vec<(Ident, Type)>,
+    /// The name and the type of each attribute after the `;`.
+    pub(crate) settings: Vec<(Ident, Ident)>,
+    pub(crate) outputs: Vec<Type>,
+    pub(crate) variables: Vec<(Ident, Vec<Choice>)>,
+    pub(crate) body: Block,
+}
+
+pub(crate) struct Type {
+    pub(crate) choices: Vec<Choice>,
+    /// `None` without brackets.
+    pub(crate) dimensions: Option<Vec<Dimension>>,
+}
+
+pub(crate) enum Dimension {
+    Rest(Span),
+    Named(Ident, Option<(usize, Span)>),
+}
+
+/// As much of a kernel as a stub needs, found without parsing it.
+pub(crate) struct Outline {
+    pub(crate) name: Ident,
+    pub(crate) is_public: bool,
+    pub(crate) arguments: usize,
+}
+
+pub(crate) fn parse(tokens: TokenStream) -> File {
+    let mut file = File::default();
+    for item in split_items(tokens) {
+        let keyword = item.iter().position(|token| is_word(token, "fn") || is_word(token, "type"));
+        let named = keyword.and_then(|at| {
+            Some((at, syn::parse2::<Ident>(item.get(at + 1)?.clone().into()).ok()?))
+        });
+        let Some((at, name)) = named else {
+            let culprit = keyword.map_or(&item[0], |at| item.get(at + 1).unwrap_or(&item[at]));
+            let message = if keyword.is_some() {
+                "expected a name"
+            } else {
+                "expected a `fn` or a `type` set"
+            };
+            file.errors.push(Error::new(culprit.span(), message));
+            continue;
+        };
+        let tokens = check_nesting(&item).map(|()| item.iter().cloned().collect::<TokenStream>());
+        if is_word(&item[at], "type") {
+            file.sets.push((name, tokens.and_then(|tokens| item::set.parse2(tokens))));
+        } else if let Some(outline) = outline(&item, at, &name) {
+            file.kernels.push((outline, tokens.and_then(|tokens| item::kernel.parse2(tokens))));
+        } else {
+            file.helpers.push((name, tokens.and_then(|tokens| item::helper.parse2(tokens))));
+        }
+    }
+    file
+}
+
+fn is_word(token: &TokenTree, word: &str) -> bool {
+    matches!(token, TokenTree::Ident(ident) if ident == word)
+}
+
+fn is_mark(token: &TokenTree, mark: char) -> bool {
+    matches!(token, TokenTree::Punct(punct) if punct.as_char() == mark)
+}
+
+/// An item ends at a `;` or a body, or else where the next one's keyword is.
+fn split_items(tokens: TokenStream) -> Vec<Vec<TokenTree>> {
+    let mut items = vec![Vec::<TokenTree>::new()];
+    for token in tokens {
+        let is_keyword = |token: &TokenTree| is_word(token, "fn") || is_word(token, "type");
+        let starts = is_keyword(&token) || is_word(&token, "pub") || is_mark(&token, '#');
+        if starts && items.last().is_some_and(|item| item.iter().any(is_keyword)) {
+            items.push(Vec::new());
+        }
+        let ends = is_mark(&token, ';')
+            || matches!(&token, TokenTree::Group(group) if group.delimiter() == Delimiter::Brace);
+        items.last_mut().into_iter().for_each(|item| item.push(token.clone()));
+        if ends {
+            items.push(Vec::new());
+        }
+    }
+    items.retain(|item| !item.is_empty());
+    items
+}
+
+/// Without recursion, since every later stage relies on this to bound its own.
+fn check_nesting(item: &[TokenTree]) -> Result<()> {
+    let mut pending: Vec<_> = item.iter().map(|token| (token.clone(), 1)).collect();
+    let (mut deepest, mut first_too_deep) = (0, None);
+    while let Some((token, depth)) = pending.pop() {
+        if let TokenTree::Group(group) = token {
+            deepest = deepest.max(depth);
+            first_too_deep =
+                first_too_deep.or((depth > limits::NESTING).then(|| group.span_open()));
+            pending.extend(group.stream().into_iter().map(|token| (token, depth + 1)));
+        }
+    }
+    let message = || {
+        format!(
+            "this is nested {deepest} deep, and the limit is {}; name some parts with `let`",
+            limits::NESTING
+        )
+    };
+    first_too_deep.map_or(Ok(()), |span| Err(Error::new(span, message())))
+}
+
+/// `None` for a helper, which has no types.
+fn outline(item: &[TokenTree], keyword: usize, name: &Ident) -> Option<Outline> {
+    let contents = |at: usize| match item.get(at) {
+        Some(TokenTree::Group(group)) if group.delimiter() == Delimiter::Parenthesis => {
+            group.stream().into_iter().collect()
+        }
+        _ => Vec::new(),
+    };
+    let entries = |tokens: &[TokenTree]| {
+        let mut angles = 0;
+        let entries = tokens.split(|token| {
+            angles += i32::from(is_mark(token, '<')) - i32::from(is_mark(token, '>'));
+            angles == 0 && (is_mark(token, ',') || is_mark(token, ';'))
+        });
+        entries.filter(|entry| !entry.is_empty()).count()
+    };
+    let parameters = (keyword + 2..item.len())
+        .map(contents)
+        .find(|tokens| !tokens.is_empty())
+        .unwrap_or_default();
+    let arrow = item.windows(2).position(|pair| is_mark(&pair[0], '-') && is_mark(&pair[1], '>'));
+    let arguments =
+        entries(&parameters) + arrow.map_or(1, |arrow| entries(&contents(arrow + 2)).max(1));
+    let is_kernel = arrow.is_some() || parameters.iter().any(|token| is_mark(token, ':'));
+    is_kernel.then(|| Outline {
+        name: name.clone(),
+        is_public: item.iter().any(|token| is_word(token, "pub")),
+        arguments,
+    })
+}
+
+/// An error at the next token, or at the end of the input.
+fn expected<T>(input: syn::parse::ParseStream<'_>, what: &str) -> Result<T> {
+    Err(input.error(format!("expected {what}")))
+}

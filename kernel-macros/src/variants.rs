@@ -1,0 +1,53 @@
+//! Lists every combination of storages that a signature allows.
+
+use crate::check::{Atom, AttributeKind, Signature};
+use crate::dtype::Storage;
+use std::collections::BTreeMap;
+
+pub(crate) struct Variant {
+    /// For each input, then each output.
+    pub(crate) storages: Vec<Storage>,
+    /// Whether the working type is `f64`.
+    pub(crate) wide: bool,
+}
+
+/// `affine` accepts `symmetric` too, so variants that differ only in that are one.
+pub(crate) fn expand(signature: &Signature) -> Vec<Variant> {
+    let mut variants: Vec<Variant> = Vec::new();
+    let mut places = BTreeMap::new();
+    for values in combinations(signature.variables.iter().map(|(_, atoms)| atoms.clone())) {
+        let storage = |atom| if let Atom::Storage(storage) = atom { Some(storage) } else { None };
+        let choices = signature.operands.iter().map(|operand| {
+            operand.terms.iter().filter_map(|term| storage(term.value(&values))).collect()
+        });
+        for storages in combinations(choices) {
+            let key: Vec<_> =
+                storages.iter().map(|storage| (storage.dtype, storage.granularity)).collect();
+            let place = *places.entry(key).or_insert(variants.len());
+            match variants.get_mut(place) {
+                Some(same) => same
+                    .storages
+                    .iter_mut()
+                    .zip(storages)
+                    .for_each(|(own, other)| own.is_affine |= other.is_affine),
+                None => variants.push(Variant { wide: is_wide(signature, &storages), storages }),
+            }
+        }
+    }
+    variants
+}
+
+fn is_wide(signature: &Signature, storages: &[Storage]) -> bool {
+    storages.iter().any(|storage| storage.is_plain("f64"))
+        || storages[..signature.inputs].iter().any(|storage| storage.is_plain("i32"))
+        || signature.attributes.iter().any(|(_, kind)| *kind == AttributeKind::F64)
+}
+
+fn combinations<T: Copy>(lists: impl Iterator<Item = Vec<T>>) -> Vec<Vec<T>> {
+    lists.fold(vec![Vec::new()], |starts, list| {
+        starts
+            .iter()
+            .flat_map(|start| list.iter().map(|&item| [start.as_slice(), &[item]].concat()))
+            .collect()
+    })
+}
