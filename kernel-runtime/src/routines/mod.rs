@@ -4,5 +4,5 @@
 
 pub(crate) mod copy;
 pub(crate) mod fold;
-mod nibbles;
+pub(crate) mod nibbles;
 pub(crate) mod widen;

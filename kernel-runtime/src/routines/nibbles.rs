@@ -39,7 +39,7 @@ pub(super) unsafe fn copy(backend: Backend, from: &Grid, to: &Grid, rows: usize,
     }
 }
 
-dispatch!(unsafe fn unpack(grid: &Grid, bytes: *mut u8, rows: usize, cols: usize) = transfer[Unpack];);
+dispatch!(pub(crate) unsafe fn unpack(grid: &Grid, bytes: *mut u8, rows: usize, cols: usize) = transfer[Unpack];);
 dispatch!(unsafe fn pack(grid: &Grid, bytes: *mut u8, rows: usize, cols: usize) = transfer[Pack];);
 
 /// Moves nibbles to or from bytes. The pointers must be valid for them.
