@@ -41,3 +41,7 @@ macro_rules! library {
 }
 
 pub mod ops;
+
+#[cfg(all(doctest, feature = "std", feature = "convert", feature = "shape"))]
+#[doc = include_str!("../docs/engines.md")]
+mod engines {}

@@ -3,4 +3,5 @@
 mod conformance;
 mod dot;
 mod library;
+mod network;
 mod registry;

@@ -1,0 +1,111 @@
+//! Calls allocate nothing. This has a process of its own, for the allocator.
+
+use kernelsmith::{
+    Attribute, Backend, Dtype, Error, I4, Network, Tensor, TensorMut, View, ViewMut, affine, ops,
+    symmetric_blocked, symmetric_per_axis,
+};
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+struct Counting;
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+// SAFETY: all the work is that of `System`.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the contract is the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the contract is the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn allocations(work: impl FnOnce() -> Result<(), Error>) -> usize {
+    // The first call of a process copies `KERNELSMITH_BACKEND`, if that is set.
+    Backend::selected().unwrap();
+    let before = ALLOCATIONS.get();
+    work().unwrap();
+    ALLOCATIONS.get() - before
+}
+
+const SHAPE: [usize; 2] = [70, 300];
+const LEN: usize = SHAPE[0] * SHAPE[1];
+
+#[test]
+fn the_allocator_counts() {
+    let count = allocations(|| {
+        std::hint::black_box(Box::new(0));
+        Ok(())
+    });
+    assert_eq!(count, 1);
+}
+
+#[test]
+fn typed_calls() -> Result<(), Error> {
+    let (data, scales) = (vec![1.5_f32; LEN], vec![0.5_f32; 70 * 10]);
+    let (mut floats, mut bytes, mut nibbles) =
+        (vec![0.0_f32; LEN], vec![0_u8; LEN], vec![I4(0); LEN / 2]);
+    let (x, weights) = (View::new(&data, &SHAPE)?, vec![1_i8; LEN]);
+    let count = allocations(|| {
+        ops::quantize(&data, affine(&mut bytes, 0.5, 3))?;
+        ops::sigmoid(affine(&bytes, 0.5, 3), affine(&mut [0_u8; LEN], 0.01, 0))?;
+        ops::quantize(x, symmetric_blocked(ViewMut::new(&mut nibbles, &SHAPE)?, 1, 32, &scales))?;
+        ops::permute(x, ViewMut::new(&mut floats, &[300, 70])?, &[1, 0])?;
+        ops::softmax(x, ViewMut::new(&mut floats, &SHAPE)?, 0)?;
+        ops::linear(
+            affine(View::new(&bytes, &SHAPE)?, 0.5, 3),
+            symmetric_per_axis(View::new(&weights, &SHAPE)?, 0, &scales[..70]),
+            &scales[..70],
+            ViewMut::new(&mut floats[..70 * 70], &[70, 70])?,
+        )
+    });
+    assert_eq!((count, floats[0]), (0, 225.5));
+    Ok(())
+}
+
+#[test]
+fn configuring_and_a_configured_run() {
+    let (x, mut y) = (vec![2.0_f32; LEN], vec![0.0_f32; 70]);
+    let count = allocations(|| {
+        let floats = [Dtype::F32.into()];
+        let sum = ops::REDUCE_SUM.configure(&floats, &floats, &[("axis", Attribute::Int(1))])?;
+        let shape = sum.output_shape(0, &[&SHAPE])?;
+        sum.run(
+            &[Tensor::new(View::new(&x, &SHAPE)?)],
+            &mut [TensorMut::new(ViewMut::new(&mut y, &shape)?)],
+        )
+    });
+    assert_eq!((count, y[69]), (0, 600.0));
+}
+
+#[test]
+fn a_network_run() -> Result<(), Error> {
+    let mut network = Network::new();
+    let x = network.input(affine(Dtype::U8, 0.5, 3), &SHAPE);
+    let [real, rows, y] = [(); 3].map(|()| network.value(Dtype::F32));
+    network.node("dequantize", ops::DEQUANTIZE, &[x], &[real], &[]);
+    network.node(
+        "reshape",
+        ops::RESHAPE,
+        &[real],
+        &[rows],
+        &[("shape", Attribute::Ints(&[-1, 4]))],
+    );
+    network.node("softmax", ops::SOFTMAX, &[rows], &[y], &[("axis", Attribute::Int(1))]);
+    network.output(y);
+    let mut compiled = network.compile(&[Backend::selected()?])?;
+    let (codes, mut result) = (vec![9_u8; LEN], vec![0.0_f32; LEN]);
+    let count = allocations(|| {
+        compiled.run(&[(x, Tensor::new(&codes))], &mut [(y, TensorMut::new(&mut result))])
+    });
+    assert_eq!((count, result[LEN - 1]), (0, 0.25));
+    Ok(())
+}
