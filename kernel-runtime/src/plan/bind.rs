@@ -42,12 +42,7 @@ pub(crate) fn bind(
         bound.map_err(|error| error.of(&spec.name))?;
         rest_is_settled |= spec.axes.contains(&REST);
     }
-    let mut lens = binding.members(program.iterated).map(|axis| binding.len(axis).max(1) as isize);
-    ensure!(
-        lens.try_fold(1, isize::checked_mul).is_some(),
-        Overflow,
-        "the number of elements to compute overflows"
-    );
+    binding.check_sizes(program)?;
     binding.check_picks(program)?;
     Ok(binding)
 }
@@ -178,15 +173,31 @@ impl Binding {
                 }
             }
         }
-        for axis in self.members(program.indexed) {
-            ensure!(
-                self.len(axis) <= i32::MAX as usize,
-                Overflow,
-                "positions along an axis of length {} overflow i32",
-                self.len(axis)
-            );
-        }
         Ok(())
+    }
+
+    /// An overflow is blamed on the first operand that has the axis at which it happens.
+    fn check_sizes(&self, program: &'static Program) -> Result<(), Error> {
+        let blame = |error: Error, axis: u8| {
+            let owner = program.operands.iter().find(|spec| spec.axes.contains(&axis.min(REST)));
+            owner.iter().fold(error, |error, spec| error.of(&spec.name))
+        };
+        self.members(program.iterated).try_fold(1_isize, |volume, axis| {
+            volume.checked_mul(self.len(axis).max(1) as isize).ok_or_else(|| {
+                blame(error!(Overflow, "the number of elements to compute overflows"), axis)
+            })
+        })?;
+        match self.members(program.indexed).find(|&axis| self.len(axis) > i32::MAX as usize) {
+            Some(axis) => Err(blame(
+                error!(
+                    Overflow,
+                    "positions along an axis of length {} overflow i32",
+                    self.len(axis)
+                ),
+                axis,
+            )),
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn len(&self, axis: u8) -> usize {
