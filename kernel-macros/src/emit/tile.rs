@@ -194,8 +194,13 @@ fn computation(op: &Op) -> TokenStream {
             quote!(W::#name(s, #(#arguments),*))
         }
         (Op::Apply(name, _), _) => {
-            let renamed =
-                [("neg", "negate"), ("lt", "less"), ("le", "less_equal"), ("eq", "equal")];
+            let renamed = [
+                ("neg", "negate"),
+                ("lt", "less"),
+                ("le", "less_equal"),
+                ("eq", "equal"),
+                ("copysign", "with_sign_of"),
+            ];
             let method = word(
                 renamed.iter().find(|(own, _)| own == name).map_or(name, |(_, method)| method),
             );

@@ -126,6 +126,12 @@ pub trait Real:
         self.abs() | (sign & self.with(-0.0))
     }
 
+    /// As [`copysign`](Self::copysign), with NaN as positive: CPUs differ in the sign of a new NaN.
+    #[inline(always)]
+    fn with_sign_of(self, sign: Self) -> Self {
+        self.copysign(Self::select(sign.equal(sign), sign, self.with(0.0)))
+    }
+
     /// Rounds to nearest, ties away from zero.
     #[inline(always)]
     fn round_away(self) -> Self {

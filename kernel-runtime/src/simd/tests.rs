@@ -148,6 +148,7 @@ fn reals<S: Simd, V: Real<Lane: Lane>>(s: S, log: &mut Log, inputs: &[[V::Lane; 
     each("negate", &|[a, ..]| a.negate());
     each("abs", &|[a, ..]| a.abs());
     each("copysign", &|[a, b, _]| a.copysign(b));
+    each("with_sign_of", &|[a, b, _]| a.with_sign_of(b.sqrt() * a));
     each("less", &|[a, b, _]| truth(a.less(b), a));
     each("less_equal", &|[a, b, _]| truth(a.less_equal(b), a));
     each("less_equal to the floor", &|[a, ..]| truth(a.less_equal(a.floor()), a));
