@@ -9,6 +9,7 @@
 mod buffer;
 mod case;
 mod compare;
+mod dot;
 mod elements;
 mod functions;
 mod numbers;

@@ -1,13 +1,14 @@
 //! The reference: an interpreter of the body as written, a node at a time over the whole call.
 
+use super::dot::Dot;
 use super::elements::{Elements, Position, each_position};
 use super::functions::{function, reduce, rounded};
-use super::numbers::{self, Step};
+use super::numbers;
 use crate::operand::Raw;
 use crate::plan::Call;
 use crate::plan::bind::{AXES, Binding};
 use crate::program::{Node, Pick};
-use crate::{Backend, Configured, Dtype, Error, Granularity, Tensor, TensorMut};
+use crate::{Backend, Configured, Dtype, Error, Tensor, TensorMut};
 use alloc::{vec, vec::Vec};
 use arrayvec::ArrayVec;
 
@@ -200,42 +201,8 @@ impl<'a> Reference<'a> {
     }
 
     fn dot(&self, sides: [&Elements<'_>; 2]) -> Result<Values, Error> {
-        let (k, len) = (self.axes[self.kept], self.row_len);
-        let along = |at: &Position, i| {
-            let mut at = *at;
-            at[usize::from(k)] = i;
-            at
-        };
-        if len == 0 || sides.iter().any(|side| numbers::limits(side.raw.dtype).is_none()) {
-            return Ok(self.tabulate(false, |at| {
-                let pairs = (0..len).map(|i| sides.map(|side| side.load(&along(at, i)) as f32));
-                pairs.fold(0.0, |sum, [a, b]| libm::fmaf(a, b, sum)).into()
-            }));
-        }
-        let mut block = None;
-        for (granularity, axis, own) in sides.iter().filter_map(|side| side.sharing()) {
-            let fits = match granularity {
-                Granularity::Blocked => axis == k && *block.get_or_insert(own) == own,
-                _ => axis != k,
-            };
-            ensure!(fits, Quantization, "scales may vary along a `dot` only by common blocks");
-        }
-        let block = block.unwrap_or(len).min(len);
-        Ok(self.tabulate(false, |at| {
-            let group = |first: usize| {
-                let plain = Step { scale: 1.0, zero: 0.0 };
-                let steps = sides.map(|side| side.step(&along(at, first)).unwrap_or(plain));
-                let centered = |side: usize, i| {
-                    let code =
-                        numbers::decode(sides[side].raw.dtype, sides[side].bits(&along(at, i)));
-                    i128::from((code - steps[side].zero) as i64)
-                };
-                let products =
-                    (first..len.min(first + block)).map(|i| centered(0, i) * centered(1, i));
-                products.sum::<i128>() as f32 * (steps[0].scale * steps[1].scale)
-            };
-            (0..len).step_by(block).map(group).fold(-0.0, |sum, group| sum + group).into()
-        }))
+        let dot = Dot::new(self.binding, self.axes[self.kept], sides)?;
+        Ok(self.tabulate(false, |at| dot.at(at).into()))
     }
 
     fn is_reduced(&self, axis: u8) -> bool {
