@@ -77,6 +77,12 @@ impl Kernel {
         Self { name, view_logic: Some(logic), ..self }
     }
 
+    #[doc(hidden)]
+    #[must_use]
+    pub const fn __definition(&self) -> &'static Definition {
+        self.definition
+    }
+
     pub(crate) fn program(&self) -> &'static Program {
         self.definition.program
     }

@@ -1,7 +1,16 @@
 //! The integration tests, in one binary so that they link once.
 
+mod codes;
 mod conformance;
 mod dot;
+mod errors;
+mod faults;
+mod guarded;
+mod layouts;
 mod library;
+mod math;
 mod network;
+mod operands;
 mod registry;
+mod threads;
+mod verify;
