@@ -170,6 +170,7 @@ impl Avx2 {
 
 impl Simd for Avx2 {
     const LANES: usize = 8;
+    const SPREADS_VALUES: bool = true;
     type F32 = F32;
     type F64 = Pair<F64>;
     type I32 = I32;
@@ -206,9 +207,14 @@ impl Simd for Avx2 {
         }
         // `maddubs` would saturate, so the even and the odd bytes are widened first.
         fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 {
-            let even_values = _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(values.0));
-            let even = _mm256_madd_epi16(_mm256_and_si256(weights.0, _mm256_set1_epi16(255)), even_values);
-            let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(weights.0), _mm256_srai_epi16::<8>(values.0));
+            self.dot_spread(sum, weights, self.spread(values))
+        }
+        fn spread(self, values: I32) -> [I32; 2] {
+            [I32(_mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(values.0))), I32(_mm256_srai_epi16::<8>(values.0))]
+        }
+        fn dot_spread(self, sum: I32, weights: I32, values: [I32; 2]) -> I32 {
+            let even = _mm256_madd_epi16(_mm256_and_si256(weights.0, _mm256_set1_epi16(255)), values[0].0);
+            let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(weights.0), values[1].0);
             sum + (I32(even) + I32(odd))
         }
         fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {

@@ -185,6 +185,8 @@ pub trait Simd: Copy + 'static {
     const FAST_ROUNDING: bool = true;
     /// What [`dot_bytes`](Self::dot_bytes) subtracts from each weight.
     const WEIGHT_BIAS: i32 = 0;
+    /// Whether [`spread`](Self::spread) does work, which is then best done for many values at once.
+    const SPREADS_VALUES: bool = false;
 
     /// `LANES` of `f32`.
     type F32: Real<Lane = f32>;
@@ -271,6 +273,18 @@ pub trait Simd: Copy + 'static {
         weights: [Self::I32; 2],
         values: [Self::I32; 2],
     ) -> Self::I32;
+
+    /// The part of [`dot_bytes`](Self::dot_bytes) that depends only on a lane of `values`.
+    #[inline(always)]
+    fn spread(self, values: Self::I32) -> [Self::I32; 2] {
+        [values; 2]
+    }
+
+    /// [`dot_bytes`](Self::dot_bytes), for values that [`spread`](Self::spread) has prepared.
+    #[inline(always)]
+    fn dot_spread(self, sum: Self::I32, weights: Self::I32, values: [Self::I32; 2]) -> Self::I32 {
+        self.dot_bytes(sum, weights, values[0])
+    }
 
     /// Copies fewer than 64 bytes.
     #[inline(always)]

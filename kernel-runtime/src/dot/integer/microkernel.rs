@@ -4,16 +4,19 @@
 //! primitive's, the sums of the rows come with the values, and those of the columns are what a row
 //! of ones gives.
 
-use super::slab::{Segment, Slab};
+use super::slab::{LEAST_WIDTH, Segment, Slab};
 use super::values::Rows;
 use crate::Backend;
 use crate::codec::each_part;
 use crate::dot::factor::Planes;
 use crate::dot::panel::{PANEL, Panel, STEP_BYTES};
 use crate::simd::{self, Int, Simd};
+use core::mem::MaybeUninit;
 
 /// How far ahead a lone row asks for weights, which it reads only once.
 const PREFETCH: usize = 1024;
+/// The rows that [`spread_products`] takes.
+const SPREAD_ROWS: usize = 4;
 
 pub(super) struct Job<'a> {
     pub(super) slab: &'a Slab,
@@ -81,6 +84,9 @@ unsafe fn all_rows<S: Simd, const NIBBLES: bool>(s: S, job: &Job<'_>) {
         if const { S::LANES >= 16 } {
             row = tiles::<S, NIBBLES, 8>(s, job, row);
         }
+        if const { S::SPREADS_VALUES && !NIBBLES } {
+            row = tiles::<S, NIBBLES, SPREAD_ROWS>(s, job, row);
+        }
         if const { S::LANES > 1 } {
             row = tiles::<S, NIBBLES, 2>(s, job, row);
         }
@@ -101,8 +107,11 @@ unsafe fn tiles<S: Simd, const NIBBLES: bool, const ROWS: usize>(
         for (i, segment) in slab.segments.iter().enumerate() {
             // SAFETY: the job covers the segment for these rows.
             unsafe {
-                let sums =
-                    products::<S, NIBBLES, ROWS>(s, bytes, slab.cuts.width, &job.panel, segment);
+                let sums = if const { S::SPREADS_VALUES && ROWS == SPREAD_ROWS } {
+                    spread_products::<S, ROWS>(s, bytes, slab.cuts.width, &job.panel, segment)
+                } else {
+                    products::<S, NIBBLES, ROWS>(s, bytes, slab.cuts.width, &job.panel, segment)
+                };
                 bytes = bytes.add(usize::from(segment.steps) * step);
                 for (row, &sums) in sums.iter().enumerate() {
                     let row_sum = *row_sums.add(row * slab.cuts.segments + i);
@@ -151,6 +160,56 @@ unsafe fn products<S: Simd, const NIBBLES: bool, const ROWS: usize>(
         }
     }
     sums
+}
+
+/// As [`products`] of bytes, for a backend that must widen both sides. The values are spread
+/// beforehand, and two vectors of columns at a time leave registers for more rows to share weights.
+#[inline(always)]
+unsafe fn spread_products<S: Simd, const ROWS: usize>(
+    s: S,
+    values: *const u8,
+    pitch: usize,
+    panel: &Panel,
+    segment: &Segment,
+) -> [S::Chunk<S::I32>; ROWS] {
+    const STEPS: usize = LEAST_WIDTH / 4;
+    let mut buffer = MaybeUninit::<[[[i32; STEPS]; 2]; ROWS]>::uninit();
+    let (spread, steps) = (buffer.as_mut_ptr().cast::<i32>(), usize::from(segment.steps));
+    let mut all = [s.chunk(s.i32(0)); ROWS];
+    // SAFETY: the caller vouches for the segment's steps. The buffer has them, in whole vectors.
+    unsafe {
+        for step in (0..steps).step_by(S::LANES) {
+            for row in 0..ROWS {
+                let (from, mut vector) = (values.add(row * pitch + 4 * step), s.i32(0));
+                match steps - step {
+                    left if left < S::LANES => {
+                        s.copy_short(from, (&raw mut vector).cast(), 4 * left)
+                    }
+                    _ => vector = simd::load(s, from, 0),
+                }
+                let [even, odd] = s.spread(vector);
+                simd::store(spread.add(2 * row * STEPS + step).cast(), 0, even);
+                simd::store(spread.add((2 * row + 1) * STEPS + step).cast(), 0, odd);
+            }
+        }
+        for part in (0..S::PARTS).step_by(2) {
+            let mut sums = [[s.i32(0); 2]; ROWS];
+            for step in 0..steps {
+                let words = panel.words.add((usize::from(segment.first_step) + step) * STEP_BYTES);
+                let weights: [S::I32; 2] = simd::load(s, words, part / 2);
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    let at = spread.add(2 * row * STEPS + step);
+                    let values = [s.i32(*at), s.i32(*at.add(STEPS))];
+                    sums[0] = s.dot_spread(sums[0], weights[0], values);
+                    sums[1] = s.dot_spread(sums[1], weights[1], values);
+                }
+            }
+            for (all, sums) in all.iter_mut().zip(&sums) {
+                (all[part], all[part + 1]) = (sums[0], sums[1]);
+            }
+        }
+    }
+    all
 }
 
 /// Turns [`products`] into `Σ a (b - zb)`.
