@@ -1,5 +1,7 @@
 //! The workloads of `benches/peers/workloads.py`: one public call each, on one thread.
 
+#[path = "workloads/products.rs"]
+mod products;
 mod support;
 
 use criterion::{Bencher, Criterion};
@@ -151,7 +153,7 @@ fn layouts(c: &mut Criterion) {
 
 fn main() {
     let mut criterion = Criterion::default().configure_from_args();
-    for group in [conversions, elementwise, reductions, layouts] {
+    for group in [conversions, elementwise, reductions, layouts, products::products] {
         group(&mut criterion);
     }
     criterion.final_summary();

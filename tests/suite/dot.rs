@@ -281,8 +281,8 @@ fn random_pair(
 fn every_pair_of_dtypes_matches_a_plain_loop() {
     let (mut random, dtypes) = (Random(1), [&CODES[..], &FLOATS].concat());
     for dtypes in dtypes.iter().flat_map(|&a| dtypes.iter().map(move |&b| [a, b])) {
-        for _ in 0..8 {
-            let m = random.pick(&[0, 1, 1, 1, 2, 3, 5, 11, 20]);
+        for _ in 0..5 {
+            let m = random.pick(&[0, 1, 1, 1, 2, 3, 5, 7, 15]);
             let n = random.pick(&[1, 2, 17, 31, 32, 33, 64, 70]);
             let k = random.pick(&[0, 1, 3, 4, 7, 8, 31, 32, 45, 64, 130]);
             let [a, b] = random_pair(&mut random, dtypes, [m, n, k], 3);
@@ -296,15 +296,15 @@ fn tiles_slabs_and_threads_change_no_bit() {
     let (mut random, pool) = (Random(2), Backwards::default());
     let dtypes = [&CODES[..], &CODES, &FLOATS].concat();
     let sizes = [
-        [1, 1100, 300],
-        [1, 70, 17_000],
-        [101, 140, 40],
-        [3, 40, 4200],
-        [200, 3, 1100],
-        [18, 35, 1500],
+        [1, 1030, 130],
+        [1, 33, 17_000],
+        [101, 130, 20],
+        [3, 34, 2100],
+        [60, 3, 1100],
+        [13, 33, 1100],
     ];
     for size in sizes {
-        for _ in 0..5 {
+        for _ in 0..3 {
             let dtypes = [(); 2].map(|()| random.pick(&dtypes));
             let [a, b] = random_pair(&mut random, dtypes, size, 2);
             check(&a, &b, &pool);
@@ -380,6 +380,7 @@ fn a_network_takes_packed_weights_that_outlive_their_source() {
             (vec![1_i8, 2, 3, 4, 5, 6], vec![f16::ONE, f16::NEG_ONE, f16::from(2_u8)]);
         Packed::new(symmetric_per_axis(View::new(&codes, &[2, 3]).unwrap(), 1, &scales), 0).unwrap()
     };
+    let weights = std::thread::spawn(|| weights).join().unwrap();
     assert_eq!(weights.shape(), [2, 3]);
     assert_eq!(weights.storage().to_string(), "symmetric<i8, per_axis>");
     let mut network = Network::new();

@@ -47,14 +47,14 @@ pub struct Packed<S> {
 }
 
 struct Contents {
-    /// The dtype, shape and quantization. Its pointers are never followed.
+    /// The dtype, shape and quantization. Its pointers are null.
     raw: Raw,
     weights: Weights,
     /// What `weights` points into.
     memory: Vec<Line>,
 }
 
-// SAFETY: the only pointers that are followed lead into `memory`, which never changes once filled.
+// SAFETY: pointers are null or lead into `memory`, which never changes once it is filled.
 unsafe impl Send for Contents {}
 // SAFETY: as above.
 unsafe impl Sync for Contents {}
@@ -149,8 +149,14 @@ impl Contents {
                 }
             }
         }
-        let unplaced = Raw::new(core::ptr::null_mut(), raw.dtype, Layout::dense(shape));
-        Ok(Self { raw: Raw { quant: raw.quant, ..unplaced }, weights, memory })
+        let (nowhere, mut quant) = (core::ptr::null_mut(), raw.quant);
+        for array in
+            quant.iter_mut().flat_map(|quant| [&mut quant.scales, &mut quant.zeros]).flatten()
+        {
+            array.base = nowhere;
+        }
+        let raw = Raw { quant, ..Raw::new(nowhere, raw.dtype, Layout::dense(shape)) };
+        Ok(Self { raw, weights, memory })
     }
 }
 
