@@ -175,6 +175,7 @@ fn timed<T>(mut work: impl FnMut() -> T) -> (T, Duration) {
 #[derive(Default)]
 struct Score {
     bytes: usize,
+    /// The sum over the weights of their tensor's squared relative error.
     squared_error: f64,
     time: Duration,
     plain_time: Duration,
@@ -187,7 +188,6 @@ struct Report {
     tensors: usize,
     weights: usize,
     bytes: usize,
-    squared_weights: f64,
     scores: [Score; SCHEMES.len()],
 }
 
@@ -201,7 +201,7 @@ impl Report {
     ) -> Result<Option<String>, Error> {
         let len: usize = shape.iter().product();
         if len == 0 {
-            return Ok(Some("it is empty".into()));
+            return Ok(Some("no elements".into()));
         }
         let mut weights = vec![0.0_f32; len];
         WIDEN.configure(&[dtype.into()], &[Dtype::F32.into()], &[])?.run(
@@ -210,12 +210,11 @@ impl Report {
         )?;
         let squared_weights = distance(&weights, View::new(&[0.0], &[])?.broadcast(&[len])?)?;
         if !squared_weights.is_finite() {
-            return Ok(Some("it holds NaN or infinity".into()));
+            return Ok(Some("NaN or infinity".into()));
         }
         self.tensors += 1;
         self.weights += len;
         self.bytes += bytes.len();
-        self.squared_weights += squared_weights;
 
         let rows = if shape.len() > 1 { shape[0] } else { 1 };
         let (mut restored, mut plain) = (vec![0.0_f32; len], vec![0; len]);
@@ -230,7 +229,9 @@ impl Report {
             scheme.read_back(&codes, &scales, ViewMut::new(&mut restored, &shape)?)?;
 
             score.bytes += codes.len() + size_of_val(&scales[..]);
-            score.squared_error += distance(&weights, View::from(&restored[..]))?;
+            let squared_error = distance(&weights, View::from(&restored[..]))?;
+            score.squared_error +=
+                len as f64 * squared_error / squared_weights.max(f64::MIN_POSITIVE);
             score.time += time;
             score.plain_time += plain_time;
             score.differences += codes.iter().zip(&plain).filter(|(a, b)| a != b).count();
@@ -254,11 +255,11 @@ impl Report {
                 "{name:<17} {:7.1} {:12.2} {:7.2}% {speed:7.2} {plain:11.2} {:8.1}x",
                 megabytes(score.bytes),
                 8.0 * score.bytes as f64 / weights,
-                100.0 * (score.squared_error / self.squared_weights.max(f64::MIN_POSITIVE)).sqrt(),
+                100.0 * (score.squared_error / weights).sqrt(),
                 speed / plain,
             );
         }
-        println!("\nSizes include bf16 scales. Error is RMS, relative to the weights.");
+        println!("\nSizes include bf16 scales. Error is RMS, relative to each tensor's own RMS.");
         println!("Speeds are billions of f32 weights quantized a second, given the scales.");
         let differences: usize = self.scores.iter().map(|score| score.differences).sum();
         println!("Bytes in which the plain loop's codes differ: {differences}.");
@@ -306,7 +307,7 @@ fn from_file(path: &Path) -> Result<Report, Box<dyn std::error::Error>> {
             Some(dtype) => report
                 .add(dtype, tensor.shape(), tensor.data())
                 .map_err(|error| format!("{name}: {error}"))?,
-            None => Some(format!("it is {}", tensor.dtype())),
+            None => Some(format!("dtype {}", tensor.dtype())),
         };
         reason.into_iter().for_each(|reason| skipped.entry(reason).or_default().push(name.clone()));
     }
@@ -314,7 +315,7 @@ fn from_file(path: &Path) -> Result<Report, Box<dyn std::error::Error>> {
     for (reason, names) in skipped {
         match names.len() - 1 {
             0 => println!("Skipped {}: {reason}.", names[0]),
-            more => println!("Skipped {}: {reason}. So too {more} more.", names[0]),
+            more => println!("Skipped {} and {more} more: {reason}.", names[0]),
         }
     }
     if report.tensors == 0 {
