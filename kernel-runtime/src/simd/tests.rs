@@ -156,11 +156,9 @@ fn reals<S: Simd, V: Real<Lane: Lane>>(s: S, log: &mut Log, inputs: &[[V::Lane; 
     each("mask operators", &|[a, b, c]| truth(a.less(b) & !b.less(c) | c.is_nan(), a));
     each("select", &|[a, b, c]| V::select(a.less(b), b, c));
 
-    for lane in 0..=CHUNK {
+    for (lane, &value) in inputs[0].iter().enumerate() {
         let mut chunk = [V::Lane::default(); CHUNK];
-        if let Some(place) = chunk.get_mut(lane) {
-            *place = inputs[0][lane];
-        }
+        chunk[lane] = value;
         // SAFETY: the array holds a chunk.
         let parts =
             (0..S::PARTS).map(|part| unsafe { load::<S, V>(s, chunk.as_ptr().cast(), part) });

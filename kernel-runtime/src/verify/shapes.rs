@@ -10,6 +10,8 @@ use alloc::{vec, vec::Vec};
 
 /// Lengths are halved until a call has no more elements than this.
 const MOST_ELEMENTS: usize = 1 << 16;
+/// The same for most calls with a `dot`, whose many variants share one driver.
+const USUAL_PRODUCTS: usize = 1 << 11;
 
 /// What a case should exercise.
 pub(super) struct Request {
@@ -166,7 +168,9 @@ fn choose_lens(
         let short = if i < 3 { random.pick(&[1, 1, 2, 3, 3, 5]) } else { random.within(1..=2) };
         lens[axis] = request.lens.get(i).copied().unwrap_or(short).max(least[axis]);
     }
-    while lens.iter().fold(1_usize, |volume, &len| volume.saturating_mul(len)) > MOST_ELEMENTS {
+    let is_usual_dot = !program.dots.is_empty() && !random.one_in(5);
+    let most = if is_usual_dot { USUAL_PRODUCTS } else { MOST_ELEMENTS };
+    while lens.iter().fold(1_usize, |volume, &len| volume.saturating_mul(len)) > most {
         let can_halve = |axis: &&usize| lens[**axis] / 2 >= least[**axis].max(1);
         let Some(&axis) = free.iter().filter(can_halve).max_by_key(|&&axis| lens[axis]) else {
             break;
