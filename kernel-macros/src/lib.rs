@@ -26,19 +26,21 @@ pub fn compile(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
 
 fn expand(root: &TokenStream, specs: TokenStream) -> TokenStream {
     let file = syntax::parse(specs);
-    let scope = check::Scope::new(&file);
+    let mut scope = check::Scope::new(&file);
     let mut output: TokenStream = scope.errors().map(syn::Error::to_compile_error).collect();
-    for (outline, kernel) in &file.kernels {
-        output.extend(
-            match kernel.as_ref().map_err(Clone::clone).and_then(|kernel| scope.check(kernel)) {
-                Ok(checked) => {
-                    let variants = variants::expand(&checked.signature);
-                    let schedule = schedule::schedule(&checked, passes::optimize(&checked.body));
-                    emit::kernel(root, &checked, &variants, &schedule)
-                }
-                Err(error) => emit::stub(root, outline, &error),
-            },
-        );
+    for (place, (outline, kernel)) in file.kernels.iter().enumerate() {
+        if let Err(error) = scope.check_name(place) {
+            output.extend(error.to_compile_error());
+            continue;
+        }
+        output.extend(match scope.check(kernel) {
+            Ok(checked) => {
+                let variants = variants::expand(&checked.signature);
+                let schedule = schedule::schedule(&checked, passes::optimize(&checked.body));
+                emit::kernel(root, &checked, &variants, &schedule)
+            }
+            Err(error) => emit::stub(root, outline, &error),
+        });
     }
     output
 }

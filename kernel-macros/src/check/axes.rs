@@ -4,7 +4,7 @@ use super::at_most;
 use super::lower::Lowered;
 use super::signature::Signature;
 use super::suggest::quoted;
-use crate::ir::{AxisSet, Op};
+use crate::ir::{AxisSet, Op, REST};
 use crate::limits;
 use crate::syntax::Kernel;
 use syn::{Error, Result};
@@ -39,6 +39,15 @@ pub(super) fn check(
         signature.operands[signature.inputs..].iter().map(|output| output.axis_set()).collect();
     for ((&result, &span), axes) in body.results.iter().zip(&lowered.spans).zip(&outputs) {
         let extra = body.axes(result) & !axes;
+        let bare = kernel.inputs.iter().find(|(_, written)| written.dimensions.is_none());
+        if let Some((name, _)) = bare.filter(|_| extra == 1 << REST && *axes != 0) {
+            return Err(Error::new(
+                name.span(),
+                format!(
+                    "with no brackets `{name}` may have any axes, which the output lacks; name its axes, write `[]` for one number, or make it an attribute with a `;` before it"
+                ),
+            ));
+        }
         if extra != 0 {
             return Err(Error::new(
                 span,

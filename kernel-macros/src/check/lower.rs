@@ -8,6 +8,7 @@ use crate::ir::{AxisSet, Body, Constant, Id, Op, REST};
 use crate::limits;
 use crate::syntax::{Axes, Block, Expr, File, Helper, Kernel, Operator, Pattern, Suffix};
 use proc_macro2::Span;
+use std::collections::BTreeMap;
 use syn::{Error, Ident, Result};
 
 pub(super) struct Lowered {
@@ -27,24 +28,34 @@ pub(super) enum Value {
 
 pub(super) type Spanned = (Value, Span);
 
+/// The first mistake found in each helper. Other kernels repeat it, however it would show in them.
+pub(super) type Mistakes = BTreeMap<String, Error>;
+
 pub(super) struct Lowerer<'a> {
     file: &'a File,
+    mistakes: &'a mut Mistakes,
     pub(super) signature: &'a Signature,
     pub(super) body: Body,
     /// The names in scope, the innermost last.
     names: Vec<(&'a Ident, Value)>,
     /// The helpers being inlined.
     calls: Vec<&'a Ident>,
-    helpers: Vec<String>,
+    helpers: Vec<(&'a Ident, &'a Helper)>,
     depth: usize,
     steps: usize,
     kernel: Span,
 }
 
-pub(super) fn lower(file: &File, kernel: &Kernel, signature: &Signature) -> Result<Lowered> {
+pub(super) fn lower(
+    file: &File,
+    mistakes: &mut Mistakes,
+    kernel: &Kernel,
+    signature: &Signature,
+) -> Result<Lowered> {
     let body = Body::new(signature.operands.iter().map(|operand| operand.axis_set()).collect());
     let mut lowerer = Lowerer {
         file,
+        mistakes,
         signature,
         body,
         names: Vec::new(),
@@ -73,6 +84,7 @@ pub(super) fn lower(file: &File, kernel: &Kernel, signature: &Signature) -> Resu
         Value::Tuple(values) => values,
         value => vec![(value, span)],
     };
+    lowerer.check_size()?;
     if results.len() != kernel.outputs.len() {
         return Err(Error::new(
             span,
@@ -87,9 +99,15 @@ pub(super) fn lower(file: &File, kernel: &Kernel, signature: &Signature) -> Resu
         results.iter().map(|result| lowerer.number(result)).collect::<Result<_>>()?;
     Ok(Lowered {
         body: lowerer.body.without_dead_code(),
-        helpers: lowerer.helpers,
+        helpers: lowerer.helpers.iter().map(|(name, helper)| as_written(name, helper)).collect(),
         spans: results.iter().map(|(_, span)| *span).collect(),
     })
+}
+
+fn as_written(name: &Ident, helper: &Helper) -> String {
+    let parameters: Vec<_> = helper.parameters.iter().map(Ident::to_string).collect();
+    let body = helper.body.text.as_deref().unwrap_or_default();
+    format!("fn {name}({}) {body}", parameters.join(", "))
 }
 
 pub(super) fn counted(count: usize, noun: &str) -> String {
@@ -199,7 +217,9 @@ impl<'a> Lowerer<'a> {
                 ),
             ));
         }
-        if self.body.len() > limits::OPERATIONS || self.steps > 64 * limits::OPERATIONS {
+        if self.body.len().max(self.names.len()) > limits::OPERATIONS
+            || self.steps > 64 * limits::OPERATIONS
+        {
             return Err(Error::new(
                 self.kernel,
                 format!(
@@ -234,12 +254,17 @@ impl<'a> Lowerer<'a> {
             return Ok(Value::Number(self.body.number(f64::INFINITY)));
         }
         let mut known: Vec<_> = self.names.iter().map(|(name, _)| name.to_string()).collect();
+        known.extend(self.signature.axes.iter().map(|axis| axis.name.to_string()));
         known.sort();
         known.dedup();
         let otherwise = match () {
             () if builtins::NAMES.contains(&&*name.to_string()) => {
                 format!("to call the function, write `{name}(...)`")
             }
+            () if self.file.helpers.iter().any(|(helper, _)| helper == name) => {
+                format!("to call the helper, write `{name}(...)`")
+            }
+            () if !self.calls.is_empty() => "a helper sees only what is passed to it".into(),
             () if known.is_empty() => "pass it as a parameter".into(),
             () => format!("the names here are {}", quoted(&known)),
         };
@@ -295,7 +320,10 @@ impl<'a> Lowerer<'a> {
         if let Some(known) = builtins::NAMES.iter().find(|known| name == known) {
             return builtins::call(self, known, name.span(), arguments);
         }
-        if self.file.kernels.iter().any(|(outline, _)| outline.name == *name) {
+        if let Some((_, kernel)) =
+            self.file.kernels.iter().find(|(outline, _)| outline.name == *name)
+        {
+            kernel.as_ref().map_err(Clone::clone)?;
             return Err(Error::new(
                 name.span(),
                 format!(
@@ -327,19 +355,15 @@ impl<'a> Lowerer<'a> {
                 format!("`{name}` calls itself; a helper is inlined, so it cannot"),
             ));
         }
-        let parameters: Vec<_> = helper.parameters.iter().map(Ident::to_string).collect();
-        let text = format!(
-            "fn {name}({}) {}",
-            parameters.join(", "),
-            helper.body.text.as_deref().unwrap_or_default()
-        );
-        if !self.helpers.contains(&text) {
-            self.helpers.push(text);
+        if !self.helpers.iter().any(|(_, used)| std::ptr::eq(*used, helper)) {
+            self.helpers.push((name, helper));
         }
         let outer =
             std::mem::replace(&mut self.names, helper.parameters.iter().zip(values).collect());
         self.calls.push(name);
-        let value = self.block(&helper.body)?;
+        let value = self
+            .block(&helper.body)
+            .map_err(|error| self.mistakes.entry(name.to_string()).or_insert(error).clone())?;
         self.calls.pop();
         self.names = outer;
         Ok(value)
@@ -412,7 +436,7 @@ impl<'a> Lowerer<'a> {
                     let dtype = Dtype::named(&name.to_string()).ok_or_else(|| {
                         unknown(
                             name,
-                            "`as` takes one dtype",
+                            &format!("`as` takes one dtype, and `{name}` is not one"),
                             &known,
                             &format!("choose from {}", quoted(&known)),
                         )

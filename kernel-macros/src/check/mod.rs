@@ -13,8 +13,9 @@ pub(crate) use signature::{AttributeKind, Signature};
 pub(crate) use types::{Atom, Term};
 
 use crate::ir::{AxisSet, Body};
-use crate::syntax::{self, File};
+use crate::syntax::{self, File, Outline};
 use std::collections::BTreeSet;
+use syn::ext::IdentExt;
 use syn::{Error, Ident, Result};
 
 /// A kernel that is known to compile.
@@ -36,6 +37,7 @@ pub(crate) struct Scope<'a> {
     file: &'a File,
     sets: types::Sets,
     duplicates: Vec<Error>,
+    mistakes: lower::Mistakes,
 }
 
 impl<'a> Scope<'a> {
@@ -49,18 +51,46 @@ impl<'a> Scope<'a> {
             file,
             sets: types::Sets::new(&file.sets),
             duplicates: duplicates.into_iter().filter_map(Result::err).collect(),
+            mistakes: lower::Mistakes::new(),
         }
     }
 
     /// The mistakes outside kernels. A kernel that meets one repeats it, and rustc prints it once.
     pub(crate) fn errors(&self) -> impl Iterator<Item = &Error> {
         let helpers = self.file.helpers.iter().filter_map(|(_, helper)| helper.as_ref().err());
-        self.file.errors.iter().chain(&self.duplicates).chain(self.sets.errors()).chain(helpers)
+        self.file.stray.iter().chain(&self.duplicates).chain(self.sets.errors()).chain(helpers)
     }
 
-    pub(crate) fn check(&self, kernel: &'a syntax::Kernel) -> Result<Checked<'a>> {
+    /// An error if an earlier kernel gives the same Rust items, whatever the configuration.
+    pub(crate) fn check_name(&self, place: usize) -> Result<()> {
+        let outline = &self.file.kernels[place].0;
+        let clashes = |other: &&Outline| {
+            other.conditions.is_empty()
+                && outline.conditions.is_empty()
+                && other.name.unraw() == outline.name.unraw()
+        };
+        match self.file.kernels[..place].iter().map(|(other, _)| other).find(clashes) {
+            Some(Outline { name, .. }) => Err(Error::new(
+                outline.name.span(),
+                format!(
+                    "there is already a kernel named `{name}`; one kernel takes several types with `|`, as in `f32 | f16`"
+                ),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// A stray item may be what a kernel misses, so it takes the blame.
+    pub(crate) fn check(&mut self, kernel: &'a Result<syntax::Kernel>) -> Result<Checked<'a>> {
+        let kernel = kernel.as_ref().map_err(Clone::clone);
+        kernel
+            .and_then(|kernel| self.check_parsed(kernel))
+            .map_err(|error| self.file.stray.clone().unwrap_or(error))
+    }
+
+    fn check_parsed(&mut self, kernel: &'a syntax::Kernel) -> Result<Checked<'a>> {
         let signature = signature::check(kernel, &self.sets)?;
-        let lowered = lower::lower(self.file, kernel, &signature)?;
+        let lowered = lower::lower(self.file, &mut self.mistakes, kernel, &signature)?;
         let (iterated, inner) = axes::check(kernel, &signature, &lowered)?;
         Ok(Checked {
             syntax: kernel,

@@ -2,10 +2,16 @@
 
 use syn::{Error, Ident};
 
+/// Longer names are not compared, which takes quadratic time.
+const LONGEST: usize = 64;
+
 /// `problem`, then the nearest of `known`, or else `otherwise`.
 pub(super) fn unknown(name: &Ident, problem: &str, known: &[String], otherwise: &str) -> Error {
     let typed = name.to_string().to_lowercase();
-    let ranked = known.iter().map(|known| (distance(&typed, &known.to_lowercase()), known));
+    let ranked = known
+        .iter()
+        .filter(|known| typed.len().max(known.len()) <= LONGEST)
+        .map(|known| (distance(&typed, &known.to_lowercase()), known));
     let advice = match ranked
         .min_by_key(|&(distance, _)| distance)
         .filter(|&(distance, _)| distance <= (typed.len() + 1) / 3)

@@ -191,11 +191,13 @@ impl Sets {
         let declared =
             variables.iter().map(|(name, _)| name).chain(self.0.iter().map(|(name, _)| name));
         let known: Vec<_> = declared.map(Ident::to_string).chain(fitting.clone()).collect();
+        let takes_dtypes = fitting.iter().any(|name| Dtype::named(name).is_some());
         let otherwise = match name.to_string().starts_with(char::is_uppercase) {
-            true => format!("declare it, as in `where {name}: f32 | f16`"),
+            true => format!("declare it, as in `where {name}: {} | {}`", fitting[1], fitting[2]),
             false => format!("choose from {}", quoted(fitting)),
         };
-        unknown(name, &format!("there is no type `{name}`"), &known, &otherwise)
+        let kind = if takes_dtypes { "type" } else { "granularity" };
+        unknown(name, &format!("there is no {kind} `{name}`"), &known, &otherwise)
     }
 }
 

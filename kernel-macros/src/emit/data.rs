@@ -229,7 +229,7 @@ pub(super) fn code(
         for (i, stage) in schedule.stages.iter().enumerate() {
             let (function, accesses) =
                 (format_ident!("stage{i}"), stage.ports().into_iter().filter_map(access));
-            let value = quote!(tiles!(#function[#work #(, #accesses)*]));
+            let value = quote!(self::tiles!(#function[#work #(, #accesses)*]));
             tiles.push(items.name(
                 "TILES",
                 &value,
@@ -255,12 +255,29 @@ pub(super) fn code(
             .collect();
         table.push(quote!(Variant(&[#(#storages),*], &#code)));
     }
-    let items = items.tokens;
+    let (items, decoys) = (items.tokens, decoys(checked.signature.operands.len()));
     quote! {
         #items
         #(#implementations)*
+        #decoys
         const VARIANTS: &[Variant] = &[#(#table),*];
     }
+}
+
+/// Two implementations that no call can use, but that fit any call until its last operand is known.
+///
+/// Otherwise rustc settles on the one variant that fits the first operands, and reports a wrong
+/// later one as a mismatch of hidden types, without the signature.
+fn decoys(operands: usize) -> TokenStream {
+    let others: Vec<_> = (1..operands).map(|i| format_ident!("T{i}")).collect();
+    let decoy = |last| {
+        quote! {
+            enum #last {}
+            #[diagnostic::do_not_recommend]
+            unsafe impl<#(#others),*> Variants for (#(#others,)* #last,) { const CODE: &'static Code = ::core::unreachable!(); }
+        }
+    };
+    ["Decoy0", "Decoy1"].map(word).map(decoy).into_iter().collect()
 }
 
 fn marker(operand: usize, storage: Storage) -> TokenStream {

@@ -1,7 +1,7 @@
 //! Writes the Rust for a kernel: a function, a constant, and a hidden module that serves both.
 
 mod data;
-mod text;
+pub(crate) mod text;
 mod tile;
 
 use crate::check::{AttributeKind, Checked};
@@ -99,7 +99,7 @@ pub(crate) fn kernel(
         mod #module {
             use #root::__private::prelude::*;
 
-            #[diagnostic::on_unimplemented(message = #message, label = "no variant takes these operands", note = #note)]
+            #[diagnostic::on_unimplemented(message = #message, label = "this operand or a later one does not fit the spec", note = #note)]
             pub unsafe trait Variants {
                 const CODE: &'static Code;
             }
@@ -116,12 +116,13 @@ pub(crate) fn kernel(
 pub(crate) fn stub(root: &TokenStream, outline: &Outline, error: &syn::Error) -> TokenStream {
     let (name, constant, error) =
         (&outline.name, constant_name(&outline.name), error.to_compile_error());
-    let visibility = outline.is_public.then(|| quote!(pub));
+    let conditions = &outline.conditions;
     let parameters = (0..outline.arguments).map(|_| quote!(_: impl ::core::marker::Sized));
-    let constant = (constant != name.unraw()).then(|| quote!(#[allow(dead_code, missing_docs)] #visibility const #constant: #root::Kernel = { #error };));
+    let constant = (constant != name.unraw()).then(|| quote!(#(#conditions)* #[allow(dead_code, missing_docs, unreachable_pub)] pub const #constant: #root::Kernel = { #error };));
     quote! {
-        #[allow(dead_code, missing_docs, non_snake_case)]
-        #visibility fn #name(#(#parameters),*) -> ::core::result::Result<(), #root::Error> { #error }
+        #(#conditions)*
+        #[allow(dead_code, missing_docs, non_snake_case, unreachable_pub)]
+        pub fn #name(#(#parameters),*) -> ::core::result::Result<(), #root::Error> { #error }
         #constant
     }
 }

@@ -141,7 +141,7 @@ pub(super) fn documentation(checked: &Checked<'_>, variants: &[Variant]) -> Stri
     text + "\n# Errors\n\nIf a shape, an axis or a quantization parameter is wrong, or operands overlap. Nothing has then been written."
 }
 
-pub(super) fn stages(checked: &Checked<'_>, schedule: &Schedule) -> String {
+pub(crate) fn stages(checked: &Checked<'_>, schedule: &Schedule) -> String {
     let signature = &checked.signature;
     let operand = |operand: usize| &signature.operands[operand].name;
     let value = |id: &Id| format!("v{}", id.0);

@@ -5,7 +5,7 @@ use crate::ir::{Body, Constant, Op};
 /// Does arithmetic on constants now.
 ///
 /// Each working type is folded in its own precision, by the one IEEE operation that would have run.
-pub(super) fn fold(body: &Body) -> Body {
+pub(crate) fn fold(body: &Body) -> Body {
     macro_rules! evaluate {
         ($name:expr, $arguments:expr, $width:ident) => {
             match (
@@ -35,7 +35,7 @@ pub(super) fn fold(body: &Body) -> Body {
 /// Rewrites `x / c` as `x * (1 / c)` when `c` is a power of two.
 ///
 /// Both forms round the same real number once.
-pub(super) fn exact_reciprocals(body: &Body) -> Body {
+pub(crate) fn exact_reciprocals(body: &Body) -> Body {
     body.rewrite(|out, op| {
         let Op::Apply("div", arguments) = op else { return None };
         let divisor = out.constant(arguments[1])?;

@@ -5,7 +5,7 @@ use crate::ir::{Body, Op};
 /// Rewrites `min` and `max` with a constant as one instruction.
 ///
 /// The full forms differ only when the constant is NaN or a zero, and those are left alone.
-pub(super) fn one_sided_limits(body: &Body) -> Body {
+pub(crate) fn one_sided_limits(body: &Body) -> Body {
     body.rewrite(|out, op| {
         let Op::Apply(name @ ("min" | "max"), arguments) = op else { return None };
         let is_limit = |&place: &usize| {
@@ -23,7 +23,7 @@ pub(super) fn one_sided_limits(body: &Body) -> Body {
 /// Rewrites `max_over(k, abs(x))` with the extremes of an input `x`, which need no stage.
 ///
 /// The greatest magnitude is that of one of the two, and a NaN wins either way.
-pub(super) fn magnitude_from_extremes(body: &Body) -> Body {
+pub(crate) fn magnitude_from_extremes(body: &Body) -> Body {
     body.rewrite(|out, op| {
         let &Op::Reduce("max", magnitude) = op else { return None };
         let Op::Apply("abs", arguments) = out.op(magnitude).clone() else { return None };

@@ -1,8 +1,8 @@
 //! Rewrites that change no bit. Common subexpressions go as nodes are interned, dead code with each
 //! rewrite, and what a row or a call shares is hoisted by the schedule.
 
-mod constants;
-mod extremes;
+pub(crate) mod constants;
+pub(crate) mod extremes;
 
 use crate::ir::Body;
 

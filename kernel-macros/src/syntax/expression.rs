@@ -3,7 +3,7 @@
 use super::expected;
 use super::item::list;
 use crate::limits;
-use proc_macro2::{Delimiter, Span, TokenStream};
+use proc_macro2::{Delimiter, Span, TokenTree};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Ident, Lit, LitInt, Result, Token, braced, bracketed, parenthesized, token};
@@ -91,7 +91,7 @@ pub(super) fn block(input: ParseStream<'_>, depth: usize) -> Result<Block> {
             .unwrap_or_else(|| format!("{{ {} }}", content.cursor().token_stream()))
     });
     let mut bindings = Vec::new();
-    while content.parse::<Option<Token![let]>>()?.is_some() {
+    while let Some(keyword) = content.parse::<Option<Token![let]>>()? {
         let pattern = pattern(&content)?;
         if content.peek(Token![:]) {
             return Err(content.error(
@@ -100,7 +100,9 @@ pub(super) fn block(input: ParseStream<'_>, depth: usize) -> Result<Block> {
         }
         content.parse::<Token![=]>()?;
         bindings.push((pattern, expression(&content, depth + 1)?));
-        content.parse::<Token![;]>()?;
+        if content.parse::<Option<Token![;]>>()?.is_none() {
+            return Err(Error::new(keyword.span, "this `let` needs a `;` after its value"));
+        }
     }
     if content.is_empty() {
         return Err(Error::new(braces, "a block must end with its value"));
@@ -162,16 +164,24 @@ fn operator(input: ParseStream<'_>) -> Result<Option<Operator>> {
             }
         )*};
     }
-    refuse!(<< "multiply by a power of two" >> "divide by a power of two, and `floor`" += "write another `let`" *= "write another `let`");
+    refuse!(<< "multiply by a power of two" >> "divide by a power of two, and `floor`" += "write another `let`" -= "write another `let`" *= "write another `let`" /= "write another `let`");
+    if input.peek(Token![*]) && input.peek2(Token![*]) {
+        return Err(input.error("there is no `**` here; write `x * x`, or `exp(y * log(x))`"));
+    }
     operators!(|| 1 && 2 == 3 != 3 <= 3 >= 3 < 3 > 3 + 4 - 4 * 5 / 5);
-    refuse!(% "write `a - b * floor(a / b)`" ^ "write `x * x`, or `exp(y * log(x))`" & "write `&&`" | "write `||`" = "compare with `==`, or bind a name with `let`");
+    refuse!(% "write `a - b * floor(a / b)`" ^ "write `x * x`, or `exp(y * log(x))`" & "write `&&`" | "write `||`" ? "write `if condition { a } else { b }`" = "compare with `==`, or bind a name with `let`");
     Ok(None)
+}
+
+/// An `$expression` from a `macro_rules!` macro is one operand, whatever its operators.
+fn is_fragment(input: ParseStream<'_>) -> bool {
+    input.cursor().any_group().is_some_and(|(_, delimiter, ..)| delimiter == Delimiter::None)
 }
 
 /// Picks bind tightest, then `-` and `!`, then `as`.
 fn operand(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
     let mut prefixes = Vec::new();
-    while input.peek(Token![-]) || input.peek(Token![!]) {
+    while !is_fragment(input) && (input.peek(Token![-]) || input.peek(Token![!])) {
         let punct: proc_macro2::Punct = input.parse()?;
         prefixes.push(Operator {
             text: if punct.as_char() == '-' { "-" } else { "!" },
@@ -195,6 +205,9 @@ fn operand(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
             method.span(),
             format!("there are no methods; call a function, as in `{method}(x)`"),
         ));
+    }
+    if input.peek(Token![.]) && input.peek2(Lit) {
+        return Err(input.error("there are no fields; take a tuple apart with `let (a, b) = ...`"));
     }
     let picked = suffixed(inner, picks);
     let mut casts = Vec::new();
@@ -250,10 +263,10 @@ fn primary(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
         }
         Ok(items)
     };
-    // An `$expression` from a `macro_rules!` macro is one operand, whatever its operators.
-    if input.cursor().any_group().is_some_and(|(_, delimiter, ..)| delimiter == Delimiter::None) {
-        let tokens: TokenStream = input.parse::<proc_macro2::Group>()?.stream();
-        return (|input: ParseStream<'_>| expression(input, depth + 1)).parse2(tokens);
+    if is_fragment(input)
+        && let TokenTree::Group(group) = input.parse()?
+    {
+        return (|input: ParseStream<'_>| expression(input, depth + 1)).parse2(group.stream());
     }
     if input.peek(Lit) {
         literal(input.parse()?)
@@ -319,6 +332,9 @@ fn literal(literal: Lit) -> Result<Expr> {
     match (digits.parse(), digits.parse()) {
         _ if !suffix.is_empty() => {
             Err(Error::new(span, format!("remove the `{suffix}`: a number takes the working type")))
+        }
+        (_, Ok(f64::INFINITY)) => {
+            Err(Error::new(span, "this is too large for `f64`; infinity is `INF`"))
         }
         (Ok(narrow), Ok(wide)) => Ok(Expr::Number(span, narrow, wide)),
         _ => Err(Error::new(span, "expected a number")),

@@ -71,7 +71,7 @@ pub(super) fn kernel(input: ParseStream<'_>) -> Result<Kernel> {
     let content = parameters(input, &name)?;
     let inputs = list(&content, |input| Ok((typed_name(input, "f32")?, operand_type(input)?)))?;
     content.parse::<Option<Token![;]>>()?;
-    let settings = list(&content, |input| Ok((typed_name(input, "f32")?, input.parse()?)))?;
+    let settings = list(&content, setting)?;
     if input.parse::<Option<Token![->]>>()?.is_none() {
         return Err(Error::new(
             name.span(),
@@ -88,7 +88,7 @@ pub(super) fn kernel(input: ParseStream<'_>) -> Result<Kernel> {
         vec![operand_type(input)?]
     };
     let variables = match input.parse::<Option<Token![where]>>()? {
-        Some(_) => list(input, |input| Ok((typed_name(input, "f32 | f16")?, choices(input)?)))?,
+        Some(_) => list(input, variable)?,
         None => Vec::new(),
     };
     let body = body(input, &name)?;
@@ -109,6 +109,24 @@ pub(super) fn list<T>(
         }
     }
     Ok(items)
+}
+
+fn setting(input: ParseStream<'_>) -> Result<(Ident, Ident)> {
+    let (name, kind) = (typed_name(input, "f32")?, input.parse()?);
+    if input.peek(token::Bracket) || input.peek(Token![|]) || input.peek(Token![<]) {
+        let message =
+            format!("an attribute is one number; to make `{name}` an input, put it before the `;`");
+        return Err(Error::new(name.span(), message));
+    }
+    Ok((name, kind))
+}
+
+fn variable(input: ParseStream<'_>) -> Result<(Ident, Vec<Choice>)> {
+    if input.peek(Ident) && !input.peek2(Token![:]) && !input.peek2(Token![=]) {
+        return Err(input
+            .error("expected a variable and its choices, separated by `|`, as in `T: f32 | f16`"));
+    }
+    Ok((typed_name(input, "f32 | f16")?, choices(input)?))
 }
 
 fn typed_name(input: ParseStream<'_>, example: &str) -> Result<Ident> {
@@ -157,6 +175,9 @@ fn dimension(input: ParseStream<'_>) -> Result<Dimension> {
 fn alternatives<T>(input: ParseStream<'_>, item: impl Fn(Ident) -> Result<T>) -> Result<Vec<T>> {
     let mut items = Vec::new();
     while items.is_empty() || input.parse::<Option<Token![|]>>()?.is_some() {
+        if input.peek(Token![&]) || input.peek(token::Bracket) {
+            return Err(input.error("write only the dtype, as in `f32`, or with axes, as in `f32[m, k]`; the caller passes the slice"));
+        }
         if !input.peek(Ident) {
             return expected(input, "a dtype, such as `f32`, or a scheme, such as `affine<u8>`");
         }

@@ -15,8 +15,8 @@ pub(crate) struct File {
     pub(crate) sets: Vec<(Ident, Result<Vec<Choice>>)>,
     pub(crate) helpers: Vec<(Ident, Result<Helper>)>,
     pub(crate) kernels: Vec<(Outline, Result<Kernel>)>,
-    /// Mistakes that belong to no named item.
-    pub(crate) errors: Vec<Error>,
+    /// The first item that is neither a named `fn` nor a set.
+    pub(crate) stray: Option<Error>,
 }
 
 /// `name`, or `name<dtypes, granularities>`.
@@ -56,13 +56,14 @@ pub(crate) enum Dimension {
 /// As much of a kernel as a stub needs, found without parsing it.
 pub(crate) struct Outline {
     pub(crate) name: Ident,
-    pub(crate) is_public: bool,
+    /// Its `#[cfg]` attributes.
+    pub(crate) conditions: Vec<syn::Attribute>,
     pub(crate) arguments: usize,
 }
 
 pub(crate) fn parse(tokens: TokenStream) -> File {
     let mut file = File::default();
-    for item in split_items(tokens) {
+    for item in split_items(without_fragments(tokens)) {
         let keyword = item.iter().position(|token| is_word(token, "fn") || is_word(token, "type"));
         let named = keyword.and_then(|at| {
             Some((at, syn::parse2::<Ident>(item.get(at + 1)?.clone().into()).ok()?))
@@ -70,11 +71,13 @@ pub(crate) fn parse(tokens: TokenStream) -> File {
         let Some((at, name)) = named else {
             let culprit = keyword.map_or(&item[0], |at| item.get(at + 1).unwrap_or(&item[at]));
             let message = if keyword.is_some() {
-                "expected a name"
+                "expected a name, and not a keyword"
+            } else if item.iter().any(|token| is_word(token, "const") || is_word(token, "static")) {
+                "a constant is a helper with no parameters, as in `fn gain() { 1.5 }`"
             } else {
-                "expected a `fn` or a `type` set"
+                "expected a `fn` or a `type` set; a spec sees no other Rust items"
             };
-            file.errors.push(Error::new(culprit.span(), message));
+            file.stray.get_or_insert(Error::new(culprit.span(), message));
             continue;
         };
         let tokens = check_nesting(&item).map(|()| item.iter().cloned().collect::<TokenStream>());
@@ -97,8 +100,23 @@ fn is_mark(token: &TokenTree, mark: char) -> bool {
     matches!(token, TokenTree::Punct(punct) if punct.as_char() == mark)
 }
 
+/// Opens the invisible groups that `macro_rules!` puts around a `$visibility` or a `$block`.
+fn without_fragments(tokens: TokenStream) -> Vec<TokenTree> {
+    let (mut flat, mut open) = (Vec::new(), vec![tokens.into_iter()]);
+    while let Some(innermost) = open.last_mut() {
+        match innermost.next() {
+            Some(TokenTree::Group(group)) if group.delimiter() == Delimiter::None => {
+                open.push(group.stream().into_iter());
+            }
+            Some(token) => flat.push(token),
+            None => drop(open.pop()),
+        }
+    }
+    flat
+}
+
 /// An item ends at a `;` or a body, or else where the next one's keyword is.
-fn split_items(tokens: TokenStream) -> Vec<Vec<TokenTree>> {
+fn split_items(tokens: Vec<TokenTree>) -> Vec<Vec<TokenTree>> {
     let mut items = vec![Vec::<TokenTree>::new()];
     for token in tokens {
         let is_keyword = |token: &TokenTree| is_word(token, "fn") || is_word(token, "type");
@@ -159,14 +177,20 @@ fn outline(item: &[TokenTree], keyword: usize, name: &Ident) -> Option<Outline> 
         .find(|tokens| !tokens.is_empty())
         .unwrap_or_default();
     let arrow = item.windows(2).position(|pair| is_mark(&pair[0], '-') && is_mark(&pair[1], '>'));
-    let arguments =
-        entries(&parameters) + arrow.map_or(1, |arrow| entries(&contents(arrow + 2)).max(1));
-    let is_kernel = arrow.is_some() || parameters.iter().any(|token| is_mark(token, ':'));
-    is_kernel.then(|| Outline {
-        name: name.clone(),
-        is_public: item.iter().any(|token| is_word(token, "pub")),
-        arguments,
-    })
+    // Either a comma or a type may be what is missing.
+    let typed = parameters
+        .chunk_by(|a, b| is_mark(a, ':') && is_mark(b, ':'))
+        .filter(|run| matches!(run, [token] if is_mark(token, ':')))
+        .count();
+    let arguments = entries(&parameters).max(typed)
+        + arrow.map_or(1, |arrow| entries(&contents(arrow + 2)).max(1));
+    let conditions = item[..keyword]
+        .windows(2)
+        .filter_map(|pair| syn::Attribute::parse_outer.parse2(pair.iter().cloned().collect()).ok())
+        .flatten()
+        .filter(|attribute| attribute.path().is_ident("cfg"))
+        .collect();
+    (arrow.is_some() || typed > 0).then(|| Outline { name: name.clone(), conditions, arguments })
 }
 
 /// An error at the next token, or at the end of the input.

@@ -1,0 +1,8 @@
+kernelsmith::kernel! {
+    fn halve(x: f32 | f16) -> f32 { x / 2.0 }
+}
+
+fn main() {
+    let mut x = [1.0_f32, 2.0];
+    halve(&x, &mut x).unwrap();
+}

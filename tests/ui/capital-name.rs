@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    fn GELU(x: f32) -> f32 { x }
+}
+
+fn main() {}

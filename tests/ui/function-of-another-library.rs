@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    fn square(x: f32) -> f32 { pow(x, 2.0) }
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    fn pack(x: f32) -> blocked { x }
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    fn root(x: f32) -> f32 { sqr(x) }
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    fn square(x: f32) -> f32 { x ** 2 }
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    fn copy<T>(x: T) -> T { x }
+}
+
+fn main() {}

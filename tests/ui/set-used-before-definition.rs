@@ -1,0 +1,7 @@
+kernelsmith::kernel! {
+    type Any = Float | i8;
+    type Float = f32 | f16;
+    fn copy(x: Any) -> f32 { x }
+}
+
+fn main() {}

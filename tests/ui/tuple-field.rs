@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    fn whole(x: f32) -> f32 { let parts = (floor(x), x); parts.0 }
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    fn copy(x: T) -> T { x }
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    fn copy(x: usize) -> f32 { x }
+}
+
+fn main() {}
