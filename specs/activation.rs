@@ -10,6 +10,13 @@ library! {
     pub fn leaky_relu(x: T; alpha: f32) -> T where T: Real { if x < 0.0 { alpha * x } else { x } }
 
     /// Limits values to `min..=max`.
+    ///
+    /// ```
+    /// let mut y = [0.0_f32; 3];
+    /// kernelsmith::ops::clip(&[-1.0_f32, 2.0, 9.0], &mut y, 0.0, 6.0)?;
+    /// assert_eq!(y, [0.0, 2.0, 6.0]);
+    /// # Ok::<(), kernelsmith::Error>(())
+    /// ```
     pub fn clip(x: T; min: f32, max: f32) -> T where T: Real { clamp(x, min, max) }
 
     /// The logistic function.

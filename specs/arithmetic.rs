@@ -2,6 +2,15 @@
 
 library! {
     /// The sum.
+    ///
+    /// ```
+    /// use kernelsmith::{affine, ops};
+    ///
+    /// let mut y = [0_u8; 2];
+    /// ops::add(affine(&[12_u8, 16], 0.5, 10), affine(&[2_u8], 2.0, 0), affine(&mut y, 0.25, 0))?;
+    /// assert_eq!(y, [20, 28]);
+    /// # Ok::<(), kernelsmith::Error>(())
+    /// ```
     pub fn add(a: T, b: T) -> T where T: Real | i32 { a + b }
 
     /// The difference.

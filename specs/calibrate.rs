@@ -15,6 +15,16 @@ library! {
     }
 
     /// Symmetric `i8` codes, and a scale for each row of the last axis. A row of zeros gets the scale 1.
+    ///
+    /// ```
+    /// use kernelsmith::{View, ViewMut, ops};
+    ///
+    /// let x = View::new(&[254.0_f32, -10.0, 1.0, -63.5], &[2, 2])?;
+    /// let (mut codes, mut scales) = ([0_i8; 4], [0.0_f32; 2]);
+    /// ops::quantize_rows(x, ViewMut::new(&mut codes, &[2, 2])?, &mut scales)?;
+    /// assert_eq!((codes, scales), ([127, -5, 2, -127], [2.0, 0.5]));
+    /// # Ok::<(), kernelsmith::Error>(())
+    /// ```
     pub fn quantize_rows(x: Float[.., k]) -> (i8[.., k], f32[..]) {
         let step = max_over(k, abs(x)) / 127.0;
         let scale = if step == 0.0 { 1.0 } else { step };

@@ -2,12 +2,37 @@
 
 library! {
     /// Quantizes floats, or codes that are quantized per tensor.
+    ///
+    /// ```
+    /// use kernelsmith::{affine, ops};
+    ///
+    /// let mut y = [0_u8; 3];
+    /// ops::quantize(&[1.0_f32, -0.75, 900.0], affine(&mut y, 0.5, 10))?;
+    /// assert_eq!(y, [12, 8, 255]);
+    /// # Ok::<(), kernelsmith::Error>(())
+    /// ```
     pub fn quantize(x: AnyFloat | affine<Code>) -> affine<Code, per_tensor | per_axis | blocked> { x }
 
     /// Gives the real numbers that codes stand for.
+    ///
+    /// ```
+    /// use kernelsmith::{affine, ops};
+    ///
+    /// let mut y = [0.0_f32; 2];
+    /// ops::dequantize(affine(&[12_u8, 8], 0.5, 10), &mut y)?;
+    /// assert_eq!(y, [1.0, -1.0]);
+    /// # Ok::<(), kernelsmith::Error>(())
+    /// ```
     pub fn dequantize(x: affine<Code, per_tensor | per_axis | blocked>) -> AnyFloat { x }
 
     /// Converts between plain dtypes, rounding once. To an integer it truncates and saturates.
+    ///
+    /// ```
+    /// let mut y = [0_i8; 3];
+    /// kernelsmith::ops::cast(&[-1.9_f32, 300.0, f32::NAN], &mut y)?;
+    /// assert_eq!(y, [-1, 127, 0]);
+    /// # Ok::<(), kernelsmith::Error>(())
+    /// ```
     pub fn cast(x: Plain) -> Plain { x }
 
     /// Arm NN's fake quantization: the `u8` **codes** for the range `min..=max`, held in floats.

@@ -45,3 +45,7 @@ pub mod ops;
 #[cfg(all(doctest, feature = "std", feature = "convert", feature = "shape"))]
 #[doc = include_str!("../docs/engines.md")]
 mod engines {}
+
+#[cfg(all(doctest, feature = "alloc"))]
+#[doc = include_str!("../docs/guide.md")]
+mod guide {}

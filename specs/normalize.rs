@@ -4,6 +4,13 @@ library! {
     fn mean(k, v) { sum_over(k, v) / len(k) }
 
     /// Exponentials that sum to 1 along `axis`.
+    ///
+    /// ```
+    /// let mut y = [0.0_f32; 3];
+    /// kernelsmith::ops::softmax(&[7.0, f32::NEG_INFINITY, 7.0], &mut y, -1)?;
+    /// assert_eq!(y, [0.5, 0.0, 0.5]);
+    /// # Ok::<(), kernelsmith::Error>(())
+    /// ```
     pub fn softmax(x: T[.., axis]; axis: axis) -> T[.., axis] where T: Real {
         let e = exp(x - max_over(axis, x));
         e * (1.0 / sum_over(axis, e))

@@ -2,6 +2,15 @@
 
 library! {
     /// The sum.
+    ///
+    /// ```
+    /// use kernelsmith::{View, ops};
+    ///
+    /// let mut columns = [0.0_f32; 2];
+    /// ops::reduce_sum(View::new(&[1.0_f32, 2.0, 3.0, 4.0], &[2, 2])?, &mut columns, 0)?;
+    /// assert_eq!(columns, [4.0, 6.0]);
+    /// # Ok::<(), kernelsmith::Error>(())
+    /// ```
     pub fn reduce_sum(x: T[.., axis]; axis: axis) -> T[..] where T: Real { sum_over(axis, x) }
 
     /// The mean.
