@@ -27,6 +27,8 @@ pub enum Backend {
     Neon,
 }
 
+static SELECTED: AtomicU8 = AtomicU8::new(u8::MAX);
+
 impl Backend {
     /// Every backend, whether or not this CPU runs it, the slowest first.
     pub const ALL: &'static [Self] = &[Self::Scalar, Self::Avx2, Self::Avx512, Self::Neon];
@@ -58,11 +60,14 @@ impl Backend {
     /// If the variable names no backend, or one that this CPU cannot run.
     #[inline]
     pub fn selected() -> Result<Self, Error> {
-        static SELECTED: AtomicU8 = AtomicU8::new(u8::MAX);
-        match Self::ALL.get(usize::from(SELECTED.load(Relaxed))) {
-            Some(&backend) => Ok(backend),
-            None => Self::select().inspect(|&backend| SELECTED.store(backend as u8, Relaxed)),
-        }
+        let select = || Self::select().inspect(|&backend| SELECTED.store(backend as u8, Relaxed));
+        Self::remembered().map_or_else(select, Ok)
+    }
+
+    /// What [`selected`](Self::selected) gave, if it has succeeded.
+    #[inline]
+    pub(crate) fn remembered() -> Option<Self> {
+        Self::ALL.get(usize::from(SELECTED.load(Relaxed))).copied()
     }
 
     #[cold]
@@ -127,7 +132,7 @@ macro_rules! __compile_for {
 #[macro_export]
 macro_rules! __tiles {
     ($function:ident $types:tt) => {
-        $crate::__per_backend!($function $types (ports: *const $crate::__private::Port, rows: usize, chunks: usize))
+        $crate::__per_backend!(@tile $function $types (ports: *const $crate::__private::Port, rows: usize, chunks: usize))
     };
 }
 
@@ -148,7 +153,7 @@ macro_rules! dispatch {
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 pub(crate) mod tokens {
     use super::Backend;
-    pub use crate::simd::{avx2::Avx2, avx512::Avx512, scalar::Scalar};
+    pub use crate::simd::{avx2::Avx2, avx512::Avx512, scalar::Scalar, twice::Twice};
     use core::arch::x86_64::{__cpuid_count, _xgetbv};
 
     /// How many backends this target has.
@@ -158,10 +163,16 @@ pub(crate) mod tokens {
     #[doc(hidden)]
     #[macro_export]
     macro_rules! __per_backend {
-        ($($function:tt)*) => {
+        (@tile $($function:tt)*) => {
+            $crate::__per_backend!(@with $crate::__private::Twice<$crate::__private::Twice<$crate::__private::Avx2, 2>, 1>, $($function)*)
+        };
+        ($function:ident $($rest:tt)*) => {
+            $crate::__per_backend!(@with $crate::__private::Avx2, $function $($rest)*)
+        };
+        (@with $avx2:ty, $($function:tt)*) => {
             $crate::__compile_for!([
                 scalar $crate::__private::Scalar,
-                avx2 $crate::__private::Avx2: "avx2,fma,f16c",
+                avx2 $avx2: "avx2,fma,f16c",
                 avx512 $crate::__private::Avx512: "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,avx512vnni"
             ] $($function)*)
         };
@@ -208,8 +219,8 @@ pub(crate) mod tokens {
     #[doc(hidden)]
     #[macro_export]
     macro_rules! __per_backend {
-        ($($function:tt)*) => {
-            $crate::__compile_for!([scalar $crate::__private::Scalar, neon $crate::__private::Neon] $($function)*)
+        ($(@tile)? $function:ident $($rest:tt)*) => {
+            $crate::__compile_for!([scalar $crate::__private::Scalar, neon $crate::__private::Neon] $function $($rest)*)
         };
     }
 
@@ -241,8 +252,8 @@ pub(crate) mod tokens {
     #[doc(hidden)]
     #[macro_export]
     macro_rules! __per_backend {
-        ($($function:tt)*) => {
-            $crate::__compile_for!([scalar $crate::__private::Scalar] $($function)*)
+        ($(@tile)? $function:ident $($rest:tt)*) => {
+            $crate::__compile_for!([scalar $crate::__private::Scalar] $function $($rest)*)
         };
     }
 

@@ -142,10 +142,52 @@ impl Configured {
     /// If an operand is not of the configured storage, or the call is bad as a typed one would be.
     /// Nothing has then been written.
     pub fn run(&self, inputs: &[Tensor<'_>], outputs: &mut [TensorMut<'_>]) -> Result<(), Error> {
-        let mut operands = ArrayVec::new();
         let mut options =
             outputs.iter().fold(Options::default(), |options, output| options.or(output.1));
         options.backend = options.backend.or(self.backend);
+        if self.try_dense(inputs, outputs, &options) {
+            Ok(())
+        } else {
+            self.run_planned(inputs, outputs, options)
+        }
+    }
+
+    #[inline]
+    fn try_dense(
+        &self,
+        inputs: &[Tensor<'_>],
+        outputs: &[TensorMut<'_>],
+        options: &Options<'_>,
+    ) -> bool {
+        let (program, Variant(storages, code)) = (self.kernel.program(), self.variant);
+        let needs_view_logic =
+            self.kernel.view_logic.is_some_and(|logic| logic != ViewLogic::ShapeInput);
+        if needs_view_logic
+            || !program.is_simple
+            || (inputs.len(), outputs.len()) != (program.inputs, storages.len() - program.inputs)
+        {
+            return false;
+        }
+        let mut operands = ArrayVec::<_, MAX_STREAMS>::new();
+        for (i, storage) in storages.iter().enumerate() {
+            let raw = inputs.get(i).map_or_else(|| &outputs[i - inputs.len()].0, |input| &input.0);
+            match raw.dense() {
+                Some(dense) if storage.accepts(raw.storage()) => operands.push(dense),
+                _ => return false,
+            }
+        }
+        // SAFETY: tensors are alive, and these have the storages of the variant.
+        unsafe { plan::dense::try_dense(program, code, &operands, &self.attributes, options) }
+    }
+
+    #[inline(never)]
+    fn run_planned<'a>(
+        &'a self,
+        inputs: &[Tensor<'_>],
+        outputs: &[TensorMut<'_>],
+        mut options: Options<'a>,
+    ) -> Result<(), Error> {
+        let mut operands = ArrayVec::new();
         let result = self.gather(inputs, outputs, &mut operands).and_then(|()| {
             options.arrangement = self.arrangement(inputs, outputs)?;
             // SAFETY: tensors are alive, and these have the storages of the variant.

@@ -70,12 +70,16 @@ pub mod __private {
     pub use crate::kernel::{Definition, Variant};
     pub use crate::math::Work;
     pub use crate::operand::options::{Options, arranged};
-    pub use crate::operand::{Raw, Source, Target};
+    pub use crate::operand::{Dense, Raw, Source, Target};
     pub use crate::plan::arrange::{Arrangement, ViewLogic};
-    pub use crate::plan::{call, map::run as map_driver, reduce::run as reduce_driver};
+    pub use crate::plan::{
+        call, dense::try_dense, map::run as map_driver, reduce::run as reduce_driver,
+    };
     pub use crate::program::*;
     pub use crate::simd::{Mask, Real, Simd};
-    pub use crate::tile::{Access, Plain, Port, Scaled, load_index, uniform, uniform_index};
+    pub use crate::tile::{
+        Access, Plain, Port, Quotient, Scaled, load_index, uniform, uniform_index,
+    };
     #[cfg(feature = "alloc")]
     pub use crate::verify::run_reference;
     pub use crate::{__per_backend as per_backend, __tiles as tiles};

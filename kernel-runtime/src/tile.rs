@@ -6,7 +6,7 @@
 
 #![allow(clippy::missing_safety_doc, reason = "stated once, above")]
 
-use crate::codec::scaled::{Code, Reciprocal, break_ties};
+use crate::codec::scaled::{Code, Reciprocal};
 use crate::codec::{Codec, each_part};
 use crate::math::Work;
 use crate::simd::{self, CHUNK, Simd};
@@ -77,6 +77,17 @@ pub trait Access {
     /// Writes the chunk.
     unsafe fn store<S: Simd, W: Work>(s: S, place: &Self::Place<S>, v: S::Chunk<W::Vector<S>>);
 
+    /// Writes `round(v / divisor) + offset` without dividing, or writes nothing and returns false.
+    #[inline(always)]
+    unsafe fn try_store_quotients<S: Simd, W: Work>(
+        _: S,
+        _: &Self::Place<S>,
+        _: S::Chunk<W::Vector<S>>,
+        _: &Quotient<S>,
+    ) -> bool {
+        false
+    }
+
     /// Writes a chunk of indices, exactly if the dtype is `i32`.
     #[inline(always)]
     unsafe fn store_indices<S: Simd, W: Work>(
@@ -126,6 +137,23 @@ impl<D: Codec> Access for Plain<D> {
     }
 
     #[inline(always)]
+    unsafe fn try_store_quotients<S: Simd, W: Work>(
+        s: S,
+        place: &Cursor,
+        v: S::Chunk<W::Vector<S>>,
+        by: &Quotient<S>,
+    ) -> bool {
+        if const { !(S::FAST_ROUNDING && D::TAKES_RECIPROCAL) } {
+            return false;
+        }
+        let mut values = s.chunk(s.f32(0.0));
+        each_part!(part of S { values[part] = W::to_f32(s, v[part]) });
+        // SAFETY: the place is at a chunk.
+        by.offset.abs() <= 255.0
+            && unsafe { by.reciprocal.try_store::<D>(s, place.at, values, by.offset as i32, false) }
+    }
+
+    #[inline(always)]
     unsafe fn store_indices<S: Simd, W: Work>(s: S, place: &Cursor, indices: S::Chunk<S::I32>) {
         // SAFETY: the place is at a chunk, of `i32` in the first case.
         unsafe {
@@ -143,22 +171,30 @@ pub struct Scaled<D, const MAY_VARY: bool>(PhantomData<D>);
 
 /// A place in a row of codes.
 pub struct ScaledPlace<S: Simd> {
-    port: Port,
-    scale: f32,
-    zero: i32,
-    reciprocal: Option<Reciprocal<S>>,
+    data: Cursor,
+    parameters: Parameters,
+    ties_away: bool,
+    /// Meaningful only for an output.
+    reciprocal: Reciprocal<S>,
 }
 
-impl<S: Simd> ScaledPlace<S> {
+#[derive(Clone, Copy)]
+struct Parameters {
+    scale: f32,
+    zero: i32,
+    /// The scales and the zero points, if they vary.
+    chunks: Option<[Cursor; 2]>,
+}
+
+impl Parameters {
     #[inline(always)]
-    unsafe fn parameters<const MAY_VARY: bool>(&self, s: S, part: usize) -> (S::F32, S::I32) {
-        if MAY_VARY && self.port.varies {
+    unsafe fn load<S: Simd>(&self, s: S, part: usize) -> (S::F32, S::I32) {
+        match &self.chunks {
             // SAFETY: parameters that vary come in chunks.
-            unsafe {
-                (simd::load(s, self.port.scale.at, part), simd::load(s, self.port.zero.at, part))
-            }
-        } else {
-            (s.f32(self.scale), s.i32(self.zero))
+            Some([scales, zeros]) => unsafe {
+                (simd::load(s, scales.at, part), simd::load(s, zeros.at, part))
+            },
+            None => (s.f32(self.scale), s.i32(self.zero)),
         }
     }
 }
@@ -174,32 +210,30 @@ impl<D: Code, const MAY_VARY: bool> Access for Scaled<D, MAY_VARY> {
     ) -> ScaledPlace<S> {
         // SAFETY: the caller vouches for the port, which has parameters for each row.
         unsafe {
-            let mut port = *port;
-            port.data = port.data.in_row(row);
+            let Port { data, mut scale, mut zero, varies, ties_away } = *port;
             if MAY_VARY {
-                (port.scale, port.zero) = (port.scale.in_row(row), port.zero.in_row(row));
+                (scale, zero) = (scale.in_row(row), zero.in_row(row));
             }
-            let scale = port.scale.at.cast::<f32>().read_unaligned();
-            let reciprocal = if WRITE && S::FAST_ROUNDING && D::TAKES_RECIPROCAL {
-                Some(Reciprocal::new(s, scale))
-            } else {
-                None
+            let parameters = Parameters {
+                scale: scale.at.cast::<f32>().read_unaligned(),
+                zero: zero.at.cast::<i32>().read_unaligned(),
+                chunks: if MAY_VARY && varies { Some([scale, zero]) } else { None },
             };
-            ScaledPlace {
-                port,
-                scale,
-                zero: port.zero.at.cast::<i32>().read_unaligned(),
-                reciprocal,
-            }
+            let reciprocal = if const { WRITE && S::FAST_ROUNDING && D::TAKES_RECIPROCAL } {
+                Reciprocal::new(s, parameters.scale, !(MAY_VARY && varies))
+            } else {
+                Reciprocal::unusable(s)
+            };
+            ScaledPlace { data: data.in_row(row), parameters, ties_away, reciprocal }
         }
     }
 
     #[inline(always)]
     fn advance<S: Simd>(place: &mut ScaledPlace<S>) {
-        place.port.data.advance();
-        if MAY_VARY {
-            place.port.scale.advance();
-            place.port.zero.advance();
+        place.data.advance();
+        if MAY_VARY && let Some([scales, zeros]) = &mut place.parameters.chunks {
+            scales.advance();
+            zeros.advance();
         }
     }
 
@@ -207,33 +241,96 @@ impl<D: Code, const MAY_VARY: bool> Access for Scaled<D, MAY_VARY> {
     unsafe fn load<S: Simd, W: Work>(s: S, place: &ScaledPlace<S>, part: usize) -> W::Vector<S> {
         // SAFETY: the place is at a chunk.
         unsafe {
-            let (scale, zero) = place.parameters::<MAY_VARY>(s, part);
-            W::from_f32(s, D::load_centered(s, place.port.data.at, part, zero) * scale)
+            let (scale, zero) = place.parameters.load(s, part);
+            W::from_f32(s, D::load_centered(s, place.data.at, part, zero) * scale)
         }
     }
 
     #[inline(always)]
     unsafe fn store<S: Simd, W: Work>(s: S, place: &ScaledPlace<S>, v: S::Chunk<W::Vector<S>>) {
-        let Port { data, varies, ties_away, .. } = place.port;
-        let mut quotients = s.chunk(s.f32(0.0));
-        if const { S::FAST_ROUNDING && D::TAKES_RECIPROCAL }
-            && !(MAY_VARY && varies)
-            && let Some(reciprocal) = place.reciprocal
-        {
-            each_part!(part of S { quotients[part] = break_ties(s, reciprocal.divide(W::to_f32(s, v[part])), ties_away) });
-            // SAFETY: the place is at a chunk.
-            if unsafe { D::try_store(s, data.at, quotients, place.zero) } {
-                return;
-            }
-        }
-        let mut zeros = s.chunk(s.i32(0));
+        let mut values = s.chunk(s.f32(0.0));
+        each_part!(part of S { values[part] = W::to_f32(s, v[part]) });
+        let ScaledPlace { data, ties_away, .. } = *place;
         // SAFETY: the place is at a chunk.
         unsafe {
-            each_part!(part of S {
-                let (scale, zero) = place.parameters::<MAY_VARY>(s, part);
-                (quotients[part], zeros[part]) = (W::to_f32(s, v[part]) / scale, zero);
-            });
-            D::store_quotients(s, data.at, quotients, zeros, ties_away);
+            if const { !(S::FAST_ROUNDING && D::TAKES_RECIPROCAL) } {
+                divide_and_store::<S, D>(s, data.at, values, place.parameters, ties_away);
+            } else if !place.reciprocal.try_store::<D>(
+                s,
+                data.at,
+                values,
+                place.parameters.zero,
+                ties_away,
+            ) {
+                cold();
+                divide_and_store_apart::<S, D>(s, data.at, values, place.parameters, ties_away);
+            }
+        }
+    }
+}
+
+#[cold]
+#[inline(always)]
+pub(crate) fn cold() {}
+
+/// The quantized store, as it is defined.
+#[inline(always)]
+unsafe fn divide_and_store<S: Simd, D: Code>(
+    s: S,
+    to: *mut u8,
+    mut values: S::Chunk<S::F32>,
+    parameters: Parameters,
+    ties_away: bool,
+) {
+    let mut zeros = s.chunk(s.i32(0));
+    // SAFETY: the caller vouches for the chunk and its parameters.
+    unsafe {
+        each_part!(part of S {
+            let (scale, zero) = parameters.load(s, part);
+            (values[part], zeros[part]) = (values[part] / scale, zero);
+        });
+        D::store_quotients(s, to, values, zeros, ties_away);
+    }
+}
+
+/// Keeps the rare way out of the loop, and lets all the kernels that store `D` share it.
+#[inline(always)]
+unsafe fn divide_and_store_apart<S: Simd, D: Code>(
+    s: S,
+    to: *mut u8,
+    values: S::Chunk<S::F32>,
+    parameters: Parameters,
+    ties_away: bool,
+) {
+    // SAFETY: the contract is the same.
+    s.out_of_line(
+        #[inline(always)]
+        move || unsafe { divide_and_store::<S, D>(s, to, values, parameters, ties_away) },
+    );
+}
+
+/// A divisor and an offset that a row shares, for storing `round(v / divisor) + offset`.
+pub struct Quotient<S: Simd> {
+    reciprocal: Reciprocal<S>,
+    offset: f32,
+}
+
+impl<S: Simd> Quotient<S> {
+    /// Takes both from vectors whose lanes are equal.
+    #[inline(always)]
+    pub fn new<W: Work>(s: S, divisor: W::Vector<S>, offset: W::Vector<S>) -> Self {
+        let [divisor, offset] = [W::to_f32(s, divisor), W::to_f32(s, offset)];
+        // SAFETY: a vector starts with its first lane.
+        let [divisor, offset] = unsafe {
+            [(&raw const divisor).cast::<f32>().read(), (&raw const offset).cast::<f32>().read()]
+        };
+        Self {
+            reciprocal: Reciprocal::new(
+                s,
+                divisor,
+                W::BITS == 32 && offset as i32 as f32 == offset,
+            ),
+            offset,
         }
     }
 }

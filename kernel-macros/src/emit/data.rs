@@ -41,6 +41,14 @@ fn operand_of(checked: &Checked<'_>, schedule: &Schedule, stream: usize) -> usiz
     }
 }
 
+/// Whether dense operands of one shape can be run as one row.
+pub(super) fn is_simple(checked: &Checked<'_>, schedule: &Schedule) -> bool {
+    let (signature, body) = (&checked.signature, &schedule.body);
+    checked.inner == 0
+        && signature.operands.iter().all(|operand| operand.axes == [REST])
+        && !body.ops().any(|(_, op)| matches!(op, Op::Len(_)))
+}
+
 pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream {
     let (signature, body, name) =
         (&checked.signature, &schedule.body, checked.syntax.name.unraw().to_string());
@@ -91,9 +99,7 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
             [Op::Load(operand, picks)] if picks.is_empty() => Some(operand),
             _ => None,
         });
-    let is_simple = checked.inner == 0
-        && signature.operands.iter().all(|operand| operand.axes == [REST])
-        && !body.ops().any(|(_, op)| matches!(op, Op::Len(_)));
+    let is_simple = is_simple(checked, schedule);
     let driver = word(if !dots.is_empty() {
         "dot_driver"
     } else if checked.inner != 0 {

@@ -63,6 +63,19 @@ pub(crate) fn kernel(
         _ => quote!(::core::primitive::f64::from(#name)),
     });
     let storages = quote!((#(#input_types::Storage,)* #(#output_types::Storage,)*));
+    let short_way = data::is_simple(checked, schedule).then(|| {
+        let dense: Vec<_> = (0..inputs.len()).map(|i| format_ident!("dense{i}")).collect();
+        quote! {
+            if let (#(::core::option::Option::Some(#dense),)* #(::core::option::Option::Some(#outputs),)*) =
+                (#(Source::dense(&#inputs),)* #(Target::dense_mut(&mut #outputs),)*)
+            {
+                let options = #first_output.1 #(.or(#other_outputs.1))*;
+                if #root::__private::try_dense(program, code, &[#(#dense,)* #(#outputs.0),*], &attributes, &options) {
+                    return ::core::result::Result::Ok(());
+                }
+            }
+        }
+    });
 
     quote! {
         #(#attributes)*
@@ -76,13 +89,16 @@ pub(crate) fn kernel(
             #storages: #module::Variants,
         {
             use #root::__private::{Source, Target};
-            // The trait picks the code that was compiled for these types.
+            let (program, code) = (&#module::PROGRAM, <#storages as #module::Variants>::CODE);
+            let attributes = [#(#numbers),*];
+            // The trait has picked the code that was compiled for these types.
             unsafe {
+                #short_way
                 #root::__private::call(
-                    &#module::PROGRAM,
-                    <#storages as #module::Variants>::CODE,
+                    program,
+                    code,
                     &[#(Source::raw(&#inputs),)* #(Target::raw_mut(&mut #outputs)),*],
-                    &[#(#numbers),*],
+                    &attributes,
                     &Target::options(&#first_output) #(.or(Target::options(&#other_outputs)))*,
                 )
             }

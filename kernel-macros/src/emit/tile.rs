@@ -96,7 +96,7 @@ impl Pieces {
         if step.is_hoisted { &mut self.each_row } else { &mut self.each_part }.extend(statement);
     }
 
-    fn write(&mut self, schedule: &Schedule, port: usize, slot: Slot, id: Id) {
+    fn write(&mut self, schedule: &Schedule, stage: &Stage, port: usize, slot: Slot, id: Id) {
         let (access, place) = self.open(schedule, port, slot, id, true);
         let chunk = format_ident!("c{port}");
         let (blank, source, store) = match schedule.body.op(id).is_index() {
@@ -104,9 +104,49 @@ impl Pieces {
             false => (quote!(W::constant(s, 0.0, 0.0)), value(id), quote!(store)),
         };
         self.before_chunk.extend(quote!(let mut #chunk = s.chunk(#blank);));
-        self.each_part.extend(quote!(#chunk[part] = #source;));
-        self.after_chunk.extend(quote!(#access::#store::<S, W>(s, &#place, #chunk); #access::advance::<S>(&mut #place);));
+        let store = quote!(#access::#store::<S, W>(s, &#place, #chunk););
+        if let Some([dividend, divisor, offset]) =
+            rounded_quotient(schedule, stage, id).filter(|_| is_generic(schedule, slot))
+        {
+            let (quotient, addition) =
+                (format_ident!("q{port}"), offset.as_ref().map(|offset| quote!(+ #offset)));
+            let offset = offset.map_or(blank, |offset| quote!(#offset));
+            self.each_row.extend(quote!(let #quotient = Quotient::new::<W>(s, #divisor, #offset);));
+            self.each_part.extend(quote!(#chunk[part] = #dividend;));
+            self.after_chunk.extend(quote! {
+                if !#access::try_store_quotients::<S, W>(s, &#place, #chunk, &#quotient) {
+                    let mut part = 0;
+                    while part < S::PARTS {
+                        #chunk[part] = (#chunk[part] / #divisor).round() #addition;
+                        part += 1;
+                    }
+                    #store
+                }
+            });
+        } else {
+            self.each_part.extend(quote!(#chunk[part] = #source;));
+            self.after_chunk.extend(store);
+        }
+        self.after_chunk.extend(quote!(#access::advance::<S>(&mut #place);));
     }
+}
+
+/// The parts of `round(dividend / divisor) + offset`, if a row shares the last two. A kernel that
+/// computes its own scale stores this, and can do so as fast as a quantized output would.
+fn rounded_quotient(schedule: &Schedule, stage: &Stage, id: Id) -> Option<[Option<syn::Ident>; 3]> {
+    let step = |id: Id| stage.steps.iter().find(|step| step.id == id);
+    let arguments = |id: Id, wanted: &str| match schedule.body.op(id) {
+        Op::Apply(name, arguments) if *name == wanted && step(id)?.source.is_none() => {
+            Some(arguments)
+        }
+        _ => None,
+    };
+    let (rounded, offset) =
+        arguments(id, "add").map_or((id, None), |terms| (terms[0], Some(terms[1])));
+    let division = arguments(arguments(rounded, "round")?[0], "div")?;
+    let is_shared =
+        offset.iter().chain([&division[1]]).all(|&id| step(id).is_some_and(|step| step.is_hoisted));
+    is_shared.then(|| [Some(division[0]), Some(division[1]), offset].map(|id| id.map(value)))
 }
 
 fn function(schedule: &Schedule, number: usize, stage: &Stage) -> TokenStream {
@@ -121,7 +161,7 @@ fn function(schedule: &Schedule, number: usize, stage: &Stage) -> TokenStream {
         }
     }
     for (port, &(slot, id)) in (port..).zip(&stage.stores) {
-        pieces.write(schedule, port, slot, id);
+        pieces.write(schedule, stage, port, slot, id);
     }
     let (name, Pieces { generics, each_row, before_chunk, each_part, after_chunk }) =
         (format_ident!("stage{number}"), pieces);

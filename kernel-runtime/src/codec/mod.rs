@@ -18,6 +18,15 @@ pub trait Codec: 'static {
     /// Whether this is `i32`, to which an index goes without passing through the working type.
     const HOLDS_INDEX: bool = false;
 
+    /// Whether this is an integer of at most 8 bits, whose quotients may come from a reciprocal.
+    const TAKES_RECIPROCAL: bool = false;
+
+    /// As [`Simd::try_store_rounded`].
+    #[inline(always)]
+    unsafe fn try_store_rounded<S: Simd>(_: S, _: *mut u8, _: S::Chunk<S::F32>, _: i32) -> bool {
+        false
+    }
+
     /// Reads vector number `part` of a chunk.
     unsafe fn load<S: Simd, W: Work>(s: S, from: *const u8, part: usize) -> W::Vector<S>;
     /// Writes a chunk.
@@ -43,9 +52,10 @@ pub(crate) use each_part;
 
 /// A dtype of at most 16 bits, from its conversions between `f32` and codes.
 macro_rules! narrow {
-    ($type:ty: $bits:literal bits, signed $signed:literal, |$s:ident, $code:ident| $decode:expr, |$v:ident| $encode:expr) => {
+    ($type:ty: $bits:literal bits, signed $signed:literal, |$s:ident, $code:ident| $decode:expr, |$v:ident| $encode:expr $(, $($items:tt)*)?) => {
         impl Codec for $type {
             const BITS: u32 = $bits;
+            $($($items)*)?
 
             #[inline(always)]
             unsafe fn load<S: Simd, W: Work>($s: S, from: *const u8, part: usize) -> W::Vector<S> {
@@ -80,6 +90,13 @@ macro_rules! integers {
         narrow!($type: $bits bits, signed $signed, |s, code| s.int_to_f32(code), |v| {
             let (low, high) = const { int_range($bits, $signed) };
             s.truncate_f32(v.saturate(s.f32(low as f32), s.f32(high as f32)))
+        },
+        const TAKES_RECIPROCAL: bool = $bits <= 8;
+
+        #[inline(always)]
+        unsafe fn try_store_rounded<S: Simd>(s: S, to: *mut u8, v: S::Chunk<S::F32>, zero: i32) -> bool {
+            // SAFETY: the caller vouches for the chunk.
+            $bits <= 8 && unsafe { s.try_store_rounded::<$bits, $signed>(to, v, zero) }
         });
     )*};
 }

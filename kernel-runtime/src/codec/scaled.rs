@@ -9,9 +9,6 @@ use crate::simd::{self, Real, Simd, int_range};
 /// Each pointer must be valid for a chunk, and needs no alignment.
 #[allow(clippy::missing_safety_doc, reason = "stated once, above")]
 pub trait Code: Codec {
-    /// Whether quotients may come from a [`Reciprocal`].
-    const TAKES_RECIPROCAL: bool = false;
-
     /// Reads `f32(code - zero)` for vector number `part`.
     unsafe fn load_centered<S: Simd>(s: S, from: *const u8, part: usize, zero: S::I32) -> S::F32;
 
@@ -23,12 +20,6 @@ pub trait Code: Codec {
         zeros: S::Chunk<S::I32>,
         away: bool,
     );
-
-    /// As [`Simd::try_store_rounded`].
-    #[inline(always)]
-    unsafe fn try_store<S: Simd>(_: S, _: *mut u8, _: S::Chunk<S::F32>, _: i32) -> bool {
-        false
-    }
 }
 
 /// `1 / scale` as the sum of two floats: dividing by it takes one multiply and one `fma`.
@@ -47,20 +38,44 @@ pub struct Reciprocal<S: Simd> {
 }
 
 impl<S: Simd> Reciprocal<S> {
-    /// For a scale that the proof does not cover, every quotient is NaN, which `try_store` refuses.
+    /// For a scale that the proof does not cover, every quotient is NaN, and `try_store` fails.
     #[inline(always)]
-    pub(crate) fn new(s: S, scale: f32) -> Self {
+    pub(crate) fn new(s: S, scale: f32, is_wanted: bool) -> Self {
         let bits = scale.to_bits();
-        let near_multiple = bits & 0x3fff != 0 && bits.wrapping_add(7) & 0x3fff < 15;
+        let near_multiple = (bits & 0x3fff != 0) & (bits.wrapping_add(7) & 0x3fff < 15);
         let moderate = (bits >> 23 & 255).wrapping_sub(127 - 60) <= 120;
-        let high = s.f32(if moderate && !near_multiple { 1.0 / scale } else { f32::NAN });
+        let high = s.f32(
+            1.0 / f32::from_bits(if is_wanted & moderate & !near_multiple {
+                bits
+            } else {
+                u32::MAX
+            }),
+        );
         Self { high, low: high.fnma(s.f32(scale), s.f32(1.0)) * high }
     }
 
-    /// Close enough to `x / scale` for an 8-bit code, or NaN.
     #[inline(always)]
-    pub(crate) fn divide(self, x: S::F32) -> S::F32 {
-        x.fma(self.high, x * self.low)
+    pub(crate) fn unusable(s: S) -> Self {
+        Self { high: s.f32(f32::NAN), low: s.f32(f32::NAN) }
+    }
+
+    /// Writes the codes for a chunk of values, or writes nothing and returns false.
+    #[inline(always)]
+    pub(crate) unsafe fn try_store<D: Codec>(
+        &self,
+        s: S,
+        to: *mut u8,
+        mut v: S::Chunk<S::F32>,
+        zero: i32,
+        away: bool,
+    ) -> bool {
+        each_part!(part of S { v[part] = v[part].fma(self.high, v[part] * self.low) });
+        if away {
+            crate::tile::cold();
+            each_part!(part of S { v[part] = break_ties(s, v[part], true) });
+        }
+        // SAFETY: the caller vouches for the chunk.
+        unsafe { D::try_store_rounded(s, to, v, zero) }
     }
 }
 
@@ -69,15 +84,13 @@ impl<S: Simd> Reciprocal<S> {
 /// Such a tie has an even significand, so setting the last bit moves it outward and moves nothing
 /// else onto or across one. An infinity becomes NaN.
 #[inline(always)]
-pub(crate) fn break_ties<S: Simd>(s: S, v: S::F32, away: bool) -> S::F32 {
+fn break_ties<S: Simd>(s: S, v: S::F32, away: bool) -> S::F32 {
     v | s.with_bits(s.i32(away as i32))
 }
 
 macro_rules! integers {
     ($($type:ty: $bits:literal $signed:literal),*) => {$(
         impl Code for $type {
-            const TAKES_RECIPROCAL: bool = $bits <= 8;
-
             #[inline(always)]
             unsafe fn load_centered<S: Simd>(s: S, from: *const u8, part: usize, zero: S::I32) -> S::F32 {
                 // SAFETY: the caller vouches for the chunk.
@@ -93,12 +106,6 @@ macro_rules! integers {
                 });
                 // SAFETY: the caller vouches for the chunk.
                 unsafe { s.store_ints::<$bits, $signed>(to, zeros) }
-            }
-
-            #[inline(always)]
-            unsafe fn try_store<S: Simd>(s: S, to: *mut u8, v: S::Chunk<S::F32>, zero: i32) -> bool {
-                // SAFETY: the caller vouches for the chunk.
-                $bits <= 8 && unsafe { s.try_store_rounded::<$bits, $signed>(to, v, zero) }
             }
         }
     )*};

@@ -1,5 +1,6 @@
 //! What a kernel can be called on, and the one untyped form that the planner sees.
 
+mod dense;
 #[cfg(feature = "ndarray-0_17")]
 mod ndarray;
 pub(crate) mod options;
@@ -11,6 +12,7 @@ use crate::layout::Layout;
 use crate::{Dtype, Element, Scheme, Storage};
 use core::fmt;
 use core::marker::PhantomData;
+pub use dense::Dense;
 use options::Options;
 use quantized::Quant;
 
@@ -59,6 +61,13 @@ impl Raw {
         }
     }
 
+    #[inline]
+    pub(crate) fn dense(&self) -> Option<Dense<'_>> {
+        let plain = Dense::of(self.base, self.dtype, &self.layout, self.may_alias)
+            .filter(|_| self.flaw.is_none() && self.packed.is_none())?;
+        self.quant.as_ref().map_or(Some(plain), |quant| plain.quantized(quant))
+    }
+
     /// The byte that holds the element at `offset`.
     #[inline]
     pub(crate) fn address(&self, offset: isize) -> *mut u8 {
@@ -85,6 +94,12 @@ impl fmt::Debug for Raw {
 pub unsafe trait Source {
     /// The operand.
     fn raw(&self) -> Raw;
+
+    /// The operand again, if it is dense. This is much cheaper to make.
+    #[inline]
+    fn dense(&self) -> Option<Dense<'_>> {
+        None
+    }
 }
 
 /// The hidden half of [`Output`].
@@ -95,6 +110,9 @@ pub unsafe trait Source {
 pub unsafe trait Target {
     /// The operand.
     fn raw_mut(&mut self) -> Raw;
+
+    /// The operand again, if it is dense, with its options.
+    fn dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)>;
 
     /// How the call is to run.
     #[inline]
@@ -137,6 +155,11 @@ macro_rules! slices {
             fn raw(&self) -> Raw {
                 Raw::of_slice(self.as_ptr(), self.len())
             }
+
+            #[inline]
+            fn dense(&self) -> Option<Dense<'_>> {
+                Some(Dense::new(self.as_ptr().cast_mut().cast(), T::DTYPE, elements_in::<T>(self.len()), None))
+            }
         }
         // SAFETY: the reference covers the elements, and is unique.
         unsafe impl<T: Element, $($generics)*> Target for &mut $type {
@@ -144,6 +167,12 @@ macro_rules! slices {
             fn raw_mut(&mut self) -> Raw {
                 let len = self.len();
                 Raw::of_slice(self.as_mut_ptr(), len)
+            }
+
+            #[inline]
+            fn dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)> {
+                let elements = elements_in::<T>(self.len());
+                Some((Dense::new(self.as_mut_ptr().cast(), T::DTYPE, elements, None), Options::default()))
             }
         }
         #[diagnostic::do_not_recommend]

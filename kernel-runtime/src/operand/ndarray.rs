@@ -1,7 +1,8 @@
 //! ndarray 0.17's arrays and views as operands, with any strides and no copy.
 
+use super::options::Options;
 use super::view::{InPlace, Strided, View, ViewMut};
-use super::{Flaw, Input, Output, Raw, Source, Target};
+use super::{Dense, Flaw, Input, Output, Raw, Source, Target};
 use crate::layout::Layout;
 use crate::{Element, Error, Shape};
 use ndarray::{Array, ArrayView, ArrayViewMut, Dimension};
@@ -17,6 +18,13 @@ fn raw<T: Element>(first: *const T, shape: &[usize], strides: &[isize]) -> Raw {
     }
 }
 
+#[inline]
+fn dense<T: Element>(first: *const T, shape: &[usize], is_standard: bool) -> Option<Dense<'_>> {
+    let suits = is_standard && shape.len() <= crate::MAX_RANK && T::DTYPE.bits() >= 8;
+    suits
+        .then(|| Dense::new(first.cast_mut().cast(), T::DTYPE, shape.iter().product(), Some(shape)))
+}
+
 macro_rules! arrays {
     ($($shared:ty, $unique:ty;)*) => {$(
         // SAFETY: ndarray vouches for the elements that the strides reach.
@@ -25,12 +33,22 @@ macro_rules! arrays {
             fn raw(&self) -> Raw {
                 raw(self.as_ptr(), self.shape(), self.strides())
             }
+
+            #[inline]
+            fn dense(&self) -> Option<Dense<'_>> {
+                dense(self.as_ptr(), self.shape(), self.is_standard_layout())
+            }
         }
         // SAFETY: as above. The elements of a mutable array are distinct, and borrowed uniquely.
         unsafe impl<T: Element, D: Dimension> Target for $unique {
             #[inline]
             fn raw_mut(&mut self) -> Raw {
                 raw(self.as_mut_ptr(), self.shape(), self.strides())
+            }
+
+            #[inline]
+            fn dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)> {
+                Some((dense(self.as_mut_ptr(), self.shape(), self.is_standard_layout())?, Options::default()))
             }
         }
         #[diagnostic::do_not_recommend]

@@ -1,6 +1,6 @@
 //! Where a call runs. The choice rides on an output, so that a kernel has one signature.
 
-use super::{Output, Raw, Target};
+use super::{Dense, Output, Raw, Target};
 use crate::plan::arrange::Arrangement;
 use crate::{Backend, Pool};
 use core::fmt;
@@ -65,6 +65,11 @@ unsafe impl<Y: Output> Target for Directed<'_, Y> {
     #[inline]
     fn raw_mut(&mut self) -> Raw {
         self.0.raw_mut()
+    }
+
+    #[inline]
+    fn dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)> {
+        self.0.dense_mut().map(|(dense, options)| (dense, self.1.or(options)))
     }
 
     #[inline]

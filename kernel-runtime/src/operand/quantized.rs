@@ -1,7 +1,7 @@
 //! Codes together with their scales and zero points.
 
 use super::options::Options;
-use super::{Flaw, Input, Output, Raw, Source, Target};
+use super::{Dense, Flaw, Input, Output, Raw, Source, Target};
 use crate::layout::{Layout, resolve_axis};
 use crate::marker::{self, Affine, Blocked, PerAxis, PerTensor, Symmetric};
 use crate::{Dtype, Error, Granularity, Scheme, Shape};
@@ -252,6 +252,11 @@ unsafe impl<V: Input, S, G> Source for Quantized<'_, V, S, G> {
     fn raw(&self) -> Raw {
         self.attach(self.codes.raw())
     }
+
+    #[inline]
+    fn dense(&self) -> Option<Dense<'_>> {
+        self.codes.dense()?.quantized(&self.quant)
+    }
 }
 
 // SAFETY: as above.
@@ -260,6 +265,12 @@ unsafe impl<V: Output, S, G> Target for Quantized<'_, V, S, G> {
     fn raw_mut(&mut self) -> Raw {
         let codes = self.codes.raw_mut();
         self.attach(codes)
+    }
+
+    #[inline]
+    fn dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)> {
+        let (codes, options) = self.codes.dense_mut()?;
+        Some((codes.quantized(&self.quant)?, options))
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! Views: borrowed data with an offset, a shape and signed strides.
 
-use super::{Input, Output, Raw, Source, Target, elements_in};
+use super::options::Options;
+use super::{Dense, Input, Output, Raw, Source, Target, elements_in};
 use crate::layout::{Layout, resolve_axis};
 use crate::marker::{Dyn, Read, ReadWrite, Write};
 use crate::{Dtype, Element, Error, Shape};
@@ -282,6 +283,8 @@ macro_rules! readable {
         unsafe impl<T> Source for $view<'_, T> {
             #[inline]
             fn raw(&self) -> Raw { Raw { may_alias: $may_alias, ..self.to_raw() } }
+            #[inline]
+            fn dense(&self) -> Option<Dense<'_>> { Dense::of(self.base, self.dtype, &self.layout, $may_alias) }
         }
         #[diagnostic::do_not_recommend]
         impl<T> Input for $view<'_, T> { type Storage = T; }
@@ -295,6 +298,10 @@ macro_rules! writable {
         unsafe impl<T> Target for $view<'_, T> {
             #[inline]
             fn raw_mut(&mut self) -> Raw { Raw { may_alias: $may_alias, ..self.to_raw() } }
+            #[inline]
+            fn dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)> {
+                Some((Dense::of(self.base, self.dtype, &self.layout, $may_alias)?, Options::default()))
+            }
         }
         #[diagnostic::do_not_recommend]
         impl<T> Output for $view<'_, T> { type Storage = T; }

@@ -3,63 +3,74 @@
 //! It finds no faults. A call that is anything else, a bad one included, goes the long way.
 
 use super::check::{is_code, is_usable};
-use super::{Call, table};
-use crate::operand::Raw;
+use super::{number, table};
+use crate::operand::{Dense, options::Options};
 use crate::pool::parts_for;
-use crate::program::{MAX_ATTRIBUTES, MAX_STREAMS, Slot, Stream};
+use crate::program::{Code, MAX_ATTRIBUTES, MAX_STREAMS, Program, Slot, Stream, TileFn};
 use crate::routines::copy::{Grid, copy};
 use crate::simd::CHUNK;
 use crate::tile::{Cursor, Port};
+use crate::{Backend, Dtype};
 use core::mem::MaybeUninit;
 
-/// Runs a call of a simple program, or returns false having written nothing.
+/// Runs a call and returns true, or returns false having written nothing.
 ///
 /// # Safety
 /// As [`call`](super::call).
-#[inline]
-pub(super) unsafe fn try_run(call: &Call<'_>) -> bool {
-    let (program, output) = (call.program, &call.operands[call.program.inputs]);
-    let elements = output.layout.elements;
-    let may_move_bits = program.copy_of.is_some_and(|input| {
-        call.operands[usize::from(input)].dtype == output.dtype
-            && !differ(&call.operands[usize::from(input)], output)
-    });
-    let suits = |(i, raw): (usize, &Raw)| {
-        raw.layout.is_dense
-            && raw.layout.shape.len() == output.layout.shape.len()
-            && raw.layout.shape.iter().zip(&*output.layout.shape).all(|(a, b)| a == b)
-            && raw.flaw.is_none()
-            && raw.packed.is_none()
-            && (raw.dtype.bits() > 4 || raw.layout.offset % 2 == 0)
-            && (!raw.may_alias
-                || i == program.inputs
-                || i < program.inputs && takes_place(call, raw))
-            && raw.quant.as_ref().is_none_or(|quant| {
-                quant.scales.is_none() && is_code(raw.dtype, quant.zero) && is_usable(quant.scale)
-            })
+pub unsafe fn try_dense(
+    program: &'static Program,
+    code: &'static Code,
+    operands: &[Dense<'_>],
+    attributes: &[f64],
+    options: &Options<'_>,
+) -> bool {
+    let output = &operands[program.inputs];
+    let suits = |(i, operand): (usize, &Dense<'_>)| {
+        let takes_place = || {
+            i == program.inputs
+                || i < program.inputs
+                    && (!output.may_alias
+                        || (operand.at, operand.dtype) == (output.at, output.dtype))
+        };
+        operand.has_shape_of(output)
+            && (!operand.may_alias || takes_place())
+            && is_usable(operand.scale)
+            && (operand.zero == 0 || is_code(operand.dtype, operand.zero))
     };
-    if may_move_bits
-        || !call.operands.iter().enumerate().all(suits)
-        || parts_for(call.pool, elements) > 1
-    {
+    let storage = |operand: &Dense<'_>| (operand.dtype, operand.scale, operand.zero);
+    let may_move_bits = program
+        .copy_of
+        .is_some_and(|input| storage(&operands[usize::from(input)]) == storage(output));
+    let is_plain_call = program.is_simple
+        && options.arrangement.is_none()
+        && parts_for(options.pool, output.elements) == 1;
+    if !is_plain_call || may_move_bits || !operands.iter().enumerate().all(suits) {
         return false;
     }
+    let Some(backend) = options.backend.map_or_else(Backend::remembered, |backend| {
+        Some(backend).filter(|backend| backend.is_available())
+    }) else {
+        return false;
+    };
 
-    let mut ports = [MaybeUninit::<Port>::uninit(); MAX_STREAMS + MAX_ATTRIBUTES];
-    let mut numbers = [MaybeUninit::<[u8; 8]>::uninit(); MAX_STREAMS + MAX_ATTRIBUTES];
-    let slots = program.stages[0].ports;
-    for ((port, number), &slot) in ports.iter_mut().zip(&mut numbers).zip(slots) {
-        port.write(match (slot, operand_in(call, slot)) {
-            (_, Some((_, raw))) => {
-                let data = Cursor {
-                    at: raw.address(raw.layout.offset),
-                    row: 0,
-                    chunk: (raw.dtype.bits() * CHUNK / 8) as isize,
-                };
-                raw.port(data)
+    let mut ports = [const { MaybeUninit::<Port>::uninit() }; MAX_STREAMS + MAX_ATTRIBUTES];
+    let mut numbers = [const { MaybeUninit::<[u8; 8]>::uninit() }; MAX_STREAMS + MAX_ATTRIBUTES];
+    let (slots, tile) = (program.stages[0].ports, code.stages[0][backend.slot()]);
+    for ((port, own_number), &slot) in ports.iter_mut().zip(&mut numbers).zip(slots) {
+        port.write(match (slot, operand_of(program, slot)) {
+            (_, Some(i)) => {
+                let Dense { at, dtype, scale, zero, ties_away, .. } = &operands[i];
+                let data = Cursor { at: *at, row: 0, chunk: (dtype.bits() * CHUNK / 8) as isize };
+                Port {
+                    data,
+                    scale: Cursor::fixed(scale),
+                    zero: Cursor::fixed(zero),
+                    varies: false,
+                    ties_away: *ties_away,
+                }
             }
             (Slot::Attribute(i), _) => Port::plain(Cursor::fixed(
-                number.write(call.number(call.attributes[usize::from(i)])),
+                own_number.write(number(code, attributes[usize::from(i)])),
             )),
             _ => unreachable!("a simple program has only operands and attributes"),
         });
@@ -67,83 +78,97 @@ pub(super) unsafe fn try_run(call: &Call<'_>) -> bool {
     // SAFETY: a port was written for each slot. Each covers its operand's elements.
     unsafe {
         let ports = core::slice::from_raw_parts_mut(ports.as_mut_ptr().cast::<Port>(), slots.len());
-        if elements < table::WORTH_IT || !table::try_run_row(call, ports, elements / CHUNK) {
-            call.tile(0)(ports.as_ptr(), 1, elements / CHUNK);
+        let row = Row { program, backend, tile, operands, len: output.elements };
+        if row.len < table::WORTH_IT || !row.try_table(ports) {
+            tile(ports.as_ptr(), 1, row.len / CHUNK);
         }
-        if elements % CHUNK != 0 {
-            run_tail(call, ports, elements);
+        if row.len % CHUNK != 0 {
+            row.run_tail(ports);
         }
     }
     true
 }
 
-fn differ(a: &Raw, b: &Raw) -> bool {
-    let parameters = |raw: &Raw| raw.quant.as_ref().map(|quant| (quant.scale, quant.zero));
-    parameters(a) != parameters(b)
-}
-
-/// Whether an input that may alias is exactly the first output, or that output cannot alias.
-fn takes_place(call: &Call<'_>, input: &Raw) -> bool {
-    let output = &call.operands[call.program.inputs];
-    !output.may_alias
-        || (input.base, input.dtype, input.layout.offset)
-            == (output.base, output.dtype, output.layout.offset)
-}
-
 #[inline]
-pub(super) fn operand_in<'a>(call: &Call<'a>, slot: Slot) -> Option<(usize, &'a Raw)> {
+pub(super) fn operand_of(program: &Program, slot: Slot) -> Option<usize> {
     let Slot::Stream(stream) = slot else { return None };
-    let Stream::Operand(i, _) = call.program.streams[usize::from(stream)] else { return None };
-    Some((usize::from(i), &call.operands[usize::from(i)]))
+    let Stream::Operand(operand, _) = program.streams[usize::from(stream)] else { return None };
+    Some(usize::from(operand))
 }
 
-/// Runs the last, partial chunk on copies.
-#[inline(never)]
-unsafe fn run_tail(call: &Call<'_>, ports: &mut [Port], elements: usize) {
-    let (len, slots) = (elements % CHUNK, call.program.stages[0].ports);
-    let mut chunks = [MaybeUninit::<[u64; CHUNK]>::uninit(); MAX_STREAMS];
-    let chunks = chunks.as_mut_ptr().cast::<[u64; CHUNK]>();
-    let operands = || {
-        slots.iter().enumerate().filter_map(|(port, &slot)| Some((port, operand_in(call, slot)?)))
-    };
-    let tail = |raw: &Raw| Grid {
-        base: raw.base,
-        offset: raw.layout.offset + (elements - len) as isize,
-        row: 0,
-        col: 1,
-    };
-    // SAFETY: each operand has a zeroed chunk of its own, and its tail is within it.
-    unsafe {
-        for (port, (i, raw)) in operands() {
-            chunks.add(i).write([0; CHUNK]);
-            ports[port].data = Cursor::fixed(chunks.add(i));
-            if i < call.program.inputs {
-                copy(call.backend, raw.dtype, tail(raw), Grid::rows(chunks.add(i), len), 1, len);
-            }
-        }
-        call.tile(0)(ports.as_ptr(), 1, 1);
-        for (_, (i, raw)) in operands().filter(|(_, (i, _))| *i >= call.program.inputs) {
-            copy(call.backend, raw.dtype, Grid::rows(chunks.add(i), len), tail(raw), 1, len);
+struct Row<'a> {
+    program: &'static Program,
+    backend: Backend,
+    tile: TileFn,
+    operands: &'a [Dense<'a>],
+    len: usize,
+}
+
+impl Row<'_> {
+    fn dtype_of(&self, port: usize) -> Option<Dtype> {
+        operand_of(self.program, self.program.stages[0].ports[port]).map(|i| self.operands[i].dtype)
+    }
+
+    /// Runs the whole chunks through a table, or returns false.
+    #[inline(never)]
+    unsafe fn try_table(&self, ports: &mut [Port]) -> bool {
+        // SAFETY: the ports cover the row.
+        unsafe {
+            self.operands.len() == self.program.inputs + 1
+                && table::Tables::new(
+                    self.backend,
+                    self.tile,
+                    ports,
+                    &|port| self.dtype_of(port),
+                    1,
+                )
+                .as_ref()
+                .map(|tables| tables.run(self.backend, ports, 1, self.len / CHUNK))
+                .is_some()
         }
     }
-}
 
-impl Raw {
-    /// A port with the per-tensor parameters, if there are any. It points into `self`.
-    #[inline]
-    pub(super) fn port(&self, data: Cursor) -> Port {
-        match &self.quant {
-            None => Port::plain(data),
-            Some(quant) if quant.scales.is_some() => {
-                Port { ties_away: quant.ties_away, ..Port::plain(data) }
+    /// Runs the last, partial chunk on copies.
+    #[inline(never)]
+    unsafe fn run_tail(&self, ports: &mut [Port]) {
+        let (program, len) = (self.program, self.len % CHUNK);
+        let mut chunks = [const { MaybeUninit::<[u64; CHUNK]>::uninit() }; MAX_STREAMS];
+        let chunks = chunks.as_mut_ptr().cast::<[u64; CHUNK]>();
+        let used = || {
+            program.stages[0]
+                .ports
+                .iter()
+                .enumerate()
+                .filter_map(|(port, &slot)| Some((port, operand_of(program, slot)?)))
+        };
+        let tail = |i: usize| Grid::rows(self.operands[i].at, len).from(0, self.len - len);
+        // SAFETY: each operand has a zeroed chunk of its own, and its tail is within it.
+        unsafe {
+            for (port, i) in used() {
+                chunks.add(i).write([0; CHUNK]);
+                ports[port].data = Cursor::fixed(chunks.add(i));
+                if i < program.inputs {
+                    copy(
+                        self.backend,
+                        self.operands[i].dtype,
+                        tail(i),
+                        Grid::rows(chunks.add(i), len),
+                        1,
+                        len,
+                    );
+                }
             }
-            Some(quant) => Port {
-                data,
-                scale: Cursor::fixed(&raw const quant.scale),
-                zero: Cursor::fixed(&raw const quant.zero),
-                varies: false,
-                ties_away: quant.ties_away,
-            },
+            (self.tile)(ports.as_ptr(), 1, 1);
+            for (_, i) in used().filter(|(_, i)| *i >= program.inputs) {
+                copy(
+                    self.backend,
+                    self.operands[i].dtype,
+                    Grid::rows(chunks.add(i), len),
+                    tail(i),
+                    1,
+                    len,
+                );
+            }
         }
     }
 }

@@ -128,7 +128,10 @@ unsafe fn compute(call: &Call<'_>, binding: &Binding, nest: &Nest) {
     let (piece_rows, piece_cols) = piece_size(nest, capacity, whole.max(CHUNK));
     let flat_rows = capacity / (cols - whole).max(1);
     let flat_rows = if flat_rows >= CHUNK { flat_rows / CHUNK * CHUNK } else { flat_rows };
-    let (mut wanted, mut tables) = (tables_needed(nest, piece_rows), None);
+    let (mut wanted, mut tables) = (
+        tables_needed(nest, piece_rows).filter(|_| call.operands.len() == call.program.inputs + 1),
+        None,
+    );
     let no_temps = |_| unreachable!("an elementwise kernel has no temps");
 
     with_scratch(Stager::bytes_for(nest, capacity), &mut |scratch| {
@@ -149,7 +152,11 @@ unsafe fn compute(call: &Call<'_>, binding: &Binding, nest: &Nest) {
                     unsafe {
                         stager.run_with(0, &piece, &no_temps, &mut |ports| {
                             if let Some(count) = wanted.take() {
-                                tables = Tables::new(call, ports, count);
+                                let slots = call.program.stages[0].ports;
+                                let dtype =
+                                    |port: usize| call.operand_in(slots[port]).map(|raw| raw.dtype);
+                                tables =
+                                    Tables::new(call.backend, call.tile(0), ports, &dtype, count);
                             }
                             match &tables {
                                 Some(tables) => tables.run(call.backend, ports, rows, chunks),

@@ -7,7 +7,7 @@
 pub(crate) mod arrange;
 pub(crate) mod bind;
 pub(crate) mod check;
-mod dense;
+pub(crate) mod dense;
 pub(crate) mod map;
 pub(crate) mod nest;
 pub(crate) mod reduce;
@@ -17,7 +17,7 @@ pub(crate) mod stager;
 mod table;
 
 use crate::operand::{Raw, options::Options};
-use crate::program::{Code, Program, TileFn};
+use crate::program::{Code, Program, Slot, TileFn};
 use crate::{Backend, Dtype, Error, Pool};
 
 /// One call of one variant.
@@ -65,13 +65,7 @@ impl Call<'_> {
     #[inline]
     unsafe fn run(&self) -> Result<(), Error> {
         // SAFETY: the contract is the same.
-        unsafe {
-            if self.program.is_simple && dense::try_run(self) {
-                Ok(())
-            } else {
-                (self.program.driver)(self)
-            }
-        }
+        unsafe { (self.program.driver)(self) }
     }
 
     /// Binds the shapes and checks all else. A driver starts with this.
@@ -95,13 +89,19 @@ impl Call<'_> {
         if self.code.wide { Dtype::F64 } else { Dtype::F32 }
     }
 
-    /// A number in the working type, at the start of the result.
+    /// The operand of a slot, if it has one.
     #[inline]
-    pub(crate) fn number(&self, value: f64) -> [u8; 8] {
-        let mut bytes = value.to_ne_bytes();
-        if !self.code.wide {
-            bytes[..4].copy_from_slice(&(value as f32).to_ne_bytes());
-        }
-        bytes
+    pub(crate) fn operand_in(&self, slot: Slot) -> Option<&Raw> {
+        dense::operand_of(self.program, slot).map(|operand| &self.operands[operand])
     }
+}
+
+/// A number in the working type, at the start of the result.
+#[inline]
+fn number(code: &Code, value: f64) -> [u8; 8] {
+    let mut bytes = value.to_ne_bytes();
+    if !code.wide {
+        bytes[..4].copy_from_slice(&(value as f32).to_ne_bytes());
+    }
+    bytes
 }

@@ -20,7 +20,7 @@ use core::ops::Range;
 
 /// The most elements in a piece, and in a batch of short rows.
 const PIECE: usize = 4096;
-const BATCH: usize = 2048;
+const BATCH: usize = 4096;
 const MAX_BATCH_ROWS: usize = 64;
 /// The bytes of one value for a batch.
 const VALUE_BYTES: usize = 8 * MAX_BATCH_ROWS;
@@ -282,8 +282,7 @@ impl Worker<'_> {
             partials.fill(Partial::new(fold.kind));
         }
         let is_plain_work = |stream: u8| {
-            let raw =
-                super::dense::operand_in(call, Slot::Stream(stream)).map(|(_, raw)| raw.storage());
+            let raw = call.operand_in(Slot::Stream(stream)).map(|raw| raw.storage());
             raw == Some(call.working_type().into())
                 && self
                     .nest

@@ -6,8 +6,7 @@
 
 use super::Call;
 use super::bind::Binding;
-use super::dense::operand_in;
-use super::nest::{MAX_LOOPS, MAX_WALKS, Nest, Role, Walk};
+use super::nest::{MAX_LOOPS, Nest, Role, Walk};
 use super::scratch::{LINE, Scratch};
 use crate::Dtype;
 use crate::program::{MAX_ATTRIBUTES, MAX_FOLDS, MAX_NAMED_AXES, MAX_STREAMS, Slot};
@@ -54,6 +53,7 @@ struct Buffer {
     holds: Option<Contents>,
     /// The step along a row, if it is even.
     step: Option<isize>,
+    is_direct: bool,
 }
 
 pub(crate) struct Stager<'a> {
@@ -63,8 +63,10 @@ pub(crate) struct Stager<'a> {
     scratch: Scratch,
     /// The elements that each buffer holds.
     capacity: usize,
-    buffers: ArrayVec<Buffer, MAX_WALKS>,
-    numbers: [MaybeUninit<[u8; 8]>; MAX_PORTS],
+    /// One for each walk, in the scratch.
+    buffers: &'a mut [Buffer],
+    /// Where each stream's walks start.
+    first_walks: [u8; MAX_STREAMS + 1],
 }
 
 impl Walk {
@@ -104,7 +106,11 @@ impl Walk {
 impl<'a> Stager<'a> {
     /// The scratch that a stager needs for pieces of `capacity` elements.
     pub(crate) fn bytes_for(nest: &Nest, capacity: usize) -> usize {
-        nest.walks.iter().map(|walk| walk.staged_dtype().bytes_for(capacity) + LINE).sum()
+        nest.walks
+            .iter()
+            .map(|walk| walk.staged_dtype().bytes_for(capacity) + LINE + size_of::<Buffer>())
+            .sum::<usize>()
+            + LINE
     }
 
     /// `capacity` must be whole chunks, and the nest must have an outer and an inner loop.
@@ -112,23 +118,26 @@ impl<'a> Stager<'a> {
         call: &'a Call<'a>,
         binding: &'a Binding,
         nest: &'a Nest,
-        scratch: Scratch,
+        mut scratch: Scratch,
         capacity: usize,
     ) -> Self {
-        let buffers = nest
-            .walks
-            .iter()
-            .map(|walk| Buffer { at: core::ptr::null_mut(), holds: None, step: walk.step(nest) })
-            .collect();
-        Self {
-            call,
-            binding,
-            nest,
-            scratch,
-            capacity,
-            buffers,
-            numbers: [MaybeUninit::uninit(); MAX_PORTS],
-        }
+        let count = nest.walks.len();
+        let buffers = scratch.take(count * size_of::<Buffer>()).cast::<Buffer>();
+        let mut first_walks = [count as u8; MAX_STREAMS + 1];
+        // SAFETY: the memory is aligned and taken for this alone, and is written before it is borrowed.
+        let buffers = unsafe {
+            for (i, walk) in nest.walks.iter().enumerate().rev() {
+                buffers.add(i).write(Buffer {
+                    at: core::ptr::null_mut(),
+                    holds: None,
+                    step: walk.step(nest),
+                    is_direct: walk.is_direct(nest),
+                });
+                first_walks[usize::from(walk.stream)] = i as u8;
+            }
+            core::slice::from_raw_parts_mut(buffers, count)
+        };
+        Self { call, binding, nest, scratch, capacity, buffers, first_walks }
     }
 
     /// Runs a stage. `own` gives the cursors for temps and values, which the driver owns.
@@ -147,10 +156,11 @@ impl<'a> Stager<'a> {
         stage: usize,
         piece: &Piece,
         own: &dyn Fn(Slot) -> Cursor,
-        compute: &mut dyn FnMut(&[Port]),
+        compute: &mut dyn FnMut(&mut [Port]),
     ) {
         let (call, slots) = (self.call, self.call.program.stages[stage].ports);
         let mut ports = Ports::new();
+        let mut numbers = [const { MaybeUninit::uninit() }; MAX_PORTS];
         for (i, &slot) in slots.iter().enumerate() {
             let number = match slot {
                 Slot::Attribute(attribute) => Some(call.attributes[usize::from(attribute)]),
@@ -159,14 +169,14 @@ impl<'a> Stager<'a> {
             };
             ports.push(match (slot, number) {
                 (_, Some(number)) => {
-                    Port::plain(Cursor::fixed(self.numbers[i].write(call.number(number))))
+                    Port::plain(Cursor::fixed(numbers[i].write(super::number(call.code, number))))
                 }
                 // SAFETY: the piece lies in the nest.
                 (Slot::Stream(stream), _) => unsafe { self.port(stream, piece) },
                 _ => Port::plain(own(slot)),
             });
         }
-        compute(&ports);
+        compute(&mut ports);
         for (i, walk) in
             self.nest.walks.iter().enumerate().filter(|(_, walk)| walk.role == Role::Output)
         {
@@ -189,9 +199,11 @@ impl<'a> Stager<'a> {
     ///
     /// # Safety
     /// The piece must lie in the nest.
+    #[inline(always)]
     pub(crate) unsafe fn port(&mut self, stream: u8, piece: &Piece) -> Port {
         let nest = self.nest;
-        let mut walks = (0..nest.walks.len()).filter(|&i| nest.walks[i].stream == stream);
+        let mut walks = usize::from(self.first_walks[usize::from(stream)])
+            ..usize::from(self.first_walks[usize::from(stream) + 1]);
         let (data, scale, zero) = (walks.next().unwrap_or(0), walks.next(), walks.next());
         let is_fixed = |i: usize| {
             self.buffers[i].step == Some(0)
@@ -201,9 +213,18 @@ impl<'a> Stager<'a> {
         // SAFETY: the contract is the same.
         unsafe {
             let data = self.cursor(data, piece, true);
-            let mut port = operand_in(self.call, Slot::Stream(stream))
-                .map_or(Port::plain(data), |(_, raw)| raw.port(data));
-            port.varies = varies;
+            let mut port = Port { varies, ..Port::plain(data) };
+            if let Some(quant) =
+                self.call.operand_in(Slot::Stream(stream)).and_then(|raw| raw.quant.as_ref())
+            {
+                port.ties_away = quant.ties_away;
+                if scale.is_none() {
+                    (port.scale, port.zero) = (
+                        Cursor::fixed(&raw const quant.scale),
+                        Cursor::fixed(&raw const quant.zero),
+                    );
+                }
+            }
             port.scale = scale.map_or(port.scale, |scale| self.cursor(scale, piece, varies));
             port.zero = zero.map_or(port.zero, |zero| self.cursor(zero, piece, varies));
             port
@@ -211,7 +232,23 @@ impl<'a> Stager<'a> {
     }
 
     /// Where a tile function finds a walk: in chunks, or else one element for each row.
+    #[inline(always)]
     unsafe fn cursor(&mut self, i: usize, piece: &Piece, in_chunks: bool) -> Cursor {
+        if !self.buffers[i].is_direct || piece.is_flat || (piece.col | piece.cols) % CHUNK != 0 {
+            // SAFETY: the contract is the same.
+            return unsafe { self.staged_cursor(i, piece, in_chunks) };
+        }
+        let (walk, inner) = (&self.nest.walks[i], self.nest.inner);
+        let start = (0..inner).fold(walk.offset + piece.col as isize, |offset, axis| {
+            offset + walk.reach(axis, piece.at[axis])
+        });
+        let [at, row, chunk] = [start, walk.strides[inner - 1], CHUNK as isize]
+            .map(|elements| walk.dtype.byte_of(elements));
+        Cursor { at: walk.base.wrapping_offset(at), row, chunk }
+    }
+
+    #[inline(never)]
+    unsafe fn staged_cursor(&mut self, i: usize, piece: &Piece, in_chunks: bool) -> Cursor {
         let (walk, row_axis) = (&self.nest.walks[i], self.nest.inner - 1);
         let (dtype, step) = (walk.staged_dtype(), self.buffers[i].step);
         let origin = (0..row_axis)

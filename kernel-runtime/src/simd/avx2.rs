@@ -5,7 +5,7 @@
 //! and byte shuffles work within each 128-bit half.
 
 use super::pair::Pair;
-use super::{Int, Mask, Real, Simd, transpose_by_zips};
+use super::{Int, Mask, Ramp, Real, Simd, transpose_by_zips};
 use core::arch::x86_64::*;
 
 /// The token of the `avx2` backend.
@@ -154,6 +154,13 @@ impl Avx2 {
         }
     }
 
+    /// Sixteen bytes in each half, for a shuffle to look up.
+    #[inline(always)]
+    fn rows(self, bytes: [u8; 16]) -> __m256i {
+        // SAFETY: `self` proves AVX2, and the load reads all of `bytes`.
+        unsafe { _mm256_broadcastsi128_si256(_mm_loadu_si128(bytes.as_ptr().cast())) }
+    }
+
     #[inline(always)]
     fn zip<const BYTES: usize>(self, a: __m256i, b: __m256i) -> (__m256i, __m256i) {
         // SAFETY: `self` proves AVX2.
@@ -171,6 +178,7 @@ impl Avx2 {
 impl Simd for Avx2 {
     const LANES: usize = 8;
     const SPREADS_VALUES: bool = true;
+    const PREFERS_RAMPS: bool = true;
     type F32 = F32;
     type F64 = Pair<F64>;
     type I32 = I32;
@@ -180,6 +188,8 @@ impl Simd for Avx2 {
     unsafe fn assume() -> Self {
         Self(())
     }
+
+    out_of_line!("avx2,fma,f16c");
 
     #[inline(always)]
     fn chunk<T: Copy>(self, part: T) -> [T; 4] {
@@ -279,12 +289,8 @@ impl Simd for Avx2 {
         unsafe {
             let a = _mm256_packs_epi32(_mm256_cvtps_epi32(v[0].0), _mm256_cvtps_epi32(v[1].0));
             let b = _mm256_packs_epi32(_mm256_cvtps_epi32(v[2].0), _mm256_cvtps_epi32(v[3].0));
-            // Only `i16::MIN`, which NaN and overflow become, has a negative magnitude.
-            if _mm256_testz_si256(
-                _mm256_abs_epi16(_mm256_min_epi16(a, b)),
-                _mm256_set1_epi16(i16::MIN),
-            ) == 0
-            {
+            let is_least = _mm256_cmpeq_epi16(_mm256_min_epi16(a, b), _mm256_set1_epi16(i16::MIN));
+            if _mm256_movemask_epi8(is_least) != 0 {
                 return false;
             }
             let zero = _mm256_set1_epi16(zero as i16);
@@ -334,6 +340,50 @@ impl Simd for Avx2 {
                     high = _mm256_xor_si256(high, _mm256_shuffle_epi8(rows[i + 8], index));
                 }
                 super::store(to, chunk, _mm256_blendv_epi8(low, high, codes));
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn follow_ramp(self, ramp: &Ramp, from: *const u8, to: *mut u8, chunks: usize) {
+        // SAFETY: `self` proves AVX2, and the caller vouches for the chunks.
+        unsafe {
+            let [high_terms, low_terms] = [self.rows(ramp.high), self.rows(ramp.low)];
+            let carries = [self.rows(ramp.carries[0]), self.rows(ramp.carries[1])];
+            let bits = self.rows([1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128]);
+            let Ramp { flip, slope, ends, .. } = *ramp;
+            for chunk in 0..chunks {
+                let codes = super::load(self, from, chunk);
+                let high = _mm256_and_si256(_mm256_srli_epi16::<4>(codes), _mm256_set1_epi8(15));
+                let low = _mm256_and_si256(codes, _mm256_set1_epi8(15));
+                let sum = _mm256_add_epi8(
+                    _mm256_shuffle_epi8(high_terms, high),
+                    _mm256_shuffle_epi8(low_terms, low),
+                );
+                let row = _mm256_blendv_epi8(
+                    _mm256_shuffle_epi8(carries[0], high),
+                    _mm256_shuffle_epi8(carries[1], high),
+                    _mm256_cmpgt_epi8(low, _mm256_set1_epi8(7)),
+                );
+                let carry = _mm256_min_epu8(
+                    _mm256_and_si256(row, _mm256_shuffle_epi8(bits, low)),
+                    _mm256_set1_epi8(1),
+                );
+                let place = _mm256_xor_si256(codes, _mm256_set1_epi8(flip as i8));
+                let entries = _mm256_blendv_epi8(
+                    _mm256_add_epi8(sum, carry),
+                    _mm256_set1_epi8(ends[1] as i8),
+                    _mm256_cmpgt_epi8(place, _mm256_set1_epi8(slope[1])),
+                );
+                super::store(
+                    to,
+                    chunk,
+                    _mm256_blendv_epi8(
+                        entries,
+                        _mm256_set1_epi8(ends[0] as i8),
+                        _mm256_cmpgt_epi8(_mm256_set1_epi8(slope[0]), place),
+                    ),
+                );
             }
         }
     }

@@ -144,6 +144,8 @@ impl Simd for Avx512 {
         Self(unsafe { Avx2::assume() })
     }
 
+    out_of_line!("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,avx512vnni");
+
     #[inline(always)]
     fn chunk<T: Copy>(self, part: T) -> [T; 2] {
         [part, part]

@@ -24,6 +24,22 @@ macro_rules! operators {
     )*};
 }
 
+/// Defines `out_of_line` for a backend with these features.
+macro_rules! out_of_line {
+    ($($features:literal)?) => {
+        #[inline(always)]
+        fn out_of_line(self, work: impl FnOnce()) {
+            #[inline(never)]
+            $(#[target_feature(enable = $features)])?
+            unsafe fn run(work: impl FnOnce()) {
+                work();
+            }
+            // SAFETY: `self` proves that the CPU has the features.
+            unsafe { run(work) }
+        }
+    };
+}
+
 /// Defines primitives that touch no memory, each from an expression over intrinsics.
 macro_rules! primitives {
     ($(fn $name:ident($($parameters:tt)*) -> $result:ty $body:block)*) => {$(
@@ -44,9 +60,14 @@ pub mod avx512;
 pub mod neon;
 #[allow(dead_code, reason = "targets with only the scalar backend have no use for it")]
 mod pair;
+mod ramp;
 pub mod scalar;
 #[cfg(all(test, feature = "std"))]
 mod tests;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+pub mod twice;
+
+pub use ramp::Ramp;
 
 /// The elements in a chunk, on every backend.
 pub const CHUNK: usize = 32;
@@ -183,6 +204,8 @@ pub trait Simd: Copy + 'static {
     const PARTS: usize = CHUNK / Self::LANES;
     /// Whether [`try_store_rounded`](Self::try_store_rounded) can succeed, and `fma` is cheap.
     const FAST_ROUNDING: bool = true;
+    /// Whether [`follow_ramp`](Self::follow_ramp) is faster than [`look_up`](Self::look_up).
+    const PREFERS_RAMPS: bool = false;
     /// What [`dot_bytes`](Self::dot_bytes) subtracts from each weight.
     const WEIGHT_BIAS: i32 = 0;
     /// Whether [`spread`](Self::spread) does work, which is then best done for many values at once.
@@ -199,6 +222,8 @@ pub trait Simd: Copy + 'static {
 
     /// The token. The CPU must have every feature that the backend uses.
     unsafe fn assume() -> Self;
+    /// Runs `work` in a function of its own, which every caller with the same closure shares.
+    fn out_of_line(self, work: impl FnOnce());
     /// A chunk with `part` in each place.
     fn chunk<T: Copy>(self, part: T) -> Self::Chunk<T>;
     /// `value` in each lane.
@@ -239,8 +264,8 @@ pub trait Simd: Copy + 'static {
         to: *mut u8,
         v: Self::Chunk<Self::I32>,
     );
-    /// Writes `saturate(round(v) + zero)` as integers of 4 or 8 bits, where `zero` is such an
-    /// integer. It may instead write nothing and return false, and does if a lane is NaN.
+    /// Writes `saturate(round(v) + zero)` as integers of 4 or 8 bits, where `zero` is at most
+    /// 255 in size. It may instead write nothing and return false, and does if a lane is NaN.
     unsafe fn try_store_rounded<const BITS: u32, const SIGNED: bool>(
         self,
         to: *mut u8,
@@ -284,6 +309,15 @@ pub trait Simd: Copy + 'static {
     #[inline(always)]
     fn dot_spread(self, sum: Self::I32, weights: Self::I32, values: [Self::I32; 2]) -> Self::I32 {
         self.dot_bytes(sum, weights, values[0])
+    }
+
+    /// As [`look_up`](Self::look_up), for the table that `ramp` stands for.
+    #[inline(always)]
+    unsafe fn follow_ramp(self, ramp: &Ramp, from: *const u8, to: *mut u8, chunks: usize) {
+        for i in 0..chunks * CHUNK {
+            // SAFETY: the caller vouches for the chunks.
+            unsafe { to.add(i).write(ramp.entry(from.add(i).read())) }
+        }
     }
 
     /// Copies fewer than 64 bytes.

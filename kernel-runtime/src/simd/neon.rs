@@ -201,6 +201,8 @@ impl<const SDOT: bool> Simd for Neon<SDOT> {
         Self(())
     }
 
+    out_of_line!();
+
     #[inline(always)]
     fn chunk<T: Copy>(self, part: T) -> [T; 8] {
         [part; 8]

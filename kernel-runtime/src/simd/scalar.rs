@@ -111,6 +111,8 @@ impl Simd for Scalar {
         Self
     }
 
+    out_of_line!();
+
     #[inline(always)]
     fn chunk<T: Copy>(self, part: T) -> [T; CHUNK] {
         [part; CHUNK]
