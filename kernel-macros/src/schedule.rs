@@ -25,10 +25,13 @@ pub(crate) enum Slot {
     Value(usize),
     Attribute(usize),
     Len(usize),
+    Ahead,
 }
 
 pub(crate) struct Stage {
     pub(crate) over_rows: bool,
+    /// Whether the stage is slow enough to prefetch for those that only wait for memory.
+    pub(crate) looks_ahead: bool,
     pub(crate) steps: Vec<Step>,
     pub(crate) stores: Vec<(Slot, Id)>,
     /// A bit for each earlier stage whose temps this one reads, or they do.
@@ -67,6 +70,7 @@ impl Stage {
             .iter()
             .filter_map(|step| step.source)
             .chain(self.stores.iter().map(|(slot, _)| *slot))
+            .chain(self.looks_ahead.then_some(Slot::Ahead))
             .collect()
     }
 }
@@ -117,6 +121,17 @@ pub(crate) fn schedule(checked: &Checked<'_>, body: Body) -> Schedule {
             scheduler.schedule.stages.push(stage);
         }
     }
+    let Schedule { body, stages, .. } = &mut scheduler.schedule;
+    let is_math = |step: &Step| {
+        !step.is_hoisted
+            && step.source.is_none()
+            && matches!(body.op(step.id), Op::Apply(name, _) if MATH.contains(name))
+    };
+    if let Some(slow) =
+        stages.iter_mut().find(|stage| !stage.over_rows && stage.steps.iter().any(is_math))
+    {
+        slow.looks_ahead = !levels.is_empty();
+    }
     scheduler.schedule
 }
 
@@ -155,7 +170,15 @@ impl Scheduler<'_> {
             needs |= self.stored.get(&id).map_or(0, |(_, stages)| *stages);
             steps.push(Step { id, source, is_hoisted: hoisted[id.0] });
         }
-        Stage { over_rows, steps, stores, needs, folds: Vec::new(), bypass: None }
+        Stage {
+            over_rows,
+            looks_ahead: false,
+            steps,
+            stores,
+            needs,
+            folds: Vec::new(),
+            bypass: None,
+        }
     }
 
     fn add_folds(&mut self, reductions: &[(Id, &str, Id)]) {

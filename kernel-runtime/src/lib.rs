@@ -78,7 +78,7 @@ pub mod __private {
     pub use crate::program::*;
     pub use crate::simd::{Mask, Real, Simd};
     pub use crate::tile::{
-        Access, Plain, Port, Quotient, Scaled, load_index, uniform, uniform_index,
+        Access, Ahead, Plain, Port, Quotient, Scaled, load_index, uniform, uniform_index,
     };
     #[cfg(feature = "alloc")]
     pub use crate::verify::run_reference;

@@ -120,14 +120,21 @@ fn reduce<S: Simd>(s: S, x: S::F32, rounder: f32) -> (S::F32, S::F32) {
     (biased, n.fma(s.f32(-LN_2_REST), n.fma(s.f32(-LN_2), x)))
 }
 
+/// `exp(r)`, for `|r| <= ln 2 / 2`.
+#[inline(always)]
+fn exp_near_zero<S: Simd>(s: S, r: S::F32) -> S::F32 {
+    polynomial!(s, r; 0.008_289_651, 0.041_898_2, 0.166_676_49, 0.499_991_48, 0.999_999_7, 1.0)
+}
+
+/// Where every result is a normal number, adding to the exponent gives the same bits as `scale`.
 #[inline(always)]
 fn exp<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    if S::LANES > 1 && !(!x.abs().less(s.f32(86.0))).any() {
+        let (biased, r) = reduce(s, x, ROUNDER);
+        return s.with_bits(s.bits(exp_near_zero(s, r)) + s.bits(biased).shift_left(23));
+    }
     let (biased, r) = reduce(s, x.at_least(s.f32(-104.0)).at_most(s.f32(89.0)), ROUNDER + 254.0);
-    scale(
-        s,
-        polynomial!(s, r; 0.008_289_651, 0.041_898_2, 0.166_676_49, 0.499_991_48, 0.999_999_7, 1.0),
-        biased,
-    )
+    scale(s, exp_near_zero(s, r), biased)
 }
 
 #[inline(always)]
@@ -187,15 +194,15 @@ fn tanh<S: Simd>(s: S, x: S::F32) -> S::F32 {
 /// An odd polynomial below 1. Above, `1 - p^16`, as the 16th root of `erfc` is nearly straight.
 #[inline(always)]
 fn erf<S: Simd>(s: S, x: S::F32) -> S::F32 {
-    let size = x.abs().at_most(s.f32(3.92));
-    let near = polynomial!(s, size * size; -0.000_563_121_63, 0.004_917_484, -0.026_711_227, 0.112_801_75, -0.376_123_25, 0.128_379_12);
-    let root = polynomial!(s, size; -0.000_278_110_15, 0.002_931_621_2, -0.004_162_728_3, -0.037_151_05, -0.070_474_766, 0.999_966_2);
+    let size = x.abs();
+    let limited = s.with_bits(s.bits(size).min(s.bits(s.f32(3.92))));
+    let near = polynomial!(s, size * size; -0.000_563_121_63, 0.004_917_484, -0.026_711_227, 0.112_801_75, -0.376_123_25, 0.128_379_12).fma(size, size);
+    let root = polynomial!(s, limited; -0.000_278_110_15, 0.002_931_621_2, -0.004_162_728_3, -0.037_151_05, -0.070_474_766, 0.999_966_2);
     let square = root * root;
     let fourth = square * square;
     let eighth = fourth * fourth;
-    let is_near = size.less(s.f32(1.0));
-    S::F32::select(is_near, near.fma(size, size), eighth.fnma(eighth, s.f32(1.0)))
-        | (x & s.f32(-0.0))
+    let is_far = s.f32(1.0).less_equal(size);
+    S::F32::select(is_far, eighth.fnma(eighth, s.f32(1.0)), near) | (x & s.f32(-0.0))
 }
 
 /// `sin(|x| + quarters * pi / 2) ^ sign`, or `far(x)` where three terms of `pi / 2` are too few.

@@ -112,6 +112,8 @@ pub enum Slot {
     Value(u8),
     Attribute(u8),
     Len(u8),
+    /// Memory to prefetch.
+    Ahead,
 }
 
 /// Reduces a temp into values.

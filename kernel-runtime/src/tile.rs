@@ -182,19 +182,22 @@ pub struct ScaledPlace<S: Simd> {
 struct Parameters {
     scale: f32,
     zero: i32,
-    /// The scales and the zero points, if they vary.
-    chunks: Option<[Cursor; 2]>,
+    /// The port and the row, if they vary. Addresses are found as needed, to spare registers.
+    varying: Option<(*const Port, usize)>,
+    chunk: isize,
 }
 
 impl Parameters {
     #[inline(always)]
     unsafe fn load<S: Simd>(&self, s: S, part: usize) -> (S::F32, S::I32) {
-        match &self.chunks {
-            // SAFETY: parameters that vary come in chunks.
-            Some([scales, zeros]) => unsafe {
-                (simd::load(s, scales.at, part), simd::load(s, zeros.at, part))
-            },
-            None => (s.f32(self.scale), s.i32(self.zero)),
+        let Some((port, row)) = self.varying else { return (s.f32(self.scale), s.i32(self.zero)) };
+        // SAFETY: parameters that vary come in chunks.
+        unsafe {
+            let (scales, zeros) = ((*port).scale.in_row(row), (*port).zero.in_row(row));
+            (
+                simd::load(s, scales.at.offset(self.chunk * scales.chunk), part),
+                simd::load(s, zeros.at.offset(self.chunk * zeros.chunk), part),
+            )
         }
     }
 }
@@ -217,7 +220,8 @@ impl<D: Code, const MAY_VARY: bool> Access for Scaled<D, MAY_VARY> {
             let parameters = Parameters {
                 scale: scale.at.cast::<f32>().read_unaligned(),
                 zero: zero.at.cast::<i32>().read_unaligned(),
-                chunks: if MAY_VARY && varies { Some([scale, zero]) } else { None },
+                varying: if MAY_VARY && varies { Some((port, row)) } else { None },
+                chunk: 0,
             };
             let reciprocal = if const { WRITE && S::FAST_ROUNDING && D::TAKES_RECIPROCAL } {
                 Reciprocal::new(s, parameters.scale, !(MAY_VARY && varies))
@@ -231,9 +235,8 @@ impl<D: Code, const MAY_VARY: bool> Access for Scaled<D, MAY_VARY> {
     #[inline(always)]
     fn advance<S: Simd>(place: &mut ScaledPlace<S>) {
         place.data.advance();
-        if MAY_VARY && let Some([scales, zeros]) = &mut place.parameters.chunks {
-            scales.advance();
-            zeros.advance();
+        if MAY_VARY {
+            place.parameters.chunk += 1;
         }
     }
 
@@ -331,6 +334,28 @@ impl<S: Simd> Quotient<S> {
                 W::BITS == 32 && offset as i32 as f32 == offset,
             ),
             offset,
+        }
+    }
+}
+
+/// Memory that later stages will need: an input, and an output in the place of the scales.
+pub struct Ahead([Cursor; 2]);
+
+impl Ahead {
+    /// The start of a row.
+    #[inline(always)]
+    pub unsafe fn open(port: *const Port, row: usize) -> Self {
+        // SAFETY: the caller vouches for the port.
+        unsafe { Self([(*port).data.in_row(row), (*port).scale.in_row(row)]) }
+    }
+
+    /// Prefetches a chunk of each, and moves to the next.
+    #[inline(always)]
+    pub fn prefetch<S: Simd>(&mut self, s: S) {
+        for cursor in &mut self.0 {
+            s.prefetch(cursor.at);
+            s.prefetch(cursor.at.wrapping_offset(cursor.chunk >> 1));
+            cursor.advance();
         }
     }
 }

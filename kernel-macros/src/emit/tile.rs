@@ -165,6 +165,16 @@ fn function(schedule: &Schedule, number: usize, stage: &Stage) -> TokenStream {
     }
     let (name, Pieces { generics, each_row, before_chunk, each_part, after_chunk }) =
         (format_ident!("stage{number}"), pieces);
+    let (open_ahead, prefetch) = stage
+        .looks_ahead
+        .then(|| {
+            let port = Literal::usize_unsuffixed(stage.ports().len() - 1);
+            (
+                quote!(let mut ahead = Ahead::open(ports.add(#port), row);),
+                quote!(ahead.prefetch(s);),
+            )
+        })
+        .unzip();
     // `while` reaches the optimizer as far less code than `for`, and each variant pays for it.
     quote! {
         #[inline(always)]
@@ -173,8 +183,10 @@ fn function(schedule: &Schedule, number: usize, stage: &Stage) -> TokenStream {
                 let mut row = 0;
                 while row < rows {
                     #each_row
+                    #open_ahead
                     let mut left = chunks;
                     while left != 0 {
+                        #prefetch
                         #before_chunk
                         let mut part = 0;
                         while part < S::PARTS {

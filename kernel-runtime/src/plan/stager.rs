@@ -18,7 +18,7 @@ use arrayvec::ArrayVec;
 use core::mem::MaybeUninit;
 
 pub(crate) const MAX_PORTS: usize =
-    MAX_STREAMS + MAX_ATTRIBUTES + MAX_NAMED_AXES + 1 + 3 * MAX_FOLDS;
+    MAX_STREAMS + MAX_ATTRIBUTES + MAX_NAMED_AXES + 2 + 3 * MAX_FOLDS;
 pub(crate) type Ports = ArrayVec<Port, MAX_PORTS>;
 
 /// Some rows, and a range of positions along each.
@@ -88,6 +88,18 @@ impl Walk {
             [stride] if !is_blocked => Some(*stride),
             _ => None,
         }
+    }
+
+    /// Where a piece lies, for a walk whose step is 1.
+    #[inline(always)]
+    fn cursor(&self, nest: &Nest, piece: &Piece) -> Cursor {
+        let inner = nest.inner;
+        let start = (0..inner).fold(self.offset + piece.col as isize, |offset, axis| {
+            offset + self.reach(axis, piece.at[axis])
+        });
+        let [at, row, chunk] = [start, self.strides[inner - 1], CHUNK as isize]
+            .map(|elements| self.dtype.byte_of(elements));
+        Cursor { at: self.base.wrapping_offset(at), row, chunk }
     }
 
     /// Whether a tile function can step through any whole chunks of any rows where they lie.
@@ -173,6 +185,7 @@ impl<'a> Stager<'a> {
                 }
                 // SAFETY: the piece lies in the nest.
                 (Slot::Stream(stream), _) => unsafe { self.port(stream, piece) },
+                (Slot::Ahead, _) => self.ahead(piece),
                 _ => Port::plain(own(slot)),
             });
         }
@@ -193,6 +206,19 @@ impl<'a> Stager<'a> {
                 }
             }
         }
+    }
+
+    /// The first input's next batch of rows, and the first output's present one, if whole rows fit
+    /// a piece. Otherwise the stages are long enough for the CPU's own prefetching.
+    fn ahead(&self, piece: &Piece) -> Port {
+        let nest = self.nest;
+        let [data, scale] = [(Role::Input, piece.rows), (Role::Output, 0)].map(|(role, rows)| {
+            let mut walks =
+                nest.walks.iter().zip(&*self.buffers).filter(|_| piece.cols == nest.row_len());
+            let found = walks.find(|(walk, buffer)| walk.role == role && buffer.step == Some(1));
+            found.map_or(Cursor::fixed(self), |(walk, _)| walk.cursor(nest, piece).in_row(rows))
+        });
+        Port { scale, ..Port::plain(data) }
     }
 
     /// The port of a stream, with an input's elements in place.
@@ -238,13 +264,7 @@ impl<'a> Stager<'a> {
             // SAFETY: the contract is the same.
             return unsafe { self.staged_cursor(i, piece, in_chunks) };
         }
-        let (walk, inner) = (&self.nest.walks[i], self.nest.inner);
-        let start = (0..inner).fold(walk.offset + piece.col as isize, |offset, axis| {
-            offset + walk.reach(axis, piece.at[axis])
-        });
-        let [at, row, chunk] = [start, walk.strides[inner - 1], CHUNK as isize]
-            .map(|elements| walk.dtype.byte_of(elements));
-        Cursor { at: walk.base.wrapping_offset(at), row, chunk }
+        self.nest.walks[i].cursor(self.nest, piece)
     }
 
     #[inline(never)]
