@@ -153,8 +153,12 @@ macro_rules! dispatch {
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 pub(crate) mod tokens {
     use super::Backend;
-    pub use crate::simd::{avx2::Avx2, avx512::Avx512, scalar::Scalar, twice::Twice};
+    use crate::simd::twice::Twice;
+    pub use crate::simd::{avx2::Avx2, avx512::Avx512, scalar::Scalar};
     use core::arch::x86_64::{__cpuid_count, _xgetbv};
+
+    /// `avx2` for tile functions, with a whole chunk as one vector.
+    pub type Avx2Chunks = Twice<Twice<Avx2, 2>, 1>;
 
     /// How many backends this target has.
     pub const BACKENDS: usize = 3;
@@ -164,7 +168,7 @@ pub(crate) mod tokens {
     #[macro_export]
     macro_rules! __per_backend {
         (@tile $($function:tt)*) => {
-            $crate::__per_backend!(@with $crate::__private::Twice<$crate::__private::Twice<$crate::__private::Avx2, 2>, 1>, $($function)*)
+            $crate::__per_backend!(@with $crate::__private::Avx2Chunks, $($function)*)
         };
         ($function:ident $($rest:tt)*) => {
             $crate::__per_backend!(@with $crate::__private::Avx2, $function $($rest)*)

@@ -9,6 +9,7 @@ mod guarded;
 mod language;
 mod layouts;
 mod library;
+mod long_rows;
 mod math;
 mod network;
 mod op_table;

@@ -3,7 +3,7 @@
 //! It finds no faults. A call that is anything else, a bad one included, goes the long way.
 
 use super::check::{is_code, is_usable};
-use super::{number, table};
+use super::{number, streaming, table};
 use crate::operand::{Dense, options::Options};
 use crate::pool::parts_for;
 use crate::program::{Code, MAX_ATTRIBUTES, MAX_STREAMS, Program, Slot, Stream, TileFn};
@@ -79,7 +79,7 @@ pub unsafe fn try_dense(
     unsafe {
         let ports = core::slice::from_raw_parts_mut(ports.as_mut_ptr().cast::<Port>(), slots.len());
         let row = Row { program, backend, tile, operands, len: output.elements };
-        if row.len < table::WORTH_IT || !row.try_table(ports) {
+        if row.len < table::WORTH_IT || !row.try_long(ports) {
             tile(ports.as_ptr(), 1, row.len / CHUNK);
         }
         if row.len % CHUNK != 0 {
@@ -109,23 +109,24 @@ impl Row<'_> {
         operand_of(self.program, self.program.stages[0].ports[port]).map(|i| self.operands[i].dtype)
     }
 
-    /// Runs the whole chunks through a table, or returns false.
+    /// Runs the whole chunks in a way that pays only for long rows, or returns false.
     #[inline(never)]
-    unsafe fn try_table(&self, ports: &mut [Port]) -> bool {
-        // SAFETY: the ports cover the row.
+    unsafe fn try_long(&self, ports: &mut [Port]) -> bool {
+        let [output] = &self.operands[self.program.inputs..] else { return false };
+        let (backend, chunks) = (self.backend, self.len / CHUNK);
+        // SAFETY: the ports cover the row, and the one output is the last.
         unsafe {
-            self.operands.len() == self.program.inputs + 1
-                && table::Tables::new(
-                    self.backend,
-                    self.tile,
-                    ports,
-                    &|port| self.dtype_of(port),
-                    1,
-                )
-                .as_ref()
-                .map(|tables| tables.run(self.backend, ports, 1, self.len / CHUNK))
-                .is_some()
+            if let Some(tables) =
+                &table::Tables::new(backend, self.tile, ports, &|port| self.dtype_of(port), 1)
+            {
+                tables.run(backend, ports, 1, chunks);
+            } else if output.dtype.bytes_for(self.len) >= streaming::WORTH_IT && !output.may_alias {
+                streaming::run(backend, self.tile, ports, chunks);
+            } else {
+                return false;
+            }
         }
+        true
     }
 
     /// Runs the last, partial chunk on copies.

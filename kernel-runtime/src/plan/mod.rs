@@ -14,6 +14,7 @@ pub(crate) mod reduce;
 pub(crate) mod scratch;
 pub(crate) mod split;
 pub(crate) mod stager;
+mod streaming;
 mod table;
 
 use crate::operand::{Raw, options::Options};

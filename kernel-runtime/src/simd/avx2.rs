@@ -345,6 +345,17 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn stream_line(self, from: *const u8, to: *mut u8) {
+        // SAFETY: `self` proves AVX2, and the caller vouches for the lines and the alignment.
+        unsafe {
+            _mm256_stream_si256(to.cast(), super::load(self, from, 0));
+            _mm256_stream_si256(to.add(32).cast(), super::load(self, from, 1));
+        }
+    }
+
+    primitives! { fn end_streaming(self) -> () { _mm_sfence() } }
+
+    #[inline(always)]
     unsafe fn follow_ramp(self, ramp: &Ramp, from: *const u8, to: *mut u8, chunks: usize) {
         // SAFETY: `self` proves AVX2, and the caller vouches for the chunks.
         unsafe {

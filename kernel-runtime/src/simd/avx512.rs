@@ -288,6 +288,14 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn stream_line(self, from: *const u8, to: *mut u8) {
+        // SAFETY: the contract is the same.
+        unsafe { self.0.stream_line(from, to) }
+    }
+
+    primitives! { fn end_streaming(self) -> () { self.0.end_streaming() } }
+
+    #[inline(always)]
     unsafe fn copy_short(self, from: *const u8, to: *mut u8, len: usize) {
         let present = (1 << len) - 1;
         // SAFETY: `self` proves AVX-512. Masked-off bytes are not touched, and cannot fault.

@@ -320,6 +320,18 @@ pub trait Simd: Copy + 'static {
         }
     }
 
+    /// Copies 64 bytes to an address that is a multiple of 64, past the caches if it can.
+    /// [`end_streaming`](Self::end_streaming) must follow before they are used.
+    #[inline(always)]
+    unsafe fn stream_line(self, from: *const u8, to: *mut u8) {
+        // SAFETY: the caller vouches for both lines.
+        unsafe { core::ptr::copy_nonoverlapping(from, to, 64) }
+    }
+
+    /// Orders the lines that were streamed before all later stores.
+    #[inline(always)]
+    fn end_streaming(self) {}
+
     /// Copies fewer than 64 bytes.
     #[inline(always)]
     unsafe fn copy_short(self, from: *const u8, to: *mut u8, len: usize) {

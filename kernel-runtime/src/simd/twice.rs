@@ -1,7 +1,7 @@
 //! Two registers as one vector, so that each operation of a body is issued twice in a row.
 //!
 //! A polynomial is one long chain of dependent instructions. Zen cores cannot look far enough ahead
-//! to overlap one such chain with the next, so tile functions interleave two.
+//! to overlap one such chain with the next, so tile functions interleave several.
 
 use super::pair::Pair;
 use super::{Int, Simd};
