@@ -15,7 +15,7 @@ mod specs {
         pub fn fill(; value: f64) -> Plain | affine<Code> { value }
     }
 
-    pub use __kernel_copy::Variants as Copies;
+    pub use __kernel_copy::VariantOf_copy as Copies;
 }
 
 /// [`fill`] with all its variants, for the dynamic call and `verify`.

@@ -1,7 +1,7 @@
 kernelsmith::kernel! {
-    fn add(a: T, b: T) -> T where T: f32 | i8 { a + b }
+    fn plus(a: T, b: T) -> T where T: f32 | i8 { a + b }
 }
 
 fn main() {
-    add(&[1.0_f32], &[2_i8], &mut [0.0_f32]).unwrap();
+    plus(&[1.0_f32], &[2_i8], &mut [0.0_f32]).unwrap();
 }

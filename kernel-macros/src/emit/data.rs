@@ -1,6 +1,6 @@
 //! Writes the statics that the runtime reads. Their types are in its `program.rs` and `kernel.rs`.
 
-use super::{text, tile, word};
+use super::{text, tile, trait_name, word};
 use crate::check::Checked;
 use crate::dtype::{Granularity, Storage};
 use crate::ir::{Op, Pick, REST};
@@ -214,6 +214,7 @@ pub(super) fn code(
         .filter(|(_, storage)| storage.granularity > Some(Granularity::PerTensor))
         .map(|(operand, storage)| (operand, storage.dtype))
         .collect();
+    let variant_of = trait_name(&checked.syntax.name);
     let (mut items, mut implementations, mut table) = (Items::default(), Vec::new(), Vec::new());
     for Variant { storages, wide } in variants {
         let access = |slot: Slot| {
@@ -250,7 +251,7 @@ pub(super) fn code(
         let types = storages.iter().enumerate().map(|(i, storage)| marker(i, *storage));
         implementations.push(quote! {
             #[diagnostic::do_not_recommend]
-            unsafe impl<#(#any_schemes),*> Variants for (#(#types,)*) { const CODE: &'static Code = &#code; }
+            unsafe impl<#(#any_schemes),*> #variant_of for (#(#types,)*) { const CODE: &'static Code = &#code; }
         });
         let storages: Vec<_> = storages
             .iter()
@@ -261,7 +262,7 @@ pub(super) fn code(
             .collect();
         table.push(quote!(Variant(&[#(#storages),*], &#code)));
     }
-    let (items, decoys) = (items.tokens, decoys(checked.signature.operands.len()));
+    let (items, decoys) = (items.tokens, decoys(&variant_of, checked.signature.operands.len()));
     quote! {
         #items
         #(#implementations)*
@@ -274,13 +275,13 @@ pub(super) fn code(
 ///
 /// Otherwise rustc settles on the one variant that fits the first operands, and reports a wrong
 /// later one as a mismatch of hidden types, without the signature.
-fn decoys(operands: usize) -> TokenStream {
+fn decoys(variant_of: &syn::Ident, operands: usize) -> TokenStream {
     let others: Vec<_> = (1..operands).map(|i| format_ident!("T{i}")).collect();
     let decoy = |last| {
         quote! {
             enum #last {}
             #[diagnostic::do_not_recommend]
-            unsafe impl<#(#others),*> Variants for (#(#others,)* #last,) { const CODE: &'static Code = ::core::unreachable!(); }
+            unsafe impl<#(#others),*> #variant_of for (#(#others,)* #last,) { const CODE: &'static Code = ::core::unreachable!(); }
         }
     };
     ["Decoy0", "Decoy1"].map(word).map(decoy).into_iter().collect()

@@ -21,6 +21,11 @@ fn constant_name(function: &Ident) -> Ident {
     Ident::new(&function.unraw().to_string().to_uppercase(), function.span())
 }
 
+/// It shows in errors, where rustc would offer any other kernel's trait of the same name.
+fn trait_name(function: &Ident) -> Ident {
+    format_ident!("VariantOf_{}", function.unraw(), span = Span::call_site())
+}
+
 pub(crate) fn kernel(
     root: &TokenStream,
     checked: &Checked<'_>,
@@ -43,6 +48,7 @@ pub(crate) fn kernel(
     let documentation = text::documentation(checked, variants);
     let constant_documentation =
         format!("`{name_text}` with all its variants, for the dynamic call and `verify`.");
+    let variant_of = trait_name(name);
     let message = format!("`{name_text}` has no variant for the operands `{{Self}}`");
     let note = format!("the spec is `{}`", text::signature(checked));
 
@@ -86,10 +92,10 @@ pub(crate) fn kernel(
             #(#inputs: #input_types,)* #(mut #outputs: #output_types,)* #(#settings),*
         ) -> ::core::result::Result<(), #root::Error>
         where
-            #storages: #module::Variants,
+            #storages: #module::#variant_of,
         {
             use #root::__private::{Source, Target};
-            let (program, code) = (&#module::PROGRAM, <#storages as #module::Variants>::CODE);
+            let (program, code) = (&#module::PROGRAM, <#storages as #module::#variant_of>::CODE);
             let attributes = [#(#numbers),*];
             // The trait has picked the code that was compiled for these types.
             unsafe {
@@ -111,12 +117,12 @@ pub(crate) fn kernel(
 
         #(#conditions)*
         #[doc(hidden)]
-        #[allow(unused, unreachable_pub, non_snake_case, clippy::all, clippy::pedantic, clippy::undocumented_unsafe_blocks)]
+        #[allow(unused, unreachable_pub, non_snake_case, non_camel_case_types, clippy::all, clippy::pedantic, clippy::undocumented_unsafe_blocks)]
         mod #module {
             use #root::__private::prelude::*;
 
             #[diagnostic::on_unimplemented(message = #message, label = "this operand or a later one does not fit the spec", note = #note)]
-            pub unsafe trait Variants {
+            pub unsafe trait #variant_of {
                 const CODE: &'static Code;
             }
 

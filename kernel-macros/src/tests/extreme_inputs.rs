@@ -82,7 +82,8 @@ fn helpers_that_multiply() {
 fn counts_at_their_limits() {
     let with =
         |parameters: String, body: String| format!("fn f({parameters}) -> f32 {{ {body} 0 }}");
-    let specs: [(usize, &str, &dyn Fn(usize) -> String); 6] = [
+    type Spec<'a> = &'a dyn Fn(usize) -> String;
+    let specs: [(usize, &str, Spec<'_>); 6] = [
         (16, "operands", &|n| with(numbered(n - 1, |i| format!("x{i}: f32,")), String::new())),
         (16, "operands, picks and indices", &|n| {
             with("x: f32[c]".into(), numbered(n - 1, |i| format!("x[c = {i}] +")))
