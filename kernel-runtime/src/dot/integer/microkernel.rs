@@ -13,8 +13,9 @@ use crate::dot::panel::{PANEL, Panel, STEP_BYTES};
 use crate::simd::{self, Int, Simd};
 use core::mem::MaybeUninit;
 
-/// How far ahead a lone row asks for weights, which it reads only once.
-const PREFETCH: usize = 1024;
+/// How far ahead a lone row asks for weights, which it reads only once. Less than a page or two
+/// leaves it waiting for memory.
+const PREFETCH: usize = 8 << 10;
 /// The rows that [`spread_products`] takes.
 const SPREAD_ROWS: usize = 4;
 
