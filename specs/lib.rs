@@ -49,3 +49,11 @@ mod engines {}
 #[cfg(all(doctest, feature = "alloc"))]
 #[doc = include_str!("../docs/guide.md")]
 mod guide {}
+
+#[cfg(all(doctest, feature = "convert"))]
+#[doc = include_str!("../docs/calling.md")]
+mod calling {}
+
+#[cfg(all(doctest, feature = "convert"))]
+#[doc = include_str!("../docs/numbers.md")]
+mod numbers {}

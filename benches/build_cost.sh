@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# Times clean release builds beside the rten crate's, an edit to a spec, and a debug build's kernels.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+TIMEFORMAT='%1R s'
+
+# Usage: crate NAME DEPENDENCY
+crate() {
+    mkdir -p "$work/$1/src" && cd "$work/$1"
+    printf '[package]\nname = "%s"\nedition = "2024"\n[dependencies]\n%s\n' "$1" "$2" >Cargo.toml
+    echo 'fn main() {}' >src/main.rs
+    cargo fetch --quiet
+}
+
+crate peer 'rten = "0.28"'
+printf 'rten: ' && time cargo build --quiet --release
+
+crate all "kernelsmith = { path = \"$root\", features = [\"all-ops\", \"rayon\"] }"
+printf 'kernelsmith, all features: ' && time cargo build --quiet --release
+size -t target/release/deps/libkernelsmith-*.rlib 2>/dev/null | awk 'END { print "  code and tables of the op library:", $1, "bytes" }' || true
+
+crate user "kernelsmith = { path = \"$root\" }"
+cat >src/main.rs <<'END'
+kernelsmith::kernel! {
+    fn act(x: f32 | f16) -> f32 | f16 | bf16 | affine<u8 | i8> { x / (1.0 + exp(-x)) }
+}
+
+fn best(mut call: impl FnMut()) -> std::time::Duration {
+    let mut once = |_| {
+        let start = std::time::Instant::now();
+        call();
+        start.elapsed()
+    };
+    (0..20).map(&mut once).min().unwrap()
+}
+
+fn main() {
+    let (x, mut y) = (vec![0.3_f32; 1 << 20], vec![0_u8; 1 << 20]);
+    let own = best(|| act(&x, kernelsmith::affine(&mut y, 0.1, 3)).unwrap());
+    let op = best(|| kernelsmith::ops::quantize(&x, kernelsmith::affine(&mut y, 0.1, 3)).unwrap());
+    println!("  own kernel {own:?}, library op {op:?}");
+}
+END
+printf 'a crate with default features and ten variants: ' && time cargo build --quiet --release
+strip target/release/user && echo "  the stripped program: $(wc -c <target/release/user) bytes"
+target/release/user
+cargo check --quiet
+sed -i 's/1.0 + exp/2.0 + exp/' src/main.rs
+printf 'cargo check after an edit to the spec: ' && time cargo check --quiet
+
+echo 'debug build, with the override:'
+for package in user kernelsmith kernelsmith-runtime; do
+    printf '[profile.dev.package.%s]\nopt-level = 3\ndebug-assertions = false\noverflow-checks = false\n' "$package" >>Cargo.toml
+done
+cargo run --quiet
