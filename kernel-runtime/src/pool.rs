@@ -114,3 +114,31 @@ pub(crate) unsafe fn run_parts(pool: Option<&dyn Pool>, parts: usize, task: &dyn
     pool.run(parts, &once);
     (0..parts).for_each(once);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Pool, run_parts};
+    use core::cell::Cell;
+
+    struct Listed(&'static [usize]);
+
+    impl Pool for Listed {
+        fn threads(&self) -> usize {
+            4
+        }
+
+        fn run(&self, _: usize, task: &(dyn Fn(usize) + Sync)) {
+            self.0.iter().copied().for_each(task);
+        }
+    }
+
+    #[test]
+    fn each_part_runs_once_whatever_the_pool_does() {
+        for pool in [Listed(&[]), Listed(&[3, 3, 0, 1, 0, 2]), Listed(&[usize::MAX, 1, 64, 4, 1])] {
+            let runs = [const { Cell::new(0) }; 4];
+            // SAFETY: the pool uses no other thread.
+            unsafe { run_parts(Some(&pool), 4, &|part| runs[part].set(runs[part].get() + 1)) };
+            assert_eq!(runs.map(Cell::into_inner), [1; 4]);
+        }
+    }
+}

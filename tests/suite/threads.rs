@@ -121,7 +121,7 @@ fn reductions_split_by_rows_or_within_one() {
 /// after each part.
 #[test]
 fn no_two_parts_write_to_one_byte() {
-    use kernelsmith::{InPlace, U4, View};
+    use kernelsmith::{U4, View, ViewMut};
     use std::cell::RefCell;
 
     struct Watcher(*const U4, usize, RefCell<Vec<Vec<U4>>>);
@@ -133,7 +133,7 @@ fn no_two_parts_write_to_one_byte() {
         fn run(&self, parts: usize, task: Task<'_>) {
             for part in 0..parts {
                 task(part);
-                // SAFETY: no part is running, and the bytes are shared as cells are.
+                // SAFETY: no part is running, and the call holds only a raw pointer to the bytes.
                 self.2
                     .borrow_mut()
                     .push(unsafe { std::slice::from_raw_parts(self.0, self.1) }.to_vec());
@@ -151,7 +151,7 @@ fn no_two_parts_write_to_one_byte() {
         let (start, len) = (bytes.as_mut_ptr(), bytes.len());
         let watcher = Watcher(start, len, RefCell::new(vec![bytes.clone()]));
         // SAFETY: this is all of `bytes`, which is not used again.
-        let all = InPlace::from(unsafe { std::slice::from_raw_parts_mut(start, len) });
+        let all = ViewMut::from(unsafe { std::slice::from_raw_parts_mut(start, len) });
         let x = View::new(&[9.0_f32], &[]).unwrap().broadcast(&shape).unwrap();
         ops::cast(x, in_pool(&watcher, all.with_layout(offset, &shape, &strides).unwrap()))
             .unwrap();
@@ -172,19 +172,22 @@ fn small_tensors_stay_on_the_calling_thread() {
 }
 
 #[test]
-fn each_part_runs_once_whatever_the_pool_does() {
-    let schedules: [(usize, Schedule); 5] = [
-        (4, |_, _| {}),
-        (4, |parts, task| (0..3 * parts).for_each(|part| task(part / 2))),
-        (4, |_, task| [usize::MAX, 1, 64, 1].into_iter().for_each(task)),
-        (0, backwards),
-        (usize::MAX, backwards),
-    ];
+fn a_call_in_place_stays_on_the_calling_thread() {
+    let pool = Scheduled::new(8, |_, _| panic!("the pool was used"));
+    let mut data = vec![1.0_f32; 300_000];
+    let x = kernelsmith::InPlace::from(&mut data[..]);
+    ops::add(x, x, in_pool(&pool, x)).unwrap();
+    assert!(data.iter().all(|&v| v == 2.0));
+}
+
+#[test]
+fn the_output_is_whole_whatever_the_pool_does() {
+    let schedules: [(usize, Schedule); 3] =
+        [(4, |_, _| {}), (0, backwards), (usize::MAX, backwards)];
     for (threads, schedule) in schedules {
-        let mut data = vec![1.0_f32; 300_000];
-        let x = kernelsmith::InPlace::from(&mut data[..]);
-        ops::add(x, x, in_pool(&Scheduled::new(threads, schedule), x)).unwrap();
-        assert!(data.iter().all(|&v| v == 2.0));
+        let (x, mut y) = (vec![1.0_f32; 300_000], vec![0.0_f32; 300_000]);
+        ops::add(&x, &x, in_pool(&Scheduled::new(threads, schedule), &mut y)).unwrap();
+        assert!(y.iter().all(|&v| v == 2.0));
     }
 }
 

@@ -17,7 +17,7 @@ pub struct Strided<'a, T, A> {
     base: *mut u8,
     dtype: Dtype,
     layout: Layout,
-    borrow: PhantomData<(&'a (), fn() -> (T, A))>,
+    borrow: PhantomData<(&'a (), T, A)>,
 }
 
 /// A tensor for kernels to read.
@@ -38,7 +38,8 @@ pub type ViewMut<'a, T> = Strided<'a, T, Write>;
 
 /// A tensor that can be both an input and an output of one call.
 ///
-/// Like a `&Cell`, it can be copied but stays on its thread. A call is refused unless it reads each
+/// Like a `&Cell`, it can be copied but stays on its thread, so a call with one uses no pool.
+/// A call is refused unless it reads each
 /// element only to compute the result at that same place.
 ///
 /// ```

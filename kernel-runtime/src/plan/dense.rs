@@ -82,7 +82,7 @@ pub unsafe fn try_dense(
         if row.len < table::WORTH_IT || !row.try_long(ports) {
             tile(ports.as_ptr(), 1, row.len / CHUNK);
         }
-        if row.len % CHUNK != 0 {
+        if !row.len.is_multiple_of(CHUNK) {
             row.run_tail(ports);
         }
     }

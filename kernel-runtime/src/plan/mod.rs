@@ -49,7 +49,9 @@ pub unsafe fn call(
     options: &Options<'_>,
 ) -> Result<(), Error> {
     let backend = options.backend.map_or_else(Backend::selected, Backend::required)?;
-    let call = Call { program, code, operands, attributes, backend, pool: options.pool };
+    // A pool runs the caller's code on this thread, which could use a copy of an `InPlace`.
+    let pool = options.pool.filter(|_| !operands.iter().any(|operand| operand.may_alias));
+    let call = Call { program, code, operands, attributes, backend, pool };
     // SAFETY: the caller vouches for the operands, and the backend was just checked.
     let result = unsafe {
         match options.arrangement {

@@ -260,7 +260,10 @@ impl<'a> Stager<'a> {
     /// Where a tile function finds a walk: in chunks, or else one element for each row.
     #[inline(always)]
     unsafe fn cursor(&mut self, i: usize, piece: &Piece, in_chunks: bool) -> Cursor {
-        if !self.buffers[i].is_direct || piece.is_flat || (piece.col | piece.cols) % CHUNK != 0 {
+        if !self.buffers[i].is_direct
+            || piece.is_flat
+            || !(piece.col | piece.cols).is_multiple_of(CHUNK)
+        {
             // SAFETY: the contract is the same.
             return unsafe { self.staged_cursor(i, piece, in_chunks) };
         }
@@ -284,11 +287,11 @@ impl<'a> Stager<'a> {
                 true => {
                     (step == Some(1) || piece.cols == 1 && step.is_some())
                         && row_stride == piece.cols as isize
-                        && piece.rows * piece.cols % CHUNK == 0
+                        && (piece.rows * piece.cols).is_multiple_of(CHUNK)
                 }
                 false => {
                     step == Some(1)
-                        && piece.cols % CHUNK == 0
+                        && piece.cols.is_multiple_of(CHUNK)
                         && (dtype.bits() > 4 || piece.rows == 1 || row_stride % 2 == 0)
                 }
             };

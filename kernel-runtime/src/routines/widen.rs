@@ -25,7 +25,7 @@ pub(crate) unsafe fn gather(
         return unsafe { copy(backend, dtype, from, to, rows, cols) };
     }
     let is_whole = |grid: Grid| grid.col == 1 && grid.offset % 2 == 0 && grid.row % 2 == 0;
-    if cols % CHUNK == 0 && is_whole(from) && to.col == 1 {
+    if cols.is_multiple_of(CHUNK) && is_whole(from) && to.col == 1 {
         let (rows, cols) = if from.row == cols as isize && to.row == from.row {
             (1, rows * cols)
         } else {
