@@ -22,6 +22,27 @@ struct Side {
     terms: Vec<(f64, f32)>,
 }
 
+fn are_integers(sides: [&Elements<'_>; 2]) -> bool {
+    sides.iter().all(|side| limits(side.raw.dtype).is_some())
+}
+
+/// The length of the blocks along `k`, if there are any.
+pub(super) fn common_block(k: u8, sides: [&Elements<'_>; 2]) -> Result<Option<usize>, Error> {
+    let mut block = None;
+    for (granularity, axis, own) in sides.iter().filter_map(|side| side.sharing()) {
+        let fits = match granularity {
+            Granularity::Blocked => axis == k && *block.get_or_insert(own) == own,
+            _ => axis != k,
+        };
+        ensure!(
+            fits || !are_integers(sides),
+            Quantization,
+            "scales may vary along a `dot` only by common blocks"
+        );
+    }
+    Ok(block)
+}
+
 impl<'a> Dot<'a> {
     pub(super) fn new(
         binding: &'a Binding,
@@ -29,19 +50,8 @@ impl<'a> Dot<'a> {
         sides: [&Elements<'_>; 2],
     ) -> Result<Self, Error> {
         let len = binding.len(k);
-        let is_exact = len != 0 && sides.iter().all(|side| limits(side.raw.dtype).is_some());
-        let mut block = None;
-        for (granularity, axis, own) in sides.iter().filter_map(|side| side.sharing()) {
-            let fits = match granularity {
-                Granularity::Blocked => axis == k && *block.get_or_insert(own) == own,
-                _ => axis != k,
-            };
-            ensure!(
-                fits || !is_exact,
-                Quantization,
-                "scales may vary along a `dot` only by common blocks"
-            );
-        }
+        let block = common_block(k, sides)?;
+        let is_exact = len != 0 && are_integers(sides);
         let sides = sides.map(|side| {
             let outer: Vec<u8> = side.axes.iter().copied().filter(|&axis| axis != k).collect();
             let mut terms = Vec::new();

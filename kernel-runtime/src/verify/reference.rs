@@ -100,6 +100,12 @@ impl<'a> Reference<'a> {
     /// The outputs must be writable.
     unsafe fn run(&self) -> Result<(), Error> {
         let definition = self.configured.kernel.definition;
+        for sides in definition.program.dots {
+            super::dot::common_block(
+                self.axes[self.kept],
+                sides.map(|side| &self.operands[usize::from(side)]),
+            )?;
+        }
         let outputs = &self.operands[definition.program.inputs..];
         if outputs.iter().all(|output| output.raw.layout.elements == 0) {
             return Ok(());
