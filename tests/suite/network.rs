@@ -308,3 +308,18 @@ fn a_bad_run_writes_nothing() -> Result<(), Error> {
     );
     Ok(())
 }
+
+#[test]
+fn packed_weights_are_a_constant() -> Result<(), Error> {
+    let packed = kernelsmith::Packed::new(View::new(&[1.0_f32, 2.0, 3.0, -4.0], &[2, 2])?, 1)?;
+    let mut network = Network::new();
+    let x = network.input(Dtype::F32, &[1, 2]);
+    let (weights, bias) = (network.constant(&packed), network.constant(&[0.5_f32; 2]));
+    let y = apply(&mut network, ops::LINEAR, &[x, weights, bias]);
+    network.output(y);
+    assert_eq!(run_floats(&mut network.compile(SCALAR)?, x, &[10.0, 1.0], y), [12.5, 26.5]);
+
+    reshape(&mut network, weights, Dtype::F32, &[4]);
+    assert_eq!(network.compile(SCALAR).unwrap_err().kind(), ErrorKind::Unsupported);
+    Ok(())
+}
