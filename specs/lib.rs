@@ -57,3 +57,7 @@ mod calling {}
 #[cfg(all(doctest, feature = "convert"))]
 #[doc = include_str!("../docs/numbers.md")]
 mod numbers {}
+
+#[cfg(all(doctest, feature = "alloc"))]
+#[doc = include_str!("../docs/dot.md")]
+mod dot {}
