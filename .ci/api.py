@@ -37,7 +37,10 @@ def main() -> None:
         sys.exit(f"{root} lists no items")
     print(HEAD)
     for link, name in sorted(items, key=lambda item: ("::" in item[1], item[1])):
-        print(name, *signatures((root / link).read_text("utf-8")), sep="\n")
+        if name in ("bf16", "f16"):
+            print(name, "  re-exported from half 2", sep="\n")
+        else:
+            print(name, *signatures((root / link).read_text("utf-8")), sep="\n")
 
 
 if __name__ == "__main__":

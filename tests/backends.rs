@@ -31,7 +31,8 @@ fn detected() -> &'static str {
 
 #[test]
 fn the_cpus_backends_are_found() {
-    let found: Vec<_> = Backend::available().map(Backend::name).collect();
+    let mut found: Vec<_> = Backend::available().map(Backend::name).collect();
+    found.reverse();
     let expected = env::var("KERNELSMITH_TEST_BACKENDS").unwrap_or(detected().into());
     assert_eq!(found.join(" "), expected);
 }
@@ -76,7 +77,7 @@ fn the_environment_overrides_the_default() {
             output.status
         );
     };
-    check("", Backend::available().last().unwrap().name());
+    check("", Backend::available().next().unwrap().name());
     Backend::available().for_each(|backend| check(backend.name(), backend.name()));
     for backend in missing() {
         check(

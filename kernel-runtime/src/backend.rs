@@ -30,8 +30,8 @@ pub enum Backend {
 static SELECTED: AtomicU8 = AtomicU8::new(u8::MAX);
 
 impl Backend {
-    /// Every backend, whether or not this CPU runs it, the slowest first.
-    pub const ALL: &'static [Self] = &[Self::Scalar, Self::Avx2, Self::Avx512, Self::Neon];
+    /// Every backend, whether or not this CPU runs it, in order of preference: the fastest first.
+    pub const ALL: &'static [Self] = &[Self::Avx512, Self::Avx2, Self::Neon, Self::Scalar];
 
     /// The name that `KERNELSMITH_BACKEND` and `parse` take.
     #[must_use]
@@ -49,7 +49,7 @@ impl Backend {
         FOUND.load(Relaxed) >> self as u8 & 1 == 1
     }
 
-    /// The backends that this CPU can run, the slowest first.
+    /// The backends that this CPU can run, the fastest first.
     pub fn available() -> impl Iterator<Item = Self> + Clone {
         Self::ALL.iter().copied().filter(|backend| backend.is_available())
     }
@@ -67,7 +67,8 @@ impl Backend {
     /// What [`selected`](Self::selected) gave, if it has succeeded.
     #[inline]
     pub(crate) fn remembered() -> Option<Self> {
-        Self::ALL.get(usize::from(SELECTED.load(Relaxed))).copied()
+        let selected = SELECTED.load(Relaxed);
+        Self::ALL.iter().copied().find(|&backend| backend as u8 == selected)
     }
 
     #[cold]
@@ -78,7 +79,7 @@ impl Backend {
             let named = name.to_string_lossy().parse().and_then(Self::required);
             return named.map_err(|error| error.within(format_args!("KERNELSMITH_BACKEND")));
         }
-        Ok(Self::available().last().unwrap_or(Self::Scalar))
+        Ok(Self::available().next().unwrap_or(Self::Scalar))
     }
 
     pub(crate) fn required(self) -> Result<Self, Error> {

@@ -130,7 +130,7 @@ impl Error {
 
     /// The operand at fault, by its name in the spec. Outputs are `output`, or `output 0` and so on.
     #[must_use]
-    pub fn operand(&self) -> Option<&'static str> {
+    pub fn operand(&self) -> Option<&str> {
         self.operand.copied()
     }
 

@@ -74,7 +74,7 @@ fn a_sample_is_within_the_documented_error_and_the_same_on_every_backend() {
         let y = run(kernel, Backend::Scalar, &x);
         let (error, at) = worst(&x, &y, exact);
         assert!(error <= DOCUMENTED_ULPS, "{kernel:?} is {error} ULP off at {at:e}");
-        for backend in Backend::available().skip(1) {
+        for backend in Backend::available().filter(|&backend| backend != Backend::Scalar) {
             let other = run(kernel, backend, &x);
             let differs = |&i: &usize| {
                 y[i].to_bits() != other[i].to_bits() && !(y[i].is_nan() && other[i].is_nan())

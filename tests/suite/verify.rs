@@ -85,7 +85,7 @@ fn a_failure_names_the_variant_the_backend_the_input_and_both_results() {
         let (_, rest) = message.split_once(marker).unwrap_or_else(|| panic!("{message}"));
         rest.split(' ').next().unwrap().parse().unwrap()
     };
-    let backend = Backend::available().last().unwrap();
+    let backend = Backend::available().next().unwrap();
     assert!(message.starts_with(&format!("planted: (i8) -> f32 on {backend}: ")), "{message}");
     let input = number_after("it holds ");
     assert_eq!(number_after("the reference gives "), input, "{message}");
@@ -95,7 +95,7 @@ fn a_failure_names_the_variant_the_backend_the_input_and_both_results() {
 #[test]
 fn the_summary_says_what_ran_and_what_was_skipped() {
     let verified = verify(WIDEN).unwrap();
-    assert_eq!(verified.variants(), 3);
+    assert_eq!(verified.variant_count(), 3);
     assert!(verified.backends().eq(Backend::available()));
     let text = verified.to_string();
     let (ran, skipped) = text.split_once("skipped").unwrap();
@@ -109,8 +109,8 @@ fn the_summary_says_what_ran_and_what_was_skipped() {
 fn a_sample_is_as_large_as_asked() {
     let (sample, whole) =
         (verify_sample(WIDEN, 5, 2).unwrap(), verify_sample(WIDEN, 5, 9).unwrap());
-    assert_eq!((sample.variants(), whole.variants()), (2, 3));
-    assert!(0 < sample.calls() && sample.calls() < whole.calls());
+    assert_eq!((sample.variant_count(), whole.variant_count()), (2, 3));
+    assert!(0 < sample.call_count() && sample.call_count() < whole.call_count());
 }
 
 #[test]

@@ -46,7 +46,6 @@ fn compare<T: Copy + Default>(title: &str, ours: &dyn Fn(Backend, &mut [T]), oth
         black_box(&mut bytes).copy_within(..half, half);
     });
     let mut contenders: Vec<_> = Backend::available().map(|backend| named(&format!("`{backend}`"), move |y, _| ours(backend, y))).collect();
-    contenders.reverse();
     contenders.extend(others.into_iter().chain([copy]));
 
     let (mut y, mut spare) = (vec![T::default(); LEN], vec![MaybeUninit::new(T::default()); LEN]);

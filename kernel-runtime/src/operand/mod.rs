@@ -196,10 +196,12 @@ slices!([] alloc::vec::Vec<T>);
 /// ```
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
+#[must_use]
 pub struct Tensor<'a>(pub(crate) Raw, pub(crate) PhantomData<&'a ()>);
 
 /// Any [`Output`], with its type known only at run time, for the dynamic call.
 #[derive(Debug)]
+#[must_use]
 pub struct TensorMut<'a>(pub(crate) Raw, pub(crate) Options<'a>);
 
 impl<'a> Tensor<'a> {
@@ -208,6 +210,18 @@ impl<'a> Tensor<'a> {
     pub fn new(input: impl Input + 'a) -> Self {
         Self(input.raw(), PhantomData)
     }
+}
+
+// SAFETY: a `Tensor` holds the borrows of the input that it was made from.
+unsafe impl Source for Tensor<'_> {
+    fn raw(&self) -> Raw {
+        self.0
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl Input for Tensor<'_> {
+    type Storage = crate::marker::Dyn;
 }
 
 impl<'a> TensorMut<'a> {

@@ -5,7 +5,7 @@ use super::view::{InPlace, Strided, View, ViewMut};
 use super::{Dense, Flaw, Input, Output, Raw, Source, Target};
 use crate::layout::Layout;
 use crate::{Element, Error, Shape};
-use ndarray::{Array, ArrayView, ArrayViewMut, Dimension};
+use ndarray::{ArrayBase, ArrayRef, ArrayView, ArrayViewMut, Data, DataMut, Dimension};
 
 /// ndarray counts bytes where a 4-bit dtype counts halves, so such arrays are refused.
 #[inline]
@@ -26,9 +26,9 @@ fn dense<T: Element>(first: *const T, shape: &[usize], is_standard: bool) -> Opt
 }
 
 macro_rules! arrays {
-    ($($shared:ty, $unique:ty;)*) => {$(
+    ($($shared:ty, $unique:ty $(, where $data:ident)?;)*) => {$(
         // SAFETY: ndarray vouches for the elements that the strides reach.
-        unsafe impl<T: Element, D: Dimension> Source for $shared {
+        unsafe impl<T: Element, D: Dimension $(, $data: Data<Elem = T>)?> Source for $shared {
             #[inline]
             fn raw(&self) -> Raw {
                 raw(self.as_ptr(), self.shape(), self.strides())
@@ -39,8 +39,9 @@ macro_rules! arrays {
                 dense(self.as_ptr(), self.shape(), self.is_standard_layout())
             }
         }
-        // SAFETY: as above. The elements of a mutable array are distinct, and borrowed uniquely.
-        unsafe impl<T: Element, D: Dimension> Target for $unique {
+        // SAFETY: as above. The elements of a mutable array are distinct, and borrowed uniquely:
+        // `as_mut_ptr` unshares them, and so comes before the strides are read.
+        unsafe impl<T: Element, D: Dimension $(, $data: DataMut<Elem = T>)?> Target for $unique {
             #[inline]
             fn raw_mut(&mut self) -> Raw {
                 raw(self.as_mut_ptr(), self.shape(), self.strides())
@@ -52,14 +53,15 @@ macro_rules! arrays {
             }
         }
         #[diagnostic::do_not_recommend]
-        impl<T: Element, D: Dimension> Input for $shared { type Storage = T; }
+        impl<T: Element, D: Dimension $(, $data: Data<Elem = T>)?> Input for $shared { type Storage = T; }
         #[diagnostic::do_not_recommend]
-        impl<T: Element, D: Dimension> Output for $unique { type Storage = T; }
+        impl<T: Element, D: Dimension $(, $data: DataMut<Elem = T>)?> Output for $unique { type Storage = T; }
     )*};
 }
 arrays! {
     ArrayView<'_, T, D>, ArrayViewMut<'_, T, D>;
-    &Array<T, D>, &mut Array<T, D>;
+    &ArrayRef<T, D>, &mut ArrayRef<T, D>;
+    &ArrayBase<S, D>, &mut ArrayBase<S, D>, where S;
 }
 
 macro_rules! conversions {

@@ -34,6 +34,7 @@ impl fmt::Debug for Options<'_> {
 
 /// An output that says where its call runs. See [`on_backend`] and [`in_pool`].
 #[derive(Debug)]
+#[must_use]
 pub struct Directed<'a, Y>(Y, Options<'a>);
 
 /// Makes the call that writes `output` run on `backend`. The call fails if this CPU lacks it.

@@ -77,6 +77,7 @@ impl Quant {
 ///
 /// [`affine`] and its kin make one. The call that it is passed to checks the parameters.
 #[derive(Clone, Copy)]
+#[must_use]
 pub struct Quantized<'a, V, S, G> {
     pub(crate) codes: V,
     pub(crate) quant: Quant,
@@ -141,7 +142,6 @@ impl<V, S, G> Quantized<'_, V, S, G> {
     /// assert_eq!(y, [3, -1]);
     /// # Ok::<(), kernelsmith::Error>(())
     /// ```
-    #[must_use]
     pub fn ties_away(mut self) -> Self {
         self.quant.ties_away = true;
         self

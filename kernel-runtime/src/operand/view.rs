@@ -13,6 +13,7 @@ use core::ops::{Bound, RangeBounds};
 /// What [`View`], [`ViewMut`] and [`InPlace`] share. `A` says whether kernels read or write it.
 ///
 /// Offsets and strides count elements, 4-bit ones too. A negative axis counts from the end.
+#[must_use]
 pub struct Strided<'a, T, A> {
     base: *mut u8,
     dtype: Dtype,
@@ -225,6 +226,13 @@ macro_rules! constructors {
                 let layout = self.layout.restride(offset, shape, strides)?;
                 ensure!(!$writes || layout.is_nested(), Overlap, "the strides of a writable view must keep its elements apart");
                 Ok(Self { layout, ..self })
+            }
+        }
+
+        impl<'a, T: Element, const N: usize> From<&'a $($mut)? [T; N]> for $view<'a, T> {
+            #[inline]
+            fn from(data: &'a $($mut)? [T; N]) -> Self {
+                Self::from(& $($mut)? data[..])
             }
         }
 

@@ -39,13 +39,13 @@ pub struct Verified {
 impl Verified {
     /// The number of variants that were checked.
     #[must_use]
-    pub fn variants(&self) -> usize {
+    pub fn variant_count(&self) -> usize {
         self.variants
     }
 
     /// The number of calls whose results were compared, over all backends.
     #[must_use]
-    pub fn calls(&self) -> usize {
+    pub fn call_count(&self) -> usize {
         self.calls
     }
 
@@ -87,7 +87,7 @@ impl fmt::Display for Verified {
 /// }
 ///
 /// let verified = kernelsmith::verify(HALVE)?;
-/// assert_eq!(verified.variants(), 2);
+/// assert_eq!(verified.variant_count(), 2);
 /// println!("{verified}");
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
@@ -104,7 +104,7 @@ pub fn verify(kernel: Kernel) -> Result<Verified, Error> {
 /// ```
 /// use kernelsmith::{ops, verify_sample};
 ///
-/// assert_eq!(verify_sample(ops::QUANTIZE, 7, 2)?.variants(), 2);
+/// assert_eq!(verify_sample(ops::QUANTIZE, 7, 2)?.variant_count(), 2);
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
 ///
