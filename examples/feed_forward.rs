@@ -124,7 +124,7 @@ type Run<'a> = Box<dyn FnMut(&Matrix<f32>, &mut Matrix<f32>, &mut Matrix<f32>) -
 
 fn in_f32<'a>([up, down]: &'a [Layer<'_>; 2]) -> Result<(usize, Run<'a>)> {
     let packed = [Packed::new(up.weights, 1)?, Packed::new(down.weights, 1)?];
-    let bytes = packed.iter().map(Packed::bytes).sum();
+    let bytes = packed.iter().map(Packed::size_in_bytes).sum();
     let run: Run<'a> = Box::new(move |x, hidden, y| {
         expand(x.view(), &packed[0], up.bias, hidden.view_mut())?;
         Ok(contract(hidden.view(), &packed[1], down.bias, y.view_mut())?)
@@ -140,7 +140,7 @@ fn in_i8<'a>([up, down]: &'a [Layer<'_>; 2], tokens: usize) -> Result<(usize, Ru
         Ok(Packed::new(symmetric_per_axis(w.codes.view(), 0, &w.scales), 1)?)
     };
     let packed = [pack(up)?, pack(down)?];
-    let bytes = packed.iter().map(Packed::bytes).sum();
+    let bytes = packed.iter().map(Packed::size_in_bytes).sum();
     let [mut a, mut b] = [WIDTH, HIDDEN].map(|k| Codes::<i8>::zeros([tokens, k], k));
     let run: Run<'a> = Box::new(move |x, hidden, y| {
         encode!(x.view(), a, 127.0);
@@ -161,7 +161,7 @@ fn in_i4<'a>([up, down]: &'a [Layer<'_>; 2], tokens: usize) -> Result<(usize, Ru
         Ok(Packed::new(symmetric_blocked(w.codes.view(), 1, BLOCK, &w.scales), 1)?)
     };
     let packed = [pack(up)?, pack(down)?];
-    let bytes = packed.iter().map(Packed::bytes).sum();
+    let bytes = packed.iter().map(Packed::size_in_bytes).sum();
     let [mut a, mut b] = [WIDTH, HIDDEN].map(|k| Codes::<i8>::zeros([tokens, k], BLOCK));
     let run: Run<'a> = Box::new(move |x, hidden, y| {
         encode!(x.view(), a, 127.0);

@@ -203,3 +203,22 @@ fn a_backend_that_the_cpu_lacks() {
     let error = ops::cast(ones(&[1]), on_backend(missing, &mut y)).unwrap_err();
     assert_eq!((error.kind(), y), (ErrorKind::Backend, [BLANK]));
 }
+
+#[test]
+fn an_input_that_a_later_stage_reads_cannot_be_overwritten() {
+    kernelsmith::kernel! {
+        fn both(s: f32[m], x: f32[m, ..]) -> (f32[m, ..], f32[m]) { (x + s, s) }
+    }
+    let mut data = [1.0_f32, 2.0];
+    let s = kernelsmith::InPlace::from(&mut data);
+    let error = both(s, &[10.0_f32, 20.0], s, &mut [0.0_f32; 2]).unwrap_err();
+    assert_eq!((error.kind(), data), (kernelsmith::ErrorKind::Overlap, [1.0, 2.0]));
+}
+
+#[test]
+fn a_position_over_several_axes_must_fit_i32() {
+    kernelsmith::kernel! { fn peak(x: u8[h, w]) -> i32[] { argmax_over([h, w], x) } }
+    let x = kernelsmith::View::new(&[0_u8], &[]).unwrap().broadcast(&[1 << 16, 1 << 15]).unwrap();
+    let error = peak(x, kernelsmith::ViewMut::new(&mut [0_i32], &[]).unwrap()).unwrap_err();
+    assert_eq!((error.kind(), error.operand()), (kernelsmith::ErrorKind::Overflow, Some("x")));
+}

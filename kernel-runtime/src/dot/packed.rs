@@ -89,7 +89,7 @@ impl<S> Packed<S> {
 
     /// The bytes of memory that the packed form takes.
     #[must_use]
-    pub fn bytes(&self) -> usize {
+    pub fn size_in_bytes(&self) -> usize {
         self.contents.memory.len() * LINE
     }
 }

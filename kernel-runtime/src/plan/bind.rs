@@ -4,7 +4,7 @@
 //! `AXES - 1`, which lines them up for broadcasting. Nothing here needs an operand's data.
 
 use crate::layout::resolve_axis;
-use crate::program::{AxisSet, MAX_NAMED_AXES, MAX_STREAMS, Program, REST, Stream};
+use crate::program::{AxisSet, FoldKind, MAX_NAMED_AXES, MAX_STREAMS, Program, REST, Stream};
 use crate::{Error, MAX_RANK, Shape};
 use arrayvec::ArrayVec;
 
@@ -187,6 +187,14 @@ impl Binding {
                 blame(error!(Overflow, "the number of elements to compute overflows"), axis)
             })
         })?;
+        let mut kinds = program.stages.iter().flat_map(|stage| stage.folds).map(|fold| fold.kind);
+        let row = self.volume(program.reduced);
+        if row > i32::MAX as usize
+            && kinds.any(|kind| matches!(kind, FoldKind::Argmin | FoldKind::Argmax))
+        {
+            let error = error!(Overflow, "positions among {} elements overflow i32", row);
+            return Err(blame(error, program.reduced.trailing_zeros() as u8));
+        }
         match self.members(program.indexed).find(|&axis| self.len(axis) > i32::MAX as usize) {
             Some(axis) => Err(blame(
                 error!(

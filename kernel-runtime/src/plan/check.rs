@@ -4,7 +4,7 @@ use super::Call;
 use super::bind::Binding;
 use crate::operand::quantized::{Parameters, Quant};
 use crate::operand::{Flaw, Raw};
-use crate::program::Stream;
+use crate::program::{REST, Stream};
 use crate::routines::{copy::Grid, widen};
 use crate::{Backend, Dtype, Error, Granularity, MAX_RANK};
 
@@ -53,6 +53,8 @@ fn check_overlaps(call: &Call<'_>, binding: &Binding, output: usize) -> Result<(
         raw.address(span.start).addr()..raw.address(span.end - 1).addr() + raw.dtype.bytes_for(1)
     };
     let written = &call.operands[output];
+    // A `..` of rank 0 leaves no trace in the binding, but decides which stage uses an operand.
+    let has_rest = |i: usize| call.program.operands[i].axes.contains(&REST);
     for (i, other) in call.operands[..output].iter().enumerate() {
         if !other.may_alias || written.layout.elements == 0 || other.layout.elements == 0 {
             continue;
@@ -64,6 +66,7 @@ fn check_overlaps(call: &Call<'_>, binding: &Binding, output: usize) -> Result<(
             && (other.layout.shape, other.layout.strides)
                 == (written.layout.shape, written.layout.strides)
             && binding.axes[i][..rank] == binding.axes[output][..rank]
+            && (has_rest(i) || !has_rest(output) || call.program.reduced >> REST == 0)
             && streams_of(call, i).all(<[_]>::is_empty)
             && !call.program.dots.iter().flatten().any(|&operand| usize::from(operand) == i);
         ensure!(

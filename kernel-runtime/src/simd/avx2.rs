@@ -175,6 +175,8 @@ impl Avx2 {
     }
 }
 
+impl super::Sealed for Avx2 {}
+
 impl Simd for Avx2 {
     const LANES: usize = 8;
     const SPREADS_VALUES: bool = true;

@@ -131,6 +131,8 @@ impl Avx512 {
     }
 }
 
+impl super::Sealed for Avx512 {}
+
 impl Simd for Avx512 {
     const LANES: usize = 16;
     type F32 = F32;

@@ -6,6 +6,7 @@
 //!
 //! Kernels work a *chunk* of [`CHUNK`] elements at a time: `PARTS` vectors of `LANES` lanes.
 
+use crate::dtype::sealed::Sealed;
 use core::ops::{Add, BitAnd, BitOr, BitXor, Div, IndexMut, Mul, Not, Sub};
 
 /// Implements binary operators, each from an expression over the two wrapped values.
@@ -197,7 +198,7 @@ pub trait Int:
 /// Unless a method says otherwise, its pointer needs no alignment, and must be valid for the
 /// vector or the chunk that the method moves.
 #[allow(clippy::missing_safety_doc, reason = "stated once, above")]
-pub trait Simd: Copy + 'static {
+pub trait Simd: Sealed + Copy + 'static {
     /// The lanes in a vector.
     const LANES: usize;
     /// The vectors in a chunk.

@@ -188,6 +188,8 @@ impl<const SDOT: bool> Neon<SDOT> {
     }
 }
 
+impl<const SDOT: bool> super::Sealed for Neon<SDOT> {}
+
 impl<const SDOT: bool> Simd for Neon<SDOT> {
     const LANES: usize = 4;
     const WEIGHT_BIAS: i32 = 128;

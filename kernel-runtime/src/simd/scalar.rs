@@ -98,6 +98,8 @@ impl Int for I32 {
     }
 }
 
+impl super::Sealed for Scalar {}
+
 impl Simd for Scalar {
     const LANES: usize = 1;
     const FAST_ROUNDING: bool = false;

@@ -40,6 +40,8 @@ impl<S: Simd, const PARTS: usize> Twice<S, PARTS> {
     }
 }
 
+impl<S, const PARTS: usize> super::Sealed for Twice<S, PARTS> {}
+
 impl<S: Simd, const PARTS: usize> Simd for Twice<S, PARTS> {
     const LANES: usize = 2 * S::LANES;
     const WEIGHT_BIAS: i32 = S::WEIGHT_BIAS;
