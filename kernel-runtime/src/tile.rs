@@ -33,6 +33,14 @@ impl Cursor {
         self
     }
 
+    /// The chunks of an output are always dense. Knowing so keeps a store's address from waiting
+    /// for a load.
+    #[inline(always)]
+    fn start<D: Codec, const WRITE: bool>(self, row: usize) -> Self {
+        let chunk = if WRITE { (D::BITS as usize * CHUNK / 8) as isize } else { self.chunk };
+        Self { chunk, ..self.in_row(row) }
+    }
+
     #[inline(always)]
     fn advance(&mut self) {
         self.at = self.at.wrapping_offset(self.chunk);
@@ -116,7 +124,7 @@ impl<D: Codec> Access for Plain<D> {
     #[inline(always)]
     unsafe fn open<S: Simd, const WRITE: bool>(_: S, port: *const Port, row: usize) -> Cursor {
         // SAFETY: the caller vouches for the port.
-        unsafe { (*port).data.in_row(row) }
+        unsafe { (*port).data.start::<D, WRITE>(row) }
     }
 
     #[inline(always)]
@@ -228,7 +236,7 @@ impl<D: Code, const MAY_VARY: bool> Access for Scaled<D, MAY_VARY> {
             } else {
                 Reciprocal::unusable(s)
             };
-            ScaledPlace { data: data.in_row(row), parameters, ties_away, reciprocal }
+            ScaledPlace { data: data.start::<D, WRITE>(row), parameters, ties_away, reciprocal }
         }
     }
 
