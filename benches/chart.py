@@ -8,6 +8,7 @@ from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
 LEFT, AXIS, OCTAVE, ROW = 10, 330, 80, 20
+FONT = 'font-family="sans-serif" font-size="12"'
 
 
 def speed_ups(page: str) -> list[tuple[str, float]]:
@@ -34,8 +35,7 @@ def main() -> None:
     width, height = AXIS + round(OCTAVE * math.log2(rows[0][1])) + 60, ROW * (len(rows) + 3)
     title = "The fastest peer's time over kernelsmith's (log scale)"
     lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        'font-family="sans-serif" font-size="12">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" {FONT}>',
         '<rect width="100%" height="100%" fill="white"/>',
         f'<text x="{LEFT}" y="{ROW}" font-weight="bold">{title}</text>',
         *(bar(row, name, ratio) for row, (name, ratio) in enumerate(rows)),
