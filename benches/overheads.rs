@@ -3,10 +3,12 @@
 
 mod support;
 
+use kernelsmith::__private::{BACKENDS, Code, Options, Port, Source, Target, TileFn, call};
 use kernelsmith::{
     Backend, Dtype, Error, Granularity, Rayon, Storage, Tensor, TensorMut, affine, in_pool, ops,
 };
 use std::hint::black_box;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use support::{Data, Random};
 
@@ -34,30 +36,50 @@ fn report(what: &str, time: f64, base: f64) {
     println!("  {what:<28} {:5.2}   ({time:.2} ns against {base:.2} ns)", time / base);
 }
 
-/// The tile function's time is what each further 1,024 elements add to a call that stays in the L1
-/// cache. That leaves out its own set-up, so the ratios err on the high side.
+/// How many times `repeated` runs the tile function, so that the call around it does not count.
+const REPEATS: usize = 1024;
+static TILE: OnceLock<TileFn> = OnceLock::new();
+
+unsafe fn repeated(ports: *const Port, rows: usize, chunks: usize) {
+    let tile = *TILE.get().expect("it is set before the call");
+    // SAFETY: the ports were made for this tile function.
+    (0..REPEATS).for_each(|_| unsafe { tile(ports, rows, chunks) });
+}
+
 fn calls() -> Result<(), Error> {
-    const SHORT: usize = 1024;
-    const LONG: usize = 4 * SHORT;
-    let x = Random::default().normal(&[LONG]);
-    let y = std::cell::RefCell::new(Data::<u8>::zeros(&[LONG]));
-    let typed = |len: usize| {
+    const LEN: usize = 1024;
+    let x = Random::default().normal(&[LEN]);
+    let y = std::cell::RefCell::new(Data::<u8>::zeros(&[LEN]));
+    let storages = [Dtype::F32.into(), Storage::affine(Dtype::U8, Granularity::PerTensor)];
+    let configured = ops::QUANTIZE.configure(&storages[..1], &storages[1..], &[])?;
+
+    let (definition, selected) = (ops::QUANTIZE.__definition(), Backend::selected()?);
+    let variant = definition.variants.iter().find(|variant| variant.0 == storages);
+    let slower = Backend::available().skip_while(|&backend| backend != selected).count() - 1;
+    TILE.get_or_init(|| variant.expect("it was just configured").1.stages[0][slower]);
+    static REPEATING: Code = Code { wide: false, stages: &[[repeated; BACKENDS]] };
+
+    let mut alone = || {
         let mut y = y.borrow_mut();
-        let (x, y) = black_box((&x.slice()[..len], &mut y.slice_mut()[..len]));
+        let mut output = affine(y.slice_mut(), 0.0235, 121);
+        let operands = [x.slice().raw(), output.raw_mut()];
+        // SAFETY: the code is that of the variant for these operands, run several times.
+        unsafe { call(definition.program, &REPEATING, &operands, &[], &Options::default()) }
+    };
+    let mut typed = || {
+        let mut y = y.borrow_mut();
+        let (x, y) = black_box((x.slice(), y.slice_mut()));
         ops::quantize(x, affine(y, black_box(0.0235), 121))
     };
-    let codes = Storage::affine(Dtype::U8, Granularity::PerTensor);
-    let configured = ops::QUANTIZE.configure(&[Dtype::F32.into()], &[codes], &[])?;
     let mut dynamic = || {
         let mut y = y.borrow_mut();
-        let (x, y) = black_box((&x.slice()[..SHORT], &mut y.slice_mut()[..SHORT]));
+        let (x, y) = black_box((x.slice(), y.slice_mut()));
         configured.run(&[Tensor::new(x)], &mut [TensorMut::new(affine(y, black_box(0.0235), 121))])
     };
-    let [short, long, dynamic] = best([&mut || typed(SHORT), &mut || typed(LONG), &mut dynamic])?;
-    let tile = (long - short) / (LONG / SHORT - 1) as f64;
+    let [alone, typed, dynamic] = best([&mut alone, &mut typed, &mut dynamic])?;
     println!("Quantizing 1,024 elements: time over that of the tile function");
-    report("typed call", short, tile);
-    report("configured dynamic call", dynamic, tile);
+    report("typed call", typed, alone / REPEATS as f64);
+    report("configured dynamic call", dynamic, alone / REPEATS as f64);
     Ok(())
 }
 
