@@ -169,3 +169,20 @@ fn sums_go_in_the_documented_order() {
         }
     }
 }
+
+/// Half of these scales have a reciprocal whose small part is negative, and overflows first.
+#[test]
+fn an_overflowing_quotient_keeps_its_sign() {
+    for backend in Backend::available() {
+        for step in 0..32 {
+            let scale = 2.375e-10 * (1.0 + step as f32 / 37.0);
+            for (x, expected) in [(3e38_f32, i8::MAX), (-3e38, i8::MIN)] {
+                let mut y = [0_i8; 32];
+                let output =
+                    kernelsmith::on_backend(backend, kernelsmith::affine(&mut y, scale, 2));
+                kernelsmith::ops::quantize(&[x; 32], output).unwrap();
+                assert_eq!(y, [expected; 32], "scale {scale} on {backend}");
+            }
+        }
+    }
+}

@@ -266,7 +266,8 @@ pub trait Simd: Sealed + Copy + 'static {
         v: Self::Chunk<Self::I32>,
     );
     /// Writes `saturate(round(v) + zero)` as integers of 4 or 8 bits, where `zero` is at most
-    /// 255 in size. It may instead write nothing and return false, and does if a lane is NaN.
+    /// 255 in size. It may instead write nothing and return false, and does unless every lane is
+    /// finite: a product that overflowed may have the wrong sign.
     unsafe fn try_store_rounded<const BITS: u32, const SIGNED: bool>(
         self,
         to: *mut u8,

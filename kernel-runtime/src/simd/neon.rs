@@ -291,11 +291,11 @@ impl<const SDOT: bool> Simd for Neon<SDOT> {
         v: [F32; 8],
         zero: i32,
     ) -> bool {
-        let (mut greatest, mut codes) = (v[0], [self.i32(0); 8]);
+        let (mut greatest, mut codes) = (self.f32(0.0), [self.i32(0); 8]);
         for (code, v) in codes.iter_mut().zip(v) {
-            (greatest, *code) = (greatest.max(v), self.round_f32(v));
+            (greatest, *code) = (greatest.max(v.abs()), self.round_f32(v));
         }
-        if greatest.is_nan().any() {
+        if (!greatest.less(self.f32(f32::INFINITY))).any() {
             return false;
         }
         // SAFETY: the caller vouches for a chunk.
