@@ -40,7 +40,7 @@ fn report(what: &str, time: f64, base: f64) {
 const REPEATS: usize = 1024;
 static TILE: OnceLock<TileFn> = OnceLock::new();
 
-unsafe fn repeated(ports: *const Port, rows: usize, chunks: usize) {
+unsafe fn repeated(ports: &[Port], rows: usize, chunks: usize) {
     let tile = *TILE.get().expect("it is set before the call");
     // SAFETY: the ports were made for this tile function.
     (0..REPEATS).for_each(|_| unsafe { tile(ports, rows, chunks) });

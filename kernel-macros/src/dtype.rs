@@ -11,6 +11,8 @@ pub(crate) struct Dtype {
     pub(crate) rust: &'static str,
     pub(crate) holds_codes: bool,
     pub(crate) suits_dot: bool,
+    /// The least and the greatest value, if there is no NaN.
+    pub(crate) bounds: Option<(i32, i32)>,
 }
 
 const fn row(
@@ -19,27 +21,28 @@ const fn row(
     rust: &'static str,
     holds_codes: bool,
     suits_dot: bool,
+    bounds: Option<(i32, i32)>,
 ) -> Dtype {
-    Dtype { name, variant, rust, holds_codes, suits_dot }
+    Dtype { name, variant, rust, holds_codes, suits_dot, bounds }
 }
 
 pub(crate) const DTYPES: [Dtype; 16] = [
-    row("f64", "F64", "f64", false, false),
-    row("f32", "F32", "f32", false, true),
-    row("f16", "F16", "f16", false, true),
-    row("bf16", "Bf16", "bf16", false, true),
-    row("f8e4m3", "F8E4M3", "F8E4M3", true, false),
-    row("f8e5m2", "F8E5M2", "F8E5M2", true, false),
-    row("f4e2m1", "F4E2M1", "F4E2M1", true, false),
-    row("e8m0", "E8M0", "E8M0", false, false),
-    row("i32", "I32", "i32", true, false),
-    row("i16", "I16", "i16", true, false),
-    row("u16", "U16", "u16", true, false),
-    row("i8", "I8", "i8", true, true),
-    row("u8", "U8", "u8", true, true),
-    row("i4", "I4", "I4", true, true),
-    row("u4", "U4", "U4", true, true),
-    row("bool", "Bool", "bool", false, false),
+    row("f64", "F64", "f64", false, false, None),
+    row("f32", "F32", "f32", false, true, None),
+    row("f16", "F16", "f16", false, true, None),
+    row("bf16", "Bf16", "bf16", false, true, None),
+    row("f8e4m3", "F8E4M3", "F8E4M3", true, false, None),
+    row("f8e5m2", "F8E5M2", "F8E5M2", true, false, None),
+    row("f4e2m1", "F4E2M1", "F4E2M1", true, false, Some((-6, 6))),
+    row("e8m0", "E8M0", "E8M0", false, false, None),
+    row("i32", "I32", "i32", true, false, Some((i32::MIN, i32::MAX))),
+    row("i16", "I16", "i16", true, false, Some((-32_768, 32_767))),
+    row("u16", "U16", "u16", true, false, Some((0, 65_535))),
+    row("i8", "I8", "i8", true, true, Some((-128, 127))),
+    row("u8", "U8", "u8", true, true, Some((0, 255))),
+    row("i4", "I4", "I4", true, true, Some((-8, 7))),
+    row("u4", "U4", "U4", true, true, Some((0, 15))),
+    row("bool", "Bool", "bool", false, false, Some((0, 1))),
 ];
 
 impl Dtype {

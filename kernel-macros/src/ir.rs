@@ -164,7 +164,7 @@ impl Body {
     }
 
     /// Copies what the results need, with each operation replaced by what `rule` makes of it.
-    pub(crate) fn rewrite(&self, rule: impl Fn(&mut Self, &Op) -> Option<Op>) -> Self {
+    pub(crate) fn rewrite(&self, mut rule: impl FnMut(&mut Self, &Op) -> Option<Op>) -> Self {
         let mut out = Self { reduced: self.reduced, ..Self::new(self.operand_axes.clone()) };
         let mut renamed = vec![Id(0); self.len()];
         for id in self.needed_by(&self.results, |_| false) {

@@ -7,6 +7,7 @@ mod emit;
 mod ir;
 mod limits;
 mod passes;
+mod ranges;
 mod schedule;
 mod syntax;
 #[cfg(test)]
@@ -36,7 +37,7 @@ fn expand(root: &TokenStream, specs: TokenStream) -> TokenStream {
         output.extend(match scope.check(kernel) {
             Ok(checked) => {
                 let variants = variants::expand(&checked.signature);
-                let schedule = schedule::schedule(&checked, passes::optimize(&checked.body));
+                let schedule = schedule::schedule(&checked, passes::optimize(&checked));
                 emit::kernel(root, &checked, &variants, &schedule)
             }
             Err(error) => emit::stub(root, outline, &error),

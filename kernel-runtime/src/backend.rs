@@ -133,7 +133,7 @@ macro_rules! __compile_for {
 #[macro_export]
 macro_rules! __tiles {
     ($function:ident $types:tt) => {
-        $crate::__per_backend!(@tile $function $types (ports: *const $crate::__private::Port, rows: usize, chunks: usize))
+        $crate::__per_backend!(@tile $function $types (ports: &[$crate::__private::Port], rows: usize, chunks: usize))
     };
 }
 

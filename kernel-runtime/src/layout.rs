@@ -35,9 +35,8 @@ impl Shape {
             Overflow,
             "the number of elements overflows"
         );
-        let mut shape = Self { rank: lens.len(), lens: [0; MAX_RANK] };
-        shape.lens[..lens.len()].copy_from_slice(lens);
-        Ok(shape)
+        let padded = core::array::from_fn(|axis| lens.get(axis).copied().unwrap_or(0));
+        Ok(Self { rank: lens.len(), lens: padded })
     }
 
     /// The shape of `elements` elements with these lengths, one of which may be -1.

@@ -6,7 +6,7 @@
 #![allow(clippy::approx_constant, reason = "fitted coefficients land near known constants")]
 
 use crate::codec::Codec;
-use crate::simd::{Int, Mask, Real, Simd, each_lane};
+use crate::simd::{Int, Mask, Real, Simd, each_lane, rarely};
 use core::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E};
 
 macro_rules! working_types {
@@ -126,12 +126,21 @@ fn exp_near_zero<S: Simd>(s: S, r: S::F32) -> S::F32 {
     polynomial!(s, r; 0.008_289_651, 0.041_898_2, 0.166_676_49, 0.499_991_48, 0.999_999_7, 1.0)
 }
 
+/// Whether any lane is NaN, or greater in size than `limit`.
+#[inline(always)]
+fn any_beyond<S: Simd>(s: S, x: S::F32, limit: f32) -> bool {
+    s.bits(x.abs()).any_above(limit.to_bits() as i32)
+}
+
 /// Where every result is a normal number, adding to the exponent gives the same bits as `scale`.
 #[inline(always)]
 fn exp<S: Simd>(s: S, x: S::F32) -> S::F32 {
-    if S::LANES > 1 && !(!x.abs().less(s.f32(86.0))).any() {
+    if S::LANES > 1 && !any_beyond(s, x, 86.0) {
         let (biased, r) = reduce(s, x, ROUNDER);
         return s.with_bits(s.bits(exp_near_zero(s, r)) + s.bits(biased).shift_left(23));
+    }
+    if S::LANES > 1 {
+        rarely();
     }
     let (biased, r) = reduce(s, x.at_least(s.f32(-104.0)).at_most(s.f32(89.0)), ROUNDER + 254.0);
     scale(s, exp_near_zero(s, r), biased)

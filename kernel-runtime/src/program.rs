@@ -16,6 +16,8 @@ pub const MAX_STREAMS: usize = 16;
 pub const MAX_ATTRIBUTES: usize = 16;
 pub const MAX_FOLDS: usize = 8;
 pub const MAX_DOTS: usize = 4;
+/// One for each fold at most, one for outputs of elements, and one for outputs of rows.
+pub(crate) const MAX_STAGES: usize = MAX_FOLDS + 2;
 
 /// The axis number of `..`.
 pub const REST: u8 = MAX_NAMED_AXES as u8;
@@ -134,7 +136,7 @@ pub enum FoldKind {
 }
 
 /// Runs a stage over `rows` rows of `chunks` chunks.
-pub type TileFn = unsafe fn(ports: *const Port, rows: usize, chunks: usize);
+pub type TileFn = unsafe fn(ports: &[Port], rows: usize, chunks: usize);
 
 /// The machine code of a variant.
 pub struct Code {

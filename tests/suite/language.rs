@@ -296,3 +296,25 @@ fn generated_code_relies_on_no_name_around_it() {
     assert_eq!((y, crowded::MATCH.name()), ([11.5], "match"));
     verified(&[crowded::MATCH]);
 }
+
+#[test]
+fn known_ranges_change_no_result() {
+    kernel! {
+        type Small = u8 | i8 | u4 | i16 | bool | f4e2m1;
+        fn blend(a: T, b: T) -> u8 | i4 | u16 where T: Small | i32 {
+            round(clamp((3 * a - b) / 4, -1e6, 1e6) * 100)
+        }
+        fn limits(n: Small, x: f32) -> (f32, f32, f32, i8, i16) {
+            let signed_zero = -abs(n) * 0.0;
+            let unit = clamp(tanh(x), -1, 1) + max(exp(x), 0);
+            (max(signed_zero, 0), min(x, n + 40000), unit, n / n, n * n * n * 1e5)
+        }
+    }
+    let mut y = [9_u8; 3];
+    blend(&[1_u8, 0, 255], &[2_u8, 1, 0], &mut y).unwrap();
+    assert_eq!(y, [25, 0, 255]);
+    let mut y = [9_u16; 2];
+    blend(&[i32::MAX, 4], &[0, -4], &mut y).unwrap();
+    assert_eq!(y, [65_535, 400]);
+    verified(&[BLEND, LIMITS]);
+}

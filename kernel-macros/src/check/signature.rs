@@ -76,7 +76,7 @@ impl Signature {
 
     /// The storages that an operand has in some variant. Each variable is tried alone, which
     /// reaches every dtype.
-    pub(super) fn storages(&self, operand: usize) -> Vec<Storage> {
+    pub(crate) fn storages(&self, operand: usize) -> Vec<Storage> {
         let longest = self.variables.iter().map(|(_, atoms)| atoms.len()).max().unwrap_or(1);
         let assignments = (0..longest).map(|i| {
             self.variables.iter().map(|(_, atoms)| atoms[i % atoms.len()]).collect::<Vec<_>>()

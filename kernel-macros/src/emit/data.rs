@@ -4,6 +4,7 @@ use super::{text, tile, trait_name, word};
 use crate::check::Checked;
 use crate::dtype::{Granularity, Storage};
 use crate::ir::{Op, Pick, REST};
+use crate::ranges::{Range, Ranges};
 use crate::schedule::{Schedule, Slot};
 use crate::variants::Variant;
 use proc_macro2::{Literal, TokenStream};
@@ -94,11 +95,12 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
     let indexed = number(body.ops().filter(|(_, op)| op.is_index()).fold(0, |set, (id, op)| {
         set | if let Op::Index(_) = op { body.axes(id) } else { body.reduced }
     }));
-    let copy_of =
-        option(match body.results.iter().map(|&id| body.op(id)).collect::<Vec<_>>()[..] {
+    let copy_of = option(
+        match checked.body.results.iter().map(|&id| checked.body.op(id)).collect::<Vec<_>>()[..] {
             [Op::Load(operand, picks)] if picks.is_empty() => Some(operand),
             _ => None,
-        });
+        },
+    );
     let is_simple = is_simple(checked, schedule);
     let driver = word(if !dots.is_empty() {
         "dot_driver"
@@ -201,6 +203,20 @@ impl Items {
     }
 }
 
+/// The operands of a variant that are plain integers, and need no clamp or check for NaN.
+fn tame_outputs(checked: &Checked<'_>, schedule: &Schedule, storages: &[Storage]) -> Vec<usize> {
+    let (inputs, outputs) = storages.split_at(checked.signature.inputs);
+    let loaded: Vec<_> = inputs.iter().map(|&input| Range::of_storages(&[input])).collect();
+    let (body, mut ranges) = (&schedule.body, Ranges::new(&loaded));
+    let outputs = (inputs.len()..).zip(outputs.iter().zip(&body.results));
+    let is_bounded =
+        |output: &Storage| output.granularity.is_none() && output.dtype.bounds.is_some();
+    outputs
+        .filter(|(_, (output, result))| is_bounded(output) && ranges.of(body, **result).is_tame())
+        .map(|(operand, _)| operand)
+        .collect()
+}
+
 /// The tile functions, and the two ways to them: a trait for the typed call, a table for the
 /// dynamic one. Variants that differ only in scheme or granularity share their code.
 pub(super) fn code(
@@ -217,6 +233,7 @@ pub(super) fn code(
     let variant_of = trait_name(&checked.syntax.name);
     let (mut items, mut implementations, mut table) = (Items::default(), Vec::new(), Vec::new());
     for Variant { storages, wide } in variants {
+        let tame = tame_outputs(checked, schedule, storages);
         let access = |slot: Slot| {
             let Slot::Stream(stream) = slot else { return None };
             let operand =
@@ -227,6 +244,8 @@ pub(super) fn code(
             );
             Some(if storages[operand].granularity.is_some() {
                 quote!(Scaled<#dtype, #may_vary>)
+            } else if tame.contains(&operand) {
+                quote!(Plain<#dtype, true>)
             } else {
                 quote!(Plain<#dtype>)
             })

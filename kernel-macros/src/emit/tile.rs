@@ -178,8 +178,9 @@ fn function(schedule: &Schedule, number: usize, stage: &Stage) -> TokenStream {
     // `while` reaches the optimizer as far less code than `for`, and each variant pays for it.
     quote! {
         #[inline(always)]
-        unsafe fn #name<S: Simd, W: Work, #(#generics: Access),*>(s: S, ports: *const Port, rows: usize, chunks: usize) {
+        unsafe fn #name<S: Simd, W: Work, #(#generics: Access),*>(s: S, ports: &[Port], rows: usize, chunks: usize) {
             unsafe {
+                let ports = ports.as_ptr();
                 let mut row = 0;
                 while row < rows {
                     #each_row

@@ -31,6 +31,12 @@ pub trait Codec: 'static {
     unsafe fn load<S: Simd, W: Work>(s: S, from: *const u8, part: usize) -> W::Vector<S>;
     /// Writes a chunk.
     unsafe fn store<S: Simd, W: Work>(s: S, to: *mut u8, v: S::Chunk<W::Vector<S>>);
+    /// As [`store`](Self::store), for numbers that fit `i32`.
+    #[inline(always)]
+    unsafe fn store_tame<S: Simd, W: Work>(s: S, to: *mut u8, v: S::Chunk<W::Vector<S>>) {
+        // SAFETY: the contract is the same.
+        unsafe { Self::store::<S, W>(s, to, v) }
+    }
     /// The value after a store and a load.
     fn round_trip<S: Simd, W: Work>(s: S, v: W::Vector<S>) -> W::Vector<S>;
 }
@@ -92,6 +98,14 @@ macro_rules! integers {
             s.truncate_f32(v.saturate(s.f32(low as f32), s.f32(high as f32)))
         },
         const TAKES_RECIPROCAL: bool = $bits <= 8;
+
+        #[inline(always)]
+        unsafe fn store_tame<S: Simd, W: Work>(s: S, to: *mut u8, v: S::Chunk<W::Vector<S>>) {
+            let mut codes = s.chunk(s.i32(0));
+            each_part!(part of S { codes[part] = s.truncate_f32(W::to_odd_f32(s, v[part])) });
+            // SAFETY: the caller vouches for the chunk.
+            unsafe { s.store_ints::<$bits, $signed>(to, codes) }
+        }
 
         #[inline(always)]
         unsafe fn try_store_rounded<S: Simd>(s: S, to: *mut u8, v: S::Chunk<S::F32>, zero: i32) -> bool {

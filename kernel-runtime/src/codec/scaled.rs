@@ -71,7 +71,7 @@ impl<S: Simd> Reciprocal<S> {
     ) -> bool {
         each_part!(part of S { v[part] = v[part].fma(self.high, v[part] * self.low) });
         if away {
-            crate::tile::cold();
+            simd::rarely();
             each_part!(part of S { v[part] = break_ties(s, v[part], true) });
         }
         // SAFETY: the caller vouches for the chunk.
@@ -84,7 +84,7 @@ impl<S: Simd> Reciprocal<S> {
 /// Such a tie has an even significand, so setting the last bit moves it outward and moves nothing
 /// else onto or across one. An infinity becomes NaN.
 #[inline(always)]
-fn break_ties<S: Simd>(s: S, v: S::F32, away: bool) -> S::F32 {
+pub(crate) fn break_ties<S: Simd>(s: S, v: S::F32, away: bool) -> S::F32 {
     v | s.with_bits(s.i32(away as i32))
 }
 

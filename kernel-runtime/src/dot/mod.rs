@@ -19,9 +19,10 @@ pub(crate) mod weights;
 
 use crate::plan::Call;
 use crate::plan::bind::Binding;
-use crate::plan::nest::{MAX_LOOPS, Nest};
+use crate::plan::nest::Nest;
+use crate::plan::piece::{Piece, runs};
 use crate::plan::scratch::with_scratch;
-use crate::plan::stager::{Piece, Stager};
+use crate::plan::stager::Stager;
 use crate::program::{MAX_DOTS, Slot};
 use crate::simd::CHUNK;
 use crate::tile::Cursor;
@@ -71,18 +72,18 @@ unsafe fn run_part(call: &Call<'_>, binding: &Binding, loops: &Loops<'_>, nest: 
     let (rows, cols) = (nest.lens[row_axis], nest.lens[col_axis]);
     let mut epilogue = nest.clone();
     epilogue.walks.truncate(loops.stream_walks);
-    let tiling = Tiling::new(&loops.products, nest, &epilogue);
+    let tiling = Tiling::new(call, &loops.products, nest, &epilogue);
 
     with_scratch(tiling.bytes, &mut |mut scratch| {
         let mut results = [core::ptr::null_mut(); MAX_DOTS];
         results[..loops.products.len()].fill_with(|| scratch.take(tiling.result_bytes()).cast());
         let workspace = scratch.take(tiling.workspace);
         let mut stager = Stager::new(call, binding, &epilogue, scratch, tiling.staged);
-        nest.each_position(row_axis, |mut at| {
-            for row in (0..rows).step_by(tiling.rows) {
-                for col in (0..cols).step_by(tiling.cols) {
+        nest.each_position(row_axis, |outer| {
+            let mut at = *outer;
+            for (row, rows) in runs(0..rows, tiling.rows) {
+                for (col, cols) in runs(0..cols, tiling.cols) {
                     (at[row_axis], at[col_axis]) = (row, col);
-                    let size = (tiling.rows.min(rows - row), tiling.cols.min(cols - col));
                     let mut firsts = results;
                     for (product, first) in loops.products.iter().zip(&mut firsts) {
                         let mut weights = product.weights.at(nest, &at, col_axis);
@@ -91,8 +92,8 @@ unsafe fn run_part(call: &Call<'_>, binding: &Binding, loops: &Loops<'_>, nest: 
                             backend: call.backend,
                             values: product.values.at(nest, &at, row_axis),
                             weights,
-                            rows: size.0,
-                            cols: unused + size.1,
+                            rows,
+                            cols: unused + cols,
                             results: *first,
                             repeats_values: col != 0 && loops.products.len() == 1,
                         };
@@ -100,8 +101,9 @@ unsafe fn run_part(call: &Call<'_>, binding: &Binding, loops: &Loops<'_>, nest: 
                         unsafe { multiply(product, &task, &tiling, Arena::at(workspace)) };
                         *first = first.wrapping_add(unused);
                     }
+                    let tile = Piece { outer, row, rows, col, cols, is_flat: false };
                     // SAFETY: the tile lies in the nest, and its results are in place.
-                    unsafe { finish(&mut stager, &tiling, &firsts, at, row_axis, size) }
+                    unsafe { finish(&mut stager, &tiling, &firsts, &tile) }
                 }
             }
         });
@@ -127,25 +129,19 @@ unsafe fn finish(
     stager: &mut Stager<'_>,
     tiling: &Tiling,
     results: &[*mut f32; MAX_DOTS],
-    mut at: [usize; MAX_LOOPS],
-    row_axis: usize,
-    (rows, cols): (usize, usize),
+    tile: &Piece<'_>,
 ) {
-    let (first_row, col) = (at[row_axis], at[row_axis + 1]);
-    let piece_rows = tiling.staged / cols.next_multiple_of(PANEL);
-    for row in (0..rows).step_by(piece_rows) {
-        at[row_axis] = first_row + row;
-        let piece = Piece { at, rows: piece_rows.min(rows - row), col, cols, is_flat: false };
-        let result = |slot| {
-            let Slot::Temp(dot) = slot else { unreachable!("an epilogue has no folds") };
-            Cursor {
+    for (row, rows) in runs(0..tile.rows, tiling.staged / tile.cols.next_multiple_of(PANEL)) {
+        stager.connect(|slot| {
+            let Slot::Temp(dot) = slot else { return None };
+            Some(Cursor {
                 at: results[usize::from(dot)].wrapping_add(row * tiling.pitch).cast(),
                 row: 4 * tiling.pitch as isize,
                 chunk: 4 * CHUNK as isize,
-            }
-        };
+            })
+        });
         // SAFETY: the piece lies in the tile, whose rows of results are whole chunks.
-        unsafe { stager.run(0, &piece, &result) }
+        unsafe { stager.run(0, &Piece { row: tile.row + row, rows, ..*tile }) }
     }
 }
 

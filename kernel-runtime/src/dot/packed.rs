@@ -210,7 +210,7 @@ unsafe fn pack(backend: Backend, factor: &Factor<'_>, nest: &mut Nest, to: &Weig
     let bytes = Arena::measure(|arena| _ = buffers(arena));
     with_scratch(bytes, &mut |mut scratch| {
         let buffers = buffers(&mut Arena::at(scratch.take(bytes)));
-        nest.each_position(last, |mut at| {
+        nest.each_position(last, |&(mut at)| {
             while at[last] < nest.lens[last] {
                 let run = (PANEL - column % PANEL).min(nest.lens[last] - at[last]);
                 // SAFETY: the run lies in the matrix, and the caller vouches for the panels.

@@ -3,6 +3,7 @@
 use super::factor::Product;
 use super::panel::PANEL;
 use super::{float, integer};
+use crate::plan::Call;
 use crate::plan::nest::Nest;
 use crate::plan::scratch::{LINE, MAX_SCRATCH};
 use crate::plan::stager::Stager;
@@ -30,7 +31,12 @@ pub(super) struct Tiling {
 
 impl Tiling {
     /// `epilogue` is `nest` without the walks of the products.
-    pub(super) fn new(products: &[Product<'_>], nest: &Nest, epilogue: &Nest) -> Self {
+    pub(super) fn new(
+        call: &Call<'_>,
+        products: &[Product<'_>],
+        nest: &Nest,
+        epilogue: &Nest,
+    ) -> Self {
         // A tile that starts inside a packed panel reaches into one panel more.
         let starts_inside = products.iter().any(|Product { weights, .. }| {
             let walk = &nest.walks[weights.walks.start];
@@ -49,7 +55,7 @@ impl Tiling {
             tiling.workspace = needs.max().unwrap_or(0);
             tiling.bytes = products.len() * tiling.result_bytes()
                 + tiling.workspace
-                + Stager::bytes_for(epilogue, staged);
+                + Stager::bytes_for(call, epilogue, staged);
             if tiling.bytes <= MAX_SCRATCH || (rows, panels) == (1, 1) {
                 return tiling;
             } else if panels > 2 || rows == 1 {

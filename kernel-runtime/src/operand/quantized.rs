@@ -4,7 +4,7 @@ use super::options::Options;
 use super::{Dense, Flaw, Input, Output, Raw, Source, Target};
 use crate::layout::{Layout, resolve_axis};
 use crate::marker::{self, Affine, Blocked, PerAxis, PerTensor, Symmetric};
-use crate::{Dtype, Error, Granularity, Scheme, Shape};
+use crate::{Dtype, Error, Granularity, MAX_RANK, Scheme, Shape};
 use core::fmt;
 use core::marker::PhantomData;
 
@@ -60,10 +60,8 @@ impl Quant {
     pub(crate) fn parameter_layout(&self, shape: &[usize]) -> Result<ParameterLayout, Error> {
         let axis = resolve_axis(self.axis, shape.len())?;
         ensure!(self.block != 0, Quantization, "a block cannot be empty");
-        let mut lens = [1; crate::MAX_RANK];
-        if self.granularity == Granularity::Blocked {
-            lens[..shape.len()].copy_from_slice(shape);
-        }
+        let others = if self.granularity == Granularity::Blocked { shape } else { &[] };
+        let mut lens: [_; MAX_RANK] = core::array::from_fn(|i| others.get(i).copied().unwrap_or(1));
         lens[axis] = shape[axis].div_ceil(self.block);
         Ok(ParameterLayout {
             layout: Layout::dense(Shape::new(&lens[..shape.len()])?),

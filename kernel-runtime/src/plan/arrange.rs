@@ -49,7 +49,7 @@ unsafe fn run_with(call: &Call<'_>, input: Layout, output: Layout) -> Result<(),
     let operands =
         [Raw { layout: input, ..call.operands[0] }, Raw { layout: output, ..call.operands[1] }];
     // SAFETY: the layouts reach only elements of the operands.
-    unsafe { Call { operands: &operands, ..*call }.run() }
+    unsafe { (call.program.driver)(&Call { operands: &operands, ..*call }) }
 }
 
 unsafe fn permute(call: &Call<'_>, order: &[isize]) -> Result<(), Error> {

@@ -6,13 +6,14 @@
 use crate::layout::resolve_axis;
 use crate::program::{AxisSet, FoldKind, MAX_NAMED_AXES, MAX_STREAMS, Program, REST, Stream};
 use crate::{Error, MAX_RANK, Shape};
-use arrayvec::ArrayVec;
 
 pub(crate) const AXES: usize = MAX_NAMED_AXES + MAX_RANK;
 
 pub(crate) struct Binding {
-    /// `None` for an axis that no known shape has.
-    lens: [Option<usize>; AXES],
+    /// 1 for an axis that is not known.
+    lens: [usize; AXES],
+    /// A bit for each axis that is fixed, or that a known shape has.
+    known: u16,
     /// The axis of each dimension of each operand whose shape was known.
     pub(crate) axes: [[u8; MAX_RANK]; MAX_STREAMS],
     rest_rank: usize,
@@ -27,9 +28,11 @@ pub(crate) fn bind(
     attributes: &[f64],
 ) -> Result<Binding, Error> {
     let mut binding =
-        Binding { lens: [None; AXES], axes: [[0; MAX_RANK]; MAX_STREAMS], rest_rank: 0 };
-    for (len, axis) in binding.lens.iter_mut().zip(program.axes) {
-        *len = axis.fixed;
+        Binding { lens: [1; AXES], known: 0, axes: [[0; MAX_RANK]; MAX_STREAMS], rest_rank: 0 };
+    for (axis, spec) in (0..).zip(program.axes) {
+        if let Some(len) = spec.fixed {
+            binding.len_or_insert(axis, len);
+        }
     }
     let mut rest_is_settled = false;
     for (i, spec) in program.operands.iter().enumerate() {
@@ -62,14 +65,10 @@ fn place_axes(
     ensure!(has_rest || rank == named, Shape, "the rank is {}, but must be {}", rank, named);
     ensure!(rank >= named, Shape, "the rank is {}, but must be at least {}", rank, named);
 
-    let mut places = [None; MAX_RANK];
-    let mut in_order = ArrayVec::<u8, MAX_RANK>::new();
+    let placed_by = |axis: u8| program.axes.get(usize::from(axis))?.placed_by.filter(|_| has_rest);
+    let (mut places, mut taken) = ([0; MAX_RANK], 0_u32);
     for &axis in written {
-        if axis == REST {
-            in_order.extend((AXES - (rank - named)..AXES).map(|axis| axis as u8));
-        } else if let Some(attribute) =
-            program.axes[usize::from(axis)].placed_by.filter(|_| has_rest)
-        {
+        if let Some(attribute) = placed_by(axis) {
             // The attribute counts within the operand of highest rank. Others line up from the end.
             let peers = program
                 .operands
@@ -80,21 +79,30 @@ fn place_axes(
                 peers.filter_map(|(i, _)| shapes(i)).map(<[usize]>::len).fold(rank, usize::max);
             let from_start = resolve_axis(attributes[usize::from(attribute)] as isize, highest)?;
             let place = resolve_axis(from_start as isize - highest as isize, rank)?;
-            ensure!(
-                places[place].replace(axis).is_none(),
-                Axis,
-                "two attributes name axis {}",
-                place
-            );
-        } else {
-            in_order.push(axis);
+            ensure!(taken >> place & 1 == 0, Axis, "two attributes name axis {}", place);
+            (places[place], taken) = (axis, taken | 1 << place);
         }
     }
-    let mut in_order = in_order.into_iter();
-    Ok(places.map(|place| place.or_else(|| in_order.next()).unwrap_or(0)))
+    for &axis in written.iter().filter(|&&axis| placed_by(axis).is_none()) {
+        for axis in
+            if axis == REST { (AXES + named - rank) as u8..AXES as u8 } else { axis..axis + 1 }
+        {
+            let place = taken.trailing_ones();
+            (places[place as usize], taken) = (axis, taken | 1 << place);
+        }
+    }
+    Ok(places)
 }
 
 impl Binding {
+    #[inline]
+    fn len_or_insert(&mut self, axis: u8, len: usize) -> &mut usize {
+        if self.known >> axis & 1 == 0 {
+            (self.lens[usize::from(axis)], self.known) = (len, self.known | 1 << axis);
+        }
+        &mut self.lens[usize::from(axis)]
+    }
+
     fn measure(
         &mut self,
         program: &'static Program,
@@ -102,7 +110,8 @@ impl Binding {
         shape: &[usize],
         exactly: bool,
     ) -> Result<(), Error> {
-        let axes = &self.axes[operand][..shape.len()];
+        let axes = self.axes[operand];
+        let axes = &axes[..shape.len()];
         let rest_rank = axes.iter().filter(|&&axis| axis >= REST).count();
         if exactly && program.operands[operand].axes.contains(&REST) {
             let expected = shape.len() - rest_rank + self.rest_rank;
@@ -116,7 +125,7 @@ impl Binding {
         }
         self.rest_rank = self.rest_rank.max(rest_rank);
         for (dimension, (&axis, &len)) in axes.iter().zip(shape).enumerate() {
-            let known = self.lens[usize::from(axis)].get_or_insert(len);
+            let known = self.len_or_insert(axis, len);
             if axis < REST {
                 ensure!(
                     *known == len,
@@ -208,14 +217,21 @@ impl Binding {
         }
     }
 
+    #[inline]
     pub(crate) fn len(&self, axis: u8) -> usize {
-        self.lens[usize::from(axis)].unwrap_or(1)
+        self.lens[usize::from(axis)]
     }
 
     /// The axes of a set from the signature, with `..` spelled out.
+    #[inline]
     pub(crate) fn members(&self, set: AxisSet) -> impl Iterator<Item = u8> + Clone + use<> {
         let rest = if set >> REST & 1 == 1 { self.rest_rank } else { 0 };
-        (0..REST).filter(move |axis| set >> axis & 1 == 1).chain((AXES - rest) as u8..AXES as u8)
+        let mut left = u32::from(set) % (1 << REST) | ((1 << rest) - 1) << (AXES - rest);
+        core::iter::from_fn(move || {
+            let axis = (left != 0).then_some(left.trailing_zeros() as u8);
+            left &= left.wrapping_sub(1);
+            axis
+        })
     }
 
     /// The number of positions in a set of axes.
@@ -240,8 +256,9 @@ impl Binding {
         let rank =
             if has_rest(operand) { written.len() - 1 + self.rest_rank } else { written.len() };
         let axes = place_axes(program, operand, rank, shapes, attributes)?;
-        let lens: Option<ArrayVec<usize, MAX_RANK>> =
-            axes[..rank].iter().map(|&axis| self.lens[usize::from(axis)]).collect();
-        Shape::new(&lens.ok_or_else(unknown)?)
+        if axes[..rank].iter().any(|axis| self.known >> axis & 1 == 0) {
+            return Err(unknown());
+        }
+        Shape::new(&axes.map(|axis| self.len(axis))[..rank])
     }
 }

@@ -80,7 +80,7 @@ pub unsafe fn try_dense(
         let ports = core::slice::from_raw_parts_mut(ports.as_mut_ptr().cast::<Port>(), slots.len());
         let row = Row { program, backend, tile, operands, len: output.elements };
         if row.len < table::WORTH_IT || !row.try_long(ports) {
-            tile(ports.as_ptr(), 1, row.len / CHUNK);
+            tile(ports, 1, row.len / CHUNK);
         }
         if !row.len.is_multiple_of(CHUNK) {
             row.run_tail(ports);
@@ -159,7 +159,7 @@ impl Row<'_> {
                     );
                 }
             }
-            (self.tile)(ports.as_ptr(), 1, 1);
+            (self.tile)(ports, 1, 1);
             for (_, i) in used().filter(|(_, i)| *i >= program.inputs) {
                 copy(
                     self.backend,

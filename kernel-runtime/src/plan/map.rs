@@ -3,17 +3,19 @@
 use super::bind::{AXES, Binding};
 use super::check::moves_bits;
 use super::nest::{Nest, Role, Walk};
+use super::piece::{Piece, runs};
 use super::scratch::{MAX_SCRATCH, with_scratch};
-use super::stager::{Piece, Stager};
+use super::stager::Stager;
 use super::table::{self, Tables};
 use super::{Call, split};
 use crate::Error;
 use crate::routines::copy::{Grid, copy};
 use crate::simd::CHUNK;
+use crate::tile::Port;
 use arrayvec::ArrayVec;
 
-/// The most elements in a staged piece. A few buffers of them fit the first-level cache.
-const PIECE: usize = 2048;
+/// The most bytes in a buffer that each piece fills. A few of them fit the first-level cache.
+const PIECE_BYTES: usize = 8192;
 
 /// Runs an elementwise kernel.
 ///
@@ -72,8 +74,7 @@ unsafe fn move_bits(call: &Call<'_>, nest: &Nest) {
     let (row, col) = (nest.inner - 1, nest.inner);
     nest.each_position(row, |at| {
         let [from, to] = [&nest.walks[0], &nest.walks[1]].map(|walk| {
-            let offset =
-                (0..row).fold(walk.offset, |offset, axis| offset + walk.reach(axis, at[axis]));
+            let offset = walk.origin(nest, at);
             Grid { base: walk.base, offset, row: walk.strides[row], col: walk.strides[col] }
         });
         if (from.base, from.offset) != (to.base, to.offset) {
@@ -115,11 +116,28 @@ fn tables_needed(nest: &Nest, piece_rows: usize) -> Option<usize> {
     .then_some(rows)
 }
 
+/// Makes rows of one chunk, as blocks of 32 give, into the chunks of one row if the outputs allow.
+/// Starting a row costs a tile function more than a chunk does.
+fn join_rows(call: &Call<'_>, ports: &mut [Port]) -> bool {
+    let outputs = &ports[ports.len() - (call.operands.len() - call.program.inputs)..];
+    let can_join = outputs.iter().all(|port| port.data.row == port.data.chunk)
+        && !ports.iter().any(|port| port.varies);
+    for port in ports.iter_mut().filter(|_| can_join) {
+        for cursor in [&mut port.data, &mut port.scale, &mut port.zero] {
+            cursor.chunk = cursor.row;
+        }
+    }
+    can_join
+}
+
 unsafe fn compute(call: &Call<'_>, binding: &Binding, nest: &Nest) {
     let row = nest.inner - 1;
     let (rows, cols) = (nest.lens[row], nest.row_len());
-    let mut capacity = PIECE.min(rows.saturating_mul(cols.next_multiple_of(CHUNK)));
-    while Stager::bytes_for(nest, capacity) > MAX_SCRATCH {
+    let moving = nest.walks.iter().filter(|walk| walk.step(nest) != Some(0));
+    let widest = moving.map(|walk| walk.staged_dtype().bytes_for(1)).fold(1, usize::max);
+    let mut capacity =
+        (PIECE_BYTES / widest).min(rows.saturating_mul(cols.next_multiple_of(CHUNK)));
+    while Stager::bytes_for(call, nest, capacity) > MAX_SCRATCH {
         capacity = (capacity / 2).next_multiple_of(CHUNK);
     }
     // Short rows are run end to end, and so are the partial chunks of long ones.
@@ -132,51 +150,39 @@ unsafe fn compute(call: &Call<'_>, binding: &Binding, nest: &Nest) {
         tables_needed(nest, piece_rows).filter(|_| call.operands.len() == call.program.inputs + 1),
         None,
     );
-    let no_temps = |_| unreachable!("an elementwise kernel has no temps");
 
-    with_scratch(Stager::bytes_for(nest, capacity), &mut |scratch| {
+    with_scratch(Stager::bytes_for(call, nest, capacity), &mut |scratch| {
         let mut stager = Stager::new(call, binding, nest, scratch, capacity);
-        nest.each_position(row, |mut at| {
-            for first in (0..rows).step_by(piece_rows) {
-                at[row] = first;
-                for col in (0..whole).step_by(piece_cols) {
-                    let piece = Piece {
-                        at,
-                        rows: piece_rows.min(rows - first),
-                        col,
-                        cols: piece_cols.min(whole - col),
-                        is_flat: false,
-                    };
-                    let (rows, chunks) = piece.tile();
-                    // SAFETY: the piece lies in the nest. The first piece has each row that needs a table.
+        let mut run_tile = |ports: &mut [Port], (rows, chunks)| {
+            // SAFETY: the ports cover the tile. The first piece has each row that needs a table.
+            unsafe {
+                if let Some(count) = wanted.take() {
+                    let slots = call.program.stages[0].ports;
+                    let dtype = |port: usize| call.operand_in(slots[port]).map(|raw| raw.dtype);
+                    tables = Tables::new(call.backend, call.tile(0), ports, &dtype, count);
+                }
+                match &tables {
+                    Some(tables) => tables.run(call.backend, ports, rows, chunks),
+                    None if chunks == 1 && join_rows(call, ports) => call.tile(0)(ports, 1, rows),
+                    None => call.tile(0)(ports, rows, chunks),
+                }
+            }
+        };
+        nest.each_position(row, |outer| {
+            for (row, rows) in runs(0..rows, piece_rows) {
+                for (col, cols) in runs(0..whole, piece_cols) {
+                    let piece = Piece { outer, row, rows, col, cols, is_flat: false };
+                    // SAFETY: the piece lies in the nest.
                     unsafe {
-                        stager.run_with(0, &piece, &no_temps, &mut |ports| {
-                            if let Some(count) = wanted.take() {
-                                let slots = call.program.stages[0].ports;
-                                let dtype =
-                                    |port: usize| call.operand_in(slots[port]).map(|raw| raw.dtype);
-                                tables =
-                                    Tables::new(call.backend, call.tile(0), ports, &dtype, count);
-                            }
-                            match &tables {
-                                Some(tables) => tables.run(call.backend, ports, rows, chunks),
-                                None => call.tile(0)(ports.as_ptr(), rows, chunks),
-                            }
-                        });
+                        stager.run_with(0, &piece, &mut |ports| run_tile(ports, piece.tile()))
                     }
                 }
             }
-            for first in (0..rows).step_by(flat_rows).filter(|_| whole < cols) {
-                at[row] = first;
-                let piece = Piece {
-                    at,
-                    rows: flat_rows.min(rows - first),
-                    col: whole,
-                    cols: cols - whole,
-                    is_flat: true,
-                };
+            for (row, rows) in runs(0..rows, flat_rows).take_while(|_| whole < cols) {
+                let piece =
+                    Piece { outer, row, rows, col: whole, cols: cols - whole, is_flat: true };
                 // SAFETY: the piece lies in the nest.
-                unsafe { stager.run(0, &piece, &no_temps) }
+                unsafe { stager.run(0, &piece) }
             }
         });
     });

@@ -8,8 +8,10 @@ pub(crate) mod arrange;
 pub(crate) mod bind;
 pub(crate) mod check;
 pub(crate) mod dense;
+mod feed;
 pub(crate) mod map;
 pub(crate) mod nest;
+pub(crate) mod piece;
 pub(crate) mod reduce;
 pub(crate) mod scratch;
 pub(crate) mod split;
@@ -56,21 +58,13 @@ pub unsafe fn call(
     let result = unsafe {
         match options.arrangement {
             Some(arrangement) => (arrangement.run)(&call, arrangement.order),
-            None => call.run(),
+            None => (program.driver)(&call),
         }
     };
     result.map_err(|error| error.in_kernel(&program.name))
 }
 
 impl Call<'_> {
-    /// # Safety
-    /// As [`call`].
-    #[inline]
-    unsafe fn run(&self) -> Result<(), Error> {
-        // SAFETY: the contract is the same.
-        unsafe { (self.program.driver)(self) }
-    }
-
     /// Binds the shapes and checks all else. A driver starts with this.
     pub(crate) fn prepare(&self) -> Result<bind::Binding, Error> {
         let named = || self.operands.iter().zip(self.program.operands);

@@ -17,6 +17,9 @@ use core::ops::Range;
 pub(crate) const MAX_LOOPS: usize = AXES + 2;
 pub(crate) const MAX_WALKS: usize = 3 * MAX_STREAMS;
 
+/// A place in each loop.
+pub(crate) type Position = [usize; MAX_LOOPS];
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
     Input,
@@ -65,6 +68,45 @@ impl Walk {
     }
 }
 
+/// How the dimensions of a stream's operand meet the loops.
+struct Placement<'a> {
+    /// The axis of each loop.
+    loops: &'a [u8],
+    /// The axis of each dimension.
+    own_axes: &'a [u8],
+    picks: &'a [Pick],
+}
+
+impl Placement<'_> {
+    /// Makes a walk follow a layout whose strides count `step`s. `blocked` gives a dimension, and
+    /// how many positions along it share an element.
+    fn lay_out(
+        &self,
+        walk: &mut Walk,
+        layout: &Layout,
+        step: isize,
+        blocked: Option<(usize, usize)>,
+    ) {
+        for (dimension, &axis) in self.own_axes.iter().enumerate() {
+            let stride = layout.strides[dimension] * step;
+            if layout.shape[dimension] == 1 || stride == 0 {
+                continue;
+            }
+            let len = blocked.filter(|&(along, _)| along == dimension).map_or(1, |(_, len)| len);
+            let pick = self.picks.iter().find(|pick| pick.axis == axis);
+            walk.offset += pick.map_or(0, |pick| (pick.position / len) as isize * stride);
+            let place = self.loops.iter().position(|&other| other == axis);
+            if let Some(axis) = place.filter(|_| pick.is_none_or(|pick| pick.mirrored)) {
+                walk.strides[axis] = if pick.is_some() { -stride } else { stride };
+                if len > 1 {
+                    let phase = pick.map_or(0, |pick| len - 1 - pick.position % len);
+                    walk.block = Some(Block { axis, len, phase });
+                }
+            }
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Nest {
     pub(crate) lens: ArrayVec<usize, MAX_LOOPS>,
@@ -88,74 +130,34 @@ impl Nest {
     ) -> Result<(), Error> {
         self.lens.extend(axes.iter().map(|&axis| binding.len(axis)));
         self.inner = axes.len();
-        let place_of = |axis: u8| axes.iter().position(|&other| other == axis);
-        for (stream, source) in call.program.streams.iter().enumerate() {
-            let blank = Walk {
-                base: core::ptr::null_mut(),
-                offset: 0,
-                strides: [0; MAX_LOOPS],
-                block: None,
-                dtype: Dtype::I32,
-                role: Role::Index,
-                stream: stream as u8,
-            };
-            let (operand, picks) = match *source {
+        for (stream, &source) in call.program.streams.iter().enumerate() {
+            let (operand, picks) = match source {
                 Stream::Operand(operand, picks) => (usize::from(operand), picks),
                 Stream::Index(axis) => {
-                    let strides =
-                        core::array::from_fn(|place| isize::from(place_of(axis) == Some(place)));
-                    self.walks.push(Walk { strides, ..blank });
+                    let walk = self.add(stream, Role::Index, Dtype::I32, core::ptr::null_mut(), 0);
+                    for (stride, &own) in walk.strides.iter_mut().zip(axes) {
+                        *stride = isize::from(own == axis);
+                    }
                     continue;
                 }
             };
             let raw = &call.operands[operand];
-            let walk_of =
-                |mut walk: Walk, layout: &Layout, step: isize, blocked: Option<(usize, usize)>| {
-                    for (dimension, &axis) in
-                        binding.axes[operand][..layout.shape.len()].iter().enumerate()
-                    {
-                        let stride = if layout.shape[dimension] == 1 {
-                            0
-                        } else {
-                            layout.strides[dimension] * step
-                        };
-                        let block = blocked
-                            .filter(|&(along, _)| along == dimension && stride != 0)
-                            .map_or(1, |(_, len)| len);
-                        let pick: Option<&Pick> = picks.iter().find(|pick| pick.axis == axis);
-                        walk.offset +=
-                            pick.map_or(0, |pick| (pick.position / block) as isize * stride);
-                        if let Some(place) =
-                            place_of(axis).filter(|_| pick.is_none_or(|pick| pick.mirrored))
-                        {
-                            walk.strides[place] = if pick.is_some() { -stride } else { stride };
-                            let phase = pick.map_or(0, |pick| block - 1 - pick.position % block);
-                            walk.block = walk.block.or((block > 1).then_some(Block {
-                                axis: place,
-                                len: block,
-                                phase,
-                            }));
-                        }
-                    }
-                    walk
-                };
+            let own_axes = &binding.axes[operand][..raw.layout.shape.len()];
+            let placement = Placement { loops: axes, own_axes, picks };
             let role = if operand < call.program.inputs { Role::Input } else { Role::Output };
-            self.walks.push(walk_of(
-                Walk { base: raw.base, offset: raw.layout.offset, dtype: raw.dtype, role, ..blank },
-                &raw.layout,
-                1,
-                None,
-            ));
+            let walk = self.add(stream, role, raw.dtype, raw.base, raw.layout.offset);
+            placement.lay_out(walk, &raw.layout, 1, None);
             if let Some(quant) = raw.quant.as_ref().filter(|quant| quant.scales.is_some()) {
-                let along = quant.parameter_layout(&raw.layout.shape)?;
+                let along = &quant.parameter_layout(&raw.layout.shape)?;
                 for (parameters, role) in [(quant.scales, Role::Scale), (quant.zeros, Role::Zero)] {
                     if let Some(Parameters { base, offset, step, dtype, .. }) = parameters {
-                        self.walks.push(walk_of(
-                            Walk { base, offset, dtype, role, ..blank },
+                        let walk = self.add(stream, role, dtype, base, offset);
+                        placement.lay_out(
+                            walk,
                             &along.layout,
                             step,
                             Some((along.axis, along.block)),
-                        ));
+                        );
                     }
                 }
             }
@@ -163,13 +165,32 @@ impl Nest {
         Ok(())
     }
 
+    /// Adds a walk that does not move yet.
+    #[inline]
+    fn add(
+        &mut self,
+        stream: usize,
+        role: Role,
+        dtype: Dtype,
+        base: *mut u8,
+        offset: isize,
+    ) -> &mut Walk {
+        let (strides, stream, place) = ([0; MAX_LOOPS], stream as u8, self.walks.len());
+        self.walks.push(Walk { base, offset, strides, block: None, dtype, role, stream });
+        &mut self.walks[place]
+    }
+
     /// The number of positions in some of the loops.
     pub(crate) fn volume(&self, axes: Range<usize>) -> usize {
         self.lens[axes].iter().product()
     }
 
+    #[inline]
     pub(crate) fn row_len(&self) -> usize {
-        self.volume(self.inner..self.lens.len())
+        match self.lens[self.inner..] {
+            [len] => len,
+            _ => self.volume(self.inner..self.lens.len()),
+        }
     }
 
     /// The offsets that an unblocked walk covers.
@@ -243,8 +264,8 @@ impl Nest {
                     walk.strides[axis] = -walk.strides[axis];
                 }
             }
-            let sizes = self.walks[output].strides.map(isize::unsigned_abs);
-            if let Some(to) = (0..axis).find(|&other| sizes[other] < sizes[axis]) {
+            let size = |axis: usize| self.walks[output].strides[axis].unsigned_abs();
+            if let Some(to) = (0..axis).find(|&other| size(other) < size(axis)) {
                 self.move_axis(axis, to);
             }
         }
@@ -305,10 +326,10 @@ impl Nest {
     }
 
     /// Calls `visit` with each position in the loops before `end`.
-    pub(crate) fn each_position(&self, end: usize, mut visit: impl FnMut([usize; MAX_LOOPS])) {
+    pub(crate) fn each_position(&self, end: usize, mut visit: impl FnMut(&Position)) {
         let mut position = [0; MAX_LOOPS];
         loop {
-            visit(position);
+            visit(&position);
             let Some(axis) = (0..end).rfind(|&axis| position[axis] + 1 < self.lens[axis]) else {
                 return;
             };

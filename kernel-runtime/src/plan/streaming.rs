@@ -29,7 +29,7 @@ unsafe fn run_with<S: Simd>(s: S, tile: TileFn, ports: &mut [Port], chunks: usiz
         for first in (0..chunks).step_by(BUFFER / chunk_bytes) {
             let count = (chunks - first).min(BUFFER / chunk_bytes);
             ports[output].data.at = buffer.add(waiting);
-            tile(ports.as_ptr(), 1, count);
+            tile(ports, 1, count);
             for port in &mut ports[..output] {
                 port.data.at = port.data.at.wrapping_offset(port.data.chunk * count as isize);
             }

@@ -70,7 +70,7 @@ impl Tables {
         };
         // SAFETY: the two moving ports now cover 256 bytes a row, and the others do not move.
         unsafe {
-            tile(ports.as_ptr(), rows, 256 / CHUNK);
+            tile(ports, rows, 256 / CHUNK);
             for (entries, ramp) in tables.entries[..rows].iter().zip(&mut tables.ramps) {
                 fit_ramp(backend, entries, dtype(input) == Some(Dtype::I8), ramp);
             }

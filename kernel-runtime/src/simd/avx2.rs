@@ -5,6 +5,7 @@
 //! and byte shuffles work within each 128-bit half.
 
 use super::pair::Pair;
+use super::ramp::Ends;
 use super::{Int, Mask, Ramp, Real, Simd, transpose_by_zips};
 use core::arch::x86_64::*;
 
@@ -110,6 +111,7 @@ impl Int for I32 {
         fn shift_right(self, bits: u32) -> Self { Self(_mm256_srl_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
         fn min(self, other: Self) -> Self { Self(_mm256_min_epi32(self.0, other.0)) }
         fn max(self, other: Self) -> Self { Self(_mm256_max_epi32(self.0, other.0)) }
+        fn any_above(self, limit: i32) -> bool { _mm256_movemask_epi8(_mm256_cmpgt_epi32(self.0, _mm256_set1_epi32(limit))) != 0 }
     }
 }
 
@@ -364,40 +366,41 @@ impl Simd for Avx2 {
             let [high_terms, low_terms] = [self.rows(ramp.high), self.rows(ramp.low)];
             let carries = [self.rows(ramp.carries[0]), self.rows(ramp.carries[1])];
             let bits = self.rows([1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128]);
-            let Ramp { flip, slope, ends, .. } = *ramp;
-            for chunk in 0..chunks {
-                let codes = super::load(self, from, chunk);
-                let high = _mm256_and_si256(_mm256_srli_epi16::<4>(codes), _mm256_set1_epi8(15));
-                let low = _mm256_and_si256(codes, _mm256_set1_epi8(15));
-                let sum = _mm256_add_epi8(
-                    _mm256_shuffle_epi8(high_terms, high),
-                    _mm256_shuffle_epi8(low_terms, low),
-                );
-                let row = _mm256_blendv_epi8(
-                    _mm256_shuffle_epi8(carries[0], high),
-                    _mm256_shuffle_epi8(carries[1], high),
-                    _mm256_cmpgt_epi8(low, _mm256_set1_epi8(7)),
-                );
-                let carry = _mm256_min_epu8(
-                    _mm256_and_si256(row, _mm256_shuffle_epi8(bits, low)),
-                    _mm256_set1_epi8(1),
-                );
-                let place = _mm256_xor_si256(codes, _mm256_set1_epi8(flip as i8));
-                let entries = _mm256_blendv_epi8(
-                    _mm256_add_epi8(sum, carry),
-                    _mm256_set1_epi8(ends[1] as i8),
-                    _mm256_cmpgt_epi8(place, _mm256_set1_epi8(slope[1])),
-                );
-                super::store(
-                    to,
-                    chunk,
-                    _mm256_blendv_epi8(
-                        entries,
-                        _mm256_set1_epi8(ends[0] as i8),
-                        _mm256_cmpgt_epi8(_mm256_set1_epi8(slope[0]), place),
-                    ),
-                );
+            let nibble = _mm256_set1_epi8(15);
+            macro_rules! each_chunk {
+                (|$codes:ident, $entries:ident| $result:expr) => {
+                    for chunk in 0..chunks {
+                        let $codes = super::load(self, from, chunk);
+                        let high = _mm256_and_si256(_mm256_srli_epi16::<4>($codes), nibble);
+                        let low = _mm256_and_si256($codes, nibble);
+                        let sum = _mm256_add_epi8(
+                            _mm256_shuffle_epi8(high_terms, high),
+                            _mm256_shuffle_epi8(low_terms, low),
+                        );
+                        let column = _mm256_blendv_epi8(
+                            _mm256_shuffle_epi8(carries[0], low),
+                            _mm256_shuffle_epi8(carries[1], low),
+                            $codes,
+                        );
+                        let carry = _mm256_min_epu8(
+                            _mm256_and_si256(column, _mm256_shuffle_epi8(bits, high)),
+                            _mm256_set1_epi8(1),
+                        );
+                        let $entries = _mm256_add_epi8(sum, carry);
+                        super::store(to, chunk, $result);
+                    }
+                };
             }
+            let Some(Ends { flip, slope, entries: ends }) = ramp.ends else {
+                return each_chunk!(|codes, entries| entries);
+            };
+            each_chunk!(|codes, entries| {
+                let place = _mm256_xor_si256(codes, _mm256_set1_epi8(flip as i8));
+                let is_above = _mm256_cmpgt_epi8(place, _mm256_set1_epi8(slope[1]));
+                let is_below = _mm256_cmpgt_epi8(_mm256_set1_epi8(slope[0]), place);
+                let capped = _mm256_blendv_epi8(entries, _mm256_set1_epi8(ends[1] as i8), is_above);
+                _mm256_blendv_epi8(capped, _mm256_set1_epi8(ends[0] as i8), is_below)
+            });
         }
     }
 

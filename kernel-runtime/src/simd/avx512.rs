@@ -108,6 +108,7 @@ impl Int for I32 {
         fn shift_right(self, bits: u32) -> Self { Self(_mm512_srl_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
         fn min(self, other: Self) -> Self { Self(_mm512_min_epi32(self.0, other.0)) }
         fn max(self, other: Self) -> Self { Self(_mm512_max_epi32(self.0, other.0)) }
+        fn any_above(self, limit: i32) -> bool { _mm512_cmpgt_epi32_mask(self.0, _mm512_set1_epi32(limit)) != 0 }
     }
 }
 

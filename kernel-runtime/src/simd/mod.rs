@@ -30,6 +30,7 @@ macro_rules! out_of_line {
     ($($features:literal)?) => {
         #[inline(always)]
         fn out_of_line(self, work: impl FnOnce()) {
+            #[cold]
             #[inline(never)]
             $(#[target_feature(enable = $features)])?
             unsafe fn run(work: impl FnOnce()) {
@@ -191,6 +192,8 @@ pub trait Int:
     fn min(self, other: Self) -> Self;
     /// The greater, signed.
     fn max(self, other: Self) -> Self;
+    /// Whether any lane is greater than `limit`.
+    fn any_above(self, limit: i32) -> bool;
 }
 
 /// A backend.
@@ -382,6 +385,11 @@ fn apply<T: Copy>(lanes: &mut [T], function: fn(T) -> T) {
         *lane = function(*lane);
     }
 }
+
+/// Marks a branch as rare, so that the other one gets the registers.
+#[cold]
+#[inline(always)]
+pub fn rarely() {}
 
 /// The least and the greatest integer of a width below 32 bits.
 pub const fn int_range(bits: u32, signed: bool) -> (i32, i32) {

@@ -107,6 +107,7 @@ impl Int for I32 {
         }
         fn min(self, other: Self) -> Self { Self(vminq_s32(self.0, other.0)) }
         fn max(self, other: Self) -> Self { Self(vmaxq_s32(self.0, other.0)) }
+        fn any_above(self, limit: i32) -> bool { vmaxvq_s32(self.0) > limit }
     }
 }
 

@@ -1,20 +1,36 @@
 //! A table of 256 bytes that is nearly a straight line, in a form that is cheaper to look up.
 //!
-//! Between two flat ends, an entry is the sum of a term for the high nibble of its index, a term
+//! Apart from any flat ends, an entry is the sum of a term for the high nibble of its index, a term
 //! for the low nibble, and one more bit. A requantization has this form, whichever way its ties fall.
+
+use core::array::from_fn;
+use core::hint::black_box;
 
 /// The parts of a table. See [`entry`](Self::entry).
 #[derive(Clone, Copy, Default)]
 pub struct Ramp {
+    pub(super) high: [u8; 16],
+    pub(super) low: [u8; 16],
+    /// For each low nibble, a bit for each of the high nibbles 0 to 7, and then 8 to 15.
+    pub(super) carries: [[u8; 16]; 2],
+    pub(super) ends: Option<Ends>,
+}
+
+/// The flat ends of a ramp.
+#[derive(Clone, Copy)]
+pub(super) struct Ends {
     /// What makes indices compare as signed bytes, under XOR.
     pub(super) flip: u8,
     /// The first and the last index that is not in a flat end, flipped.
     pub(super) slope: [i8; 2],
-    pub(super) ends: [u8; 2],
-    pub(super) high: [u8; 16],
-    pub(super) low: [u8; 16],
-    /// For each high nibble, a bit for each of the low nibbles 0 to 7, and then 8 to 15.
-    pub(super) carries: [[u8; 16]; 2],
+    pub(super) entries: [u8; 2],
+}
+
+/// Sixteen bytes that are 0 before `place`, and all ones from there on.
+#[inline(always)]
+fn ones_from(place: usize) -> &'static [i8] {
+    const STEP: &[i8] = [[0; 16], [-1; 16]].as_flattened();
+    &STEP[16 - place.min(16)..][..16]
 }
 
 impl Ramp {
@@ -22,64 +38,64 @@ impl Ramp {
     #[inline(always)]
     pub(crate) fn fit(table: &[u8; 256], is_signed: bool) -> Option<Self> {
         let turn = if is_signed { 128 } else { 0 };
-        let mut ordered = [0; 256];
-        ordered[..128].copy_from_slice(&table[turn..][..128]);
-        ordered[128..].copy_from_slice(&table[128 - turn..][..128]);
-        let ends = [ordered[0], ordered[255]];
-        let first = ordered.iter().position(|&entry| entry != ends[0])?;
-        let last = ordered.iter().rposition(|&entry| entry != ends[1])?;
-        let rows = ordered.as_chunks::<16>().0;
-        let whole_rows = rows.get(first.div_ceil(16)..(last + 1) / 16)?;
-        let model = whole_rows.first()?;
-
-        let mut least = [0_i8; 16];
-        for row in whole_rows {
-            for (i, least) in least.iter_mut().enumerate() {
-                *least = (*least)
-                    .min(row[i].wrapping_sub(row[0]).wrapping_sub(model[i]).wrapping_add(model[0])
-                        as i8);
-            }
-        }
-        let mut ramp = Self {
-            flip: 128 - turn as u8,
-            slope: [first, last].map(|i| (i ^ 128) as i8),
-            ends,
-            ..Self::default()
-        };
-        ramp.low = core::array::from_fn(|i| model[i].wrapping_add(least[i] as u8));
-        for (i, row) in rows.iter().enumerate().take(last / 16 + 1).skip(first / 16) {
-            let (from, to) = (first.saturating_sub(16 * i), (last - 16 * i).min(15));
-            let base = row[from].wrapping_sub(ramp.low[from]);
-            let rest: [i8; 16] = core::array::from_fn(|j| {
-                if (from..=to).contains(&j) {
-                    row[j].wrapping_sub(ramp.low[j]).wrapping_sub(base) as i8
-                } else {
-                    0
-                }
-            });
-            let floor = rest.iter().fold(0, |floor, &rest| rest.min(floor));
-            if rest.iter().fold(0, |top, &rest| rest.max(top)) > floor + 1 {
+        let (mut slope, mut ends) = ([0, 255], None);
+        loop {
+            if let Some(ramp) = Self::fit_slope(table, turn, slope) {
+                return Some(Self { ends, ..ramp });
+            } else if ends.is_some() {
                 return None;
             }
-            let carries = rest
-                .iter()
-                .enumerate()
-                .fold(0_u16, |bits, (j, &rest)| bits | u16::from(rest != floor) << j);
-            let nibble = i ^ (turn / 16);
-            ramp.high[nibble] = base.wrapping_add(floor as u8);
-            [ramp.carries[0][nibble], ramp.carries[1][nibble]] = carries.to_le_bytes();
+            let (entries, mut places) = ([table[turn], table[255 ^ turn]], 0..256);
+            slope[0] = places.find(|place| table[place ^ turn] != entries[0])?;
+            slope[1] = places.rfind(|place| table[place ^ turn] != entries[1])?;
+            let flipped = slope.map(|place| (place ^ 128) as i8);
+            ends = Some(Ends { flip: 128 ^ turn as u8, slope: flipped, entries });
         }
-        Some(ramp)
+    }
+
+    /// Fits the entries whose indices, under XOR with `turn`, are from `first` to `last`.
+    #[inline(always)]
+    fn fit_slope(table: &[u8; 256], turn: usize, [first, last]: [usize; 2]) -> Option<Self> {
+        let row = |place: usize| table.as_chunks::<16>().0[(place ^ (turn / 16)) % 16];
+        let whole_rows = first.div_ceil(16)..(last + 1) / 16;
+        let (model, mut least) = (row(whole_rows.clone().next()?), [0_i8; 16]);
+        // Without `black_box`, this loop is vectorized across rows, a byte at a time.
+        for row in whole_rows.map(black_box).map(row) {
+            let shift = row[0].wrapping_sub(model[0]);
+            least =
+                from_fn(|i| least[i].min(row[i].wrapping_sub(model[i]).wrapping_sub(shift) as i8));
+        }
+        if least.into_iter().fold(0, i8::min) < -2 {
+            return None;
+        }
+        let low: [u8; 16] = from_fn(|i| model[i].wrapping_add(least[i] as u8));
+        let (mut ramp, mut all_carries) = (Self { low, ..Self::default() }, [0; 16]);
+        for place in first / 16..last / 16 + 1 {
+            let (row, nibble) = (row(place), (place ^ (turn / 16)) % 16);
+            let (from, to) = (first.saturating_sub(16 * place), (last - 16 * place).min(15));
+            let terms: [u8; 16] = from_fn(|i| row[i].wrapping_sub(low[i]));
+            let base = terms[from % 16];
+            let (started, ended) = (ones_from(from), ones_from(to + 1));
+            let rest: [i8; 16] =
+                from_fn(|i| terms[i].wrapping_sub(base) as i8 & started[i] & !ended[i]);
+            let floor = rest.into_iter().fold(0, i8::min);
+            let carries: [u8; 16] = from_fn(|i| rest[i].wrapping_sub(floor) as u8);
+            all_carries = from_fn(|i| all_carries[i] | carries[i]);
+            ramp.high[nibble] = base.wrapping_add(floor as u8);
+            let bits = &mut ramp.carries[nibble / 8];
+            *bits = from_fn(|i| bits[i] | carries[i].wrapping_neg() & 1 << (nibble % 8));
+        }
+        (all_carries.into_iter().fold(0, u8::max) <= 1).then_some(ramp)
     }
 
     pub(crate) fn entry(&self, index: u8) -> u8 {
         let (high, low) = (usize::from(index >> 4), usize::from(index & 15));
-        match (index ^ self.flip) as i8 {
-            place if place < self.slope[0] => self.ends[0],
-            place if place > self.slope[1] => self.ends[1],
+        match self.ends {
+            Some(ends) if ((index ^ ends.flip) as i8) < ends.slope[0] => ends.entries[0],
+            Some(ends) if (index ^ ends.flip) as i8 > ends.slope[1] => ends.entries[1],
             _ => self.high[high]
                 .wrapping_add(self.low[low])
-                .wrapping_add(self.carries[low / 8][high] >> (low % 8) & 1),
+                .wrapping_add(self.carries[high / 8][low] >> (high % 8) & 1),
         }
     }
 }

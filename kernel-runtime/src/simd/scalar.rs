@@ -95,6 +95,7 @@ impl Int for I32 {
         fn shift_right(self, bits: u32) -> Self { Self((self.0 as u32 >> bits) as i32) }
         fn min(self, other: Self) -> Self { if self.0 < other.0 { self } else { other } }
         fn max(self, other: Self) -> Self { if self.0 > other.0 { self } else { other } }
+        fn any_above(self, limit: i32) -> bool { self.0 > limit }
     }
 }
 

@@ -16,6 +16,7 @@ impl<T: Int> Int for Pair<T> {
         fn shift_right(self, bits: u32) -> Self { Pair(self.0.shift_right(bits), self.1.shift_right(bits)) }
         fn min(self, other: Self) -> Self { Pair(self.0.min(other.0), self.1.min(other.1)) }
         fn max(self, other: Self) -> Self { Pair(self.0.max(other.0), self.1.max(other.1)) }
+        fn any_above(self, limit: i32) -> bool { self.0.max(self.1).any_above(limit) }
     }
 }
 

@@ -6,11 +6,14 @@
 
 #![allow(clippy::missing_safety_doc, reason = "stated once, above")]
 
-use crate::codec::scaled::{Code, Reciprocal};
+mod scaled;
+
+use crate::codec::scaled::Reciprocal;
 use crate::codec::{Codec, each_part};
 use crate::math::Work;
 use crate::simd::{self, CHUNK, Simd};
 use core::marker::PhantomData;
+pub use scaled::Scaled;
 
 /// An address, and the bytes to the next row and the next chunk.
 #[derive(Clone, Copy)]
@@ -21,6 +24,9 @@ pub struct Cursor {
 }
 
 impl Cursor {
+    /// A chunk of zero points that are all 0.
+    pub(crate) const ZEROS: Self = Self::fixed(&[0_i32; CHUNK]);
+
     /// The same bytes for every row and chunk.
     #[inline]
     pub(crate) const fn fixed<T>(at: *const T) -> Self {
@@ -53,7 +59,7 @@ pub struct Port {
     pub(crate) data: Cursor,
     pub(crate) scale: Cursor,
     pub(crate) zero: Cursor,
-    /// Whether the parameters come in chunks. Otherwise a row has one of each.
+    /// Whether each element has parameters of its own. Otherwise a chunk has one of each.
     pub(crate) varies: bool,
     pub(crate) ties_away: bool,
 }
@@ -61,9 +67,7 @@ pub struct Port {
 impl Port {
     #[inline]
     pub(crate) const fn plain(data: Cursor) -> Self {
-        static ZEROS: [i32; CHUNK] = [0; CHUNK];
-        let zeros = Cursor::fixed(&raw const ZEROS);
-        Self { data, scale: zeros, zero: zeros, varies: false, ties_away: false }
+        Self { data, scale: Cursor::ZEROS, zero: Cursor::ZEROS, varies: false, ties_away: false }
     }
 }
 
@@ -115,10 +119,20 @@ fn as_numbers<S: Simd, W: Work>(s: S, indices: S::Chunk<S::I32>) -> S::Chunk<W::
     v
 }
 
-/// Elements of dtype `D`.
-pub struct Plain<D>(PhantomData<D>);
+/// With one lane, a store is a long loop. All the kernels that make the same store share its code.
+#[inline(always)]
+fn shared_if_scalar<S: Simd>(store: impl FnOnce()) {
+    #[inline(never)]
+    fn shared(store: impl FnOnce()) {
+        store();
+    }
+    if const { S::LANES == 1 } { shared(store) } else { store() }
+}
 
-impl<D: Codec> Access for Plain<D> {
+/// Elements of dtype `D`. If `IS_TAME`, all that is written to them is a number that fits `i32`.
+pub struct Plain<D, const IS_TAME: bool = false>(PhantomData<D>);
+
+impl<D: Codec, const IS_TAME: bool> Access for Plain<D, IS_TAME> {
     type Place<S: Simd> = Cursor;
 
     #[inline(always)]
@@ -140,8 +154,14 @@ impl<D: Codec> Access for Plain<D> {
 
     #[inline(always)]
     unsafe fn store<S: Simd, W: Work>(s: S, place: &Cursor, v: S::Chunk<W::Vector<S>>) {
+        let (to, v) = (place.at, &v);
         // SAFETY: the place is at a chunk.
-        unsafe { D::store::<S, W>(s, place.at, v) }
+        shared_if_scalar::<S>(
+            #[inline(always)]
+            move || unsafe {
+                if IS_TAME { D::store_tame::<S, W>(s, to, *v) } else { D::store::<S, W>(s, to, *v) }
+            },
+        );
     }
 
     #[inline(always)]
@@ -172,152 +192,6 @@ impl<D: Codec> Access for Plain<D> {
             }
         }
     }
-}
-
-/// Codes of dtype `D`. Their parameters can vary along a row only if `MAY_VARY`.
-pub struct Scaled<D, const MAY_VARY: bool>(PhantomData<D>);
-
-/// A place in a row of codes.
-pub struct ScaledPlace<S: Simd> {
-    data: Cursor,
-    parameters: Parameters,
-    ties_away: bool,
-    /// Meaningful only for an output.
-    reciprocal: Reciprocal<S>,
-}
-
-#[derive(Clone, Copy)]
-struct Parameters {
-    scale: f32,
-    zero: i32,
-    /// The port and the row, if they vary. Addresses are found as needed, to spare registers.
-    varying: Option<(*const Port, usize)>,
-    chunk: isize,
-}
-
-impl Parameters {
-    #[inline(always)]
-    unsafe fn load<S: Simd>(&self, s: S, part: usize) -> (S::F32, S::I32) {
-        let Some((port, row)) = self.varying else { return (s.f32(self.scale), s.i32(self.zero)) };
-        // SAFETY: parameters that vary come in chunks.
-        unsafe {
-            let (scales, zeros) = ((*port).scale.in_row(row), (*port).zero.in_row(row));
-            (
-                simd::load(s, scales.at.offset(self.chunk * scales.chunk), part),
-                simd::load(s, zeros.at.offset(self.chunk * zeros.chunk), part),
-            )
-        }
-    }
-}
-
-impl<D: Code, const MAY_VARY: bool> Access for Scaled<D, MAY_VARY> {
-    type Place<S: Simd> = ScaledPlace<S>;
-
-    #[inline(always)]
-    unsafe fn open<S: Simd, const WRITE: bool>(
-        s: S,
-        port: *const Port,
-        row: usize,
-    ) -> ScaledPlace<S> {
-        // SAFETY: the caller vouches for the port, which has parameters for each row.
-        unsafe {
-            let Port { data, mut scale, mut zero, varies, ties_away } = *port;
-            if MAY_VARY {
-                (scale, zero) = (scale.in_row(row), zero.in_row(row));
-            }
-            let parameters = Parameters {
-                scale: scale.at.cast::<f32>().read_unaligned(),
-                zero: zero.at.cast::<i32>().read_unaligned(),
-                varying: if MAY_VARY && varies { Some((port, row)) } else { None },
-                chunk: 0,
-            };
-            let reciprocal = if const { WRITE && S::FAST_ROUNDING && D::TAKES_RECIPROCAL } {
-                Reciprocal::new(s, parameters.scale, !(MAY_VARY && varies))
-            } else {
-                Reciprocal::unusable(s)
-            };
-            ScaledPlace { data: data.start::<D, WRITE>(row), parameters, ties_away, reciprocal }
-        }
-    }
-
-    #[inline(always)]
-    fn advance<S: Simd>(place: &mut ScaledPlace<S>) {
-        place.data.advance();
-        if MAY_VARY {
-            place.parameters.chunk += 1;
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn load<S: Simd, W: Work>(s: S, place: &ScaledPlace<S>, part: usize) -> W::Vector<S> {
-        // SAFETY: the place is at a chunk.
-        unsafe {
-            let (scale, zero) = place.parameters.load(s, part);
-            W::from_f32(s, D::load_centered(s, place.data.at, part, zero) * scale)
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn store<S: Simd, W: Work>(s: S, place: &ScaledPlace<S>, v: S::Chunk<W::Vector<S>>) {
-        let mut values = s.chunk(s.f32(0.0));
-        each_part!(part of S { values[part] = W::to_f32(s, v[part]) });
-        let ScaledPlace { data, ties_away, .. } = *place;
-        // SAFETY: the place is at a chunk.
-        unsafe {
-            if const { !(S::FAST_ROUNDING && D::TAKES_RECIPROCAL) } {
-                divide_and_store::<S, D>(s, data.at, values, place.parameters, ties_away);
-            } else if !place.reciprocal.try_store::<D>(
-                s,
-                data.at,
-                values,
-                place.parameters.zero,
-                ties_away,
-            ) {
-                cold();
-                divide_and_store_apart::<S, D>(s, data.at, values, place.parameters, ties_away);
-            }
-        }
-    }
-}
-
-#[cold]
-#[inline(always)]
-pub(crate) fn cold() {}
-
-/// The quantized store, as it is defined.
-#[inline(always)]
-unsafe fn divide_and_store<S: Simd, D: Code>(
-    s: S,
-    to: *mut u8,
-    mut values: S::Chunk<S::F32>,
-    parameters: Parameters,
-    ties_away: bool,
-) {
-    let mut zeros = s.chunk(s.i32(0));
-    // SAFETY: the caller vouches for the chunk and its parameters.
-    unsafe {
-        each_part!(part of S {
-            let (scale, zero) = parameters.load(s, part);
-            (values[part], zeros[part]) = (values[part] / scale, zero);
-        });
-        D::store_quotients(s, to, values, zeros, ties_away);
-    }
-}
-
-/// Keeps the rare way out of the loop, and lets all the kernels that store `D` share it.
-#[inline(always)]
-unsafe fn divide_and_store_apart<S: Simd, D: Code>(
-    s: S,
-    to: *mut u8,
-    values: S::Chunk<S::F32>,
-    parameters: Parameters,
-    ties_away: bool,
-) {
-    // SAFETY: the contract is the same.
-    s.out_of_line(
-        #[inline(always)]
-        move || unsafe { divide_and_store::<S, D>(s, to, values, parameters, ties_away) },
-    );
 }
 
 /// A divisor and an offset that a row shares, for storing `round(v / divisor) + offset`.
