@@ -57,7 +57,7 @@ fn main() -> Result<(), Error> {
 
     let mut compiled =
         network.compile(&[Backend::Avx512, Backend::Avx2, Backend::Neon, Backend::Scalar])?;
-    compiled.nodes().for_each(|(name, backend)| println!("{name} runs on {backend}"));
+    compiled.nodes().for_each(|node| println!("{} runs on {}", node.name(), node.backend()));
     println!("flatten needs no copy, and the arena has {} bytes\n", compiled.arena_bytes());
 
     for colour in [[230_u8, 40, 30], [20, 200, 90], [90, 90, 250]] {

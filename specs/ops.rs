@@ -43,11 +43,6 @@ pub fn all() -> impl Iterator<Item = Kernel> {
 /// A registry that holds [`all`] the ops, to which you can add your own kernels.
 #[cfg(feature = "alloc")]
 #[must_use]
-#[allow(clippy::missing_panics_doc, reason = "the ops have different names")]
 pub fn registry() -> crate::Registry {
-    let mut registry = crate::Registry::new();
-    for kernel in all() {
-        registry.register(kernel).expect("ops have different names");
-    }
-    registry
+    crate::Registry::__with_built_in(all())
 }

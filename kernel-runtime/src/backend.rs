@@ -111,18 +111,37 @@ impl FromStr for Backend {
     }
 }
 
+/// Lets a function use the instructions of the backend of this name. `detect` checks for each.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __with_features {
+    (avx2 $function:item) => {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        $function
+    };
+    (avx512 $function:item) => {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,avx512vnni")]
+        $function
+    };
+    ($baseline:ident $function:item) => {
+        $function
+    };
+}
+
 /// Compiles `$function::<Token, ..>(token, ..)` for each listed backend, as an array of pointers.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __compile_for {
-    ([$($name:ident $token:ty $(: $features:literal)?),*] $function:ident $types:tt $parameters:tt) => {
-        [$($crate::__compile_for!(@one $name $token, [$($features)?] $function $types $parameters)),*]
+    ([$($name:ident $token:ty),*] $function:ident $types:tt $parameters:tt) => {
+        [$($crate::__compile_for!(@one $name $token, $function $types $parameters)),*]
     };
-    (@one $name:ident $token:ty, [$($features:literal)?] $function:ident [$($type:ty),*] ($($argument:ident: $argument_type:ty),*)) => {{
-        $(#[target_feature(enable = $features)])?
-        unsafe fn $name($($argument: $argument_type),*) {
-            // SAFETY: the caller has checked for the backend, and meets the function's contract.
-            unsafe { $function::<$token $(, $type)*>(<$token as $crate::__private::Simd>::assume(), $($argument),*) }
+    (@one $name:ident $token:ty, $function:ident [$($type:ty),*] ($($argument:ident: $argument_type:ty),*)) => {{
+        $crate::__with_features! { $name
+            unsafe fn $name($($argument: $argument_type),*) {
+                // SAFETY: the caller has checked for the backend, and meets the function's contract.
+                unsafe { $function::<$token $(, $type)*>(<$token as $crate::__private::Simd>::assume(), $($argument),*) }
+            }
         }
         $name
     }};
@@ -177,8 +196,8 @@ pub(crate) mod tokens {
         (@with $avx2:ty, $($function:tt)*) => {
             $crate::__compile_for!([
                 scalar $crate::__private::Scalar,
-                avx2 $avx2: "avx2,fma,f16c",
-                avx512 $crate::__private::Avx512: "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,avx512vnni"
+                avx2 $avx2,
+                avx512 $crate::__private::Avx512
             ] $($function)*)
         };
     }

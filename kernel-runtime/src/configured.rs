@@ -1,7 +1,7 @@
 //! The dynamic call: a variant and its attributes, chosen once and run many times.
 
 use crate::error::Listed;
-use crate::kernel::{Attribute, Combination, Variant};
+use crate::kernel::{Attribute, Compiled};
 use crate::layout::Layout;
 use crate::operand::Raw;
 use crate::operand::options::Options;
@@ -17,9 +17,10 @@ use core::fmt;
 /// Each run brings its own shapes, strides and scales. It allocates nothing, and many threads can
 /// run one `Configured` at once.
 #[derive(Clone)]
+#[must_use]
 pub struct Configured {
     pub(crate) kernel: Kernel,
-    pub(crate) variant: &'static Variant,
+    pub(crate) variant: &'static Compiled,
     pub(crate) attributes: ArrayVec<f64, MAX_ATTRIBUTES>,
     /// The attribute of the view logic.
     list: Option<ArrayVec<isize, MAX_RANK>>,
@@ -29,7 +30,7 @@ pub struct Configured {
 impl Configured {
     pub(crate) fn new(
         kernel: Kernel,
-        variant: &'static Variant,
+        variant: &'static Compiled,
         given: &[(&str, Attribute<'_>)],
     ) -> Result<Self, Error> {
         let specs = kernel.program().attributes;
@@ -159,7 +160,7 @@ impl Configured {
         outputs: &[TensorMut<'_>],
         options: &Options<'_>,
     ) -> bool {
-        let (program, Variant(storages, code)) = (self.kernel.program(), self.variant);
+        let (program, Compiled(storages, code)) = (self.kernel.program(), self.variant);
         let needs_view_logic =
             self.kernel.view_logic.is_some_and(|logic| logic != ViewLogic::ShapeInput);
         if needs_view_logic
@@ -278,11 +279,6 @@ fn number(kind: AttributeKind, value: Attribute<'_>) -> Result<f64, &'static &'s
 
 impl fmt::Debug for Configured {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}{}",
-            self.kernel.name,
-            Combination(self.variant.0.split_at(self.kernel.program().inputs))
-        )
+        write!(f, "{}{}", self.kernel.name, self.kernel.describe(self.variant))
     }
 }

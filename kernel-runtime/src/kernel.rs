@@ -19,11 +19,11 @@ pub struct Definition {
     /// The node of each output.
     pub results: &'static [u16],
     /// Every combination of storages.
-    pub variants: &'static [Variant],
+    pub variants: &'static [Compiled],
 }
 
 /// A storage for each input and each output, and the code for them.
-pub struct Variant(pub &'static [Storage], pub &'static Code);
+pub struct Compiled(pub &'static [Storage], pub &'static Code);
 
 /// The value of an attribute, for the dynamic call.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,13 +99,23 @@ impl Kernel {
         self.definition.signature
     }
 
-    /// The storages of the inputs and of the outputs, for each variant.
-    pub fn variants(
-        &self,
-    ) -> impl ExactSizeIterator<Item = (&'static [Storage], &'static [Storage])> + Clone + use<>
-    {
-        let inputs = self.program().inputs;
-        self.definition.variants.iter().map(move |variant| variant.0.split_at(inputs))
+    /// Each combination of storages that the spec allows.
+    ///
+    /// ```
+    /// kernelsmith::kernel! { fn halve(x: f32 | f16) -> affine<i8> { x / 2.0 } }
+    ///
+    /// let last = HALVE.variants().last().unwrap();
+    /// assert_eq!(last.inputs(), [kernelsmith::Dtype::F16.into()]);
+    /// assert_eq!(last.to_string(), "(f16) -> affine<i8>");
+    /// ```
+    pub fn variants(&self) -> impl ExactSizeIterator<Item = Variant> + Clone + use<> {
+        let kernel = *self;
+        self.definition.variants.iter().map(move |compiled| kernel.describe(compiled))
+    }
+
+    pub(crate) fn describe(&self, compiled: &Compiled) -> Variant {
+        let (inputs, outputs) = compiled.0.split_at(self.program().inputs);
+        Variant { inputs, outputs }
     }
 
     /// The first of `backends` that can run this combination here. It needs no tensor data.
@@ -181,7 +191,7 @@ impl Kernel {
         Ok(())
     }
 
-    fn variant(&self, inputs: &[Storage], outputs: &[Storage]) -> Result<&'static Variant, Error> {
+    fn variant(&self, inputs: &[Storage], outputs: &[Storage]) -> Result<&'static Compiled, Error> {
         let taken = self.spec_inputs(inputs);
         if let Some(&shape) =
             inputs[taken.len()..].iter().find(|&&shape| shape != crate::Dtype::I32.into())
@@ -190,7 +200,7 @@ impl Kernel {
         }
         self.check_counts(taken.len(), outputs.len())
             .map_err(|error| error.in_kernel(self.name))?;
-        let distance = |variant: &Variant| -> usize {
+        let distance = |variant: &Compiled| -> usize {
             let pairs = variant
                 .0
                 .iter()
@@ -208,13 +218,9 @@ impl Kernel {
             let least = variants.iter().map(distance).min();
             let nearest =
                 variants.iter().filter(|variant| Some(distance(variant)) == least).take(4);
-            let nearest =
-                Listed(nearest.map(|variant| Combination(variant.0.split_at(taken.len()))));
+            let nearest = Listed(nearest.map(|variant| self.describe(variant)));
             error!(Unsupported, "no variant takes these operands")
-                .adding(format_args!(
-                    ": {}. The nearest: {nearest}",
-                    Combination((inputs, outputs))
-                ))
+                .adding(format_args!(": {}. The nearest: {nearest}", Combination(inputs, outputs)))
                 .in_kernel(self.name)
         })
     }
@@ -226,14 +232,41 @@ impl fmt::Debug for Kernel {
     }
 }
 
-/// The storages of inputs and outputs, for printing.
-pub(crate) struct Combination<'a>(pub(crate) (&'a [Storage], &'a [Storage]));
+/// One combination of storages that a [`Kernel`] takes. It prints as `(f32, f32) -> affine<i8>`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Variant {
+    inputs: &'static [Storage],
+    outputs: &'static [Storage],
+}
+
+impl Variant {
+    /// The storage of each input.
+    #[must_use]
+    pub fn inputs(&self) -> &'static [Storage] {
+        self.inputs
+    }
+
+    /// The storage of each output.
+    #[must_use]
+    pub fn outputs(&self) -> &'static [Storage] {
+        self.outputs
+    }
+}
+
+impl fmt::Display for Variant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Combination(self.inputs, self.outputs).fmt(f)
+    }
+}
+
+/// The storages of any inputs and outputs, for printing.
+struct Combination<'a>(&'a [Storage], &'a [Storage]);
 
 impl fmt::Display for Combination<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            (inputs, [output]) => write!(f, "({}) -> {output}", Listed(inputs)),
-            (inputs, outputs) => write!(f, "({}) -> ({})", Listed(inputs), Listed(outputs)),
+        match *self {
+            Self(inputs, [output]) => write!(f, "({}) -> {output}", Listed(inputs)),
+            Self(inputs, outputs) => write!(f, "({}) -> ({})", Listed(inputs), Listed(outputs)),
         }
     }
 }
@@ -243,7 +276,7 @@ struct Explanation(Kernel);
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}\n\nvariants:", self.0.signature())?;
-        self.0.variants().try_for_each(|variant| writeln!(f, "  {}", Combination(variant)))?;
+        self.0.variants().try_for_each(|variant| writeln!(f, "  {variant}"))?;
         writeln!(f, "\n{}", self.0.definition.ir)?;
         match Backend::selected() {
             Ok(backend) => write!(f, "backend: {backend}"),

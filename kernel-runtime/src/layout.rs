@@ -7,7 +7,7 @@ use crate::Error;
 use core::fmt;
 use core::ops::{Deref, Range};
 
-/// The most axes that a tensor can have.
+/// The most axes that a tensor can have. A later release may raise it.
 pub const MAX_RANK: usize = 8;
 
 /// The lengths of a tensor's axes. It dereferences to a slice.

@@ -40,7 +40,7 @@ pub use configured::Configured;
 pub use dtype::{Dtype, E8M0, Element, F4E2M1, F8E4M3, F8E5M2, I4, U4};
 pub use error::{Error, ErrorKind};
 pub use half::{bf16, f16};
-pub use kernel::{Attribute, Kernel};
+pub use kernel::{Attribute, Kernel, Variant};
 pub use layout::{MAX_RANK, Shape};
 pub use operand::options::{Directed, in_pool, on_backend};
 pub use operand::quantized::{
@@ -56,7 +56,7 @@ pub use storage::{Granularity, Scheme, Storage, marker};
 #[cfg(feature = "alloc")]
 pub use {
     dot::packed::Packed,
-    network::{CompiledNetwork, Encoding, Network, ValueId},
+    network::{CompiledNetwork, CompiledNode, Encoding, Network, ValueId},
     registry::Registry,
     verify::{Verified, verify, verify_sample},
 };
@@ -67,7 +67,7 @@ pub mod __private {
     pub use crate::backend::tokens::*;
     pub use crate::codec::Codec;
     pub use crate::dot::run as dot_driver;
-    pub use crate::kernel::{Definition, Variant};
+    pub use crate::kernel::{Compiled, Definition};
     pub use crate::math::Work;
     pub use crate::operand::options::{Options, arranged};
     pub use crate::operand::{Dense, Raw, Source, Target};
@@ -76,7 +76,7 @@ pub mod __private {
         call, dense::try_dense, map::run as map_driver, reduce::run as reduce_driver,
     };
     pub use crate::program::*;
-    pub use crate::simd::{Mask, Real, Simd};
+    pub use crate::simd::{Mask, Real, Simd, rarely};
     pub use crate::tile::{
         Access, Ahead, Plain, Port, Quotient, Scaled, load_index, uniform, uniform_index,
     };

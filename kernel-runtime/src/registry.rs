@@ -2,7 +2,7 @@
 
 use crate::error::Listed;
 use crate::{Error, Kernel};
-use alloc::collections::btree_map::{BTreeMap, Entry};
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
 /// A set of kernels, for engines that learn op names from a model file.
@@ -19,7 +19,13 @@ use alloc::vec::Vec;
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Registry(BTreeMap<&'static str, Kernel>);
+pub struct Registry(BTreeMap<&'static str, Entry>);
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    kernel: Kernel,
+    is_built_in: bool,
+}
 
 impl Registry {
     /// An empty registry.
@@ -28,15 +34,22 @@ impl Registry {
         Self(BTreeMap::new())
     }
 
+    #[doc(hidden)]
+    pub fn __with_built_in(kernels: impl Iterator<Item = Kernel>) -> Self {
+        Self(kernels.map(|kernel| (kernel.name(), Entry { kernel, is_built_in: true })).collect())
+    }
+
     /// Adds a kernel under its own name.
     ///
+    /// It takes the place of an op of that name from `ops::registry()`, so that a program keeps its
+    /// own kernel when a later release, or another crate's choice of features, adds such an op.
+    ///
     /// # Errors
-    /// If the name is taken. The registry keeps the kernel that it had.
+    /// If a kernel of that name was registered before. The registry keeps that one.
     pub fn register(&mut self, kernel: Kernel) -> Result<(), Error> {
-        let Entry::Vacant(entry) = self.0.entry(kernel.name()) else {
-            return Err(error!(Name, "a kernel named `{}` is already registered", kernel.name));
-        };
-        entry.insert(kernel);
+        let is_free = self.0.get(kernel.name()).is_none_or(|entry| entry.is_built_in);
+        ensure!(is_free, Name, "a kernel named `{}` is already registered", kernel.name);
+        self.0.insert(kernel.name(), Entry { kernel, is_built_in: false });
         Ok(())
     }
 
@@ -45,7 +58,7 @@ impl Registry {
     /// # Errors
     /// If there is none, listing the nearest names.
     pub fn find(&self, name: &str) -> Result<Kernel, Error> {
-        self.0.get(name).copied().ok_or_else(|| {
+        self.0.get(name).map(|entry| entry.kernel).ok_or_else(|| {
             let error = error!(Name, "no kernel is named").adding(format_args!(" `{name}`"));
             let mut known: Vec<_> = self.0.keys().collect();
             known.sort_by_cached_key(|known| edit_distance(name, known));
@@ -58,7 +71,7 @@ impl Registry {
 
     /// The kernels, in the order of their names.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Kernel> + Clone {
-        self.0.values().copied()
+        self.0.values().map(|entry| entry.kernel)
     }
 }
 

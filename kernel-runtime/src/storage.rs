@@ -87,13 +87,22 @@ impl From<Dtype> for Storage {
 impl fmt::Display for Storage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some((scheme, granularity)) = self.quantization else { return self.dtype.fmt(f) };
-        let scheme = ["affine", "symmetric"][scheme as usize];
-        write!(
-            f,
-            "{scheme}<{}{}>",
-            self.dtype,
-            ["", ", per_axis", ", blocked"][granularity as usize]
-        )
+        match granularity {
+            Granularity::PerTensor => write!(f, "{scheme}<{}>", self.dtype),
+            _ => write!(f, "{scheme}<{}, {granularity}>", self.dtype),
+        }
+    }
+}
+
+impl fmt::Display for Scheme {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["affine", "symmetric"][*self as usize])
+    }
+}
+
+impl fmt::Display for Granularity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["per_tensor", "per_axis", "blocked"][*self as usize])
     }
 }
 

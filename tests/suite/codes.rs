@@ -1,8 +1,8 @@
 //! Every code of each narrow dtype through load and store, and the inputs beside every tie.
 
 use kernelsmith::{
-    Backend, Dtype, Granularity, Storage, Tensor, TensorMut, View, ViewMut, affine, bf16, f16,
-    on_backend, ops,
+    Backend, Dtype, Granularity, Storage, Tensor, TensorMut, View, ViewMut, affine, affine_blocked,
+    bf16, f16, on_backend, ops,
 };
 
 fn narrow_dtypes() -> impl Iterator<Item = Dtype> {
@@ -170,6 +170,40 @@ fn inputs_beside_every_tie_quantize_as_true_division_does() {
             let zero = [range.0, range.1, (range.0 + range.1 + 1) / 2][i % 3];
             check_ties(dtype, scale, range, zero, false);
             check_ties(dtype, scale, range, zero, true);
+        }
+    }
+}
+
+#[test]
+fn whole_blocks_use_their_own_scales_and_zero_points() {
+    const LEN: usize = 9 * 1024;
+    let special = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, -1e30];
+    let x: Vec<f32> = (0..LEN)
+        .map(|i| if i % 301 == 0 { special[i % 4] } else { (i * 37 % 601) as f32 / 4.0 - 75.0 })
+        .collect();
+    for (block, away) in [(1, false), (32, false), (32, true), (64, true), (128, false)] {
+        let scales: Vec<f32> =
+            (0..LEN / block).map(|i| [0.5, 0.3, -1.5, 0.75, 1e-30][i % 5]).collect();
+        let zeros: Vec<i8> = (0..LEN / block).map(|i| (i * 29) as i8).collect();
+        let code = |(i, &x): (usize, &f32)| {
+            let quotient = if x.is_nan() { 0.0 } else { x / scales[i / block] };
+            let whole = if away { quotient.round() } else { quotient.round_ties_even() };
+            (whole + f32::from(zeros[i / block])) as i8
+        };
+        let expected: Vec<i8> = x.iter().enumerate().map(code).collect();
+        let value = |(i, &code): (usize, &i8)| {
+            (f32::from(code) - f32::from(zeros[i / block])) * scales[i / block]
+        };
+        let restored: Vec<f32> = expected.iter().enumerate().map(value).collect();
+        for backend in Backend::available() {
+            let (mut codes, mut y) = (vec![0_i8; LEN], vec![0.0_f32; LEN]);
+            let output = affine_blocked(&mut codes, 0, block, &scales, &zeros);
+            let output = if away { output.ties_away() } else { output };
+            ops::quantize(&x, on_backend(backend, output)).unwrap();
+            assert_eq!(codes, expected, "blocks of {block} on {backend}");
+            let input = affine_blocked(&codes, 0, block, &scales, &zeros);
+            ops::dequantize(input, on_backend(backend, &mut y)).unwrap();
+            assert_eq!(y, restored, "blocks of {block} on {backend}");
         }
     }
 }

@@ -87,7 +87,8 @@ struct Chosen {
 }
 
 fn choose(kernel: Kernel, variant: Index, attributes: &[(&str, Attribute<'_>)]) -> Chosen {
-    let (inputs, outputs) = kernel.variants().nth(variant.index(kernel.variants().len())).unwrap();
+    let variant = kernel.variants().nth(variant.index(kernel.variants().len())).unwrap();
+    let (inputs, outputs) = (variant.inputs(), variant.outputs());
     Chosen { configured: kernel.configure(inputs, outputs, attributes).unwrap(), inputs, outputs }
 }
 

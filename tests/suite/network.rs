@@ -44,7 +44,7 @@ fn run_floats(
 }
 
 fn names<'a>(compiled: &'a CompiledNetwork<'_>) -> Vec<&'a str> {
-    compiled.nodes().map(|(name, _)| name).collect()
+    compiled.nodes().map(|node| node.name()).collect()
 }
 
 /// A tensor of `arm-tests.jsonl`: its encoding, shape and bytes.
@@ -79,7 +79,12 @@ fn arm_nn_quantizes_end_to_end() -> Result<(), Error> {
         for &preferred in Backend::ALL {
             let mut compiled = network.compile(&[preferred, Backend::Scalar])?;
             let chosen = if preferred.is_available() { preferred } else { Backend::Scalar };
-            assert!(compiled.nodes().eq([("quantize", chosen)]));
+            assert!(
+                compiled
+                    .nodes()
+                    .map(|node| (node.name(), node.backend()))
+                    .eq([("quantize", chosen)])
+            );
             let mut codes = vec![0; expected.len()];
             let input = View::from_dtype(from.storage().dtype(), &data, &shape)?;
             let output = ViewMut::from_dtype(to.storage().dtype(), &mut codes, &shape)?;

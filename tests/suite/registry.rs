@@ -19,11 +19,12 @@ fn it_holds_the_library_and_the_users_kernels() {
 }
 
 #[test]
-fn a_taken_name_is_refused() {
+fn a_users_kernel_replaces_an_op_but_not_another_of_the_users() {
     let mut registry = ops::registry();
-    let error = registry.register(FLOOR).unwrap_err();
+    registry.register(FLOOR).unwrap();
+    let error = registry.register(ops::FLOOR).unwrap_err();
     assert_eq!(error.to_string(), "a kernel named `floor` is already registered");
-    assert_eq!(registry.find("floor").unwrap().signature(), ops::FLOOR.signature());
+    assert_eq!(registry.find("floor").unwrap().signature(), FLOOR.signature());
 }
 
 #[test]

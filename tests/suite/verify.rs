@@ -1,6 +1,6 @@
 //! `verify` passes right kernels, and catches wrong ones that are planted.
 
-use kernelsmith::__private::{Code, Definition, Node, Variant};
+use kernelsmith::__private::{Code, Compiled, Definition, Node};
 use kernelsmith::{Backend, ErrorKind, Kernel, kernel, verify, verify_sample};
 
 kernel! {
@@ -39,7 +39,7 @@ kernel! {
 /// The body of `spec`, with the machine code that `code` gives for each variant.
 fn planted(spec: Kernel, code: impl Fn(usize) -> &'static Code) -> Kernel {
     let definition = spec.__definition();
-    let variants = definition.variants.iter().enumerate().map(|(i, own)| Variant(own.0, code(i)));
+    let variants = definition.variants.iter().enumerate().map(|(i, own)| Compiled(own.0, code(i)));
     let variants = variants.collect::<Vec<_>>().leak();
     // SAFETY: the tests plant only code for the same program and dtypes of the same widths.
     unsafe {

@@ -279,14 +279,14 @@ pub(super) fn code(
                 items.name("STORAGE", &value, |name| quote!(const #name: Storage = #value;))
             })
             .collect();
-        table.push(quote!(Variant(&[#(#storages),*], &#code)));
+        table.push(quote!(Compiled(&[#(#storages),*], &#code)));
     }
     let (items, decoys) = (items.tokens, decoys(&variant_of, checked.signature.operands.len()));
     quote! {
         #items
         #(#implementations)*
         #decoys
-        const VARIANTS: &[Variant] = &[#(#table),*];
+        const VARIANTS: &[Compiled] = &[#(#table),*];
     }
 }
 

@@ -115,6 +115,7 @@ impl Pieces {
             self.each_part.extend(quote!(#chunk[part] = #dividend;));
             self.after_chunk.extend(quote! {
                 if !#access::try_store_quotients::<S, W>(s, &#place, #chunk, &#quotient) {
+                    rarely();
                     let mut part = 0;
                     while part < S::PARTS {
                         #chunk[part] = (#chunk[part] / #divisor).round() #addition;

@@ -1,7 +1,7 @@
 //! Checks a network's nodes, infers its shapes, and decides whose memory each value uses.
 
 use super::arena::{self, Buffer, Line};
-use super::run::{CompiledNetwork, Step};
+use super::run::{CompiledNetwork, CompiledNode};
 use super::{Network, Node, Role, Value, ValueId};
 use crate::operand::Raw;
 use crate::plan::arrange::ViewLogic;
@@ -63,7 +63,7 @@ fn check(
     node: &Node,
     backends: &[Backend],
     values: &mut [Value],
-) -> Result<Step, Error> {
+) -> Result<CompiledNode, Error> {
     let Node { name, inputs, outputs, configured } = node.clone();
     let configured = configured?;
     let backend = configured.kernel.supports(
@@ -71,8 +71,13 @@ fn check(
         &network.storages(&outputs)?,
         backends,
     )?;
-    let step =
-        Step { name, inputs, outputs, backend, configured: configured.with_backend(backend)? };
+    let step = CompiledNode {
+        name,
+        inputs,
+        outputs,
+        backend,
+        configured: configured.with_backend(backend)?,
+    };
 
     let takes_shape = step.configured.kernel.spec_inputs(&step.inputs).len() < step.inputs.len();
     for id in &step.inputs {
@@ -103,7 +108,7 @@ fn check(
 }
 
 /// Whether a call is refused does not depend on its elements, so a step that passes cannot fail.
-fn try_on_zeros(step: &Step, values: &[Value]) -> Result<(), Error> {
+fn try_on_zeros(step: &CompiledNode, values: &[Value]) -> Result<(), Error> {
     let mut memory = Vec::new();
     let mut operands = Vec::new();
     for id in step.inputs.iter().chain(&step.outputs) {
@@ -121,7 +126,7 @@ fn try_on_zeros(step: &Step, values: &[Value]) -> Result<(), Error> {
 }
 
 /// If the step only reshapes dense data, gives both its values one owner, so that it need not run.
-fn share_memory(step: &Step, values: &mut [Value]) -> bool {
+fn share_memory(step: &CompiledNode, values: &mut [Value]) -> bool {
     let (Some(ViewLogic::Reshape), [x], [y]) =
         (step.configured.kernel.view_logic, &step.inputs[..], &step.outputs[..])
     else {
@@ -147,7 +152,7 @@ fn share_memory(step: &Step, values: &mut [Value]) -> bool {
 }
 
 /// Points the intermediate values into the memory that it returns.
-fn place_in_arena(steps: &[Step], values: &mut [Value]) -> Result<Vec<Line>, Error> {
+fn place_in_arena(steps: &[CompiledNode], values: &mut [Value]) -> Result<Vec<Line>, Error> {
     let mut lifetimes = alloc::vec![None; values.len()];
     for (now, step) in steps.iter().enumerate() {
         for id in step.inputs.iter().chain(&step.outputs) {

@@ -9,7 +9,7 @@ mod encoding;
 mod run;
 
 pub use encoding::Encoding;
-pub use run::CompiledNetwork;
+pub use run::{CompiledNetwork, CompiledNode};
 
 use crate::layout::Layout;
 use crate::operand::Raw;

@@ -15,7 +15,7 @@ use core::marker::PhantomData;
 /// To run a network on several threads at once, compile it for each: they share the constants.
 pub struct CompiledNetwork<'a> {
     values: Vec<Value>,
-    steps: Vec<Step>,
+    steps: Vec<CompiledNode>,
     arena: Vec<Line>,
     /// The inputs and outputs in order, each with whether this run has been given it.
     ports: Vec<(usize, bool)>,
@@ -28,8 +28,9 @@ unsafe impl Send for CompiledNetwork<'_> {}
 // SAFETY: nothing follows a pointer through `&self`.
 unsafe impl Sync for CompiledNetwork<'_> {}
 
-/// A node that has passed its checks.
-pub(super) struct Step {
+/// A node that has passed its checks. [`CompiledNetwork::nodes`] lists them.
+#[derive(Debug)]
+pub struct CompiledNode {
     pub(super) name: String,
     pub(super) inputs: Vec<ValueId>,
     pub(super) outputs: Vec<ValueId>,
@@ -37,7 +38,19 @@ pub(super) struct Step {
     pub(super) configured: Configured,
 }
 
-impl Step {
+impl CompiledNode {
+    /// The name that the node was given.
+    #[must_use]
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The backend that it runs on.
+    #[must_use]
+    pub fn backend(&self) -> Backend {
+        self.backend
+    }
+
     /// # Safety
     /// The operands must be alive, and the outputs writable and apart from all others.
     pub(super) unsafe fn run(
@@ -54,7 +67,7 @@ impl Step {
 }
 
 impl CompiledNetwork<'_> {
-    pub(super) fn new(values: Vec<Value>, steps: Vec<Step>, arena: Vec<Line>) -> Self {
+    pub(super) fn new(values: Vec<Value>, steps: Vec<CompiledNode>, arena: Vec<Line>) -> Self {
         let is_port = |&i: &usize| matches!(values[i].role, Role::Input | Role::Output);
         let ports = (0..values.len()).filter(is_port).map(|i| (i, false)).collect();
         Self { values, steps, arena, ports, borrow: PhantomData }
@@ -69,9 +82,9 @@ impl CompiledNetwork<'_> {
             .map(|value| &*value.raw.layout.shape)
     }
 
-    /// The name and the backend of each node that runs. A reshape that needs no copy is not one.
-    pub fn nodes(&self) -> impl ExactSizeIterator<Item = (&str, Backend)> {
-        self.steps.iter().map(|step| (&*step.name, step.backend))
+    /// The nodes that run, in order. A reshape that needs no copy is not one.
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = &CompiledNode> + Clone {
+        self.steps.iter()
     }
 
     /// The memory that the intermediate values share.
@@ -153,9 +166,8 @@ impl CompiledNetwork<'_> {
 
 impl fmt::Debug for CompiledNetwork<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let nodes: Vec<_> = self.nodes().collect();
         f.debug_struct("CompiledNetwork")
-            .field("nodes", &nodes)
+            .field("nodes", &self.steps)
             .field("arena_bytes", &self.arena_bytes())
             .finish_non_exhaustive()
     }

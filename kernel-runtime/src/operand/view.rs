@@ -236,6 +236,14 @@ macro_rules! constructors {
             }
         }
 
+        #[cfg(feature = "alloc")]
+        impl<'a, T: Element> From<&'a $($mut)? alloc::vec::Vec<T>> for $view<'a, T> {
+            #[inline]
+            fn from(data: &'a $($mut)? alloc::vec::Vec<T>) -> Self {
+                Self::from(& $($mut)? data[..])
+            }
+        }
+
         impl<'a, T: Element> From<&'a $($mut)? [T]> for $view<'a, T> {
             #[inline]
             fn from(data: &'a $($mut)? [T]) -> Self {

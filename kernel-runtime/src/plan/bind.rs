@@ -226,7 +226,7 @@ impl Binding {
     #[inline]
     pub(crate) fn members(&self, set: AxisSet) -> impl Iterator<Item = u8> + Clone + use<> {
         let rest = if set >> REST & 1 == 1 { self.rest_rank } else { 0 };
-        let mut left = u32::from(set) % (1 << REST) | ((1 << rest) - 1) << (AXES - rest);
+        let mut left = (u32::from(set) % (1 << REST)) | (((1 << rest) - 1) << (AXES - rest));
         core::iter::from_fn(move || {
             let axis = (left != 0).then_some(left.trailing_zeros() as u8);
             left &= left.wrapping_sub(1);

@@ -4,7 +4,7 @@
 
 use super::scratch::LINE;
 use crate::program::TileFn;
-use crate::simd::Simd;
+use crate::simd::RoutineSimd;
 use crate::tile::Port;
 use core::mem::MaybeUninit;
 
@@ -18,7 +18,7 @@ dispatch! {
 }
 
 #[inline(always)]
-unsafe fn run_with<S: Simd>(s: S, tile: TileFn, ports: &mut [Port], chunks: usize) {
+unsafe fn run_with<S: RoutineSimd>(s: S, tile: TileFn, ports: &mut [Port], chunks: usize) {
     let output = ports.len() - 1;
     let (mut to, chunk_bytes) = (ports[output].data.at, ports[output].data.chunk as usize);
     let mut buffer = MaybeUninit::<[u8; LINE + BUFFER]>::uninit();

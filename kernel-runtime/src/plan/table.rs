@@ -3,7 +3,7 @@
 //! The kernel's own tile function fills the table, so no bit can differ.
 
 use crate::program::TileFn;
-use crate::simd::{CHUNK, Ramp, Simd};
+use crate::simd::{CHUNK, Ramp, RoutineSimd};
 use crate::tile::{Cursor, Port};
 use crate::{Backend, Dtype};
 
@@ -99,7 +99,7 @@ dispatch!(unsafe fn fit_ramp(table: &[u8; 256], is_signed: bool, ramp: &mut Opti
 dispatch!(unsafe fn look_up(table: &[u8; 256], ramp: Option<&Ramp>, from: *const u8, to: *mut u8, chunks: usize) = look_up_with[];);
 
 #[inline(always)]
-unsafe fn fit_ramp_with<S: Simd>(
+unsafe fn fit_ramp_with<S: RoutineSimd>(
     _: S,
     table: &[u8; 256],
     is_signed: bool,
@@ -111,7 +111,7 @@ unsafe fn fit_ramp_with<S: Simd>(
 }
 
 #[inline(always)]
-unsafe fn look_up_with<S: Simd>(
+unsafe fn look_up_with<S: RoutineSimd>(
     s: S,
     table: &[u8; 256],
     ramp: Option<&Ramp>,

@@ -3,7 +3,7 @@
 //! Transposes use the backend's primitive. The loops for short inner axes have constant strides,
 //! which the compiler turns into shuffles.
 
-use crate::simd::Simd;
+use crate::simd::RoutineSimd;
 use crate::{Backend, Dtype};
 
 /// A rectangle's first element and its steps, counted in elements from `base`.
@@ -89,7 +89,7 @@ dispatch!(unsafe fn copy_32(from: &Grid, to: &Grid, rows: usize, cols: usize) = 
 dispatch!(unsafe fn copy_64(from: &Grid, to: &Grid, rows: usize, cols: usize) = copy_elements[u64];);
 
 #[inline(always)]
-unsafe fn copy_elements<S: Simd, T: Copy>(
+unsafe fn copy_elements<S: RoutineSimd, T: Copy>(
     s: S,
     &from: &Grid,
     &to: &Grid,
@@ -184,7 +184,7 @@ unsafe fn separate<T: Copy, const N: usize>(from: Grid, to: Grid, cols: usize) {
 /// Works in blocks that use whole cache lines on both sides. The last tile of a row or a column
 /// overlaps the one before it.
 #[inline(always)]
-unsafe fn transpose<S: Simd, T>(s: S, from: Grid, to: Grid, rows: usize, cols: usize) {
+unsafe fn transpose<S: RoutineSimd, T>(s: S, from: Grid, to: Grid, rows: usize, cols: usize) {
     let size = size_of::<T>();
     let (tile_rows, tile_cols, block_rows, block_cols) = (16 / size, 32 / size, 256 / size, 64);
     let (from_pitch, to_pitch) = (from.col * size as isize, to.row * size as isize);

@@ -6,7 +6,8 @@
 
 use super::pair::Pair;
 use super::ramp::Ends;
-use super::{Int, Mask, Ramp, Real, Simd, transpose_by_zips};
+use super::routine::transpose_by_zips;
+use super::{Int, Mask, Ramp, Real, RoutineSimd, Simd};
 use core::arch::x86_64::*;
 
 /// The token of the `avx2` backend.
@@ -181,8 +182,6 @@ impl super::Sealed for Avx2 {}
 
 impl Simd for Avx2 {
     const LANES: usize = 8;
-    const SPREADS_VALUES: bool = true;
-    const PREFERS_RAMPS: bool = true;
     type F32 = F32;
     type F64 = Pair<F64>;
     type I32 = I32;
@@ -193,7 +192,7 @@ impl Simd for Avx2 {
         Self(())
     }
 
-    out_of_line!("avx2,fma,f16c");
+    out_of_line!(avx2);
 
     #[inline(always)]
     fn chunk<T: Copy>(self, part: T) -> [T; 4] {
@@ -218,23 +217,6 @@ impl Simd for Avx2 {
         fn truncate_f32(self, v: F32) -> I32 { I32(_mm256_cvttps_epi32(v.0)) }
         fn truncate_f64(self, v: Pair<F64>) -> I32 {
             I32(_mm256_setr_m128i(_mm256_cvttpd_epi32(v.0.0), _mm256_cvttpd_epi32(v.1.0)))
-        }
-        // `maddubs` would saturate, so the even and the odd bytes are widened first.
-        fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 {
-            self.dot_spread(sum, weights, self.spread(values))
-        }
-        fn spread(self, values: I32) -> [I32; 2] {
-            [I32(_mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(values.0))), I32(_mm256_srai_epi16::<8>(values.0))]
-        }
-        fn dot_spread(self, sum: I32, weights: I32, values: [I32; 2]) -> I32 {
-            let even = _mm256_madd_epi16(_mm256_and_si256(weights.0, _mm256_set1_epi16(255)), values[0].0);
-            let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(weights.0), values[1].0);
-            sum + (I32(even) + I32(odd))
-        }
-        fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {
-            let first = _mm256_maddubs_epi16(weights[0].0, values[0].0);
-            let second = _mm256_maddubs_epi16(weights[1].0, values[1].0);
-            sum + I32(_mm256_madd_epi16(_mm256_add_epi16(first, second), _mm256_set1_epi16(1)))
         }
         fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }
@@ -316,6 +298,32 @@ impl Simd for Avx2 {
         // SAFETY: `self` proves F16C, and the caller vouches for eight elements.
         unsafe { _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(v.0)) }
     }
+}
+
+impl RoutineSimd for Avx2 {
+    const PREFERS_RAMPS: bool = true;
+    const SPREADS_VALUES: bool = true;
+
+    primitives! {
+        // `maddubs` would saturate, so the even and the odd bytes are widened first.
+        fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 {
+            self.dot_spread(sum, weights, self.spread(values))
+        }
+        fn spread(self, values: I32) -> [I32; 2] {
+            [I32(_mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(values.0))), I32(_mm256_srai_epi16::<8>(values.0))]
+        }
+        fn dot_spread(self, sum: I32, weights: I32, values: [I32; 2]) -> I32 {
+            let even = _mm256_madd_epi16(_mm256_and_si256(weights.0, _mm256_set1_epi16(255)), values[0].0);
+            let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(weights.0), values[1].0);
+            sum + (I32(even) + I32(odd))
+        }
+        fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {
+            let first = _mm256_maddubs_epi16(weights[0].0, values[0].0);
+            let second = _mm256_maddubs_epi16(weights[1].0, values[1].0);
+            sum + I32(_mm256_madd_epi16(_mm256_add_epi16(first, second), _mm256_set1_epi16(1)))
+        }
+        fn end_streaming(self) -> () { _mm_sfence() }
+    }
 
     /// A shuffle looks up 16 entries, and gives zero for a negative index. Each row of the table
     /// is stored as its difference from the row before, so that the rows up to an index's own add
@@ -347,17 +355,6 @@ impl Simd for Avx2 {
             }
         }
     }
-
-    #[inline(always)]
-    unsafe fn stream_line(self, from: *const u8, to: *mut u8) {
-        // SAFETY: `self` proves AVX2, and the caller vouches for the lines and the alignment.
-        unsafe {
-            _mm256_stream_si256(to.cast(), super::load(self, from, 0));
-            _mm256_stream_si256(to.add(32).cast(), super::load(self, from, 1));
-        }
-    }
-
-    primitives! { fn end_streaming(self) -> () { _mm_sfence() } }
 
     #[inline(always)]
     unsafe fn follow_ramp(self, ramp: &Ramp, from: *const u8, to: *mut u8, chunks: usize) {
@@ -427,6 +424,15 @@ impl Simd for Avx2 {
             for (i, row) in rows[..side].iter().enumerate() {
                 _mm256_storeu_si256(to.offset(i as isize * to_pitch).cast(), *row);
             }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn stream_line(self, from: *const u8, to: *mut u8) {
+        // SAFETY: `self` proves AVX2, and the caller vouches for the lines and the alignment.
+        unsafe {
+            _mm256_stream_si256(to.cast(), super::load(self, from, 0));
+            _mm256_stream_si256(to.add(32).cast(), super::load(self, from, 1));
         }
     }
 }

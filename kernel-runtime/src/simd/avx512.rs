@@ -4,7 +4,7 @@
 
 use super::avx2::Avx2;
 use super::pair::Pair;
-use super::{Int, Mask, Real, Simd};
+use super::{Int, Mask, Real, RoutineSimd, Simd};
 use core::arch::x86_64::*;
 
 /// The token of the `avx512` backend, whose CPUs all run `avx2` too.
@@ -147,7 +147,7 @@ impl Simd for Avx512 {
         Self(unsafe { Avx2::assume() })
     }
 
-    out_of_line!("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,avx512vnni");
+    out_of_line!(avx512);
 
     #[inline(always)]
     fn chunk<T: Copy>(self, part: T) -> [T; 2] {
@@ -174,10 +174,6 @@ impl Simd for Avx512 {
         fn truncate_f32(self, v: F32) -> I32 { I32(_mm512_cvttps_epi32(v.0)) }
         fn truncate_f64(self, v: Pair<F64>) -> I32 {
             I32(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(_mm512_cvttpd_epi32(v.0.0)), _mm512_cvttpd_epi32(v.1.0)))
-        }
-        fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 { I32(_mm512_dpbusd_epi32(sum.0, weights.0, values.0)) }
-        fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {
-            self.dot_bytes(self.dot_bytes(sum, weights[0], values[0]), weights[1], values[1])
         }
         fn prefetch(self, address: *const u8) -> () { self.0.prefetch(address) }
     }
@@ -261,6 +257,16 @@ impl Simd for Avx512 {
         // SAFETY: `self` proves AVX-512, and the caller vouches for 16 elements.
         unsafe { _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(v.0)) }
     }
+}
+
+impl RoutineSimd for Avx512 {
+    primitives! {
+        fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 { I32(_mm512_dpbusd_epi32(sum.0, weights.0, values.0)) }
+        fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {
+            self.dot_bytes(self.dot_bytes(sum, weights[0], values[0]), weights[1], values[1])
+        }
+        fn end_streaming(self) -> () { self.0.end_streaming() }
+    }
 
     #[inline(always)]
     unsafe fn look_up(self, table: &[u8; 256], from: *const u8, to: *mut u8, chunks: usize) {
@@ -295,8 +301,6 @@ impl Simd for Avx512 {
         // SAFETY: the contract is the same.
         unsafe { self.0.stream_line(from, to) }
     }
-
-    primitives! { fn end_streaming(self) -> () { self.0.end_streaming() } }
 
     #[inline(always)]
     unsafe fn copy_short(self, from: *const u8, to: *mut u8, len: usize) {

@@ -25,16 +25,17 @@ macro_rules! operators {
     )*};
 }
 
-/// Defines `out_of_line` for a backend with these features.
+/// Defines `out_of_line` for the backend of this name.
 macro_rules! out_of_line {
-    ($($features:literal)?) => {
+    ($backend:ident) => {
         #[inline(always)]
         fn out_of_line(self, work: impl FnOnce()) {
-            #[cold]
-            #[inline(never)]
-            $(#[target_feature(enable = $features)])?
-            unsafe fn run(work: impl FnOnce()) {
-                work();
+            crate::__with_features! { $backend
+                #[cold]
+                #[inline(never)]
+                unsafe fn run(work: impl FnOnce()) {
+                    work();
+                }
             }
             // SAFETY: `self` proves that the CPU has the features.
             unsafe { run(work) }
@@ -63,6 +64,7 @@ pub mod neon;
 #[allow(dead_code, reason = "targets with only the scalar backend have no use for it")]
 mod pair;
 mod ramp;
+mod routine;
 pub mod scalar;
 #[cfg(all(test, feature = "std"))]
 mod tests;
@@ -70,6 +72,7 @@ mod tests;
 pub mod twice;
 
 pub use ramp::Ramp;
+pub use routine::RoutineSimd;
 
 /// The elements in a chunk, on every backend.
 pub const CHUNK: usize = 32;
@@ -196,7 +199,7 @@ pub trait Int:
     fn any_above(self, limit: i32) -> bool;
 }
 
-/// A backend.
+/// A backend, as tile functions use it.
 ///
 /// Unless a method says otherwise, its pointer needs no alignment, and must be valid for the
 /// vector or the chunk that the method moves.
@@ -208,12 +211,6 @@ pub trait Simd: Sealed + Copy + 'static {
     const PARTS: usize = CHUNK / Self::LANES;
     /// Whether [`try_store_rounded`](Self::try_store_rounded) can succeed, and `fma` is cheap.
     const FAST_ROUNDING: bool = true;
-    /// Whether [`follow_ramp`](Self::follow_ramp) is faster than [`look_up`](Self::look_up).
-    const PREFERS_RAMPS: bool = false;
-    /// What [`dot_bytes`](Self::dot_bytes) subtracts from each weight.
-    const WEIGHT_BIAS: i32 = 0;
-    /// Whether [`spread`](Self::spread) does work, which is then best done for many values at once.
-    const SPREADS_VALUES: bool = false;
 
     /// `LANES` of `f32`.
     type F32: Real<Lane = f32>;
@@ -226,7 +223,7 @@ pub trait Simd: Sealed + Copy + 'static {
 
     /// The token. The CPU must have every feature that the backend uses.
     unsafe fn assume() -> Self;
-    /// Runs `work` in a function of its own, which every caller with the same closure shares.
+    /// Runs rare `work` in a function of its own, which every caller with the same closure shares.
     fn out_of_line(self, work: impl FnOnce());
     /// A chunk with `part` in each place.
     fn chunk<T: Copy>(self, part: T) -> Self::Chunk<T>;
@@ -281,68 +278,6 @@ pub trait Simd: Sealed + Copy + 'static {
     unsafe fn load_f16(self, from: *const u8) -> Self::F32;
     /// Writes a vector as `f16`, rounding to even.
     unsafe fn store_f16(self, to: *mut u8, v: Self::F32);
-    /// Replaces each of `chunks * CHUNK` bytes with its entry in `table`. `from` may equal `to`.
-    unsafe fn look_up(self, table: &[u8; 256], from: *const u8, to: *mut u8, chunks: usize);
-    /// Transposes a square of elements of 1, 2, 4 or 8 bytes whose rows are 16 bytes long, and
-    /// the one below it, so that each row of the result is 32 bytes long.
-    unsafe fn transpose<const BYTES: usize>(
-        self,
-        from: *const u8,
-        from_pitch: isize,
-        to: *mut u8,
-        to_pitch: isize,
-    );
-
-    /// Adds to each lane of `sum` the products of its four unsigned bytes in `weights`, less
-    /// `WEIGHT_BIAS`, with its four signed bytes in `values`.
-    fn dot_bytes(self, sum: Self::I32, weights: Self::I32, values: Self::I32) -> Self::I32;
-    /// [`dot_bytes`](Self::dot_bytes) twice, for weights below 16, and with no bias.
-    fn dot_nibbles(
-        self,
-        sum: Self::I32,
-        weights: [Self::I32; 2],
-        values: [Self::I32; 2],
-    ) -> Self::I32;
-
-    /// The part of [`dot_bytes`](Self::dot_bytes) that depends only on a lane of `values`.
-    #[inline(always)]
-    fn spread(self, values: Self::I32) -> [Self::I32; 2] {
-        [values; 2]
-    }
-
-    /// [`dot_bytes`](Self::dot_bytes), for values that [`spread`](Self::spread) has prepared.
-    #[inline(always)]
-    fn dot_spread(self, sum: Self::I32, weights: Self::I32, values: [Self::I32; 2]) -> Self::I32 {
-        self.dot_bytes(sum, weights, values[0])
-    }
-
-    /// As [`look_up`](Self::look_up), for the table that `ramp` stands for.
-    #[inline(always)]
-    unsafe fn follow_ramp(self, ramp: &Ramp, from: *const u8, to: *mut u8, chunks: usize) {
-        for i in 0..chunks * CHUNK {
-            // SAFETY: the caller vouches for the chunks.
-            unsafe { to.add(i).write(ramp.entry(from.add(i).read())) }
-        }
-    }
-
-    /// Copies 64 bytes to an address that is a multiple of 64, past the caches if it can.
-    /// [`end_streaming`](Self::end_streaming) must follow before they are used.
-    #[inline(always)]
-    unsafe fn stream_line(self, from: *const u8, to: *mut u8) {
-        // SAFETY: the caller vouches for both lines.
-        unsafe { core::ptr::copy_nonoverlapping(from, to, 64) }
-    }
-
-    /// Orders the lines that were streamed before all later stores.
-    #[inline(always)]
-    fn end_streaming(self) {}
-
-    /// Copies fewer than 64 bytes.
-    #[inline(always)]
-    unsafe fn copy_short(self, from: *const u8, to: *mut u8, len: usize) {
-        // SAFETY: the caller vouches for `len` bytes on both sides.
-        unsafe { core::ptr::copy(from, to, len) }
-    }
 
     /// Hints that `address`, which need not be valid, will soon be read.
     #[inline(always)]
@@ -395,19 +330,3 @@ pub fn rarely() {}
 pub const fn int_range(bits: u32, signed: bool) -> (i32, i32) {
     if signed { (-(1 << (bits - 1)), (1 << (bits - 1)) - 1) } else { (0, (1 << bits) - 1) }
 }
-
-/// Transposes `16 / BYTES` rows of 16 bytes by interleaving, with the token's `zip` method.
-#[allow(unused_macros, reason = "targets with only the scalar backend have no use for it")]
-macro_rules! transpose_by_zips {
-    ($rows:ident, $count:expr, $simd:expr, $bytes:ident) => {
-        for _ in 0..$count.ilog2() {
-            let before = $rows;
-            for i in 0..$count / 2 {
-                ($rows[2 * i], $rows[2 * i + 1]) =
-                    $simd.zip::<$bytes>(before[i], before[i + $count / 2]);
-            }
-        }
-    };
-}
-#[allow(unused_imports, reason = "as above")]
-use transpose_by_zips;

@@ -4,7 +4,8 @@
 //! saturates, and gives 0 for NaN.
 
 use super::pair::Pair;
-use super::{CHUNK, Int, Mask, Real, Simd, int_range, transpose_by_zips};
+use super::routine::transpose_by_zips;
+use super::{CHUNK, Int, Mask, Real, RoutineSimd, Simd, int_range};
 use core::arch::aarch64::*;
 use core::arch::asm;
 use core::convert::identity;
@@ -193,7 +194,6 @@ impl<const SDOT: bool> super::Sealed for Neon<SDOT> {}
 
 impl<const SDOT: bool> Simd for Neon<SDOT> {
     const LANES: usize = 4;
-    const WEIGHT_BIAS: i32 = 128;
     type F32 = F32;
     type F64 = Pair<F64>;
     type I32 = I32;
@@ -204,7 +204,7 @@ impl<const SDOT: bool> Simd for Neon<SDOT> {
         Self(())
     }
 
-    out_of_line!();
+    out_of_line!(neon);
 
     #[inline(always)]
     fn chunk<T: Copy>(self, part: T) -> [T; 8] {
@@ -226,12 +226,6 @@ impl<const SDOT: bool> Simd for Neon<SDOT> {
         fn round_f32(self, v: F32) -> I32 { I32(vcvtnq_s32_f32(v.0)) }
         fn truncate_f32(self, v: F32) -> I32 { I32(vcvtq_s32_f32(v.0)) }
         fn truncate_f64(self, v: Pair<F64>) -> I32 { I32(vmovn_high_s64(vmovn_s64(vcvtq_s64_f64(v.0.0)), vcvtq_s64_f64(v.1.0))) }
-        fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 {
-            self.dot_signed(sum, weights ^ self.i32(0x8080_8080_u32 as i32), values)
-        }
-        fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {
-            self.dot_signed(self.dot_signed(sum, weights[0], values[0]), weights[1], values[1])
-        }
     }
 
     #[inline(always)]
@@ -322,6 +316,19 @@ impl<const SDOT: bool> Simd for Neon<SDOT> {
         unsafe {
             asm!("fcvtn {0:v}.4h, {1:v}.4s", lateout(vreg) halves, in(vreg) v.0, options(pure, nomem, nostack));
             super::store(to, 0, halves);
+        }
+    }
+}
+
+impl<const SDOT: bool> RoutineSimd for Neon<SDOT> {
+    const WEIGHT_BIAS: i32 = 128;
+
+    primitives! {
+        fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 {
+            self.dot_signed(sum, weights ^ self.i32(0x8080_8080_u32 as i32), values)
+        }
+        fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {
+            self.dot_signed(self.dot_signed(sum, weights[0], values[0]), weights[1], values[1])
         }
     }
 

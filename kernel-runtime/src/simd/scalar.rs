@@ -1,7 +1,7 @@
 //! The backend for any target: one lane, without branches, so that the compiler can vectorize a
 //! chunk with whatever the target has.
 
-use super::{CHUNK, Int, Mask, Real, Simd, int_range};
+use super::{CHUNK, Int, Mask, Real, RoutineSimd, Simd, int_range};
 use crate::codec::minifloat::HALF;
 
 /// The token of the `scalar` backend.
@@ -114,7 +114,7 @@ impl Simd for Scalar {
         Self
     }
 
-    out_of_line!();
+    out_of_line!(scalar);
 
     #[inline(always)]
     fn chunk<T: Copy>(self, part: T) -> [T; CHUNK] {
@@ -140,14 +140,6 @@ impl Simd for Scalar {
         fn truncate_f64(self, v: F64) -> I32 {
             let fitting = if v.0.abs() < 2_147_483_648.0 { v.0 } else { i32::MIN as f64 };
             I32(fitting.to_int_unchecked())
-        }
-        fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 {
-            let (w, v) = (weights.0.to_le_bytes(), values.0.to_le_bytes());
-            let product = |i: usize| i32::from(w[i]) * i32::from(v[i] as i8);
-            sum + I32(product(0) + product(1) + product(2) + product(3))
-        }
-        fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {
-            self.dot_bytes(self.dot_bytes(sum, weights[0], values[0]), weights[1], values[1])
         }
     }
 
@@ -210,6 +202,19 @@ impl Simd for Scalar {
     unsafe fn store_f16(self, to: *mut u8, v: F32) {
         // SAFETY: the caller vouches for one element.
         unsafe { to.cast::<u16>().write_unaligned(HALF.encode(self, v).0 as u16) }
+    }
+}
+
+impl RoutineSimd for Scalar {
+    primitives! {
+        fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 {
+            let (w, v) = (weights.0.to_le_bytes(), values.0.to_le_bytes());
+            let product = |i: usize| i32::from(w[i]) * i32::from(v[i] as i8);
+            sum + I32(product(0) + product(1) + product(2) + product(3))
+        }
+        fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {
+            self.dot_bytes(self.dot_bytes(sum, weights[0], values[0]), weights[1], values[1])
+        }
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! One body runs every primitive on a chunk of inputs. Each backend must log what `scalar` logs,
 //! and `scalar` must agree with Rust's own arithmetic.
 
-use super::{CHUNK, Int, Mask, Real, Simd, int_range, load, scalar, store};
+use super::{CHUNK, Int, Mask, Real, RoutineSimd, Simd, int_range, load, scalar, store};
 use crate::Backend;
 use crate::verify::random::Random;
 use core::array::from_fn;
@@ -167,7 +167,7 @@ fn reals<S: Simd, V: Real<Lane: Lane>>(s: S, log: &mut Log, inputs: &[[V::Lane; 
     }
 }
 
-fn integers<S: Simd>(s: S, log: &mut Log, inputs: &Inputs) {
+fn integers<S: RoutineSimd>(s: S, log: &mut Log, inputs: &Inputs) {
     let mut each = |name, function: &dyn Fn([S::I32; 3]) -> S::I32| {
         lanes::<S, _, _, i32, _>(s, log, name, &inputs.ints, function);
     };
@@ -182,6 +182,13 @@ fn integers<S: Simd>(s: S, log: &mut Log, inputs: &Inputs) {
     for bits in [0, 1, 16, 23, 31] {
         each("shift_left", &|[a, ..]| a.shift_left(bits));
         each("shift_right", &|[a, ..]| a.shift_right(bits));
+    }
+    for limit in [-1, 0x7f7f_7f7f, i32::MAX] {
+        let mut lanes = [limit; CHUNK];
+        lanes[usize::from(inputs.bytes[0]) % CHUNK] = inputs.ints[0][0];
+        let parts = chunk_of::<S, _, S::I32>(s, &lanes);
+        let is_found = (0..S::PARTS).any(|part| parts[part].any_above(limit));
+        assert_eq!(is_found, inputs.ints[0][0] > limit);
     }
     each("bits", &|[a, ..]| s.bits(s.with_bits(a)) ^ s.bits(s.f32(1.5)));
     each("dot_bytes", &|[sum, weights, values]| {
@@ -258,7 +265,7 @@ fn narrowed<S: Simd, const BITS: u32, const SIGNED: bool>(s: S, log: &mut Log, i
     }
 }
 
-fn transposed<S: Simd, const BYTES: usize>(s: S, log: &mut Log, inputs: &Inputs) {
+fn transposed<S: RoutineSimd, const BYTES: usize>(s: S, log: &mut Log, inputs: &Inputs) {
     for (start, pitch) in [(1, 16), (3, 37), (2000, -19)] {
         // SAFETY: at most 32 rows of 16 bytes are read, and 16 rows of 32 written, all in bounds.
         written(log, format!("transpose::<{BYTES}> with pitch {pitch}"), |to| unsafe {
@@ -267,7 +274,7 @@ fn transposed<S: Simd, const BYTES: usize>(s: S, log: &mut Log, inputs: &Inputs)
     }
 }
 
-fn memory<S: Simd>(s: S, log: &mut Log, inputs: &Inputs) {
+fn memory<S: RoutineSimd>(s: S, log: &mut Log, inputs: &Inputs) {
     narrowed::<S, 4, false>(s, log, inputs);
     narrowed::<S, 4, true>(s, log, inputs);
     narrowed::<S, 8, false>(s, log, inputs);
@@ -307,7 +314,7 @@ fn memory<S: Simd>(s: S, log: &mut Log, inputs: &Inputs) {
     ));
 }
 
-unsafe fn every_primitive<S: Simd>(s: S, inputs: &Inputs, log: &mut Log) {
+unsafe fn every_primitive<S: RoutineSimd>(s: S, inputs: &Inputs, log: &mut Log) {
     reals::<S, S::F32>(s, log, &inputs.singles);
     reals::<S, S::F64>(s, log, &inputs.doubles);
     integers(s, log, inputs);

@@ -45,7 +45,6 @@ impl<S, const PARTS: usize> super::Sealed for Twice<S, PARTS> {}
 
 impl<S: Simd, const PARTS: usize> Simd for Twice<S, PARTS> {
     const LANES: usize = 2 * S::LANES;
-    const WEIGHT_BIAS: i32 = S::WEIGHT_BIAS;
     type F32 = Pair<S::F32>;
     type F64 = Pair<S::F64>;
     type I32 = Pair<S::I32>;
@@ -131,31 +130,7 @@ impl<S: Simd, const PARTS: usize> Simd for Twice<S, PARTS> {
         }
     }
 
-    #[inline(always)]
-    unsafe fn look_up(self, table: &[u8; 256], from: *const u8, to: *mut u8, chunks: usize) {
-        // SAFETY: the contract is the same.
-        unsafe { self.0.look_up(table, from, to, chunks) }
-    }
-
-    #[inline(always)]
-    unsafe fn transpose<const BYTES: usize>(
-        self,
-        from: *const u8,
-        from_pitch: isize,
-        to: *mut u8,
-        to_pitch: isize,
-    ) {
-        // SAFETY: the contract is the same.
-        unsafe { self.0.transpose::<BYTES>(from, from_pitch, to, to_pitch) }
-    }
-
     primitives! {
-        fn dot_bytes(self, sum: Self::I32, weights: Self::I32, values: Self::I32) -> Self::I32 {
-            Pair(self.0.dot_bytes(sum.0, weights.0, values.0), self.0.dot_bytes(sum.1, weights.1, values.1))
-        }
-        fn dot_nibbles(self, sum: Self::I32, w: [Self::I32; 2], v: [Self::I32; 2]) -> Self::I32 {
-            Pair(self.0.dot_nibbles(sum.0, [w[0].0, w[1].0], [v[0].0, v[1].0]), self.0.dot_nibbles(sum.1, [w[0].1, w[1].1], [v[0].1, v[1].1]))
-        }
         fn prefetch(self, address: *const u8) -> () { self.0.prefetch(address) }
     }
 }

@@ -177,8 +177,7 @@ impl<D: Codec, const IS_TAME: bool> Access for Plain<D, IS_TAME> {
         let mut values = s.chunk(s.f32(0.0));
         each_part!(part of S { values[part] = W::to_f32(s, v[part]) });
         // SAFETY: the place is at a chunk.
-        by.offset.abs() <= 255.0
-            && unsafe { by.reciprocal.try_store::<D>(s, place.at, values, by.offset as i32, false) }
+        unsafe { by.reciprocal.try_store::<D>(s, place.at, values, by.offset, false) }
     }
 
     #[inline(always)]
@@ -197,7 +196,7 @@ impl<D: Codec, const IS_TAME: bool> Access for Plain<D, IS_TAME> {
 /// A divisor and an offset that a row shares, for storing `round(v / divisor) + offset`.
 pub struct Quotient<S: Simd> {
     reciprocal: Reciprocal<S>,
-    offset: f32,
+    offset: i32,
 }
 
 impl<S: Simd> Quotient<S> {
@@ -209,14 +208,9 @@ impl<S: Simd> Quotient<S> {
         let [divisor, offset] = unsafe {
             [(&raw const divisor).cast::<f32>().read(), (&raw const offset).cast::<f32>().read()]
         };
-        Self {
-            reciprocal: Reciprocal::new(
-                s,
-                divisor,
-                W::BITS == 32 && offset as i32 as f32 == offset,
-            ),
-            offset,
-        }
+        let zero = (offset as i32).clamp(-255, 255);
+        let is_usable = W::BITS == 32 && zero as f32 == offset;
+        Self { reciprocal: Reciprocal::new(s, divisor, is_usable), offset: zero }
     }
 }
 

@@ -5,7 +5,7 @@ use super::numbers::{decode, encode, limits, power_of_two};
 use super::random::Random;
 use super::shapes::{Request, Shapes};
 use super::values::{self, Values};
-use crate::kernel::Variant;
+use crate::kernel::Compiled;
 use crate::program::{AttributeKind, Program};
 use crate::{
     Attribute, Configured, Dtype, Error, Granularity, Kernel, Scheme, Storage, Tensor, TensorMut,
@@ -71,7 +71,7 @@ macro_rules! quantized {
 impl Case {
     pub(super) fn new(
         kernel: Kernel,
-        variant: &'static Variant,
+        variant: &'static Compiled,
         request: &Request,
         random: &mut Random,
     ) -> Result<Self, Error> {

@@ -21,7 +21,7 @@ mod values;
 pub use reference::run_reference;
 
 use crate::error::Listed;
-use crate::kernel::{Combination, Variant};
+use crate::kernel::Compiled;
 use crate::{Backend, Error, Kernel};
 use alloc::{format, vec::Vec};
 use case::Case;
@@ -128,7 +128,7 @@ pub fn verify_sample(kernel: Kernel, seed: u64, variants: usize) -> Result<Verif
 /// Gives the number of calls whose results were compared.
 fn verify_variant(
     kernel: Kernel,
-    variant: &'static Variant,
+    variant: &'static Compiled,
     random: &mut Random,
 ) -> Result<usize, Error> {
     let (mut calls, mut refusal) = (0, None);
@@ -151,7 +151,7 @@ fn verify_variant(
                 )),
             };
             if let Some(difference) = difference {
-                let storages = Combination(variant.0.split_at(kernel.program().inputs));
+                let storages = kernel.describe(variant);
                 return Err(error!(Mismatch, "")
                     .adding(format_args!("{storages} on {backend}: {difference}"))
                     .in_kernel(kernel.name));

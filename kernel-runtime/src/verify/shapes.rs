@@ -31,6 +31,7 @@ pub(super) fn requests(program: &Program, random: &mut Random) -> Vec<Request> {
         requests.push(strided(vec![tail + CHUNK * random.below(2)]));
     }
     requests.extend([
+        dense(vec![CHUNK * random.within(1..=3), random.within(2..=9)]),
         dense(vec![random.within(200..=700)]),
         dense(vec![random.within(2048..=2200), 1, 1]),
         dense(vec![random.within(17..=70), random.within(17..=40)]),
@@ -43,6 +44,7 @@ pub(super) fn requests(program: &Program, random: &mut Random) -> Vec<Request> {
             dense(vec![random.within(1..=40), random.within(65..=200)]),
             dense(vec![random.within(33..=140), random.within(5..=40), random.within(5..=20)]),
             strided(vec![random.within(257..=600), random.within(9..=20)]),
+            dense(vec![CHUNK * random.within(4..=40), random.within(14..=20), 1]),
             dense(vec![2 * group_len(0) + random.within(1..=600), 1, 1]),
         ]);
     }

@@ -10,7 +10,7 @@ use crate::Backend;
 use crate::codec::each_part;
 use crate::dot::factor::Planes;
 use crate::dot::panel::{PANEL, Panel, STEP_BYTES};
-use crate::simd::{self, Int, Simd};
+use crate::simd::{self, Int, RoutineSimd};
 use core::mem::MaybeUninit;
 
 /// How far ahead a lone row asks for weights, which it reads only once. Less than a page or two
@@ -45,7 +45,7 @@ macro_rules! dispatch_with_sdot {
                 #[target_feature(enable = "dotprod")]
                 unsafe fn with_sdot($($argument: $type),*) {
                     // SAFETY: the CPU has the extension, and the contract is the same.
-                    unsafe { $function(simd::neon::Neon::<true>::assume(), $($argument),*) }
+                    unsafe { $function(<simd::neon::Neon<true> as simd::Simd>::assume(), $($argument),*) }
                 }
                 // SAFETY: as above.
                 return unsafe { with_sdot($($argument),*) };
@@ -67,7 +67,7 @@ dispatch_with_sdot! {
 }
 
 #[inline(always)]
-unsafe fn multiply_with<S: Simd>(s: S, job: &Job<'_>) {
+unsafe fn multiply_with<S: RoutineSimd>(s: S, job: &Job<'_>) {
     // SAFETY: the contract is the same.
     unsafe {
         match job.slab.cuts.step {
@@ -78,7 +78,7 @@ unsafe fn multiply_with<S: Simd>(s: S, job: &Job<'_>) {
 }
 
 #[inline(always)]
-unsafe fn all_rows<S: Simd, const NIBBLES: bool>(s: S, job: &Job<'_>) {
+unsafe fn all_rows<S: RoutineSimd, const NIBBLES: bool>(s: S, job: &Job<'_>) {
     let mut row = 0;
     // SAFETY: each call takes rows that the job has.
     unsafe {
@@ -97,7 +97,7 @@ unsafe fn all_rows<S: Simd, const NIBBLES: bool>(s: S, job: &Job<'_>) {
 
 /// Takes `ROWS` rows at a time from `first`, and returns the first that is left.
 #[inline(always)]
-unsafe fn tiles<S: Simd, const NIBBLES: bool, const ROWS: usize>(
+unsafe fn tiles<S: RoutineSimd, const NIBBLES: bool, const ROWS: usize>(
     s: S,
     job: &Job<'_>,
     mut first: usize,
@@ -128,7 +128,7 @@ unsafe fn tiles<S: Simd, const NIBBLES: bool, const ROWS: usize>(
 
 /// `Σ ab` over a segment, less what the primitive's bias takes.
 #[inline(always)]
-unsafe fn products<S: Simd, const NIBBLES: bool, const ROWS: usize>(
+unsafe fn products<S: RoutineSimd, const NIBBLES: bool, const ROWS: usize>(
     s: S,
     values: *const u8,
     pitch: usize,
@@ -166,7 +166,7 @@ unsafe fn products<S: Simd, const NIBBLES: bool, const ROWS: usize>(
 /// As [`products`] of bytes, for a backend that must widen both sides. The values are spread
 /// beforehand, and two vectors of columns at a time leave registers for more rows to share weights.
 #[inline(always)]
-unsafe fn spread_products<S: Simd, const ROWS: usize>(
+unsafe fn spread_products<S: RoutineSimd, const ROWS: usize>(
     s: S,
     values: *const u8,
     pitch: usize,
@@ -215,7 +215,7 @@ unsafe fn spread_products<S: Simd, const ROWS: usize>(
 
 /// Turns [`products`] into `Σ a (b - zb)`.
 #[inline(always)]
-unsafe fn center<S: Simd, const NIBBLES: bool>(
+unsafe fn center<S: RoutineSimd, const NIBBLES: bool>(
     s: S,
     mut sums: S::Chunk<S::I32>,
     row_sum: i32,
@@ -234,7 +234,7 @@ unsafe fn center<S: Simd, const NIBBLES: bool>(
 
 /// Takes the row's zero point off the sums of segment `i`, and scales them if they end a group.
 #[inline(always)]
-unsafe fn accumulate<S: Simd>(
+unsafe fn accumulate<S: RoutineSimd>(
     s: S,
     job: &Job<'_>,
     mut sums: S::Chunk<S::I32>,
@@ -276,7 +276,7 @@ unsafe fn accumulate<S: Simd>(
 }
 
 #[inline(always)]
-unsafe fn sum_columns_with<S: Simd>(
+unsafe fn sum_columns_with<S: RoutineSimd>(
     s: S,
     slab: &Slab,
     mut ones: *const u8,

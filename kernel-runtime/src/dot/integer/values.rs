@@ -8,7 +8,7 @@ use super::slab::Slab;
 use crate::dot::factor::Matrix;
 use crate::routines::copy::{Grid, copy};
 use crate::routines::nibbles;
-use crate::simd::{self, Simd};
+use crate::simd::{self, RoutineSimd};
 use crate::{Backend, Dtype};
 
 /// The rows that are gathered at a time, where they are not dense bytes already.
@@ -98,7 +98,14 @@ dispatch!(unsafe fn arrange(from: &Grid, flip: u8, rows: usize, slab: &Slab, to:
 
 /// `from` has dense rows of bytes, in which `flip` adds the bias.
 #[inline(always)]
-unsafe fn arrange_with<S: Simd>(s: S, from: &Grid, flip: u8, rows: usize, slab: &Slab, to: Rows) {
+unsafe fn arrange_with<S: RoutineSimd>(
+    s: S,
+    from: &Grid,
+    flip: u8,
+    rows: usize,
+    slab: &Slab,
+    to: Rows,
+) {
     let (step, flips) = (slab.cuts.step, s.i32(i32::from_ne_bytes([flip; 4])));
     let (ones, none) = (s.i32(0x0101_0101), s.i32(0));
     for row in 0..rows {

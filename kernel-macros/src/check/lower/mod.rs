@@ -1,0 +1,241 @@
+//! Turns a body's syntax into the IR, inlining helpers and checking each expression.
+
+mod names;
+mod operators;
+
+use super::signature::{AttributeKind, Signature};
+use crate::ir::{AxisSet, Body, Constant, Id, Op};
+use crate::limits;
+use crate::syntax::{Block, Expr, File, Helper, Kernel, Pattern};
+use proc_macro2::Span;
+use std::collections::BTreeMap;
+use syn::{Error, Ident, Result};
+
+pub(super) struct Lowered {
+    pub(super) body: Body,
+    pub(super) helpers: Vec<String>,
+    /// Where each output's value is written.
+    pub(super) spans: Vec<Span>,
+}
+
+#[derive(Clone)]
+pub(super) enum Value {
+    Number(Id),
+    Condition(Id),
+    Tuple(Vec<Spanned>),
+    Axes(AxisSet),
+}
+
+pub(super) type Spanned = (Value, Span);
+
+/// The first mistake found in each helper. Other kernels repeat it, however it would show in them.
+pub(super) type Mistakes = BTreeMap<String, Error>;
+
+pub(super) struct Lowerer<'a> {
+    file: &'a File,
+    mistakes: &'a mut Mistakes,
+    pub(super) signature: &'a Signature,
+    pub(super) body: Body,
+    /// The names in scope, the innermost last.
+    names: Vec<(&'a Ident, Value)>,
+    /// The helpers being inlined.
+    calls: Vec<&'a Ident>,
+    helpers: Vec<(&'a Ident, &'a Helper)>,
+    depth: usize,
+    steps: usize,
+    kernel: Span,
+}
+
+pub(super) fn lower(
+    file: &File,
+    mistakes: &mut Mistakes,
+    kernel: &Kernel,
+    signature: &Signature,
+) -> Result<Lowered> {
+    let body = Body::new(signature.operands.iter().map(|operand| operand.axis_set()).collect());
+    let mut lowerer = Lowerer {
+        file,
+        mistakes,
+        signature,
+        body,
+        names: Vec::new(),
+        calls: Vec::new(),
+        helpers: Vec::new(),
+        depth: 0,
+        steps: 0,
+        kernel: kernel.name.span(),
+    };
+    for (i, (name, _)) in kernel.inputs.iter().enumerate() {
+        let is_bool = signature.storages(i).iter().all(|storage| storage.is_plain("bool"));
+        let value = lowerer.leaf(Op::Load(i as u8, Vec::new()), is_bool);
+        lowerer.names.push((name, value));
+    }
+    for (i, (name, kind)) in signature
+        .attributes
+        .iter()
+        .enumerate()
+        .filter(|(_, (_, kind))| *kind != AttributeKind::Axis)
+    {
+        let value = lowerer.leaf(Op::Attribute(i as u8), *kind == AttributeKind::Bool);
+        lowerer.names.push((name, value));
+    }
+    let span = kernel.body.result.span();
+    let results = match lowerer.block(&kernel.body)? {
+        Value::Tuple(values) => values,
+        value => vec![(value, span)],
+    };
+    lowerer.check_size()?;
+    if results.len() != kernel.outputs.len() {
+        return Err(Error::new(
+            span,
+            format!(
+                "the kernel has {}, but this is {}",
+                counted(kernel.outputs.len(), "output"),
+                counted(results.len(), "value")
+            ),
+        ));
+    }
+    lowerer.body.results =
+        results.iter().map(|result| lowerer.number(result)).collect::<Result<_>>()?;
+    Ok(Lowered {
+        body: lowerer.body.without_dead_code(),
+        helpers: lowerer.helpers.iter().map(|(name, helper)| as_written(name, helper)).collect(),
+        spans: results.iter().map(|(_, span)| *span).collect(),
+    })
+}
+
+fn as_written(name: &Ident, helper: &Helper) -> String {
+    let parameters: Vec<_> = helper.parameters.iter().map(Ident::to_string).collect();
+    let body = helper.body.text.as_deref().unwrap_or_default();
+    format!("fn {name}({}) {body}", parameters.join(", "))
+}
+
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+impl<'a> Lowerer<'a> {
+    fn leaf(&mut self, op: Op, is_bool: bool) -> Value {
+        let id = self.body.intern(op);
+        if !is_bool {
+            return Value::Number(id);
+        }
+        let zero = self.body.number(0.0);
+        Value::Condition(self.body.apply("ne", &[id, zero]))
+    }
+
+    /// A condition counts as 1 or 0.
+    pub(super) fn number(&mut self, (value, span): &Spanned) -> Result<Id> {
+        match value {
+            Value::Number(id) => Ok(*id),
+            Value::Condition(id) => {
+                let (one, zero) = (self.body.number(1.0), self.body.number(0.0));
+                Ok(self.body.apply("select", &[*id, one, zero]))
+            }
+            Value::Tuple(_) => Err(Error::new(
+                *span,
+                "expected a number, but this is a tuple; take it apart with `let (a, b) = ...`",
+            )),
+            Value::Axes(_) => Err(Error::new(
+                *span,
+                "expected a number, but this is an axis; `len(k)` is its length, and `index(k)` the position along it",
+            )),
+        }
+    }
+
+    fn condition(&self, (value, span): &Spanned) -> Result<Id> {
+        match value {
+            Value::Condition(id) => Ok(*id),
+            _ => Err(Error::new(
+                *span,
+                "expected a condition, such as `x != 0.0` or a `bool` operand",
+            )),
+        }
+    }
+
+    fn block(&mut self, block: &'a Block) -> Result<Value> {
+        let outer = self.names.len();
+        for (pattern, expr) in &block.bindings {
+            match (pattern, self.expression(expr)?.0) {
+                (Pattern::Name(name), value) => {
+                    self.names.extend(name.as_ref().map(|name| (name, value)))
+                }
+                (Pattern::Tuple(_, names), Value::Tuple(values)) if names.len() == values.len() => {
+                    self.names.extend(
+                        names
+                            .iter()
+                            .zip(values)
+                            .filter_map(|(name, (value, _))| Some((name.as_ref()?, value))),
+                    );
+                }
+                (Pattern::Tuple(span, names), _) => {
+                    return Err(Error::new(
+                        *span,
+                        format!("the value is not a tuple of {}", names.len()),
+                    ));
+                }
+            }
+        }
+        let value = self.expression(&block.result)?.0;
+        self.names.truncate(outer);
+        Ok(value)
+    }
+
+    pub(super) fn expression(&mut self, expr: &'a Expr) -> Result<Spanned> {
+        self.check_size()?;
+        self.depth += 1;
+        let value =
+            match expr {
+                Expr::Number(_, narrow, wide) => {
+                    Ok(Value::Number(self.body.intern(Op::Constant(Constant::new(*narrow, *wide)))))
+                }
+                Expr::Truth(_, truth) => Ok(self
+                    .leaf(Op::Constant(Constant::new(f32::from(*truth), f64::from(*truth))), true)),
+                Expr::Name(name) => self.name(name),
+                Expr::Axes(..) => self.axes(expr).map(Value::Axes),
+                Expr::Call(name, arguments) => self.call(name, arguments),
+                Expr::Tuple(_, items) => self.tuple(items),
+                Expr::Block(block) => self.block(block),
+                Expr::If(_, arms, otherwise) => self.conditional(arms, otherwise),
+                Expr::Prefixed(operators, inner) => self.prefixed(operators, inner),
+                Expr::Suffixed(inner, suffixes) => self.suffixed(inner, suffixes),
+                Expr::Chain(first, rest) => self.chain(first, rest),
+            };
+        self.depth -= 1;
+        Ok((value?, expr.span()))
+    }
+
+    /// Helpers multiply a body's size and depth, so both are bounded as it grows.
+    fn check_size(&mut self) -> Result<()> {
+        self.steps += 1;
+        if self.depth > 4 * limits::NESTING || self.calls.len() > limits::NESTING {
+            return Err(Error::new(
+                self.kernel,
+                format!(
+                    "with its helpers inlined, this kernel is nested more than {} deep",
+                    limits::NESTING
+                ),
+            ));
+        }
+        if self.body.len().max(self.names.len()) > limits::OPERATIONS
+            || self.steps > 64 * limits::OPERATIONS
+        {
+            return Err(Error::new(
+                self.kernel,
+                format!(
+                    "with its helpers inlined, this kernel has more than {} operations",
+                    limits::OPERATIONS
+                ),
+            ));
+        }
+        Ok(())
+    }
+
+    fn tuple(&mut self, items: &'a [Expr]) -> Result<Value> {
+        let values = items.iter().map(|item| self.expression(item)).collect::<Result<Vec<_>>>()?;
+        match values.iter().find(|(value, _)| matches!(value, Value::Tuple(_))) {
+            Some((_, span)) => Err(Error::new(*span, "tuples do not nest")),
+            None => Ok(Value::Tuple(values)),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Resolves the names in a body: values, axes, built-in functions, and helpers, which are inlined.
+
+use super::{Lowerer, Value};
+use crate::check::suggest::{quoted, unknown};
+use crate::check::{builtins, distinct};
+use crate::ir::{AxisSet, REST};
+use crate::syntax::{Axes, Expr, Helper};
+use syn::{Error, Ident, Result};
+
+impl<'a> Lowerer<'a> {
+    fn bound(&self, name: &Ident) -> Option<&Value> {
+        self.names.iter().rev().find(|(bound, _)| *bound == name).map(|(_, value)| value)
+    }
+
+    pub(super) fn name(&mut self, name: &Ident) -> Result<Value> {
+        if let Some(value) = self.bound(name) {
+            return Ok(value.clone());
+        }
+        if let Ok(axis) = self.signature.find_axis(name) {
+            return Ok(Value::Axes(1 << axis));
+        }
+        if name == "INF" {
+            return Ok(Value::Number(self.body.number(f64::INFINITY)));
+        }
+        let mut known: Vec<_> = self.names.iter().map(|(name, _)| name.to_string()).collect();
+        known.extend(self.signature.axes.iter().map(|axis| axis.name.to_string()));
+        known.sort();
+        known.dedup();
+        let otherwise = match () {
+            () if builtins::NAMES.contains(&&*name.to_string()) => {
+                format!("to call the function, write `{name}(...)`")
+            }
+            () if self.file.helpers.iter().any(|(helper, _)| helper == name) => {
+                format!("to call the helper, write `{name}(...)`")
+            }
+            () if !self.calls.is_empty() => "a helper sees only what is passed to it".into(),
+            () if known.is_empty() => "pass it as a parameter".into(),
+            () => format!("the names here are {}", quoted(&known)),
+        };
+        known.push("INF".into());
+        Err(unknown(name, &format!("there is no value `{name}`"), &known, &otherwise))
+    }
+
+    /// The axes that a name stands for: a helper's parameter, or else an axis of the kernel.
+    pub(in crate::check) fn axes_named(&self, name: &Ident) -> Result<AxisSet> {
+        match self.bound(name) {
+            Some(Value::Axes(axes)) => Ok(*axes),
+            Some(_) if self.signature.find_axis(name).is_err() => Err(Error::new(
+                name.span(),
+                format!(
+                    "expected an axis, but `{name}` is a value; the axis comes first, as in `sum_over(k, x)`"
+                ),
+            )),
+            _ => self.signature.find_axis(name).map(|axis| 1 << axis),
+        }
+    }
+
+    pub(in crate::check) fn axes(&self, expr: &Expr) -> Result<AxisSet> {
+        match expr {
+            Expr::Name(name) => self.axes_named(name),
+            Expr::Axes(_, axes) if !axes.is_empty() => {
+                axes.iter().try_fold(0, |set, axis| match axis {
+                    Axes::Named(name) => Ok(set | self.axes_named(name)?),
+                    Axes::Rest(_)
+                        if self
+                            .signature
+                            .operands
+                            .iter()
+                            .any(|operand| operand.axes.contains(&REST)) =>
+                    {
+                        Ok(set | 1 << REST)
+                    }
+                    Axes::Rest(span) => {
+                        Err(Error::new(*span, "no operand has `..`; list the axes, as in `[h, w]`"))
+                    }
+                })
+            }
+            _ => Err(Error::new(
+                expr.span(),
+                "expected an axis: a name such as `k`, a list such as `[h, w]`, or `..`",
+            )),
+        }
+    }
+
+    pub(super) fn call(&mut self, name: &'a Ident, arguments: &'a [Expr]) -> Result<Value> {
+        if let Some((_, helper)) = self.file.helpers.iter().find(|(helper, _)| helper == name) {
+            return self.inline(name, helper.as_ref().map_err(Clone::clone)?, arguments);
+        }
+        if let Some(known) = builtins::NAMES.iter().find(|known| name == known) {
+            return builtins::call(self, known, name.span(), arguments);
+        }
+        if let Some((_, kernel)) =
+            self.file.kernels.iter().find(|(outline, _)| outline.name == *name)
+        {
+            kernel.as_ref().map_err(Clone::clone)?;
+            return Err(Error::new(
+                name.span(),
+                format!(
+                    "`{name}` is a kernel; a body can call only helpers, which have no types: `fn helper(v) {{ ... }}`"
+                ),
+            ));
+        }
+        Err(builtins::unknown_function(
+            name,
+            self.file.helpers.iter().map(|(name, _)| name.to_string()),
+        ))
+    }
+
+    fn inline(
+        &mut self,
+        name: &'a Ident,
+        helper: &'a Helper,
+        arguments: &'a [Expr],
+    ) -> Result<Value> {
+        builtins::check_count(name, name.span(), arguments.len(), helper.parameters.len())?;
+        distinct(&helper.parameters, "parameter")?;
+        let values = arguments
+            .iter()
+            .map(|argument| Ok(self.expression(argument)?.0))
+            .collect::<Result<Vec<_>>>()?;
+        if self.calls.contains(&name) {
+            return Err(Error::new(
+                name.span(),
+                format!("`{name}` calls itself; a helper is inlined, so it cannot"),
+            ));
+        }
+        if !self.helpers.iter().any(|(_, used)| std::ptr::eq(*used, helper)) {
+            self.helpers.push((name, helper));
+        }
+        let outer =
+            std::mem::replace(&mut self.names, helper.parameters.iter().zip(values).collect());
+        self.calls.push(name);
+        let value = self
+            .block(&helper.body)
+            .map_err(|error| self.mistakes.entry(name.to_string()).or_insert(error).clone())?;
+        self.calls.pop();
+        self.names = outer;
+        Ok(value)
+    }
+}

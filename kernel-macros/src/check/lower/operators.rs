@@ -1,0 +1,152 @@
+//! Lowers `if`, and the prefix, suffix and binary operators.
+
+use super::{Lowerer, Spanned, Value};
+use crate::check::pick;
+use crate::check::suggest::{quoted, unknown};
+use crate::dtype::{DTYPES, Dtype};
+use crate::ir::{Id, Op};
+use crate::syntax::{Block, Expr, Operator, Suffix};
+use syn::{Error, Result};
+
+impl<'a> Lowerer<'a> {
+    pub(super) fn conditional(
+        &mut self,
+        arms: &'a [(Expr, Block)],
+        otherwise: &'a Block,
+    ) -> Result<Value> {
+        let mut lowered = Vec::new();
+        for (condition, block) in arms {
+            let condition = self.expression(condition)?;
+            lowered.push((self.condition(&condition)?, (self.block(block)?, block.result.span())));
+        }
+        let last = (self.block(otherwise)?, otherwise.result.span());
+        Ok(lowered
+            .into_iter()
+            .rev()
+            .try_fold(last, |no, (condition, yes)| self.select(condition, &yes, &no))?
+            .0)
+    }
+
+    fn select(&mut self, condition: Id, yes: &Spanned, no: &Spanned) -> Result<Spanned> {
+        let value = match (&yes.0, &no.0) {
+            (Value::Tuple(yes), Value::Tuple(no)) if yes.len() == no.len() => Value::Tuple(
+                yes.iter()
+                    .zip(no)
+                    .map(|(yes, no)| self.select(condition, yes, no))
+                    .collect::<Result<_>>()?,
+            ),
+            (Value::Tuple(_), _) | (_, Value::Tuple(_)) => {
+                return Err(Error::new(
+                    no.1,
+                    "the branches of an `if` must give as many values as each other",
+                ));
+            }
+            (&Value::Condition(yes), &Value::Condition(no)) => {
+                let opposite = self.body.apply("not", &[condition]);
+                let either = [
+                    self.body.apply("and", &[condition, yes]),
+                    self.body.apply("and", &[opposite, no]),
+                ];
+                Value::Condition(self.body.apply("or", &either))
+            }
+            _ => {
+                let arguments = [condition, self.number(yes)?, self.number(no)?];
+                Value::Number(self.body.apply("select", &arguments))
+            }
+        };
+        Ok((value, yes.1))
+    }
+
+    pub(super) fn prefixed(&mut self, operators: &[Operator], inner: &'a Expr) -> Result<Value> {
+        let mut value = self.expression(inner)?;
+        for operator in operators.iter().rev() {
+            value.0 = if operator.text == "-" {
+                let number = self.number(&value)?;
+                Value::Number(self.body.apply("neg", &[number]))
+            } else {
+                Value::Condition(self.body.apply("not", &[self.condition(&value)?]))
+            };
+            self.check_size()?;
+        }
+        Ok(value.0)
+    }
+
+    pub(super) fn suffixed(&mut self, inner: &'a Expr, suffixes: &[Suffix]) -> Result<Value> {
+        let mut value = self.expression(inner)?;
+        for suffix in suffixes {
+            value.0 = match (suffix, &value.0) {
+                (Suffix::As(name), _) => {
+                    let known = DTYPES.map(|dtype| dtype.name.to_string());
+                    let dtype = Dtype::named(&name.to_string()).ok_or_else(|| {
+                        unknown(
+                            name,
+                            &format!("`as` takes one dtype, and `{name}` is not one"),
+                            &known,
+                            &format!("choose from {}", quoted(&known)),
+                        )
+                    })?;
+                    let number = self.number(&value)?;
+                    self.leaf(Op::As(dtype, number), dtype.name == "bool")
+                }
+                (Suffix::Pick { axis, position, mirrored }, &Value::Condition(id)) => {
+                    Value::Condition(pick::pick(self, id, axis, *position, *mirrored)?)
+                }
+                (Suffix::Pick { axis, position, mirrored }, _) => {
+                    let id = self.number(&value)?;
+                    Value::Number(pick::pick(self, id, axis, *position, *mirrored)?)
+                }
+            };
+            self.check_size()?;
+        }
+        Ok(value.0)
+    }
+
+    /// Applies each operator once the next one binds no tighter.
+    pub(super) fn chain(&mut self, first: &'a Expr, rest: &'a [(Operator, Expr)]) -> Result<Value> {
+        let mut waiting: Vec<(Spanned, Operator)> = Vec::new();
+        let mut value = self.expression(first)?;
+        for next in rest.iter().map(Some).chain([None]) {
+            let precedence = next.map_or(0, |(operator, _)| operator.precedence);
+            while let Some((left, operator)) =
+                waiting.pop_if(|(_, operator)| operator.precedence >= precedence)
+            {
+                if let Some((second, _)) =
+                    next.filter(|_| (operator.precedence, precedence) == (3, 3))
+                {
+                    return Err(Error::new(
+                        second.span,
+                        "comparisons do not chain; write `a < b && b < c`",
+                    ));
+                }
+                value = (self.binary(operator.text, &left, &value)?, operator.span);
+            }
+            if let Some((operator, operand)) = next {
+                waiting.push((std::mem::replace(&mut value, self.expression(operand)?), *operator));
+            }
+        }
+        Ok(value.0)
+    }
+
+    fn binary(&mut self, operator: &str, left: &Spanned, right: &Spanned) -> Result<Value> {
+        if let "&&" | "||" = operator {
+            let arguments = [self.condition(left)?, self.condition(right)?];
+            return Ok(Value::Condition(
+                self.body.apply(if operator == "&&" { "and" } else { "or" }, &arguments),
+            ));
+        }
+        let (a, b) = (self.number(left)?, self.number(right)?);
+        let mut apply = |name, a, b| self.body.apply(name, &[a, b]);
+        Ok(match operator {
+            "+" => Value::Number(apply("add", a, b)),
+            "-" => Value::Number(apply("sub", a, b)),
+            "*" => Value::Number(apply("mul", a, b)),
+            "/" => Value::Number(apply("div", a, b)),
+            "<" => Value::Condition(apply("lt", a, b)),
+            "<=" => Value::Condition(apply("le", a, b)),
+            ">" => Value::Condition(apply("lt", b, a)),
+            ">=" => Value::Condition(apply("le", b, a)),
+            "==" => Value::Condition(apply("eq", a, b)),
+            _ => Value::Condition(apply("ne", a, b)),
+        })
+    }
+}
