@@ -40,7 +40,10 @@ def main() -> None:
         if name in ("bf16", "f16"):
             print(name, "  re-exported from half 2", sep="\n")
         else:
-            print(name, *signatures((root / link).read_text("utf-8")), sep="\n")
+            # The page of a re-exported item lacks parts of `impl Trait` results.
+            source = root.with_name("kernelsmith_runtime") / link
+            page = source if source.exists() else root / link
+            print(name, *signatures(page.read_text("utf-8")), sep="\n")
 
 
 if __name__ == "__main__":

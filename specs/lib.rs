@@ -1,3 +1,5 @@
+// The first definition of a link wins, so `links.md` turns those between files into links to pages.
+#![doc = include_str!("links.md")]
 #![doc = include_str!("../README.md")]
 #![no_std]
 #![forbid(unsafe_code)]
@@ -12,6 +14,7 @@ pub use kernelsmith_macros::compile as __compile;
 /// Each `fn` with types gives a function, which takes each input, each output and each attribute,
 /// and a [`Kernel`] constant with its name in capitals.
 ///
+#[doc = include_str!("links.md")]
 #[doc = include_str!("../docs/language.md")]
 #[macro_export]
 macro_rules! kernel {
@@ -42,22 +45,15 @@ macro_rules! library {
 
 pub mod ops;
 
-#[cfg(all(doctest, feature = "std", feature = "convert", feature = "shape"))]
-#[doc = include_str!("../docs/engines.md")]
-mod engines {}
-
-#[cfg(all(doctest, feature = "alloc"))]
-#[doc = include_str!("../docs/guide.md")]
-mod guide {}
-
-#[cfg(all(doctest, feature = "convert"))]
-#[doc = include_str!("../docs/calling.md")]
-mod calling {}
-
-#[cfg(all(doctest, feature = "convert"))]
-#[doc = include_str!("../docs/numbers.md")]
-mod numbers {}
-
-#[cfg(all(doctest, feature = "alloc"))]
-#[doc = include_str!("../docs/dot.md")]
-mod dot {}
+/// The manual. Start with the [`guide`](manual::guide).
+#[cfg(all(doc, any(not(doctest), all(feature = "std", feature = "convert", feature = "shape"))))]
+pub mod manual {
+    macro_rules! pages {
+        ($($page:ident),*) => {$(
+            #[doc = include_str!("links.md")]
+            #[doc = include_str!(concat!("../docs/", stringify!($page), ".md"))]
+            pub mod $page {}
+        )*};
+    }
+    pages!(guide, calling, ops, numbers, dot, engines, performance, architecture);
+}

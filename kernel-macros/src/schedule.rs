@@ -6,7 +6,7 @@
 
 use crate::check::Checked;
 use crate::ir::{Body, Id, MATH, Op};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) struct Schedule {
     pub(crate) body: Body,
@@ -64,6 +64,13 @@ pub(crate) enum FoldKind {
 }
 
 impl Stage {
+    /// The steps that `roots` need, if the value of `given` is at hand.
+    pub(crate) fn needed_by(&self, body: &Body, roots: &[Id], given: Option<Id>) -> BTreeSet<Id> {
+        let read = self.steps.iter().filter(|step| step.source.is_some()).map(|step| step.id);
+        let given: BTreeSet<_> = read.chain(given).collect();
+        body.needed_by(roots, |id| given.contains(&id)).into_iter().collect()
+    }
+
     /// What the stage reads, then what it writes.
     pub(crate) fn ports(&self) -> Vec<Slot> {
         self.steps

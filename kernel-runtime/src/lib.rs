@@ -78,7 +78,8 @@ pub mod __private {
     pub use crate::program::*;
     pub use crate::simd::{Mask, Real, Simd, rarely};
     pub use crate::tile::{
-        Access, Ahead, Plain, Port, Quotient, Scaled, load_index, uniform, uniform_index,
+        Access, Ahead, Plain, Port, Quotient, STRIP, Scaled, Strip, load_index, uniform,
+        uniform_index,
     };
     #[cfg(feature = "alloc")]
     pub use crate::verify::run_reference;

@@ -1,7 +1,8 @@
 //! The values that each feature of the language gives. Each kernel also goes through `verify`.
 
 use kernelsmith::{
-    Backend, Element, ErrorKind, Kernel, View, ViewMut, affine, affine_per_axis, kernel, verify,
+    Backend, Element, ErrorKind, Kernel, U4, View, ViewMut, affine, affine_blocked,
+    affine_per_axis, kernel, verify,
 };
 
 pub(crate) fn view<'a, T: Element>(data: &'a [T], shape: &[usize]) -> View<'a, T> {
@@ -317,4 +318,23 @@ fn known_ranges_change_no_result() {
     blend(&[i32::MAX, 4], &[0, -4], &mut y).unwrap();
     assert_eq!(y, [65_535, 400]);
     verified(&[BLEND, LIMITS]);
+}
+
+#[test]
+fn long_bodies_before_a_quantized_store() {
+    kernel! {
+        fn steps(a: affine<i8>, b: affine<u4, blocked>; by: f32) -> affine<i8> | u8 {
+            round((a + b) / by) + 1
+        }
+        fn gate(x: affine<i16>[m, k], gain: f32[m]) -> (affine<i8>[m, k], affine<u8>[m]) {
+            let mean = sum_over(k, x) / len(k);
+            (x * tanh(x - mean) * gain + index(k), exp(mean) + argmax_over(k, x))
+        }
+    }
+    let (a, b): (Vec<i8>, _) = ((0..3000).map(|i| (i % 50) as i8).collect(), [U4(0x22); 1500]);
+    let mut y = vec![0_i8; 3000];
+    let b = affine_blocked(&b, 0, 3000, &[4.0_f32], &[0]);
+    steps(affine(&a, 4.0, 0), b, affine(&mut y, 0.5, 0), 4.0).unwrap();
+    assert!(y.iter().zip(&a).all(|(&y, &a)| y == 2 * (a + 3)));
+    verified(&[STEPS, GATE]);
 }

@@ -1,15 +1,11 @@
 //! Writes the statics that the runtime reads. Their types are in its `program.rs` and `kernel.rs`.
 
-use super::{text, tile, trait_name, word};
+use super::{text, tile, word};
 use crate::check::Checked;
-use crate::dtype::{Granularity, Storage};
 use crate::ir::{Op, Pick, REST};
-use crate::ranges::{Range, Ranges};
-use crate::schedule::{Schedule, Slot};
-use crate::variants::Variant;
+use crate::schedule::Schedule;
 use proc_macro2::{Literal, TokenStream};
-use quote::{ToTokens, format_ident, quote};
-use std::collections::BTreeMap;
+use quote::{ToTokens, quote};
 use std::fmt::Debug;
 use syn::ext::IdentExt;
 
@@ -32,14 +28,6 @@ fn picks(picks: &[Pick]) -> TokenStream {
         quote!(Pick { axis: #axis, position: #position, mirrored: #mirrored })
     });
     quote!(&[#(#picks),*])
-}
-
-/// The operand of a stream that is not an index.
-fn operand_of(checked: &Checked<'_>, schedule: &Schedule, stream: usize) -> usize {
-    match schedule.streams.get(stream) {
-        Some(Op::Load(operand, _)) => usize::from(*operand),
-        _ => checked.signature.inputs + stream - schedule.streams.len(),
-    }
 }
 
 /// Whether dense operands of one shape can be run as one row.
@@ -177,148 +165,5 @@ pub(super) fn definition(checked: &Checked<'_>, schedule: &Schedule) -> TokenStr
             results: &[#(#results),*],
             variants: VARIANTS,
         };
-    }
-}
-
-/// Names each distinct item once, in the order first met.
-#[derive(Default)]
-struct Items {
-    names: BTreeMap<String, syn::Ident>,
-    tokens: TokenStream,
-}
-
-impl Items {
-    fn name(
-        &mut self,
-        prefix: &str,
-        value: &TokenStream,
-        item: impl FnOnce(&syn::Ident) -> TokenStream,
-    ) -> syn::Ident {
-        let fresh = format_ident!("{prefix}{}", self.names.len());
-        let name = self.names.entry(value.to_string()).or_insert_with(|| {
-            self.tokens.extend(item(&fresh));
-            fresh
-        });
-        name.clone()
-    }
-}
-
-/// The operands of a variant that are plain integers, and need no clamp or check for NaN.
-fn tame_outputs(checked: &Checked<'_>, schedule: &Schedule, storages: &[Storage]) -> Vec<usize> {
-    let (inputs, outputs) = storages.split_at(checked.signature.inputs);
-    let loaded: Vec<_> = inputs.iter().map(|&input| Range::of_storages(&[input])).collect();
-    let (body, mut ranges) = (&schedule.body, Ranges::new(&loaded));
-    let outputs = (inputs.len()..).zip(outputs.iter().zip(&body.results));
-    let is_bounded =
-        |output: &Storage| output.granularity.is_none() && output.dtype.bounds.is_some();
-    outputs
-        .filter(|(_, (output, result))| is_bounded(output) && ranges.of(body, **result).is_tame())
-        .map(|(operand, _)| operand)
-        .collect()
-}
-
-/// The tile functions, and the two ways to them: a trait for the typed call, a table for the
-/// dynamic one. Variants that differ only in scheme or granularity share their code.
-pub(super) fn code(
-    checked: &Checked<'_>,
-    variants: &[Variant],
-    schedule: &Schedule,
-) -> TokenStream {
-    let may_vary: std::collections::BTreeSet<_> = variants
-        .iter()
-        .flat_map(|variant| variant.storages.iter().enumerate())
-        .filter(|(_, storage)| storage.granularity > Some(Granularity::PerTensor))
-        .map(|(operand, storage)| (operand, storage.dtype))
-        .collect();
-    let variant_of = trait_name(&checked.syntax.name);
-    let (mut items, mut implementations, mut table) = (Items::default(), Vec::new(), Vec::new());
-    for Variant { storages, wide } in variants {
-        let tame = tame_outputs(checked, schedule, storages);
-        let access = |slot: Slot| {
-            let Slot::Stream(stream) = slot else { return None };
-            let operand =
-                tile::is_generic(schedule, slot).then(|| operand_of(checked, schedule, stream))?;
-            let (dtype, may_vary) = (
-                word(storages[operand].dtype.rust),
-                may_vary.contains(&(operand, storages[operand].dtype)),
-            );
-            Some(if storages[operand].granularity.is_some() {
-                quote!(Scaled<#dtype, #may_vary>)
-            } else if tame.contains(&operand) {
-                quote!(Plain<#dtype, true>)
-            } else {
-                quote!(Plain<#dtype>)
-            })
-        };
-        let work = word(if *wide { "f64" } else { "f32" });
-        let mut tiles = Vec::new();
-        for (i, stage) in schedule.stages.iter().enumerate() {
-            let (function, accesses) =
-                (format_ident!("stage{i}"), stage.ports().into_iter().filter_map(access));
-            let value = quote!(self::tiles!(#function[#work #(, #accesses)*]));
-            tiles.push(items.name(
-                "TILES",
-                &value,
-                |name| quote!(const #name: [TileFn; BACKENDS] = #value;),
-            ));
-        }
-        let value = quote!(Code { wide: #wide, stages: &[#(#tiles),*] });
-        let code = items.name("CODE", &value, |name| quote!(static #name: Code = #value;));
-
-        let any_schemes =
-            (0..storages.len()).filter(|&i| storages[i].is_affine).map(|i| format_ident!("S{i}"));
-        let types = storages.iter().enumerate().map(|(i, storage)| marker(i, *storage));
-        implementations.push(quote! {
-            #[diagnostic::do_not_recommend]
-            unsafe impl<#(#any_schemes),*> #variant_of for (#(#types,)*) { const CODE: &'static Code = &#code; }
-        });
-        let storages: Vec<_> = storages
-            .iter()
-            .map(|storage| storage_value(*storage))
-            .map(|value| {
-                items.name("STORAGE", &value, |name| quote!(const #name: Storage = #value;))
-            })
-            .collect();
-        table.push(quote!(Compiled(&[#(#storages),*], &#code)));
-    }
-    let (items, decoys) = (items.tokens, decoys(&variant_of, checked.signature.operands.len()));
-    quote! {
-        #items
-        #(#implementations)*
-        #decoys
-        const VARIANTS: &[Compiled] = &[#(#table),*];
-    }
-}
-
-/// Two implementations that no call can use, but that fit any call until its last operand is known.
-///
-/// Otherwise rustc settles on the one variant that fits the first operands, and reports a wrong
-/// later one as a mismatch of hidden types, without the signature.
-fn decoys(variant_of: &syn::Ident, operands: usize) -> TokenStream {
-    let others: Vec<_> = (1..operands).map(|i| format_ident!("T{i}")).collect();
-    let decoy = |last| {
-        quote! {
-            enum #last {}
-            #[diagnostic::do_not_recommend]
-            unsafe impl<#(#others),*> #variant_of for (#(#others,)* #last,) { const CODE: &'static Code = ::core::unreachable!(); }
-        }
-    };
-    ["Decoy0", "Decoy1"].map(word).map(decoy).into_iter().collect()
-}
-
-fn marker(operand: usize, storage: Storage) -> TokenStream {
-    let dtype = word(storage.dtype.rust);
-    let Some(granularity) = storage.granularity.map(|granularity| word(granularity.rust())) else {
-        return quote!(#dtype);
-    };
-    let scheme = if storage.is_affine { format_ident!("S{operand}") } else { word("Symmetric") };
-    quote!(Quant<#scheme, #dtype, #granularity>)
-}
-
-fn storage_value(storage: Storage) -> TokenStream {
-    let (dtype, scheme) = (word(storage.dtype.variant), word(storage.scheme()));
-    match storage.granularity.map(|granularity| word(granularity.rust())) {
-        None => quote!(Storage::plain(Dtype::#dtype)),
-        Some(granularity) => quote!(Storage::#scheme(Dtype::#dtype, Granularity::#granularity)),
     }
 }

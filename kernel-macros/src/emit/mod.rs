@@ -1,6 +1,8 @@
 //! Writes the Rust for a kernel: a function, a constant, and a hidden module that serves both.
 
+mod code;
 mod data;
+mod split;
 pub(crate) mod text;
 mod tile;
 
@@ -42,7 +44,7 @@ pub(crate) fn kernel(
         name.unraw().to_string(),
     );
 
-    let (stages, code) = (tile::stages(schedule), data::code(checked, variants, schedule));
+    let code = code::code(checked, variants, schedule);
     let (program, definition) =
         (data::program(checked, schedule), data::definition(checked, schedule));
     let documentation = text::documentation(checked, variants);
@@ -128,7 +130,6 @@ pub(crate) fn kernel(
 
             #program
             #definition
-            #stages
             #code
         }
     }

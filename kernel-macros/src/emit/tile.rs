@@ -5,13 +5,20 @@ use crate::ir::{Id, MATH, Op};
 use crate::schedule::{Schedule, Slot, Stage, Step};
 use proc_macro2::{Literal, TokenStream};
 use quote::{format_ident, quote};
+use std::collections::BTreeMap;
 
-pub(super) fn stages(schedule: &Schedule) -> TokenStream {
-    schedule.stages.iter().enumerate().map(|(i, stage)| function(schedule, i, stage)).collect()
+/// Each stage as one loop, and those in `splits` as two as well.
+pub(super) fn stages(schedule: &Schedule, splits: &BTreeMap<usize, Id>) -> TokenStream {
+    let whole = (0..schedule.stages.len()).map(|stage| function(schedule, stage, None));
+    whole.chain(splits.iter().map(|(&stage, &cut)| function(schedule, stage, Some(cut)))).collect()
+}
+
+pub(super) fn function_name(stage: usize, is_split: bool) -> syn::Ident {
+    format_ident!("{}stage{stage}", if is_split { "split_" } else { "" })
 }
 
 /// Whether a port's access type differs from variant to variant.
-pub(super) fn is_generic(schedule: &Schedule, slot: Slot) -> bool {
+fn is_generic(schedule: &Schedule, slot: Slot) -> bool {
     matches!(slot, Slot::Stream(stream) if !matches!(schedule.streams.get(stream), Some(Op::Index(_))))
 }
 
@@ -24,17 +31,18 @@ fn index(id: Id) -> syn::Ident {
     format_ident!("i{}", id.0)
 }
 
-/// The pieces of a tile function, by where they go.
+/// A loop over the chunks of a row, in pieces by where they go.
 #[derive(Default)]
-struct Pieces {
-    generics: Vec<syn::Ident>,
+struct Loop {
+    /// Tells the places of one loop from those of another.
+    prefix: &'static str,
     each_row: TokenStream,
     before_chunk: TokenStream,
     each_part: TokenStream,
     after_chunk: TokenStream,
 }
 
-impl Pieces {
+impl Loop {
     /// Opens a port at the start of each row, and gives its access type and its place.
     fn open(
         &mut self,
@@ -47,13 +55,13 @@ impl Pieces {
         let access = match (is_generic(schedule, slot), schedule.body.op(id)) {
             (true, _) => {
                 let name = format_ident!("P{port}");
-                self.generics.push(name.clone());
                 quote!(#name)
             }
             (false, Op::Dot(..)) => quote!(Plain::<f32>),
             (false, _) => quote!(Plain::<W>),
         };
-        let (place, port) = (format_ident!("p{port}"), Literal::usize_unsuffixed(port));
+        let (place, port) =
+            (format_ident!("{}p{port}", self.prefix), Literal::usize_unsuffixed(port));
         self.each_row.extend(
             quote!(let mut #place = #access::open::<S, #writes>(s, ports.add(#port), row);),
         );
@@ -92,11 +100,51 @@ impl Pieces {
         );
     }
 
+    /// Adds the steps of a stage that are `wanted`.
+    fn compute(&mut self, schedule: &Schedule, stage: &Stage, wanted: impl Fn(&Step) -> bool) {
+        let mut port = 0;
+        for step in &stage.steps {
+            match step.source {
+                _ if !wanted(step) => {}
+                Some(slot) => self.read(schedule, port, slot, step),
+                None => {
+                    let (name, value) = (value(step.id), computation(schedule.body.op(step.id)));
+                    self.add(step, quote!(let #name = #value;));
+                }
+            }
+            port += usize::from(step.source.is_some());
+        }
+    }
+
+    /// `while` reaches the optimizer as far less code than `for`, and each variant pays for it.
+    fn over(&self, chunks: &TokenStream) -> TokenStream {
+        let Self { before_chunk, each_part, after_chunk, .. } = self;
+        quote! {
+            let mut chunk = 0;
+            while chunk != #chunks {
+                #before_chunk
+                let mut part = 0;
+                while part < S::PARTS {
+                    #each_part
+                    part += 1;
+                }
+                #after_chunk
+                chunk += 1;
+            }
+        }
+    }
+
     fn add(&mut self, step: &Step, statement: TokenStream) {
         if step.is_hoisted { &mut self.each_row } else { &mut self.each_part }.extend(statement);
     }
 
-    fn write(&mut self, schedule: &Schedule, stage: &Stage, port: usize, slot: Slot, id: Id) {
+    fn write(
+        &mut self,
+        schedule: &Schedule,
+        port: usize,
+        (slot, id): (Slot, Id),
+        quotient: Option<Quotient>,
+    ) {
         let (access, place) = self.open(schedule, port, slot, id, true);
         let chunk = format_ident!("c{port}");
         let (blank, source, store) = match schedule.body.op(id).is_index() {
@@ -105,9 +153,7 @@ impl Pieces {
         };
         self.before_chunk.extend(quote!(let mut #chunk = s.chunk(#blank);));
         let store = quote!(#access::#store::<S, W>(s, &#place, #chunk););
-        if let Some([dividend, divisor, offset]) =
-            rounded_quotient(schedule, stage, id).filter(|_| is_generic(schedule, slot))
-        {
+        if let Some(Quotient { dividend, divisor, offset }) = quotient {
             let (quotient, addition) =
                 (format_ident!("q{port}"), offset.as_ref().map(|offset| quote!(+ #offset)));
             let offset = offset.map_or(blank, |offset| quote!(#offset));
@@ -132,9 +178,16 @@ impl Pieces {
     }
 }
 
-/// The parts of `round(dividend / divisor) + offset`, if a row shares the last two. A kernel that
+/// The values in `round(dividend / divisor) + offset`.
+struct Quotient {
+    dividend: syn::Ident,
+    divisor: syn::Ident,
+    offset: Option<syn::Ident>,
+}
+
+/// The parts of a value that is a [`Quotient`], if a row shares the last two. A kernel that
 /// computes its own scale stores this, and can do so as fast as a quantized output would.
-fn rounded_quotient(schedule: &Schedule, stage: &Stage, id: Id) -> Option<[Option<syn::Ident>; 3]> {
+fn rounded_quotient(schedule: &Schedule, stage: &Stage, id: Id) -> Option<Quotient> {
     let step = |id: Id| stage.steps.iter().find(|step| step.id == id);
     let arguments = |id: Id, wanted: &str| match schedule.body.op(id) {
         Op::Apply(name, arguments) if *name == wanted && step(id)?.source.is_none() => {
@@ -147,36 +200,58 @@ fn rounded_quotient(schedule: &Schedule, stage: &Stage, id: Id) -> Option<[Optio
     let division = arguments(arguments(rounded, "round")?[0], "div")?;
     let is_shared =
         offset.iter().chain([&division[1]]).all(|&id| step(id).is_some_and(|step| step.is_hoisted));
-    is_shared.then(|| [Some(division[0]), Some(division[1]), offset].map(|id| id.map(value)))
+    is_shared.then(|| Quotient {
+        dividend: value(division[0]),
+        divisor: value(division[1]),
+        offset: offset.map(value),
+    })
 }
 
-fn function(schedule: &Schedule, number: usize, stage: &Stage) -> TokenStream {
-    let (mut pieces, mut port) = (Pieces::default(), 0);
-    for step in &stage.steps {
-        if let Some(slot) = step.source {
-            pieces.read(schedule, port, slot, step);
-            port += 1;
-        } else {
-            let (name, computation) = (value(step.id), computation(schedule.body.op(step.id)));
-            pieces.add(step, quote!(let #name = #computation;));
+/// With a `cut`, one loop leaves that value in a strip, and a second goes on from there.
+fn function(schedule: &Schedule, number: usize, cut: Option<Id>) -> TokenStream {
+    let (stage, mut last) = (&schedule.stages[number], Loop::default());
+    let (ports, roots): (_, Vec<_>) =
+        (stage.ports(), stage.stores.iter().map(|(_, id)| *id).collect());
+    if stage.looks_ahead {
+        let port = Literal::usize_unsuffixed(ports.len() - 1);
+        last.each_row.extend(quote!(let mut ahead = Ahead::open(ports.add(#port), row);));
+        last.before_chunk.extend(quote!(ahead.prefetch(s);));
+    }
+    last.each_part.extend(cut.map(value).map(|cut| quote!(let #cut = strip.get(chunk, part);)));
+    let needed = stage.needed_by(&schedule.body, &roots, cut);
+    last.compute(schedule, stage, |step| needed.contains(&step.id) && Some(step.id) != cut);
+    let reads = stage.steps.iter().filter(|step| step.source.is_some()).count();
+    for (port, &(slot, id)) in (reads..).zip(&stage.stores) {
+        let may_be_plain = is_generic(schedule, slot) && cut.is_none();
+        let quotient = rounded_quotient(schedule, stage, id).filter(|_| may_be_plain);
+        last.write(schedule, port, (slot, id), quotient);
+    }
+
+    let loops = cut.map_or(last.over(&quote!(chunks)), |cut| {
+        let (mut first, needed) = (
+            Loop { prefix: "first_", ..Loop::default() },
+            stage.needed_by(&schedule.body, &[cut], None),
+        );
+        first.compute(schedule, stage, |step| needed.contains(&step.id));
+        let cut = value(cut);
+        first.each_part.extend(quote!(strip.set(chunk, part, #cut);));
+        let (each_row, [first, last]) =
+            (&first.each_row, [&first, &last].map(|own| own.over(&quote!(count))));
+        quote! {
+            #each_row
+            let mut strip = Strip::<S, W>::empty();
+            let mut left = chunks;
+            while left != 0 {
+                let count = if left < STRIP { left } else { STRIP };
+                #first
+                #last
+                left -= count;
+            }
         }
-    }
-    for (port, &(slot, id)) in (port..).zip(&stage.stores) {
-        pieces.write(schedule, stage, port, slot, id);
-    }
-    let (name, Pieces { generics, each_row, before_chunk, each_part, after_chunk }) =
-        (format_ident!("stage{number}"), pieces);
-    let (open_ahead, prefetch) = stage
-        .looks_ahead
-        .then(|| {
-            let port = Literal::usize_unsuffixed(stage.ports().len() - 1);
-            (
-                quote!(let mut ahead = Ahead::open(ports.add(#port), row);),
-                quote!(ahead.prefetch(s);),
-            )
-        })
-        .unzip();
-    // `while` reaches the optimizer as far less code than `for`, and each variant pays for it.
+    });
+    let generic_ports = (0..ports.len()).filter(|&port| is_generic(schedule, ports[port]));
+    let generics = generic_ports.map(|port| format_ident!("P{port}"));
+    let (name, each_row) = (function_name(number, cut.is_some()), &last.each_row);
     quote! {
         #[inline(always)]
         unsafe fn #name<S: Simd, W: Work, #(#generics: Access),*>(s: S, ports: &[Port], rows: usize, chunks: usize) {
@@ -185,19 +260,7 @@ fn function(schedule: &Schedule, number: usize, stage: &Stage) -> TokenStream {
                 let mut row = 0;
                 while row < rows {
                     #each_row
-                    #open_ahead
-                    let mut left = chunks;
-                    while left != 0 {
-                        #prefetch
-                        #before_chunk
-                        let mut part = 0;
-                        while part < S::PARTS {
-                            #each_part
-                            part += 1;
-                        }
-                        #after_chunk
-                        left -= 1;
-                    }
+                    #loops
                     row += 1;
                 }
             }

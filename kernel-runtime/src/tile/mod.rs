@@ -7,6 +7,7 @@
 #![allow(clippy::missing_safety_doc, reason = "stated once, above")]
 
 mod scaled;
+mod strip;
 
 use crate::codec::scaled::Reciprocal;
 use crate::codec::{Codec, each_part};
@@ -14,6 +15,7 @@ use crate::math::Work;
 use crate::simd::{self, CHUNK, Simd};
 use core::marker::PhantomData;
 pub use scaled::Scaled;
+pub use strip::{STRIP, Strip};
 
 /// An address, and the bytes to the next row and the next chunk.
 #[derive(Clone, Copy)]
