@@ -67,10 +67,12 @@ impl Random {
         Data::new(shape, || low + (high - low) * self.unit())
     }
 
-    /// Standard normal numbers, by the Box-Muller transform.
+    /// Standard normal numbers, by the Box-Muller transform. Beyond a million, they repeat.
     pub fn normal(&mut self, shape: &[usize]) -> Data<f32> {
-        Data::new(shape, || {
-            (-2.0 * self.unit().ln()).sqrt() * (std::f32::consts::TAU * self.unit()).cos()
-        })
+        let draw =
+            |_| (-2.0 * self.unit().ln()).sqrt() * (std::f32::consts::TAU * self.unit()).cos();
+        let drawn: Vec<_> = (0..shape.iter().product::<usize>().min(1 << 20)).map(draw).collect();
+        let mut numbers = drawn.iter().cycle();
+        Data::new(shape, || numbers.next().copied().unwrap_or_default())
     }
 }

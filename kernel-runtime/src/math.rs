@@ -201,17 +201,18 @@ fn tanh<S: Simd>(s: S, x: S::F32) -> S::F32 {
 }
 
 /// An odd polynomial below 1. Above, `1 - p^16`, as the 16th root of `erfc` is nearly straight.
+/// In this order, the two need the fewest registers.
 #[inline(always)]
 fn erf<S: Simd>(s: S, x: S::F32) -> S::F32 {
-    let size = x.abs();
-    let limited = s.with_bits(s.bits(size).min(s.bits(s.f32(3.92))));
-    let near = polynomial!(s, size * size; -0.000_563_121_63, 0.004_917_484, -0.026_711_227, 0.112_801_75, -0.376_123_25, 0.128_379_12).fma(size, size);
+    let limited = s.with_bits(s.bits(x.abs()).min(s.bits(s.f32(3.92))));
     let root = polynomial!(s, limited; -0.000_278_110_15, 0.002_931_621_2, -0.004_162_728_3, -0.037_151_05, -0.070_474_766, 0.999_966_2);
     let square = root * root;
     let fourth = square * square;
     let eighth = fourth * fourth;
-    let is_far = s.f32(1.0).less_equal(size);
-    S::F32::select(is_far, eighth.fnma(eighth, s.f32(1.0)), near) | (x & s.f32(-0.0))
+    let far = eighth.fnma(eighth, s.f32(1.0)) | (x & s.f32(-0.0));
+    let squared = x * x;
+    let near = polynomial!(s, squared; -0.000_563_121_63, 0.004_917_484, -0.026_711_227, 0.112_801_75, -0.376_123_25, 0.128_379_12).fma(x, x);
+    S::F32::select(s.f32(1.0).less_equal(squared), far, near)
 }
 
 /// `sin(|x| + quarters * pi / 2) ^ sign`, or `far(x)` where three terms of `pi / 2` are too few.

@@ -10,6 +10,7 @@ mod guarded;
 mod language;
 mod layouts;
 mod library;
+mod limits;
 mod long_rows;
 mod math;
 mod network;

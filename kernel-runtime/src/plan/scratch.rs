@@ -2,7 +2,7 @@
 
 use core::mem::MaybeUninit;
 
-/// The most scratch that a call takes on each thread.
+/// The most scratch that can be taken at once.
 pub(crate) const MAX_SCRATCH: usize = 128 << 10;
 /// Each piece starts on a cache line.
 pub(crate) const LINE: usize = 64;

@@ -76,7 +76,7 @@ fn choose_rows(nest: &mut Nest) {
 
 /// Runs the whole nest, with each row split into `parts`.
 unsafe fn each_batch(call: &Call<'_>, binding: &Binding, nest: &Nest, parts: usize) {
-    let size = Size::choose(call, nest, if parts > 1 { 1 } else { MAX_BATCH_ROWS });
+    let size = if parts > 1 { Size::OF_OWNER } else { Size::choose(call, nest, MAX_BATCH_ROWS) };
     let (row_axis, cols) = (nest.inner - 1, nest.row_len());
     with_worker(call, binding, nest, size, &mut |worker, totals| {
         nest.each_position(row_axis, |outer| {
@@ -88,9 +88,10 @@ unsafe fn each_batch(call: &Call<'_>, binding: &Binding, nest: &Nest, parts: usi
                     unsafe {
                         if stage.over_rows {
                             worker.stager.run(index, &Piece { cols: 1, is_flat: true, ..batch });
-                        } else if parts > 1
-                            && (!totals.is_empty() || groups_part_bytes(nest, outer, row))
-                        {
+                        } else if parts > 1 {
+                            let can_share =
+                                !totals.is_empty() || groups_part_bytes(nest, outer, row);
+                            let parts = if can_share { parts } else { 1 };
                             sweep_in_parts(worker, binding, index, &batch, parts, totals);
                         } else {
                             worker.sweep_groups(index, &batch, totals);
@@ -124,7 +125,9 @@ unsafe fn sweep_in_parts(
     parts: usize,
     totals: &mut [Partial],
 ) {
-    let Worker { call, nest, size, .. } = *owner;
+    let Worker { call, nest, .. } = *owner;
+    let size = Size::choose(call, nest, 1);
+    assert!(row.cols > size.cols, "a row of one piece would read temps that another worker holds");
     let (group, folds) = (group_len(row.cols), totals.len());
     let groups = row.cols.div_ceil(group);
     let mut results = [[Partial([0.0; 2]); MAX_FOLDS]; MAX_GROUPS];

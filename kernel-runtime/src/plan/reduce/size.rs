@@ -29,6 +29,11 @@ pub(super) struct Size {
 }
 
 impl Size {
+    /// For a worker that only holds the values of a row, and leaves its elements to others. One of
+    /// those may share its stack.
+    pub(super) const OF_OWNER: Self =
+        Self { rows: 1, cols: 0, staged: CHUNK, temp: 0, bypassed: 0 };
+
     pub(super) fn choose(call: &Call<'_>, nest: &Nest, most_rows: usize) -> Self {
         let (mut bypassed, mut has_temps) = (0, false);
         for (i, stage) in call.program.stages.iter().enumerate() {

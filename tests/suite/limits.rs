@@ -1,0 +1,58 @@
+//! The largest calls fit the scratch, and the stack that the manual asks for.
+
+use crate::language::{view, view_mut};
+use kernelsmith::{Pool, affine, in_pool, kernel, ops, verify};
+
+/// Runs every part on the calling thread, as a pool may.
+struct Here;
+
+impl Pool for Here {
+    fn threads(&self) -> usize {
+        4
+    }
+
+    fn run(&self, parts: usize, task: &(dyn Fn(usize) + Sync)) {
+        (0..parts).for_each(task);
+    }
+}
+
+#[test]
+#[cfg_attr(debug_assertions, ignore = "unoptimized builds need more")]
+fn large_calls_fit_a_stack_of_256_kib() {
+    let calls = || {
+        let (x, mut y) = (vec![1.0_f32; 513 * 513], vec![0.0_f32; 513 * 513]);
+        ops::softmax(&x, in_pool(&Here, &mut y), 0).unwrap();
+        assert!(y.iter().all(|&y| y == 1.0 / (513.0 * 513.0)));
+
+        let (square, mut codes) = (view(&x, &[513; 2]), vec![0_u8; x.len()]);
+        let output = affine(view_mut(&mut codes, &[513; 2]), 0.5, 0);
+        ops::quantize(square.permute(&[1, 0]).unwrap(), in_pool(&Here, output)).unwrap();
+        let twos = affine(view(&codes, &[513; 2]), 1.0, 0);
+        ops::matmul(twos, twos, in_pool(&Here, view_mut(&mut y, &[513; 2]))).unwrap();
+        assert!(y.iter().all(|&y| y == 4.0 * 513.0));
+        ops::matmul(square, twos, in_pool(&Here, view_mut(&mut y, &[513; 2]))).unwrap();
+        assert!(y.iter().all(|&y| y == 2.0 * 513.0));
+    };
+    std::thread::Builder::new().stack_size(256 << 10).spawn(calls).unwrap().join().unwrap();
+}
+
+#[test]
+fn a_kernel_at_every_limit_fits_the_scratch() {
+    kernel! {
+        type T = affine<i32, per_axis>;
+        fn step(k, all, v) { all - max_over(k, v) }
+        fn largest(
+            a: T[.., k], b: T[.., k], c: T[.., k], d: T[.., k], e: T[.., k], f: T[.., k], g: T[.., k],
+            h: T[.., k], i: T[.., k], j: T[.., k], l: T[.., k], m: T[.., k], n: T[.., k], o: T[.., k];
+            p0: f64, p1: f32, p2: f32, p3: f32, p4: f32, p5: f32, p6: f32, p7: f32,
+            q0: f32, q1: f32, q2: f32, q3: f32, q4: f32, q5: f32, q6: f32, q7: f32
+        ) -> (T[.., k], T[..]) {
+            let shared = p0 + p1 + p2 + p3 + p4 + p5 + p6 + p7 + q0 + q1 + q2 + q3 + q4 + q5 + q6 + q7;
+            let all = a + b + c + d + e + f + g + h + i + j + l + m + n + o + shared + len([.., k]);
+            let half = step(k, all, step(k, all, step(k, all, step(k, all, all))));
+            let last = step(k, all, step(k, all, step(k, all, half)));
+            (all - max_over(k, last), max_over(k, last) + shared)
+        }
+    }
+    verify(LARGEST).unwrap();
+}
