@@ -62,7 +62,7 @@ fn calls() -> Result<(), Error> {
     let mut alone = || {
         let mut y = y.borrow_mut();
         let mut output = affine(y.slice_mut(), 0.0235, 121);
-        let operands = [x.slice().raw(), output.raw_mut()];
+        let operands = [x.slice().__raw(), output.__raw_mut()];
         // SAFETY: the code is that of the variant for these operands, run several times.
         unsafe { call(definition.program, &REPEATING, &operands, &[], &Options::default()) }
     };

@@ -55,5 +55,5 @@ pub mod manual {
             pub mod $page {}
         )*};
     }
-    pages!(guide, calling, ops, numbers, dot, engines, performance, architecture);
+    pages!(guide, calling, ops, numbers, dot, engines, performance, stability, architecture);
 }

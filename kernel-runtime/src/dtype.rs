@@ -1,7 +1,6 @@
 //! The element types, at run time and at compile time.
 
 use crate::Error;
-use crate::simd::int_range;
 use core::{fmt, str::FromStr};
 use half::{bf16, f16};
 
@@ -141,6 +140,11 @@ impl Dtype {
             _ => None,
         }
     }
+}
+
+/// The least and the greatest integer of a width below 32 bits.
+pub(crate) const fn int_range(bits: u32, signed: bool) -> (i32, i32) {
+    if signed { (-(1 << (bits - 1)), (1 << (bits - 1)) - 1) } else { (0, (1 << bits) - 1) }
 }
 
 impl fmt::Display for Dtype {

@@ -43,8 +43,10 @@ pub enum ErrorKind {
     Unsupported,
     /// The backend is unknown, or this CPU cannot run it.
     Backend,
-    /// A name or an id is unknown or already taken.
+    /// A name or the number of an output is unknown, or a name is already taken.
     Name,
+    /// A value of a network is unknown, is read before it is written, or has data twice or never.
+    Network,
     /// `verify` found a result that differs from the reference.
     Mismatch,
 }

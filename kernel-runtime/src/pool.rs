@@ -15,7 +15,7 @@ const LEAST_PART: usize = 1 << 16;
 /// struct Scoped(usize);
 ///
 /// impl Pool for Scoped {
-///     fn threads(&self) -> usize {
+///     fn max_parts(&self) -> usize {
 ///         self.0
 ///     }
 ///
@@ -34,8 +34,9 @@ const LEAST_PART: usize = 1 << 16;
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
 pub trait Pool {
-    /// The most parts that are worth making. Small tensors make fewer, or stay on the calling thread.
-    fn threads(&self) -> usize;
+    /// The most parts that are worth making: one for each thread, or several if a thread that is
+    /// done takes another. Small tensors make fewer, or stay on the calling thread.
+    fn max_parts(&self) -> usize;
 
     /// Calls `task` with each number in `0..parts`, in any order and on any threads.
     ///
@@ -61,7 +62,7 @@ pub struct Rayon;
 #[cfg(feature = "rayon")]
 impl Pool for Rayon {
     /// More parts than threads, so that one that wakes late takes fewer.
-    fn threads(&self) -> usize {
+    fn max_parts(&self) -> usize {
         let threads = rayon_core::current_num_threads();
         if threads > 1 { 8 * threads } else { 1 }
     }
@@ -87,7 +88,7 @@ impl Pool for Rayon {
 pub(crate) fn parts_for(pool: Option<&dyn Pool>, work: usize) -> usize {
     match pool {
         Some(pool) if work >= 2 * LEAST_PART => {
-            pool.threads().min(work / LEAST_PART).clamp(1, MAX_PARTS)
+            pool.max_parts().min(work / LEAST_PART).clamp(1, MAX_PARTS)
         }
         _ => 1,
     }
@@ -123,7 +124,7 @@ mod tests {
     struct Listed(&'static [usize]);
 
     impl Pool for Listed {
-        fn threads(&self) -> usize {
+        fn max_parts(&self) -> usize {
             4
         }
 

@@ -61,7 +61,7 @@ impl Random {
 struct Backwards(AtomicUsize);
 
 impl Pool for Backwards {
-    fn threads(&self) -> usize {
+    fn max_parts(&self) -> usize {
         5
     }
 

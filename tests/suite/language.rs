@@ -176,8 +176,9 @@ fn the_working_type_follows_the_signature() {
 #[test]
 fn a_name_shadows_a_built_in() {
     kernel! {
+        type e8m0 = f32;
         fn exp(v) { v + 1 }
-        fn f(max: f32[k], k: f32[k]; len: f32) -> f32[] {
+        fn f(max: e8m0[k], k: f32[k]; len: f32) -> f32[] {
             let INF = len(k) * len;
             sum_over(k, max(max, k) + exp(INF))
         }

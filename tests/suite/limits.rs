@@ -7,7 +7,7 @@ use kernelsmith::{Pool, affine, in_pool, kernel, ops, verify};
 struct Here;
 
 impl Pool for Here {
-    fn threads(&self) -> usize {
+    fn max_parts(&self) -> usize {
         4
     }
 

@@ -188,7 +188,7 @@ fn nodes_take_shapes_scales_and_several_outputs() {
 fn a_pool_on_an_output_serves_every_node() {
     struct Counting(Cell<usize>);
     impl Pool for Counting {
-        fn threads(&self) -> usize {
+        fn max_parts(&self) -> usize {
             2
         }
         fn run(&self, parts: usize, task: &(dyn Fn(usize) + Sync)) {
@@ -218,7 +218,7 @@ fn compiling_names_the_node_at_fault() {
         let error = network.compile(SCALAR).unwrap_err();
         assert!(error.kind() == kind && error.to_string().starts_with(start), "{error:?}");
     }
-    use ErrorKind::{Empty, Name, Overflow, Quantization, Shape, Unsupported};
+    use ErrorKind::{Empty, Overflow, Quantization, Shape, Unsupported};
 
     refused(Unsupported, "node `n`: quantize: no variant", |n, x, y| {
         n.node("n", ops::QUANTIZE, &[x], &[y], &[])
@@ -249,21 +249,23 @@ fn compiling_names_the_node_at_fault() {
         let huge = n.input(Dtype::F32, &[usize::MAX / 2]);
         n.node("n", ops::NEG, &[huge], &[y], &[]);
     });
-    refused(Name, "node `n`: it reads value 1, which no", |n, _, y| {
+    refused(ErrorKind::Network, "node `n`: it reads value 1, which no", |n, _, y| {
         n.node("n", ops::NEG, &[y], &[y], &[])
     });
-    refused(Name, "node `n`: it writes value 0, which already", |n, x, _| {
+    refused(ErrorKind::Network, "node `n`: it writes value 0, which already", |n, x, _| {
         n.node("n", ops::NEG, &[x], &[x], &[])
     });
-    refused(Name, "node `n`: it writes value 1, which already", |n, x, y| {
+    refused(ErrorKind::Network, "node `n`: it writes value 1, which already", |n, x, y| {
         n.node("n", SUM_AND_DIFFERENCE, &[x, x], &[y, y], &[]);
     });
-    refused(Name, "node `n`: value 2 is not of this network", |n, x, _| {
+    refused(ErrorKind::Network, "node `n`: value 2 is not of this network", |n, x, _| {
         let foreign = n.clone().value(Dtype::F32);
         n.node("n", ops::NEG, &[x], &[foreign], &[]);
     });
-    refused(Name, "value 1 is an output, but no node writes it", |n, _, y| n.output(y));
-    refused(Name, "value 0 is an input or a constant", |n, x, _| n.output(x));
+    refused(ErrorKind::Network, "value 1 is an output, but no node writes it", |n, _, y| {
+        n.output(y)
+    });
+    refused(ErrorKind::Network, "value 0 is an input or a constant", |n, x, _| n.output(x));
     refused(Shape, "value 2: rank 9", |n, _, _| _ = n.input(Dtype::F32, &[1; 9]));
 }
 

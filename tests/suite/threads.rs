@@ -25,7 +25,7 @@ impl Scheduled {
 }
 
 impl Pool for Scheduled {
-    fn threads(&self) -> usize {
+    fn max_parts(&self) -> usize {
         self.threads
     }
 
@@ -126,7 +126,7 @@ fn no_two_parts_write_to_one_byte() {
 
     struct Watcher(*const U4, usize, RefCell<Vec<Vec<U4>>>);
     impl Pool for Watcher {
-        fn threads(&self) -> usize {
+        fn max_parts(&self) -> usize {
             7
         }
 

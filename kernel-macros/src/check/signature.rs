@@ -197,7 +197,7 @@ pub(super) fn check(kernel: &Kernel, sets: &Sets) -> Result<Signature> {
                 "a variable's choices cannot be other variables; use a `type` set",
             ));
         }
-        signature.variables.push((variable.clone(), sets.define(variable, choices)?));
+        signature.variables.push((variable.clone(), sets.define(choices)?));
     }
     for (name, written) in &kernel.inputs {
         if written.choices[0].name == "axis" {

@@ -74,7 +74,7 @@ impl Sets {
                         later.span(),
                         format!("a set can use only the sets above it; move `{later}` up"),
                     )),
-                    None => sets.define(name, choices),
+                    None => sets.define(choices),
                 }
             });
             sets.0.push((name.clone(), atoms));
@@ -87,13 +87,7 @@ impl Sets {
     }
 
     /// The choices of a set or a variable.
-    pub(super) fn define(&self, name: &Ident, choices: &[Choice]) -> Result<Vec<Atom>> {
-        if built_in(&name.to_string()).is_some() {
-            return Err(Error::new(
-                name.span(),
-                format!("`{name}` already has a meaning; choose another name"),
-            ));
-        }
+    pub(super) fn define(&self, choices: &[Choice]) -> Result<Vec<Atom>> {
         let terms = self.terms(choices, &[], |_| Ok(()))?;
         Ok(terms.iter().map(|term| term.value(&[])).collect())
     }

@@ -75,7 +75,7 @@ pub(crate) fn kernel(
         let dense: Vec<_> = (0..inputs.len()).map(|i| format_ident!("dense{i}")).collect();
         quote! {
             if let (#(::core::option::Option::Some(#dense),)* #(::core::option::Option::Some(#outputs),)*) =
-                (#(Source::dense(&#inputs),)* #(Target::dense_mut(&mut #outputs),)*)
+                (#(Source::__dense(&#inputs),)* #(Target::__dense_mut(&mut #outputs),)*)
             {
                 let options = #first_output.1 #(.or(#other_outputs.1))*;
                 if #root::__private::try_dense(program, code, &[#(#dense,)* #(#outputs.0),*], &attributes, &options) {
@@ -105,9 +105,9 @@ pub(crate) fn kernel(
                 #root::__private::call(
                     program,
                     code,
-                    &[#(Source::raw(&#inputs),)* #(Target::raw_mut(&mut #outputs)),*],
+                    &[#(Source::__raw(&#inputs),)* #(Target::__raw_mut(&mut #outputs)),*],
                     &attributes,
-                    &Target::options(&#first_output) #(.or(Target::options(&#other_outputs)))*,
+                    &Target::__options(&#first_output) #(.or(Target::__options(&#other_outputs)))*,
                 )
             }
         }

@@ -3,9 +3,9 @@
 pub(crate) mod minifloat;
 pub mod scaled;
 
-use crate::dtype::{E8M0, F4E2M1, F8E4M3, F8E5M2, I4, U4};
+use crate::dtype::{E8M0, F4E2M1, F8E4M3, F8E5M2, I4, U4, int_range};
 use crate::math::Work;
-use crate::simd::{self, Int, Real, Simd, int_range};
+use crate::simd::{self, Int, Real, Simd};
 use half::{bf16, f16};
 
 /// The plain load and store of a dtype.

@@ -1,8 +1,8 @@
 //! The quantized load and store of each dtype that can hold codes.
 
 use super::{Codec, each_part, saturate_i32};
-use crate::dtype::{F4E2M1, F8E4M3, F8E5M2, I4, U4};
-use crate::simd::{self, Real, Simd, int_range};
+use crate::dtype::{F4E2M1, F8E4M3, F8E5M2, I4, U4, int_range};
+use crate::simd::{self, Real, Simd};
 
 /// A dtype of quantized codes.
 ///

@@ -71,7 +71,7 @@ impl<S> Packed<S> {
     /// is not one that `dot` takes, or if there is not enough memory.
     pub fn new(weights: impl Input<Storage = S>, axis: isize) -> Result<Self, Error> {
         // SAFETY: `weights` is alive until this returns.
-        let contents = unsafe { Contents::new(&weights.raw(), axis)? };
+        let contents = unsafe { Contents::new(&weights.__raw(), axis)? };
         Ok(Self { contents, storage: PhantomData })
     }
 
@@ -97,7 +97,7 @@ impl<S> Packed<S> {
 // SAFETY: the reference keeps the weights alive and in place.
 unsafe impl<S> Source for &Packed<S> {
     #[inline]
-    fn raw(&self) -> Raw {
+    fn __raw(&self) -> Raw {
         Raw { packed: Some(&raw const self.contents.weights), ..self.contents.raw }
     }
 }

@@ -25,7 +25,7 @@ pub(super) fn compile<'a>(
     for id in &network.outputs {
         ensure!(
             values[id.0].is_defined,
-            Name,
+            Network,
             "value {} is an output, but no node writes it",
             id.0
         );
@@ -48,7 +48,7 @@ fn declare(network: &Network<'_>) -> Result<Vec<Value>, Error> {
         let is_computed = network.declared(id)?.role == Role::Intermediate;
         ensure!(
             is_computed,
-            Name,
+            Network,
             "value {} is an input or a constant, so it cannot be an output",
             id.0
         );
@@ -82,7 +82,7 @@ fn check(
     let takes_shape = step.configured.kernel.spec_inputs(&step.inputs).len() < step.inputs.len();
     for id in &step.inputs {
         let Value { role, is_defined, .. } = values[id.0];
-        ensure!(is_defined, Name, "it reads value {}, which no earlier node writes", id.0);
+        ensure!(is_defined, Network, "it reads value {}, which no earlier node writes", id.0);
         ensure!(
             !takes_shape || role == Role::Constant,
             Shape,
@@ -96,7 +96,7 @@ fn check(
     for (i, id) in step.outputs.iter().enumerate() {
         ensure!(
             !values[id.0].is_defined,
-            Name,
+            Network,
             "it writes value {}, which already has its data",
             id.0
         );

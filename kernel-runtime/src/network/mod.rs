@@ -18,7 +18,8 @@ use alloc::{string::String, vec::Vec};
 use core::fmt;
 use core::marker::PhantomData;
 
-/// A tensor of the [`Network`] that made the id.
+/// A tensor of the [`Network`] that made the id. Any other network refuses the id, or takes it for
+/// one of its own values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ValueId(usize);
 
@@ -98,7 +99,7 @@ impl<'a> Network<'a> {
 
     /// Adds a value that every run shares. It is borrowed, not copied.
     pub fn constant(&mut self, constant: impl Input + Send + 'a) -> ValueId {
-        let raw = constant.raw();
+        let raw = constant.__raw();
         self.declare(Role::Constant, raw, Some(&raw.layout.shape))
     }
 
@@ -159,7 +160,9 @@ impl<'a> Network<'a> {
     }
 
     fn declared(&self, id: ValueId) -> Result<&Declared, Error> {
-        self.values.get(id.0).ok_or_else(|| error!(Name, "value {} is not of this network", id.0))
+        self.values
+            .get(id.0)
+            .ok_or_else(|| error!(Network, "value {} is not of this network", id.0))
     }
 
     fn storages(&self, ids: &[ValueId]) -> Result<Vec<Storage>, Error> {

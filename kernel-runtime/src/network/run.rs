@@ -73,7 +73,7 @@ impl CompiledNetwork<'_> {
         Self { values, steps, arena, ports, borrow: PhantomData }
     }
 
-    /// The shape of a value, unless it is not of this network or nothing gives it data.
+    /// The shape of a value, unless it is unknown or nothing gives it data.
     #[must_use]
     pub fn shape(&self, value: ValueId) -> Option<&[usize]> {
         self.values
@@ -114,7 +114,7 @@ impl CompiledNetwork<'_> {
             self.bind(id, role, given).map_err(|error| error.within(format_args!("{id}")))?;
         }
         if let Some(&(missing, _)) = self.ports.iter().find(|(_, is_given)| !is_given) {
-            return Err(error!(Name, "value {}: no tensor is given for it", missing));
+            return Err(error!(Network, "value {}: no tensor is given for it", missing));
         }
 
         let options = outputs.iter().fold(Options::default(), |options, (_, y)| options.or(y.1));
@@ -138,9 +138,9 @@ impl CompiledNetwork<'_> {
         let port = self.ports.binary_search_by_key(&id.0, |&(value, _)| value);
         let Some(port) = port.ok().filter(|_| self.values[id.0].role == role) else {
             let side = if role == Role::Input { &"input" } else { &"output" };
-            return Err(error!(Name, "it is not an {} of this network", side));
+            return Err(error!(Network, "it is not an {} of this network", side));
         };
-        ensure!(!core::mem::replace(&mut self.ports[port].1, true), Name, "it is given twice");
+        ensure!(!core::mem::replace(&mut self.ports[port].1, true), Network, "it is given twice");
         given.check_flaw()?;
         let own = &mut self.values[id.0].raw;
         let is_bare = given.storage() == own.dtype.into() && given.packed.is_none();

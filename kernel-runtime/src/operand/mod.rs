@@ -90,14 +90,14 @@ impl fmt::Debug for Raw {
 /// The hidden half of [`Input`].
 ///
 /// # Safety
-/// The memory that `raw` describes must stay readable for as long as the type's lifetimes allow.
+/// The memory that `__raw` describes must stay readable for as long as the type's lifetimes allow.
 pub unsafe trait Source {
     /// The operand.
-    fn raw(&self) -> Raw;
+    fn __raw(&self) -> Raw;
 
     /// The operand again, if it is dense. This is much cheaper to make.
     #[inline]
-    fn dense(&self) -> Option<Dense<'_>> {
+    fn __dense(&self) -> Option<Dense<'_>> {
         None
     }
 }
@@ -105,18 +105,18 @@ pub unsafe trait Source {
 /// The hidden half of [`Output`].
 ///
 /// # Safety
-/// The memory that `raw_mut` describes must stay writable for as long as the type's lifetimes
+/// The memory that `__raw_mut` describes must stay writable for as long as the type's lifetimes
 /// allow, no two of its elements may coincide, and it must say if it may alias.
 pub unsafe trait Target {
     /// The operand.
-    fn raw_mut(&mut self) -> Raw;
+    fn __raw_mut(&mut self) -> Raw;
 
     /// The operand again, if it is dense, with its options.
-    fn dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)>;
+    fn __dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)>;
 
     /// How the call is to run.
     #[inline]
-    fn options(&self) -> Options<'_> {
+    fn __options(&self) -> Options<'_> {
         Options::default()
     }
 }
@@ -152,25 +152,25 @@ macro_rules! slices {
         // SAFETY: the reference covers the elements.
         unsafe impl<T: Element, $($generics)*> Source for &$type {
             #[inline]
-            fn raw(&self) -> Raw {
+            fn __raw(&self) -> Raw {
                 Raw::of_slice(self.as_ptr(), self.len())
             }
 
             #[inline]
-            fn dense(&self) -> Option<Dense<'_>> {
+            fn __dense(&self) -> Option<Dense<'_>> {
                 Some(Dense::new(self.as_ptr().cast_mut().cast(), T::DTYPE, elements_in::<T>(self.len()), None))
             }
         }
         // SAFETY: the reference covers the elements, and is unique.
         unsafe impl<T: Element, $($generics)*> Target for &mut $type {
             #[inline]
-            fn raw_mut(&mut self) -> Raw {
+            fn __raw_mut(&mut self) -> Raw {
                 let len = self.len();
                 Raw::of_slice(self.as_mut_ptr(), len)
             }
 
             #[inline]
-            fn dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)> {
+            fn __dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)> {
                 let elements = elements_in::<T>(self.len());
                 Some((Dense::new(self.as_mut_ptr().cast(), T::DTYPE, elements, None), Options::default()))
             }
@@ -208,13 +208,13 @@ impl<'a> Tensor<'a> {
     /// Forgets the type of `input`.
     #[inline]
     pub fn new(input: impl Input + 'a) -> Self {
-        Self(input.raw(), PhantomData)
+        Self(input.__raw(), PhantomData)
     }
 }
 
 // SAFETY: a `Tensor` holds the borrows of the input that it was made from.
 unsafe impl Source for Tensor<'_> {
-    fn raw(&self) -> Raw {
+    fn __raw(&self) -> Raw {
         self.0
     }
 }
@@ -229,8 +229,9 @@ impl<'a> TensorMut<'a> {
     #[inline]
     pub fn new(mut output: impl Output + 'a) -> Self {
         // SAFETY: options refer only to what an output borrows, never to the output itself.
-        let options = unsafe { core::mem::transmute::<Options<'_>, Options<'a>>(output.options()) };
-        Self(output.raw_mut(), options)
+        let options =
+            unsafe { core::mem::transmute::<Options<'_>, Options<'a>>(output.__options()) };
+        Self(output.__raw_mut(), options)
     }
 }
 

@@ -30,12 +30,12 @@ macro_rules! arrays {
         // SAFETY: ndarray vouches for the elements that the strides reach.
         unsafe impl<T: Element, D: Dimension $(, $data: Data<Elem = T>)?> Source for $shared {
             #[inline]
-            fn raw(&self) -> Raw {
+            fn __raw(&self) -> Raw {
                 raw(self.as_ptr(), self.shape(), self.strides())
             }
 
             #[inline]
-            fn dense(&self) -> Option<Dense<'_>> {
+            fn __dense(&self) -> Option<Dense<'_>> {
                 dense(self.as_ptr(), self.shape(), self.is_standard_layout())
             }
         }
@@ -43,12 +43,12 @@ macro_rules! arrays {
         // `as_mut_ptr` unshares them, and so comes before the strides are read.
         unsafe impl<T: Element, D: Dimension $(, $data: DataMut<Elem = T>)?> Target for $unique {
             #[inline]
-            fn raw_mut(&mut self) -> Raw {
+            fn __raw_mut(&mut self) -> Raw {
                 raw(self.as_mut_ptr(), self.shape(), self.strides())
             }
 
             #[inline]
-            fn dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)> {
+            fn __dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)> {
                 Some((dense(self.as_mut_ptr(), self.shape(), self.is_standard_layout())?, Options::default()))
             }
         }
@@ -80,7 +80,7 @@ macro_rules! conversions {
     )*};
 }
 conversions! {
-    ArrayView raw => View,
-    ArrayViewMut raw_mut => ViewMut,
-    ArrayViewMut raw_mut => InPlace,
+    ArrayView __raw => View,
+    ArrayViewMut __raw_mut => ViewMut,
+    ArrayViewMut __raw_mut => InPlace,
 }

@@ -64,18 +64,18 @@ pub fn arranged<Y: Output>(arrangement: Arrangement<'_>, output: Y) -> Directed<
 // SAFETY: the operand is that of `Y`.
 unsafe impl<Y: Output> Target for Directed<'_, Y> {
     #[inline]
-    fn raw_mut(&mut self) -> Raw {
-        self.0.raw_mut()
+    fn __raw_mut(&mut self) -> Raw {
+        self.0.__raw_mut()
     }
 
     #[inline]
-    fn dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)> {
-        self.0.dense_mut().map(|(dense, options)| (dense, self.1.or(options)))
+    fn __dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)> {
+        self.0.__dense_mut().map(|(dense, options)| (dense, self.1.or(options)))
     }
 
     #[inline]
-    fn options(&self) -> Options<'_> {
-        self.1.or(self.0.options())
+    fn __options(&self) -> Options<'_> {
+        self.1.or(self.0.__options())
     }
 }
 

@@ -199,7 +199,7 @@ pub fn affine_per_axis<'a, V>(
     scales: impl Input + Send + 'a,
     zero_points: impl Input + Send + 'a,
 ) -> Quantized<'a, V, Affine, PerAxis> {
-    Quantized::along(codes, axis, None, &scales.raw(), Some(&zero_points.raw()))
+    Quantized::along(codes, axis, None, &scales.__raw(), Some(&zero_points.__raw()))
 }
 
 /// As [`affine_per_axis`], without zero points.
@@ -208,7 +208,7 @@ pub fn symmetric_per_axis<'a, V>(
     axis: isize,
     scales: impl Input + Send + 'a,
 ) -> Quantized<'a, V, Symmetric, PerAxis> {
-    Quantized::along(codes, axis, None, &scales.raw(), None)
+    Quantized::along(codes, axis, None, &scales.__raw(), None)
 }
 
 /// Codes with a scale and a zero point for each run of `block` elements along `axis`.
@@ -222,7 +222,7 @@ pub fn affine_blocked<'a, V>(
     scales: impl Input + Send + 'a,
     zero_points: impl Input + Send + 'a,
 ) -> Quantized<'a, V, Affine, Blocked> {
-    Quantized::along(codes, axis, Some(block), &scales.raw(), Some(&zero_points.raw()))
+    Quantized::along(codes, axis, Some(block), &scales.__raw(), Some(&zero_points.__raw()))
 }
 
 /// As [`affine_blocked`], without zero points.
@@ -241,39 +241,39 @@ pub fn symmetric_blocked<'a, V>(
     block: usize,
     scales: impl Input + Send + 'a,
 ) -> Quantized<'a, V, Symmetric, Blocked> {
-    Quantized::along(codes, axis, Some(block), &scales.raw(), None)
+    Quantized::along(codes, axis, Some(block), &scales.__raw(), None)
 }
 
 // SAFETY: the codes are those of `V`, and the parameters are borrowed for `'a`.
 unsafe impl<V: Input, S, G> Source for Quantized<'_, V, S, G> {
     #[inline]
-    fn raw(&self) -> Raw {
-        self.attach(self.codes.raw())
+    fn __raw(&self) -> Raw {
+        self.attach(self.codes.__raw())
     }
 
     #[inline]
-    fn dense(&self) -> Option<Dense<'_>> {
-        self.codes.dense()?.quantized(&self.quant)
+    fn __dense(&self) -> Option<Dense<'_>> {
+        self.codes.__dense()?.quantized(&self.quant)
     }
 }
 
 // SAFETY: as above.
 unsafe impl<V: Output, S, G> Target for Quantized<'_, V, S, G> {
     #[inline]
-    fn raw_mut(&mut self) -> Raw {
-        let codes = self.codes.raw_mut();
+    fn __raw_mut(&mut self) -> Raw {
+        let codes = self.codes.__raw_mut();
         self.attach(codes)
     }
 
     #[inline]
-    fn dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)> {
-        let (codes, options) = self.codes.dense_mut()?;
+    fn __dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)> {
+        let (codes, options) = self.codes.__dense_mut()?;
         Some((codes.quantized(&self.quant)?, options))
     }
 
     #[inline]
-    fn options(&self) -> Options<'_> {
-        self.codes.options()
+    fn __options(&self) -> Options<'_> {
+        self.codes.__options()
     }
 }
 

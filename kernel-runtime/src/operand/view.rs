@@ -299,9 +299,9 @@ macro_rules! readable {
         // SAFETY: the view borrows the elements.
         unsafe impl<T> Source for $view<'_, T> {
             #[inline]
-            fn raw(&self) -> Raw { Raw { may_alias: $may_alias, ..self.to_raw() } }
+            fn __raw(&self) -> Raw { Raw { may_alias: $may_alias, ..self.to_raw() } }
             #[inline]
-            fn dense(&self) -> Option<Dense<'_>> { Dense::of(self.base, self.dtype, &self.layout, $may_alias) }
+            fn __dense(&self) -> Option<Dense<'_>> { Dense::of(self.base, self.dtype, &self.layout, $may_alias) }
         }
         #[diagnostic::do_not_recommend]
         impl<T> Input for $view<'_, T> { type Storage = T; }
@@ -314,9 +314,9 @@ macro_rules! writable {
         // SAFETY: the view borrows the elements, which are distinct. Only an `InPlace` has copies.
         unsafe impl<T> Target for $view<'_, T> {
             #[inline]
-            fn raw_mut(&mut self) -> Raw { Raw { may_alias: $may_alias, ..self.to_raw() } }
+            fn __raw_mut(&mut self) -> Raw { Raw { may_alias: $may_alias, ..self.to_raw() } }
             #[inline]
-            fn dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)> {
+            fn __dense_mut(&mut self) -> Option<(Dense<'_>, Options<'_>)> {
                 Some((Dense::of(self.base, self.dtype, &self.layout, $may_alias)?, Options::default()))
             }
         }

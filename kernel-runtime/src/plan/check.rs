@@ -1,12 +1,12 @@
-//! Refuses bad parameters and overlaps, and finds the calls that only move bits.
+//! Refuses bad parameters and overlaps.
 
 use super::Call;
 use super::bind::Binding;
-use crate::operand::quantized::{Parameters, Quant};
+use crate::operand::quantized::Parameters;
 use crate::operand::{Flaw, Raw};
 use crate::program::{REST, Stream};
 use crate::routines::{copy::Grid, widen};
-use crate::{Backend, Dtype, Error, Granularity, MAX_RANK};
+use crate::{Backend, Dtype, Error, MAX_RANK};
 
 pub(super) fn check(call: &Call<'_>, binding: &Binding) -> Result<(), Error> {
     let program = call.program;
@@ -172,11 +172,17 @@ fn check_zero(dtype: Dtype, zero: i32) -> Result<(), Error> {
     Ok(())
 }
 
-const BLOCK: usize = 256;
+/// The parameters that are read at a time.
+pub(super) const BLOCK: usize = 256;
 
 impl Parameters {
     /// The bits of up to `BLOCK` widened parameters. The dtype must have been checked.
-    fn read<'a>(&self, backend: Backend, first: usize, buffer: &'a mut [i32; BLOCK]) -> &'a [i32] {
+    pub(super) fn read<'a>(
+        &self,
+        backend: Backend,
+        first: usize,
+        buffer: &'a mut [i32; BLOCK],
+    ) -> &'a [i32] {
         let from = Grid {
             base: self.base,
             offset: self.offset + first as isize * self.step,
@@ -191,7 +197,7 @@ impl Parameters {
         &buffer[..len]
     }
 
-    fn find(&self, backend: Backend, is_bad: impl Fn(i32) -> bool) -> Option<i32> {
+    pub(super) fn find(&self, backend: Backend, is_bad: impl Fn(i32) -> bool) -> Option<i32> {
         let mut buffer = [0; BLOCK];
         (0..self.len).step_by(BLOCK).find_map(|first| {
             let block = self.read(backend, first, &mut buffer);
@@ -200,46 +206,4 @@ impl Parameters {
             any.then(|| block.iter().copied().find(|&bits| is_bad(bits))).flatten()
         })
     }
-}
-
-fn same_parameters(backend: Backend, a: Option<Parameters>, b: Option<Parameters>) -> bool {
-    match (a, b) {
-        (None, None) => true,
-        (Some(only), None) | (None, Some(only)) => only.find(backend, |zero| zero != 0).is_none(),
-        (Some(a), Some(b)) => {
-            let (mut left, mut right) = ([0; BLOCK], [0; BLOCK]);
-            a.len == b.len
-                && (0..a.len).step_by(BLOCK).all(|first| {
-                    a.read(backend, first, &mut left) == b.read(backend, first, &mut right)
-                })
-        }
-    }
-}
-
-/// Whether the body is one operand, stored as the output is, so that its bits move unchanged.
-///
-/// A `bool` is always converted: its bytes may come from a file, and go to a `&mut [bool]`.
-pub(crate) fn moves_bits(call: &Call<'_>, binding: &Binding) -> bool {
-    let Some(input) = call.program.copy_of.map(usize::from) else { return false };
-    let (x, y) = (&call.operands[input], &call.operands[call.program.inputs]);
-    let axes = |i: usize, raw: &Raw| &binding.axes[i][..raw.layout.shape.len()];
-    let (x_axes, y_axes) = (axes(input, x), axes(call.program.inputs, y));
-    let varying_axis = |quant: &Quant, axes: &[u8]| {
-        crate::layout::resolve_axis(quant.axis, axes.len()).ok().map(|place| axes[place])
-    };
-    let same_quantization = match (&x.quant, &y.quant) {
-        (None, None) => true,
-        (Some(a), Some(b)) if a.granularity != b.granularity => false,
-        (Some(a), Some(b)) if a.granularity == Granularity::PerTensor => {
-            (a.scale, a.zero) == (b.scale, b.zero)
-        }
-        (Some(a), Some(b)) => {
-            (varying_axis(a, x_axes), a.block) == (varying_axis(b, y_axes), b.block)
-                && (a.granularity == Granularity::PerAxis || x_axes == y_axes)
-                && same_parameters(call.backend, a.scales, b.scales)
-                && same_parameters(call.backend, a.zeros, b.zeros)
-        }
-        _ => false,
-    };
-    x.dtype == y.dtype && x.dtype != Dtype::Bool && same_quantization
 }

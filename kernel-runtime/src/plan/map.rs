@@ -1,7 +1,7 @@
 //! The driver of elementwise kernels: one stage, over pieces in whatever order suits memory.
 
 use super::bind::{AXES, Binding};
-use super::check::moves_bits;
+use super::identity::moves_bits;
 use super::nest::{Nest, Role, Walk};
 use super::piece::{Piece, runs};
 use super::scratch::{MAX_SCRATCH, with_scratch};

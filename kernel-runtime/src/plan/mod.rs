@@ -9,6 +9,7 @@ pub(crate) mod bind;
 pub(crate) mod check;
 pub(crate) mod dense;
 mod feed;
+pub(crate) mod identity;
 pub(crate) mod map;
 pub(crate) mod nest;
 pub(crate) mod piece;

@@ -325,8 +325,3 @@ fn apply<T: Copy>(lanes: &mut [T], function: fn(T) -> T) {
 #[cold]
 #[inline(always)]
 pub fn rarely() {}
-
-/// The least and the greatest integer of a width below 32 bits.
-pub const fn int_range(bits: u32, signed: bool) -> (i32, i32) {
-    if signed { (-(1 << (bits - 1)), (1 << (bits - 1)) - 1) } else { (0, (1 << bits) - 1) }
-}

@@ -5,7 +5,8 @@
 
 use super::pair::Pair;
 use super::routine::transpose_by_zips;
-use super::{CHUNK, Int, Mask, Real, RoutineSimd, Simd, int_range};
+use super::{CHUNK, Int, Mask, Real, RoutineSimd, Simd};
+use crate::dtype::int_range;
 use core::arch::aarch64::*;
 use core::arch::asm;
 use core::convert::identity;

@@ -1,8 +1,9 @@
 //! The backend for any target: one lane, without branches, so that the compiler can vectorize a
 //! chunk with whatever the target has.
 
-use super::{CHUNK, Int, Mask, Real, RoutineSimd, Simd, int_range};
+use super::{CHUNK, Int, Mask, Real, RoutineSimd, Simd};
 use crate::codec::minifloat::HALF;
+use crate::dtype::int_range;
 
 /// The token of the `scalar` backend.
 #[derive(Clone, Copy)]

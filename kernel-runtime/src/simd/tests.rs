@@ -1,8 +1,9 @@
 //! One body runs every primitive on a chunk of inputs. Each backend must log what `scalar` logs,
 //! and `scalar` must agree with Rust's own arithmetic.
 
-use super::{CHUNK, Int, Mask, Real, RoutineSimd, Simd, int_range, load, scalar, store};
+use super::{CHUNK, Int, Mask, Real, RoutineSimd, Simd, load, scalar, store};
 use crate::Backend;
+use crate::dtype::int_range;
 use crate::verify::random::Random;
 use core::array::from_fn;
 use std::{format, string::String, vec, vec::Vec};
