@@ -2,7 +2,7 @@
 //!
 //! [`bind`] matches shapes to a signature and [`check`] refuses bad calls, before anything is
 //! written. A driver then builds a [`nest`] of loops, cuts it into pieces, and has the [`stager`]
-//! present each piece to a tile function. Small dense calls take the short way in [`dense`].
+//! run a tile function on each [`piece`]. Dense calls of one shape take the short way in [`dense`].
 
 pub(crate) mod arrange;
 pub(crate) mod bind;
