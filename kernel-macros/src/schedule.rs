@@ -48,6 +48,15 @@ pub(crate) struct Step {
     pub(crate) is_hoisted: bool,
 }
 
+impl Step {
+    /// Whether the step computes `exp` or one of its kin for each element.
+    pub(crate) fn runs_math(&self, body: &Body) -> bool {
+        !self.is_hoisted
+            && self.source.is_none()
+            && matches!(body.op(self.id), Op::Apply(name, _) if MATH.contains(name))
+    }
+}
+
 pub(crate) struct Fold {
     pub(crate) kind: FoldKind,
     pub(crate) temp: usize,
@@ -129,11 +138,7 @@ pub(crate) fn schedule(checked: &Checked<'_>, body: Body) -> Schedule {
         }
     }
     let Schedule { body, stages, .. } = &mut scheduler.schedule;
-    let is_math = |step: &Step| {
-        !step.is_hoisted
-            && step.source.is_none()
-            && matches!(body.op(step.id), Op::Apply(name, _) if MATH.contains(name))
-    };
+    let is_math = |step: &Step| step.runs_math(body);
     if let Some(slow) =
         stages.iter_mut().find(|stage| !stage.over_rows && stage.steps.iter().any(is_math))
     {

@@ -3,7 +3,7 @@
 //! A quantized store is a long chain of dependent instructions. After another long chain, a chunk
 //! no longer fits the part of a CPU that overlaps it with the next, and two short loops are faster.
 
-use crate::ir::{Id, MATH, Op};
+use crate::ir::Id;
 use crate::schedule::{Schedule, Slot, Stage, Step};
 
 /// The fewest instructions for each vector that repay a pass through memory.
@@ -18,13 +18,10 @@ pub(super) fn cut(
 ) -> Option<Id> {
     let [(output, result)] = stage.stores[..] else { return None };
     let steps = stage.steps.iter().filter(|step| !step.is_hoisted);
-    let is_math = |step: &&Step| {
-        step.source.is_none()
-            && matches!(schedule.body.op(step.id), Op::Apply(name, _) if MATH.contains(name))
-    };
     let cost = |step: &Step| step.source.map_or(1, |slot| if is_quantized(slot) { 4 } else { 0 });
-    let is_long = steps.clone().map(cost).sum::<usize>() >= WORTH_IT;
-    let cut = steps.clone().find(is_math).map(|step| step.id).or(is_long.then_some(result));
+    let is_long = steps.map(cost).sum::<usize>() >= WORTH_IT;
+    let math = stage.steps.iter().find(|step| step.runs_math(&schedule.body));
+    let cut = math.map(|step| step.id).or(is_long.then_some(result));
     cut.filter(|_| {
         is_quantized(output) && !stage.looks_ahead && !schedule.body.op(result).is_index()
     })
