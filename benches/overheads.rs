@@ -3,7 +3,9 @@
 
 mod support;
 
-use kernelsmith::__private::{BACKENDS, Code, Options, Port, Source, Target, TileFn, call};
+use kernelsmith::__private::{
+    BACKENDS, Machine, Options, Port, Readable, Tile, TileFn, Writable, call,
+};
 use kernelsmith::{
     Backend, Dtype, Error, Granularity, Rayon, Storage, Tensor, TensorMut, affine, in_pool, ops,
 };
@@ -40,10 +42,10 @@ fn report(what: &str, time: f64, base: f64) {
 const REPEATS: usize = 1024;
 static TILE: OnceLock<TileFn> = OnceLock::new();
 
-unsafe fn repeated(ports: &[Port], rows: usize, chunks: usize) {
-    let tile = *TILE.get().expect("it is set before the call");
+unsafe fn repeated(ports: *const Port, tile: &Tile<'_>) {
+    let function = *TILE.get().expect("it is set before the call");
     // SAFETY: the ports were made for this tile function.
-    (0..REPEATS).for_each(|_| unsafe { tile(ports, rows, chunks) });
+    (0..REPEATS).for_each(|_| unsafe { function(ports, tile) });
 }
 
 fn calls() -> Result<(), Error> {
@@ -54,17 +56,19 @@ fn calls() -> Result<(), Error> {
     let configured = ops::QUANTIZE.configure(&storages[..1], &storages[1..], &[])?;
 
     let (definition, selected) = (ops::QUANTIZE.__definition(), Backend::selected()?);
-    let variant = definition.variants.iter().find(|variant| variant.0 == storages);
+    let variant = definition.variants.iter().find(|variant| variant.storages() == storages);
+    let machine = variant.expect("it was just configured").machine();
     let slower = Backend::available().skip_while(|&backend| backend != selected).count() - 1;
-    TILE.get_or_init(|| variant.expect("it was just configured").1.stages[0][slower]);
-    static REPEATING: Code = Code { wide: false, stages: &[[repeated; BACKENDS]] };
+    TILE.get_or_init(|| machine.steps[0][0][slower]);
+    let repeating =
+        &*Box::leak(Box::new(Machine { steps: &[&[[repeated; BACKENDS]]], ..*machine }));
 
     let mut alone = || {
         let mut y = y.borrow_mut();
         let mut output = affine(y.slice_mut(), 0.0235, 121);
         let operands = [x.slice().__raw(), output.__raw_mut()];
         // SAFETY: the code is that of the variant for these operands, run several times.
-        unsafe { call(definition.program, &REPEATING, &operands, &[], &Options::default()) }
+        unsafe { call(repeating, &operands, &[], Options::default()) }
     };
     let mut typed = || {
         let mut y = y.borrow_mut();
@@ -76,9 +80,20 @@ fn calls() -> Result<(), Error> {
         let (x, y) = black_box((x.slice(), y.slice_mut()));
         configured.run(&[Tensor::new(x)], &mut [TensorMut::new(affine(y, black_box(0.0235), 121))])
     };
-    let [alone, typed, dynamic] = best([&mut alone, &mut typed, &mut dynamic])?;
+    let prepared = configured.prepare(
+        &[Tensor::new(x.slice())],
+        &[TensorMut::new(affine(y.borrow_mut().slice_mut(), 1.0, 0))],
+    )?;
+    let mut planned = || {
+        let mut y = y.borrow_mut();
+        let (x, y) = black_box((x.slice(), y.slice_mut()));
+        prepared.run(&[Tensor::new(x)], &mut [TensorMut::new(affine(y, black_box(0.0235), 121))])
+    };
+    let [alone, typed, dynamic, planned] =
+        best([&mut alone, &mut typed, &mut dynamic, &mut planned])?;
     println!("Quantizing 1,024 elements: time over that of the tile function");
     report("typed call", typed, alone / REPEATS as f64);
+    report("prepared dynamic call", planned, alone / REPEATS as f64);
     report("configured dynamic call", dynamic, alone / REPEATS as f64);
     Ok(())
 }

@@ -1,8 +1,10 @@
 //! Copies and fills, and the view logic around them.
 
-use crate::__private::{Arrangement, ViewLogic, arranged};
-use crate::{Element, Error, ErrorKind, Input, Kernel, Output, View, ViewMut};
-pub use specs::{COPY, copy, fill};
+use crate::__private::Rearrangement::{Permute, Reshape, Run};
+use crate::__private::{Known, Spec, ViewLogic, refusal};
+use crate::{Attribute, Configured, Dtype, Element, Error, ErrorKind, Input, Kernel, Output, Shape};
+use crate::{Tensor, TensorMut, View, ViewMut};
+pub use specs::{COPY, CopyVariant, FillVariant, copy, fill};
 
 mod specs {
     library! {
@@ -14,18 +16,125 @@ mod specs {
         /// In the dynamic call, an optional `i32` input holds the output's shape.
         pub fn fill(; value: f64) -> Plain | affine<Code> { value }
     }
-
-    pub use __kernel_copy::VariantOf_copy as Copies;
 }
 
 /// [`fill`] with all its variants, for the dynamic call and `verify`.
-pub const FILL: Kernel = specs::FILL.__with_view_logic(&"fill", ViewLogic::ShapeInput);
+pub const FILL: Kernel = specs::FILL.__with_view_logic(&FILLING);
 /// [`reshape`] for the dynamic call. Its optional attribute `shape` may have one length of -1.
-pub const RESHAPE: Kernel = COPY.__with_view_logic(&"reshape", ViewLogic::Reshape);
+pub const RESHAPE: Kernel = COPY.__with_view_logic(&RESHAPING);
 /// [`permute`] for the dynamic call, with the attribute `perm`.
-pub const PERMUTE: Kernel = COPY.__with_view_logic(&"permute", ViewLogic::Permute);
+pub const PERMUTE: Kernel = COPY.__with_view_logic(&PERMUTING);
 
 pub(super) const KERNELS: &[Kernel] = &[COPY, FILL, RESHAPE, PERMUTE];
+
+/// The bytes that pass at a time between two views that cannot take each other's shape.
+const BETWEEN: usize = 16 << 10;
+
+static FILLING: ViewLogic = ViewLogic {
+    name: "fill",
+    list: None,
+    keeps_order: false,
+    storages: |inputs| match inputs {
+        [shape] if *shape != Dtype::I32.into() => Err(refusal(ErrorKind::Unsupported, &"shape", "a shape is plain i32", &[])),
+        [_] => Ok(&[]),
+        _ => Ok(inputs),
+    },
+    shape: |known| match known.tensors {
+        [shape] => shape.__as_shape(&"shape"),
+        _ => Err(refusal(ErrorKind::Shape, &"output", "the inputs do not determine this shape", &[])),
+    },
+    run: |_, inputs, outputs, spec| match inputs {
+        [shape] => check_shape(shape.__as_shape(&"shape")?, outputs).and_then(|()| spec(&[], outputs)),
+        _ => spec(inputs, outputs),
+    },
+};
+
+static RESHAPING: ViewLogic = ViewLogic {
+    name: "reshape",
+    list: Some(("shape", false)),
+    keeps_order: true,
+    storages: |inputs| Ok(inputs),
+    shape: |known| {
+        let message = "without the attribute `shape`, the input does not determine this shape";
+        only_shape(known)?.__inferred(known.list.ok_or_else(|| refusal(ErrorKind::Shape, &"output", message, &[]))?)
+    },
+    run: |list, inputs, outputs, spec| {
+        if let (Some(lens), [x]) = (list, inputs) {
+            check_shape(Shape::__new(x.shape())?.__inferred(lens)?, outputs)?;
+        }
+        if let ([x], [y]) = (inputs, &mut *outputs) { copy_in_order(x, y, spec) } else { spec(inputs, outputs) }
+    },
+};
+
+static PERMUTING: ViewLogic = ViewLogic {
+    name: "permute",
+    list: Some(("perm", true)),
+    keeps_order: false,
+    storages: |inputs| Ok(inputs),
+    shape: |known| only_shape(known)?.__permuted(known.list.unwrap_or_default()),
+    run: |list, inputs, outputs, spec| match inputs {
+        [x] => spec(&[x.__rearranged(&"x", Permute(list.unwrap_or_default()))?], outputs),
+        _ => spec(inputs, outputs),
+    },
+};
+
+fn only_shape(known: Known<'_>) -> Result<Shape, Error> {
+    match known.shapes {
+        [shape] => Shape::__new(shape),
+        shapes => Err(refusal(ErrorKind::Unsupported, &"x", "it takes 1 input, not {}", &[shapes.len()])),
+    }
+}
+
+fn check_shape(expected: Shape, outputs: &[TensorMut<'_>]) -> Result<(), Error> {
+    match outputs {
+        [y] if *y.shape() != *expected => Err(refusal(ErrorKind::Shape, &"output", "the shape is not the one asked for", &[])),
+        _ => Ok(()),
+    }
+}
+
+fn copy_in_order(x: &Tensor<'_>, y: &mut TensorMut<'_>, spec: Spec<'_>) -> Result<(), Error> {
+    match y.__rearranged(&"output", Reshape(x.shape())) {
+        Err(error) if error.kind() == ErrorKind::Layout => {}
+        y => return spec(&[*x], &mut [y?]),
+    }
+    match x.__rearranged(&"x", Reshape(y.shape())) {
+        Err(error) if error.kind() == ErrorKind::Layout => copy_through_buffer(x, y, spec),
+        x => spec(&[x?], core::slice::from_mut(y)),
+    }
+}
+
+#[inline(never)]
+fn copy_through_buffer(x: &Tensor<'_>, y: &mut TensorMut<'_>, spec: Spec<'_>) -> Result<(), Error> {
+    if x.__may_overlap(y) {
+        return Err(refusal(ErrorKind::Overlap, &"output", "these strides cannot be reshaped in place", &[]));
+    }
+    let (dtype, elements, mut buffer) = (x.storage().dtype(), x.shape().iter().product(), [0; BETWEEN]);
+    let mut first = 0;
+    while first < elements {
+        let from = x.__rearranged(&"x", Run(first, BETWEEN * 8 / dtype.bits()))?;
+        let len = from.shape().iter().product();
+        let bytes = &mut buffer[..dtype.bytes_for(len)];
+        spec(&[from], &mut [x.__encoding_on_mut(ViewMut::from_dtype(dtype, bytes, from.shape())?)])?;
+        let (held, mut done) = (x.__encoding_on(View::from_dtype(dtype, bytes, &[len])?), 0);
+        while done < len {
+            let to = y.__rearranged(&"output", Run(first + done, len - done))?;
+            let count = to.shape().iter().product();
+            spec(&[held.__rearranged(&"x", Run(done, count))?.__rearranged(&"x", Reshape(to.shape()))?], &mut [to])?;
+            done += count;
+        }
+        first += len;
+    }
+    Ok(())
+}
+
+/// Calls `copy` for these types, through some view logic.
+fn arranged<X: Input, Y: Output>(logic: &'static ViewLogic, x: X, y: Y, attributes: &[(&str, Attribute<'_>)]) -> Result<(), Error>
+where
+    (X::Storage, Y::Storage): CopyVariant,
+{
+    let variant = <(X::Storage, Y::Storage) as CopyVariant>::__VARIANT;
+    Configured::__new(variant, Some(logic), attributes)?.run(&[Tensor::new(x)], &mut [TensorMut::new(y)])
+}
 
 /// Copies the elements of `x`, in row-major order, to an output of another shape.
 ///
@@ -33,9 +142,9 @@ pub(super) const KERNELS: &[Kernel] = &[COPY, FILL, RESHAPE, PERMUTE];
 /// If the numbers of elements differ, or as [`copy`].
 pub fn reshape<X: Input, Y: Output>(x: X, output: Y) -> Result<(), Error>
 where
-    (X::Storage, Y::Storage): specs::Copies,
+    (X::Storage, Y::Storage): CopyVariant,
 {
-    copy(x, arranged(Arrangement::RESHAPE, output))
+    arranged(&RESHAPING, x, output, &[])
 }
 
 /// Gives `x` another shape: as a view of the same data where its strides allow that, and otherwise
@@ -57,7 +166,7 @@ where
 /// If the numbers of elements differ, or a copy is needed and `spare` is too short for it.
 pub fn reshaped<'a, T: Element>(x: View<'a, T>, shape: &[isize], spare: &'a mut [T]) -> Result<View<'a, T>, Error>
 where
-    (T, T): specs::Copies,
+    (T, T): CopyVariant,
 {
     match x.reshape(shape) {
         Err(error) if error.kind() == ErrorKind::Layout => {
@@ -87,7 +196,7 @@ where
 /// Unless `perm` lists each axis once, or as [`copy`].
 pub fn permute<X: Input, Y: Output>(x: X, output: Y, perm: &[isize]) -> Result<(), Error>
 where
-    (X::Storage, Y::Storage): specs::Copies,
+    (X::Storage, Y::Storage): CopyVariant,
 {
-    copy(x, arranged(Arrangement::permute(perm), output))
+    arranged(&PERMUTING, x, output, &[("perm", Attribute::Ints(perm))])
 }

@@ -2,7 +2,7 @@
 
 pub(crate) const NAMED_AXES: usize = 8;
 /// Operands, each further pick of one, and each `index`.
-pub(crate) const STREAMS: usize = 16;
+pub(crate) const OPERANDS: usize = 16;
 pub(crate) const ATTRIBUTES: usize = 16;
 pub(crate) const REDUCTIONS: usize = 8;
 pub(crate) const DOTS: usize = 4;

@@ -4,7 +4,7 @@
 //! done in both working types. Bounds are ordered as `min` and `max` order them, with -0 below +0.
 
 use crate::dtype::{Dtype, Storage};
-use crate::ir::{Body, Id, Op};
+use crate::ir::{Body, Function, NodeId, Op, Reduction};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Range {
@@ -104,9 +104,9 @@ impl<'a> Ranges<'a> {
         Self { inputs, nodes: Vec::new() }
     }
 
-    pub(crate) fn of(&mut self, body: &Body, id: Id) -> Range {
+    pub(crate) fn of(&mut self, body: &Body, id: NodeId) -> Range {
         while self.nodes.len() <= id.0 {
-            self.nodes.push(self.infer(body.op(Id(self.nodes.len()))));
+            self.nodes.push(self.infer(body.op(NodeId(self.nodes.len()))));
         }
         self.nodes[id.0]
     }
@@ -115,47 +115,47 @@ impl<'a> Ranges<'a> {
         let arguments: Vec<_> = op.arguments().iter().map(|id| self.nodes[id.0]).collect();
         match (op, &arguments[..]) {
             (Op::Constant(constant), _) => Range::of([constant.narrow().into(), constant.wide()]),
-            (Op::Load(input, _), _) => self.inputs[usize::from(*input)],
+            (Op::Load(access), _) => self.inputs[access.operand.0],
             (Op::Len(_) | Op::Index(_), _) => Range::of([0.0, u64::MAX as f64]),
             (Op::As(dtype, _), _) => Range::of_dtype(*dtype),
-            (Op::Reduce("min" | "max", _), &[a]) => a,
-            (Op::Apply("select", _), &[_, yes, no]) => yes.union(no),
-            (Op::Apply(name, _), &[a]) => unary(name, a),
-            (Op::Apply(name, _), &[a, b]) => binary(name, a, b),
+            (Op::Reduce(Reduction::Min | Reduction::Max, ..), &[a]) => a,
+            (Op::Apply(Function::Select, _), &[_, yes, no]) => yes.union(no),
+            (&Op::Apply(function, _), &[a]) => unary(function, a),
+            (&Op::Apply(function, _), &[a, b]) => binary(function, a, b),
             _ => Range::ANY,
         }
     }
 }
 
-fn unary(name: &str, a: Range) -> Range {
-    match name {
-        "neg" => Range { low: -a.high, high: -a.low, ..a },
-        "abs" => Range { low: 0.0, high: a.high.max(-a.low).abs(), ..a },
-        "floor" => a.rising(f64::floor),
-        "ceil" => a.rising(f64::ceil),
-        "trunc" => a.rising(f64::trunc),
-        "round" => a.rising(f64::round_ties_even),
-        "round_away" => a.rising(f64::round),
-        "exp" | "exp2" => Range { low: 0.0, high: f64::INFINITY, ..a },
-        "tanh" | "erf" => Range { low: -1.0, high: 1.0, ..a },
+fn unary(function: Function, a: Range) -> Range {
+    match function {
+        Function::Neg => Range { low: -a.high, high: -a.low, ..a },
+        Function::Abs => Range { low: 0.0, high: a.high.max(-a.low).abs(), ..a },
+        Function::Floor => a.rising(f64::floor),
+        Function::Ceil => a.rising(f64::ceil),
+        Function::Trunc => a.rising(f64::trunc),
+        Function::Round => a.rising(f64::round_ties_even),
+        Function::RoundAway => a.rising(f64::round),
+        Function::Exp | Function::Exp2 => Range { low: 0.0, high: f64::INFINITY, ..a },
+        Function::Tanh | Function::Erf => Range { low: -1.0, high: 1.0, ..a },
         _ => Range::ANY,
     }
 }
 
 /// A product with an infinity, or a quotient by zero, can be NaN away from the corners.
-fn binary(name: &str, a: Range, b: Range) -> Range {
+fn binary(function: Function, a: Range, b: Range) -> Range {
     let each_end = |pick: fn(f64, f64) -> f64| Range {
         low: pick(a.low, b.low),
         high: pick(a.high, b.high),
         ..a.union(b)
     };
-    match name {
-        "min" | "at_most" => each_end(least),
-        "max" | "at_least" => each_end(greatest),
-        "add" => at_corners!(|a, b| a + b),
-        "sub" => at_corners!(|a, b| a - b),
-        "mul" if a.is_finite() && b.is_finite() => at_corners!(|a, b| a * b),
-        "div" if !b.may_be_zero() => at_corners!(|a, b| a / b),
+    match function {
+        Function::Min | Function::AtMost => each_end(least),
+        Function::Max | Function::AtLeast => each_end(greatest),
+        Function::Add => at_corners!(|a, b| a + b),
+        Function::Sub => at_corners!(|a, b| a - b),
+        Function::Mul if a.is_finite() && b.is_finite() => at_corners!(|a, b| a * b),
+        Function::Div if !b.may_be_zero() => at_corners!(|a, b| a / b),
         _ => Range::ANY,
     }
 }

@@ -1,252 +1,432 @@
-//! Splits a body into stages, each an elementwise function.
+//! Cuts a body into steps: maps, folds and products.
 //!
-//! Reductions that do not depend on each other share a stage, so softmax has three: the maximum,
-//! the sum, and the output. A costly value that an earlier stage stored is read, not recomputed.
-//! Within a stage, whatever is the same along a row is computed before the row's loop.
+//! A body is cut only where it must be: after a reduction or a `dot`, whose result exists only once
+//! all of its list has been seen. Each cut costs a pass over the row, so reductions that do not
+//! depend on each other share a step, and softmax has three: the maximum, the sum, and the output.
+//!
+//! What a later step needs from before a cut, it computes again: arithmetic in registers is cheaper
+//! than a trip through memory. The exception is a fold's term that took a division or a polynomial,
+//! which that fold leaves in a temp. Within a step, what is the same along a list is hoisted.
 
 use crate::check::Checked;
-use crate::ir::{Body, Id, MATH, Op};
+use crate::ir::{
+    Access, AxisId, AxisSet, Body, FrameId, Function, List, ListId, NodeId, Op, OperandId,
+    Reduction, StreamId, TempId,
+};
 use std::collections::{BTreeMap, BTreeSet};
 
+/// The runtime's `Program` says what each part is.
 pub(crate) struct Schedule {
     pub(crate) body: Body,
-    /// Each a `Load` or an `Index`. The outputs come after them.
-    pub(crate) streams: Vec<Op>,
-    pub(crate) stages: Vec<Stage>,
-    /// The node that each temp holds.
-    pub(crate) temps: Vec<Id>,
-    pub(crate) values: usize,
+    pub(crate) lists: Vec<List>,
+    pub(crate) frames: Vec<Frame>,
+    pub(crate) streams: Vec<Stream>,
+    pub(crate) temps: Vec<Temp>,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) measured: Vec<AxisId>,
+    pub(crate) is_simple: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Slot {
-    Stream(usize),
-    Temp(usize),
-    Value(usize),
-    Attribute(usize),
-    Len(usize),
-    Ahead,
+pub(crate) enum Frame {
+    Kept,
+    Fold(ListId),
+    Product(ListId),
 }
 
-pub(crate) struct Stage {
-    pub(crate) over_rows: bool,
-    /// Whether the stage is slow enough to prefetch for those that only wait for memory.
-    pub(crate) looks_ahead: bool,
-    pub(crate) steps: Vec<Step>,
-    pub(crate) stores: Vec<(Slot, Id)>,
-    /// A bit for each earlier stage whose temps this one reads, or they do.
-    pub(crate) needs: u16,
-    pub(crate) folds: Vec<Fold>,
-    /// A stream that the one fold can read instead, and how.
-    pub(crate) bypass: Option<(usize, FoldKind)>,
+#[derive(PartialEq, Eq)]
+pub(crate) struct Stream {
+    pub(crate) source: Source,
+    pub(crate) frame: FrameId,
+    pub(crate) is_written: bool,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Source {
+    Operand(Access),
+    Index(AxisId),
+    Temp(TempId),
+}
+
+pub(crate) struct Temp {
+    pub(crate) writer: StreamId,
+    pub(crate) step: usize,
+    pub(crate) has_list: bool,
+    /// `None` for the working type.
+    pub(crate) dtype: Option<&'static str>,
 }
 
 pub(crate) struct Step {
-    pub(crate) id: Id,
-    /// Where the value is read from, if it is not computed.
-    pub(crate) source: Option<Slot>,
-    pub(crate) is_hoisted: bool,
+    pub(crate) frame: FrameId,
+    pub(crate) kind: StepKind,
+    pub(crate) lines: Vec<Line>,
+    pub(crate) stores: Vec<(StreamId, NodeId)>,
+    /// Whether the step is slow enough to prefetch these for steps that only wait for memory.
+    pub(crate) ahead: Vec<StreamId>,
+}
+
+pub(crate) enum StepKind {
+    Map,
+    Fold(Vec<Fold>),
+    Product([StreamId; 3]),
+}
+
+/// One set of accumulators. A minimum and a maximum of one term share theirs.
+pub(crate) struct Fold {
+    pub(crate) term: NodeId,
+    pub(crate) results: Vec<(Reduction, StreamId)>,
+}
+
+/// A node that a step reads or computes.
+pub(crate) struct Line {
+    pub(crate) id: NodeId,
+    pub(crate) input: Option<Input>,
+    pub(crate) varies: Varies,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Input {
+    Stream(StreamId),
+    /// An attribute, or a length.
+    Number(usize),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Varies {
+    Never,
+    ByRow,
+    ByElement,
+}
+
+impl Line {
+    /// Whether it computes `exp` or one of its kin for each element.
+    pub(crate) fn runs_math(&self, body: &Body) -> bool {
+        self.varies == Varies::ByElement
+            && self.input.is_none()
+            && matches!(body.op(self.id), Op::Apply(function, _) if function.is_math())
+    }
+
+    pub(crate) fn stream(&self) -> Option<StreamId> {
+        if let Some(Input::Stream(stream)) = self.input { Some(stream) } else { None }
+    }
 }
 
 impl Step {
-    /// Whether the step computes `exp` or one of its kin for each element.
-    pub(crate) fn runs_math(&self, body: &Body) -> bool {
-        !self.is_hoisted
-            && self.source.is_none()
-            && matches!(body.op(self.id), Op::Apply(name, _) if MATH.contains(name))
-    }
-}
-
-pub(crate) struct Fold {
-    pub(crate) kind: FoldKind,
-    pub(crate) temp: usize,
-    pub(crate) value: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum FoldKind {
-    Sum,
-    SumOfSquares,
-    Extremes,
-    Argmin,
-    Argmax,
-}
-
-impl Stage {
-    /// The steps that `roots` need, if the value of `given` is at hand.
-    pub(crate) fn needed_by(&self, body: &Body, roots: &[Id], given: Option<Id>) -> BTreeSet<Id> {
-        let read = self.steps.iter().filter(|step| step.source.is_some()).map(|step| step.id);
-        let given: BTreeSet<_> = read.chain(given).collect();
-        body.needed_by(roots, |id| given.contains(&id)).into_iter().collect()
+    pub(crate) fn folds(&self) -> &[Fold] {
+        if let StepKind::Fold(folds) = &self.kind { folds } else { &[] }
     }
 
-    /// What the stage reads, then what it writes.
-    pub(crate) fn ports(&self) -> Vec<Slot> {
-        self.steps
+    /// What it stores, and the terms that it folds.
+    pub(crate) fn roots(&self) -> Vec<NodeId> {
+        self.stores
             .iter()
-            .filter_map(|step| step.source)
-            .chain(self.stores.iter().map(|(slot, _)| *slot))
-            .chain(self.looks_ahead.then_some(Slot::Ahead))
+            .map(|(_, id)| *id)
+            .chain(self.folds().iter().map(|fold| fold.term))
+            .collect()
+    }
+
+    /// The lines that `roots` need, without looking into those that are `given`.
+    pub(crate) fn needed_by(
+        &self,
+        body: &Body,
+        roots: &[NodeId],
+        given: impl Fn(&Line) -> bool,
+    ) -> Vec<&Line> {
+        let given: BTreeSet<_> = self
+            .lines
+            .iter()
+            .filter(|line| line.input.is_some() || given(line))
+            .map(|line| line.id)
+            .collect();
+        let needed = body.needed_by(roots, |id| given.contains(&id));
+        self.lines.iter().filter(|line| needed.binary_search(&line.id).is_ok()).collect()
+    }
+
+    /// The streams that its tile functions read, and then those that they store to.
+    pub(crate) fn streams(&self) -> Vec<StreamId> {
+        self.lines
+            .iter()
+            .filter_map(Line::stream)
+            .chain(self.stores.iter().map(|(stream, _)| *stream))
             .collect()
     }
 }
 
-struct Scheduler<'a> {
-    checked: &'a Checked<'a>,
-    schedule: Schedule,
-    /// The nodes that later stages read, each with a bit for the stages that must have run.
-    stored: BTreeMap<Id, (Slot, u16)>,
-}
-
-pub(crate) fn schedule(checked: &Checked<'_>, body: Body) -> Schedule {
-    let streams = body
-        .ops()
-        .filter(|(_, op)| matches!(op, Op::Load(..) | Op::Index(_)))
-        .map(|(_, op)| op.clone())
-        .collect();
-    let temps: Vec<_> =
-        body.ops().filter(|(_, op)| matches!(op, Op::Dot(..))).map(|(id, _)| id).collect();
-    let stored = temps.iter().enumerate().map(|(temp, &id)| (id, (Slot::Temp(temp), 0))).collect();
-    let has_dots = !temps.is_empty();
-
-    let (mut depths, mut levels) = (Vec::new(), Vec::<Vec<_>>::new());
-    for (id, op) in body.ops() {
-        let depth = op.arguments().iter().map(|argument| depths[argument.0]).max().unwrap_or(0);
-        depths.push(depth + usize::from(matches!(op, Op::Reduce(..))));
-        if let &Op::Reduce(kind, source) = op {
-            levels.resize(levels.len().max(depth + 1), Vec::new());
-            levels[depth].push((id, kind, source));
-        }
-    }
-    let mut scheduler = Scheduler {
-        checked,
-        schedule: Schedule { body, streams, stages: Vec::new(), temps, values: 0 },
-        stored,
-    };
-    levels.iter().for_each(|reductions| scheduler.add_folds(reductions));
-
-    let outputs = &checked.signature.operands[checked.signature.inputs..];
-    for over_rows in [false, true] {
-        let Schedule { body, streams, .. } = &scheduler.schedule;
-        let own = (0..outputs.len())
-            .filter(|&i| over_rows == (!has_dots && checked.inner & !outputs[i].axis_set() != 0));
-        let stores: Vec<_> =
-            own.map(|i| (Slot::Stream(streams.len() + i), body.results[i])).collect();
-        if !stores.is_empty() {
-            let stage = scheduler.stage(stores, over_rows, has_dots);
-            scheduler.schedule.stages.push(stage);
-        }
-    }
-    let Schedule { body, stages, .. } = &mut scheduler.schedule;
-    let is_math = |step: &Step| step.runs_math(body);
-    if let Some(slow) =
-        stages.iter_mut().find(|stage| !stage.over_rows && stage.steps.iter().any(is_math))
-    {
-        slow.looks_ahead = !levels.is_empty();
-    }
-    scheduler.schedule
-}
-
-impl Scheduler<'_> {
-    fn source(&self, id: Id) -> Option<Slot> {
-        match self.schedule.body.op(id) {
-            Op::Attribute(attribute) => Some(Slot::Attribute(usize::from(*attribute))),
-            Op::Len(axis) => Some(Slot::Len(usize::from(*axis))),
-            op => self
-                .schedule
-                .streams
-                .iter()
-                .position(|stream| stream == op)
-                .map(Slot::Stream)
-                .or(self.stored.get(&id).map(|(slot, _)| *slot)),
-        }
-    }
-
-    fn stage(&self, stores: Vec<(Slot, Id)>, over_rows: bool, has_dots: bool) -> Stage {
-        let body = &self.schedule.body;
-        let along_row = if over_rows || has_dots || self.checked.inner == 0 {
-            self.checked.iterated
-        } else {
-            self.checked.inner
-        };
-        let roots: Vec<_> = stores.iter().map(|(_, id)| *id).collect();
-        let (mut steps, mut needs, mut hoisted) = (Vec::new(), 0, vec![false; body.len()]);
-        for id in body.needed_by(&roots, |id| self.stored.contains_key(&id)) {
-            let source = self.source(id);
-            hoisted[id.0] = match source {
-                Some(Slot::Temp(_)) => false,
-                Some(Slot::Value(_)) => !over_rows,
-                Some(_) => body.axes(id) & along_row == 0,
-                None => body.op(id).arguments().iter().all(|argument| hoisted[argument.0]),
-            };
-            needs |= self.stored.get(&id).map_or(0, |(_, stages)| *stages);
-            steps.push(Step { id, source, is_hoisted: hoisted[id.0] });
-        }
-        Stage {
-            over_rows,
-            looks_ahead: false,
-            steps,
-            stores,
-            needs,
-            folds: Vec::new(),
-            bypass: None,
-        }
-    }
-
-    fn add_folds(&mut self, reductions: &[(Id, &str, Id)]) {
-        let (mut stores, mut folds, mut results) = (Vec::new(), Vec::<Fold>::new(), Vec::new());
-        let Schedule { temps, values, .. } = &mut self.schedule;
-        for &(id, name, source) in reductions {
-            let temp = temps.iter().position(|&held| held == source).unwrap_or(temps.len());
-            if temp == temps.len() {
-                temps.push(source);
-                stores.push((Slot::Temp(temp), source));
-            }
-            let kind = match name {
-                "sum" => FoldKind::Sum,
-                "argmin" => FoldKind::Argmin,
-                "argmax" => FoldKind::Argmax,
-                _ => FoldKind::Extremes,
-            };
-            let value = folds
-                .iter()
-                .find(|fold| (fold.kind, fold.temp) == (kind, temp))
-                .map_or(*values, |fold| fold.value);
-            if value == *values {
-                folds.push(Fold { kind, temp, value });
-                *values += 1 + usize::from(kind == FoldKind::Extremes);
-            }
-            results.push((id, (Slot::Value(value + usize::from(name == "max")), 0)));
-        }
-        let mut stage = Stage { folds, ..self.stage(stores, false, false) };
-        stage.bypass = self.bypass(&stage);
-
-        let body = &self.schedule.body;
-        let is_costly = |id: &Id| matches!(body.op(*id), Op::Apply(name, _) if MATH.contains(name) || ["div", "sqrt"].contains(name));
-        for &(slot, root) in &stage.stores {
-            let is_free =
-                |id: Id| self.stored.contains_key(&id) || body.axes(id) & self.checked.inner == 0;
-            if body.needed_by(&[root], is_free).iter().any(|id| !is_free(*id) && is_costly(id)) {
-                results.push((root, (slot, stage.needs | 1 << self.schedule.stages.len())));
-            }
-        }
-        self.stored.extend(results);
-        self.schedule.stages.push(stage);
-    }
-
-    fn bypass(&self, stage: &Stage) -> Option<(usize, FoldKind)> {
-        let [fold] = &stage.folds[..] else { return None };
-        let (body, source) = (&self.schedule.body, self.schedule.temps[fold.temp]);
-        let (read, kind) = match body.op(source) {
-            Op::Apply("mul", factors) if factors[0] == factors[1] && fold.kind == FoldKind::Sum => {
-                (factors[0], FoldKind::SumOfSquares)
-            }
-            _ => (source, fold.kind),
-        };
-        if let (Op::Load(..), Some(Slot::Stream(stream))) = (body.op(read), self.source(read)) {
-            Some((stream, kind))
+impl Schedule {
+    pub(crate) fn operand_of(&self, stream: StreamId) -> Option<OperandId> {
+        if let Source::Operand(access) = &self.streams[stream].source {
+            Some(access.operand)
         } else {
             None
         }
+    }
+
+    pub(crate) fn temp_of(&self, stream: StreamId) -> Option<&Temp> {
+        if let Source::Temp(temp) = self.streams[stream].source {
+            Some(&self.temps[temp])
+        } else {
+            None
+        }
+    }
+}
+
+/// The place of an item in a list, to which it is added if it is new.
+fn place_of<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+    items.iter().position(|other| *other == item).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    })
+}
+
+struct Scheduler<'a> {
+    checked: &'a Checked<'a>,
+    out: Schedule,
+    /// The results of reductions and products so far.
+    results: BTreeMap<NodeId, TempId>,
+    /// The costly terms of each frame, with the step that folds each and its temp once it has one.
+    terms: BTreeMap<(FrameId, NodeId), (usize, Option<TempId>)>,
+}
+
+pub(crate) fn schedule(checked: &Checked<'_>, body: Body) -> Schedule {
+    let measured: Vec<_> = body
+        .ops()
+        .filter_map(|(_, op)| if let Op::Len(axis) = op { Some(*axis) } else { None })
+        .collect();
+    let (signature, outputs) =
+        (&checked.signature, &checked.signature.operands[checked.signature.inputs..]);
+    let is_simple = checked.inner.is_empty()
+        && measured.is_empty()
+        && signature.operands.iter().all(|operand| operand.axes == [AxisId::REST]);
+    let out = Schedule {
+        body,
+        lists: vec![],
+        frames: vec![],
+        streams: vec![],
+        temps: vec![],
+        steps: vec![],
+        measured,
+        is_simple,
+    };
+    let mut scheduler =
+        Scheduler { checked, out, results: BTreeMap::new(), terms: BTreeMap::new() };
+    for operand in (0..signature.operands.len()).filter(|_| is_simple) {
+        scheduler.stream(
+            Source::Operand(Access::whole(operand)),
+            FrameId(0),
+            operand >= signature.inputs,
+        );
+    }
+    scheduler.add_reductions();
+
+    // The outputs of elements come first: one of rows may take the place of an input that they need.
+    for has_list in [true, false] {
+        let own: Vec<_> = (0..outputs.len())
+            .filter(|&i| has_list == (outputs[i].axis_set() != checked.kept))
+            .collect();
+        let Some(&first) = own.first() else { continue };
+        let of_output =
+            outputs[first].axes.iter().copied().filter(|&axis| checked.inner.has(axis)).collect();
+        let list = has_list.then(|| scheduler.out.lists.last().cloned().unwrap_or(of_output));
+        let frame = scheduler.frame(list.as_ref());
+        let roots: Vec<_> = own.iter().map(|&i| scheduler.out.body.results[i]).collect();
+        let lines = scheduler.lines(frame, &roots);
+        let streams = own.iter().map(|i| {
+            scheduler.stream(Source::Operand(Access::whole(signature.inputs + i)), frame, true)
+        });
+        let stores = streams.zip(roots).collect();
+        scheduler.out.steps.push(Step { frame, kind: StepKind::Map, lines, stores, ahead: vec![] });
+    }
+    scheduler.look_ahead();
+    scheduler.out
+}
+
+impl Scheduler<'_> {
+    fn frame(&mut self, list: Option<&List>) -> FrameId {
+        let frame = list.map_or(Frame::Kept, |list| {
+            Frame::Fold(ListId(place_of(&mut self.out.lists, list.clone())))
+        });
+        FrameId(place_of(&mut self.out.frames, frame))
+    }
+
+    fn stream(&mut self, source: Source, frame: FrameId, is_written: bool) -> StreamId {
+        StreamId(place_of(&mut self.out.streams, Stream { source, frame, is_written }))
+    }
+
+    /// A temp that a step writes, and the stream for that.
+    fn temp(
+        &mut self,
+        step: usize,
+        frame: FrameId,
+        has_list: bool,
+        dtype: Option<&'static str>,
+    ) -> (TempId, StreamId) {
+        let temp = TempId(self.out.temps.len());
+        let writer = self.stream(Source::Temp(temp), frame, true);
+        self.out.temps.push(Temp { writer, step, has_list, dtype });
+        (temp, writer)
+    }
+
+    /// Adds a step for each `dot`, and one for the reductions of each depth that can run together.
+    fn add_reductions(&mut self) {
+        let (body, mut depths, mut steps) =
+            (self.out.body.clone(), Vec::<usize>::new(), BTreeMap::<_, Vec<_>>::new());
+        let is_ordered = |op: &&Op| !matches!(op, Op::Reduce(Reduction::Min | Reduction::Max, ..));
+        let has_sum = body.ops().any(|(_, op)| matches!(op, Op::Reduce(Reduction::Sum, ..)));
+        for (id, op) in body.ops() {
+            let depth = op.arguments().iter().map(|argument| depths[argument.0]).max().unwrap_or(0);
+            depths.push(depth + usize::from(op.list().is_some()));
+            match op {
+                Op::Dot(list, sides) => self.add_product(id, list, *sides),
+                &Op::Reduce(kind, ref list, term) => {
+                    // An extreme is the same in any order, so it takes that of a fold that is not.
+                    let mut others = body
+                        .ops()
+                        .map(|(_, op)| op)
+                        .filter(is_ordered)
+                        .chain(body.ops().map(|(_, op)| op));
+                    let list = if is_ordered(&op) {
+                        list
+                    } else {
+                        others.find_map(Op::list).unwrap_or(list)
+                    };
+                    // Across rows a sum takes its terms out of order, which a position cannot.
+                    steps
+                        .entry((depth, list.clone(), has_sum && op.is_position()))
+                        .or_default()
+                        .push((id, kind, term));
+                }
+                _ => {}
+            }
+        }
+        steps.into_iter().for_each(|((_, list, _), reductions)| self.add_folds(&list, &reductions));
+    }
+
+    fn add_product(&mut self, id: NodeId, list: &List, sides: [NodeId; 2]) {
+        let (frame, list) =
+            (FrameId(self.out.frames.len()), ListId(place_of(&mut self.out.lists, list.clone())));
+        self.out.frames.push(Frame::Product(list));
+        let [left, right] = sides.map(|side| match self.out.body.op(side).clone() {
+            Op::Load(access) => self.stream(Source::Operand(access), frame, false),
+            _ => unreachable!("a `dot` takes inputs"),
+        });
+        let (temp, result) = self.temp(self.out.steps.len(), frame, false, Some("f32"));
+        self.results.insert(id, temp);
+        self.out.steps.push(Step {
+            frame,
+            kind: StepKind::Product([left, right, result]),
+            lines: vec![],
+            stores: vec![],
+            ahead: vec![],
+        });
+    }
+
+    fn add_folds(&mut self, list: &List, reductions: &[(NodeId, Reduction, NodeId)]) {
+        let (frame, step, mut folds) =
+            (self.frame(Some(list)), self.out.steps.len(), Vec::<Fold>::new());
+        let lines =
+            self.lines(frame, &reductions.iter().map(|(_, _, term)| *term).collect::<Vec<_>>());
+        for &(id, kind, term) in reductions {
+            let is_position = self.out.body.op(id).is_position();
+            let (temp, result) = self.temp(step, frame, false, is_position.then_some("i32"));
+            if is_position {
+                self.temp(step, frame, false, None);
+            }
+            self.results.insert(id, temp);
+            let is_extreme = |kind| matches!(kind, Reduction::Min | Reduction::Max);
+            match folds
+                .iter_mut()
+                .find(|fold| fold.term == term && is_extreme(kind) && is_extreme(fold.results[0].0))
+            {
+                Some(fold) => fold.results.push((kind, result)),
+                None => folds.push(Fold { term, results: vec![(kind, result)] }),
+            }
+        }
+        let new = Step { frame, kind: StepKind::Fold(folds), lines, stores: vec![], ahead: vec![] };
+        for term in new.roots() {
+            let is_costly = |line: &&Line| {
+                let divides = matches!(
+                    self.out.body.op(line.id),
+                    Op::Apply(Function::Div | Function::Sqrt, _)
+                );
+                line.runs_math(&self.out.body)
+                    || divides && line.varies == Varies::ByElement && line.input.is_none()
+            };
+            if new.needed_by(&self.out.body, &[term], |_| false).iter().any(is_costly) {
+                self.terms.insert((frame, term), (step, None));
+            }
+        }
+        self.out.steps.push(new);
+    }
+
+    /// The temp that holds a node for a frame, if an earlier step leaves it or can.
+    fn temp_for(&mut self, frame: FrameId, id: NodeId) -> Option<TempId> {
+        let Some(&(step, temp)) = self.terms.get(&(frame, id)) else {
+            return self.results.get(&id).copied();
+        };
+        temp.or_else(|| {
+            let (temp, writer) = self.temp(step, frame, true, None);
+            self.out.steps[step].stores.push((writer, id));
+            self.terms.insert((frame, id), (step, Some(temp)));
+            Some(temp)
+        })
+    }
+
+    fn lines(&mut self, frame: FrameId, roots: &[NodeId]) -> Vec<Line> {
+        let is_given = |id| self.results.contains_key(&id) || self.terms.contains_key(&(frame, id));
+        let along_row = match self.out.frames[frame] {
+            Frame::Kept => self.checked.kept,
+            Frame::Fold(list) | Frame::Product(list) => AxisSet::of(&self.out.lists[list]),
+        };
+        let (mut lines, mut variations) = (Vec::new(), vec![Varies::Never; self.out.body.len()]);
+        for id in self.out.body.needed_by(roots, is_given) {
+            let (op, temp) = (self.out.body.op(id).clone(), self.temp_for(frame, id));
+            let input = match (temp, &op) {
+                (Some(temp), _) => {
+                    Some(Input::Stream(self.stream(Source::Temp(temp), frame, false)))
+                }
+                (_, Op::Load(access)) => {
+                    Some(Input::Stream(self.stream(Source::Operand(access.clone()), frame, false)))
+                }
+                (_, Op::Index(axis)) => {
+                    Some(Input::Stream(self.stream(Source::Index(*axis), frame, false)))
+                }
+                (_, Op::Attribute(attribute)) => Some(Input::Number(attribute.0)),
+                (_, Op::Len(axis)) => Some(Input::Number(
+                    self.checked.signature.attributes.len()
+                        + place_of(&mut self.out.measured, *axis),
+                )),
+                _ => None,
+            };
+            let is_shared = (self.out.body.axes(id) & along_row).is_empty()
+                && (temp.is_none() || self.out.frames[frame] != Frame::Kept);
+            variations[id.0] = match input {
+                Some(Input::Stream(_)) if is_shared => Varies::ByRow,
+                Some(Input::Stream(_)) => Varies::ByElement,
+                _ => op
+                    .arguments()
+                    .iter()
+                    .map(|argument| variations[argument.0])
+                    .max()
+                    .unwrap_or(Varies::Never),
+            };
+            lines.push(Line { id, input, varies: variations[id.0] });
+        }
+        lines
+    }
+
+    /// Lets the first fold or map over a list that runs a polynomial prefetch the first input and output.
+    fn look_ahead(&mut self) {
+        let Schedule { body, steps, streams, frames, .. } = &mut self.out;
+        let is_slow = |step: &&mut Step| {
+            frames[step.frame] != Frame::Kept && step.lines.iter().any(|line| line.runs_math(body))
+        };
+        let Some(slow) = steps.iter_mut().find(is_slow) else { return };
+        let first = |is_written| {
+            streams.iter().position(|own| {
+                matches!(own.source, Source::Operand(_))
+                    && (own.frame, own.is_written) == (slow.frame, is_written)
+            })
+        };
+        slow.ahead = [false, true].into_iter().filter_map(first).map(StreamId).collect();
     }
 }

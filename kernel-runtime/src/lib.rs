@@ -8,81 +8,75 @@ extern crate alloc;
 #[cfg(feature = "std")]
 extern crate std;
 
+// The layers, from the lowest. Each uses only those before it.
 #[macro_use]
-mod error;
+mod words;
+
 #[macro_use]
-mod backend;
+mod simd;
 
 mod codec;
-mod configured;
-mod dot;
-mod dtype;
-mod kernel;
-mod layout;
 mod math;
-#[cfg(feature = "alloc")]
-mod network;
-mod operand;
-mod plan;
-mod pool;
-mod program;
-#[cfg(feature = "alloc")]
-mod registry;
-mod routines;
-mod simd;
-mod storage;
 mod tile;
-#[cfg(feature = "alloc")]
-mod verify;
 
-pub use backend::Backend;
-pub use configured::Configured;
-pub use dtype::{Dtype, E8M0, Element, F4E2M1, F8E4M3, F8E5M2, I4, U4};
-pub use error::{Error, ErrorKind};
-pub use half::{bf16, f16};
-pub use kernel::{Attribute, Kernel, Variant};
-pub use layout::{MAX_RANK, Shape};
-pub use operand::options::{Directed, in_pool, on_backend};
-pub use operand::quantized::{
+mod read;
+
+mod dot;
+
+mod plan;
+
+mod exec;
+
+mod api;
+
+pub use api::configured::Configured;
+pub use api::kernel::{Attribute, Kernel, Variant};
+pub use api::operand::options::{Directed, in_pool, on_backend};
+pub use api::operand::quantized::{
     Quantized, affine, affine_blocked, affine_per_axis, symmetric, symmetric_blocked,
     symmetric_per_axis,
 };
-pub use operand::view::{InPlace, Strided, View, ViewMut};
-pub use operand::{Input, Output, Tensor, TensorMut};
-pub use pool::Pool;
-#[cfg(feature = "rayon")]
-pub use pool::Rayon;
-pub use storage::{Granularity, Scheme, Storage, marker};
+pub use api::operand::view::{InPlace, Strided, View, ViewMut};
+pub use api::operand::{Input, Output, Tensor, TensorMut};
 #[cfg(feature = "alloc")]
-pub use {
-    dot::packed::Packed,
+pub use api::{
     network::{CompiledNetwork, CompiledNode, Encoding, Network, ValueId},
+    packed::Packed,
+    prepared::Prepared,
     registry::Registry,
     verify::{Verified, verify, verify_sample},
 };
+pub use exec::pool::Pool;
+#[cfg(feature = "rayon")]
+pub use exec::pool::Rayon;
+pub use half::{bf16, f16};
+pub use words::backend::Backend;
+pub use words::dtype::{Dtype, E8M0, Element, F4E2M1, F8E4M3, F8E5M2, I4, U4};
+pub use words::error::{Error, ErrorKind};
+pub use words::layout::{MAX_RANK, Shape};
+pub use words::storage::{Granularity, Scheme, Storage, marker};
 
 /// What only generated code and the op library need. None of it is stable.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::backend::tokens::*;
-    pub use crate::codec::Codec;
-    pub use crate::dot::run as dot_driver;
-    pub use crate::kernel::{Compiled, Definition};
-    pub use crate::math::Work;
-    pub use crate::operand::options::{Options, arranged};
-    pub use crate::operand::{Dense, Raw, Source, Target};
-    pub use crate::plan::arrange::{Arrangement, ViewLogic};
-    pub use crate::plan::{
-        call, dense::try_dense, map::run as map_driver, reduce::run as reduce_driver,
-    };
-    pub use crate::program::*;
-    pub use crate::simd::{Mask, Real, Simd, rarely};
-    pub use crate::tile::{
-        Access, Ahead, Plain, Port, Quotient, STRIP, Scaled, Strip, load_index, uniform,
-        uniform_index,
-    };
+    pub use crate::api::kernel::{Compiled, Definition, call};
+    pub use crate::api::operand::{Readable, Writable};
     #[cfg(feature = "alloc")]
-    pub use crate::verify::run_reference;
+    pub use crate::api::verify::run_reference;
+    pub use crate::api::view_logic::{Known, Rearrangement, Spec, ViewLogic, refusal};
+    pub use crate::codec::Codec;
+    pub use crate::dot::microkernels;
+    pub use crate::exec::{Machine, Options, dense::try_dense};
+    pub use crate::math::Work;
+    pub use crate::simd::tokens::*;
+    pub use crate::simd::{Mask, Real, Simd, assume, rarely};
+    pub use crate::tile::fold::{Extremes, Folding, Lanes, Peak, Sum, Waiting, lane_numbers};
+    pub use crate::tile::order::RUN;
+    pub use crate::tile::{
+        Codable, Place, Plain, Port, Quotient, STRIP, Scaled, Spare, Strip, Tile, TileFn, TileFns,
+    };
+    pub use crate::words::operand::{Dense, Raw};
+    pub use crate::words::program::*;
     pub use crate::{__per_backend as per_backend, __tiles as tiles};
 
     /// The names that a kernel's hidden module uses.
@@ -92,5 +86,6 @@ pub mod __private {
         pub use crate::{
             Dtype, E8M0, F4E2M1, F8E4M3, F8E5M2, Granularity, I4, Storage, U4, bf16, f16,
         };
+        pub use core::option::Option::{None, Some};
     }
 }

@@ -14,12 +14,14 @@ macro_rules! working_types {
         /// `f32` or `f64`, as the type that a body computes in.
         pub trait Work: Codec + Copy {
             /// A vector of it.
-            type Vector<S: Simd>: Real;
+            type Vector<S: Simd>: Real<Lane = Self>;
 
             /// A constant, given in both widths.
             fn constant<S: Simd>(s: S, narrow: f32, wide: f64) -> Self::Vector<S>;
             /// `self` in each lane.
             fn splat<S: Simd>(self, s: S) -> Self::Vector<S>;
+            /// `self`, a position within a tile.
+            fn as_position(self) -> i32;
             /// Converts from `f32`.
             fn from_f32<S: Simd>(s: S, v: S::F32) -> Self::Vector<S>;
             /// Converts from `f64`.
@@ -51,6 +53,8 @@ macro_rules! working_types {
                 $(fn $function(v: S::F32) -> S::F32 { $function(s, v) })*
             }
             #[inline(always)]
+            fn as_position(self) -> i32 { self as i32 }
+            #[inline(always)]
             fn splat<S: Simd>(self, s: S) -> S::F32 { s.f32(self) }
         }
 
@@ -66,6 +70,8 @@ macro_rules! working_types {
                 fn to_f64(v: S::F64) -> S::F64 { v }
                 $(fn $function(v: S::F64) -> S::F64 { each_lane(v, libm::$function) })*
             }
+            #[inline(always)]
+            fn as_position(self) -> i32 { self as i32 }
             #[inline(always)]
             fn splat<S: Simd>(self, s: S) -> S::F64 { s.f64(self) }
         }

@@ -144,15 +144,14 @@ fn two_to_the_28_ones_sum_exactly() {
 /// The documented order, with its own numbers.
 fn documented_sum(row: &[f32]) -> f32 {
     /// The lanes `first`, `first + step` and so on, added as a tree.
-    fn tree(segment: &[f32], first: usize, step: usize) -> f32 {
+    fn tree(run: &[f32], first: usize, step: usize) -> f32 {
         if step == 32 {
-            return segment.iter().skip(first).step_by(32).fold(-0.0, |sum, v| sum + v);
+            return run.iter().skip(first).step_by(32).fold(0.0, |sum, v| sum + v);
         }
-        tree(segment, first, 2 * step) + tree(segment, first + step, 2 * step)
+        tree(run, first, 2 * step) + tree(run, first + step, 2 * step)
     }
-    let group = (16_384..).step_by(4096).find(|group| 64 * group >= row.len()).unwrap();
-    let of_group = |group: &[f32]| group.chunks(256).map(|s| f64::from(tree(s, 0, 1))).sum::<f64>();
-    row.chunks(group).map(of_group).sum::<f64>() as f32
+    let of_span = |span: &[f32]| span.chunks(256).map(|s| f64::from(tree(s, 0, 1))).sum::<f64>();
+    row.chunks(16_384).map(of_span).sum::<f64>() as f32
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! `verify` passes right kernels, and catches wrong ones that are planted.
 
-use kernelsmith::__private::{Code, Compiled, Definition, Node};
+use kernelsmith::__private::{Compiled, Definition, Machine, Node};
 use kernelsmith::{Backend, ErrorKind, Kernel, kernel, verify, verify_sample};
 
 kernel! {
@@ -37,22 +37,19 @@ kernel! {
 }
 
 /// The body of `spec`, with the machine code that `code` gives for each variant.
-fn planted(spec: Kernel, code: impl Fn(usize) -> &'static Code) -> Kernel {
+fn planted(spec: Kernel, code: impl Fn(usize) -> &'static Machine) -> Kernel {
     let definition = spec.__definition();
-    let variants = definition.variants.iter().enumerate().map(|(i, own)| Compiled(own.0, code(i)));
-    let variants = variants.collect::<Vec<_>>().leak();
     // SAFETY: the tests plant only code for the same program and dtypes of the same widths.
-    unsafe {
-        Kernel::__new(&"planted", Box::leak(Box::new(Definition { variants, ..*definition })))
-    }
+    let plant = |(i, own): (usize, &Compiled)| unsafe { Compiled::new(own.storages(), code(i)) };
+    let variants = definition.variants.iter().enumerate().map(plant).collect::<Vec<_>>().leak();
+    Kernel::__new(Box::leak(Box::new(Definition { variants, ..*definition })))
 }
 
 /// The body of `spec`, with everything that runs taken from `impostor`.
 fn replaced(spec: Kernel, impostor: Kernel) -> Kernel {
     let (body, results): (&[Node], _) = (spec.__definition().body, spec.__definition().results);
     let definition = Definition { body, results, ..*impostor.__definition() };
-    // SAFETY: the program and its code are unchanged, and the two have one signature.
-    unsafe { Kernel::__new(&"planted", Box::leak(Box::new(definition))) }
+    Kernel::__new(Box::leak(Box::new(definition)))
 }
 
 #[test]
@@ -75,10 +72,12 @@ fn subtly_wrong_kernels_are_caught() {
 fn a_failure_names_the_variant_the_backend_the_input_and_both_results() {
     // The `i8` variant gets the code for `u8`, on the best backend alone.
     let (variants, best) = (WIDEN.__definition().variants, Backend::available().count() - 1);
-    let mut tiles = variants[1].1.stages[0];
-    tiles[best] = variants[0].1.stages[0][best];
-    let wrong: &Code = Box::leak(Box::new(Code { wide: false, stages: vec![tiles].leak() }));
-    let kernel = planted(WIDEN, |i| if i == 1 { wrong } else { variants[i].1 });
+    let machine = |i: usize| variants[i].machine();
+    let mut tiles = machine(1).steps[0][0];
+    tiles[best] = machine(0).steps[0][0][best];
+    let steps = vec![&*vec![tiles].leak()].leak();
+    let wrong: &Machine = Box::leak(Box::new(Machine { steps, ..*machine(1) }));
+    let kernel = planted(WIDEN, |i| if i == 1 { wrong } else { machine(i) });
 
     let message = verify(kernel).unwrap_err().to_string();
     let number_after = |marker: &str| -> f32 {
@@ -86,7 +85,7 @@ fn a_failure_names_the_variant_the_backend_the_input_and_both_results() {
         rest.split(' ').next().unwrap().parse().unwrap()
     };
     let backend = Backend::available().next().unwrap();
-    assert!(message.starts_with(&format!("planted: (i8) -> f32 on {backend}: ")), "{message}");
+    assert!(message.starts_with(&format!("widen: (i8) -> f32 on {backend}: ")), "{message}");
     let input = number_after("it holds ");
     assert_eq!(number_after("the reference gives "), input, "{message}");
     assert_eq!(number_after("] is "), input + 256.0, "{message}");

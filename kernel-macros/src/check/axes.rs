@@ -4,12 +4,12 @@ use super::at_most;
 use super::lower::Lowered;
 use super::signature::Signature;
 use super::suggest::quoted;
-use crate::ir::{AxisSet, Op, REST};
+use crate::ir::{AxisId, AxisSet, Op};
 use crate::limits;
 use crate::syntax::Kernel;
 use syn::{Error, Result};
 
-/// The axes that the body runs over, and those among them that lie within a row.
+/// The axes that every output has, and the others that the body runs over.
 pub(super) fn check(
     kernel: &Kernel,
     signature: &Signature,
@@ -19,9 +19,12 @@ pub(super) fn check(
     let count = |is: fn(&Op) -> bool| body.ops().filter(|(_, op)| is(op)).count();
     let (reductions, dots) =
         (count(|op| matches!(op, Op::Reduce(..))), count(|op| matches!(op, Op::Dot(..))));
+    let elementwise = body.needed_by(&body.results, |id| matches!(body.op(id), Op::Dot(..)));
+    let reads =
+        elementwise.iter().filter(|&&id| matches!(body.op(id), Op::Load(..) | Op::Index(_)));
     at_most(
-        count(|op| matches!(op, Op::Load(..) | Op::Index(_))) + kernel.outputs.len(),
-        limits::STREAMS,
+        reads.count() + kernel.outputs.len(),
+        limits::OPERANDS,
         "operands, picks and indices",
         span,
     )?;
@@ -38,9 +41,11 @@ pub(super) fn check(
     let outputs: Vec<_> =
         signature.operands[signature.inputs..].iter().map(|output| output.axis_set()).collect();
     for ((&result, &span), axes) in body.results.iter().zip(&lowered.spans).zip(&outputs) {
-        let extra = body.axes(result) & !axes;
+        let extra = body.axes(result) - *axes;
         let bare = kernel.inputs.iter().find(|(_, written)| written.dimensions.is_none());
-        if let Some((name, _)) = bare.filter(|_| extra == 1 << REST && *axes != 0) {
+        if let Some((name, _)) =
+            bare.filter(|_| extra == AxisSet::of(&[AxisId::REST]) && !axes.is_empty())
+        {
             return Err(Error::new(
                 name.span(),
                 format!(
@@ -48,7 +53,7 @@ pub(super) fn check(
                 ),
             ));
         }
-        if extra != 0 {
+        if !extra.is_empty() {
             return Err(Error::new(
                 span,
                 format!(
@@ -58,19 +63,22 @@ pub(super) fn check(
             ));
         }
     }
-    let reduced = if reductions + dots > 0 { body.reduced } else { 0 };
-    let iterated = outputs.iter().fold(reduced, |all, axes| all | axes);
-    let first_lack = outputs.iter().map(|axes| iterated & !axes).find(|&lack| lack != 0);
-    let inner = if reduced != 0 { reduced } else { first_lack.unwrap_or(0) };
-    for (axes, written) in outputs.iter().zip(&kernel.outputs) {
-        let (lack, span) = (iterated & !axes, written.choices[0].name.span());
-        if dots > 0 && axes & reduced != 0 {
+    let reduced = body
+        .ops()
+        .find_map(|(_, op)| op.list())
+        .map_or(AxisSet::default(), |list| AxisSet::of(list));
+    let iterated = outputs.iter().fold(reduced, |all, &axes| all | axes);
+    let mut lacks = [reduced].into_iter().chain(outputs.iter().map(|&axes| iterated - axes));
+    let inner = lacks.find(|lack| !lack.is_empty()).unwrap_or_default();
+    for (&axes, written) in outputs.iter().zip(&kernel.outputs) {
+        let (lack, span) = (iterated - axes, written.choices[0].name.span());
+        if dots > 0 && !(axes & reduced).is_empty() {
             return Err(Error::new(
                 span,
                 format!("`dot` consumes {}, so no output can have it", names(reduced)),
             ));
         }
-        if lack != 0 && lack != inner {
+        if !lack.is_empty() && lack != inner {
             return Err(Error::new(
                 span,
                 format!(
@@ -81,5 +89,5 @@ pub(super) fn check(
             ));
         }
     }
-    Ok((iterated, inner))
+    Ok((iterated - inner, inner))
 }

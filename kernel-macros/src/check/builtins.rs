@@ -3,42 +3,57 @@
 use super::lower::{Lowerer, Value, counted};
 use super::suggest::{quoted, unknown};
 use crate::dtype::DTYPES;
-use crate::ir::{AxisSet, Op, REST};
+use crate::ir::{AxisId, AxisSet, Function, NodeId, Op, Reduction, snake_case};
 use crate::syntax::Expr;
 use proc_macro2::Span;
 use syn::{Error, Ident, Result};
 
-pub(super) const NAMES: [&str; 29] = [
-    "abs",
-    "min",
-    "max",
-    "clamp",
-    "floor",
-    "ceil",
-    "trunc",
-    "round",
-    "round_away",
-    "sqrt",
-    "fma",
-    "copysign",
-    "is_nan",
-    "exp",
-    "exp2",
-    "log",
-    "log2",
-    "tanh",
-    "erf",
-    "sin",
-    "cos",
-    "len",
-    "index",
-    "sum_over",
-    "max_over",
-    "min_over",
-    "argmax_over",
-    "argmin_over",
-    "dot",
-];
+#[derive(Clone, Copy)]
+pub(super) enum Builtin {
+    Apply(Function),
+    Clamp,
+    Len,
+    Index,
+    Reduce(Reduction),
+    Dot,
+}
+
+impl Builtin {
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        use {Function::*, Reduction as R};
+        let functions =
+            [Abs, Min, Max, Floor, Ceil, Trunc, Round, RoundAway, Sqrt, Fma, Copysign, IsNan];
+        let applied = functions
+            .into_iter()
+            .chain([Exp, Exp2, Log, Log2, Tanh, Erf, Sin, Cos])
+            .map(Self::Apply);
+        let reductions = [R::Sum, R::Max, R::Min, R::Argmax, R::Argmin].map(Self::Reduce);
+        applied.chain([Self::Clamp, Self::Len, Self::Index]).chain(reductions).chain([Self::Dot])
+    }
+
+    pub(super) fn named(name: &Ident) -> Option<Self> {
+        Self::all().find(|builtin| *name == builtin.name())
+    }
+
+    fn name(self) -> String {
+        match self {
+            Self::Apply(function) => snake_case(function),
+            Self::Reduce(kind) => snake_case(kind) + "_over",
+            Self::Clamp => "clamp".into(),
+            Self::Len => "len".into(),
+            Self::Index => "index".into(),
+            Self::Dot => "dot".into(),
+        }
+    }
+
+    fn arguments(self) -> usize {
+        match self {
+            Self::Clamp | Self::Apply(Function::Fma) | Self::Dot => 3,
+            Self::Apply(Function::Min | Function::Max | Function::Copysign) | Self::Reduce(_) => 2,
+            _ => 1,
+        }
+    }
+}
 
 pub(super) fn unknown_function(name: &Ident, helpers: impl Iterator<Item = String>) -> Error {
     let instead = match &*name.to_string() {
@@ -55,7 +70,7 @@ pub(super) fn unknown_function(name: &Ident, helpers: impl Iterator<Item = Strin
         "mul_add" => "fma(a, b, c)",
         "select" => "if condition { a } else { b }",
         _ => {
-            let known: Vec<_> = helpers.chain(NAMES.map(String::from)).collect();
+            let known: Vec<_> = helpers.chain(Builtin::all().map(Builtin::name)).collect();
             return unknown(
                 name,
                 &format!("there is no function `{name}`"),
@@ -90,113 +105,103 @@ pub(super) fn check_count(
 
 pub(super) fn call<'a>(
     lowerer: &mut Lowerer<'a>,
-    name: &'static str,
+    builtin: Builtin,
     span: Span,
     arguments: &'a [Expr],
 ) -> Result<Value> {
-    let reduction = name.strip_suffix("_over");
-    let count = match name {
-        "clamp" | "fma" | "dot" => 3,
-        "min" | "max" | "copysign" => 2,
-        _ => 1 + usize::from(reduction.is_some()),
+    check_count(builtin.name(), span, arguments.len(), builtin.arguments())?;
+    let mut numbers = || -> Result<Vec<_>> {
+        arguments
+            .iter()
+            .map(|argument| lowerer.expression(argument).and_then(|value| lowerer.number(&value)))
+            .collect()
     };
-    check_count(name, span, arguments.len(), count)?;
-    let id = match (name, reduction) {
-        ("len", _) => {
-            let axes = lowerer.axes(&arguments[0])?;
-            let lens: Vec<_> = (0..=REST)
-                .filter(|axis| axes >> axis & 1 == 1)
+    Ok(Value::Number(match builtin {
+        Builtin::Apply(function) => {
+            let ids = numbers()?;
+            let id = lowerer.body.apply(function, &ids);
+            return Ok(if function.gives_condition() {
+                Value::Condition(id)
+            } else {
+                Value::Number(id)
+            });
+        }
+        Builtin::Clamp => {
+            let ids = numbers()?;
+            let raised = lowerer.body.apply(Function::Max, &ids[..2]);
+            lowerer.body.apply(Function::Min, &[raised, ids[2]])
+        }
+        Builtin::Len => {
+            let lens: Vec<_> = lowerer
+                .axes(&arguments[0])?
+                .into_iter()
                 .map(|axis| lowerer.body.intern(Op::Len(axis)))
                 .collect();
             lens[1..]
                 .iter()
-                .fold(lens[0], |product, &len| lowerer.body.apply("mul", &[product, len]))
+                .fold(lens[0], |product, &len| lowerer.body.apply(Function::Mul, &[product, len]))
         }
-        ("index", _) => lowerer.body.intern(Op::Index(one_axis(
-            lowerer.axes(&arguments[0])?,
-            "`index`",
-            arguments[0].span(),
-        )?)),
-        ("dot", _) => dot(lowerer, arguments)?,
-        (_, Some(kind)) => {
-            let axes = lowerer.axes(&arguments[0])?;
-            let value = lowerer.expression(&arguments[1])?;
-            let id = lowerer.number(&value)?;
-            if lowerer.body.axes(id) & axes == 0 {
+        Builtin::Index => {
+            let axis = one_axis(&lowerer.axes(&arguments[0])?, "`index`", arguments[0].span())?;
+            lowerer.body.intern(Op::Index(axis))
+        }
+        Builtin::Dot => dot(lowerer, arguments)?,
+        Builtin::Reduce(kind) => {
+            let (list, value) = (lowerer.axes(&arguments[0])?, lowerer.expression(&arguments[1])?);
+            let (id, axes) = (lowerer.number(&value)?, AxisSet::of(&list));
+            if (lowerer.body.axes(id) & axes).is_empty() {
+                let names = quoted(lowerer.signature.axis_names(axes));
                 return Err(Error::new(
                     value.1,
-                    format!(
-                        "this does not vary along {}, so there is nothing to reduce",
-                        quoted(lowerer.signature.axis_names(axes))
-                    ),
+                    format!("this does not vary along {names}, so there is nothing to reduce"),
                 ));
             }
-            consume(lowerer, axes, arguments[0].span())?;
-            lowerer.body.intern(Op::Reduce(kind, id))
+            check_same_axes(lowerer, axes, arguments[0].span())?;
+            lowerer.body.intern(Op::Reduce(kind, list, id))
         }
-        _ => {
-            let ids = arguments
-                .iter()
-                .map(|argument| {
-                    lowerer.expression(argument).and_then(|value| lowerer.number(&value))
-                })
-                .collect::<Result<Vec<_>>>()?;
-            if name == "clamp" {
-                let raised = lowerer.body.apply("max", &ids[..2]);
-                lowerer.body.apply("min", &[raised, ids[2]])
-            } else {
-                lowerer.body.apply(name, &ids)
-            }
-        }
-    };
-    Ok(if name == "is_nan" { Value::Condition(id) } else { Value::Number(id) })
+    }))
 }
 
-pub(super) fn one_axis(axes: AxisSet, user: &str, span: Span) -> Result<u8> {
-    let axis = axes.trailing_zeros() as u8;
-    if axes != 1 << axis || axis == REST {
-        return Err(Error::new(span, format!("{user} takes one named axis")));
+pub(super) fn one_axis(axes: &[AxisId], user: &str, span: Span) -> Result<AxisId> {
+    match axes {
+        &[axis] if axis != AxisId::REST => Ok(axis),
+        _ => Err(Error::new(span, format!("{user} takes one named axis"))),
     }
-    Ok(axis)
 }
 
-fn consume(lowerer: &mut Lowerer<'_>, axes: AxisSet, span: Span) -> Result<()> {
-    let earlier = std::mem::replace(&mut lowerer.body.reduced, axes);
-    if earlier != 0 && earlier != axes {
-        let earlier = quoted(lowerer.signature.axis_names(earlier));
-        return Err(Error::new(
-            span,
-            format!(
-                "this kernel already reduces over {earlier}, and all its reductions must be over the same axes; reduce over a list such as `[h, w]`, or use two kernels"
-            ),
-        ));
-    }
-    Ok(())
+fn check_same_axes(lowerer: &Lowerer<'_>, axes: AxisSet, span: Span) -> Result<()> {
+    let earlier = lowerer.body.ops().find_map(|(_, op)| op.list()).map(|list| AxisSet::of(list));
+    let Some(earlier) = earlier.filter(|&earlier| earlier != axes) else { return Ok(()) };
+    let earlier = quoted(lowerer.signature.axis_names(earlier));
+    Err(Error::new(
+        span,
+        format!(
+            "this kernel already reduces over {earlier}, and all its reductions must be over the same axes; reduce over a list such as `[h, w]`, or use two kernels"
+        ),
+    ))
 }
 
-fn dot<'a>(lowerer: &mut Lowerer<'a>, arguments: &'a [Expr]) -> Result<crate::ir::Id> {
-    let axis = one_axis(lowerer.axes(&arguments[0])?, "`dot`", arguments[0].span())?;
+fn dot<'a>(lowerer: &mut Lowerer<'a>, arguments: &'a [Expr]) -> Result<NodeId> {
+    let axis = one_axis(&lowerer.axes(&arguments[0])?, "`dot`", arguments[0].span())?;
     let mut operand = |argument: &'a Expr| {
         let (value, span) = lowerer.expression(argument)?;
         let id = lowerer.number(&(value, span))?;
-        let &Op::Load(operand, ref picks) = lowerer.body.op(id) else {
+        let Op::Load(access) = lowerer.body.op(id) else {
             return Err(Error::new(
                 span,
                 "`dot` takes whole inputs; for other values write `sum_over(k, a * b)`",
             ));
         };
-        if !picks.is_empty() || lowerer.body.axes(id) >> axis & 1 == 0 {
+        if !access.picks.is_empty() || !lowerer.body.axes(id).has(axis) {
+            let name = lowerer.signature.axis_name(axis);
             return Err(Error::new(
                 span,
-                format!(
-                    "`dot` takes whole inputs that have the axis `{}`",
-                    lowerer.signature.axis_name(axis)
-                ),
+                format!("`dot` takes whole inputs that have the axis `{name}`"),
             ));
         }
         match lowerer
             .signature
-            .storages(operand.into())
+            .storages(access.operand)
             .into_iter()
             .find(|storage| !storage.dtype.suits_dot)
         {
@@ -210,10 +215,10 @@ fn dot<'a>(lowerer: &mut Lowerer<'a>, arguments: &'a [Expr]) -> Result<crate::ir
                     ),
                 ))
             }
-            None => Ok(operand),
+            None => Ok(id),
         }
     };
-    let op = Op::Dot(operand(&arguments[1])?, operand(&arguments[2])?);
-    consume(lowerer, 1 << axis, arguments[0].span())?;
+    let op = Op::Dot(vec![axis], [operand(&arguments[1])?, operand(&arguments[2])?]);
+    check_same_axes(lowerer, AxisSet::of(&[axis]), arguments[0].span())?;
     Ok(lowerer.body.intern(op))
 }

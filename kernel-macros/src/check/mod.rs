@@ -9,7 +9,7 @@ mod signature;
 mod suggest;
 mod types;
 
-pub(crate) use signature::{AttributeKind, Signature};
+pub(crate) use signature::{Attribute, AttributeKind, Axis, Operand, Signature};
 pub(crate) use types::{Atom, Term};
 
 use crate::ir::{AxisSet, Body};
@@ -26,8 +26,8 @@ pub(crate) struct Checked<'a> {
     pub(crate) body: Body,
     /// The helpers that the body uses, as written.
     pub(crate) helpers: Vec<String>,
-    /// The axes that the body runs over.
-    pub(crate) iterated: AxisSet,
+    /// The axes that every output has.
+    pub(crate) kept: AxisSet,
     /// The axes that are reduced, or else that some output lacks.
     pub(crate) inner: AxisSet,
 }
@@ -91,13 +91,13 @@ impl<'a> Scope<'a> {
     fn check_parsed(&mut self, kernel: &'a syntax::Kernel) -> Result<Checked<'a>> {
         let signature = signature::check(kernel, &self.sets)?;
         let lowered = lower::lower(self.file, &mut self.mistakes, kernel, &signature)?;
-        let (iterated, inner) = axes::check(kernel, &signature, &lowered)?;
+        let (kept, inner) = axes::check(kernel, &signature, &lowered)?;
         Ok(Checked {
             syntax: kernel,
             signature,
             body: lowered.body,
             helpers: lowered.helpers,
-            iterated,
+            kept,
             inner,
         })
     }

@@ -2,26 +2,26 @@
 
 use super::builtins::one_axis;
 use super::lower::Lowerer;
-use crate::ir::{Id, Op, Pick};
+use crate::ir::{Function, NodeId, Op, Pick};
 use std::collections::BTreeMap;
 use syn::{Error, Ident, Result};
 
 pub(super) fn pick(
     lowerer: &mut Lowerer<'_>,
-    value: Id,
+    value: NodeId,
     name: &Ident,
     position: usize,
     mirrored: bool,
-) -> Result<Id> {
+) -> Result<NodeId> {
     let refuse = |message: String| Err(Error::new(name.span(), message));
-    let axis = one_axis(lowerer.axes_named(name)?, "a pick", name.span())?;
+    let axis = one_axis(&lowerer.axes_named(name)?, "a pick", name.span())?;
     let body = &mut lowerer.body;
-    if body.axes(value) >> axis & 1 == 0 {
+    if !body.axes(value).has(axis) {
         return refuse(format!(
             "this value does not vary along `{name}`, so there is nothing to pick"
         ));
     }
-    match lowerer.signature.axes[usize::from(axis)].fixed {
+    match lowerer.signature.axes[axis].fixed {
         Some(len) if mirrored && position + 1 != len => {
             return refuse(format!(
                 "`{name}` has length {len}; to reverse it, write `{} - index({name})`",
@@ -41,8 +41,8 @@ pub(super) fn pick(
     }
 
     let mut picked = BTreeMap::new();
-    for id in body.needed_by(&[value], |id| body.axes(id) >> axis & 1 == 0) {
-        if body.axes(id) >> axis & 1 == 0 {
+    for id in body.needed_by(&[value], |id| !body.axes(id).has(axis)) {
+        if !body.axes(id).has(axis) {
             continue;
         }
         let new = match body.op(id).clone() {
@@ -53,23 +53,24 @@ pub(super) fn pick(
             }
             Op::Index(_) if mirrored => {
                 let last = body.number(position as f64);
-                body.apply("sub", &[last, id])
+                body.apply(Function::Sub, &[last, id])
             }
             Op::Index(_) => body.number(position as f64),
-            Op::Load(operand, mut picks) => {
-                match picks
+            Op::Load(mut access) => {
+                let earlier = access
+                    .picks
                     .iter()
                     .position(|pick| pick.axis == axis)
-                    .map(|place| picks.remove(place))
-                {
-                    Some(_) if mirrored => {}
-                    Some(reversal) => {
-                        picks.push(Pick { axis, position: reversal.position - position, mirrored })
-                    }
-                    None => picks.push(Pick { axis, position, mirrored }),
-                }
-                picks.sort();
-                body.intern(Op::Load(operand, picks))
+                    .map(|place| access.picks.remove(place));
+                let Pick { offset, slope, .. } =
+                    earlier.unwrap_or(Pick { axis, offset: 0, slope: 1 });
+                let (offset, slope) = (
+                    offset.wrapping_add_signed(slope * position as isize),
+                    if mirrored { -slope } else { 0 },
+                );
+                access.picks.extend((slope != 1).then_some(Pick { axis, offset, slope }));
+                access.picks.sort();
+                body.intern(Op::Load(access))
             }
             op => body
                 .intern(op.with_arguments(|argument| *picked.get(&argument).unwrap_or(&argument))),

@@ -4,7 +4,7 @@ use super::suggest::{quoted, unknown};
 use super::types::{Atom, Sets, Term};
 use super::{at_most, distinct};
 use crate::dtype::Storage;
-use crate::ir::{AxisSet, REST};
+use crate::ir::{AttributeId, AxisId, AxisSet, List, OperandId};
 use crate::limits;
 use crate::syntax::{Dimension, Kernel, Type};
 use syn::ext::IdentExt;
@@ -14,21 +14,23 @@ pub(crate) struct Signature {
     /// The inputs, then the outputs.
     pub(crate) operands: Vec<Operand>,
     pub(crate) inputs: usize,
-    pub(crate) attributes: Vec<(Ident, AttributeKind)>,
+    pub(crate) attributes: Vec<Attribute>,
     pub(crate) axes: Vec<Axis>,
     pub(crate) variables: Vec<(Ident, Vec<Atom>)>,
 }
 
+pub(crate) type Attribute = (Ident, AttributeKind);
+
 pub(crate) struct Operand {
     pub(crate) name: String,
     pub(crate) terms: Vec<Term>,
-    pub(crate) axes: Vec<u8>,
+    pub(crate) axes: List,
 }
 
 pub(crate) struct Axis {
     pub(crate) name: Ident,
     pub(crate) fixed: Option<usize>,
-    pub(crate) placed_by: Option<u8>,
+    pub(crate) placed_by: Option<AttributeId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,22 +52,22 @@ impl AttributeKind {
 
 impl Operand {
     pub(crate) fn axis_set(&self) -> AxisSet {
-        self.axes.iter().fold(0, |set, axis| set | 1 << axis)
+        AxisSet::of(&self.axes)
     }
 }
 
 impl Signature {
-    pub(crate) fn axis_name(&self, axis: u8) -> String {
-        self.axes.get(usize::from(axis)).map_or("..".into(), |axis| axis.name.to_string())
+    pub(crate) fn axis_name(&self, axis: AxisId) -> String {
+        self.axes.get(axis.0).map_or("..".into(), |axis| axis.name.to_string())
     }
 
     pub(crate) fn axis_names(&self, set: AxisSet) -> Vec<String> {
-        (0..=REST).filter(|axis| set >> axis & 1 == 1).map(|axis| self.axis_name(axis)).collect()
+        set.members().map(|axis| self.axis_name(axis)).collect()
     }
 
-    pub(super) fn find_axis(&self, name: &Ident) -> Result<u8> {
+    pub(super) fn find_axis(&self, name: &Ident) -> Result<AxisId> {
         let found = self.axes.iter().position(|axis| axis.name == *name);
-        found.map(|axis| axis as u8).ok_or_else(|| {
+        found.map(AxisId).ok_or_else(|| {
             let advice = match self.axes.as_slice() {
                 [] => format!("name it in a type, as in `f32[.., {name}]`"),
                 axes => format!("choose from {}", quoted(axes.iter().map(|axis| &axis.name))),
@@ -76,7 +78,7 @@ impl Signature {
 
     /// The storages that an operand has in some variant. Each variable is tried alone, which
     /// reaches every dtype.
-    pub(crate) fn storages(&self, operand: usize) -> Vec<Storage> {
+    pub(crate) fn storages(&self, operand: OperandId) -> Vec<Storage> {
         let longest = self.variables.iter().map(|(_, atoms)| atoms.len()).max().unwrap_or(1);
         let assignments = (0..longest).map(|i| {
             self.variables.iter().map(|(_, atoms)| atoms[i % atoms.len()]).collect::<Vec<_>>()
@@ -91,10 +93,10 @@ impl Signature {
 
     fn add_operand(&mut self, name: String, written: &Type, sets: &Sets) -> Result<()> {
         let terms = sets.operand(&written.choices, &self.variables)?;
-        let mut axes = if written.dimensions.is_none() { vec![REST] } else { Vec::new() };
+        let mut axes = if written.dimensions.is_none() { vec![AxisId::REST] } else { Vec::new() };
         for dimension in written.dimensions.iter().flatten() {
             let (axis, span) = match dimension {
-                Dimension::Rest(span) => (REST, *span),
+                Dimension::Rest(span) => (AxisId::REST, *span),
                 Dimension::Named(name, fixed) => (self.add_axis(name, *fixed)?, name.span()),
             };
             if axes.contains(&axis) {
@@ -109,7 +111,11 @@ impl Signature {
         Ok(())
     }
 
-    fn add_axis(&mut self, name: &Ident, fixed: Option<(usize, proc_macro2::Span)>) -> Result<u8> {
+    fn add_axis(
+        &mut self,
+        name: &Ident,
+        fixed: Option<(usize, proc_macro2::Span)>,
+    ) -> Result<AxisId> {
         let axis = self.axes.iter().position(|axis| axis.name == *name).unwrap_or(self.axes.len());
         if axis == self.axes.len() {
             at_most(axis + 1, limits::NAMED_AXES, "named axes", name.span())?;
@@ -126,7 +132,7 @@ impl Signature {
                 ));
             }
         }
-        Ok(axis as u8)
+        Ok(AxisId(axis))
     }
 
     fn add_attribute(&mut self, name: &Ident, kind: &Ident) -> Result<()> {
@@ -144,7 +150,7 @@ impl Signature {
             if !self
                 .operands
                 .iter()
-                .any(|operand| operand.axes.contains(&axis) && operand.axes.contains(&REST))
+                .any(|operand| operand.axes.contains(&axis) && operand.axes.contains(&AxisId::REST))
             {
                 return Err(Error::new(
                     name.span(),
@@ -153,7 +159,7 @@ impl Signature {
                     ),
                 ));
             }
-            self.axes[usize::from(axis)].placed_by = Some(self.attributes.len() as u8);
+            self.axes[axis.0].placed_by = Some(AttributeId(self.attributes.len()));
         }
         self.attributes.push((name.clone(), kind));
         Ok(())
@@ -177,7 +183,7 @@ pub(super) fn check(kernel: &Kernel, sets: &Sets) -> Result<Signature> {
         "parameter",
     )?;
     distinct(kernel.variables.iter().map(|(name, _)| name), "variable")?;
-    at_most(kernel.inputs.len() + kernel.outputs.len(), limits::STREAMS, "operands", span)?;
+    at_most(kernel.inputs.len() + kernel.outputs.len(), limits::OPERANDS, "operands", span)?;
     at_most(kernel.settings.len(), limits::ATTRIBUTES, "attributes", span)?;
 
     let mut signature = Signature {

@@ -1,25 +1,16 @@
-//! Compiles the stages for each variant, and writes the two ways to find a variant's code.
+//! Compiles the steps for each variant, and writes the two ways to find a variant's code.
 
-use super::{split, tile, trait_name, word};
+use super::tile::{self, Shape};
+use super::{split, trait_name, word};
 use crate::check::Checked;
 use crate::dtype::{Granularity, Storage};
-use crate::ir::Op;
+use crate::ir::StreamId;
 use crate::ranges::{Range, Ranges};
-use crate::schedule::{Schedule, Slot};
+use crate::schedule::{Frame, Schedule};
 use crate::variants::Variant;
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use std::collections::{BTreeMap, BTreeSet};
-
-/// The operand of a slot, if it has one.
-fn operand_of(checked: &Checked<'_>, schedule: &Schedule, slot: Slot) -> Option<usize> {
-    let Slot::Stream(stream) = slot else { return None };
-    match schedule.streams.get(stream) {
-        Some(Op::Load(operand, _)) => Some(usize::from(*operand)),
-        Some(_) => None,
-        None => Some(checked.signature.inputs + stream - schedule.streams.len()),
-    }
-}
 
 /// Names each distinct item once, in the order first met.
 #[derive(Default)]
@@ -73,11 +64,11 @@ pub(super) fn code(
         .collect();
     let variant_of = trait_name(&checked.syntax.name);
     let (mut items, mut implementations, mut table) = (Items::default(), Vec::new(), Vec::new());
-    let mut splits = BTreeMap::new();
+    let mut functions = BTreeSet::new();
     for Variant { storages, wide } in variants {
         let tame = tame_outputs(checked, schedule, storages);
-        let access = |slot: Slot| {
-            let operand = operand_of(checked, schedule, slot)?;
+        let access = |stream: StreamId| {
+            let operand = schedule.operand_of(stream)?.0;
             let (dtype, may_vary) = (
                 word(storages[operand].dtype.rust),
                 may_vary.contains(&(operand, storages[operand].dtype)),
@@ -91,46 +82,58 @@ pub(super) fn code(
             })
         };
         let work = word(if *wide { "f64" } else { "f32" });
-        let mut tiles = Vec::new();
-        for (i, stage) in schedule.stages.iter().enumerate() {
-            let is_quantized = |slot| {
-                operand_of(checked, schedule, slot)
-                    .is_some_and(|i| storages[i].granularity.is_some())
+        let mut steps = Vec::new();
+        for (i, step) in schedule.steps.iter().enumerate() {
+            let is_quantized = |stream| {
+                schedule
+                    .operand_of(stream)
+                    .is_some_and(|operand| storages[operand.0].granularity.is_some())
             };
-            let cut = split::cut(schedule, stage, is_quantized);
-            splits.extend(cut.map(|cut| (i, cut)));
-            let function = tile::function_name(i, cut.is_some());
-            let accesses = stage.ports().into_iter().filter_map(access);
-            let value = quote!(self::tiles!(#function[#work #(, #accesses)*]));
-            tiles.push(items.name(
-                "TILES",
-                &value,
-                |name| quote!(const #name: [TileFn; BACKENDS] = #value;),
-            ));
+            let along = Shape::Along(split::cut(schedule, step, is_quantized));
+            let shapes = match schedule.frames[step.frame] {
+                Frame::Kept => vec![along],
+                Frame::Fold(_) => vec![along, Shape::Across],
+                Frame::Product(_) => vec![],
+            };
+            let tiles = shapes.into_iter().map(|shape| {
+                functions.insert((i, shape));
+                let (function, accesses) =
+                    (tile::function_name(i, shape), step.streams().into_iter().filter_map(access));
+                let value = quote!(self::tiles!(#function[#work #(, #accesses)*]));
+                items.name("TILES", &value, |name| quote!(const #name: TileFns = #value;))
+            });
+            steps.push(quote!(&[#(#tiles),*]));
         }
-        let value = quote!(Code { wide: #wide, stages: &[#(#tiles),*] });
-        let code = items.name("CODE", &value, |name| quote!(static #name: Code = #value;));
+        let microkernels = if schedule.frames.iter().any(|frame| matches!(frame, Frame::Product(_)))
+        {
+            quote!(Some(microkernels))
+        } else {
+            quote!(None)
+        };
+        let value = quote!(&Machine { program: PROGRAM, wide: #wide, steps: &[#(#steps),*], microkernels: #microkernels });
+        let machine = items.name("MACHINE", &value, |name| quote!(const #name: &Machine = #value;));
+        let values = storages.iter().map(|storage| storage_value(*storage));
+        let values: Vec<_> = values
+            .map(|value| {
+                items.name("STORAGE", &value, |name| quote!(const #name: Storage = #value;))
+            })
+            .collect();
+        let compiled = quote!(unsafe { Compiled::new(&[#(#values),*], #machine) });
 
         let any_schemes =
             (0..storages.len()).filter(|&i| storages[i].is_affine).map(|i| format_ident!("S{i}"));
         let types = storages.iter().enumerate().map(|(i, storage)| marker(i, *storage));
         implementations.push(quote! {
             #[diagnostic::do_not_recommend]
-            unsafe impl<#(#any_schemes),*> #variant_of for (#(#types,)*) { const CODE: &'static Code = &#code; }
+            unsafe impl<#(#any_schemes),*> #variant_of for (#(#types,)*) { const __VARIANT: Compiled = #compiled; }
         });
-        let storages: Vec<_> = storages
-            .iter()
-            .map(|storage| storage_value(*storage))
-            .map(|value| {
-                items.name("STORAGE", &value, |name| quote!(const #name: Storage = #value;))
-            })
-            .collect();
-        table.push(quote!(Compiled(&[#(#storages),*], &#code)));
+        table.push(compiled);
     }
     let (items, decoys) = (items.tokens, decoys(&variant_of, checked.signature.operands.len()));
-    let stages = tile::stages(schedule, &splits);
+    let functions =
+        functions.into_iter().map(|(step, shape)| tile::function(schedule, step, shape));
     quote! {
-        #stages
+        #(#functions)*
         #items
         #(#implementations)*
         #decoys
@@ -148,7 +151,7 @@ fn decoys(variant_of: &syn::Ident, operands: usize) -> TokenStream {
         quote! {
             enum #last {}
             #[diagnostic::do_not_recommend]
-            unsafe impl<#(#others),*> #variant_of for (#(#others,)* #last,) { const CODE: &'static Code = ::core::unreachable!(); }
+            unsafe impl<#(#others),*> #variant_of for (#(#others,)* #last,) { const __VARIANT: Compiled = ::core::unreachable!(); }
         }
     };
     ["Decoy0", "Decoy1"].map(word).map(decoy).into_iter().collect()

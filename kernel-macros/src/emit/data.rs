@@ -1,168 +1,157 @@
-//! Writes the statics that the runtime reads. Their types are in its `program.rs` and `kernel.rs`.
+//! Writes the data that the runtime reads. Its types are in that crate's `program.rs` and `kernel.rs`.
 
-use super::{text, tile, word};
+use super::{sweep, text, word};
 use crate::check::Checked;
-use crate::ir::{Op, Pick, REST};
-use crate::schedule::Schedule;
-use proc_macro2::{Literal, TokenStream};
+use crate::dtype::Dtype;
+use crate::ir::{Access, AxisSet, Op};
+use crate::schedule::{Line, Schedule, Source, Step, StepKind};
+use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use std::fmt::Debug;
 use syn::ext::IdentExt;
 
-fn number(value: impl Into<usize>) -> Literal {
-    Literal::usize_unsuffixed(value.into())
+/// A value of a type that the runtime spells the same way.
+fn same(value: impl Debug) -> TokenStream {
+    format!("{value:?}").parse().unwrap_or_default()
 }
 
 fn option(value: Option<impl ToTokens>) -> TokenStream {
     value.map_or(quote!(None), |value| quote!(Some(#value)))
 }
 
-/// A variant of an enum that the runtime spells the same way.
-fn mirrored(value: impl Debug) -> TokenStream {
-    format!("{value:?}").parse().unwrap_or_default()
+fn access(Access { operand, picks }: &Access) -> TokenStream {
+    let (operand, picks) = (same(operand), same(picks));
+    quote!(Access { operand: #operand, picks: &#picks })
 }
 
-fn picks(picks: &[Pick]) -> TokenStream {
-    let picks = picks.iter().map(|&Pick { axis, position, mirrored }| {
-        let (axis, position) = (number(axis), number(position));
-        quote!(Pick { axis: #axis, position: #position, mirrored: #mirrored })
-    });
-    quote!(&[#(#picks),*])
-}
-
-/// Whether dense operands of one shape can be run as one row.
-pub(super) fn is_simple(checked: &Checked<'_>, schedule: &Schedule) -> bool {
-    let (signature, body) = (&checked.signature, &schedule.body);
-    checked.inner == 0
-        && signature.operands.iter().all(|operand| operand.axes == [REST])
-        && !body.ops().any(|(_, op)| matches!(op, Op::Len(_)))
+fn step(schedule: &Schedule, step: &Step) -> TokenStream {
+    let read =
+        step.lines.iter().filter_map(Line::stream).filter_map(|stream| schedule.temp_of(stream));
+    let needs =
+        read.fold(0_u64, |set, temp| set | 1 << (2 * temp.step + usize::from(!temp.has_list)));
+    let kind = match &step.kind {
+        StepKind::Map => quote!(Map),
+        StepKind::Product(streams) => same(format_args!("Product({streams:?})")),
+        StepKind::Fold(folds) => {
+            let (kinds, results): (Vec<_>, Vec<_>) = folds
+                .iter()
+                .flat_map(|fold| &fold.results)
+                .map(|(kind, result)| (same(kind), same(result)))
+                .unzip();
+            quote!(Fold(&[#(Fold { kind: Reduction::#kinds, result: #results }),*]))
+        }
+    };
+    let (frame, streams, ahead) = (same(step.frame), same(step.streams()), same(&step.ahead));
+    quote!(Step { frame: #frame, streams: &#streams, ahead: &#ahead, needs: TempSet(#needs), kind: StepKind::#kind })
 }
 
 pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream {
-    let (signature, body, name) =
-        (&checked.signature, &schedule.body, checked.syntax.name.unraw().to_string());
+    let (signature, name) = (&checked.signature, checked.syntax.name.unraw().to_string());
     let operands = signature.operands.iter().map(|operand| {
-        let (name, axes) = (&operand.name, operand.axes.iter().copied().map(number));
-        quote!(OperandSpec { name: #name, axes: &[#(#axes),*] })
+        let (name, axes) = (&operand.name, same(&operand.axes));
+        quote!(OperandSpec { name: #name, axes: &#axes })
     });
     let attributes = signature.attributes.iter().map(|(name, kind)| {
-        let (name, kind) = (name.unraw().to_string(), mirrored(kind));
+        let (name, kind) = (name.unraw().to_string(), same(kind));
         quote!(AttributeSpec { name: #name, kind: AttributeKind::#kind })
     });
     let axes = signature.axes.iter().map(|axis| {
-        let (name, fixed, placed_by) = (
-            axis.name.unraw().to_string(),
-            option(axis.fixed.map(number)),
-            option(axis.placed_by.map(number)),
-        );
+        let (name, fixed, placed_by) =
+            (axis.name.unraw().to_string(), same(axis.fixed), same(axis.placed_by));
         quote!(AxisSpec { name: #name, fixed: #fixed, placed_by: #placed_by })
     });
-    let outputs = (signature.inputs..signature.operands.len())
-        .map(|operand| Op::Load(operand as u8, Vec::new()));
-    let streams = schedule.streams.iter().cloned().chain(outputs).map(|stream| match stream {
-        Op::Load(operand, own) => {
-            let own = picks(&own);
-            quote!(Stream::Operand(#operand, #own))
-        }
-        Op::Index(axis) => quote!(Stream::Index(#axis)),
-        _ => unreachable!("a stream is a load or an index"),
+    let streams = schedule.streams.iter().map(|stream| {
+        let source = match &stream.source {
+            Source::Operand(own) => {
+                let own = access(own);
+                quote!(Operand(#own))
+            }
+            Source::Index(axis) => same(format_args!("Index({axis:?})")),
+            Source::Temp(temp) => same(format_args!("Temp({temp:?})")),
+        };
+        let (frame, is_written) = (same(stream.frame), stream.is_written);
+        quote!(Stream { source: Source::#source, frame: #frame, is_written: #is_written })
     });
-    let stages = schedule.stages.iter().map(|stage| {
-        let (over_rows, needs, ports) = (stage.over_rows, number(stage.needs), stage.ports().into_iter().map(mirrored));
-        let folds = stage.folds.iter().map(|fold| {
-            let (kind, temp, value) = (mirrored(fold.kind), number(fold.temp), number(fold.value));
-            quote!(Fold { kind: FoldKind::#kind, temp: #temp, value: #value })
-        });
-        let bypass = option(stage.bypass.map(|(stream, kind)| (number(stream), mirrored(kind))).map(|(stream, kind)| quote!((#stream, FoldKind::#kind))));
-        quote!(Stage { over_rows: #over_rows, ports: &[#(Slot::#ports),*], needs: #needs, folds: &[#(#folds),*], bypass: #bypass })
+    let temps = schedule.temps.iter().map(|temp| {
+        let dtype = temp.dtype.and_then(Dtype::named).map(|dtype| word(dtype.variant));
+        let (writer, has_list, dtype) =
+            (same(temp.writer), temp.has_list, option(dtype.map(|dtype| quote!(Dtype::#dtype))));
+        quote!(Temp { writer: #writer, has_list: #has_list, dtype: #dtype })
     });
-    let dots: Vec<_> = body
-        .ops()
-        .filter_map(|(_, op)| if let Op::Dot(a, b) = op { Some(quote!([#a, #b])) } else { None })
+    let indexed: Vec<_> = schedule
+        .streams
+        .iter()
+        .filter_map(
+            |stream| if let Source::Index(axis) = stream.source { Some(axis) } else { None },
+        )
         .collect();
-    let indexed = number(body.ops().filter(|(_, op)| op.is_index()).fold(0, |set, (id, op)| {
-        set | if let Op::Index(_) = op { body.axes(id) } else { body.reduced }
-    }));
-    let copy_of = option(
+    let copy_of =
         match checked.body.results.iter().map(|&id| checked.body.op(id)).collect::<Vec<_>>()[..] {
-            [Op::Load(operand, picks)] if picks.is_empty() => Some(operand),
+            [Op::Load(access)] if access.picks.is_empty() => Some(access.operand),
             _ => None,
-        },
+        };
+    let (inputs, kept, indexed, measured, copy_of) = (
+        same(signature.inputs),
+        same(checked.kept),
+        same(AxisSet::of(&indexed)),
+        same(&schedule.measured),
+        same(copy_of),
     );
-    let is_simple = is_simple(checked, schedule);
-    let driver = word(if !dots.is_empty() {
-        "dot_driver"
-    } else if checked.inner != 0 {
-        "reduce_driver"
-    } else {
-        "map_driver"
-    });
-    let [inputs, iterated, reduced, temps, values] = [
-        signature.inputs,
-        checked.iterated.into(),
-        checked.inner.into(),
-        schedule.temps.len(),
-        schedule.values,
-    ]
-    .map(number);
+    let (lists, frames, is_simple) =
+        (schedule.lists.iter().map(same), schedule.frames.iter().map(same), schedule.is_simple);
+    let steps = schedule.steps.iter().map(|own| step(schedule, own));
     quote! {
-        pub static PROGRAM: Program = Program {
+        const PROGRAM: &Program = &Program {
             name: #name,
             operands: &[#(#operands),*],
             inputs: #inputs,
             attributes: &[#(#attributes),*],
             axes: &[#(#axes),*],
-            iterated: #iterated,
-            reduced: #reduced,
+            kept: #kept,
             indexed: #indexed,
+            measured: &#measured,
+            lists: &[#(List(&#lists)),*],
+            frames: &[#(Frame::#frames),*],
             streams: &[#(#streams),*],
-            stages: &[#(#stages),*],
-            temps: #temps,
-            values: #values,
-            dots: &[#(#dots),*],
+            temps: &[#(#temps),*],
+            steps: &[#(#steps),*],
             copy_of: #copy_of,
             is_simple: #is_simple,
-            driver: #driver,
         };
     }
 }
 
 pub(super) fn definition(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream {
-    let nodes = checked.body.ops().map(|(_, op)| {
-        let arguments = op.arguments().iter().map(|id| number(id.0));
-        match op {
-            Op::Constant(constant) => {
-                let constant = tile::constant(*constant);
-                quote!(Constant(#constant))
-            }
-            Op::Load(operand, own) => {
-                let own = picks(own);
-                quote!(Load(#operand, #own))
-            }
-            Op::Attribute(attribute) => quote!(Attribute(#attribute)),
-            Op::Len(axis) => quote!(Len(#axis)),
-            Op::Index(axis) => quote!(Index(#axis)),
-            Op::Apply(name, _) => quote!(Apply(#name, &[#(#arguments),*])),
-            Op::As(dtype, _) => {
-                let dtype = word(dtype.variant);
-                quote!(As(Dtype::#dtype, #(#arguments)*))
-            }
-            Op::Reduce(name, _) => quote!(Reduce(#name, #(#arguments)*)),
-            Op::Dot(a, b) => quote!(Dot(#a, #b)),
+    let nodes = checked.body.ops().map(|(_, op)| match op {
+        Op::Constant(constant) => {
+            let constant = sweep::constant(*constant);
+            quote!(Constant(#constant))
         }
+        Op::Load(own) => {
+            let own = access(own);
+            quote!(Load(#own))
+        }
+        Op::Attribute(attribute) => same(format_args!("Attribute({attribute:?})")),
+        Op::Len(axis) => same(format_args!("Len({axis:?})")),
+        Op::Index(axis) => same(format_args!("Index({axis:?})")),
+        Op::Apply(function, arguments) => {
+            same(format_args!("Apply(Function::{function:?}, &{arguments:?})"))
+        }
+        Op::As(dtype, argument) => same(format_args!("As(Dtype::{}, {argument:?})", dtype.variant)),
+        Op::Reduce(kind, list, term) => {
+            same(format_args!("Reduce(Reduction::{kind:?}, List(&{list:?}), {term:?})"))
+        }
+        Op::Dot(list, sides) => same(format_args!("Dot(List(&{list:?}), {sides:?})")),
     });
-    let (signature, ir, results) = (
-        text::signature(checked),
-        text::stages(checked, schedule),
-        checked.body.results.iter().map(|id| number(id.0)),
-    );
+    let (signature, ir, results) =
+        (text::signature(checked), text::steps(checked, schedule), same(&checked.body.results));
     quote! {
         pub static DEFINITION: Definition = Definition {
-            program: &PROGRAM,
+            program: PROGRAM,
             signature: #signature,
             ir: #ir,
             body: &[#(Node::#nodes),*],
-            results: &[#(#results),*],
+            results: &#results,
             variants: VARIANTS,
         };
     }

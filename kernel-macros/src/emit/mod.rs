@@ -3,6 +3,7 @@
 mod code;
 mod data;
 mod split;
+mod sweep;
 pub(crate) mod text;
 mod tile;
 
@@ -23,9 +24,22 @@ fn constant_name(function: &Ident) -> Ident {
     Ident::new(&function.unraw().to_string().to_uppercase(), function.span())
 }
 
-/// It shows in errors, where rustc would offer any other kernel's trait of the same name.
+/// `LayerNormVariant` for `layer_norm`.
 fn trait_name(function: &Ident) -> Ident {
-    format_ident!("VariantOf_{}", function.unraw(), span = Span::call_site())
+    let name = function.unraw().to_string();
+    let capital = |word: &str| {
+        word.chars()
+            .take(1)
+            .flat_map(char::to_uppercase)
+            .chain(word.chars().skip(1))
+            .collect::<String>()
+    };
+    let words: String = name.split('_').map(capital).collect();
+    format_ident!(
+        "{}{words}Variant",
+        if words.starts_with(char::is_numeric) { "_" } else { "" },
+        span = Span::call_site()
+    )
 }
 
 pub(crate) fn kernel(
@@ -51,6 +65,9 @@ pub(crate) fn kernel(
     let constant_documentation =
         format!("`{name_text}` with all its variants, for the dynamic call and `verify`.");
     let variant_of = trait_name(name);
+    let trait_documentation = format!(
+        "The tuples of storages, of inputs and then outputs, that `{name_text}` takes. As a bound, it lets a generic function call that kernel.\n\n# Safety\n\nOnly `kernel!` may implement it."
+    );
     let message = format!("`{name_text}` has no variant for the operands `{{Self}}`");
     let note = format!("the spec is `{}`", text::signature(checked));
 
@@ -71,14 +88,14 @@ pub(crate) fn kernel(
         _ => quote!(::core::primitive::f64::from(#name)),
     });
     let storages = quote!((#(#input_types::Storage,)* #(#output_types::Storage,)*));
-    let short_way = data::is_simple(checked, schedule).then(|| {
+    let short_way = schedule.is_simple.then(|| {
         let dense: Vec<_> = (0..inputs.len()).map(|i| format_ident!("dense{i}")).collect();
         quote! {
             if let (#(::core::option::Option::Some(#dense),)* #(::core::option::Option::Some(#outputs),)*) =
-                (#(Source::__dense(&#inputs),)* #(Target::__dense_mut(&mut #outputs),)*)
+                (#(Readable::__dense(&#inputs),)* #(Writable::__dense_mut(&mut #outputs),)*)
             {
                 let options = #first_output.1 #(.or(#other_outputs.1))*;
-                if #root::__private::try_dense(program, code, &[#(#dense,)* #(#outputs.0),*], &attributes, &options) {
+                if #root::__private::try_dense(machine, &[#(#dense,)* #(#outputs.0),*], &attributes, options) {
                     return ::core::result::Result::Ok(());
                 }
             }
@@ -96,26 +113,30 @@ pub(crate) fn kernel(
         where
             #storages: #module::#variant_of,
         {
-            use #root::__private::{Source, Target};
-            let (program, code) = (&#module::PROGRAM, <#storages as #module::#variant_of>::CODE);
+            use #root::__private::{Readable, Writable};
+            let machine = const { <#storages as #module::#variant_of>::__VARIANT.machine() };
             let attributes = [#(#numbers),*];
             // The trait has picked the code that was compiled for these types.
             unsafe {
                 #short_way
                 #root::__private::call(
-                    program,
-                    code,
-                    &[#(Source::__raw(&#inputs),)* #(Target::__raw_mut(&mut #outputs)),*],
+                    machine,
+                    &[#(Readable::__raw(&#inputs),)* #(Writable::__raw_mut(&mut #outputs)),*],
                     &attributes,
-                    &Target::__options(&#first_output) #(.or(Target::__options(&#other_outputs)))*,
+                    Writable::__options(&#first_output) #(.or(Writable::__options(&#other_outputs)))*,
                 )
             }
         }
 
         #(#conditions)*
         #[doc = #constant_documentation]
-        #[allow(dead_code, clippy::undocumented_unsafe_blocks)]
-        #visibility const #constant: #root::Kernel = unsafe { #root::Kernel::__new(&#name_text, &#module::DEFINITION) };
+        #[allow(dead_code)]
+        #visibility const #constant: #root::Kernel = #root::Kernel::__new(&#module::DEFINITION);
+
+        // A glob, so that an item of the user's can have the same name.
+        #(#conditions)*
+        #[allow(unused_imports, unreachable_pub, clippy::all, clippy::pedantic)]
+        #visibility use #module::bound::*;
 
         #(#conditions)*
         #[doc(hidden)]
@@ -123,9 +144,15 @@ pub(crate) fn kernel(
         mod #module {
             use #root::__private::prelude::*;
 
+            pub mod bound {
+                pub use super::#variant_of;
+            }
+
+            #[doc = #trait_documentation]
             #[diagnostic::on_unimplemented(message = #message, label = "this operand or a later one does not fit the spec", note = #note)]
             pub unsafe trait #variant_of {
-                const CODE: &'static Code;
+                #[doc(hidden)]
+                const __VARIANT: Compiled;
             }
 
             #program

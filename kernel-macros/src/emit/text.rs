@@ -1,9 +1,9 @@
-//! Prints a kernel for people: its signature, its documentation and its stages.
+//! Prints a kernel for people: its signature, its documentation and its steps.
 
 use crate::check::{Atom, Checked, Term};
 use crate::dtype::{Granularity, Storage};
-use crate::ir::{Id, Op, REST};
-use crate::schedule::{Schedule, Slot};
+use crate::ir::{AxisId, NodeId, Op, StreamId, snake_case};
+use crate::schedule::{Frame, Input, Schedule, Source, StepKind, Varies};
 use crate::variants::Variant;
 use std::fmt::Write;
 
@@ -63,12 +63,12 @@ pub(super) fn signature(checked: &Checked<'_>) -> String {
     let signature = &checked.signature;
     let mut types = signature.operands.iter().map(|operand| {
         let axes = operand.axes.iter().map(|&axis| {
-            match signature.axes.get(usize::from(axis)).and_then(|axis| axis.fixed) {
+            match signature.axes.get(axis.0).and_then(|axis| axis.fixed) {
                 Some(len) => format!("{} = {len}", signature.axis_name(axis)),
                 None => signature.axis_name(axis),
             }
         });
-        let axes = if operand.axes == [REST] {
+        let axes = if operand.axes == [AxisId::REST] {
             String::new()
         } else {
             format!("[{}]", joined(axes, ", "))
@@ -141,68 +141,67 @@ pub(super) fn documentation(checked: &Checked<'_>, variants: &[Variant]) -> Stri
     text + "\n# Errors\n\nIf a shape, an axis or a quantization parameter is wrong, or operands overlap. Nothing has then been written."
 }
 
-pub(crate) fn stages(checked: &Checked<'_>, schedule: &Schedule) -> String {
-    let signature = &checked.signature;
-    let operand = |operand: usize| &signature.operands[operand].name;
-    let value = |id: &Id| format!("v{}", id.0);
-    let mut text = String::new();
-    for (i, stage) in schedule.stages.iter().enumerate() {
-        let _ = writeln!(
-            text,
-            "stage {i}, for each {}:",
-            if stage.over_rows { "row" } else { "element" }
-        );
-        for step in &stage.steps {
-            let op = schedule.body.op(step.id);
+pub(crate) fn steps(checked: &Checked<'_>, schedule: &Schedule) -> String {
+    let (signature, value) = (&checked.signature, |id: &NodeId| format!("v{}", id.0));
+    let stream = |stream: StreamId| match &schedule.streams[stream].source {
+        Source::Temp(temp) => format!("temp {}", temp.0),
+        Source::Index(axis) => format!("index({})", signature.axis_name(*axis)),
+        Source::Operand(access) => access.picks.iter().fold(
+            signature.operands[access.operand].name.clone(),
+            |text, pick| {
+                let axis = signature.axis_name(pick.axis);
+                format!(
+                    "{text}[{axis} = {}{}]",
+                    pick.offset,
+                    if pick.slope == 0 { String::new() } else { format!(" - index({axis})") }
+                )
+            },
+        ),
+    };
+    let mut lines = Vec::new();
+    for (i, step) in schedule.steps.iter().enumerate() {
+        let over = match schedule.frames[step.frame] {
+            Frame::Kept => String::new(),
+            Frame::Fold(list) | Frame::Product(list) => format!(
+                " over [{}]",
+                joined(schedule.lists[list].iter().map(|&axis| signature.axis_name(axis)), ", ")
+            ),
+        };
+        let kind = match step.kind {
+            StepKind::Map => "map",
+            StepKind::Fold(_) => "fold",
+            StepKind::Product(_) => "product",
+        };
+        lines.push(format!("step {i}, a {kind}{over}:"));
+        for line in &step.lines {
+            let op = schedule.body.op(line.id);
             let arguments = joined(op.arguments().iter().map(value), ", ");
-            let line = match (op, step.source) {
-                (Op::Dot(a, b), _) => {
-                    format!("dot({}, {})", operand(usize::from(*a)), operand(usize::from(*b)))
-                }
-                (_, Some(Slot::Temp(temp))) => format!("temp {temp}"),
+            let text = match (op, line.input) {
+                (_, Some(Input::Stream(id))) => stream(id),
                 (Op::Constant(constant), _) => format!("{:?}", constant.wide()),
-                (Op::Load(input, picks), _) => {
-                    picks.iter().fold(operand(usize::from(*input)).clone(), |text, pick| {
-                        let axis = signature.axis_name(pick.axis);
-                        format!(
-                            "{text}[{axis} = {}{}]",
-                            pick.position,
-                            if pick.mirrored { format!(" - index({axis})") } else { String::new() }
-                        )
-                    })
-                }
-                (Op::Attribute(attribute), _) => {
-                    signature.attributes[usize::from(*attribute)].0.to_string()
-                }
+                (Op::Attribute(attribute), _) => signature.attributes[*attribute].0.to_string(),
                 (Op::Len(axis), _) => format!("len({})", signature.axis_name(*axis)),
-                (Op::Index(axis), _) => format!("index({})", signature.axis_name(*axis)),
-                (Op::Apply(name, _), _) => format!("{name}({arguments})"),
+                (Op::Apply(function, _), _) => format!("{}({arguments})", snake_case(function)),
                 (Op::As(dtype, _), _) => format!("{arguments} as {}", dtype.name),
-                (Op::Reduce(name, _), _) => format!("{name}_over({arguments})"),
+                _ => unreachable!("every other operation is read from a stream"),
             };
-            let _ = writeln!(
-                text,
-                "  {} = {line}{}",
-                value(&step.id),
-                if step.is_hoisted { "  (hoisted)" } else { "" }
-            );
+            lines.push(format!(
+                "  {} = {text}{}",
+                value(&line.id),
+                if line.varies == Varies::ByElement { "" } else { "  (hoisted)" }
+            ));
         }
-        for (slot, id) in &stage.stores {
-            let _ = match slot {
-                Slot::Stream(stream) => writeln!(
-                    text,
-                    "  {} = {}",
-                    operand(signature.inputs + stream - schedule.streams.len()),
-                    value(id)
-                ),
-                _ => writeln!(
-                    text,
-                    "  temp {} = {}",
-                    schedule.temps.iter().position(|held| held == id).unwrap_or(0),
-                    value(id)
-                ),
-            };
+        lines.extend(
+            step.stores.iter().map(|(to, id)| format!("  {} = {}", stream(*to), value(id))),
+        );
+        for fold in step.folds() {
+            lines.extend(fold.results.iter().map(|&(kind, to)| {
+                format!("  {} = {}_over({})", stream(to), snake_case(kind), value(&fold.term))
+            }));
+        }
+        if let StepKind::Product([left, right, to]) = step.kind {
+            lines.push(format!("  {} = dot({}, {})", stream(to), stream(left), stream(right)));
         }
     }
-    text
+    lines.join("\n") + "\n"
 }

@@ -1,266 +1,55 @@
-//! Writes each stage once, generic over the backend, the working type and its operands' storages.
+//! Writes a step's tile functions, generic over the backend, the working type and the storages.
+//!
+//! A short chunk goes through the same statements as the others, with its places moved to spare
+//! chunks, so that no body is compiled twice for it.
 
-use super::word;
-use crate::ir::{Id, MATH, Op};
-use crate::schedule::{Schedule, Slot, Stage, Step};
-use proc_macro2::{Literal, TokenStream};
+use super::sweep::{Sweep, position, statement, storage_of, value};
+use crate::ir::{NodeId, Op, Reduction, StreamId};
+use crate::schedule::{Fold, Line, Schedule, Step, Varies};
+use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
-use std::collections::BTreeMap;
 
-/// Each stage as one loop, and those in `splits` as two as well.
-pub(super) fn stages(schedule: &Schedule, splits: &BTreeMap<usize, Id>) -> TokenStream {
-    let whole = (0..schedule.stages.len()).map(|stage| function(schedule, stage, None));
-    whole.chain(splits.iter().map(|(&stage, &cut)| function(schedule, stage, Some(cut)))).collect()
+/// The loops of a tile function.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Shape {
+    /// With a node, one sweep leaves that in a strip, and a second goes on from there.
+    Along(Option<NodeId>),
+    Across,
 }
 
-pub(super) fn function_name(stage: usize, is_split: bool) -> syn::Ident {
-    format_ident!("{}stage{stage}", if is_split { "split_" } else { "" })
-}
-
-/// Whether a port's access type differs from variant to variant.
-fn is_generic(schedule: &Schedule, slot: Slot) -> bool {
-    matches!(slot, Slot::Stream(stream) if !matches!(schedule.streams.get(stream), Some(Op::Index(_))))
-}
-
-fn value(id: Id) -> syn::Ident {
-    format_ident!("v{}", id.0)
-}
-
-/// A position as `i32`, beside its value in the working type.
-fn index(id: Id) -> syn::Ident {
-    format_ident!("i{}", id.0)
-}
-
-/// A loop over the chunks of a row, in pieces by where they go.
-#[derive(Default)]
-struct Loop {
-    /// Tells the places of one loop from those of another.
-    prefix: &'static str,
-    each_row: TokenStream,
-    before_chunk: TokenStream,
-    each_part: TokenStream,
-    after_chunk: TokenStream,
-}
-
-impl Loop {
-    /// Opens a port at the start of each row, and gives its access type and its place.
-    fn open(
-        &mut self,
-        schedule: &Schedule,
-        port: usize,
-        slot: Slot,
-        id: Id,
-        writes: bool,
-    ) -> (TokenStream, syn::Ident) {
-        let access = match (is_generic(schedule, slot), schedule.body.op(id)) {
-            (true, _) => {
-                let name = format_ident!("P{port}");
-                quote!(#name)
-            }
-            (false, Op::Dot(..)) => quote!(Plain::<f32>),
-            (false, _) => quote!(Plain::<W>),
-        };
-        let (place, port) =
-            (format_ident!("{}p{port}", self.prefix), Literal::usize_unsuffixed(port));
-        self.each_row.extend(
-            quote!(let mut #place = #access::open::<S, #writes>(s, ports.add(#port), row);),
-        );
-        (access, place)
-    }
-
-    fn read(&mut self, schedule: &Schedule, port: usize, slot: Slot, step: &Step) {
-        let (name, position, is_index) =
-            (value(step.id), index(step.id), schedule.body.op(step.id).is_index());
-        let read = if step.is_hoisted && !matches!(slot, Slot::Stream(_)) {
-            let port = Literal::usize_unsuffixed(port);
-            if is_index {
-                quote!(uniform_index(s, ports.add(#port), row))
-            } else {
-                quote!(uniform::<S, W>(s, ports.add(#port), row))
-            }
-        } else {
-            let (access, place) = self.open(schedule, port, slot, step.id, false);
-            let part = if step.is_hoisted { quote!(0) } else { quote!(part) };
-            if !step.is_hoisted {
-                self.after_chunk.extend(quote!(#access::advance::<S>(&mut #place);));
-            }
-            if is_index {
-                quote!(load_index(s, &#place, #part))
-            } else {
-                quote!(#access::load::<S, W>(s, &#place, #part))
-            }
-        };
-        self.add(
-            step,
-            if is_index {
-                quote!(let #position = #read; let #name = W::from_int(s, #position);)
-            } else {
-                quote!(let #name = #read;)
-            },
-        );
-    }
-
-    /// Adds the steps of a stage that are `wanted`.
-    fn compute(&mut self, schedule: &Schedule, stage: &Stage, wanted: impl Fn(&Step) -> bool) {
-        let mut port = 0;
-        for step in &stage.steps {
-            match step.source {
-                _ if !wanted(step) => {}
-                Some(slot) => self.read(schedule, port, slot, step),
-                None => {
-                    let (name, value) = (value(step.id), computation(schedule.body.op(step.id)));
-                    self.add(step, quote!(let #name = #value;));
-                }
-            }
-            port += usize::from(step.source.is_some());
-        }
-    }
-
-    /// `while` reaches the optimizer as far less code than `for`, and each variant pays for it.
-    fn over(&self, chunks: &TokenStream) -> TokenStream {
-        let Self { before_chunk, each_part, after_chunk, .. } = self;
-        quote! {
-            let mut chunk = 0;
-            while chunk != #chunks {
-                #before_chunk
-                let mut part = 0;
-                while part < S::PARTS {
-                    #each_part
-                    part += 1;
-                }
-                #after_chunk
-                chunk += 1;
-            }
-        }
-    }
-
-    fn add(&mut self, step: &Step, statement: TokenStream) {
-        if step.is_hoisted { &mut self.each_row } else { &mut self.each_part }.extend(statement);
-    }
-
-    fn write(
-        &mut self,
-        schedule: &Schedule,
-        port: usize,
-        (slot, id): (Slot, Id),
-        quotient: Option<Quotient>,
-    ) {
-        let (access, place) = self.open(schedule, port, slot, id, true);
-        let chunk = format_ident!("c{port}");
-        let (blank, source, store) = match schedule.body.op(id).is_index() {
-            true => (quote!(s.i32(0)), index(id), quote!(store_indices)),
-            false => (quote!(W::constant(s, 0.0, 0.0)), value(id), quote!(store)),
-        };
-        self.before_chunk.extend(quote!(let mut #chunk = s.chunk(#blank);));
-        let store = quote!(#access::#store::<S, W>(s, &#place, #chunk););
-        if let Some(Quotient { dividend, divisor, offset }) = quotient {
-            let (quotient, addition) =
-                (format_ident!("q{port}"), offset.as_ref().map(|offset| quote!(+ #offset)));
-            let offset = offset.map_or(blank, |offset| quote!(#offset));
-            self.each_row.extend(quote!(let #quotient = Quotient::new::<W>(s, #divisor, #offset);));
-            self.each_part.extend(quote!(#chunk[part] = #dividend;));
-            self.after_chunk.extend(quote! {
-                if !#access::try_store_quotients::<S, W>(s, &#place, #chunk, &#quotient) {
-                    rarely();
-                    let mut part = 0;
-                    while part < S::PARTS {
-                        #chunk[part] = (#chunk[part] / #divisor).round() #addition;
-                        part += 1;
-                    }
-                    #store
-                }
-            });
-        } else {
-            self.each_part.extend(quote!(#chunk[part] = #source;));
-            self.after_chunk.extend(store);
-        }
-        self.after_chunk.extend(quote!(#access::advance::<S>(&mut #place);));
+pub(super) fn function_name(step: usize, shape: Shape) -> syn::Ident {
+    match shape {
+        Shape::Along(None) => format_ident!("step{step}"),
+        Shape::Along(Some(_)) => format_ident!("step{step}_split"),
+        Shape::Across => format_ident!("step{step}_across"),
     }
 }
 
-/// The values in `round(dividend / divisor) + offset`.
-struct Quotient {
-    dividend: syn::Ident,
-    divisor: syn::Ident,
-    offset: Option<syn::Ident>,
-}
-
-/// The parts of a value that is a [`Quotient`], if a row shares the last two. A kernel that
-/// computes its own scale stores this, and can do so as fast as a quantized output would.
-fn rounded_quotient(schedule: &Schedule, stage: &Stage, id: Id) -> Option<Quotient> {
-    let step = |id: Id| stage.steps.iter().find(|step| step.id == id);
-    let arguments = |id: Id, wanted: &str| match schedule.body.op(id) {
-        Op::Apply(name, arguments) if *name == wanted && step(id)?.source.is_none() => {
-            Some(arguments)
-        }
-        _ => None,
+pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> TokenStream {
+    let (step, name) = (&schedule.steps[number], function_name(number, shape));
+    let generics = step
+        .streams()
+        .into_iter()
+        .filter(|&stream| schedule.operand_of(stream).is_some())
+        .map(|stream| storage_of(schedule, stream));
+    let fixed = step
+        .lines
+        .iter()
+        .filter(|line| line.varies == Varies::Never)
+        .map(|line| statement(schedule, line, None));
+    let row = match shape {
+        Shape::Along(cut) => along(schedule, step, cut),
+        Shape::Across => across(schedule, step),
     };
-    let (rounded, offset) =
-        arguments(id, "add").map_or((id, None), |terms| (terms[0], Some(terms[1])));
-    let division = arguments(arguments(rounded, "round")?[0], "div")?;
-    let is_shared =
-        offset.iter().chain([&division[1]]).all(|&id| step(id).is_some_and(|step| step.is_hoisted));
-    is_shared.then(|| Quotient {
-        dividend: value(division[0]),
-        divisor: value(division[1]),
-        offset: offset.map(value),
-    })
-}
-
-/// With a `cut`, one loop leaves that value in a strip, and a second goes on from there.
-fn function(schedule: &Schedule, number: usize, cut: Option<Id>) -> TokenStream {
-    let (stage, mut last) = (&schedule.stages[number], Loop::default());
-    let (ports, roots): (_, Vec<_>) =
-        (stage.ports(), stage.stores.iter().map(|(_, id)| *id).collect());
-    if stage.looks_ahead {
-        let port = Literal::usize_unsuffixed(ports.len() - 1);
-        last.each_row.extend(quote!(let mut ahead = Ahead::open(ports.add(#port), row);));
-        last.before_chunk.extend(quote!(ahead.prefetch(s);));
-    }
-    last.each_part.extend(cut.map(value).map(|cut| quote!(let #cut = strip.get(chunk, part);)));
-    let needed = stage.needed_by(&schedule.body, &roots, cut);
-    last.compute(schedule, stage, |step| needed.contains(&step.id) && Some(step.id) != cut);
-    let reads = stage.steps.iter().filter(|step| step.source.is_some()).count();
-    for (port, &(slot, id)) in (reads..).zip(&stage.stores) {
-        let may_be_plain = is_generic(schedule, slot) && cut.is_none();
-        let quotient = rounded_quotient(schedule, stage, id).filter(|_| may_be_plain);
-        last.write(schedule, port, (slot, id), quotient);
-    }
-
-    let loops = cut.map_or(last.over(&quote!(chunks)), |cut| {
-        let (mut first, needed) = (
-            Loop { prefix: "first_", ..Loop::default() },
-            stage.needed_by(&schedule.body, &[cut], None),
-        );
-        first.compute(schedule, stage, |step| needed.contains(&step.id));
-        let cut = value(cut);
-        first.each_part.extend(quote!(strip.set(chunk, part, #cut);));
-        let (each_row, [first, last]) =
-            (&first.each_row, [&first, &last].map(|own| own.over(&quote!(count))));
-        quote! {
-            #each_row
-            let mut strip = Strip::<S, W>::empty();
-            let mut left = chunks;
-            while left != 0 {
-                let count = if left < STRIP { left } else { STRIP };
-                #first
-                #last
-                left -= count;
-            }
-        }
-    });
-    let generic_ports = (0..ports.len()).filter(|&port| is_generic(schedule, ports[port]));
-    let generics = generic_ports.map(|port| format_ident!("P{port}"));
-    let (name, each_row) = (function_name(number, cut.is_some()), &last.each_row);
     quote! {
         #[inline(always)]
-        unsafe fn #name<S: Simd, W: Work, #(#generics: Access),*>(s: S, ports: &[Port], rows: usize, chunks: usize) {
+        unsafe fn #name<S: Simd, W: Work, #(#generics: Codable),*>(s: S, ports: *const Port, tile: &Tile<'_>) where Extremes: Folding<W>, Peak: Folding<W> {
             unsafe {
-                let ports = ports.as_ptr();
+                #(#fixed)*
                 let mut row = 0;
-                while row < rows {
-                    #each_row
-                    #loops
+                while row < tile.rows {
+                    let mut left = tile.cols;
+                    #row
                     row += 1;
                 }
             }
@@ -268,61 +57,190 @@ fn function(schedule: &Schedule, number: usize, cut: Option<Id>) -> TokenStream 
     }
 }
 
-/// The two arguments that make a constant.
-pub(super) fn constant(constant: crate::ir::Constant) -> TokenStream {
-    let (narrow, wide) = (constant.narrow(), constant.wide());
-    let sign = wide.is_sign_negative().then(|| quote!(-));
-    let narrow = if narrow.is_finite() {
-        Literal::f32_suffixed(narrow.abs()).to_string()
-    } else {
-        "f32::INFINITY".into()
+/// A fold's lanes, the type of those, and the stream that each of their results goes to.
+fn accumulators(number: usize, fold: &Fold) -> (syn::Ident, TokenStream, Vec<(usize, StreamId)>) {
+    let (kind, results) = match fold.results[..] {
+        [(Reduction::Sum, sum)] => (quote!(Sum), vec![(0, sum)]),
+        [(Reduction::Argmax | Reduction::Argmin, position)] => {
+            (quote!(Peak), vec![(0, position), (1, StreamId(position.0 + 1))])
+        }
+        _ => (
+            quote!(Extremes),
+            fold.results
+                .iter()
+                .map(|&(kind, stream)| (usize::from(kind == Reduction::Max), stream))
+                .collect(),
+        ),
     };
-    let wide = if wide.is_finite() {
-        Literal::f64_suffixed(wide.abs()).to_string()
-    } else {
-        "f64::INFINITY".into()
-    };
-    let narrow_sign = constant.narrow().is_sign_negative().then(|| quote!(-));
-    let [narrow, wide] = [narrow, wide].map(|text| text.parse::<TokenStream>().unwrap_or_default());
-    quote!(#narrow_sign #narrow, #sign #wide)
+    (format_ident!("f{number}"), quote!(Lanes::<S, W, #kind>), results)
 }
 
-fn computation(op: &Op) -> TokenStream {
-    let arguments: Vec<_> = op.arguments().iter().copied().map(value).collect();
-    match (op, &arguments[..]) {
-        (Op::Constant(number), _) => {
-            let number = constant(*number);
-            quote!(W::constant(s, #number))
+fn has(step: &Step, kinds: &[Reduction]) -> bool {
+    step.folds().iter().any(|fold| kinds.contains(&fold.results[0].0))
+}
+
+fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> TokenStream {
+    let (mut sweeps, mut last) = (Vec::new(), Sweep::default());
+    if let Some(cut) = cut {
+        let (mut first, name) = (Sweep { prefix: "first_", ..Sweep::default() }, value(cut));
+        step.needed_by(&schedule.body, &[cut], |_| false)
+            .into_iter()
+            .for_each(|line| first.add_along(schedule, line));
+        first.each_row.extend(quote!(let mut strip = Strip::<S, W>::empty();));
+        first.each_vector.extend(quote!(strip.at(chunk, nth).write(#name);));
+        last.each_vector.extend(quote!(let #name = strip.at(chunk, nth).read();));
+        sweeps.push(first);
+    }
+    last.look_ahead(schedule, step);
+    let lines = step.needed_by(&schedule.body, &step.roots(), |line| Some(line.id) == cut);
+    lines
+        .into_iter()
+        .filter(|line| Some(line.id) != cut)
+        .for_each(|line| last.add_along(schedule, line));
+    step.stores.iter().for_each(|&store| last.store(schedule, step, store, cut.is_none()));
+
+    let (mut save, mut end_run, mut end_row, mut at) =
+        (quote!(), quote!(), quote!(), quote!(W::constant(s, 0.0, 0.0)));
+    if has(step, &[Reduction::Argmax, Reduction::Argmin]) {
+        last.each_row.extend(quote!(let mut first = #at;));
+        last.next_chunk.extend(quote!(first = first + W::constant(s, 32.0, 32.0);));
+        at = quote!(first + lane_numbers::<S, W>(s, nth));
+    }
+    for (i, fold) in step.folds().iter().enumerate() {
+        let ((lanes, kind, results), term, before) =
+            (accumulators(i, fold), value(fold.term), format_ident!("before{i}"));
+        last.each_row.extend(quote!(let mut #lanes = #kind::new(s);));
+        last.each_vector.extend(quote!(#lanes.add(nth, #term, #at);));
+        last.after_short.extend(quote!(#lanes.keep_only(left, &#before);));
+        save.extend(quote!(let #before = #lanes.copy();));
+        let stores = results.into_iter().map(|(result, stream)| {
+            match (
+                last.open(schedule, stream),
+                schedule.temp_of(stream).and_then(|temp| temp.dtype),
+            ) {
+                (place, Some(_)) => quote!(#place.push_single(results[#result].as_position());),
+                (place, None) => quote!(#place.push_single(results[#result]);),
+            }
+        });
+        let finish = quote!(let results = #lanes.along(); #(#stores)*);
+        // A sum gives a result for each run. The last run, and any other fold, ends with the row.
+        if fold.results[0].0 == Reduction::Sum { &mut end_run } else { &mut end_row }
+            .extend(finish);
+    }
+    sweeps.push(last);
+
+    let most = match (cut, end_run.is_empty()) {
+        (Some(_), _) => quote!(STRIP),
+        (None, false) => quote!(RUN / 32),
+        (None, true) => quote!(usize::MAX),
+    };
+    let (each_row, before_short, after_short) = (
+        sweeps.iter().map(|own| &own.each_row),
+        sweeps.iter().map(|own| &own.before_short),
+        sweeps.iter().map(|own| &own.after_short),
+    );
+    let (chunks, next_chunks) =
+        (sweeps.iter().map(Sweep::chunk), sweeps.iter().map(|own| &own.next_chunk));
+    quote! {
+        #(#each_row)*
+        while left != 0 {
+            let is_short = left < 32;
+            let count = if is_short { #(#before_short)* 1 } else if left / 32 < #most { left / 32 } else { #most };
+            #save
+            #(
+                let mut chunk = 0;
+                loop {
+                    #chunks
+                    #next_chunks
+                    chunk += 1;
+                    if chunk == count { break; }
+                }
+            )*
+            left = if is_short { #(#after_short)* 0 } else { left - 32 * count };
+            if left == 0 || count == #most { #end_run }
         }
-        (Op::As(dtype, _), [a]) => {
-            let dtype = word(dtype.rust);
-            quote!(<#dtype as Codec>::round_trip::<S, W>(s, #a))
+        #end_row
+    }
+}
+
+fn across(schedule: &Schedule, step: &Step) -> TokenStream {
+    let (mut outer, mut inner) = (Sweep::default(), Sweep { is_at_taps: true, ..Sweep::default() });
+    // A chunk cannot hold conditions, so each tap finds those again.
+    let is_held = |line: &Line| {
+        line.varies == Varies::ByRow
+            && (line.input.is_some()
+                || !matches!(schedule.body.op(line.id), Op::Apply(function, _) if function.gives_condition()))
+    };
+    step.lines
+        .iter()
+        .filter(|line| line.varies == Varies::ByRow)
+        .for_each(|line| outer.add(schedule, line));
+    for line in step
+        .needed_by(&schedule.body, &step.roots(), is_held)
+        .into_iter()
+        .filter(|line| line.varies != Varies::Never)
+    {
+        if !is_held(line) {
+            inner.add(schedule, line);
+            continue;
         }
-        (Op::Apply("add", _), [a, b]) => quote!(#a + #b),
-        (Op::Apply("sub", _), [a, b]) => quote!(#a - #b),
-        (Op::Apply("mul", _), [a, b]) => quote!(#a * #b),
-        (Op::Apply("div", _), [a, b]) => quote!(#a / #b),
-        (Op::Apply("and", _), [a, b]) => quote!(#a & #b),
-        (Op::Apply("or", _), [a, b]) => quote!(#a | #b),
-        (Op::Apply("not", _), [a]) => quote!(!#a),
-        (Op::Apply("ne", _), [a, b]) => quote!(!#a.equal(#b)),
-        (Op::Apply(name, _), _) if MATH.contains(name) => {
-            let name = word(name);
-            quote!(W::#name(s, #(#arguments),*))
+        let held = format_ident!("h{}", line.id.0);
+        let (blank, name) = if schedule.body.op(line.id).is_position() {
+            (quote!(s.i32(0)), position(line.id))
+        } else {
+            (quote!(W::constant(s, 0.0, 0.0)), value(line.id))
+        };
+        outer.before_chunk.extend(quote!(let mut #held = s.chunk(#blank);));
+        outer.each_vector.extend(quote!(#held[nth] = #name;));
+        inner.each_vector.extend(statement(schedule, line, Some(quote!(#held[nth]))));
+    }
+    step.stores.iter().for_each(|&store| inner.store(schedule, step, store, false));
+
+    let mut finish = quote!();
+    for (i, fold) in step.folds().iter().enumerate() {
+        let ((lanes, kind, results), term, waiting) =
+            (accumulators(i, fold), value(fold.term), format_ident!("waiting{i}"));
+        outer.after_chunk.extend(quote!(let mut #lanes = #kind::new(s);));
+        inner.each_vector.extend(quote!(#lanes.add(nth, #term, W::from_int(s, s.i32(at as i32)));));
+        if fold.results[0].0 == Reduction::Sum {
+            outer.after_chunk.extend(quote!(let mut #waiting = Waiting::<S, W>::empty();));
+            inner.after_chunk.extend(quote!(#waiting.follow(taps[tap], &mut #lanes);));
         }
-        (Op::Apply(name, _), _) => {
-            let renamed = [
-                ("neg", "negate"),
-                ("lt", "less"),
-                ("le", "less_equal"),
-                ("eq", "equal"),
-                ("copysign", "with_sign_of"),
-            ];
-            let method = word(
-                renamed.iter().find(|(own, _)| own == name).map_or(name, |(_, method)| method),
-            );
-            quote!(Real::#method(#(#arguments),*))
+        let (results, places): (Vec<_>, Vec<_>) = results
+            .into_iter()
+            .map(|(result, stream)| (result, outer.follow(schedule, stream)))
+            .unzip();
+        finish.extend(
+            quote!(let results = #lanes.across(); #(#places.store::<W>(results[#results]);)*),
+        );
+    }
+    let at = if has(step, &[Reduction::Sum]) { quote!(taps[tap].position()) } else { quote!(tap) };
+    let (hoisted, work) = (outer.chunk(), inner.chunk());
+    let Sweep { each_row: outer_row, before_short: outer_short, next_chunk: outer_next, .. } =
+        outer;
+    let Sweep { each_row, each_tap, before_short, after_short, next_chunk, .. } = inner;
+    quote! {
+        #outer_row
+        #each_row
+        let taps = tile.taps;
+        loop {
+            let is_short = left < 32;
+            if is_short { #outer_short }
+            #hoisted
+            let mut tap = 0;
+            while tap < taps.len() {
+                let at = #at;
+                #each_tap
+                if is_short { #before_short }
+                #work
+                if is_short { #after_short }
+                tap += 1;
+            }
+            #finish
+            if left <= 32 { break; }
+            left -= 32;
+            #outer_next
+            #next_chunk
         }
-        _ => unreachable!("the schedule gives every other operation a source"),
     }
 }

@@ -1,6 +1,6 @@
 //! Passes over constants.
 
-use crate::ir::{Body, Constant, Op};
+use crate::ir::{Body, Constant, Function, Op};
 
 /// Does arithmetic on constants now.
 ///
@@ -12,13 +12,13 @@ pub(crate) fn fold(body: &Body) -> Body {
                 *$name,
                 &$arguments.iter().map(|constant| constant.$width()).collect::<Vec<_>>()[..],
             ) {
-                ("add", [a, b]) => a + b,
-                ("sub", [a, b]) => a - b,
-                ("mul", [a, b]) => a * b,
-                ("div", [a, b]) => a / b,
-                ("neg", [a]) => -a,
-                ("abs", [a]) => a.abs(),
-                ("sqrt", [a]) => a.sqrt(),
+                (Function::Add, [a, b]) => a + b,
+                (Function::Sub, [a, b]) => a - b,
+                (Function::Mul, [a, b]) => a * b,
+                (Function::Div, [a, b]) => a / b,
+                (Function::Neg, [a]) => -a,
+                (Function::Abs, [a]) => a.abs(),
+                (Function::Sqrt, [a]) => a.sqrt(),
                 _ => return None,
             }
         };
@@ -37,13 +37,13 @@ pub(crate) fn fold(body: &Body) -> Body {
 /// Both forms round the same real number once.
 pub(crate) fn exact_reciprocals(body: &Body) -> Body {
     body.rewrite(|out, op| {
-        let Op::Apply("div", arguments) = op else { return None };
+        let Op::Apply(Function::Div, arguments) = op else { return None };
         let divisor = out.constant(arguments[1])?;
         let (narrow, wide) = (divisor.narrow(), divisor.wide());
         let is_exact = f64::from(narrow) == wide
             && narrow.to_bits() << 9 == 0
             && narrow.is_normal()
             && narrow.recip().is_normal();
-        is_exact.then(|| Op::Apply("mul", vec![arguments[0], out.number(wide.recip())]))
+        is_exact.then(|| Op::Apply(Function::Mul, vec![arguments[0], out.number(wide.recip())]))
     })
 }

@@ -1,6 +1,6 @@
 //! Passes that drop the limits and the checks for NaN that a value's range makes needless.
 
-use crate::ir::{Body, Id, Op};
+use crate::ir::{Body, Function, NodeId, Op};
 use crate::ranges::{Range, Ranges};
 
 /// Drops a `min` or a `max` with a constant that can never win, and a choice of a constant for a
@@ -11,23 +11,24 @@ use crate::ranges::{Range, Ranges};
 pub(crate) fn idle_limits(body: &Body, inputs: &[Range]) -> Body {
     let mut ranges = Ranges::new(inputs);
     body.rewrite(|out, op| {
-        let mut range = |id: Id| ranges.of(out, id);
+        let mut range = |id: NodeId| ranges.of(out, id);
         let kept = match (op, op.arguments()) {
-            (Op::Apply(name @ ("min" | "max"), _), &[a, b]) => {
+            (Op::Apply(name @ (Function::Min | Function::Max), _), &[a, b]) => {
                 let (kept, limit) = if out.constant(b).is_some() { (a, b) } else { (b, a) };
-                let (below, above) = if *name == "min" { (kept, limit) } else { (limit, kept) };
+                let (below, above) =
+                    if *name == Function::Min { (kept, limit) } else { (limit, kept) };
                 out.constant(limit).filter(|_| range(below).is_below(range(above)))?;
                 kept
             }
-            (Op::Apply("select", _), &[condition, yes, no]) => {
-                let Op::Apply("is_nan", tested) = out.op(condition) else { return None };
+            (Op::Apply(Function::Select, _), &[condition, yes, no]) => {
+                let Op::Apply(Function::IsNan, tested) = out.op(condition) else { return None };
                 let is_still_read = out.needed_by(&[no], |_| false).contains(&tested[0]);
                 out.constant(yes).filter(|_| is_still_read && !range(tested[0]).may_be_nan)?;
                 no
             }
             _ => return None,
         };
-        Some(out.op(kept).clone()).filter(|op| !op.is_index())
+        Some(out.op(kept).clone()).filter(|op| !op.is_position())
     })
 }
 
@@ -37,10 +38,10 @@ pub(crate) fn idle_limits(body: &Body, inputs: &[Range]) -> Body {
 pub(crate) fn one_sided_limits(body: &Body, inputs: &[Range]) -> Body {
     let mut ranges = Ranges::new(inputs);
     body.rewrite(|out, op| {
-        let Op::Apply(name @ ("min" | "max"), arguments) = op else { return None };
+        let Op::Apply(name @ (Function::Min | Function::Max), arguments) = op else { return None };
         let sides = [0, 1].map(|place| ranges.of(out, arguments[place]));
         let limit = [1, 0].into_iter().find(|&place| !sides[place].may_be_nan)?;
-        let name = if *name == "min" { "at_most" } else { "at_least" };
+        let name = if *name == Function::Min { Function::AtMost } else { Function::AtLeast };
         (!sides.iter().all(|side| side.may_be_zero()))
             .then(|| Op::Apply(name, vec![arguments[1 - limit], arguments[limit]]))
     })

@@ -2,11 +2,11 @@
 //! rewrite, and what a row or a call shares is hoisted by the schedule.
 
 pub(crate) mod constants;
-pub(crate) mod extremes;
 pub(crate) mod limits;
+pub(crate) mod positions;
 
 use crate::check::Checked;
-use crate::ir::Body;
+use crate::ir::{Body, OperandId};
 use crate::ranges::Range;
 
 /// Folding comes first, since it is what turns `2.0 * 4.0` into a constant for the others.
@@ -14,11 +14,13 @@ pub(crate) fn optimize(checked: &Checked<'_>) -> Body {
     let inputs = &input_ranges(checked);
     let body = constants::exact_reciprocals(&constants::fold(&checked.body));
     let body = limits::one_sided_limits(&limits::idle_limits(&body, inputs), inputs);
-    extremes::magnitude_from_extremes(&body).without_dead_code()
+    positions::argmin_as_argmax(&body).without_dead_code()
 }
 
 /// What each input can hold in any variant, since they share the body.
 pub(crate) fn input_ranges(checked: &Checked<'_>) -> Vec<Range> {
     let signature = &checked.signature;
-    (0..signature.inputs).map(|input| Range::of_storages(&signature.storages(input))).collect()
+    (0..signature.inputs)
+        .map(|input| Range::of_storages(&signature.storages(OperandId(input))))
+        .collect()
 }

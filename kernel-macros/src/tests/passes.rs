@@ -1,9 +1,9 @@
-//! The IR before and after each pass, and the stages of each kind of kernel.
+//! The IR before and after each pass, and the steps of each kind of kernel.
 
 use super::{SPECS, tokens};
 use crate::check::Checked;
 use crate::ir::Body;
-use crate::passes::{constants, extremes, input_ranges, limits, optimize};
+use crate::passes::{constants, input_ranges, limits, optimize, positions};
 use crate::{check, emit, schedule, syntax};
 use insta::assert_snapshot;
 
@@ -17,7 +17,7 @@ fn printed(specs: &str, pass: Pass) -> String {
     let kernels = file.kernels.iter().map(|(outline, kernel)| {
         let checked = scope.check(kernel).unwrap();
         let schedule = schedule::schedule(&checked, pass(&checked).without_dead_code());
-        format!("{}\n{}", outline.name, emit::text::stages(&checked, &schedule))
+        format!("{}\n{}", outline.name, emit::text::steps(&checked, &schedule))
     });
     kernels.collect::<Vec<_>>().join("\n")
 }
@@ -66,10 +66,9 @@ fn idle_limits() {
 }
 
 #[test]
-fn magnitude_from_extremes() {
-    let (changed, kept) = ("x / max_over(k, abs(x))", "min_over(k, abs(x))");
-    let pass: Pass = |checked| extremes::magnitude_from_extremes(&checked.body);
-    assert_snapshot!(before_and_after(pass, changed, kept));
+fn argmin_as_argmax() {
+    let pass: Pass = |checked| positions::argmin_as_argmax(&checked.body);
+    assert_snapshot!(before_and_after(pass, "argmin_over(k, x)", "argmax_over(k, x)"));
 }
 
 #[test]
@@ -87,6 +86,6 @@ fn hoisting() {
 }
 
 #[test]
-fn stages() {
+fn steps() {
     assert_snapshot!(printed(SPECS, optimize));
 }

@@ -1,21 +1,18 @@
 //! The quantized load and store of each dtype that can hold codes.
 
-use super::{Codec, each_part, saturate_i32};
-use crate::dtype::{F4E2M1, F8E4M3, F8E5M2, I4, U4, int_range};
-use crate::simd::{self, Real, Simd};
+use super::{Codec, saturate_i32};
+use crate::simd::{self, In, Out, Real, Simd, Width};
+use crate::words::dtype::{F4E2M1, F8E4M3, F8E5M2, I4, U4, int_range};
 
 /// A dtype of quantized codes.
-///
-/// Each pointer must be valid for a chunk, and needs no alignment.
-#[allow(clippy::missing_safety_doc, reason = "stated once, above")]
 pub trait Code: Codec {
-    /// Reads `f32(code - zero)` for vector number `part`.
-    unsafe fn load_centered<S: Simd>(s: S, from: *const u8, part: usize, zero: S::I32) -> S::F32;
+    /// Reads `f32(code - zero)` for vector number `nth`.
+    fn load_centered<S: Simd>(s: S, from: In<Self>, nth: usize, zero: S::I32) -> S::F32;
 
     /// Writes the codes for a chunk of quotients.
-    unsafe fn store_quotients<S: Simd>(
+    fn store_quotients<S: Simd>(
         s: S,
-        to: *mut u8,
+        to: Out<Self>,
         quotients: S::Chunk<S::F32>,
         zeros: S::Chunk<S::I32>,
         away: bool,
@@ -61,21 +58,20 @@ impl<S: Simd> Reciprocal<S> {
 
     /// Writes the codes for a chunk of values, or writes nothing and returns false.
     #[inline(always)]
-    pub(crate) unsafe fn try_store<D: Codec>(
+    pub(crate) fn try_store<D: Codec>(
         &self,
         s: S,
-        to: *mut u8,
+        to: Out<D>,
         mut v: S::Chunk<S::F32>,
         zero: i32,
         away: bool,
     ) -> bool {
-        each_part!(part of S { v[part] = v[part].fma(self.high, v[part] * self.low) });
+        each_vector!(nth of S { v[nth] = v[nth].fma(self.high, v[nth] * self.low) });
         if away {
             simd::rarely();
-            each_part!(part of S { v[part] = break_ties(s, v[part], true) });
+            each_vector!(nth of S { v[nth] = break_ties(s, v[nth], true) });
         }
-        // SAFETY: the caller vouches for the chunk.
-        unsafe { D::try_store_rounded(s, to, v, zero) }
+        s.try_store_rounded(to, v, zero)
     }
 }
 
@@ -89,50 +85,46 @@ pub(crate) fn break_ties<S: Simd>(s: S, v: S::F32, away: bool) -> S::F32 {
 }
 
 macro_rules! integers {
-    ($($type:ty: $bits:literal $signed:literal),*) => {$(
+    ($($type:ty),*) => {$(
         impl Code for $type {
             #[inline(always)]
-            unsafe fn load_centered<S: Simd>(s: S, from: *const u8, part: usize, zero: S::I32) -> S::F32 {
-                // SAFETY: the caller vouches for the chunk.
-                s.int_to_f32(unsafe { s.load_ints::<$bits, $signed>(from, part) } - zero)
+            fn load_centered<S: Simd>(s: S, from: In<Self>, nth: usize, zero: S::I32) -> S::F32 {
+                s.int_to_f32(s.load_ints(from, nth) - zero)
             }
 
             #[inline(always)]
-            unsafe fn store_quotients<S: Simd>(s: S, to: *mut u8, quotients: S::Chunk<S::F32>, mut zeros: S::Chunk<S::I32>, away: bool) {
-                let (low, high) = const { int_range($bits, $signed) };
-                each_part!(part of S {
-                    let limited = quotients[part].saturate(s.f32((low - high) as f32), s.f32((high - low) as f32));
-                    zeros[part] = zeros[part] + s.round_f32(break_ties(s, limited, away));
+            fn store_quotients<S: Simd>(s: S, to: Out<Self>, quotients: S::Chunk<S::F32>, mut zeros: S::Chunk<S::I32>, away: bool) {
+                let (low, high) = const { int_range(Self::BITS, Self::SIGNED) };
+                each_vector!(nth of S {
+                    let limited = quotients[nth].saturate(s.f32((low - high) as f32), s.f32((high - low) as f32));
+                    zeros[nth] = zeros[nth] + s.round_f32(break_ties(s, limited, away));
                 });
-                // SAFETY: the caller vouches for the chunk.
-                unsafe { s.store_ints::<$bits, $signed>(to, zeros) }
+                s.store_ints(to, zeros)
             }
         }
     )*};
 }
-integers!(i16: 16 true, u16: 16 false, i8: 8 true, u8: 8 false, I4: 4 true, U4: 4 false);
+integers!(i16, u16, i8, u8, I4, U4);
 
 /// A code less its zero point needs 33 bits, so the arithmetic is in `f64`.
 impl Code for i32 {
     #[inline(always)]
-    unsafe fn load_centered<S: Simd>(s: S, from: *const u8, part: usize, zero: S::I32) -> S::F32 {
-        // SAFETY: the caller vouches for the chunk.
-        s.narrow(s.int_to_f64(unsafe { simd::load(s, from, part) }) - s.int_to_f64(zero))
+    fn load_centered<S: Simd>(s: S, from: In<Self>, nth: usize, zero: S::I32) -> S::F32 {
+        s.narrow(s.int_to_f64(from.vector(nth)) - s.int_to_f64(zero))
     }
 
     #[inline(always)]
-    unsafe fn store_quotients<S: Simd>(
+    fn store_quotients<S: Simd>(
         s: S,
-        to: *mut u8,
+        to: Out<Self>,
         quotients: S::Chunk<S::F32>,
         zeros: S::Chunk<S::I32>,
         away: bool,
     ) {
-        each_part!(part of S {
-            let v = S::F32::select(quotients[part].is_nan(), s.f32(0.0), quotients[part]);
+        each_vector!(nth of S {
+            let v = S::F32::select(quotients[nth].is_nan(), s.f32(0.0), quotients[nth]);
             let whole = if away { v.round_away() } else { v.round() };
-            // SAFETY: the caller vouches for the chunk.
-            unsafe { simd::store(to, part, saturate_i32(s, s.widen(whole) + s.int_to_f64(zeros[part]))) }
+            to.set(nth, saturate_i32(s, s.widen(whole) + s.int_to_f64(zeros[nth])))
         });
     }
 }
@@ -141,15 +133,13 @@ macro_rules! floats {
     ($($type:ty),*) => {$(
         impl Code for $type {
             #[inline(always)]
-            unsafe fn load_centered<S: Simd>(s: S, from: *const u8, part: usize, _: S::I32) -> S::F32 {
-                // SAFETY: the contract is the same.
-                unsafe { Self::load::<S, f32>(s, from, part) }
+            fn load_centered<S: Simd>(s: S, from: In<Self>, nth: usize, _: S::I32) -> S::F32 {
+                Self::load::<S, f32>(s, from, nth)
             }
 
             #[inline(always)]
-            unsafe fn store_quotients<S: Simd>(s: S, to: *mut u8, quotients: S::Chunk<S::F32>, _: S::Chunk<S::I32>, _: bool) {
-                // SAFETY: the contract is the same.
-                unsafe { Self::store::<S, f32>(s, to, quotients) }
+            fn store_quotients<S: Simd>(s: S, to: Out<Self>, quotients: S::Chunk<S::F32>, _: S::Chunk<S::I32>, _: bool) {
+                Self::store::<S, f32>(s, to, quotients)
             }
         }
     )*};

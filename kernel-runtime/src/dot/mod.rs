@@ -1,153 +1,211 @@
-//! The driver of kernels with `dot`.
+//! Matrix products, a piece at a time. This layer knows readers, and nothing of programs or plans.
 //!
-//! The result is cut into tiles of rows and columns. For each tile, [`integer`] or [`float`]
-//! computes every `dot` into scratch, and the kernel's one stage, the epilogue, reads it from
-//! there while it is still in cache.
-//!
-//! The first operand of a `dot` gives the rows and is called the *values*. The second gives the
-//! columns and is called the *weights*, which microkernels read in [`panel`]s of 32 columns.
+//! The *left* operand gives the rows of a product, and the *right* one its columns, which
+//! microkernels read in [`panel`]s. Each result has a lane of its own from start to end, so no way
+//! of cutting a product changes a bit.
 
-mod factor;
+/// Loops over constant bounds, which the optimizer unrolls so that arrays stay in registers.
+macro_rules! each {
+    ($i:ident < $end:expr $(, $j:ident < $inner:expr)? => $body:expr) => {{
+        let mut $i = 0;
+        while $i < $end {
+            each!(@inner $($j < $inner)? => $body);
+            $i += 1;
+        }
+    }};
+    (@inner => $body:expr) => { $body };
+    (@inner $j:ident < $end:expr => $body:expr) => { each!($j < $end => $body) };
+}
+
+mod decode;
 mod float;
 mod integer;
-mod loops;
-#[cfg(feature = "alloc")]
-pub(crate) mod packed;
+mod left;
+mod microkernel;
+pub(crate) mod packing;
 mod panel;
-mod tiling;
-pub(crate) mod weights;
+mod side;
+mod table;
 
-use crate::plan::Call;
-use crate::plan::bind::Binding;
-use crate::plan::nest::Nest;
-use crate::plan::piece::{Piece, runs};
-use crate::plan::scratch::with_scratch;
-use crate::plan::stager::Stager;
-use crate::program::{MAX_DOTS, Slot};
-use crate::simd::CHUNK;
-use crate::tile::Cursor;
-use crate::{Backend, Error};
-use factor::{Matrix, Product};
-use loops::Loops;
-use panel::PANEL;
-use tiling::{Arena, Tiling};
+use crate::read::Stretch;
+#[cfg(feature = "alloc")]
+use crate::words::Dtype;
+use crate::words::scratch::{Budget, Buffer, Region};
+pub(crate) use panel::PANEL;
+pub(crate) use side::{Factor, Form, Held, Variation};
+pub use table::{Microkernels, microkernels};
 
-/// Runs a kernel that has a `dot`.
-///
-/// # Safety
-/// As [`call`](crate::plan::call).
-///
-/// # Errors
-/// If the call is bad.
-pub unsafe fn run(call: &Call<'_>) -> Result<(), Error> {
-    let binding = call.prepare()?;
-    let mut loops = Loops::new();
-    // SAFETY: the caller vouches for the operands.
-    unsafe { loops.build(call, &binding)? };
-    if !loops.nest.lens.contains(&0) {
-        loops.choose_axes();
-        // SAFETY: the call was checked, and a part writes only the outputs of its own nest.
-        unsafe { loops.in_parts(call, &|part| run_part(call, &binding, &loops, part)) }
+/// The most products that are added in `f32` or `i32`. The sums of such *laps* are added in `f64`.
+pub(crate) const LAP: usize = 32_768;
+
+/// How one `dot` is computed, and where its buffers are.
+#[derive(Clone, Copy)]
+pub(crate) struct Product {
+    pub(crate) microkernels: &'static Microkernels,
+    pub(crate) left: Form,
+    pub(crate) right: Form,
+    /// The length of the summed loop.
+    pub(crate) depth: usize,
+    /// The elements from one row of results to the next: whole chunks.
+    pub(crate) pitch: usize,
+    /// The most positions of the summed loop at a time: a multiple of 8.
+    piece: usize,
+    buffers: Buffers,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Buffers {
+    left: side::Buffers,
+    right: side::Buffers,
+    /// Codes on their way to either of those.
+    strip: Region,
+    /// The right side as `f32`.
+    floats: Region,
+    ones: Region,
+    /// For each result, its sum so far in this lap, and that of earlier laps.
+    sums: Region,
+    totals: Region,
+}
+
+/// A piece of a product: what it multiplies, and where the results go.
+pub(crate) struct Piece<'a> {
+    pub(crate) left: Factor<'a>,
+    pub(crate) right: Factor<'a>,
+    pub(crate) rows: Stretch,
+    pub(crate) cols: Stretch,
+    pub(crate) depth: Stretch,
+    pub(crate) scratch: Buffer<'a>,
+    /// Rows of `f32`. With packed weights the first result is a panel in, unless it starts one.
+    pub(crate) results: Buffer<'a>,
+    pub(crate) first_result: usize,
+}
+
+impl Product {
+    pub(crate) fn new(
+        microkernels: &'static Microkernels,
+        [left, right]: [Form; 2],
+        depth: usize,
+    ) -> Self {
+        Self { microkernels, left, right, depth, pitch: 0, piece: 0, buffers: Buffers::default() }
     }
-    Ok(())
-}
 
-/// One `dot` over one tile.
-struct Task<'a> {
-    backend: Backend,
-    /// Line 0 is the first row of the tile.
-    values: Matrix<'a>,
-    /// Line 0 is the first column of the tile, and starts a panel if they are packed.
-    weights: Matrix<'a>,
-    rows: usize,
-    cols: usize,
-    /// Room for `rows` rows of whole panels, [`Tiling::pitch`] apart.
-    results: *mut f32,
-    /// Whether the task before had the same values, so that the workspace may still hold them.
-    repeats_values: bool,
-}
+    pub(crate) fn is_integer(&self) -> bool {
+        self.left.is_integer() && self.right.is_integer()
+    }
 
-unsafe fn run_part(call: &Call<'_>, binding: &Binding, loops: &Loops<'_>, nest: &Nest) {
-    let (row_axis, col_axis) = (nest.inner - 1, nest.inner);
-    let (rows, cols) = (nest.lens[row_axis], nest.lens[col_axis]);
-    let mut epilogue = nest.clone();
-    epilogue.walks.truncate(loops.stream_walks);
-    let tiling = Tiling::new(call, &loops.products, nest, &epilogue);
+    /// The positions that go into each sum before it is scaled.
+    fn group(&self) -> usize {
+        if self.is_integer() { self.left.group.min(self.right.group) } else { self.depth }
+    }
 
-    with_scratch(tiling.bytes, &mut |mut scratch| {
-        let mut results = [core::ptr::null_mut(); MAX_DOTS];
-        results[..loops.products.len()].fill_with(|| scratch.take(tiling.result_bytes()).cast());
-        let workspace = scratch.take(tiling.workspace);
-        let mut stager = Stager::new(call, binding, &epilogue, scratch, tiling.staged);
-        nest.each_position(row_axis, |outer| {
-            let mut at = *outer;
-            for (row, rows) in runs(0..rows, tiling.rows) {
-                for (col, cols) in runs(0..cols, tiling.cols) {
-                    (at[row_axis], at[col_axis]) = (row, col);
-                    let mut firsts = results;
-                    for (product, first) in loops.products.iter().zip(&mut firsts) {
-                        let mut weights = product.weights.at(nest, &at, col_axis);
-                        let unused = weights.back_to_panel();
-                        let task = Task {
-                            backend: call.backend,
-                            values: product.values.at(nest, &at, row_axis),
-                            weights,
-                            rows,
-                            cols: unused + cols,
-                            results: *first,
-                            repeats_values: col != 0 && loops.products.len() == 1,
-                        };
-                        // SAFETY: the tile lies in the nest, and the tiling sized the scratch.
-                        unsafe { multiply(product, &task, &tiling, Arena::at(workspace)) };
-                        *first = first.wrapping_add(unused);
-                    }
-                    let tile = Piece { outer, row, rows, col, cols, is_flat: false };
-                    // SAFETY: the tile lies in the nest, and its results are in place.
-                    unsafe { finish(&mut stager, &tiling, &firsts, &tile) }
-                }
-            }
-        });
-    });
-}
+    /// Takes the buffers for pieces of this size, whose rows of results are `pitch` apart.
+    pub(crate) fn lay_out(&mut self, rows: usize, pitch: usize, piece: usize, budget: &mut Budget) {
+        (self.pitch, self.piece) = (pitch, piece.max(1).next_multiple_of(8));
+        self.buffers = if self.is_integer() {
+            integer::lay_out(self, rows, budget)
+        } else {
+            float::lay_out(self, rows, budget)
+        };
+        self.buffers.totals =
+            budget.take_array::<f64>(if self.group() > LAP { rows * pitch } else { 0 });
+    }
 
-unsafe fn multiply(product: &Product<'_>, task: &Task<'_>, tiling: &Tiling, workspace: Arena) {
-    let depth = task.values.depth;
-    let start = if product.is_integer() && depth != 0 { -0.0 } else { 0.0 };
-    // SAFETY: the caller vouches for the task and the workspace.
-    unsafe {
-        fill(task.results, task.rows * tiling.pitch, start);
-        match depth {
-            0 => {}
-            _ if product.is_integer() => integer::multiply(task, tiling, workspace),
-            _ => float::multiply(task, tiling, workspace),
+    /// Whether a piece holds several groups, each in whole steps.
+    fn takes_whole_groups(&self) -> bool {
+        self.group() <= self.piece && self.group().is_multiple_of(panel::step(self.right.dtype))
+    }
+
+    /// The length of the piece that starts at a position: whole groups, or else a part of one lap.
+    pub(crate) fn piece_at(&self, start: usize) -> usize {
+        let group = self.group();
+        let most = if self.is_integer() && self.takes_whole_groups() {
+            self.piece / group * group
+        } else {
+            self.piece.min(group - start % group).min(LAP - start % group % LAP)
+        };
+        most.min(self.depth - start)
+    }
+
+    /// Adds a piece to its results. The pieces of the summed loop must come in order.
+    pub(crate) fn run(&self, piece: &Piece<'_>, held: &mut [Held; 2]) {
+        (self.microkernels.run)(self, piece, held);
+    }
+
+    /// The name of the microkernel.
+    #[cfg(feature = "alloc")]
+    pub(crate) fn kind(&self) -> &'static str {
+        match self.right.dtype {
+            _ if !self.is_integer() => "f32",
+            Dtype::I4 | Dtype::U4 => "4-bit",
+            _ => "8-bit",
         }
     }
 }
 
-/// Runs the epilogue over a tile, as many rows at a time as the stager holds.
-unsafe fn finish(
-    stager: &mut Stager<'_>,
-    tiling: &Tiling,
-    results: &[*mut f32; MAX_DOTS],
-    tile: &Piece<'_>,
-) {
-    for (row, rows) in runs(0..tile.rows, tiling.staged / tile.cols.next_multiple_of(PANEL)) {
-        stager.connect(|slot| {
-            let Slot::Temp(dot) = slot else { return None };
-            Some(Cursor {
-                at: results[usize::from(dot)].wrapping_add(row * tiling.pitch).cast(),
-                row: 4 * tiling.pitch as isize,
-                chunk: 4 * CHUNK as isize,
-            })
-        });
-        // SAFETY: the piece lies in the tile, whose rows of results are whole chunks.
-        unsafe { stager.run(0, &Piece { row: tile.row + row, rows, ..*tile }) }
+fn run(product: &Product, piece: &Piece<'_>, held: &mut [Held; 2]) {
+    let lead = product.right.packing.map_or(0, |_| piece.right.first_column(piece.cols) % PANEL);
+    let (rows, panels) = (piece.rows.len, (lead + piece.cols.len).div_ceil(PANEL));
+    let extent = (rows - 1) * product.pitch + panels * PANEL;
+    let results = piece.results.skip(4 * (piece.first_result - lead));
+    let (group, Stretch { start, len, .. }) = (product.group().max(1), piece.depth);
+    let (within, closes_group) =
+        (start % group, (start + len).is_multiple_of(group) || start + len == product.depth);
+    let progress = Progress {
+        rows,
+        panels,
+        extent,
+        results: results.items(extent),
+        opens_lap: within.is_multiple_of(LAP),
+        closes_lap: closes_group || (within + len).is_multiple_of(LAP),
+        closes_group,
+        lap: (group > LAP).then_some(within / LAP),
+    };
+    match len {
+        0 => results.fill(extent, 0.0_f32),
+        _ if product.is_integer() => integer::multiply(product, piece, &progress, held),
+        _ => float::multiply(product, piece, &progress, held),
     }
 }
 
-/// Writes `len` copies of `value` to aligned memory that need not be initialized.
-#[inline(always)]
-unsafe fn fill<T: Copy>(to: *mut T, len: usize, value: T) {
-    // SAFETY: the caller vouches for the memory.
-    (0..len).for_each(|i| unsafe { to.add(i).write(value) });
+/// Where a piece stands in its sums, and the results that it has in whole panels.
+struct Progress {
+    rows: usize,
+    panels: usize,
+    /// The elements from the first result to past the last.
+    extent: usize,
+    results: *mut f32,
+    opens_lap: bool,
+    closes_lap: bool,
+    closes_group: bool,
+    /// The number of the lap, if a group has several.
+    lap: Option<usize>,
+}
+
+impl Progress {
+    /// If the piece ends one of several laps, adds its `sums` to the totals. If it ends their group
+    /// too, calls `finish` with the row, the column and the total of each result.
+    fn end_lap<T: Copy + Into<f64>>(
+        &self,
+        product: &Product,
+        scratch: Buffer<'_>,
+        sums: *const T,
+        finish: impl Fn(usize, usize, f32),
+    ) {
+        let Some(lap) = self.lap.filter(|_| self.closes_lap) else { return };
+        let totals = scratch.region(product.buffers.totals).items::<f64>(self.extent);
+        for (row, col) in
+            (0..self.rows).flat_map(|row| (0..self.panels * PANEL).map(move |col| (row, col)))
+        {
+            let i = row * product.pitch + col;
+            // SAFETY: the microkernel has written the sum, and any earlier lap the total.
+            let total = unsafe {
+                let sum = sums.add(i).read().into();
+                totals.add(i).write(if lap == 0 { sum } else { totals.add(i).read() + sum });
+                totals.add(i).read()
+            };
+            if self.closes_group {
+                finish(row, col, total as f32);
+            }
+        }
+    }
 }

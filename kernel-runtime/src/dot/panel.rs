@@ -1,21 +1,24 @@
-//! Weights as microkernels read them: panels of 32 columns, side by side.
+//! The right operand as microkernels read it: panels of 16 columns, side by side.
 //!
-//! Floats lie as `[k][32]`. Integers lie as `[k / step][32]` words of 32 bits, each with a *step*
-//! of four bytes or eight nibbles that follow one another along `k`. They are unsigned: a signed
-//! code has its top bit flipped, and [`bias`] added to its zero point.
+//! A panel of floats has a row for each position of the summed loop. One of integers has a row of
+//! 32-bit words for each *step* of four bytes or eight nibbles that follow one another along that
+//! loop. They are unsigned: a signed code has its top bit flipped, and [`bias`] added to its zero point.
 
-use super::factor::{Matrix, Planes};
-use super::tiling::Arena;
-use crate::codec::each_part;
-use crate::routines::copy::{Grid, copy};
-use crate::simd::{self, CHUNK, Int, Simd};
-use crate::{Backend, Dtype};
-use core::ops::Range;
+use super::side::{Factor, Form, Held, Plane};
+use super::{Buffers, Piece, Product};
+use crate::read::copy::{Grid, Move};
+use crate::read::{Reader, Stretch};
+use crate::simd::{self, CHUNK, In, Int, Simd, Width};
+use crate::words::Dtype;
+use crate::words::dtype::U4;
+use crate::words::scratch::{Budget, Buffer};
 
 /// The columns in a panel.
-pub(super) const PANEL: usize = CHUNK;
-/// The bytes in one step of a panel.
-pub(super) const STEP_BYTES: usize = 4 * PANEL;
+pub(crate) const PANEL: usize = 16;
+/// The bytes in a row of a panel of 32-bit numbers.
+pub(super) const ROW_BYTES: usize = 4 * PANEL;
+/// The positions that are gathered at a time, where the layout calls for that.
+pub(super) const GATHERED: usize = 64;
 
 /// The codes in a word.
 #[inline(always)]
@@ -28,155 +31,183 @@ pub(super) fn bias(dtype: Dtype) -> i32 {
     dtype.int_range().map_or(0, |(least, _)| -least)
 }
 
-/// A stretch of a panel of integers.
+/// Panels of integers, from the step and the group in which a piece starts.
 #[derive(Clone, Copy)]
-pub(super) struct Panel {
-    pub(super) words: *const u8,
-    pub(super) planes: Planes,
+pub(super) struct Panels {
+    pub(super) words: Plane,
+    pub(super) scales: Plane,
+    pub(super) zeros: Plane,
 }
 
-/// Where a stretch of integers that are not packed becomes a panel.
-#[derive(Clone, Copy)]
-pub(super) struct Buffers {
-    words: *mut u8,
-    planes: (*mut f32, *mut i32),
-}
+/// The parameters of a panel of an operand that has no arrays of them.
+pub(super) struct Shared([f32; PANEL], [i32; PANEL]);
 
-impl Buffers {
-    /// Room for up to `depth` positions along `k`, in up to `groups` groups.
-    pub(super) fn new(
-        weights: &Matrix<'_>,
-        depth: usize,
-        groups: usize,
-        arena: &mut Arena,
-    ) -> Self {
-        let is_staged = usize::from(weights.packed.is_none() && weights.is_integer());
-        Self {
-            words: arena.take(is_staged * depth.div_ceil(step(weights.dtype)) * STEP_BYTES),
-            planes: arena.take_planes(weights.plane_rows(groups), is_staged * PANEL),
-        }
+impl Shared {
+    pub(super) fn of(factor: &Factor<'_>) -> Self {
+        let (scale, zero) = factor.raw.shared_parameters();
+        Self([scale; PANEL], [zero + bias(factor.raw.dtype); PANEL])
     }
 }
 
-impl Matrix<'_> {
-    /// The number of the packed panel that starts at a column.
-    pub(super) fn panel_number(&self, col: usize) -> usize {
-        (self.codes.offset as usize + col) / PANEL
+/// Takes the buffers that [`of_piece`] needs, but for the strip, whose bytes it gives.
+pub(super) fn lay_out(
+    form: &Form,
+    pitch: usize,
+    piece: usize,
+    buffers: &mut Buffers,
+    budget: &mut Budget,
+) -> usize {
+    if form.packing.is_some() {
+        return 0;
     }
-
-    /// The panel of some integer columns, from a stretch of `k` that starts on a step.
-    ///
-    /// # Safety
-    /// The columns, the stretch and its groups must exist, and fit the buffers.
-    pub(super) unsafe fn panel(
-        &self,
-        backend: Backend,
-        cols: Range<usize>,
-        along: Range<usize>,
-        groups: Range<usize>,
-        buffers: Buffers,
-    ) -> Panel {
-        if let Some(packed) = self.packed {
-            let number = self.panel_number(cols.start);
-            let skipped = along.start / step(self.dtype) * STEP_BYTES;
-            let planes = packed.planes(number).skip(groups.start);
-            return Panel { words: packed.codes(number).wrapping_add(skipped), planes };
-        }
-        let from = self.codes.from(cols.start, along.start);
-        // SAFETY: the contract is the same.
-        unsafe {
-            write_words(backend, self.dtype, from, cols.len(), along.len(), buffers.words);
-            let planes =
-                self.planes(backend, cols, groups, bias(self.dtype), buffers.planes, PANEL);
-            Panel { words: buffers.words, planes }
-        }
-    }
+    buffers.right.elements = budget.take_array::<u32>((piece / step(form.dtype) + 1) * pitch);
+    buffers.right.planes = form.take_planes(pitch, piece, budget);
+    GATHERED * pitch
 }
 
-/// Writes up to 32 lines of `depth` codes as whole steps of a panel.
-unsafe fn write_words(
-    backend: Backend,
-    dtype: Dtype,
-    from: Grid,
-    lines: usize,
-    depth: usize,
-    to: *mut u8,
+/// The panels of a piece, and whether they were staged just now.
+pub(super) fn of_piece(
+    product: &Product,
+    piece: &Piece<'_>,
+    shared: &Shared,
+    held: &mut Held,
+) -> (Panels, bool) {
+    let (form, &Piece { ref right, cols, depth, scratch, .. }) = (&product.right, piece);
+    let or_shared = |words, [scales, zeros]: [Option<Plane>; 2]| Panels {
+        words,
+        scales: scales.unwrap_or(Plane::fixed(&shared.0)),
+        zeros: zeros.unwrap_or(Plane::fixed(&shared.1)),
+    };
+    if let Some(packing) = &form.packing {
+        let first = right.first_column(cols) / PANEL;
+        let planes = packing
+            .planes(right.raw)
+            .map(|plane| Some(plane?.from(depth.start / form.group, first)));
+        return (
+            or_shared(
+                packing.elements(right.raw).from(depth.start / step(form.dtype), first),
+                planes,
+            ),
+            true,
+        );
+    }
+    let (is_new, pitch) = (right.is_new(held, cols, depth), cols.len.next_multiple_of(CHUNK));
+    let (words, planes) =
+        (scratch.region(product.buffers.right.elements), product.buffers.right.planes);
+    if is_new {
+        write_words(&right.elements, cols, depth, words, scratch.region(product.buffers.strip));
+    }
+    let buffers = (planes.map(|region| scratch.region(region)), pitch);
+    let planes = right.planes(form, [cols, depth], buffers, is_new.then(|| bias(form.dtype)));
+    let in_panels = |plane: Plane| Plane { further: ROW_BYTES as isize, ..plane };
+    let words = in_panels(Plane { at: words.at(0, 0), deeper: 4 * pitch as isize, further: 0 });
+    (or_shared(words, planes.map(|plane| plane.map(in_panels))), is_new)
+}
+
+/// Writes a row of words for each step that `depth` touches. The rows are whole chunks.
+pub(super) fn write_words(
+    codes: &Reader<'_>,
+    cols: Stretch,
+    depth: Stretch,
+    to: Buffer<'_>,
+    strip: Buffer<'_>,
 ) {
-    /// The positions along `k` that are gathered at a time, where the layout calls for that.
-    const STRIP: usize = 128;
-    let (step, steps) = (step(dtype), depth.div_ceil(step(dtype)));
-    let on_bytes = |elements: isize| dtype.bits() == 8 || elements % 2 == 0;
-    let first = from.base.wrapping_offset(dtype.byte_of(from.offset));
-    let is_along_k = from.col == 1 && from.row % step as isize == 0;
-    let is_across = from.row == 1 && lines == PANEL && on_bytes(from.col);
-    let direct = if on_bytes(from.offset) && (is_along_k || is_across) { depth / step } else { 0 };
-    // SAFETY: each branch reads codes of the caller's lines, and writes its own steps.
-    unsafe {
-        if is_along_k {
-            if lines < PANEL {
-                to.write_bytes(0, direct * STEP_BYTES);
-            }
-            let words = Grid { base: first, offset: 0, row: 1, col: from.row / step as isize };
-            copy(backend, Dtype::I32, words, Grid::rows(to, PANEL), direct, lines);
-        } else {
-            interleave(backend, dtype, first, dtype.byte_of(from.col), to, direct);
-        }
-        if direct < steps {
-            let mut strip = [0_u8; STRIP * PANEL];
-            let (strip, pitch) = (strip.as_mut_ptr(), dtype.bytes_for(PANEL) as isize);
-            for at in (direct * step..depth).step_by(STRIP) {
-                let (len, to) = (STRIP.min(depth - at), to.add(at / step * STEP_BYTES));
-                let from = from.from(0, at).transposed();
-                copy(backend, dtype, from, Grid::rows(strip, PANEL), len, lines);
-                interleave(backend, dtype, strip, pitch, to, len.div_ceil(step));
-            }
-        }
-        match dtype {
-            Dtype::I8 => flip(backend, to, steps, 0x8080_8080),
-            Dtype::I4 => flip(backend, to, steps, 0x8888_8888),
-            _ => {}
-        }
+    let (dtype, cpu, pitch) = (codes.walk.dtype, codes.cpu, cols.len.next_multiple_of(CHUNK));
+    let (step, lead) = (step(dtype), depth.start % step(dtype));
+    let depth = Stretch { start: depth.start - lead, len: depth.len + lead, ..depth };
+    let words = to.items::<u32>(depth.len.div_ceil(step) * pitch);
+    let has_words = |grid: &Grid| {
+        grid.row == 1 && grid.col % step as isize == 0 && (step == 4 || grid.offset % 2 == 0)
+    };
+    let mut done = 0;
+    if let Some(grid) = codes.in_place(depth, cols).filter(has_words) {
+        let base = grid.base.wrapping_offset(dtype.byte_of(grid.offset));
+        let (from, steps) =
+            (Grid { base, offset: 0, row: 1, col: grid.col / step as isize }, depth.len / step);
+        to.fill(if cols.len < pitch { steps * pitch } else { 0 }, 0_u32);
+        // SAFETY: these words are codes of the piece, and the buffer has their rows.
+        unsafe { Move::new(from, Grid::rows(words, pitch), steps, cols.len) }.copy(cpu, Dtype::I32);
+        done = steps * step;
+    }
+    for start in (done..depth.len).step_by(GATHERED) {
+        let own = Stretch {
+            start: depth.start + start,
+            len: GATHERED.min(depth.len - start),
+            pitch,
+            ..depth
+        };
+        let bytes = dtype.bytes_for(own.len.next_multiple_of(step) * pitch);
+        strip.fill(
+            if cols.len < pitch || own.len % step != 0 || step == 8 { bytes } else { 0 },
+            0_u8,
+        );
+        codes.fill(&[own, cols], strip, dtype);
+        interleave(
+            cpu,
+            dtype,
+            strip,
+            to.skip(4 * (start / step) * pitch),
+            own.len.div_ceil(step),
+            pitch,
+        );
+    }
+    if bias(dtype) != 0 {
+        flip(
+            cpu,
+            to,
+            depth.len.div_ceil(step) * pitch,
+            if step == 8 { 0x8888_8888 } else { 0x8080_8080 },
+        );
     }
 }
 
-dispatch!(unsafe fn interleave(dtype: Dtype, from: *const u8, pitch: isize, to: *mut u8, steps: usize) = interleave_with[];);
-dispatch!(unsafe fn flip(words: *mut u8, steps: usize, bits: u32) = flip_with[];);
+dispatch!(fn interleave(dtype: Dtype, from: Buffer<'_>, to: Buffer<'_>, steps: usize, pitch: usize) = interleave_any[];);
+dispatch!(fn flip(words: Buffer<'_>, len: usize, bits: u32) = flip_with[];);
 
-/// Makes words of rows of 32 codes that are `pitch` bytes apart.
 #[inline(always)]
-unsafe fn interleave_with<S: Simd>(
+fn interleave_any<S: Simd>(
     s: S,
     dtype: Dtype,
-    from: *const u8,
-    pitch: isize,
-    to: *mut u8,
+    from: Buffer<'_>,
+    to: Buffer<'_>,
     steps: usize,
+    pitch: usize,
 ) {
-    macro_rules! with_bits {
-        ($bits:literal) => {
-            for step in 0..steps {
-                let mut words = s.chunk(s.i32(0));
-                // SAFETY: the caller vouches for the rows of each step, and for its words.
-                unsafe {
-                    for place in 0..32 / $bits {
-                        let row = from.offset((step * (32 / $bits) + place) as isize * pitch);
-                        each_part!(part of S {
-                            let codes = s.load_ints::<$bits, false>(row, part);
-                            words[part] = words[part] | codes.shift_left($bits * place as u32);
-                        });
-                    }
-                    simd::store(to, step, words);
-                }
-            }
-        };
+    match dtype.bits() {
+        4 => interleave_with::<S, U4>(s, from, to, steps, pitch),
+        _ => interleave_with::<S, u8>(s, from, to, steps, pitch),
     }
-    if dtype.bits() == 4 { with_bits!(4) } else { with_bits!(8) }
+}
+
+/// Makes words of rows of `pitch` codes, which have been written.
+#[inline(always)]
+fn interleave_with<S: Simd, D: Width>(
+    s: S,
+    from: Buffer<'_>,
+    to: Buffer<'_>,
+    steps: usize,
+    pitch: usize,
+) {
+    let (from, to, chunks) =
+        (from.at(0, 4 * steps * pitch), to.at(0, 4 * steps * pitch), pitch / CHUNK);
+    for (step, chunk) in (0..steps).flat_map(|step| (0..chunks).map(move |chunk| (step, chunk))) {
+        let mut words = s.chunk(s.i32(0));
+        for place in 0..32 / D::BITS {
+            let row = step * (32 / D::BITS as usize) + place as usize;
+            // SAFETY: the buffer has the rows of each step.
+            let codes = unsafe { In::<D>::new(from.add((row * chunks + chunk) * D::CHUNK_BYTES)) };
+            each_vector!(nth of S { words[nth] = words[nth] | s.load_ints(codes, nth).shift_left(D::BITS * place) });
+        }
+        // SAFETY: the buffer has a row of words for each step.
+        unsafe { simd::store(to, step * chunks + chunk, words) }
+    }
 }
 
 #[inline(always)]
-unsafe fn flip_with<S: Simd>(s: S, words: *mut u8, steps: usize, bits: u32) {
-    for part in 0..steps * S::PARTS {
-        // SAFETY: the caller vouches for the steps.
-        unsafe { simd::store(words, part, s.i32(bits as i32) ^ simd::load(s, words, part)) }
+fn flip_with<S: Simd>(s: S, words: Buffer<'_>, len: usize, bits: u32) {
+    let words = words.at(0, 4 * len);
+    for nth in 0..len / S::LANES {
+        // SAFETY: the words are in the buffer, and have been written.
+        unsafe { simd::store(words, nth, s.i32(bits as i32) ^ simd::load(s, words, nth)) }
     }
 }

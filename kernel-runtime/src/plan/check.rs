@@ -1,209 +1,117 @@
-//! Refuses bad parameters and overlaps.
+//! The rules about how operands go together. None depends on an address or on a value.
 
-use super::Call;
-use super::bind::Binding;
-use crate::operand::quantized::Parameters;
-use crate::operand::{Flaw, Raw};
-use crate::program::{REST, Stream};
-use crate::routines::{copy::Grid, widen};
-use crate::{Backend, Dtype, Error, MAX_RANK};
+use super::Request;
+use super::bind::{Binding, bind};
+use crate::dot::Variation;
+use crate::words::layout::resolve_axis;
+use crate::words::program::{Frame, ListId, OperandId, Reduction, StepKind};
+use crate::words::{Dtype, Error, Raw};
 
-pub(super) fn check(call: &Call<'_>, binding: &Binding) -> Result<(), Error> {
-    let program = call.program;
-    for (i, (raw, spec)) in call.operands.iter().zip(program.operands).enumerate() {
-        let is_output = i >= program.inputs;
-        let checked = match raw.packed {
-            Some(_) => check_packed(call, i),
-            None => raw.check_parameters(call.backend, is_output),
-        };
-        checked
-            .and_then(|()| {
-                if is_output && raw.may_alias { check_overlaps(call, binding, i) } else { Ok(()) }
-            })
+/// Binds the shapes, and refuses a call that no values could make good.
+pub(crate) fn check(request: &Request<'_>) -> Result<Binding, Error> {
+    let &Request { program, operands, attributes, .. } = request;
+    for (i, (raw, spec)) in operands.iter().zip(program.operands).enumerate() {
+        raw.check_form()
+            .and_then(|()| check_packed(request, i))
             .map_err(|error| error.of(&spec.name))?;
     }
-    Ok(())
+    let binding = bind(program, &|i| Some(&operands[i].layout.shape), attributes)?;
+    for (sides, list) in program.dots() {
+        variations(request, &binding, sides, list)?;
+    }
+    let is_empty = |list: ListId| binding.volume_of(program.lists[list].0) == 0;
+    if let Some(empty) = operands.iter().position(|raw| raw.layout.elements == 0)
+        && operands[program.inputs..].iter().any(|raw| raw.layout.elements != 0)
+        && program.folds().any(|(fold, list)| fold.kind != Reduction::Sum && is_empty(list))
+    {
+        return Err(error!(Empty, "a maximum or a minimum needs at least one element")
+            .of(&program.operands[empty].name));
+    }
+    Ok(binding)
 }
 
-fn streams_of(
-    call: &Call<'_>,
+fn check_packed(
+    &Request { program, operands, .. }: &Request<'_>,
     operand: usize,
-) -> impl Iterator<Item = &'static [crate::program::Pick]> {
-    call.program.streams.iter().filter_map(move |stream| match *stream {
-        Stream::Operand(source, picks) if usize::from(source) == operand => Some(picks),
-        _ => None,
-    })
-}
-
-fn check_packed(call: &Call<'_>, operand: usize) -> Result<(), Error> {
-    let is_side =
-        |side: usize| call.program.dots.iter().any(|dot| usize::from(dot[side]) == operand);
-    let is_only_weights = is_side(1) && !is_side(0) && streams_of(call, operand).next().is_none();
+) -> Result<(), Error> {
+    if operands[operand].packed.is_none() {
+        return Ok(());
+    }
+    let is_last = |stream| {
+        program.steps.iter().any(|step| matches!(step.kind, StepKind::Product([left, right, _]) if right == stream && left != stream))
+    };
+    let mut uses = program.streams_of(operand).map(|(stream, _)| is_last(stream)).peekable();
     ensure!(
-        is_only_weights,
+        uses.peek().is_some() && uses.all(|is_last| is_last),
         Unsupported,
         "a packed operand can only be the last argument of `dot`"
     );
     Ok(())
 }
 
-fn check_overlaps(call: &Call<'_>, binding: &Binding, output: usize) -> Result<(), Error> {
-    let bytes = |raw: &Raw| {
-        let span = raw.layout.span();
-        raw.address(span.start).addr()..raw.address(span.end - 1).addr() + raw.dtype.bytes_for(1)
+/// How the scales of a `dot`'s operands vary along its list. Integers are summed a group at a time,
+/// so the scales of both must allow that.
+pub(super) fn variations(
+    request: &Request<'_>,
+    binding: &Binding,
+    sides: [OperandId; 2],
+    list: ListId,
+) -> Result<[Variation; 2], Error> {
+    let raws = sides.map(|side| &request.operands[side.index()]);
+    let (axis, are_integers) =
+        (request.program.lists[list].0[0], raws.iter().all(|raw| raw.dtype.int_range().is_some()));
+    let of_side = |side: usize, other: Variation| {
+        let raw = raws[side];
+        let summed =
+            binding.dimension_of(sides[side].index(), raw.layout.shape.len(), axis).unwrap_or(0);
+        let packed = raw.packed.map_or(summed, usize::from);
+        ensure!(
+            packed == summed,
+            Axis,
+            "it is packed along axis {}, but summed along axis {}",
+            packed,
+            summed
+        );
+        match (Variation::of(raw, summed)?, other) {
+            (Variation::Elements, _) if are_integers => {
+                bail!(
+                    Quantization,
+                    "in a `dot` of two integer operands, scales can vary along the summed axis only in blocks"
+                )
+            }
+            (Variation::Blocks(own), Variation::Blocks(other)) if are_integers && own != other => {
+                bail!(
+                    Quantization,
+                    "its blocks have length {}, but those of the other operand of `dot` have {}",
+                    own,
+                    other
+                )
+            }
+            (own, _) => Ok(own),
+        }
     };
-    let written = &call.operands[output];
-    // A `..` of rank 0 leaves no trace in the binding, but decides which stage uses an operand.
-    let has_rest = |i: usize| call.program.operands[i].axes.contains(&REST);
-    for (i, other) in call.operands[..output].iter().enumerate() {
-        if !other.may_alias || written.layout.elements == 0 || other.layout.elements == 0 {
-            continue;
-        }
-        let (a, b, rank) = (bytes(written), bytes(other), written.layout.shape.len());
-        let same_places = i < call.program.inputs
-            && (other.base, other.dtype, other.layout.offset)
-                == (written.base, written.dtype, written.layout.offset)
-            && (other.layout.shape, other.layout.strides)
-                == (written.layout.shape, written.layout.strides)
-            && binding.axes[i][..rank] == binding.axes[output][..rank]
-            && (has_rest(i) || !has_rest(output) || call.program.reduced >> REST == 0)
-            && streams_of(call, i).all(<[_]>::is_empty)
-            && !call.program.dots.iter().flatten().any(|&operand| usize::from(operand) == i);
-        ensure!(
-            same_places || a.end <= b.start || b.end <= a.start,
-            Overlap,
-            "it overlaps `{}`, and does not just take its place",
-            &call.program.operands[i].name
-        );
-    }
-    Ok(())
+    let blame =
+        |side: usize| move |error: Error| error.of(&request.program.operands[sides[side]].name);
+    let left = of_side(0, Variation::Constant).map_err(blame(0))?;
+    Ok([left, of_side(1, left).map_err(blame(1))?])
 }
 
-impl Raw {
-    pub(crate) fn check_flaw(&self) -> Result<(), Error> {
-        match self.flaw {
-            None => Ok(()),
-            Some(Flaw::Shape) => Err(error!(
-                Shape,
-                "an ndarray must have at most {} axes, and elements of whole bytes", MAX_RANK
-            )),
-            Some(Flaw::Parameters) => {
-                Err(error!(Quantization, "scales and zero points must be plain and evenly spaced"))
-            }
-            Some(Flaw::QuantizedTwice) => {
-                Err(error!(Quantization, "the codes are already quantized or packed"))
-            }
-        }
-    }
-
-    /// Checks the scales and zero points. `backend` must be available.
-    pub(crate) fn check_parameters(&self, backend: Backend, is_output: bool) -> Result<(), Error> {
-        let Some(quant) = &self.quant else { return Ok(()) };
-        let Some(scales) = quant.scales else {
-            return check_zero(self.dtype, quant.zero)
-                .and_then(|()| if is_output { check_scale(quant.scale) } else { Ok(()) });
-        };
-        let count = quant.parameter_layout(&self.layout.shape)?.layout.elements;
-        ensure!(
-            scales.len == count,
-            Quantization,
-            "there are {} scales, but must be {}",
-            scales.len,
-            count
-        );
-        let is_scale = matches!(scales.dtype, Dtype::F32 | Dtype::F16 | Dtype::Bf16 | Dtype::E8M0);
-        ensure!(is_scale, Quantization, "scales are f32, f16, bf16 or e8m0, not {}", scales.dtype);
-        if is_output
-            && let Some(bits) = scales.find(backend, |bits| !is_usable(f32::from_bits(bits as u32)))
-        {
-            check_scale(f32::from_bits(bits as u32))?;
-        }
-        let Some(zeros) = quant.zeros else { return Ok(()) };
-        ensure!(
-            zeros.len == count,
-            Quantization,
-            "there are {} zero points, but must be {}",
-            zeros.len,
-            count
-        );
-        ensure!(
-            zeros.dtype.int_range().is_some(),
-            Quantization,
-            "zero points are integers, not {}",
-            zeros.dtype
-        );
-        let (low, high) = self.dtype.int_range().unwrap_or((0, 0));
-        let outside = (zeros.dtype != self.dtype)
-            .then(|| zeros.find(backend, |zero| (zero < low) | (zero > high)));
-        outside.flatten().map_or(Ok(()), |zero| check_zero(self.dtype, zero))
-    }
-}
-
-#[inline]
-pub(super) fn is_usable(scale: f32) -> bool {
-    (scale.to_bits() << 1).wrapping_sub(1) < (f32::INFINITY.to_bits() << 1) - 1
-}
-
-#[inline]
-pub(super) fn is_code(dtype: Dtype, zero: i32) -> bool {
-    let (low, high) = dtype.int_range().unwrap_or((0, 0));
-    (low..=high).contains(&zero)
-}
-
-fn check_scale(scale: f32) -> Result<(), Error> {
-    ensure!(
-        is_usable(scale),
-        Quantization,
-        "an output's scale must be finite and non-zero, not {}",
-        scale
-    );
-    Ok(())
-}
-
-fn check_zero(dtype: Dtype, zero: i32) -> Result<(), Error> {
-    ensure!(
-        zero == 0 || dtype.int_range().is_some(),
-        Quantization,
-        "the zero point of {} must be 0, not {}",
-        dtype,
-        zero
-    );
-    ensure!(is_code(dtype, zero), Quantization, "zero point {} is not a value of {}", zero, dtype);
-    Ok(())
-}
-
-/// The parameters that are read at a time.
-pub(super) const BLOCK: usize = 256;
-
-impl Parameters {
-    /// The bits of up to `BLOCK` widened parameters. The dtype must have been checked.
-    pub(super) fn read<'a>(
-        &self,
-        backend: Backend,
-        first: usize,
-        buffer: &'a mut [i32; BLOCK],
-    ) -> &'a [i32] {
-        let from = Grid {
-            base: self.base,
-            offset: self.offset + first as isize * self.step,
-            row: 0,
-            col: self.step,
-        };
-        let len = (self.len - first).min(BLOCK);
-        // SAFETY: the parameters are borrowed for the call, and the buffer holds `len`.
-        unsafe {
-            widen::gather(backend, self.dtype, from, Grid::rows(buffer.as_mut_ptr(), len), 1, len)
-        };
-        &buffer[..len]
-    }
-
-    pub(super) fn find(&self, backend: Backend, is_bad: impl Fn(i32) -> bool) -> Option<i32> {
-        let mut buffer = [0; BLOCK];
-        (0..self.len).step_by(BLOCK).find_map(|first| {
-            let block = self.read(backend, first, &mut buffer);
-            // Without an early exit, the common case vectorizes.
-            let any = block.iter().fold(false, |any, &bits| any | is_bad(bits));
-            any.then(|| block.iter().copied().find(|&bits| is_bad(bits))).flatten()
-        })
-    }
+/// A `bool` is always converted: its bytes may come from a file, and go to a `&mut [bool]`.
+pub(super) fn may_move_bits(
+    &Request { program, operands, .. }: &Request<'_>,
+    binding: &Binding,
+) -> bool {
+    let Some(input) = program.copy_of.map(OperandId::index) else { return false };
+    let sharing = |i: usize| {
+        let (raw, axes): (&Raw, _) =
+            (&operands[i], &binding.axes[i][..operands[i].layout.shape.len()]);
+        let arrays = raw.arrays().map(|arrays| {
+            let axis = resolve_axis(arrays.axis, axes.len()).ok().map(|place| axes[place]);
+            (axis, arrays.block.map(|block| (block, axes)))
+        });
+        (raw.dtype, raw.quant.is_some(), arrays)
+    };
+    matches!(program.frames, [Frame::Kept])
+        && operands[input].dtype != Dtype::Bool
+        && sharing(input) == sharing(program.inputs)
 }

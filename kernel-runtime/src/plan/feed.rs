@@ -1,232 +1,270 @@
-//! Gives a tile function one walk's share of a piece.
+//! Says how each walk reaches a tile function, and lays out the scratch for that and for the temps.
 //!
-//! What the function can step through, it reads and writes where it lies. The rest (a transpose, a
-//! partial chunk, an odd nibble, a broadcast, narrow scales) goes through a buffer that stays in
-//! cache. A buffer that already holds what a piece needs is not filled again.
+//! What the function can step through, it reads and writes where it lies. The rest (a transpose, an
+//! odd nibble, a broadcast, narrow scales) is *staged* through a buffer that stays in cache.
 
-use super::nest::{Nest, Role, Walk};
-use super::piece::Piece;
-use super::scratch::Scratch;
-use crate::Backend;
-use crate::routines::copy::{Grid, copy};
-use crate::routines::widen;
+use super::{Geometry, Planner, loop_of};
+use crate::dot::PANEL;
+use crate::read::nest::{Array, LoopId, Nest, Walk};
 use crate::simd::CHUNK;
-use crate::tile::Cursor;
+use crate::tile::order::RUN;
+use crate::words::Dtype;
+use crate::words::program::{Frame, Source, Stream, StreamId};
+use crate::words::scratch::{Budget, Region};
 
-pub(super) struct Feed<'a> {
-    pub(super) walk: &'a Walk,
-    nest: &'a Nest,
-    backend: Backend,
-    /// The step along a row, if it is even.
-    pub(super) step: Option<isize>,
-    /// The bytes to the next row and the next chunk, if the walk is direct.
-    direct: Option<[isize; 2]>,
-    buffer: *mut u8,
-    /// The elements that the buffer has room for, and how many of them are initialized.
-    capacity: usize,
-    initialized: usize,
-    holds: Option<Contents>,
+/// One array of a stream.
+#[derive(Clone, Copy)]
+pub(crate) struct Feed {
+    pub(crate) walk: Walk,
+    pub(crate) id: StreamId,
+    pub(crate) stream: &'static Stream,
+    pub(crate) array: Array,
+    pub(crate) lanes: Lanes,
+    pub(crate) is_staged: bool,
+    /// Whether it moves from row to row, and from tap to tap.
+    pub(crate) moves: [bool; 2],
+    /// The elements from row to row and from tap to tap, as the tile function finds them.
+    pub(crate) steps: [isize; 2],
+    pub(crate) buffer: Region,
+    /// The offset of each tap, if it moves along them.
+    pub(crate) taps: Region,
 }
 
-/// A rectangle of a walk, with its rows `pitch` elements apart in the buffer.
+/// What a port has for each chunk of a row.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Contents {
-    origin: isize,
-    row: usize,
-    rows: usize,
-    col: usize,
-    cols: usize,
-    pitch: usize,
+pub(crate) enum Lanes {
+    /// An element for each lane.
+    Each,
+    /// One element, which is the next for the next chunk.
+    OnePerChunk,
+    /// One element for the whole row.
+    One,
+    /// The same chunk throughout, of copies of one element.
+    Copies,
 }
 
-impl<'a> Feed<'a> {
-    #[inline]
-    pub(super) fn new(
-        walk: &'a Walk,
-        nest: &'a Nest,
-        backend: Backend,
-        scratch: &mut Scratch<'_>,
-        capacity: usize,
-    ) -> Self {
-        let bytes = |elements| walk.dtype.byte_of(elements);
-        let steps = [bytes(walk.strides[nest.inner - 1]), bytes(CHUNK as isize)];
+/// Where a temp is, counted in elements.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct TempPlace {
+    pub(crate) region: Region,
+    pub(crate) first: usize,
+    /// The distance along each loop that it has.
+    pub(crate) pitches: [(LoopId, usize); 3],
+    /// If a fold takes several runs or pieces: the distance from its results to those of the first
+    /// run of a piece, and from there to the next.
+    pub(crate) plane: Option<usize>,
+    /// What those add up to so far.
+    pub(crate) totals: Region,
+}
+
+impl Feed {
+    #[inline(always)]
+    pub(super) fn new(id: StreamId, stream: &'static Stream, array: Array, walk: Walk) -> Self {
+        let (buffer, taps) = Default::default();
         Self {
             walk,
-            nest,
-            backend,
-            step: walk.step(nest),
-            direct: walk.is_direct(nest).then_some(steps),
-            buffer: scratch.take(walk.staged_dtype().bytes_for(capacity)),
-            capacity,
-            initialized: 0,
-            holds: None,
+            id,
+            stream,
+            array,
+            lanes: Lanes::Each,
+            is_staged: false,
+            moves: [false; 2],
+            steps: [0; 2],
+            buffer,
+            taps,
         }
     }
 
-    /// Whether each row of a piece's tile has one element of the walk.
+    /// Whether it has an operand's elements.
+    pub(super) fn is_data(&self) -> bool {
+        self.array == Array::Elements && matches!(self.stream.source, Source::Operand(_))
+    }
+
+    pub(crate) fn is_output(&self) -> bool {
+        self.is_data() && self.stream.is_written
+    }
+
+    pub(crate) fn is_temp(&self) -> bool {
+        matches!(self.stream.source, Source::Temp(_))
+    }
+
+    /// The dtype that a tile function sees.
     #[inline]
-    pub(super) fn is_fixed_in(&self, piece: &Piece<'_>) -> bool {
-        self.step == Some(0) && (!piece.is_flat || self.walk.strides[self.nest.inner - 1] == 0)
-    }
-
-    /// Where a piece lies, if the walk is direct.
-    #[inline(always)]
-    pub(super) fn in_place(&self, piece: &Piece<'_>) -> Option<Cursor> {
-        let ([row, chunk], walk) = (self.direct?, self.walk);
-        let start = walk.dtype.byte_of(walk.origin(self.nest, piece.outer) + piece.col as isize);
-        Some(Cursor { at: walk.base.wrapping_offset(start), row, chunk }.in_row(piece.row))
-    }
-
-    /// Where a tile function finds a piece: in chunks, or else one element for each row.
-    ///
-    /// # Safety
-    /// The piece must lie in the nest.
-    #[inline(always)]
-    pub(super) unsafe fn cursor(&mut self, piece: &Piece<'_>, in_chunks: bool) -> Cursor {
-        match self.in_place(piece) {
-            Some(cursor) if !piece.is_flat && (piece.col | piece.cols).is_multiple_of(CHUNK) => {
-                cursor
-            }
-            // SAFETY: the contract is the same.
-            _ => unsafe { self.staged(piece, in_chunks) },
+    pub(crate) fn dtype(&self) -> Dtype {
+        match self.array {
+            Array::Elements => self.walk.dtype,
+            Array::Scales => Dtype::F32,
+            Array::Zeros => Dtype::I32,
         }
     }
 
-    /// Moves what a tile function wrote to the buffer to its place in the output.
-    ///
-    /// # Safety
-    /// The function must have run over the piece last given to [`cursor`](Self::cursor).
-    #[inline]
-    pub(super) unsafe fn write_back(&mut self) {
-        if let Some(contents) = &self.holds {
-            // SAFETY: the buffer holds that piece.
-            unsafe { self.transfer(contents) };
-            self.holds = None;
-        }
+    /// Whether each row of a 4-bit walk starts on a byte.
+    fn starts_on_bytes(&self, nest: Nest<'_>, cols: LoopId) -> bool {
+        let along = nest.loops[cols].dims;
+        let mut strides = self.walk.strides.iter().zip(nest.lens).enumerate();
+        self.walk.offset % 2 == 0
+            && strides.all(|(dim, (stride, &len))| {
+                len == 1 || stride % 2 == 0 || along.iter().any(|own| own.index() == dim)
+            })
     }
 
-    #[inline(never)]
-    unsafe fn staged(&mut self, piece: &Piece<'_>, in_chunks: bool) -> Cursor {
-        let (walk, step, row_axis) = (self.walk, self.step, self.nest.inner - 1);
-        let (dtype, origin) = (walk.staged_dtype(), walk.origin(self.nest, piece.outer));
-        let (first, row_stride) =
-            (origin + walk.reach(row_axis, piece.row), walk.strides[row_axis]);
-        let bytes = |elements: isize| dtype.byte_of(elements);
-        let chunk = bytes(CHUNK as isize);
-
-        if walk.role != Role::Index && dtype == walk.dtype && walk.block_on(row_axis).is_none() {
-            let start = first + step.unwrap_or(0) * piece.col as isize;
-            let is_dense = match piece.is_flat {
-                true => {
-                    (step == Some(1) || piece.cols == 1 && step.is_some())
-                        && row_stride == piece.cols as isize
-                        && (piece.rows * piece.cols).is_multiple_of(CHUNK)
-                }
-                false => {
-                    step == Some(1)
-                        && piece.cols.is_multiple_of(CHUNK)
-                        && (dtype.bits() > 4 || piece.rows == 1 || row_stride % 2 == 0)
-                }
-            };
-            if !in_chunks || is_dense && (dtype.bits() > 4 || start % 2 == 0) {
-                let chunk = if in_chunks { chunk } else { 0 };
-                return Cursor {
-                    at: walk.base.wrapping_offset(bytes(start)),
-                    row: bytes(row_stride),
-                    chunk,
-                };
+    /// `is_single` says that the tile function reads one element for a row, and `starts_anywhere`
+    /// that a piece's rows need not start on a chunk.
+    fn classify(
+        &mut self,
+        nest: Nest<'_>,
+        geometry: Geometry,
+        is_single: bool,
+        starts_anywhere: bool,
+    ) {
+        let [row, tap, col] =
+            [geometry.rows, geometry.taps, geometry.cols].map(|id| self.walk.step(nest, id));
+        let cols = &nest.loops[geometry.cols];
+        let block = self.walk.block.filter(|block| {
+            *cols.dims == [block.dim]
+                && (block.len | block.phase).is_multiple_of(CHUNK)
+                && !starts_anywhere
+        });
+        let is_data = self.array == Array::Elements;
+        let (lanes, is_direct) = match (col, block) {
+            _ if is_single => (Lanes::One, true),
+            (Some(0), _) if !is_data => (Lanes::One, true),
+            (Some(0), _) if self.stream.is_written => (Lanes::Each, true),
+            (Some(0), _) => (Lanes::Copies, false),
+            (_, Some(block)) => {
+                (Lanes::OnePerChunk, block.len == CHUNK && self.walk.stride(block.dim) == 1)
             }
-        }
-
-        let is_splat =
-            walk.role != Role::Output && step == Some(0) && (!piece.is_flat || row_stride == 0);
-        let rows = if row_stride == 0 && (is_splat || !piece.is_flat) { 1 } else { piece.rows };
-        let (col, cols) =
-            if is_splat { (0, if in_chunks { CHUNK } else { 1 }) } else { (piece.col, piece.cols) };
-        let pitch = if piece.is_flat || is_splat { cols } else { cols.next_multiple_of(CHUNK) };
-        let used = (rows * pitch).next_multiple_of(CHUNK);
-        assert!(used <= self.capacity, "the piece is too large for its buffer");
-        let row = if row_stride == 0 { 0 } else { piece.row };
-        let contents = Contents { origin, row, rows, col, cols, pitch };
-        // SAFETY: the piece lies in the nest, and its chunks fit the buffer.
-        unsafe {
-            if used > self.initialized {
-                let fresh = self.buffer.add(dtype.bytes_for(self.initialized));
-                fresh.write_bytes(0, dtype.bytes_for(used - self.initialized));
-                self.initialized = used;
-            }
-            if self.holds.replace(contents) != Some(contents) && walk.role != Role::Output {
-                self.transfer(&contents);
-            }
-        }
-        Cursor {
-            at: self.buffer,
-            row: if rows == 1 { 0 } else { bytes(pitch as isize) },
-            chunk: if is_splat { 0 } else { chunk },
-        }
-    }
-
-    /// Moves elements between the walk and its buffer, a rectangle with even strides at a time.
-    unsafe fn transfer(&self, contents: &Contents) {
-        let Self { walk, nest, backend, buffer, .. } = *self;
-        let (row_axis, last) = (nest.inner - 1, nest.lens.len() - 1);
-        let is_splat = self.step == Some(0);
-        // How many positions from `at` are evenly spaced, and how far apart.
-        let run_from = |axis: usize, at: usize| match walk.block_on(axis) {
-            Some(block) => {
-                ((block.len - (at + block.phase) % block.len).min(nest.lens[axis] - at), 0)
-            }
-            None => (nest.lens[axis] - at, walk.strides[axis]),
+            _ => (
+                Lanes::Each,
+                col == Some(1) && (is_data || cols.len.is_multiple_of(CHUNK) && !starts_anywhere),
+            ),
         };
-        let mut row = 0;
-        while row < contents.rows {
-            let (rows, row_stride) = run_from(row_axis, contents.row + row);
-            let (rows, mut col) = (rows.min(contents.rows - row), 0);
-            while col < contents.cols {
-                let mut offset = contents.origin + walk.reach(row_axis, contents.row + row);
-                let mut position = contents.col + col;
-                let (cols, col_stride) = if is_splat {
-                    (contents.cols, 0)
+        let is_direct = is_direct
+            && self.walk.dtype == self.dtype()
+            && !matches!(self.stream.source, Source::Index(_))
+            && (self.walk.dtype.bits() > 4
+                || col == Some(1) && !starts_anywhere && self.starts_on_bytes(nest, geometry.cols));
+        (self.lanes, self.moves) = (lanes, [row != Some(0), tap != Some(0)]);
+        (self.is_staged, self.steps) = match (row, tap) {
+            (Some(row), Some(tap)) if is_direct => (false, [row, tap]),
+            _ => (true, [0; 2]),
+        };
+    }
+
+    fn lay_out(&mut self, nest: Nest<'_>, geometry: Geometry, budget: &mut Budget) {
+        let [rows, taps, cols] =
+            [geometry.rows, geometry.taps, geometry.cols].map(|id| nest.loops[id].piece);
+        if self.is_staged {
+            let width = match self.lanes {
+                Lanes::Each => cols.next_multiple_of(CHUNK),
+                Lanes::OnePerChunk => cols.div_ceil(CHUNK),
+                Lanes::One => 1,
+                Lanes::Copies => CHUNK,
+            };
+            let row = width.saturating_mul(if self.moves[1] { taps } else { 1 });
+            self.steps = [
+                if self.moves[0] { row as isize } else { 0 },
+                if self.moves[1] { width as isize } else { 0 },
+            ];
+            self.buffer =
+                budget.take(self.dtype().bytes_for(row.saturating_mul(if self.moves[0] {
+                    rows
                 } else {
-                    run_from(last, position % nest.lens[last])
-                };
-                for axis in (nest.inner..=last).rev().filter(|_| !is_splat) {
-                    offset += walk.reach(axis, position % nest.lens[axis]);
-                    position /= nest.lens[axis];
-                }
-                let cols = cols.min(contents.cols - col);
-                let own = Grid { base: walk.base, offset, row: row_stride, col: col_stride };
-                let staged = Grid::rows(buffer, contents.pitch).from(row, col);
-                // SAFETY: the rectangle lies in the walk's array and in the buffer.
-                unsafe {
-                    match walk.role {
-                        Role::Input => copy(backend, walk.dtype, own, staged, rows, cols),
-                        Role::Output => copy(backend, walk.dtype, staged, own, rows, cols),
-                        Role::Scale | Role::Zero => {
-                            widen::gather(backend, walk.dtype, own, staged, rows, cols)
-                        }
-                        Role::Index => write_offsets(own, staged, rows, cols),
-                    }
-                }
-                col += cols;
-            }
-            row += rows;
+                    1
+                })));
         }
+        self.taps = budget.take_array::<isize>(if self.moves[1] { taps } else { 0 });
     }
 }
 
-unsafe fn write_offsets(from: Grid, to: Grid, rows: usize, cols: usize) {
-    for row in 0..rows {
-        let (first, step) = (from.from(row, 0).offset as i32, from.col as i32);
-        for col in 0..cols {
-            // SAFETY: the caller vouches for the rectangle, whose rows are dense and aligned.
-            unsafe {
-                to.base
-                    .cast::<i32>()
-                    .offset(to.from(row, 0).offset)
-                    .add(col)
-                    .write(first + col as i32 * step)
+impl Planner<'_, '_> {
+    /// Classifies the feeds of operands and indices, once the geometries are set.
+    pub(super) fn classify_feeds(&mut self) {
+        let (nest, frames) =
+            (Nest { lens: self.lens, loops: self.loops }, self.request.program.frames);
+        for is_cut_anywhere in [false, true] {
+            self.outline.is_cut_anywhere = is_cut_anywhere;
+            for feed in self.feeds.iter_mut().filter(|feed| !feed.is_temp()) {
+                let geometry = self.geometries[feed.stream.frame.index()];
+                // Lanes that are another frame's rows come in pieces of any length.
+                let starts_anywhere = is_cut_anywhere
+                    || self.geometries.iter().any(|other| other.rows == geometry.cols);
+                if !matches!(frames[feed.stream.frame], Frame::Product(_)) {
+                    feed.classify(nest, geometry, false, starts_anywhere);
+                }
+            }
+            if !self
+                .feeds
+                .iter()
+                .any(|feed| feed.is_output() && feed.is_staged && feed.walk.dtype.bits() == 4)
+            {
+                break;
             }
         }
+    }
+
+    /// Lays out the scratch for the present pieces, and says whether it fits.
+    pub(super) fn lay_out(&mut self) -> bool {
+        let (program, mut budget) = (self.request.program, Budget::default());
+        let nest = Nest { lens: self.lens, loops: self.loops };
+        let mut products = self.products.iter_mut();
+        for (temp, place) in program.temps.iter().zip(self.temps.iter_mut()) {
+            let frame = program.streams[temp.writer].frame;
+            let Geometry { rows, cols, taps } = self.geometries[frame.index()];
+            let (list, piece) =
+                (program.frames[frame].list().map_or(LoopId::UNIT, loop_of), |id: LoopId| {
+                    nest.loops[id].piece
+                });
+            let (mut width, is_along) = (piece(cols).next_multiple_of(CHUNK), cols == list);
+            if let Frame::Product(_) = program.frames[frame]
+                && let Some((product, _)) = products.next()
+            {
+                place.first = if product.right.packing.is_some() && !product.right.is_direct {
+                    PANEL
+                } else {
+                    0
+                };
+                width += 2 * place.first;
+                product.lay_out(piece(rows), width, piece(taps), &mut budget);
+            }
+            let depth = if temp.has_list { piece(taps) } else { 1 };
+            place.pitches = match temp.has_list {
+                false if is_along => [(rows, 1), (LoopId::UNIT, 0), (LoopId::UNIT, 0)],
+                has_list => [
+                    (rows, width * depth),
+                    (if has_list { taps } else { LoopId::UNIT }, width),
+                    (cols, 1),
+                ],
+            };
+            let len = (piece(rows) * place.pitches[0].1).next_multiple_of(CHUNK);
+            let is_fold = !temp.has_list && matches!(program.frames[frame], Frame::Fold(_));
+            let is_whole = (1..=piece(list)).contains(&nest.loops[list].len)
+                && (piece(list) <= RUN || !program.sums_over(frame));
+            place.plane = (is_fold && !is_whole).then_some(len);
+            let planes = place.plane.map_or(1, |_| 1 + piece(list).div_ceil(RUN));
+            let dtype = temp.dtype.unwrap_or(self.request.working_type);
+            place.region = budget.take(dtype.bytes_for(place.first + planes * len));
+            place.totals = budget.take_array::<[f64; 2]>(place.plane.unwrap_or(0));
+        }
+        for feed in self.feeds.iter_mut() {
+            let (frame, geometry) =
+                (program.frames[feed.stream.frame], self.geometries[feed.stream.frame.index()]);
+            if let Source::Temp(temp) = feed.stream.source {
+                for (id, mut pitch) in self.temps[temp.index()].pitches {
+                    for dim in nest.loops[id].dims.iter().rev() {
+                        feed.walk.strides[dim.index()] = pitch as isize;
+                        pitch = pitch.wrapping_mul(nest.lens[dim.index()]);
+                    }
+                }
+                let is_single = !program.temps[temp].has_list
+                    && frame.list().map(loop_of) == Some(geometry.cols);
+                feed.classify(nest, geometry, is_single, false);
+            }
+            if !matches!(frame, Frame::Product(_)) {
+                feed.lay_out(nest, geometry, &mut budget);
+            }
+        }
+        self.outline.scratch = budget.0;
+        budget.0 <= self.room
     }
 }

@@ -1,105 +1,273 @@
-//! Turns a call into tiles.
+//! Decides how a call runs, from shapes and strides alone. Nothing here can touch an element.
 //!
-//! [`bind`] matches shapes to a signature and [`check`] refuses bad calls, before anything is
-//! written. A driver then builds a [`nest`] of loops, cuts it into pieces, and has the [`stager`]
-//! run a tile function on each [`piece`]. Dense calls of one shape take the short way in [`dense`].
+//! [`bind`] matches shapes to a signature, and [`check`] refuses what cannot run. [`loops`] then
+//! turns axes into loops and operands into walks, [`tiles`] or [`product`] chooses the loops and the
+//! size of a tile, and [`feed`] says how each walk reaches its port and lays out the scratch.
 
-pub(crate) mod arrange;
+#![forbid(unsafe_code)]
+
 pub(crate) mod bind;
-pub(crate) mod check;
+mod check;
 pub(crate) mod dense;
-mod feed;
-pub(crate) mod identity;
-pub(crate) mod map;
-pub(crate) mod nest;
-pub(crate) mod piece;
-pub(crate) mod reduce;
-pub(crate) mod scratch;
+pub(crate) mod feed;
+mod loops;
+mod product;
 pub(crate) mod split;
-pub(crate) mod stager;
-mod streaming;
-mod table;
+#[cfg(feature = "alloc")]
+mod text;
+mod tiles;
 
-use crate::operand::{Raw, options::Options};
-use crate::program::{Code, Program, Slot, TileFn};
-use crate::{Backend, Dtype, Error, Pool};
+use crate::dot::{Microkernels, Product};
+use crate::read::nest::{Array, Few, Loop, LoopId, MAX_DIMS, Nest};
+use crate::words::program::{FrameId, ListId, Program, Source, StreamId};
+use crate::words::scratch::{LINE, Scratch};
+use crate::words::{Dtype, Error, Raw};
+pub(crate) use check::check;
+pub(crate) use dense::Way;
+use feed::{Feed, TempPlace};
 
-/// One call of one variant.
+/// All that a plan depends on.
 #[derive(Clone, Copy)]
-pub struct Call<'a> {
+pub(crate) struct Request<'a> {
     pub(crate) program: &'static Program,
-    pub(crate) code: &'static Code,
     pub(crate) operands: &'a [Raw],
     pub(crate) attributes: &'a [f64],
-    /// One that this CPU runs.
-    pub(crate) backend: Backend,
-    pub(crate) pool: Option<&'a dyn Pool>,
+    pub(crate) working_type: Dtype,
+    pub(crate) microkernels: Option<&'static Microkernels>,
 }
 
-/// Runs a variant.
-///
-/// # Safety
-/// The operands must be alive, outputs writable, and all of the storages that `code` was compiled
-/// for. There must be a value for each attribute.
-///
-/// # Errors
-/// If the call is bad. Nothing has then been written.
-pub unsafe fn call(
-    program: &'static Program,
-    code: &'static Code,
-    operands: &[Raw],
-    attributes: &[f64],
-    options: &Options<'_>,
-) -> Result<(), Error> {
-    let backend = options.backend.map_or_else(Backend::selected, Backend::required)?;
-    // A pool runs the caller's code on this thread, which could use a copy of an `InPlace`.
-    let pool = options.pool.filter(|_| !operands.iter().any(|operand| operand.may_alias));
-    let call = Call { program, code, operands, attributes, backend, pool };
-    // SAFETY: the caller vouches for the operands, and the backend was just checked.
-    let result = unsafe {
-        match options.arrangement {
-            Some(arrangement) => (arrangement.run)(&call, arrangement.order),
-            None => (program.driver)(&call),
-        }
-    };
-    result.map_err(|error| error.in_kernel(&program.name))
+/// What a call will do. It serves any call whose operands have the same forms.
+#[derive(Clone, Copy)]
+pub(crate) struct Plan<'a> {
+    pub(crate) outline: &'a Outline,
+    pub(crate) nest: Nest<'a>,
+    /// Those of each stream in turn.
+    pub(crate) feeds: &'a [Feed],
+    /// Where each stream's feeds start, and the last ones end.
+    first_feeds: &'a [u16],
+    geometries: &'a [Geometry],
+    pub(crate) temps: &'a [TempPlace],
+    /// One for each product step, with whether its operands have changed sides.
+    pub(crate) products: &'a [(Product, bool)],
+    /// The attributes, and the lengths that the body measures.
+    pub(crate) numbers: &'a [f64],
 }
 
-impl Call<'_> {
-    /// Binds the shapes and checks all else. A driver starts with this.
-    pub(crate) fn prepare(&self) -> Result<bind::Binding, Error> {
-        let named = || self.operands.iter().zip(self.program.operands);
-        named()
-            .try_for_each(|(raw, spec)| raw.check_flaw().map_err(|error| error.of(&spec.name)))?;
-        let binding =
-            bind::bind(self.program, &|i| Some(&self.operands[i].layout.shape), self.attributes)?;
-        check::check(self, &binding)?;
-        Ok(binding)
-    }
-
-    #[inline]
-    pub(crate) fn tile(&self, stage: usize) -> TileFn {
-        self.code.stages[stage][self.backend.slot()]
-    }
-
-    #[inline]
-    pub(crate) fn working_type(&self) -> Dtype {
-        if self.code.wide { Dtype::F64 } else { Dtype::F32 }
-    }
-
-    /// The operand of a slot, if it has one.
-    #[inline]
-    pub(crate) fn operand_in(&self, slot: Slot) -> Option<&Raw> {
-        dense::operand_of(self.program, slot).map(|operand| &self.operands[operand])
-    }
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Outline {
+    /// Whether there is nothing to write. Then nothing else is planned.
+    pub(crate) is_empty: bool,
+    /// The loops over the kept axes, the outermost first.
+    pub(crate) kept: Few<LoopId>,
+    /// Whether the body is an operand that is stored as the output is, but for the values of their
+    /// parameters. If those agree too, its bits move unchanged.
+    pub(crate) may_move_bits: bool,
+    /// Whether a 4-bit output may need a cut between threads at any position.
+    pub(crate) is_cut_anywhere: bool,
+    /// How the last step runs.
+    pub(crate) way: Way,
+    pub(crate) scratch: usize,
 }
 
-/// A number in the working type, at the start of the result.
+/// The loops that a frame's tiles run along. Any other has pieces of one position.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Geometry {
+    pub(crate) rows: LoopId,
+    pub(crate) cols: LoopId,
+    /// The list, if it runs across rows or is summed by a product.
+    pub(crate) taps: LoopId,
+}
+
+/// The loop of a list.
 #[inline]
-fn number(code: &Code, value: f64) -> [u8; 8] {
-    let mut bytes = value.to_ne_bytes();
-    if !code.wide {
-        bytes[..4].copy_from_slice(&(value as f32).to_ne_bytes());
+pub(crate) fn loop_of(list: ListId) -> LoopId {
+    LoopId(list.0 + 1)
+}
+
+/// A plan while it is made.
+pub(crate) struct Planner<'a, 'r> {
+    request: Request<'r>,
+    outline: Outline,
+    lens: &'a mut [usize],
+    loops: &'a mut [Loop],
+    feeds: &'a mut [Feed],
+    first_feeds: &'a mut [u16],
+    geometries: &'a mut [Geometry],
+    temps: &'a mut [TempPlace],
+    products: &'a mut [(Product, bool)],
+    numbers: &'a mut [f64],
+    /// The most scratch that the plan may ask for.
+    room: usize,
+}
+
+impl Request<'_> {
+    fn arrays_of(&self, source: Source) -> &'static [Array] {
+        match source {
+            Source::Operand(access) => Array::all_of(&self.operands[access.operand.index()]),
+            _ => &[Array::Elements],
+        }
     }
-    bytes
+
+    pub(crate) fn count_feeds(&self) -> usize {
+        self.program.streams.iter().map(|stream| self.arrays_of(stream.source).len()).sum()
+    }
+
+    /// The scratch that [`Planner::new`] takes, for this many feeds.
+    pub(crate) fn bytes_to_plan(&self, feeds: usize) -> usize {
+        let Program { lists, streams, frames, temps, measured, axes, .. } = self.program;
+        let rank = self.operands.iter().map(|raw| raw.layout.shape.len()).max().unwrap_or(0);
+        let products = if self.microkernels.is_some() { self.program.dots().count() } else { 0 };
+        8 * LINE
+            + size_of::<[usize; MAX_DIMS]>()
+            + (1 + lists.len() + axes.len() + rank) * size_of::<Loop>()
+            + feeds * size_of::<Feed>()
+            + 2 * (streams.len() + 1)
+            + frames.len() * size_of::<Geometry>()
+            + temps.len() * size_of::<TempPlace>()
+            + products * size_of::<(Product, bool)>()
+            + 8 * (self.attributes.len() + measured.len())
+    }
+}
+
+impl<'a, 'r> Planner<'a, 'r> {
+    pub(crate) fn new(request: Request<'r>, room: usize) -> Self {
+        Self {
+            request,
+            outline: Outline::default(),
+            lens: &mut [],
+            loops: &mut [],
+            feeds: &mut [],
+            first_feeds: &mut [],
+            geometries: &mut [],
+            temps: &mut [],
+            products: &mut [],
+            numbers: &mut [],
+            room,
+        }
+    }
+
+    /// Checks the call and plans it, with lists that it keeps in `memory`.
+    pub(crate) fn plan(
+        &mut self,
+        binding: &bind::Binding,
+        memory: &mut Scratch<'a>,
+    ) -> Result<Plan<'_>, Error> {
+        let Request { program, operands, attributes, .. } = self.request;
+        self.outline.is_empty =
+            operands[program.inputs..].iter().all(|raw| raw.layout.elements == 0);
+        if !self.outline.is_empty {
+            let mut numbers = memory.list(attributes.len() + program.measured.len());
+            attributes.iter().for_each(|&attribute| _ = numbers.push(attribute));
+            program
+                .measured
+                .iter()
+                .for_each(|&axis| _ = numbers.push(binding.volume_of(&[axis]) as f64));
+            self.numbers = numbers.finish();
+            self.geometries = memory.array(program.frames.len(), Geometry::default());
+            self.temps = memory.array(program.temps.len(), TempPlace::default());
+            self.outline.may_move_bits = check::may_move_bits(&self.request, binding);
+            self.make_loops(binding, memory)?;
+            let fits = match self.request.microkernels {
+                Some(microkernels) => self.tile_products(microkernels, binding, memory)?,
+                None => self.tile_elements(),
+            };
+            ensure!(fits, Unsupported, "the call needs more than {} bytes of scratch", self.room);
+        }
+        Ok(self.view())
+    }
+
+    fn view(&self) -> Plan<'_> {
+        let Self { outline, feeds, first_feeds, geometries, temps, products, numbers, .. } = self;
+        Plan {
+            outline,
+            nest: self.nest(),
+            feeds,
+            first_feeds,
+            geometries,
+            temps,
+            products,
+            numbers,
+        }
+    }
+
+    #[inline]
+    fn nest(&self) -> Nest<'_> {
+        Nest { lens: self.lens, loops: self.loops }
+    }
+}
+
+impl<'a> Plan<'a> {
+    /// The numbers of a stream's feeds: its elements, then any scales and zero points.
+    #[inline]
+    pub(crate) fn feeds_of(&self, stream: StreamId) -> core::ops::Range<usize> {
+        self.first_feeds[stream.index()].into()..self.first_feeds[stream.index() + 1].into()
+    }
+
+    #[inline]
+    pub(crate) fn geometry(&self, frame: FrameId) -> Geometry {
+        self.geometries[frame.index()]
+    }
+}
+
+#[cfg(feature = "alloc")]
+pub(crate) use kept::KeptPlan;
+
+#[cfg(feature = "alloc")]
+mod kept {
+    use super::{Feed, Geometry, Loop, Nest, Outline, Plan, Product, TempPlace};
+    use alloc::boxed::Box;
+
+    /// A [`Plan`] that owns its lists.
+    #[derive(Clone)]
+    pub(crate) struct KeptPlan {
+        outline: Outline,
+        lens: Box<[usize]>,
+        loops: Box<[Loop]>,
+        feeds: Box<[Feed]>,
+        first_feeds: Box<[u16]>,
+        geometries: Box<[Geometry]>,
+        temps: Box<[TempPlace]>,
+        products: Box<[(Product, bool)]>,
+        numbers: Box<[f64]>,
+    }
+
+    impl KeptPlan {
+        pub(crate) fn new(plan: &Plan<'_>) -> Self {
+            Self {
+                outline: *plan.outline,
+                lens: plan.nest.lens.into(),
+                loops: plan.nest.loops.into(),
+                feeds: plan.feeds.into(),
+                first_feeds: plan.first_feeds.into(),
+                geometries: plan.geometries.into(),
+                temps: plan.temps.into(),
+                products: plan.products.into(),
+                numbers: plan.numbers.into(),
+            }
+        }
+
+        pub(crate) fn view(&self) -> Plan<'_> {
+            let Self {
+                outline,
+                lens,
+                loops,
+                feeds,
+                first_feeds,
+                geometries,
+                temps,
+                products,
+                numbers,
+            } = self;
+            Plan {
+                outline,
+                nest: Nest { lens, loops },
+                feeds,
+                first_feeds,
+                geometries,
+                temps,
+                products,
+                numbers,
+            }
+        }
+    }
 }

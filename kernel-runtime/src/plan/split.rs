@@ -1,67 +1,111 @@
-//! Cuts a nest into parts for threads. No two parts write to the same byte.
+//! Cuts a plan into parts for threads. No two parts write to the same byte.
 
-use super::Call;
-use super::nest::{Nest, Role, Walk};
-use crate::pool::{MAX_PARTS, parts_for, run_parts};
+use super::Plan;
+use super::feed::Feed;
+use super::product::ROW_GRAIN;
+use crate::read::nest::LoopId;
+use crate::simd::CHUNK;
+use crate::words::layout::span;
 use arrayvec::ArrayVec;
 
-/// Runs `run` on nests that together cover `nest`, cut along one of the loops before `end`.
-///
-/// # Safety
-/// `run` must write only to the output elements of the nest that it is given.
-pub(crate) unsafe fn in_parts(call: &Call<'_>, nest: &Nest, end: usize, run: &dyn Fn(&Nest)) {
-    let parts = parts_for(call.pool, nest.volume(0..nest.lens.len()));
-    if parts == 1 {
-        return run(nest);
-    }
-    let (axis, cuts) = cut(nest, end, parts);
-    // SAFETY: parts have different elements, and `cut` has kept their bytes apart.
-    unsafe {
-        run_parts(call.pool, cuts.len() - 1, &|part| {
-            let mut own = nest.clone();
-            own.narrow(axis, cuts[part]..cuts[part + 1]);
-            run(&own);
-        });
-    }
-}
+/// The most parts that a call splits into.
+pub(crate) const MAX_PARTS: usize = 64;
+/// The multiply-adds that take about as long as one element of an elementwise kernel.
+const PRODUCTS_PER_ELEMENT: usize = 8;
 
-/// An axis, and the positions where up to `parts` parts start and the last one ends.
-pub(crate) fn cut(
-    nest: &Nest,
-    end: usize,
-    parts: usize,
-) -> (usize, ArrayVec<usize, { MAX_PARTS + 1 }>) {
-    let nibbles =
-        || nest.walks.iter().filter(|walk| walk.role == Role::Output && walk.dtype.bits() == 4);
-    let axis = match nibbles().next() {
-        Some(walk) => (0..end)
-            .filter(|&axis| nest.lens[axis] > 1)
-            .max_by_key(|&axis| walk.strides[axis].abs()),
-        None => (0..end)
-            .find(|&axis| nest.lens[axis] >= 4 * parts)
-            .or((0..end).max_by_key(|&axis| nest.lens[axis])),
-    };
-    let axis = axis.unwrap_or(0);
-    let len = nest.lens[axis];
-    let grain = if len >= 256 * parts { 64 } else { 1 };
-    let mut cuts = ArrayVec::from_iter([0]);
-    for part in 1..parts {
-        let even = (len as u128 * part as u128 / parts as u128) as usize / grain * grain;
-        let is_new = |at: usize| at > cuts[cuts.len() - 1] && at < len;
-        let found = [even, even + 1]
-            .into_iter()
-            .find(|&at| is_new(at) && nibbles().all(|walk| parts_bytes(nest, walk, axis, at)));
-        cuts.extend(found);
-    }
-    cuts.push(len);
-    (axis, cuts)
-}
+/// The positions where parts start, and where the last one ends.
+pub(crate) type Cuts = ArrayVec<usize, { MAX_PARTS + 1 }>;
 
-/// Whether no byte of a 4-bit walk has elements on both sides of a cut.
-fn parts_bytes(nest: &Nest, walk: &Walk, axis: usize, at: usize) -> bool {
-    let (whole, stride) = (nest.span(walk), walk.strides[axis]);
-    let (before, after) =
-        (at as isize * stride.abs(), (nest.lens[axis] - at) as isize * stride.abs());
-    let (below, above) = if stride > 0 { (before, after) } else { (after, before) };
-    (whole.end - 1 - above) >> 1 < (whole.start + below) >> 1
+impl Plan<'_> {
+    /// The number of positions of the kept loops.
+    pub(crate) fn rows(&self) -> usize {
+        self.outline.kept.iter().map(|&id| self.nest.loops[id].len).product()
+    }
+
+    /// About how many elements of an elementwise kernel take as long as each of those.
+    pub(crate) fn work_per_row(&self) -> usize {
+        let lens = self.geometries.iter().flat_map(|geometry| [geometry.cols, geometry.taps]);
+        let longest = lens
+            .filter(|id| !self.outline.kept.contains(id))
+            .map(|id| self.nest.loops[id].len)
+            .fold(1, usize::max);
+        if self.products.is_empty() { longest } else { longest.div_ceil(PRODUCTS_PER_ELEMENT) }
+    }
+
+    fn nibble_outputs(&self) -> impl Iterator<Item = &Feed> {
+        self.feeds.iter().filter(|feed| feed.is_output() && feed.walk.dtype.bits() == 4)
+    }
+
+    /// What cuts of a loop are multiples of, so that pieces start on chunks and on panels.
+    fn grain(&self, id: LoopId) -> usize {
+        let is_lanes = self.geometries.iter().any(|own| own.cols == id)
+            && self.geometries.iter().all(|own| own.rows != id);
+        match self.geometries[0].rows == id && !self.products.is_empty() {
+            _ if self.outline.is_cut_anywhere => 1,
+            true => ROW_GRAIN,
+            false => {
+                if is_lanes {
+                    2 * CHUNK
+                } else {
+                    1
+                }
+            }
+        }
+    }
+
+    /// The kept loop to cut into up to `parts` parts.
+    pub(crate) fn loop_to_cut(&self, parts: usize) -> LoopId {
+        let loops = self.outline.kept.iter().copied().rev();
+        let chosen = match self.nibble_outputs().next().filter(|_| self.outline.is_cut_anywhere) {
+            Some(feed) => {
+                loops.max_by_key(|&id| feed.walk.stride(self.nest.loops[id].dims[0]).abs())
+            }
+            None => loops
+                .max_by_key(|&id| self.nest.loops[id].len.div_ceil(self.grain(id)).min(4 * parts)),
+        };
+        chosen.unwrap_or(LoopId::UNIT)
+    }
+
+    /// Cuts a loop into up to `parts` parts, which run all of each other loop or stay at `digits`.
+    pub(crate) fn cuts(&self, id: LoopId, parts: usize, digits: Option<&[usize]>) -> Cuts {
+        let (len, grain) = (self.nest.loops[id].len, self.grain(id));
+        let mut cuts = Cuts::from_iter([0]);
+        for part in 1..parts {
+            let even =
+                (len.div_ceil(grain) as u128 * part as u128 / parts as u128) as usize * grain;
+            let is_new = |at: usize| at > cuts[cuts.len() - 1] && at < len;
+            let parts_bytes = |at: usize| {
+                !self.outline.is_cut_anywhere
+                    || self.nibble_outputs().all(|feed| self.parts_bytes(feed, id, at, digits))
+            };
+            let found = [even, even + 1]
+                .into_iter()
+                .take(1 + usize::from(grain == 1))
+                .find(|&at| is_new(at) && parts_bytes(at));
+            cuts.extend(found);
+        }
+        cuts.push(len);
+        cuts
+    }
+
+    /// Whether no byte of a 4-bit output has elements on both sides of a cut. With `digits`, the
+    /// other loops stay there.
+    fn parts_bytes(
+        &self,
+        Feed { walk, .. }: &Feed,
+        id: LoopId,
+        at: usize,
+        digits: Option<&[usize]>,
+    ) -> bool {
+        let (Some(step), len) = (walk.step(self.nest, id), self.nest.loops[id].len) else {
+            return false;
+        };
+        let whole = match digits {
+            Some(digits) => span(walk.offset_at(digits), &[len], &[step]),
+            None => span(walk.offset, self.nest.lens, &walk.strides),
+        };
+        let (before, after) = (at as isize * step.abs(), (len - at) as isize * step.abs());
+        let (below, above) = if step > 0 { (before, after) } else { (after, before) };
+        digits.is_some() && step == 0 || (whole.end - 1 - above) >> 1 < (whole.start + below) >> 1
+    }
 }

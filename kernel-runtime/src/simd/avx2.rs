@@ -7,8 +7,9 @@
 use super::pair::Pair;
 use super::ramp::Ends;
 use super::routine::transpose_by_zips;
-use super::{Int, Mask, Ramp, Real, RoutineSimd, Simd};
+use super::{In, Int, Mask, Out, Ramp, Real, RoutineSimd, Simd, Tail, Width};
 use core::arch::x86_64::*;
+use half::f16;
 
 /// The token of the `avx2` backend.
 #[derive(Clone, Copy)]
@@ -84,6 +85,14 @@ macro_rules! real {
                 fn less_equal(self, other: Self) -> Lanes { Lanes($to_mask($cmp::<_CMP_LE_OQ>(self.0, other.0))) }
                 fn equal(self, other: Self) -> Lanes { Lanes($to_mask($cmp::<_CMP_EQ_OQ>(self.0, other.0))) }
                 fn select(mask: Lanes, yes: Self, no: Self) -> Self { Self($blend(no.0, yes.0, $from_mask(mask.0))) }
+                fn swap_lanes(self, distance: usize) -> Self {
+                    let v = $to_mask(self.0);
+                    Self($from_mask(match distance * size_of::<$lane>() {
+                        16 => _mm256_permute2f128_ps::<1>(v, v),
+                        8 => _mm256_permute_ps::<0b01_00_11_10>(v),
+                        _ => _mm256_permute_ps::<0b10_11_00_01>(v),
+                    }))
+                }
             }
         }
     };
@@ -112,6 +121,7 @@ impl Int for I32 {
         fn shift_right(self, bits: u32) -> Self { Self(_mm256_srl_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
         fn min(self, other: Self) -> Self { Self(_mm256_min_epi32(self.0, other.0)) }
         fn max(self, other: Self) -> Self { Self(_mm256_max_epi32(self.0, other.0)) }
+        fn max_unsigned(self, other: Self) -> Self { Self(_mm256_max_epu32(self.0, other.0)) }
         fn any_above(self, limit: i32) -> bool { _mm256_movemask_epi8(_mm256_cmpgt_epi32(self.0, _mm256_set1_epi32(limit))) != 0 }
     }
 }
@@ -119,17 +129,13 @@ impl Int for I32 {
 impl Avx2 {
     /// Writes 32 bytes, or saturates them further to nibbles.
     #[inline(always)]
-    pub(super) unsafe fn store_bytes<const BITS: u32, const SIGNED: bool>(
-        self,
-        to: *mut u8,
-        bytes: __m256i,
-    ) {
-        // SAFETY: `self` proves AVX2, and the caller vouches for a chunk.
+    pub(super) fn store_bytes<D: Width>(self, to: Out<D>, bytes: __m256i) {
+        // SAFETY: `self` proves AVX2, and `to` a chunk.
         unsafe {
-            if BITS == 8 {
-                return _mm256_storeu_si256(to.cast(), bytes);
+            if const { D::BITS == 8 } {
+                return _mm256_storeu_si256(to.0.cast(), bytes);
             }
-            let nibbles = if SIGNED {
+            let nibbles = if const { D::SIGNED } {
                 let limited = _mm256_max_epi8(
                     _mm256_min_epi8(bytes, _mm256_set1_epi8(7)),
                     _mm256_set1_epi8(-8),
@@ -143,16 +149,20 @@ impl Avx2 {
                 _mm256_castsi256_si128(pairs),
                 _mm256_extracti128_si256::<1>(pairs),
             );
-            _mm_storeu_si128(to.cast(), packed);
+            _mm_storeu_si128(to.0.cast(), packed);
         }
     }
 
     /// Narrows two results of `packs_epi32` to bytes in the order of the elements.
     #[inline(always)]
-    fn narrow_words<const SIGNED: bool>(self, a: __m256i, b: __m256i) -> __m256i {
+    fn narrow_words<D: Width>(self, a: __m256i, b: __m256i) -> __m256i {
         // SAFETY: `self` proves AVX2.
         unsafe {
-            let bytes = if SIGNED { _mm256_packs_epi16(a, b) } else { _mm256_packus_epi16(a, b) };
+            let bytes = if const { D::SIGNED } {
+                _mm256_packs_epi16(a, b)
+            } else {
+                _mm256_packus_epi16(a, b)
+            };
             _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
         }
     }
@@ -187,22 +197,18 @@ impl Simd for Avx2 {
     type I32 = I32;
     type Chunk<T: Copy> = [T; 4];
 
-    #[inline(always)]
-    unsafe fn assume() -> Self {
-        Self(())
-    }
-
     out_of_line!(avx2);
 
     #[inline(always)]
-    fn chunk<T: Copy>(self, part: T) -> [T; 4] {
-        [part, part, part, part]
+    fn chunk<T: Copy>(self, vector: T) -> [T; 4] {
+        [vector, vector, vector, vector]
     }
 
     primitives! {
         fn f32(self, value: f32) -> F32 { F32(_mm256_set1_ps(value)) }
         fn f64(self, value: f64) -> Pair<F64> { Pair(F64(_mm256_set1_pd(value)), F64(_mm256_set1_pd(value))) }
         fn i32(self, value: i32) -> I32 { I32(_mm256_set1_epi32(value)) }
+        fn int_less(self, a: I32, b: I32) -> Lanes { Lanes(_mm256_castsi256_ps(_mm256_cmpgt_epi32(b.0, a.0))) }
         fn bits(self, v: F32) -> I32 { I32(core::mem::transmute::<__m256, __m256i>(v.0)) }
         fn with_bits(self, v: I32) -> F32 { F32(core::mem::transmute::<__m256i, __m256>(v.0)) }
         fn int_to_f32(self, v: I32) -> F32 { F32(_mm256_cvtepi32_ps(v.0)) }
@@ -222,24 +228,32 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn load_ints<const BITS: u32, const SIGNED: bool>(
-        self,
-        from: *const u8,
-        part: usize,
-    ) -> I32 {
-        // SAFETY: `self` proves AVX2. Each arm reads eight elements, which the caller vouches for.
+    fn load_ints<D: Width>(self, from: In<D>, nth: usize) -> I32 {
+        // SAFETY: `self` proves AVX2. Each arm reads eight elements, all in the chunk.
         I32(unsafe {
-            let from = from.add(part * BITS as usize);
-            if BITS == 4 {
+            let from = from.0.add(nth % Self::VECTORS * D::BITS as usize);
+            if const { D::BITS == 4 } {
                 let word = _mm256_set1_epi32(from.cast::<i32>().read_unaligned());
                 let top = _mm256_sllv_epi32(word, _mm256_setr_epi32(28, 24, 20, 16, 12, 8, 4, 0));
-                if SIGNED { _mm256_srai_epi32::<28>(top) } else { _mm256_srli_epi32::<28>(top) }
-            } else if BITS == 8 {
+                if const { D::SIGNED } {
+                    _mm256_srai_epi32::<28>(top)
+                } else {
+                    _mm256_srli_epi32::<28>(top)
+                }
+            } else if const { D::BITS == 8 } {
                 let bytes = _mm_loadl_epi64(from.cast());
-                if SIGNED { _mm256_cvtepi8_epi32(bytes) } else { _mm256_cvtepu8_epi32(bytes) }
-            } else if BITS == 16 {
+                if const { D::SIGNED } {
+                    _mm256_cvtepi8_epi32(bytes)
+                } else {
+                    _mm256_cvtepu8_epi32(bytes)
+                }
+            } else if const { D::BITS == 16 } {
                 let words = _mm_loadu_si128(from.cast());
-                if SIGNED { _mm256_cvtepi16_epi32(words) } else { _mm256_cvtepu16_epi32(words) }
+                if const { D::SIGNED } {
+                    _mm256_cvtepi16_epi32(words)
+                } else {
+                    _mm256_cvtepu16_epi32(words)
+                }
             } else {
                 _mm256_loadu_si256(from.cast())
             }
@@ -247,31 +261,26 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn store_ints<const BITS: u32, const SIGNED: bool>(self, to: *mut u8, v: [I32; 4]) {
-        // SAFETY: `self` proves AVX2, and the caller vouches for a chunk.
+    fn store_ints<D: Width>(self, to: Out<D>, v: [I32; 4]) {
+        // SAFETY: `self` proves AVX2, and `to` a chunk.
         unsafe {
-            let (a, b) = if BITS == 16 && !SIGNED {
+            let (a, b) = if const { D::BITS == 16 && !D::SIGNED } {
                 (_mm256_packus_epi32(v[0].0, v[1].0), _mm256_packus_epi32(v[2].0, v[3].0))
             } else {
                 (_mm256_packs_epi32(v[0].0, v[1].0), _mm256_packs_epi32(v[2].0, v[3].0))
             };
-            if BITS == 16 {
-                super::store(to, 0, _mm256_permute4x64_epi64::<0b11_01_10_00>(a));
-                super::store(to, 1, _mm256_permute4x64_epi64::<0b11_01_10_00>(b));
+            if const { D::BITS == 16 } {
+                to.set(0, _mm256_permute4x64_epi64::<0b11_01_10_00>(a));
+                to.set(1, _mm256_permute4x64_epi64::<0b11_01_10_00>(b));
             } else {
-                self.store_bytes::<BITS, SIGNED>(to, self.narrow_words::<SIGNED>(a, b));
+                self.store_bytes(to, self.narrow_words::<D>(a, b));
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn try_store_rounded<const BITS: u32, const SIGNED: bool>(
-        self,
-        to: *mut u8,
-        v: [F32; 4],
-        zero: i32,
-    ) -> bool {
-        // SAFETY: `self` proves AVX2, and the caller vouches for a chunk.
+    fn try_store_rounded<D: Width>(self, to: Out<D>, v: [F32; 4], zero: i32) -> bool {
+        // SAFETY: `self` proves AVX2, and `to` a chunk.
         unsafe {
             let a = _mm256_packs_epi32(_mm256_cvtps_epi32(v[0].0), _mm256_cvtps_epi32(v[1].0));
             let b = _mm256_packs_epi32(_mm256_cvtps_epi32(v[2].0), _mm256_cvtps_epi32(v[3].0));
@@ -281,47 +290,54 @@ impl Simd for Avx2 {
             }
             let zero = _mm256_set1_epi16(zero as i16);
             let bytes =
-                self.narrow_words::<SIGNED>(_mm256_adds_epi16(a, zero), _mm256_adds_epi16(b, zero));
-            self.store_bytes::<BITS, SIGNED>(to, bytes);
+                self.narrow_words::<D>(_mm256_adds_epi16(a, zero), _mm256_adds_epi16(b, zero));
+            self.store_bytes(to, bytes);
             true
         }
     }
 
-    #[inline(always)]
-    unsafe fn load_f16(self, from: *const u8) -> F32 {
-        // SAFETY: `self` proves F16C, and the caller vouches for eight elements.
-        F32(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) })
+    primitives! {
+        fn load_f16(self, from: In<f16>, nth: usize) -> F32 { F32(_mm256_cvtph_ps(from.vector(nth))) }
+        fn store_f16(self, to: Out<f16>, nth: usize, v: F32) -> () { to.set(nth, _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(v.0)) }
     }
 
+    /// Masked stores are left out: before Zen 4 they are slower than a copy.
     #[inline(always)]
-    unsafe fn store_f16(self, to: *mut u8, v: F32) {
-        // SAFETY: `self` proves F16C, and the caller vouches for eight elements.
-        unsafe { _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(v.0)) }
+    fn load_tail<D: Width>(self, tail: Tail<D>) {
+        if const { D::BITS < 32 } {
+            return tail.copy_in();
+        }
+        let mut nth = 0;
+        while nth < D::CHUNK_BYTES / 32 {
+            let left = self.i32((tail.len * D::BITS as usize / 32) as i32 - 8 * nth as i32);
+            // SAFETY: `self` proves AVX2. Masked-off words are not touched, and cannot fault.
+            unsafe {
+                let present = _mm256_cmpgt_epi32(left.0, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+                let words = _mm256_maskload_epi32(tail.at.wrapping_add(32 * nth).cast(), present);
+                super::store(tail.spare, nth, words);
+            }
+            nth += 1;
+        }
     }
 }
 
 impl RoutineSimd for Avx2 {
     const PREFERS_RAMPS: bool = true;
-    const SPREADS_VALUES: bool = true;
+    const SPREADS_BYTES: bool = true;
 
     primitives! {
         // `maddubs` would saturate, so the even and the odd bytes are widened first.
-        fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 {
-            self.dot_spread(sum, weights, self.spread(values))
+        fn left_bytes(self, left: I32, half: usize) -> I32 {
+            I32(_mm256_srai_epi16::<8>(if half == 0 { _mm256_slli_epi16::<8>(left.0) } else { left.0 }))
         }
-        fn spread(self, values: I32) -> [I32; 2] {
-            [I32(_mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(values.0))), I32(_mm256_srai_epi16::<8>(values.0))]
+        fn right_bytes(self, right: I32, half: usize) -> I32 {
+            I32(if half == 0 { _mm256_and_si256(right.0, _mm256_set1_epi16(255)) } else { _mm256_srli_epi16::<8>(right.0) })
         }
-        fn dot_spread(self, sum: I32, weights: I32, values: [I32; 2]) -> I32 {
-            let even = _mm256_madd_epi16(_mm256_and_si256(weights.0, _mm256_set1_epi16(255)), values[0].0);
-            let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(weights.0), values[1].0);
-            sum + (I32(even) + I32(odd))
+        fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 { sum + I32(_mm256_madd_epi16(left.0, right.0)) }
+        fn dot_nibbles(self, sum: I32, left: I32, right: I32) -> I32 {
+            I32(_mm256_add_epi16(sum.0, _mm256_maddubs_epi16(right.0, left.0)))
         }
-        fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {
-            let first = _mm256_maddubs_epi16(weights[0].0, values[0].0);
-            let second = _mm256_maddubs_epi16(weights[1].0, values[1].0);
-            sum + I32(_mm256_madd_epi16(_mm256_add_epi16(first, second), _mm256_set1_epi16(1)))
-        }
+        fn widen_nibble_sums(self, sum: I32) -> I32 { I32(_mm256_madd_epi16(sum.0, _mm256_set1_epi16(1))) }
         fn end_streaming(self) -> () { _mm_sfence() }
     }
 

@@ -4,8 +4,10 @@
 
 use super::avx2::Avx2;
 use super::pair::Pair;
-use super::{Int, Mask, Real, RoutineSimd, Simd};
+use super::{In, Int, Mask, Out, Real, RoutineSimd, Simd, Tail, Width};
 use core::arch::x86_64::*;
+use core::mem::transmute;
+use half::f16;
 
 /// The token of the `avx512` backend, whose CPUs all run `avx2` too.
 #[derive(Clone, Copy)]
@@ -19,7 +21,7 @@ pub struct I32(__m512i);
 macro_rules! real {
     ($name:ident($register:ty) of $lane:ident, $mask:ident($bits:ty): $set:ident $add:ident
      $sub:ident $mul:ident $div:ident $and:ident $or:ident $xor:ident $fma:ident $fnma:ident
-     $sqrt:ident $round:ident $min:ident $max:ident $cmp:ident $blend:ident) => {
+     $sqrt:ident $round:ident $min:ident $max:ident $range:ident $cmp:ident $blend:ident) => {
         /// One register of floats.
         #[derive(Clone, Copy)]
         #[repr(transparent)]
@@ -67,8 +69,18 @@ macro_rules! real {
                 fn floor(self) -> Self { Self($round::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0)) }
                 fn ceil(self) -> Self { Self($round::<{ _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC }>(self.0)) }
                 fn trunc(self) -> Self { Self($round::<{ _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC }>(self.0)) }
-                fn min(self, other: Self) -> Self { self.at_most(other) | other.at_most(self) }
-                fn max(self, other: Self) -> Self { self.negate().min(other.negate()).negate() }
+                // `range` orders the zeros, but passes over a NaN.
+                fn min(self, other: Self) -> Self { Self($range::<0b0100>($set($lane::NAN), $cmp::<_CMP_ORD_Q>(self.0, other.0), self.0, other.0)) }
+                fn max(self, other: Self) -> Self { Self($range::<0b0101>($set($lane::NAN), $cmp::<_CMP_ORD_Q>(self.0, other.0), self.0, other.0)) }
+                fn swap_lanes(self, distance: usize) -> Self {
+                    let v = transmute::<$register, [__m512; 1]>(self.0)[0];
+                    Self(transmute::<[__m512; 1], $register>([match distance * size_of::<$lane>() {
+                        32 => _mm512_shuffle_f32x4::<0b01_00_11_10>(v, v),
+                        16 => _mm512_shuffle_f32x4::<0b10_11_00_01>(v, v),
+                        8 => _mm512_permute_ps::<0b01_00_11_10>(v),
+                        _ => _mm512_permute_ps::<0b10_11_00_01>(v),
+                    }]))
+                }
                 fn at_most(self, limit: Self) -> Self { Self($min(limit.0, self.0)) }
                 fn at_least(self, limit: Self) -> Self { Self($max(limit.0, self.0)) }
                 fn less(self, other: Self) -> $mask { $mask($cmp::<_CMP_LT_OQ>(self.0, other.0)) }
@@ -87,11 +99,11 @@ macro_rules! real {
 real!(F32(__m512) of f32, Mask16(__mmask16): _mm512_set1_ps _mm512_add_ps _mm512_sub_ps
     _mm512_mul_ps _mm512_div_ps _mm512_and_ps _mm512_or_ps _mm512_xor_ps _mm512_fmadd_ps
     _mm512_fnmadd_ps _mm512_sqrt_ps _mm512_roundscale_ps _mm512_min_ps _mm512_max_ps
-    _mm512_cmp_ps_mask _mm512_mask_blend_ps);
+    _mm512_mask_range_ps _mm512_cmp_ps_mask _mm512_mask_blend_ps);
 real!(F64(__m512d) of f64, Mask8(__mmask8): _mm512_set1_pd _mm512_add_pd _mm512_sub_pd
     _mm512_mul_pd _mm512_div_pd _mm512_and_pd _mm512_or_pd _mm512_xor_pd _mm512_fmadd_pd
     _mm512_fnmadd_pd _mm512_sqrt_pd _mm512_roundscale_pd _mm512_min_pd _mm512_max_pd
-    _mm512_cmp_pd_mask _mm512_mask_blend_pd);
+    _mm512_mask_range_pd _mm512_cmp_pd_mask _mm512_mask_blend_pd);
 
 operators! { I32:
     Add add |a, b| _mm512_add_epi32(a, b);
@@ -108,6 +120,7 @@ impl Int for I32 {
         fn shift_right(self, bits: u32) -> Self { Self(_mm512_srl_epi32(self.0, _mm_cvtsi32_si128(bits as i32))) }
         fn min(self, other: Self) -> Self { Self(_mm512_min_epi32(self.0, other.0)) }
         fn max(self, other: Self) -> Self { Self(_mm512_max_epi32(self.0, other.0)) }
+        fn max_unsigned(self, other: Self) -> Self { Self(_mm512_max_epu32(self.0, other.0)) }
         fn any_above(self, limit: i32) -> bool { _mm512_cmpgt_epi32_mask(self.0, _mm512_set1_epi32(limit)) != 0 }
     }
 }
@@ -115,19 +128,16 @@ impl Int for I32 {
 impl Avx512 {
     /// Writes the result of `packs_epi32` as bytes or nibbles, in the order of the elements.
     #[inline(always)]
-    unsafe fn store_words<const BITS: u32, const SIGNED: bool>(self, to: *mut u8, words: __m512i) {
-        // SAFETY: `self` proves AVX-512, and the caller vouches for a chunk.
+    fn store_words<D: Width>(self, to: Out<D>, words: __m512i) {
+        // SAFETY: `self` proves AVX-512, and `to` a chunk.
         unsafe {
-            let bytes = if SIGNED {
+            let bytes = if const { D::SIGNED } {
                 _mm512_packs_epi16(words, words)
             } else {
                 _mm512_packus_epi16(words, words)
             };
             let order = _mm512_castsi256_si512(_mm256_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13));
-            self.0.store_bytes::<BITS, SIGNED>(
-                to,
-                _mm512_castsi512_si256(_mm512_permutexvar_epi32(order, bytes)),
-            );
+            self.0.store_bytes(to, _mm512_castsi512_si256(_mm512_permutexvar_epi32(order, bytes)));
         }
     }
 }
@@ -141,25 +151,20 @@ impl Simd for Avx512 {
     type I32 = I32;
     type Chunk<T: Copy> = [T; 2];
 
-    #[inline(always)]
-    unsafe fn assume() -> Self {
-        // SAFETY: the features of this backend include those of `avx2`.
-        Self(unsafe { Avx2::assume() })
-    }
-
     out_of_line!(avx512);
 
     #[inline(always)]
-    fn chunk<T: Copy>(self, part: T) -> [T; 2] {
-        [part, part]
+    fn chunk<T: Copy>(self, vector: T) -> [T; 2] {
+        [vector, vector]
     }
 
     primitives! {
         fn f32(self, value: f32) -> F32 { F32(_mm512_set1_ps(value)) }
         fn f64(self, value: f64) -> Pair<F64> { Pair(F64(_mm512_set1_pd(value)), F64(_mm512_set1_pd(value))) }
         fn i32(self, value: i32) -> I32 { I32(_mm512_set1_epi32(value)) }
-        fn bits(self, v: F32) -> I32 { I32(core::mem::transmute::<__m512, __m512i>(v.0)) }
-        fn with_bits(self, v: I32) -> F32 { F32(core::mem::transmute::<__m512i, __m512>(v.0)) }
+        fn int_less(self, a: I32, b: I32) -> Mask16 { Mask16(_mm512_cmplt_epi32_mask(a.0, b.0)) }
+        fn bits(self, v: F32) -> I32 { I32(transmute::<__m512, __m512i>(v.0)) }
+        fn with_bits(self, v: I32) -> F32 { F32(transmute::<__m512i, __m512>(v.0)) }
         fn int_to_f32(self, v: I32) -> F32 { F32(_mm512_cvtepi32_ps(v.0)) }
         fn int_to_f64(self, v: I32) -> Pair<F64> {
             Pair(F64(_mm512_cvtepi32_pd(_mm512_castsi512_si256(v.0))), F64(_mm512_cvtepi32_pd(_mm512_extracti64x4_epi64::<1>(v.0))))
@@ -179,25 +184,33 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn load_ints<const BITS: u32, const SIGNED: bool>(
-        self,
-        from: *const u8,
-        part: usize,
-    ) -> I32 {
-        // SAFETY: `self` proves AVX-512. Each arm reads 16 elements, which the caller vouches for.
+    fn load_ints<D: Width>(self, from: In<D>, nth: usize) -> I32 {
+        // SAFETY: `self` proves AVX-512. Each arm reads 16 elements, all in the chunk.
         I32(unsafe {
-            let from = from.add(part * 2 * BITS as usize);
-            if BITS == 4 {
+            let from = from.0.add(nth % 2 * 2 * D::BITS as usize);
+            if const { D::BITS == 4 } {
                 let bytes = _mm_loadl_epi64(from.cast());
                 let doubled = _mm512_cvtepu8_epi32(_mm_unpacklo_epi8(bytes, bytes));
                 let top = _mm512_sllv_epi32(doubled, _mm512_set1_epi64(24 << 32 | 28));
-                if SIGNED { _mm512_srai_epi32::<28>(top) } else { _mm512_srli_epi32::<28>(top) }
-            } else if BITS == 8 {
+                if const { D::SIGNED } {
+                    _mm512_srai_epi32::<28>(top)
+                } else {
+                    _mm512_srli_epi32::<28>(top)
+                }
+            } else if const { D::BITS == 8 } {
                 let bytes = _mm_loadu_si128(from.cast());
-                if SIGNED { _mm512_cvtepi8_epi32(bytes) } else { _mm512_cvtepu8_epi32(bytes) }
-            } else if BITS == 16 {
+                if const { D::SIGNED } {
+                    _mm512_cvtepi8_epi32(bytes)
+                } else {
+                    _mm512_cvtepu8_epi32(bytes)
+                }
+            } else if const { D::BITS == 16 } {
                 let words = _mm256_loadu_si256(from.cast());
-                if SIGNED { _mm512_cvtepi16_epi32(words) } else { _mm512_cvtepu16_epi32(words) }
+                if const { D::SIGNED } {
+                    _mm512_cvtepi16_epi32(words)
+                } else {
+                    _mm512_cvtepu16_epi32(words)
+                }
             } else {
                 super::load(self, from, 0)
             }
@@ -205,66 +218,91 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn store_ints<const BITS: u32, const SIGNED: bool>(self, to: *mut u8, v: [I32; 2]) {
-        // SAFETY: `self` proves AVX-512, and the caller vouches for a chunk.
+    fn store_ints<D: Width>(self, to: Out<D>, v: [I32; 2]) {
+        // SAFETY: `self` proves AVX-512, and `to` a chunk.
         unsafe {
-            let words = if BITS == 16 && !SIGNED {
+            let words = if const { D::BITS == 16 && !D::SIGNED } {
                 _mm512_packus_epi32(v[0].0, v[1].0)
             } else {
                 _mm512_packs_epi32(v[0].0, v[1].0)
             };
-            if BITS == 16 {
-                super::store(
-                    to,
+            if const { D::BITS == 16 } {
+                to.set(
                     0,
                     _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), words),
                 );
             } else {
-                self.store_words::<BITS, SIGNED>(to, words);
+                self.store_words(to, words);
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn try_store_rounded<const BITS: u32, const SIGNED: bool>(
-        self,
-        to: *mut u8,
-        v: [F32; 2],
-        zero: i32,
-    ) -> bool {
-        // SAFETY: `self` proves AVX-512, and the caller vouches for a chunk.
+    fn try_store_rounded<D: Width>(self, to: Out<D>, v: [F32; 2], zero: i32) -> bool {
+        // SAFETY: `self` proves AVX-512, and `to` a chunk.
         unsafe {
             let words = _mm512_packs_epi32(_mm512_cvtps_epi32(v[0].0), _mm512_cvtps_epi32(v[1].0));
             if _mm512_cmpeq_epi16_mask(words, _mm512_set1_epi16(i16::MIN)) != 0 {
                 return false;
             }
-            self.store_words::<BITS, SIGNED>(
-                to,
-                _mm512_adds_epi16(words, _mm512_set1_epi16(zero as i16)),
-            );
+            self.store_words(to, _mm512_adds_epi16(words, _mm512_set1_epi16(zero as i16)));
             true
         }
     }
 
-    #[inline(always)]
-    unsafe fn load_f16(self, from: *const u8) -> F32 {
-        // SAFETY: `self` proves AVX-512, and the caller vouches for 16 elements.
-        F32(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) })
+    primitives! {
+        fn load_f16(self, from: In<f16>, nth: usize) -> F32 { F32(_mm512_cvtph_ps(from.vector(nth))) }
+        fn store_f16(self, to: Out<f16>, nth: usize, v: F32) -> () { to.set(nth, _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(v.0)) }
     }
 
     #[inline(always)]
-    unsafe fn store_f16(self, to: *mut u8, v: F32) {
-        // SAFETY: `self` proves AVX-512, and the caller vouches for 16 elements.
-        unsafe { _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(v.0)) }
+    fn load_tail<D: Width>(self, tail: Tail<D>) {
+        let (from, to, present) = (tail.at, tail.spare, (1_u32 << (tail.len % 32)) - 1);
+        // SAFETY: `self` proves AVX-512. Masked-off elements are not touched, and cannot fault.
+        unsafe {
+            if const { D::BITS == 8 } {
+                super::store(to, 0, _mm256_maskz_loadu_epi8(present, from.cast()));
+            } else if const { D::BITS == 16 } {
+                super::store(to, 0, _mm512_maskz_loadu_epi16(present, from.cast()));
+            } else if const { D::BITS == 32 } {
+                super::store(to, 0, _mm512_maskz_loadu_epi32(present as u16, from.cast()));
+                super::store(
+                    to,
+                    1,
+                    _mm512_maskz_loadu_epi32((present >> 16) as u16, from.wrapping_add(64).cast()),
+                );
+            } else {
+                tail.copy_in();
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn store_tail<D: Width>(self, tail: Tail<D>) {
+        let (from, to, present) = (tail.spare, tail.at, (1_u32 << (tail.len % 32)) - 1);
+        // SAFETY: as for the load.
+        unsafe {
+            if const { D::BITS == 8 } {
+                _mm256_mask_storeu_epi8(to.cast(), present, super::load(self, from, 0));
+            } else if const { D::BITS == 16 } {
+                _mm512_mask_storeu_epi16(to.cast(), present, super::load(self, from, 0));
+            } else if const { D::BITS == 32 } {
+                _mm512_mask_storeu_epi32(to.cast(), present as u16, super::load(self, from, 0));
+                _mm512_mask_storeu_epi32(
+                    to.wrapping_add(64).cast(),
+                    (present >> 16) as u16,
+                    super::load(self, from, 1),
+                );
+            } else {
+                tail.copy_out();
+            }
+        }
     }
 }
 
 impl RoutineSimd for Avx512 {
     primitives! {
-        fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 { I32(_mm512_dpbusd_epi32(sum.0, weights.0, values.0)) }
-        fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {
-            self.dot_bytes(self.dot_bytes(sum, weights[0], values[0]), weights[1], values[1])
-        }
+        fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 { I32(_mm512_dpbusd_epi32(sum.0, right.0, left.0)) }
         fn end_streaming(self) -> () { self.0.end_streaming() }
     }
 

@@ -4,10 +4,11 @@
 //! instructions, so arithmetic is safe. Every primitive gives the same bits on every backend,
 //! within the limits that its documentation states.
 //!
-//! Kernels work a *chunk* of [`CHUNK`] elements at a time: `PARTS` vectors of `LANES` lanes.
+//! Kernels work a *chunk* of [`CHUNK`] elements at a time: `VECTORS` vectors of `LANES` lanes.
 
-use crate::dtype::sealed::Sealed;
+use crate::words::dtype::sealed::Sealed;
 use core::ops::{Add, BitAnd, BitOr, BitXor, Div, IndexMut, Mul, Not, Sub};
+use half::f16;
 
 /// Implements binary operators, each from an expression over the two wrapped values.
 macro_rules! operators {
@@ -55,11 +56,30 @@ macro_rules! primitives {
     )*};
 }
 
+/// Runs a block once for each vector of a chunk.
+///
+/// A `while` loop reaches the optimizer as far less code than a `for` loop over a range, and every
+/// variant of every kernel pays for that code.
+macro_rules! each_vector {
+    ($nth:ident of $simd:ident $body:block) => {{
+        let mut $nth = 0;
+        while $nth < $simd::VECTORS {
+            $body
+            $nth += 1;
+        }
+    }};
+}
+
+#[macro_use]
+mod dispatch;
+
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 pub mod avx2;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 pub mod avx512;
-#[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
+mod chunk;
+pub(crate) mod minifloat;
+#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
 pub mod neon;
 #[allow(dead_code, reason = "targets with only the scalar backend have no use for it")]
 mod pair;
@@ -71,8 +91,11 @@ mod tests;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 pub mod twice;
 
+pub use chunk::{In, Out, Tail, Width};
+pub(crate) use dispatch::tokens;
 pub use ramp::Ramp;
 pub use routine::RoutineSimd;
+pub(crate) use tokens::BACKENDS;
 
 /// The elements in a chunk, on every backend.
 pub const CHUNK: usize = 32;
@@ -133,6 +156,15 @@ pub trait Real:
     fn equal(self, other: Self) -> Self::Mask;
     /// `yes` where `mask` is true, and `no` elsewhere.
     fn select(mask: Self::Mask, yes: Self, no: Self) -> Self;
+    /// Exchanges each lane `i` with lane `i ^ distance`, for a power of two below their number.
+    fn swap_lanes(self, distance: usize) -> Self;
+
+    /// The first lane.
+    #[inline(always)]
+    fn first(self) -> Self::Lane {
+        // SAFETY: every vector type is laid out as an array of its lanes.
+        unsafe { (&raw const self).cast::<Self::Lane>().read() }
+    }
 
     /// Flips the sign.
     #[inline(always)]
@@ -195,20 +227,18 @@ pub trait Int:
     fn min(self, other: Self) -> Self;
     /// The greater, signed.
     fn max(self, other: Self) -> Self;
+    /// The greater, unsigned.
+    fn max_unsigned(self, other: Self) -> Self;
     /// Whether any lane is greater than `limit`.
     fn any_above(self, limit: i32) -> bool;
 }
 
 /// A backend, as tile functions use it.
-///
-/// Unless a method says otherwise, its pointer needs no alignment, and must be valid for the
-/// vector or the chunk that the method moves.
-#[allow(clippy::missing_safety_doc, reason = "stated once, above")]
 pub trait Simd: Sealed + Copy + 'static {
     /// The lanes in a vector.
     const LANES: usize;
     /// The vectors in a chunk.
-    const PARTS: usize = CHUNK / Self::LANES;
+    const VECTORS: usize = CHUNK / Self::LANES;
     /// Whether [`try_store_rounded`](Self::try_store_rounded) can succeed, and `fma` is cheap.
     const FAST_ROUNDING: bool = true;
 
@@ -218,15 +248,13 @@ pub trait Simd: Sealed + Copy + 'static {
     type F64: Real<Lane = f64>;
     /// `LANES` of `i32`.
     type I32: Int;
-    /// An array of `PARTS`.
+    /// An array of `VECTORS`.
     type Chunk<T: Copy>: Copy + IndexMut<usize, Output = T>;
 
-    /// The token. The CPU must have every feature that the backend uses.
-    unsafe fn assume() -> Self;
     /// Runs rare `work` in a function of its own, which every caller with the same closure shares.
     fn out_of_line(self, work: impl FnOnce());
-    /// A chunk with `part` in each place.
-    fn chunk<T: Copy>(self, part: T) -> Self::Chunk<T>;
+    /// A chunk with `vector` in each place.
+    fn chunk<T: Copy>(self, vector: T) -> Self::Chunk<T>;
     /// `value` in each lane.
     fn f32(self, value: f32) -> Self::F32;
     /// `value` in each lane.
@@ -234,6 +262,8 @@ pub trait Simd: Sealed + Copy + 'static {
     /// `value` in each lane.
     fn i32(self, value: i32) -> Self::I32;
 
+    /// `a < b`, signed.
+    fn int_less(self, a: Self::I32, b: Self::I32) -> <Self::F32 as Real>::Mask;
     /// The bits of floats.
     fn bits(self, v: Self::F32) -> Self::I32;
     /// The floats with these bits.
@@ -253,55 +283,64 @@ pub trait Simd: Sealed + Copy + 'static {
     /// Rounds toward zero. A lane that is NaN or out of range gives any value.
     fn truncate_f64(self, v: Self::F64) -> Self::I32;
 
-    /// Reads vector number `part` of an array of integers of 4, 8, 16 or 32 bits.
-    unsafe fn load_ints<const BITS: u32, const SIGNED: bool>(
-        self,
-        from: *const u8,
-        part: usize,
-    ) -> Self::I32;
+    /// Reads vector number `nth` of a chunk of integers of 4, 8, 16 or 32 bits.
+    fn load_ints<D: Width>(self, from: In<D>, nth: usize) -> Self::I32;
     /// Writes a chunk as integers of 4, 8 or 16 bits, saturating.
-    unsafe fn store_ints<const BITS: u32, const SIGNED: bool>(
-        self,
-        to: *mut u8,
-        v: Self::Chunk<Self::I32>,
-    );
+    fn store_ints<D: Width>(self, to: Out<D>, v: Self::Chunk<Self::I32>);
     /// Writes `saturate(round(v) + zero)` as integers of 4 or 8 bits, where `zero` is at most
     /// 255 in size. It may instead write nothing and return false, and does unless every lane is
     /// finite: a product that overflowed may have the wrong sign.
-    unsafe fn try_store_rounded<const BITS: u32, const SIGNED: bool>(
-        self,
-        to: *mut u8,
-        v: Self::Chunk<Self::F32>,
-        zero: i32,
-    ) -> bool;
+    fn try_store_rounded<D: Width>(self, to: Out<D>, v: Self::Chunk<Self::F32>, zero: i32) -> bool;
     /// Reads a vector of `f16`.
-    unsafe fn load_f16(self, from: *const u8) -> Self::F32;
+    fn load_f16(self, from: In<f16>, nth: usize) -> Self::F32;
     /// Writes a vector as `f16`, rounding to even.
-    unsafe fn store_f16(self, to: *mut u8, v: Self::F32);
+    fn store_f16(self, to: Out<f16>, nth: usize, v: Self::F32);
+
+    /// Fills the spare chunk with the elements, and then zeros.
+    #[inline(always)]
+    fn load_tail<D: Width>(self, tail: Tail<D>) {
+        tail.copy_in();
+    }
+
+    /// Writes the elements from the spare chunk.
+    #[inline(always)]
+    fn store_tail<D: Width>(self, tail: Tail<D>) {
+        tail.copy_out();
+    }
 
     /// Hints that `address`, which need not be valid, will soon be read.
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
 }
 
-/// Reads vector number `part` of an array of its lanes.
+/// The token of a backend.
+///
+/// # Safety
+/// The CPU must have every feature that the backend uses.
+#[inline(always)]
+pub unsafe fn assume<S: Simd>() -> S {
+    // SAFETY: a token has no bytes.
+    unsafe { core::mem::zeroed() }
+}
+
+/// Reads vector number `nth` of an array of its lanes.
 ///
 /// # Safety
 /// `from` must be readable that far, and `V` a vector type of the backend.
 #[inline(always)]
-pub unsafe fn load<S: Simd, V: Copy>(_: S, from: *const u8, part: usize) -> V {
+pub unsafe fn load<S: Simd, V: Copy>(_: S, from: *const u8, nth: usize) -> V {
     // SAFETY: the caller vouches for the bytes, and any bits are a valid vector.
-    unsafe { from.cast::<V>().add(part).read_unaligned() }
+    unsafe { from.cast::<V>().add(nth).read_unaligned() }
 }
 
-/// Writes vector number `part` of an array of its lanes.
+/// Writes vector number `nth` of an array of its lanes.
 ///
 /// # Safety
 /// `to` must be writable that far.
 #[inline(always)]
-pub unsafe fn store<V: Copy>(to: *mut u8, part: usize, v: V) {
+pub unsafe fn store<V: Copy>(to: *mut u8, nth: usize, v: V) {
     // SAFETY: the caller vouches for the bytes.
-    unsafe { to.cast::<V>().add(part).write_unaligned(v) }
+    unsafe { to.cast::<V>().add(nth).write_unaligned(v) }
 }
 
 /// Applies a scalar function to each lane.

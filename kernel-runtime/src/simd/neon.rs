@@ -5,11 +5,12 @@
 
 use super::pair::Pair;
 use super::routine::transpose_by_zips;
-use super::{CHUNK, Int, Mask, Real, RoutineSimd, Simd};
-use crate::dtype::int_range;
+use super::{CHUNK, In, Int, Mask, Out, Real, RoutineSimd, Simd, Width};
+use crate::words::dtype::int_range;
 use core::arch::aarch64::*;
 use core::arch::asm;
 use core::convert::identity;
+use half::f16;
 
 /// The token of the `neon` backend. With `SDOT`, it proves the dot product extension too.
 #[derive(Clone, Copy)]
@@ -80,6 +81,10 @@ macro_rules! real {
                 fn less_equal(self, other: Self) -> Lanes { Lanes($to_mask($less_equal(self.0, other.0))) }
                 fn equal(self, other: Self) -> Lanes { Lanes($to_mask($equal(self.0, other.0))) }
                 fn select(mask: Lanes, yes: Self, no: Self) -> Self { Self($select($from_mask(mask.0), yes.0, no.0)) }
+                fn swap_lanes(self, distance: usize) -> Self {
+                    let v = $to_bits(self.0);
+                    Self($from_bits(if distance * size_of::<$lane>() == 8 { vextq_u32::<2>(v, v) } else { vrev64q_u32(v) }))
+                }
             }
         }
     };
@@ -109,6 +114,9 @@ impl Int for I32 {
         }
         fn min(self, other: Self) -> Self { Self(vminq_s32(self.0, other.0)) }
         fn max(self, other: Self) -> Self { Self(vmaxq_s32(self.0, other.0)) }
+        fn max_unsigned(self, other: Self) -> Self {
+            Self(vreinterpretq_s32_u32(vmaxq_u32(vreinterpretq_u32_s32(self.0), vreinterpretq_u32_s32(other.0))))
+        }
         fn any_above(self, limit: i32) -> bool { vmaxvq_s32(self.0) > limit }
     }
 }
@@ -125,33 +133,20 @@ fn sdot(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
 
 impl<const SDOT: bool> Neon<SDOT> {
     primitives! {
-        fn dot_signed(self, sum: I32, a: I32, b: I32) -> I32 {
-            let (a, b) = (vreinterpretq_s8_s32(a.0), vreinterpretq_s8_s32(b.0));
-            if SDOT {
-                return I32(sdot(sum.0, a, b));
-            }
-            let low = vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)));
-            sum + I32(vpaddq_s32(low, vpaddlq_s16(vmull_high_s8(a, b))))
-        }
         fn words(self, a: I32, b: I32) -> int16x8_t { vqmovn_high_s32(vqmovn_s32(a.0), b.0) }
     }
 
     /// Writes `v + zero` as bytes or nibbles, saturating.
     #[inline(always)]
-    unsafe fn store_narrow<const BITS: u32, const SIGNED: bool>(
-        self,
-        to: *mut u8,
-        v: [I32; 8],
-        zero: i32,
-    ) {
-        let (low, high) = const { int_range(BITS, SIGNED) };
-        // SAFETY: the target has NEON, and the caller vouches for a chunk.
+    fn store_narrow<D: Width>(self, to: Out<D>, v: [I32; 8], zero: i32) {
+        let (low, high) = const { int_range(D::BITS, D::SIGNED) };
+        // SAFETY: the target has NEON, and `to` a chunk.
         unsafe {
             let mut bytes = [vdupq_n_u8(0); 2];
             for (half, v) in bytes.iter_mut().zip(v.chunks_exact(4)) {
                 let a = vqaddq_s16(self.words(v[0], v[1]), vdupq_n_s16(zero as i16));
                 let b = vqaddq_s16(self.words(v[2], v[3]), vdupq_n_s16(zero as i16));
-                *half = if SIGNED {
+                *half = if const { D::SIGNED } {
                     let narrowed = vqmovn_high_s16(vqmovn_s16(a), b);
                     vreinterpretq_u8_s8(vmaxq_s8(
                         vminq_s8(narrowed, vdupq_n_s8(high as i8)),
@@ -161,13 +156,13 @@ impl<const SDOT: bool> Neon<SDOT> {
                     vminq_u8(vqmovun_high_s16(vqmovun_s16(a), b), vdupq_n_u8(high as u8))
                 };
             }
-            if BITS == 4 {
-                vst1q_u8(
-                    to,
+            if const { D::BITS == 4 } {
+                to.set(
+                    0,
                     vsliq_n_u8::<4>(vuzp1q_u8(bytes[0], bytes[1]), vuzp2q_u8(bytes[0], bytes[1])),
                 );
             } else {
-                super::store(to, 0, bytes);
+                to.set(0, bytes);
             }
         }
     }
@@ -200,22 +195,18 @@ impl<const SDOT: bool> Simd for Neon<SDOT> {
     type I32 = I32;
     type Chunk<T: Copy> = [T; 8];
 
-    #[inline(always)]
-    unsafe fn assume() -> Self {
-        Self(())
-    }
-
     out_of_line!(neon);
 
     #[inline(always)]
-    fn chunk<T: Copy>(self, part: T) -> [T; 8] {
-        [part; 8]
+    fn chunk<T: Copy>(self, vector: T) -> [T; 8] {
+        [vector; 8]
     }
 
     primitives! {
         fn f32(self, value: f32) -> F32 { F32(vdupq_n_f32(value)) }
         fn f64(self, value: f64) -> Pair<F64> { Pair(F64(vdupq_n_f64(value)), F64(vdupq_n_f64(value))) }
         fn i32(self, value: i32) -> I32 { I32(vdupq_n_s32(value)) }
+        fn int_less(self, a: I32, b: I32) -> Lanes { Lanes(vcltq_s32(a.0, b.0)) }
         fn bits(self, v: F32) -> I32 { I32(vreinterpretq_s32_f32(v.0)) }
         fn with_bits(self, v: I32) -> F32 { F32(vreinterpretq_f32_s32(v.0)) }
         fn int_to_f32(self, v: I32) -> F32 { F32(vcvtq_f32_s32(v.0)) }
@@ -230,29 +221,29 @@ impl<const SDOT: bool> Simd for Neon<SDOT> {
     }
 
     #[inline(always)]
-    unsafe fn load_ints<const BITS: u32, const SIGNED: bool>(
-        self,
-        from: *const u8,
-        part: usize,
-    ) -> I32 {
-        // SAFETY: the target has NEON. Each arm reads four elements, which the caller vouches for.
+    fn load_ints<D: Width>(self, from: In<D>, nth: usize) -> I32 {
+        // SAFETY: the target has NEON. Each arm reads four elements, all in the chunk.
         I32(unsafe {
-            let from = from.add(part * BITS as usize / 2);
-            if BITS == 4 {
+            let from = from.0.add(nth % 8 * D::BITS as usize / 2);
+            if const { D::BITS == 4 } {
                 let word = vdupq_n_s32(from.cast::<u16>().read_unaligned().into());
                 let top = vshlq_s32(word, vld1q_s32([28, 24, 20, 16].as_ptr()));
-                if SIGNED { vshrq_n_s32::<28>(top) } else { I32(top).shift_right(28).0 }
-            } else if BITS == 8 {
+                if const { D::SIGNED } {
+                    vshrq_n_s32::<28>(top)
+                } else {
+                    I32(top).shift_right(28).0
+                }
+            } else if const { D::BITS == 8 } {
                 let word = from.cast::<u32>().read_unaligned().into();
-                let words = if SIGNED {
+                let words = if const { D::SIGNED } {
                     vmovl_s8(vcreate_s8(word))
                 } else {
                     vreinterpretq_s16_u16(vmovl_u8(vcreate_u8(word)))
                 };
                 vmovl_s16(vget_low_s16(words))
-            } else if BITS == 16 {
+            } else if const { D::BITS == 16 } {
                 let words = from.cast::<u64>().read_unaligned();
-                if SIGNED {
+                if const { D::SIGNED } {
                     vmovl_s16(vcreate_s16(words))
                 } else {
                     vreinterpretq_s32_u32(vmovl_u16(vcreate_u16(words)))
@@ -264,29 +255,24 @@ impl<const SDOT: bool> Simd for Neon<SDOT> {
     }
 
     #[inline(always)]
-    unsafe fn store_ints<const BITS: u32, const SIGNED: bool>(self, to: *mut u8, v: [I32; 8]) {
-        // SAFETY: the target has NEON, and the caller vouches for a chunk.
+    fn store_ints<D: Width>(self, to: Out<D>, v: [I32; 8]) {
+        // SAFETY: the target has NEON, and `to` a chunk.
         unsafe {
-            if BITS < 16 {
-                return self.store_narrow::<BITS, SIGNED>(to, v, 0);
+            if const { D::BITS < 16 } {
+                return self.store_narrow(to, v, 0);
             }
             for (i, v) in v.chunks_exact(2).enumerate() {
-                if SIGNED {
-                    super::store(to, i, self.words(v[0], v[1]));
+                if const { D::SIGNED } {
+                    to.set(i, self.words(v[0], v[1]));
                 } else {
-                    super::store(to, i, vqmovun_high_s32(vqmovun_s32(v[0].0), v[1].0));
+                    to.set(i, vqmovun_high_s32(vqmovun_s32(v[0].0), v[1].0));
                 }
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn try_store_rounded<const BITS: u32, const SIGNED: bool>(
-        self,
-        to: *mut u8,
-        v: [F32; 8],
-        zero: i32,
-    ) -> bool {
+    fn try_store_rounded<D: Width>(self, to: Out<D>, v: [F32; 8], zero: i32) -> bool {
         let (mut greatest, mut codes) = (self.f32(0.0), [self.i32(0); 8]);
         for (code, v) in codes.iter_mut().zip(v) {
             (greatest, *code) = (greatest.max(v.abs()), self.round_f32(v));
@@ -294,42 +280,44 @@ impl<const SDOT: bool> Simd for Neon<SDOT> {
         if (!greatest.less(self.f32(f32::INFINITY))).any() {
             return false;
         }
-        // SAFETY: the caller vouches for a chunk.
-        unsafe { self.store_narrow::<BITS, SIGNED>(to, codes, zero) };
+        self.store_narrow(to, codes, zero);
         true
     }
 
     #[inline(always)]
-    unsafe fn load_f16(self, from: *const u8) -> F32 {
+    fn load_f16(self, from: In<f16>, nth: usize) -> F32 {
         let wide;
-        // SAFETY: `fcvtl` is part of NEON, and the caller vouches for four elements.
+        // SAFETY: `fcvtl` is part of NEON.
         unsafe {
-            let halves: uint16x4_t = super::load(self, from, 0);
+            let halves: uint16x4_t = from.vector(nth);
             asm!("fcvtl {0:v}.4s, {1:v}.4h", lateout(vreg) wide, in(vreg) halves, options(pure, nomem, nostack));
         }
         F32(wide)
     }
 
     #[inline(always)]
-    unsafe fn store_f16(self, to: *mut u8, v: F32) {
+    fn store_f16(self, to: Out<f16>, nth: usize, v: F32) {
         let halves: uint16x4_t;
-        // SAFETY: `fcvtn` is part of NEON, and the caller vouches for four elements.
+        // SAFETY: `fcvtn` is part of NEON.
         unsafe {
             asm!("fcvtn {0:v}.4h, {1:v}.4s", lateout(vreg) halves, in(vreg) v.0, options(pure, nomem, nostack));
-            super::store(to, 0, halves);
+            to.set(nth, halves);
         }
     }
 }
 
 impl<const SDOT: bool> RoutineSimd for Neon<SDOT> {
-    const WEIGHT_BIAS: i32 = 128;
+    const RIGHT_BIAS: i32 = 128;
 
     primitives! {
-        fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 {
-            self.dot_signed(sum, weights ^ self.i32(0x8080_8080_u32 as i32), values)
-        }
-        fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {
-            self.dot_signed(self.dot_signed(sum, weights[0], values[0]), weights[1], values[1])
+        fn right_bytes(self, right: I32, _half: usize) -> I32 { right ^ self.i32(0x8080_8080_u32 as i32) }
+        fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 {
+            let (a, b) = (vreinterpretq_s8_s32(left.0), vreinterpretq_s8_s32(right.0));
+            if SDOT {
+                return I32(sdot(sum.0, a, b));
+            }
+            let low = vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)));
+            sum + I32(vpaddq_s32(low, vpaddlq_s16(vmull_high_s8(a, b))))
         }
     }
 
@@ -373,4 +361,12 @@ impl<const SDOT: bool> RoutineSimd for Neon<SDOT> {
             }
         }
     }
+}
+
+/// Whether `Neon<true>` may be used.
+pub(crate) fn has_sdot() -> bool {
+    #[cfg(feature = "std")]
+    return std::arch::is_aarch64_feature_detected!("dotprod");
+    #[cfg(not(feature = "std"))]
+    return cfg!(target_feature = "dotprod");
 }

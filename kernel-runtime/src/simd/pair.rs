@@ -69,6 +69,15 @@ impl<T: Real> Real for Pair<T> {
     }
 
     #[inline(always)]
+    fn swap_lanes(self, distance: usize) -> Self {
+        if distance * size_of::<T::Lane>() == size_of::<T>() {
+            Self(self.1, self.0)
+        } else {
+            Self(self.0.swap_lanes(distance), self.1.swap_lanes(distance))
+        }
+    }
+
+    #[inline(always)]
     fn select(mask: Self::Mask, yes: Self, no: Self) -> Self {
         Self(T::select(mask.0, yes.0, no.0), T::select(mask.1, yes.1, no.1))
     }

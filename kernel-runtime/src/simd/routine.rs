@@ -2,15 +2,15 @@
 
 use super::{CHUNK, Ramp, Simd};
 
-/// The rest of a backend. Its pointers are as those of [`Simd`].
-#[allow(clippy::missing_safety_doc, reason = "stated once, on `Simd`")]
+/// The rest of a backend. Each pointer must be valid for what a method moves, at any alignment.
+#[allow(clippy::missing_safety_doc, reason = "stated once, above")]
 pub trait RoutineSimd: Simd {
     /// Whether [`follow_ramp`](Self::follow_ramp) is faster than [`look_up`](Self::look_up).
     const PREFERS_RAMPS: bool = false;
-    /// What [`dot_bytes`](Self::dot_bytes) subtracts from each weight.
-    const WEIGHT_BIAS: i32 = 0;
-    /// Whether [`spread`](Self::spread) does work, which is then best done for many values at once.
-    const SPREADS_VALUES: bool = false;
+    /// What [`right_bytes`](Self::right_bytes) subtracts from each byte.
+    const RIGHT_BIAS: i32 = 0;
+    /// Whether a lane of bytes is multiplied in two halves, and sums of nibbles are kept narrow.
+    const SPREADS_BYTES: bool = false;
 
     /// Replaces each of `chunks * CHUNK` bytes with its entry in `table`. `from` may equal `to`.
     unsafe fn look_up(self, table: &[u8; 256], from: *const u8, to: *mut u8, chunks: usize);
@@ -34,28 +34,32 @@ pub trait RoutineSimd: Simd {
         to_pitch: isize,
     );
 
-    /// Adds to each lane of `sum` the products of its four unsigned bytes in `weights`, less
-    /// `WEIGHT_BIAS`, with its four signed bytes in `values`.
-    fn dot_bytes(self, sum: Self::I32, weights: Self::I32, values: Self::I32) -> Self::I32;
-
-    /// [`dot_bytes`](Self::dot_bytes) twice, for weights below 16, and with no bias.
-    fn dot_nibbles(
-        self,
-        sum: Self::I32,
-        weights: [Self::I32; 2],
-        values: [Self::I32; 2],
-    ) -> Self::I32;
-
-    /// The part of [`dot_bytes`](Self::dot_bytes) that depends only on a lane of `values`.
+    /// Makes a half of each lane's four signed bytes ready for [`dot_bytes`](Self::dot_bytes).
     #[inline(always)]
-    fn spread(self, values: Self::I32) -> [Self::I32; 2] {
-        [values; 2]
+    fn left_bytes(self, left: Self::I32, _half: usize) -> Self::I32 {
+        left
     }
 
-    /// [`dot_bytes`](Self::dot_bytes), for values that [`spread`](Self::spread) has prepared.
+    /// The same for unsigned bytes.
     #[inline(always)]
-    fn dot_spread(self, sum: Self::I32, weights: Self::I32, values: [Self::I32; 2]) -> Self::I32 {
-        self.dot_bytes(sum, weights, values[0])
+    fn right_bytes(self, right: Self::I32, _half: usize) -> Self::I32 {
+        right
+    }
+
+    /// Adds to each lane of `sum` the products of its bytes on the two sides.
+    fn dot_bytes(self, sum: Self::I32, left: Self::I32, right: Self::I32) -> Self::I32;
+
+    /// The same for four signed bytes and four below 16, as they are. A sum that starts at 0 can
+    /// take eight of these, and is then read with [`widen_nibble_sums`](Self::widen_nibble_sums).
+    #[inline(always)]
+    fn dot_nibbles(self, sum: Self::I32, left: Self::I32, right: Self::I32) -> Self::I32 {
+        self.dot_bytes(sum, left, right)
+    }
+
+    /// The total in each lane.
+    #[inline(always)]
+    fn widen_nibble_sums(self, sum: Self::I32) -> Self::I32 {
+        sum
     }
 
     /// Copies 64 bytes to an address that is a multiple of 64, past the caches if it can.

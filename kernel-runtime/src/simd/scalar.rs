@@ -1,9 +1,10 @@
 //! The backend for any target: one lane, without branches, so that the compiler can vectorize a
 //! chunk with whatever the target has.
 
-use super::{CHUNK, Int, Mask, Real, RoutineSimd, Simd};
-use crate::codec::minifloat::HALF;
-use crate::dtype::int_range;
+use super::minifloat::HALF;
+use super::{CHUNK, In, Int, Mask, Out, Real, RoutineSimd, Simd, Width};
+use crate::words::dtype::int_range;
+use half::f16;
 
 /// The token of the `scalar` backend.
 #[derive(Clone, Copy)]
@@ -73,6 +74,7 @@ macro_rules! real {
                 fn less(self, other: Self) -> bool { self.0 < other.0 }
                 fn less_equal(self, other: Self) -> bool { self.0 <= other.0 }
                 fn equal(self, other: Self) -> bool { self.0 == other.0 }
+                fn swap_lanes(self, _distance: usize) -> Self { self }
                 fn select(mask: bool, yes: Self, no: Self) -> Self { if mask { yes } else { no } }
             }
         }
@@ -96,6 +98,7 @@ impl Int for I32 {
         fn shift_right(self, bits: u32) -> Self { Self((self.0 as u32 >> bits) as i32) }
         fn min(self, other: Self) -> Self { if self.0 < other.0 { self } else { other } }
         fn max(self, other: Self) -> Self { if self.0 > other.0 { self } else { other } }
+        fn max_unsigned(self, other: Self) -> Self { if self.0 as u32 > other.0 as u32 { self } else { other } }
         fn any_above(self, limit: i32) -> bool { self.0 > limit }
     }
 }
@@ -110,22 +113,18 @@ impl Simd for Scalar {
     type I32 = I32;
     type Chunk<T: Copy> = [T; CHUNK];
 
-    #[inline(always)]
-    unsafe fn assume() -> Self {
-        Self
-    }
-
     out_of_line!(scalar);
 
     #[inline(always)]
-    fn chunk<T: Copy>(self, part: T) -> [T; CHUNK] {
-        [part; CHUNK]
+    fn chunk<T: Copy>(self, vector: T) -> [T; CHUNK] {
+        [vector; CHUNK]
     }
 
     primitives! {
         fn f32(self, value: f32) -> F32 { F32(value) }
         fn f64(self, value: f64) -> F64 { F64(value) }
         fn i32(self, value: i32) -> I32 { I32(value) }
+        fn int_less(self, a: I32, b: I32) -> bool { a.0 < b.0 }
         fn bits(self, v: F32) -> I32 { I32(v.0.to_bits() as i32) }
         fn with_bits(self, v: I32) -> F32 { F32(f32::from_bits(v.0 as u32)) }
         fn int_to_f32(self, v: I32) -> F32 { F32(v.0 as f32) }
@@ -145,76 +144,51 @@ impl Simd for Scalar {
     }
 
     #[inline(always)]
-    unsafe fn load_ints<const BITS: u32, const SIGNED: bool>(
-        self,
-        from: *const u8,
-        part: usize,
-    ) -> I32 {
-        // SAFETY: the caller vouches for element number `part`.
-        let raw = unsafe {
-            match BITS {
-                4 => (from.add(part / 2).read() >> (part % 2 * 4) & 15) as i32,
-                8 => from.add(part).read() as i32,
-                16 => from.cast::<u16>().add(part).read_unaligned() as i32,
-                _ => from.cast::<i32>().add(part).read_unaligned(),
-            }
+    fn load_ints<D: Width>(self, from: In<D>, nth: usize) -> I32 {
+        let raw = match const { D::BITS } {
+            4 => (from.vector::<u8>(nth / 2) >> (nth % 2 * 4) & 15) as i32,
+            8 => from.vector::<u8>(nth) as i32,
+            16 => from.vector::<u16>(nth) as i32,
+            _ => from.vector(nth),
         };
-        I32(if SIGNED { raw << (32 - BITS) >> (32 - BITS) } else { raw })
+        I32(if const { D::SIGNED } { raw << (32 - D::BITS) >> (32 - D::BITS) } else { raw })
     }
 
     #[inline(always)]
-    unsafe fn store_ints<const BITS: u32, const SIGNED: bool>(self, to: *mut u8, v: [I32; CHUNK]) {
-        let (low, high) = const { int_range(BITS, SIGNED) };
+    fn store_ints<D: Width>(self, to: Out<D>, v: [I32; CHUNK]) {
+        let (low, high) = const { int_range(D::BITS, D::SIGNED) };
         let mut i = 0;
-        while i < if BITS == 4 { CHUNK / 2 } else { CHUNK } {
-            let code = v[if BITS == 4 { 2 * i } else { i }].max(I32(low)).min(I32(high)).0;
-            // SAFETY: the caller vouches for a chunk.
-            unsafe {
-                match BITS {
-                    4 => {
-                        let next = v[2 * i + 1].max(I32(low)).min(I32(high)).0;
-                        to.add(i).write((code & 15 | next << 4) as u8);
-                    }
-                    8 => to.add(i).write(code as u8),
-                    _ => to.cast::<u16>().add(i).write_unaligned(code as u16),
+        while i < if const { D::BITS == 4 } { CHUNK / 2 } else { CHUNK } {
+            let code =
+                v[if const { D::BITS == 4 } { 2 * i } else { i }].max(I32(low)).min(I32(high)).0;
+            match const { D::BITS } {
+                4 => {
+                    to.set(i, (code & 15 | v[2 * i + 1].max(I32(low)).min(I32(high)).0 << 4) as u8)
                 }
+                8 => to.set(i, code as u8),
+                _ => to.set(i, code as u16),
             }
             i += 1;
         }
     }
 
     #[inline(always)]
-    unsafe fn try_store_rounded<const BITS: u32, const SIGNED: bool>(
-        self,
-        _: *mut u8,
-        _: [F32; CHUNK],
-        _: i32,
-    ) -> bool {
+    fn try_store_rounded<D: Width>(self, _: Out<D>, _: [F32; CHUNK], _: i32) -> bool {
         false
     }
 
-    #[inline(always)]
-    unsafe fn load_f16(self, from: *const u8) -> F32 {
-        // SAFETY: the caller vouches for one element.
-        HALF.decode(self, unsafe { self.load_ints::<16, false>(from, 0) })
-    }
-
-    #[inline(always)]
-    unsafe fn store_f16(self, to: *mut u8, v: F32) {
-        // SAFETY: the caller vouches for one element.
-        unsafe { to.cast::<u16>().write_unaligned(HALF.encode(self, v).0 as u16) }
+    primitives! {
+        fn load_f16(self, from: In<f16>, nth: usize) -> F32 { HALF.decode(self, self.load_ints(from, nth)) }
+        fn store_f16(self, to: Out<f16>, nth: usize, v: F32) -> () { to.set(nth, HALF.encode(self, v).0 as u16) }
     }
 }
 
 impl RoutineSimd for Scalar {
     primitives! {
-        fn dot_bytes(self, sum: I32, weights: I32, values: I32) -> I32 {
-            let (w, v) = (weights.0.to_le_bytes(), values.0.to_le_bytes());
-            let product = |i: usize| i32::from(w[i]) * i32::from(v[i] as i8);
+        fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 {
+            let (left, right) = (left.0.to_le_bytes(), right.0.to_le_bytes());
+            let product = |i: usize| i32::from(left[i] as i8) * i32::from(right[i]);
             sum + I32(product(0) + product(1) + product(2) + product(3))
-        }
-        fn dot_nibbles(self, sum: I32, weights: [I32; 2], values: [I32; 2]) -> I32 {
-            self.dot_bytes(self.dot_bytes(sum, weights[0], values[0]), weights[1], values[1])
         }
     }
 

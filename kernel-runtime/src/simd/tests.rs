@@ -1,10 +1,10 @@
 //! One body runs every primitive on a chunk of inputs. Each backend must log what `scalar` logs,
 //! and `scalar` must agree with Rust's own arithmetic.
 
-use super::{CHUNK, Int, Mask, Real, RoutineSimd, Simd, load, scalar, store};
-use crate::Backend;
-use crate::dtype::int_range;
-use crate::verify::random::Random;
+use super::{CHUNK, In, Int, Mask, Out, Real, RoutineSimd, Simd, Tail, Width, load, scalar, store};
+use crate::words::dtype::{I4, U4, int_range};
+use crate::words::random::Random;
+use crate::words::{Backend, Cpu};
 use core::array::from_fn;
 use std::{format, string::String, vec, vec::Vec};
 
@@ -98,11 +98,11 @@ fn lanes<S: Simd, T, V: Copy, U: Lane, W: Copy>(
         [size_of::<T>(), size_of::<U>()].map(|n| n * S::LANES)
     );
     let mut results = [U::default(); CHUNK];
-    for part in 0..S::PARTS {
+    for nth in 0..S::VECTORS {
         // SAFETY: each array holds a chunk of the vectors' lanes.
         unsafe {
-            let vectors = inputs.each_ref().map(|chunk| load(s, chunk.as_ptr().cast(), part));
-            store(results.as_mut_ptr().cast(), part, function(vectors));
+            let vectors = inputs.each_ref().map(|chunk| load(s, chunk.as_ptr().cast(), nth));
+            store(results.as_mut_ptr().cast(), nth, function(vectors));
         }
     }
     let name = format!("{name} of {}", core::any::type_name::<T>());
@@ -157,13 +157,20 @@ fn reals<S: Simd, V: Real<Lane: Lane>>(s: S, log: &mut Log, inputs: &[[V::Lane; 
     each("mask operators", &|[a, b, c]| truth(a.less(b) & !b.less(c) | c.is_nan(), a));
     each("select", &|[a, b, c]| V::select(a.less(b), b, c));
 
+    for distance in (0..S::LANES.ilog2()).map(|level| 1 << level) {
+        let mut swapped = Log::new();
+        lanes::<S, _, _, V::Lane, _>(s, &mut swapped, "", inputs, |[a, ..]: [V; 3]| {
+            a.swap_lanes(distance)
+        });
+        assert_eq!(swapped[0].1, from_fn::<_, CHUNK, _>(|i| inputs[0][i ^ distance].logged()));
+    }
     for (lane, &value) in inputs[0].iter().enumerate() {
         let mut chunk = [V::Lane::default(); CHUNK];
         chunk[lane] = value;
         // SAFETY: the array holds a chunk.
-        let parts =
-            (0..S::PARTS).map(|part| unsafe { load::<S, V>(s, chunk.as_ptr().cast(), part) });
-        let found = parts.filter(|v| v.with(0.0).less(*v).any()).count();
+        let vectors =
+            (0..S::VECTORS).map(|nth| unsafe { load::<S, V>(s, chunk.as_ptr().cast(), nth) });
+        let found = vectors.filter(|v| v.with(0.0).less(*v).any()).count();
         log.push((format!("any of lane {lane}"), vec![found as u64]));
     }
 }
@@ -187,19 +194,27 @@ fn integers<S: RoutineSimd>(s: S, log: &mut Log, inputs: &Inputs) {
     for limit in [-1, 0x7f7f_7f7f, i32::MAX] {
         let mut lanes = [limit; CHUNK];
         lanes[usize::from(inputs.bytes[0]) % CHUNK] = inputs.ints[0][0];
-        let parts = chunk_of::<S, _, S::I32>(s, &lanes);
-        let is_found = (0..S::PARTS).any(|part| parts[part].any_above(limit));
+        let vectors = chunk_of::<S, _, S::I32>(s, &lanes);
+        let is_found = (0..S::VECTORS).any(|nth| vectors[nth].any_above(limit));
         assert_eq!(is_found, inputs.ints[0][0] > limit);
     }
     each("bits", &|[a, ..]| s.bits(s.with_bits(a)) ^ s.bits(s.f32(1.5)));
-    each("dot_bytes", &|[sum, weights, values]| {
-        let bytes = (0..4)
-            .map(|byte| (values.shift_right(8 * byte) & s.i32(255) ^ s.i32(128)) - s.i32(128));
-        let bias = bytes.fold(s.i32(0), |total, byte| total + byte) * s.i32(S::WEIGHT_BIAS);
-        s.dot_bytes(sum, weights, values) + bias
+    each("max_unsigned", &|[a, b, _]| a.max_unsigned(b));
+    each("int_less", &|[a, b, c]| {
+        s.bits(Real::select(s.int_less(a, b), s.with_bits(c), s.f32(1.0)))
     });
-    each("dot_nibbles", &|[a, b, c]| {
-        s.dot_nibbles(a, [b, b.shift_right(4)].map(|v| v & s.i32(0x0f0f_0f0f)), [c, a])
+    each("dot_bytes", &|[sum, left, right]| {
+        let bytes =
+            (0..4).map(|byte| (left.shift_right(8 * byte) & s.i32(255) ^ s.i32(128)) - s.i32(128));
+        let bias = bytes.fold(s.i32(0), |total, byte| total + byte) * s.i32(S::RIGHT_BIAS);
+        let add_half =
+            |sum, half| s.dot_bytes(sum, s.left_bytes(left, half), s.right_bytes(right, half));
+        (0..1 + usize::from(S::SPREADS_BYTES)).fold(sum, add_half) + bias
+    });
+    each("dot_nibbles", &|[a, b, _]| {
+        s.widen_nibble_sums(
+            (0..8).fold(s.i32(0), |sum, _| s.dot_nibbles(sum, a, b & s.i32(0x0f0f_0f0f))),
+        )
     });
 }
 
@@ -220,44 +235,49 @@ fn conversions<S: Simd>(s: S, log: &mut Log, inputs: &Inputs) {
 fn chunk_of<S: Simd, T, V: Copy>(s: S, lanes: &[T; CHUNK]) -> S::Chunk<V> {
     assert_eq!(size_of::<V>(), S::LANES * size_of::<T>());
     // SAFETY: the array holds a chunk of the vector's lanes.
-    let part = |part| unsafe { load::<S, V>(s, lanes.as_ptr().cast(), part) };
-    let mut chunk = s.chunk(part(0));
-    (0..S::PARTS).for_each(|i| chunk[i] = part(i));
+    let nth = |nth| unsafe { load::<S, V>(s, lanes.as_ptr().cast(), nth) };
+    let mut chunk = s.chunk(nth(0));
+    (0..S::VECTORS).for_each(|i| chunk[i] = nth(i));
     chunk
 }
 
-fn packed<S: Simd, const BITS: u32, const SIGNED: bool>(s: S, log: &mut Log, inputs: &Inputs) {
-    let name = |primitive| format!("{primitive}::<{BITS}, {SIGNED}>");
+fn packed<S: Simd, D: Width>(s: S, log: &mut Log, inputs: &Inputs) {
+    let name = |primitive| format!("{primitive} of {}", D::DTYPE);
+    let len = usize::from(inputs.bytes[0]) % CHUNK;
+    let bytes = inputs.bytes[1..].as_ptr().cast_mut();
+    // SAFETY: both buffers hold a chunk, and the inputs are only read.
+    unsafe {
+        written(log, name("load_tail"), |to| s.load_tail(Tail::<D>::new(bytes, len, to)));
+        written(log, name("store_tail"), |to| s.store_tail(Tail::<D>::new(to, len, bytes)));
+    }
     written(log, name("load_ints"), |to| {
-        for part in 0..S::PARTS {
+        for nth in (0..S::VECTORS).filter(|_| D::BITS <= 32) {
             // SAFETY: both buffers hold a chunk.
-            unsafe {
-                store(to, part, s.load_ints::<BITS, SIGNED>(inputs.bytes[1..].as_ptr(), part))
-            }
+            unsafe { store(to, nth, s.load_ints(In::<D>::new(inputs.bytes[1..].as_ptr()), nth)) }
         }
     });
 }
 
-fn narrowed<S: Simd, const BITS: u32, const SIGNED: bool>(s: S, log: &mut Log, inputs: &Inputs) {
-    packed::<S, BITS, SIGNED>(s, log, inputs);
+fn narrowed<S: Simd, D: Width>(s: S, log: &mut Log, inputs: &Inputs) {
+    packed::<S, D>(s, log, inputs);
     // SAFETY: the buffer holds a chunk.
-    written(log, format!("store_ints::<{BITS}, {SIGNED}>"), |to| unsafe {
-        s.store_ints::<BITS, SIGNED>(to, chunk_of(s, &inputs.ints[0]));
+    written(log, format!("store_ints of {}", D::DTYPE), |to| unsafe {
+        s.store_ints(Out::<D>::new(to), chunk_of(s, &inputs.ints[0]));
     });
-    if BITS > 8 {
+    if D::BITS > 8 {
         return;
     }
-    let (low, high) = int_range(BITS, SIGNED);
+    let (low, high) = int_range(D::BITS, D::SIGNED);
     for zero in [low, 0, 3, high] {
-        let (floats, name) = (&inputs.singles[0], format!("try_store_rounded::<{BITS}, {SIGNED}>"));
+        let (floats, name) = (&inputs.singles[0], format!("try_store_rounded of {}", D::DTYPE));
         let mut was_stored = false;
         // SAFETY: the buffer holds a chunk.
         written(log, name, |to| unsafe {
-            was_stored = s.try_store_rounded::<BITS, SIGNED>(to, chunk_of(s, floats), zero);
+            was_stored = s.try_store_rounded(Out::<D>::new(to), chunk_of(s, floats), zero);
             if !was_stored {
                 assert_eq!(to.cast::<[u8; CHUNK]>().read(), [0xa5; CHUNK], "a refusal wrote");
                 let codes = floats.map(|v| (v.round_ties_even() as i32).saturating_add(zero));
-                s.store_ints::<BITS, SIGNED>(to, chunk_of(s, &codes));
+                s.store_ints(Out::<D>::new(to), chunk_of(s, &codes));
             }
         });
         assert!(!was_stored || !floats.iter().any(|v| v.is_nan()), "NaN was stored");
@@ -276,13 +296,14 @@ fn transposed<S: RoutineSimd, const BYTES: usize>(s: S, log: &mut Log, inputs: &
 }
 
 fn memory<S: RoutineSimd>(s: S, log: &mut Log, inputs: &Inputs) {
-    narrowed::<S, 4, false>(s, log, inputs);
-    narrowed::<S, 4, true>(s, log, inputs);
-    narrowed::<S, 8, false>(s, log, inputs);
-    narrowed::<S, 8, true>(s, log, inputs);
-    narrowed::<S, 16, false>(s, log, inputs);
-    narrowed::<S, 16, true>(s, log, inputs);
-    packed::<S, 32, true>(s, log, inputs);
+    narrowed::<S, U4>(s, log, inputs);
+    narrowed::<S, I4>(s, log, inputs);
+    narrowed::<S, u8>(s, log, inputs);
+    narrowed::<S, i8>(s, log, inputs);
+    narrowed::<S, u16>(s, log, inputs);
+    narrowed::<S, i16>(s, log, inputs);
+    packed::<S, i32>(s, log, inputs);
+    packed::<S, f64>(s, log, inputs);
     transposed::<S, 1>(s, log, inputs);
     transposed::<S, 2>(s, log, inputs);
     transposed::<S, 4>(s, log, inputs);
@@ -302,10 +323,13 @@ fn memory<S: RoutineSimd>(s: S, log: &mut Log, inputs: &Inputs) {
         let len = usize::from(inputs.bytes[0] % 64);
         written(log, format!("copy_short of {len}"), |to| s.copy_short(from, to, len));
         s.prefetch(core::ptr::null());
-        for part in 0..S::PARTS {
-            store(loaded.as_mut_ptr().cast(), part, s.load_f16(from.add(2 * part * S::LANES)));
-            let to = stored.as_mut_ptr().add(part * S::LANES);
-            s.store_f16(to.cast(), load(s, inputs.singles[0].as_ptr().cast(), part));
+        for nth in 0..S::VECTORS {
+            store(loaded.as_mut_ptr().cast(), nth, s.load_f16(In::new(from), nth));
+            s.store_f16(
+                Out::new(stored.as_mut_ptr().cast()),
+                nth,
+                load(s, inputs.singles[0].as_ptr().cast(), nth),
+            );
         }
     }
     log.push(("load_f16".into(), loaded.map(f32::logged).to_vec()));
@@ -315,7 +339,7 @@ fn memory<S: RoutineSimd>(s: S, log: &mut Log, inputs: &Inputs) {
     ));
 }
 
-unsafe fn every_primitive<S: RoutineSimd>(s: S, inputs: &Inputs, log: &mut Log) {
+fn every_primitive<S: RoutineSimd>(s: S, inputs: &Inputs, log: &mut Log) {
     reals::<S, S::F32>(s, log, &inputs.singles);
     reals::<S, S::F64>(s, log, &inputs.doubles);
     integers(s, log, inputs);
@@ -323,13 +347,12 @@ unsafe fn every_primitive<S: RoutineSimd>(s: S, inputs: &Inputs, log: &mut Log) 
     memory(s, log, inputs);
 }
 
-dispatch!(unsafe fn run_on(inputs: &Inputs, log: &mut Log) = every_primitive[];);
+dispatch!(fn run_on(inputs: &Inputs, log: &mut Log) = every_primitive[];);
 
 fn assert_same_as_scalar(backend: &str, run: impl Fn(&Inputs, &mut Log)) {
     for seed in 0..ROUNDS {
         let (inputs, mut expected, mut actual) = (Inputs::new(seed), Log::new(), Log::new());
-        // SAFETY: the function asks for nothing but the token.
-        unsafe { every_primitive(scalar::Scalar, &inputs, &mut expected) };
+        every_primitive(scalar::Scalar, &inputs, &mut expected);
         run(&inputs, &mut actual);
         assert_eq!(actual.len(), expected.len());
         for (actual, expected) in actual.iter().zip(&expected) {
@@ -341,26 +364,23 @@ fn assert_same_as_scalar(backend: &str, run: impl Fn(&Inputs, &mut Log)) {
 #[test]
 fn every_backend_agrees_with_scalar() {
     for &backend in Backend::ALL.iter().filter(|&&backend| backend != Backend::Scalar) {
-        if backend.is_available() {
-            // SAFETY: the backend was just checked.
-            assert_same_as_scalar(backend.name(), |inputs, log| unsafe {
-                run_on(backend, inputs, log)
-            });
+        if let Ok(cpu) = Cpu::choose(Some(backend)) {
+            assert_same_as_scalar(backend.name(), |inputs, log| run_on(cpu, inputs, log));
         } else {
             std::println!("{backend}: skipped, as this CPU cannot run it");
         }
     }
 }
 
-#[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
+#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
 #[test]
 fn neon_with_sdot_agrees_with_scalar() {
-    if !crate::backend::tokens::has_sdot() {
+    if !super::neon::has_sdot() {
         return std::println!("sdot: skipped, as this CPU lacks it");
     }
     // SAFETY: the feature was just checked.
     assert_same_as_scalar("neon with sdot", |inputs, log| unsafe {
-        every_primitive(super::neon::Neon::<true>::assume(), inputs, log);
+        every_primitive(super::assume::<super::neon::Neon<true>>(), inputs, log);
     });
 }
 

@@ -4,11 +4,12 @@
 //! to overlap one such chain with the next, so tile functions interleave several.
 
 use super::pair::Pair;
-use super::{Int, Simd};
+use super::{In, Int, Out, Real, Simd, Tail, Width};
+use half::f16;
 
-/// The backend `S` with vectors of twice its lanes, `PARTS` of them to a chunk.
+/// The backend `S` with vectors of twice its lanes, `VECTORS` of them to a chunk.
 #[derive(Clone, Copy)]
-pub struct Twice<S, const PARTS: usize>(S);
+pub struct Twice<S, const VECTORS: usize>(S);
 
 impl<T: Int> Int for Pair<T> {
     primitives! {
@@ -16,6 +17,7 @@ impl<T: Int> Int for Pair<T> {
         fn shift_right(self, bits: u32) -> Self { Pair(self.0.shift_right(bits), self.1.shift_right(bits)) }
         fn min(self, other: Self) -> Self { Pair(self.0.min(other.0), self.1.min(other.1)) }
         fn max(self, other: Self) -> Self { Pair(self.0.max(other.0), self.1.max(other.1)) }
+        fn max_unsigned(self, other: Self) -> Self { Pair(self.0.max_unsigned(other.0), self.1.max_unsigned(other.1)) }
         fn any_above(self, limit: i32) -> bool { self.0.max(self.1).any_above(limit) }
     }
 }
@@ -32,29 +34,23 @@ macro_rules! conversions {
     )*}};
 }
 
-impl<S: Simd, const PARTS: usize> Twice<S, PARTS> {
+impl<S: Simd, const VECTORS: usize> Twice<S, VECTORS> {
     #[inline(always)]
-    fn halves<T: Copy>(chunk: [Pair<T>; PARTS]) -> S::Chunk<T> {
-        const { assert!(2 * PARTS == S::PARTS) };
+    fn halves<T: Copy>(chunk: [Pair<T>; VECTORS]) -> S::Chunk<T> {
+        const { assert!(2 * VECTORS == S::VECTORS) };
         // SAFETY: both are the same vectors in the same order.
         unsafe { (&raw const chunk).cast::<S::Chunk<T>>().read() }
     }
 }
 
-impl<S, const PARTS: usize> super::Sealed for Twice<S, PARTS> {}
+impl<S, const VECTORS: usize> super::Sealed for Twice<S, VECTORS> {}
 
-impl<S: Simd, const PARTS: usize> Simd for Twice<S, PARTS> {
+impl<S: Simd, const VECTORS: usize> Simd for Twice<S, VECTORS> {
     const LANES: usize = 2 * S::LANES;
     type F32 = Pair<S::F32>;
     type F64 = Pair<S::F64>;
     type I32 = Pair<S::I32>;
-    type Chunk<T: Copy> = [T; PARTS];
-
-    #[inline(always)]
-    unsafe fn assume() -> Self {
-        // SAFETY: the contract is the same.
-        Self(unsafe { S::assume() })
-    }
+    type Chunk<T: Copy> = [T; VECTORS];
 
     #[inline(always)]
     fn out_of_line(self, work: impl FnOnce()) {
@@ -62,8 +58,8 @@ impl<S: Simd, const PARTS: usize> Simd for Twice<S, PARTS> {
     }
 
     #[inline(always)]
-    fn chunk<T: Copy>(self, part: T) -> [T; PARTS] {
-        [part; PARTS]
+    fn chunk<T: Copy>(self, vector: T) -> [T; VECTORS] {
+        [vector; VECTORS]
     }
 
     splats!(f32 F32, f64 F64, i32 I32);
@@ -80,57 +76,29 @@ impl<S: Simd, const PARTS: usize> Simd for Twice<S, PARTS> {
     }
 
     #[inline(always)]
-    unsafe fn load_ints<const BITS: u32, const SIGNED: bool>(
-        self,
-        from: *const u8,
-        part: usize,
-    ) -> Self::I32 {
-        // SAFETY: these are the two halves of the vector.
-        unsafe {
-            Pair(
-                self.0.load_ints::<BITS, SIGNED>(from, 2 * part),
-                self.0.load_ints::<BITS, SIGNED>(from, 2 * part + 1),
-            )
-        }
+    fn load_ints<D: Width>(self, from: In<D>, nth: usize) -> Self::I32 {
+        Pair(self.0.load_ints(from, 2 * nth), self.0.load_ints(from, 2 * nth + 1))
     }
 
     #[inline(always)]
-    unsafe fn store_ints<const BITS: u32, const SIGNED: bool>(
-        self,
-        to: *mut u8,
-        v: [Self::I32; PARTS],
-    ) {
-        // SAFETY: the contract is the same.
-        unsafe { self.0.store_ints::<BITS, SIGNED>(to, Self::halves(v)) }
+    fn store_ints<D: Width>(self, to: Out<D>, v: [Self::I32; VECTORS]) {
+        self.0.store_ints(to, Self::halves(v));
     }
 
     #[inline(always)]
-    unsafe fn try_store_rounded<const BITS: u32, const SIGNED: bool>(
-        self,
-        to: *mut u8,
-        v: [Self::F32; PARTS],
-        zero: i32,
-    ) -> bool {
-        // SAFETY: the contract is the same.
-        unsafe { self.0.try_store_rounded::<BITS, SIGNED>(to, Self::halves(v), zero) }
+    fn try_store_rounded<D: Width>(self, to: Out<D>, v: [Self::F32; VECTORS], zero: i32) -> bool {
+        self.0.try_store_rounded(to, Self::halves(v), zero)
     }
 
     #[inline(always)]
-    unsafe fn load_f16(self, from: *const u8) -> Self::F32 {
-        // SAFETY: these are the two halves of the vector.
-        unsafe { Pair(self.0.load_f16(from), self.0.load_f16(from.add(2 * S::LANES))) }
-    }
-
-    #[inline(always)]
-    unsafe fn store_f16(self, to: *mut u8, v: Self::F32) {
-        // SAFETY: these are the two halves of the vector.
-        unsafe {
-            self.0.store_f16(to, v.0);
-            self.0.store_f16(to.add(2 * S::LANES), v.1);
-        }
+    fn load_tail<D: Width>(self, tail: Tail<D>) {
+        self.0.load_tail(tail);
     }
 
     primitives! {
+        fn int_less(self, a: Self::I32, b: Self::I32) -> <Self::F32 as Real>::Mask { Pair(self.0.int_less(a.0, b.0), self.0.int_less(a.1, b.1)) }
+        fn load_f16(self, from: In<f16>, nth: usize) -> Self::F32 { Pair(self.0.load_f16(from, 2 * nth), self.0.load_f16(from, 2 * nth + 1)) }
+        fn store_f16(self, to: Out<f16>, nth: usize, v: Self::F32) -> () { self.0.store_f16(to, 2 * nth, v.0); self.0.store_f16(to, 2 * nth + 1, v.1) }
         fn prefetch(self, address: *const u8) -> () { self.0.prefetch(address) }
     }
 }

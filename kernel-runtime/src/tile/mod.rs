@@ -1,38 +1,80 @@
-//! What a tile function sees: a port for each thing that it reads or writes.
+//! What a tile function sees: a [`Tile`], and a [`Port`] for each stream of its program.
 //!
-//! A tile is rows of whole chunks. A port steps from chunk to chunk and from row to row by any
-//! number of bytes, so a zero step broadcasts. Every function here requires that the port was set
-//! up by the planner for the access type, and that `row` and the chunks lie within the tile.
+//! A tile is rows of chunks. A port steps from chunk to chunk and from row to row by any number of
+//! bytes, so a zero step broadcasts. A row's last chunk may be short, and is then masked.
+//!
+//! A step with a list has two tile functions. *Along*, the list runs along each row. *Across*, each
+//! lane is a row of the kernel, and a loop over *taps* takes the positions of the list in turn.
 
-#![allow(clippy::missing_safety_doc, reason = "stated once, above")]
-
+pub(crate) mod fold;
+pub(crate) mod order;
+mod plain;
 mod scaled;
 mod strip;
 
-use crate::codec::scaled::Reciprocal;
-use crate::codec::{Codec, each_part};
+use crate::codec::Codec;
 use crate::math::Work;
-use crate::simd::{self, CHUNK, Simd};
-use core::marker::PhantomData;
+use crate::simd::{BACKENDS, CHUNK, In, Out, Simd, Tail};
+use core::mem::MaybeUninit;
+use order::{RUN, Tap};
+pub use plain::{Plain, Quotient};
 pub use scaled::Scaled;
 pub use strip::{STRIP, Strip};
 
-/// An address, and the bytes to the next row and the next chunk.
+/// Runs a step over a tile. The ports must cover it, and be of the function's storages.
+pub type TileFn = unsafe fn(ports: *const Port, tile: &Tile<'_>);
+
+/// A tile function for each backend.
+pub type TileFns = [TileFn; BACKENDS];
+
+/// One step of one variant, for each backend.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __tiles {
+    ($function:ident $types:tt) => {
+        $crate::__per_backend!(@tile $function $types (ports: *const $crate::__private::Port, tile: &$crate::__private::Tile<'_>))
+    };
+}
+
+/// The extent of a tile, and the numbers that all of it shares.
+#[derive(Clone, Copy)]
+pub struct Tile<'a> {
+    /// At least 1.
+    pub rows: usize,
+    /// At least 1.
+    pub cols: usize,
+    /// Across, each position of the list, in the order of sums.
+    pub taps: &'a [Tap],
+    /// The attributes, and then the lengths that the body measures.
+    pub numbers: &'a [f64],
+    /// How many rows further on the next tile's inputs are, if that is worth a prefetch.
+    pub ahead: usize,
+}
+
+impl Tile<'_> {
+    /// Number `i` in each lane.
+    #[inline(always)]
+    pub fn number<S: Simd, W: Work>(&self, s: S, i: usize) -> W::Vector<S> {
+        let number = self.numbers[i];
+        W::constant(s, number as f32, number)
+    }
+}
+
+/// An address, and the bytes from there to the next row, the next chunk and each tap.
 #[derive(Clone, Copy)]
 pub struct Cursor {
     pub(crate) at: *mut u8,
     pub(crate) row: isize,
     pub(crate) chunk: isize,
+    pub(crate) taps: *const isize,
 }
 
 impl Cursor {
-    /// A chunk of zero points that are all 0.
-    pub(crate) const ZEROS: Self = Self::fixed(&[0_i32; CHUNK]);
-
-    /// The same bytes for every row and chunk.
+    /// The same bytes for every row, chunk and tap.
     #[inline]
     pub(crate) const fn fixed<T>(at: *const T) -> Self {
-        Self { at: at.cast_mut().cast(), row: 0, chunk: 0 }
+        const STILL: &[isize; RUN] = &[0; RUN];
+        Self { at: at.cast_mut().cast(), row: 0, chunk: 0, taps: STILL.as_ptr() }
     }
 
     #[inline(always)]
@@ -41,84 +83,256 @@ impl Cursor {
         self
     }
 
-    /// The chunks of an output are always dense. Knowing so keeps a store's address from waiting
-    /// for a load.
-    #[inline(always)]
-    fn start<D: Codec, const WRITE: bool>(self, row: usize) -> Self {
-        let chunk = if WRITE { (D::BITS as usize * CHUNK / 8) as isize } else { self.chunk };
-        Self { chunk, ..self.in_row(row) }
-    }
-
     #[inline(always)]
     fn advance(&mut self) {
         self.at = self.at.wrapping_offset(self.chunk);
     }
+
+    #[inline(always)]
+    fn at_tap(mut self, position: usize) -> Self {
+        // SAFETY: whoever opened the port vouches for its taps.
+        self.at = self.at.wrapping_offset(unsafe { *self.taps.add(position) });
+        self
+    }
 }
 
-/// Elements, and for codes their `f32` scales and `i32` zero points.
+/// The elements of a stream, and for codes their parameters.
 #[derive(Clone, Copy)]
 pub struct Port {
     pub(crate) data: Cursor,
-    pub(crate) scale: Cursor,
-    pub(crate) zero: Cursor,
-    /// Whether each element has parameters of its own. Otherwise a chunk has one of each.
-    pub(crate) varies: bool,
+    pub(crate) scale: f32,
+    pub(crate) zero: i32,
     pub(crate) ties_away: bool,
+    /// They take the place of `scale` and `zero`.
+    pub(crate) arrays: Option<PortArrays>,
+}
+
+/// Scales as `f32` and zero points as `i32`.
+#[derive(Clone, Copy)]
+pub(crate) struct PortArrays {
+    pub(crate) scales: Cursor,
+    pub(crate) zeros: Cursor,
+    /// Whether each element has its own, in whole chunks. Otherwise a chunk has one of each.
+    pub(crate) by_element: bool,
 }
 
 impl Port {
+    pub(crate) const UNUSED: Self = Self {
+        data: Cursor::fixed(core::ptr::null::<u8>()),
+        scale: 1.0,
+        zero: 0,
+        ties_away: false,
+        arrays: None,
+    };
+
+    /// Moves the port's start by rows and chunks.
     #[inline]
-    pub(crate) const fn plain(data: Cursor) -> Self {
-        Self { data, scale: Cursor::ZEROS, zero: Cursor::ZEROS, varies: false, ties_away: false }
+    pub(crate) fn skip(&mut self, rows: isize, chunks: isize) {
+        let arrays =
+            self.arrays.iter_mut().flat_map(|arrays| [&mut arrays.scales, &mut arrays.zeros]);
+        for cursor in arrays.chain([&mut self.data]) {
+            cursor.at = cursor.at.wrapping_offset(rows * cursor.row + chunks * cursor.chunk);
+        }
     }
 }
 
-/// A way to read or write a port.
-pub trait Access {
-    /// A place in a row.
-    type Place<S: Simd>;
+/// Room for the whole chunk that stands in for a short one.
+#[repr(align(64))]
+pub struct Spare(MaybeUninit<[u64; CHUNK]>);
 
-    /// The start of a row.
-    unsafe fn open<S: Simd, const WRITE: bool>(
-        s: S,
-        port: *const Port,
-        row: usize,
-    ) -> Self::Place<S>;
+impl Spare {
+    /// One that holds nothing yet.
+    #[inline(always)]
+    pub const fn empty() -> Self {
+        Self(MaybeUninit::uninit())
+    }
+}
+
+/// A place in a port that is read and written as `A` says.
+pub struct Place<S: Simd, A: Codable> {
+    s: S,
+    data: Cursor,
+    /// Where a short chunk that is being written belongs.
+    home: *mut u8,
+    state: A::State<S>,
+}
+
+/// A way to store numbers: [`Plain`] or [`Scaled`].
+pub trait Codable {
+    /// The dtype.
+    type Element: Codec;
+    /// What a place keeps beside its address.
+    type State<S: Simd>: Copy;
+
+    /// The state at the start of a row.
+    fn open<S: Simd, const WRITE: bool>(s: S, port: &Port, row: usize) -> Self::State<S>;
+
     /// Moves to the next chunk.
-    fn advance<S: Simd>(place: &mut Self::Place<S>);
+    #[inline(always)]
+    fn advance<S: Simd>(_: &mut Self::State<S>) {}
+
+    /// Moves to a tap.
+    #[inline(always)]
+    fn move_to_tap<S: Simd, const WRITE: bool>(_: S, _: &mut Self::State<S>, _position: usize) {}
+
+    /// Reads a vector of a chunk.
+    fn load<S: Simd, W: Work>(
+        s: S,
+        from: In<Self::Element>,
+        state: &Self::State<S>,
+        nth: usize,
+    ) -> W::Vector<S>;
+
+    /// Writes a chunk.
+    fn store<S: Simd, W: Work>(
+        s: S,
+        to: Out<Self::Element>,
+        state: &Self::State<S>,
+        v: S::Chunk<W::Vector<S>>,
+    );
+
+    /// Whether the elements stand for themselves.
+    const IS_PLAIN: bool;
+}
+
+impl<S: Simd, A: Codable> Place<S, A> {
+    /// The start of a row.
+    ///
+    /// # Safety
+    /// The port must be of `A`'s storage, and stay as it is. The place must be used only at chunks
+    /// and taps of the tile, for writing only if `WRITE`, and at a short chunk only through a spare
+    /// one, unless the port has room for all of it.
+    #[inline(always)]
+    pub unsafe fn open<const WRITE: bool>(s: S, port: *const Port, row: usize) -> Self {
+        // SAFETY: the caller vouches for the port.
+        let port = unsafe { &*port };
+        let mut data = port.data.in_row(row);
+        // Knowing that an output's chunks are dense keeps a store's address from waiting for a load.
+        if WRITE {
+            data.chunk = <A::Element as crate::simd::Width>::CHUNK_BYTES as isize;
+        }
+        Self { s, data, home: data.at, state: A::open::<S, WRITE>(s, port, row) }
+    }
+
+    /// Moves to the next chunk.
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        self.data.advance();
+        A::advance::<S>(&mut self.state);
+    }
+
+    /// The same chunk at a tap.
+    #[inline(always)]
+    pub fn at_tap<const WRITE: bool>(&self, position: usize) -> Self {
+        let mut state = self.state;
+        A::move_to_tap::<S, WRITE>(self.s, &mut state, position);
+        Self { data: self.data.at_tap(position), state, ..*self }
+    }
+
+    /// Moves to `spare`, to read the `len` elements of a short chunk.
+    #[inline(always)]
+    pub fn read_short(&mut self, spare: &mut Spare, len: usize) {
+        self.write_short(spare);
+        // SAFETY: whoever opened the place vouches for the elements.
+        self.s.load_tail(unsafe { Tail::<A::Element>::new(self.home, len, self.data.at) });
+    }
+
+    /// Moves to `spare`, to write a short chunk.
+    #[inline(always)]
+    pub fn write_short(&mut self, spare: &mut Spare) {
+        (self.home, self.data.at) = (self.data.at, spare.0.as_mut_ptr().cast());
+    }
+
+    /// Moves the `len` elements that were written to `spare` to where they belong.
+    #[inline(always)]
+    pub fn finish_short(&self, spare: &mut Spare, len: usize) {
+        // SAFETY: whoever opened the place vouches for the elements.
+        self.s.store_tail(unsafe {
+            Tail::<A::Element>::new(self.home, len, spare.0.as_mut_ptr().cast())
+        });
+    }
+
+    #[inline(always)]
+    fn source(&self) -> In<A::Element> {
+        // SAFETY: whoever opened the place vouches for the chunk.
+        unsafe { In::new(self.data.at) }
+    }
+
+    #[inline(always)]
+    fn target(&self) -> Out<A::Element> {
+        // SAFETY: as above.
+        unsafe { Out::new(self.data.at) }
+    }
+
     /// Reads a vector of the chunk.
-    unsafe fn load<S: Simd, W: Work>(s: S, place: &Self::Place<S>, part: usize) -> W::Vector<S>;
+    #[inline(always)]
+    pub fn load<W: Work>(&self, nth: usize) -> W::Vector<S> {
+        A::load::<S, W>(self.s, self.source(), &self.state, nth)
+    }
+
     /// Writes the chunk.
-    unsafe fn store<S: Simd, W: Work>(s: S, place: &Self::Place<S>, v: S::Chunk<W::Vector<S>>);
+    #[inline(always)]
+    pub fn store<W: Work>(&self, v: S::Chunk<W::Vector<S>>) {
+        A::store::<S, W>(self.s, self.target(), &self.state, v);
+    }
+
+    /// Writes a chunk of positions, exactly if the dtype is `i32`.
+    #[inline(always)]
+    pub fn store_positions<W: Work>(&self, positions: S::Chunk<S::I32>) {
+        if const { A::IS_PLAIN && A::Element::HOLDS_INDEX } {
+            return self.target().set(0, positions);
+        }
+        let mut v = self.s.chunk(W::constant(self.s, 0.0, 0.0));
+        each_vector!(nth of S { v[nth] = W::from_int(self.s, positions[nth]) });
+        self.store::<W>(v);
+    }
 
     /// Writes `round(v / divisor) + offset` without dividing, or writes nothing and returns false.
     #[inline(always)]
-    unsafe fn try_store_quotients<S: Simd, W: Work>(
-        _: S,
-        _: &Self::Place<S>,
-        _: S::Chunk<W::Vector<S>>,
-        _: &Quotient<S>,
+    pub fn try_store_quotients<W: Work>(
+        &self,
+        v: S::Chunk<W::Vector<S>>,
+        by: &Quotient<S>,
     ) -> bool {
-        false
+        if const { A::IS_PLAIN && S::FAST_ROUNDING && A::Element::TAKES_RECIPROCAL } {
+            by.try_store::<W, _>(self.s, self.target(), v)
+        } else {
+            false
+        }
     }
 
-    /// Writes a chunk of indices, exactly if the dtype is `i32`.
+    /// Hints that the chunk will soon be used, and moves to the next.
     #[inline(always)]
-    unsafe fn store_indices<S: Simd, W: Work>(
-        s: S,
-        place: &Self::Place<S>,
-        indices: S::Chunk<S::I32>,
-    ) {
-        // SAFETY: the contract is the same.
-        unsafe { Self::store::<S, W>(s, place, as_numbers::<S, W>(s, indices)) }
+    pub fn prefetch(&mut self) {
+        self.s.prefetch(self.data.at);
+        self.s.prefetch(self.data.at.wrapping_offset(self.data.chunk >> 1));
+        self.data.advance();
     }
 }
 
-#[inline(always)]
-fn as_numbers<S: Simd, W: Work>(s: S, indices: S::Chunk<S::I32>) -> S::Chunk<W::Vector<S>> {
-    let mut v = s.chunk(W::constant(s, 0.0, 0.0));
-    each_part!(part of S { v[part] = W::from_int(s, indices[part]) });
-    v
+impl<S: Simd, D: Codec> Place<S, Plain<D>> {
+    /// Reads the one element that a temp holds for a row.
+    #[inline(always)]
+    pub fn single(&self) -> D {
+        // SAFETY: whoever opened the place vouches for the element. No temp is `bool`.
+        unsafe { self.data.at.cast::<D>().read_unaligned() }
+    }
+
+    /// Writes the one element that a temp holds for a row, and moves to the next run's.
+    #[inline(always)]
+    pub fn push_single(&mut self, element: D) {
+        // SAFETY: whoever opened the place vouches for the element.
+        unsafe { self.data.at.cast::<D>().write_unaligned(element) };
+        self.data.advance();
+    }
+}
+
+impl<S: Simd> Place<S, Plain<i32>> {
+    /// Reads a vector of positions, unconverted.
+    #[inline(always)]
+    pub fn load_positions(&self, nth: usize) -> S::I32 {
+        self.source().vector(nth)
+    }
 }
 
 /// With one lane, a store is a long loop. All the kernels that make the same store share its code.
@@ -129,132 +343,4 @@ fn shared_if_scalar<S: Simd>(store: impl FnOnce()) {
         store();
     }
     if const { S::LANES == 1 } { shared(store) } else { store() }
-}
-
-/// Elements of dtype `D`. If `IS_TAME`, all that is written to them is a number that fits `i32`.
-pub struct Plain<D, const IS_TAME: bool = false>(PhantomData<D>);
-
-impl<D: Codec, const IS_TAME: bool> Access for Plain<D, IS_TAME> {
-    type Place<S: Simd> = Cursor;
-
-    #[inline(always)]
-    unsafe fn open<S: Simd, const WRITE: bool>(_: S, port: *const Port, row: usize) -> Cursor {
-        // SAFETY: the caller vouches for the port.
-        unsafe { (*port).data.start::<D, WRITE>(row) }
-    }
-
-    #[inline(always)]
-    fn advance<S: Simd>(place: &mut Cursor) {
-        place.advance();
-    }
-
-    #[inline(always)]
-    unsafe fn load<S: Simd, W: Work>(s: S, place: &Cursor, part: usize) -> W::Vector<S> {
-        // SAFETY: the place is at a chunk.
-        unsafe { D::load::<S, W>(s, place.at, part) }
-    }
-
-    #[inline(always)]
-    unsafe fn store<S: Simd, W: Work>(s: S, place: &Cursor, v: S::Chunk<W::Vector<S>>) {
-        let (to, v) = (place.at, &v);
-        // SAFETY: the place is at a chunk.
-        shared_if_scalar::<S>(
-            #[inline(always)]
-            move || unsafe {
-                if IS_TAME { D::store_tame::<S, W>(s, to, *v) } else { D::store::<S, W>(s, to, *v) }
-            },
-        );
-    }
-
-    #[inline(always)]
-    unsafe fn try_store_quotients<S: Simd, W: Work>(
-        s: S,
-        place: &Cursor,
-        v: S::Chunk<W::Vector<S>>,
-        by: &Quotient<S>,
-    ) -> bool {
-        if const { !(S::FAST_ROUNDING && D::TAKES_RECIPROCAL) } {
-            return false;
-        }
-        let mut values = s.chunk(s.f32(0.0));
-        each_part!(part of S { values[part] = W::to_f32(s, v[part]) });
-        // SAFETY: the place is at a chunk.
-        unsafe { by.reciprocal.try_store::<D>(s, place.at, values, by.offset, false) }
-    }
-
-    #[inline(always)]
-    unsafe fn store_indices<S: Simd, W: Work>(s: S, place: &Cursor, indices: S::Chunk<S::I32>) {
-        // SAFETY: the place is at a chunk, of `i32` in the first case.
-        unsafe {
-            if D::HOLDS_INDEX {
-                simd::store(place.at, 0, indices);
-            } else {
-                D::store::<S, W>(s, place.at, as_numbers::<S, W>(s, indices));
-            }
-        }
-    }
-}
-
-/// A divisor and an offset that a row shares, for storing `round(v / divisor) + offset`.
-pub struct Quotient<S: Simd> {
-    reciprocal: Reciprocal<S>,
-    offset: i32,
-}
-
-impl<S: Simd> Quotient<S> {
-    /// Takes both from vectors whose lanes are equal.
-    #[inline(always)]
-    pub fn new<W: Work>(s: S, divisor: W::Vector<S>, offset: W::Vector<S>) -> Self {
-        let [divisor, offset] = [W::to_f32(s, divisor), W::to_f32(s, offset)];
-        // SAFETY: a vector starts with its first lane.
-        let [divisor, offset] = unsafe {
-            [(&raw const divisor).cast::<f32>().read(), (&raw const offset).cast::<f32>().read()]
-        };
-        let zero = (offset as i32).clamp(-255, 255);
-        let is_usable = W::BITS == 32 && zero as f32 == offset;
-        Self { reciprocal: Reciprocal::new(s, divisor, is_usable), offset: zero }
-    }
-}
-
-/// Memory that later stages will need: an input, and an output in the place of the scales.
-pub struct Ahead([Cursor; 2]);
-
-impl Ahead {
-    /// The start of a row.
-    #[inline(always)]
-    pub unsafe fn open(port: *const Port, row: usize) -> Self {
-        // SAFETY: the caller vouches for the port.
-        unsafe { Self([(*port).data.in_row(row), (*port).scale.in_row(row)]) }
-    }
-
-    /// Prefetches a chunk of each, and moves to the next.
-    #[inline(always)]
-    pub fn prefetch<S: Simd>(&mut self, s: S) {
-        for cursor in &mut self.0 {
-            s.prefetch(cursor.at);
-            s.prefetch(cursor.at.wrapping_offset(cursor.chunk >> 1));
-            cursor.advance();
-        }
-    }
-}
-
-/// Reads a vector of `i32`, unconverted.
-#[inline(always)]
-pub unsafe fn load_index<S: Simd>(s: S, place: &Cursor, part: usize) -> S::I32 {
-    // SAFETY: the place is at a chunk.
-    unsafe { simd::load(s, place.at, part) }
-}
-
-/// Reads the one number that a port holds for a row.
-#[inline(always)]
-pub unsafe fn uniform<S: Simd, W: Work>(s: S, port: *const Port, row: usize) -> W::Vector<S> {
-    // SAFETY: the caller vouches for the port.
-    unsafe { (*port).data.in_row(row).at.cast::<W>().read_unaligned().splat(s) }
-}
-
-/// Reads the one index that a port holds for a row.
-#[inline(always)]
-pub unsafe fn uniform_index<S: Simd>(s: S, port: *const Port, row: usize) -> S::I32 {
-    // SAFETY: the caller vouches for the port.
-    s.i32(unsafe { (*port).data.in_row(row).at.cast::<i32>().read_unaligned() })
 }

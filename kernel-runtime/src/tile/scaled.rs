@@ -1,18 +1,17 @@
 //! Reads and writes a port of codes, with their scales and zero points.
 
-use super::{Access, Cursor, Port, shared_if_scalar};
-use crate::codec::each_part;
+use super::{Codable, Cursor, Port, PortArrays, shared_if_scalar};
 use crate::codec::scaled::{Code, Reciprocal, break_ties};
 use crate::math::Work;
-use crate::simd::{self, Simd};
+use crate::simd::{self, In, Out, Simd};
 use core::marker::PhantomData;
 
 /// Codes of dtype `D`. Their parameters can differ within a tile only if `MAY_VARY`.
 pub struct Scaled<D, const MAY_VARY: bool>(PhantomData<D>);
 
-/// A place in a row of codes.
-pub struct ScaledPlace<S: Simd> {
-    data: Cursor,
+/// The parameters at a place in a row of codes.
+#[derive(Clone, Copy)]
+pub struct ScaledState<S: Simd> {
     parameters: Parameters,
     ties_away: bool,
     /// The zero point of the row's first element.
@@ -37,62 +36,49 @@ impl Parameters {
         cursor.at.wrapping_offset(cursor.chunk.wrapping_mul(self.chunk))
     }
 
+    /// Those of the chunk's first element.
     #[inline(always)]
-    unsafe fn load<S: Simd>(&self, s: S, part: usize) -> (S::F32, S::I32) {
-        let (scales, zeros) = (self.at(self.scales), self.at(self.zeros));
-        // SAFETY: there is a parameter of each kind for the chunk, or for each of its elements.
-        unsafe {
-            if self.by_element {
-                (simd::load(s, scales, part), simd::load(s, zeros, part))
-            } else {
-                let scale = scales.cast::<f32>().read_unaligned();
-                (s.f32(scale), s.i32(zeros.cast::<i32>().read_unaligned()))
-            }
+    fn first(&self) -> (f32, i32) {
+        let (scales, zeros) =
+            (self.at(self.scales).cast::<f32>(), self.at(self.zeros).cast::<i32>());
+        // SAFETY: whoever opened the place vouches for the parameters of its chunks.
+        unsafe { (scales.read_unaligned(), zeros.read_unaligned()) }
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(&self, s: S, nth: usize) -> (S::F32, S::I32) {
+        if self.by_element {
+            // SAFETY: as above.
+            return unsafe {
+                (simd::load(s, self.at(self.scales), nth), simd::load(s, self.at(self.zeros), nth))
+            };
         }
+        let (scale, zero) = self.first();
+        (s.f32(scale), s.i32(zero))
     }
 
     /// Writes the codes if the chunk has one zero point and no quotient is extreme.
     #[inline(always)]
-    unsafe fn try_store<S: Simd, D: Code>(
+    fn try_store<S: Simd, D: Code>(
         &self,
         s: S,
-        to: *mut u8,
+        to: Out<D>,
         mut v: S::Chunk<S::F32>,
         ties_away: bool,
     ) -> bool {
-        // SAFETY: the caller vouches for the chunk and its parameters.
-        unsafe {
-            each_part!(part of S {
-                v[part] = break_ties(s, v[part] / self.load(s, part).0, ties_away);
-            });
-            !(self.by_element && self.zeros.chunk != 0)
-                && D::try_store_rounded(
-                    s,
-                    to,
-                    v,
-                    self.at(self.zeros).cast::<i32>().read_unaligned(),
-                )
-        }
+        each_vector!(nth of S { v[nth] = break_ties(s, v[nth] / self.load(s, nth).0, ties_away) });
+        !(self.by_element && self.zeros.chunk != 0) && s.try_store_rounded(to, v, self.first().1)
     }
 
     /// The quantized store, as it is defined.
     #[inline(always)]
-    unsafe fn store<S: Simd, D: Code>(
-        &self,
-        s: S,
-        to: *mut u8,
-        mut v: S::Chunk<S::F32>,
-        ties_away: bool,
-    ) {
+    fn store<S: Simd, D: Code>(&self, s: S, to: Out<D>, mut v: S::Chunk<S::F32>, ties_away: bool) {
         let mut zeros = s.chunk(s.i32(0));
-        // SAFETY: the caller vouches for the chunk and its parameters.
-        unsafe {
-            each_part!(part of S {
-                let (scale, zero) = self.load(s, part);
-                (v[part], zeros[part]) = (v[part] / scale, zero);
-            });
-            D::store_quotients(s, to, v, zeros, ties_away);
-        }
+        each_vector!(nth of S {
+            let (scale, zero) = self.load(s, nth);
+            (v[nth], zeros[nth]) = (v[nth] / scale, zero);
+        });
+        D::store_quotients(s, to, v, zeros, ties_away);
     }
 
     #[inline(always)]
@@ -101,97 +87,108 @@ impl Parameters {
     }
 }
 
-impl<D: Code, const MAY_VARY: bool> Access for Scaled<D, MAY_VARY> {
-    type Place<S: Simd> = ScaledPlace<S>;
+impl<S: Simd> ScaledState<S> {
+    #[inline(always)]
+    fn new<D: Code, const WRITE: bool>(s: S, parameters: Parameters, ties_away: bool) -> Self {
+        let (scale, zero) = parameters.first();
+        let reciprocal = if const { WRITE && S::FAST_ROUNDING && D::TAKES_RECIPROCAL } {
+            Reciprocal::new(s, scale, true)
+        } else {
+            Reciprocal::unusable(s)
+        };
+        Self { parameters, ties_away, zero, scale, reciprocal }
+    }
+}
+
+impl<D: Code, const MAY_VARY: bool> Codable for Scaled<D, MAY_VARY> {
+    type Element = D;
+    type State<S: Simd> = ScaledState<S>;
+    const IS_PLAIN: bool = false;
 
     #[inline(always)]
-    unsafe fn open<S: Simd, const WRITE: bool>(
-        s: S,
-        port: *const Port,
-        row: usize,
-    ) -> ScaledPlace<S> {
-        // SAFETY: the caller vouches for the port, which has parameters for each row.
-        unsafe {
-            let Port { data, scale, zero, varies, ties_away } = *port;
-            let [scales, zeros] = match MAY_VARY {
-                true => [scale.in_row(row), zero.in_row(row)],
-                false => [Cursor::fixed(scale.at), Cursor::fixed(zero.at)],
+    fn open<S: Simd, const WRITE: bool>(s: S, port: &Port, row: usize) -> ScaledState<S> {
+        let (scales, zeros) = (Cursor::fixed(&port.scale), Cursor::fixed(&port.zero));
+        let mut parameters = Parameters { scales, zeros, chunk: 0, by_element: false };
+        if MAY_VARY && let Some(PortArrays { scales, zeros, by_element }) = port.arrays {
+            parameters = Parameters {
+                scales: scales.in_row(row),
+                zeros: zeros.in_row(row),
+                chunk: 0,
+                by_element,
             };
-            let parameters = Parameters { scales, zeros, chunk: 0, by_element: MAY_VARY && varies };
-            let scale = scales.at.cast::<f32>().read_unaligned();
-            ScaledPlace {
-                data: data.start::<D, WRITE>(row),
-                parameters,
-                ties_away,
-                zero: zeros.at.cast::<i32>().read_unaligned(),
-                scale,
-                reciprocal: if const { WRITE && S::FAST_ROUNDING && D::TAKES_RECIPROCAL } {
-                    Reciprocal::new(s, scale, true)
-                } else {
-                    Reciprocal::unusable(s)
-                },
-            }
         }
+        ScaledState::new::<D, WRITE>(s, parameters, port.ties_away)
     }
 
     #[inline(always)]
-    fn advance<S: Simd>(place: &mut ScaledPlace<S>) {
-        place.data.advance();
+    fn advance<S: Simd>(state: &mut ScaledState<S>) {
         if MAY_VARY {
-            place.parameters.chunk += 1;
+            state.parameters.chunk += 1;
         }
     }
 
     #[inline(always)]
-    unsafe fn load<S: Simd, W: Work>(s: S, place: &ScaledPlace<S>, part: usize) -> W::Vector<S> {
-        // SAFETY: the place is at a chunk.
-        unsafe {
-            let (scale, zero) = match MAY_VARY {
-                true => place.parameters.load(s, part),
-                false => (s.f32(place.scale), s.i32(place.zero)),
-            };
-            W::from_f32(s, D::load_centered(s, place.data.at, part, zero) * scale)
+    fn move_to_tap<S: Simd, const WRITE: bool>(s: S, state: &mut ScaledState<S>, position: usize) {
+        if MAY_VARY {
+            let Parameters { scales, zeros, .. } = &mut state.parameters;
+            (*scales, *zeros) = (scales.at_tap(position), zeros.at_tap(position));
+            *state = ScaledState::new::<D, WRITE>(s, state.parameters, state.ties_away);
         }
     }
 
     #[inline(always)]
-    unsafe fn store<S: Simd, W: Work>(s: S, place: &ScaledPlace<S>, v: S::Chunk<W::Vector<S>>) {
-        let mut values = s.chunk(s.f32(0.0));
-        each_part!(part of S { values[part] = W::to_f32(s, v[part]) });
-        let ScaledPlace { data: Cursor { at, .. }, parameters, ties_away, zero, .. } = *place;
-        // SAFETY: the place is at a chunk.
-        unsafe {
-            if const { !(S::FAST_ROUNDING && D::TAKES_RECIPROCAL) } {
-                let (parameters, values) = (&parameters, &values);
-                return shared_if_scalar::<S>(
-                    #[inline(always)]
-                    move || parameters.store::<S, D>(s, at, *values, ties_away),
-                );
-            }
-            let is_stored = if MAY_VARY && parameters.change_along_row() {
-                parameters.try_store::<S, D>(s, at, values, ties_away)
-            } else {
-                place.reciprocal.try_store::<D>(s, at, values, zero, ties_away)
-            };
-            if !is_stored {
-                store_rarely::<S, D>(s, at, values, parameters, ties_away);
-            }
+    fn load<S: Simd, W: Work>(
+        s: S,
+        from: In<D>,
+        state: &ScaledState<S>,
+        nth: usize,
+    ) -> W::Vector<S> {
+        let (scale, zero) = match MAY_VARY {
+            true => state.parameters.load(s, nth),
+            false => (s.f32(state.scale), s.i32(state.zero)),
+        };
+        W::from_f32(s, D::load_centered(s, from, nth, zero) * scale)
+    }
+
+    #[inline(always)]
+    fn store<S: Simd, W: Work>(
+        s: S,
+        to: Out<D>,
+        state: &ScaledState<S>,
+        v: S::Chunk<W::Vector<S>>,
+    ) {
+        let mut narrow = s.chunk(s.f32(0.0));
+        each_vector!(nth of S { narrow[nth] = W::to_f32(s, v[nth]) });
+        let ScaledState { parameters, ties_away, zero, .. } = *state;
+        if const { !(S::FAST_ROUNDING && D::TAKES_RECIPROCAL) } {
+            let (parameters, narrow) = (&parameters, &narrow);
+            return shared_if_scalar::<S>(
+                #[inline(always)]
+                move || parameters.store(s, to, *narrow, ties_away),
+            );
+        }
+        let is_stored = if MAY_VARY && parameters.change_along_row() {
+            parameters.try_store(s, to, narrow, ties_away)
+        } else {
+            state.reciprocal.try_store(s, to, narrow, zero, ties_away)
+        };
+        if !is_stored {
+            store_rarely(s, to, narrow, parameters, ties_away);
         }
     }
 }
 
 /// Keeps the rare way out of the loop, and lets all the kernels that store `D` share it.
 #[inline(always)]
-unsafe fn store_rarely<S: Simd, D: Code>(
+fn store_rarely<S: Simd, D: Code>(
     s: S,
-    to: *mut u8,
-    values: S::Chunk<S::F32>,
+    to: Out<D>,
+    v: S::Chunk<S::F32>,
     parameters: Parameters,
     ties_away: bool,
 ) {
-    // SAFETY: the contract is the same.
     s.out_of_line(
         #[inline(always)]
-        move || unsafe { parameters.store::<S, D>(s, to, values, ties_away) },
+        move || parameters.store(s, to, v, ties_away),
     );
 }

@@ -1,4 +1,4 @@
-//! What the first loop of a split stage leaves for the second.
+//! What the first loop of a split step leaves for the second.
 
 use crate::math::Work;
 use crate::simd::Simd;
@@ -7,7 +7,7 @@ use core::mem::MaybeUninit;
 /// The chunks in a [`Strip`].
 pub const STRIP: usize = 32;
 
-/// Room for [`STRIP`] chunks of numbers. A chunk and a part must lie within it.
+/// Room for [`STRIP`] chunks of numbers.
 pub struct Strip<S: Simd, W: Work>(MaybeUninit<[S::Chunk<W::Vector<S>>; STRIP]>);
 
 impl<S: Simd, W: Work> Strip<S, W> {
@@ -17,17 +17,9 @@ impl<S: Simd, W: Work> Strip<S, W> {
         Self(MaybeUninit::uninit())
     }
 
-    /// Writes a vector.
+    /// The address of a vector.
     #[inline(always)]
-    pub unsafe fn set(&mut self, chunk: usize, part: usize, v: W::Vector<S>) {
-        // SAFETY: the caller vouches for the place.
-        unsafe { self.0.as_mut_ptr().cast::<W::Vector<S>>().add(chunk * S::PARTS + part).write(v) }
-    }
-
-    /// Reads a vector that was written.
-    #[inline(always)]
-    pub unsafe fn get(&self, chunk: usize, part: usize) -> W::Vector<S> {
-        // SAFETY: the caller vouches for the place.
-        unsafe { self.0.as_ptr().cast::<W::Vector<S>>().add(chunk * S::PARTS + part).read() }
+    pub fn at(&mut self, chunk: usize, nth: usize) -> *mut W::Vector<S> {
+        self.0.as_mut_ptr().cast::<W::Vector<S>>().wrapping_add(chunk * S::VECTORS + nth)
     }
 }

@@ -4,7 +4,7 @@ mod names;
 mod operators;
 
 use super::signature::{AttributeKind, Signature};
-use crate::ir::{AxisSet, Body, Constant, Id, Op};
+use crate::ir::{Access, AttributeId, Body, Constant, Function, List, NodeId, Op, OperandId};
 use crate::limits;
 use crate::syntax::{Block, Expr, File, Helper, Kernel, Pattern};
 use proc_macro2::Span;
@@ -20,10 +20,10 @@ pub(super) struct Lowered {
 
 #[derive(Clone)]
 pub(super) enum Value {
-    Number(Id),
-    Condition(Id),
+    Number(NodeId),
+    Condition(NodeId),
     Tuple(Vec<Spanned>),
-    Axes(AxisSet),
+    Axes(List),
 }
 
 pub(super) type Spanned = (Value, Span);
@@ -66,8 +66,9 @@ pub(super) fn lower(
         kernel: kernel.name.span(),
     };
     for (i, (name, _)) in kernel.inputs.iter().enumerate() {
-        let is_bool = signature.storages(i).iter().all(|storage| storage.is_plain("bool"));
-        let value = lowerer.leaf(Op::Load(i as u8, Vec::new()), is_bool);
+        let is_bool =
+            signature.storages(OperandId(i)).iter().all(|storage| storage.is_plain("bool"));
+        let value = lowerer.leaf(Op::Load(Access::whole(i)), is_bool);
         lowerer.names.push((name, value));
     }
     for (i, (name, kind)) in signature
@@ -76,7 +77,7 @@ pub(super) fn lower(
         .enumerate()
         .filter(|(_, (_, kind))| *kind != AttributeKind::Axis)
     {
-        let value = lowerer.leaf(Op::Attribute(i as u8), *kind == AttributeKind::Bool);
+        let value = lowerer.leaf(Op::Attribute(AttributeId(i)), *kind == AttributeKind::Bool);
         lowerer.names.push((name, value));
     }
     let span = kernel.body.result.span();
@@ -121,16 +122,16 @@ impl<'a> Lowerer<'a> {
             return Value::Number(id);
         }
         let zero = self.body.number(0.0);
-        Value::Condition(self.body.apply("ne", &[id, zero]))
+        Value::Condition(self.body.apply(Function::NotEqual, &[id, zero]))
     }
 
     /// A condition counts as 1 or 0.
-    pub(super) fn number(&mut self, (value, span): &Spanned) -> Result<Id> {
+    pub(super) fn number(&mut self, (value, span): &Spanned) -> Result<NodeId> {
         match value {
             Value::Number(id) => Ok(*id),
             Value::Condition(id) => {
                 let (one, zero) = (self.body.number(1.0), self.body.number(0.0));
-                Ok(self.body.apply("select", &[*id, one, zero]))
+                Ok(self.body.apply(Function::Select, &[*id, one, zero]))
             }
             Value::Tuple(_) => Err(Error::new(
                 *span,
@@ -143,7 +144,7 @@ impl<'a> Lowerer<'a> {
         }
     }
 
-    fn condition(&self, (value, span): &Spanned) -> Result<Id> {
+    fn condition(&self, (value, span): &Spanned) -> Result<NodeId> {
         match value {
             Value::Condition(id) => Ok(*id),
             _ => Err(Error::new(

@@ -1,9 +1,10 @@
 //! Resolves the names in a body: values, axes, built-in functions, and helpers, which are inlined.
 
 use super::{Lowerer, Value};
+use crate::check::builtins::{self, Builtin};
+use crate::check::distinct;
 use crate::check::suggest::{quoted, unknown};
-use crate::check::{builtins, distinct};
-use crate::ir::{AxisSet, REST};
+use crate::ir::{AxisId, List};
 use crate::syntax::{Axes, Expr, Helper};
 use syn::{Error, Ident, Result};
 
@@ -17,7 +18,7 @@ impl<'a> Lowerer<'a> {
             return Ok(value.clone());
         }
         if let Ok(axis) = self.signature.find_axis(name) {
-            return Ok(Value::Axes(1 << axis));
+            return Ok(Value::Axes(vec![axis]));
         }
         if name == "INF" {
             return Ok(Value::Number(self.body.number(f64::INFINITY)));
@@ -27,7 +28,7 @@ impl<'a> Lowerer<'a> {
         known.sort();
         known.dedup();
         let otherwise = match () {
-            () if builtins::NAMES.contains(&&*name.to_string()) => {
+            () if Builtin::named(name).is_some() => {
                 format!("to call the function, write `{name}(...)`")
             }
             () if self.file.helpers.iter().any(|(helper, _)| helper == name) => {
@@ -42,37 +43,43 @@ impl<'a> Lowerer<'a> {
     }
 
     /// The axes that a name stands for: a helper's parameter, or else an axis of the kernel.
-    pub(in crate::check) fn axes_named(&self, name: &Ident) -> Result<AxisSet> {
+    pub(in crate::check) fn axes_named(&self, name: &Ident) -> Result<List> {
         match self.bound(name) {
-            Some(Value::Axes(axes)) => Ok(*axes),
+            Some(Value::Axes(axes)) => Ok(axes.clone()),
             Some(_) if self.signature.find_axis(name).is_err() => Err(Error::new(
                 name.span(),
                 format!(
                     "expected an axis, but `{name}` is a value; the axis comes first, as in `sum_over(k, x)`"
                 ),
             )),
-            _ => self.signature.find_axis(name).map(|axis| 1 << axis),
+            _ => self.signature.find_axis(name).map(|axis| vec![axis]),
         }
     }
 
-    pub(in crate::check) fn axes(&self, expr: &Expr) -> Result<AxisSet> {
+    pub(in crate::check) fn axes(&self, expr: &Expr) -> Result<List> {
         match expr {
             Expr::Name(name) => self.axes_named(name),
             Expr::Axes(_, axes) if !axes.is_empty() => {
-                axes.iter().try_fold(0, |set, axis| match axis {
-                    Axes::Named(name) => Ok(set | self.axes_named(name)?),
-                    Axes::Rest(_)
-                        if self
-                            .signature
-                            .operands
-                            .iter()
-                            .any(|operand| operand.axes.contains(&REST)) =>
-                    {
-                        Ok(set | 1 << REST)
-                    }
-                    Axes::Rest(span) => {
-                        Err(Error::new(*span, "no operand has `..`; list the axes, as in `[h, w]`"))
-                    }
+                let has_rest = self
+                    .signature
+                    .operands
+                    .iter()
+                    .any(|operand| operand.axes.contains(&AxisId::REST));
+                axes.iter().try_fold(List::new(), |mut list, axis| {
+                    let more = match axis {
+                        Axes::Named(name) => self.axes_named(name)?,
+                        Axes::Rest(_) if has_rest => vec![AxisId::REST],
+                        Axes::Rest(span) => {
+                            return Err(Error::new(
+                                *span,
+                                "no operand has `..`; list the axes, as in `[h, w]`",
+                            ));
+                        }
+                    };
+                    let new: Vec<_> =
+                        more.into_iter().filter(|axis| !list.contains(axis)).collect();
+                    list.extend(new);
+                    Ok(list)
                 })
             }
             _ => Err(Error::new(
@@ -86,7 +93,7 @@ impl<'a> Lowerer<'a> {
         if let Some((_, helper)) = self.file.helpers.iter().find(|(helper, _)| helper == name) {
             return self.inline(name, helper.as_ref().map_err(Clone::clone)?, arguments);
         }
-        if let Some(known) = builtins::NAMES.iter().find(|known| name == known) {
+        if let Some(known) = Builtin::named(name) {
             return builtins::call(self, known, name.span(), arguments);
         }
         if let Some((_, kernel)) =

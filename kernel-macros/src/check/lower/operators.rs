@@ -4,7 +4,7 @@ use super::{Lowerer, Spanned, Value};
 use crate::check::pick;
 use crate::check::suggest::{quoted, unknown};
 use crate::dtype::{DTYPES, Dtype};
-use crate::ir::{Id, Op};
+use crate::ir::{Function, NodeId, Op};
 use crate::syntax::{Block, Expr, Operator, Suffix};
 use syn::{Error, Result};
 
@@ -27,7 +27,7 @@ impl<'a> Lowerer<'a> {
             .0)
     }
 
-    fn select(&mut self, condition: Id, yes: &Spanned, no: &Spanned) -> Result<Spanned> {
+    fn select(&mut self, condition: NodeId, yes: &Spanned, no: &Spanned) -> Result<Spanned> {
         let value = match (&yes.0, &no.0) {
             (Value::Tuple(yes), Value::Tuple(no)) if yes.len() == no.len() => Value::Tuple(
                 yes.iter()
@@ -42,16 +42,16 @@ impl<'a> Lowerer<'a> {
                 ));
             }
             (&Value::Condition(yes), &Value::Condition(no)) => {
-                let opposite = self.body.apply("not", &[condition]);
+                let opposite = self.body.apply(Function::Not, &[condition]);
                 let either = [
-                    self.body.apply("and", &[condition, yes]),
-                    self.body.apply("and", &[opposite, no]),
+                    self.body.apply(Function::And, &[condition, yes]),
+                    self.body.apply(Function::And, &[opposite, no]),
                 ];
-                Value::Condition(self.body.apply("or", &either))
+                Value::Condition(self.body.apply(Function::Or, &either))
             }
             _ => {
                 let arguments = [condition, self.number(yes)?, self.number(no)?];
-                Value::Number(self.body.apply("select", &arguments))
+                Value::Number(self.body.apply(Function::Select, &arguments))
             }
         };
         Ok((value, yes.1))
@@ -62,9 +62,9 @@ impl<'a> Lowerer<'a> {
         for operator in operators.iter().rev() {
             value.0 = if operator.text == "-" {
                 let number = self.number(&value)?;
-                Value::Number(self.body.apply("neg", &[number]))
+                Value::Number(self.body.apply(Function::Neg, &[number]))
             } else {
-                Value::Condition(self.body.apply("not", &[self.condition(&value)?]))
+                Value::Condition(self.body.apply(Function::Not, &[self.condition(&value)?]))
             };
             self.check_size()?;
         }
@@ -131,22 +131,23 @@ impl<'a> Lowerer<'a> {
         if let "&&" | "||" = operator {
             let arguments = [self.condition(left)?, self.condition(right)?];
             return Ok(Value::Condition(
-                self.body.apply(if operator == "&&" { "and" } else { "or" }, &arguments),
+                self.body
+                    .apply(if operator == "&&" { Function::And } else { Function::Or }, &arguments),
             ));
         }
         let (a, b) = (self.number(left)?, self.number(right)?);
         let mut apply = |name, a, b| self.body.apply(name, &[a, b]);
         Ok(match operator {
-            "+" => Value::Number(apply("add", a, b)),
-            "-" => Value::Number(apply("sub", a, b)),
-            "*" => Value::Number(apply("mul", a, b)),
-            "/" => Value::Number(apply("div", a, b)),
-            "<" => Value::Condition(apply("lt", a, b)),
-            "<=" => Value::Condition(apply("le", a, b)),
-            ">" => Value::Condition(apply("lt", b, a)),
-            ">=" => Value::Condition(apply("le", b, a)),
-            "==" => Value::Condition(apply("eq", a, b)),
-            _ => Value::Condition(apply("ne", a, b)),
+            "+" => Value::Number(apply(Function::Add, a, b)),
+            "-" => Value::Number(apply(Function::Sub, a, b)),
+            "*" => Value::Number(apply(Function::Mul, a, b)),
+            "/" => Value::Number(apply(Function::Div, a, b)),
+            "<" => Value::Condition(apply(Function::Less, a, b)),
+            "<=" => Value::Condition(apply(Function::LessEqual, a, b)),
+            ">" => Value::Condition(apply(Function::Less, b, a)),
+            ">=" => Value::Condition(apply(Function::LessEqual, b, a)),
+            "==" => Value::Condition(apply(Function::Equal, a, b)),
+            _ => Value::Condition(apply(Function::NotEqual, a, b)),
         })
     }
 }

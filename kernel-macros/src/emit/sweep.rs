@@ -1,0 +1,280 @@
+//! Writes the statements of a step's lines, sorted by where in its loops they go.
+
+use super::word;
+use crate::ir::{Constant, Function, NodeId, Op, StreamId, snake_case};
+use crate::schedule::{Frame, Input, Line, Schedule, Step, Varies};
+use proc_macro2::{Literal, TokenStream};
+use quote::{format_ident, quote};
+use syn::Ident;
+
+pub(super) fn value(id: NodeId) -> Ident {
+    format_ident!("v{}", id.0)
+}
+
+/// A position as `i32`, beside its value in the working type.
+pub(super) fn position(id: NodeId) -> Ident {
+    format_ident!("i{}", id.0)
+}
+
+/// The type that says how a stream is stored. That of an operand differs from variant to variant.
+pub(super) fn storage_of(schedule: &Schedule, stream: StreamId) -> TokenStream {
+    let dtype = word(schedule.temp_of(stream).map_or("i32", |temp| temp.dtype.unwrap_or("W")));
+    let generic = format_ident!("P{}", stream.0);
+    if schedule.operand_of(stream).is_some() { quote!(#generic) } else { quote!(Plain<#dtype>) }
+}
+
+/// One pass over chunks, in pieces by where they go.
+#[derive(Default)]
+pub(super) struct Sweep {
+    /// Tells the places of one sweep from those of another.
+    pub(super) prefix: &'static str,
+    /// Whether its places are at taps, so that each tap needs its own.
+    pub(super) is_at_taps: bool,
+    pub(super) each_row: TokenStream,
+    pub(super) each_tap: TokenStream,
+    /// Before and after a short chunk.
+    pub(super) before_short: TokenStream,
+    pub(super) after_short: TokenStream,
+    pub(super) before_chunk: TokenStream,
+    pub(super) each_vector: TokenStream,
+    pub(super) after_chunk: TokenStream,
+    pub(super) next_chunk: TokenStream,
+}
+
+impl Sweep {
+    /// Opens a stream's port at the start of each row.
+    pub(super) fn open(&mut self, schedule: &Schedule, stream: StreamId) -> Ident {
+        let (place, port) =
+            (format_ident!("{}p{}", self.prefix, stream.0), Literal::usize_unsuffixed(stream.0));
+        let (storage, writes) = (storage_of(schedule, stream), schedule.streams[stream].is_written);
+        self.each_row.extend(quote!(let mut #place = Place::<S, #storage>::open::<#writes>(s, ports.add(#port), row);));
+        place
+    }
+
+    /// Opens a port that moves from chunk to chunk, and gives the place of the present one.
+    pub(super) fn follow(&mut self, schedule: &Schedule, stream: StreamId) -> Ident {
+        let (mut place, own) = (self.open(schedule, stream), &schedule.streams[stream]);
+        let (spare, writes) = (format_ident!("{place}_spare"), own.is_written);
+        self.next_chunk.extend(quote!(#place.advance();));
+        if self.is_at_taps {
+            let start = std::mem::replace(&mut place, format_ident!("t{}", stream.0));
+            self.each_tap.extend(quote!(let mut #place = #start.at_tap::<#writes>(at);));
+        }
+        // A frame writes whole chunks of its own temps.
+        if schedule
+            .temp_of(stream)
+            .is_none_or(|temp| schedule.streams[temp.writer].frame != own.frame)
+        {
+            self.each_row.extend(quote!(let mut #spare = Spare::empty();));
+            self.before_short.extend(if writes {
+                quote!(#place.write_short(&mut #spare);)
+            } else {
+                quote!(#place.read_short(&mut #spare, left);)
+            });
+            self.after_short
+                .extend(writes.then(|| quote!(#place.finish_short(&mut #spare, left);)));
+        }
+        place
+    }
+
+    /// Adds a line that is read or computed for each vector.
+    pub(super) fn add(&mut self, schedule: &Schedule, line: &Line) {
+        let read = line
+            .stream()
+            .map(|stream| read(schedule, line, &self.follow(schedule, stream), &quote!(nth)));
+        self.each_vector.extend(statement(schedule, line, read));
+    }
+
+    /// Adds a line of a step that runs along rows, in the outermost place where it can be.
+    pub(super) fn add_along(&mut self, schedule: &Schedule, line: &Line) {
+        match line.varies {
+            Varies::Never => {}
+            Varies::ByElement => self.add(schedule, line),
+            Varies::ByRow => {
+                let read = line.stream().map(|stream| {
+                    match (self.open(schedule, stream), schedule.temp_of(stream)) {
+                        (place, Some(_)) if schedule.body.op(line.id).is_position() => {
+                            quote!(s.i32(#place.single()))
+                        }
+                        (place, Some(_)) => quote!(#place.single().splat(s)),
+                        (place, None) => read(schedule, line, &place, &quote!(0)),
+                    }
+                });
+                self.each_row.extend(statement(schedule, line, read));
+            }
+        }
+    }
+
+    /// Adds a store. `may_divide` lets it use what a row shares to save a division.
+    pub(super) fn store(
+        &mut self,
+        schedule: &Schedule,
+        step: &Step,
+        (stream, id): (StreamId, NodeId),
+        may_divide: bool,
+    ) {
+        let (place, chunk) = (self.follow(schedule, stream), format_ident!("c{}", stream.0));
+        let (blank, source, store) = match schedule.body.op(id).is_position() {
+            true => (quote!(s.i32(0)), position(id), quote!(#place.store_positions::<W>(#chunk);)),
+            false => {
+                (quote!(W::constant(s, 0.0, 0.0)), value(id), quote!(#place.store::<W>(#chunk);))
+            }
+        };
+        self.before_chunk.extend(quote!(let mut #chunk = s.chunk(#blank);));
+        let is_output = schedule.operand_of(stream).is_some();
+        let Some((dividend, divisor, offset)) =
+            rounded_quotient(schedule, step, id).filter(|_| may_divide && is_output)
+        else {
+            self.each_vector.extend(quote!(#chunk[nth] = #source;));
+            return self.after_chunk.extend(store);
+        };
+        let (quotient, addition) =
+            (format_ident!("q{}", stream.0), offset.as_ref().map(|offset| quote!(+ #offset)));
+        let (offset, divide) = (
+            offset.map_or(blank, |offset| quote!(#offset)),
+            each_vector(&quote!(#chunk[nth] = (#chunk[nth] / #divisor).round() #addition;)),
+        );
+        self.each_row.extend(quote!(let #quotient = Quotient::new::<W>(s, #divisor, #offset);));
+        self.each_vector.extend(quote!(#chunk[nth] = #dividend;));
+        self.after_chunk.extend(quote! {
+            if !#place.try_store_quotients::<W>(#chunk, &#quotient) {
+                rarely();
+                #divide
+                #store
+            }
+        });
+    }
+
+    /// The work of one chunk.
+    pub(super) fn chunk(&self) -> TokenStream {
+        let (before, vectors, after) =
+            (&self.before_chunk, each_vector(&self.each_vector), &self.after_chunk);
+        quote!(#before #vectors #after)
+    }
+
+    /// Makes the step prefetch what it has been chosen to.
+    pub(super) fn look_ahead(&mut self, schedule: &Schedule, step: &Step) {
+        for &stream in step.ahead.iter().filter(|_| schedule.frames[step.frame] != Frame::Kept) {
+            let (place, port) =
+                (format_ident!("ahead{}", stream.0), Literal::usize_unsuffixed(stream.0));
+            let row = if schedule.streams[stream].is_written {
+                quote!(row)
+            } else {
+                quote!(row + tile.ahead)
+            };
+            self.each_row.extend(quote!(let mut #place = Place::<S, Plain<u8>>::open::<false>(s, ports.add(#port), #row);));
+            self.before_chunk.extend(quote!(#place.prefetch();));
+        }
+    }
+}
+
+/// `while` reaches the optimizer as far less code than `for`, and each variant pays for it.
+fn each_vector(statements: &TokenStream) -> TokenStream {
+    quote! {
+        let mut nth = 0;
+        while nth < S::VECTORS {
+            #statements
+            nth += 1;
+        }
+    }
+}
+
+fn read(schedule: &Schedule, line: &Line, place: &Ident, nth: &TokenStream) -> TokenStream {
+    if schedule.body.op(line.id).is_position() {
+        quote!(#place.load_positions(#nth))
+    } else {
+        quote!(#place.load::<W>(#nth))
+    }
+}
+
+/// Binds a line's node to what is `read` for it, or else computes it.
+pub(super) fn statement(
+    schedule: &Schedule,
+    line: &Line,
+    read: Option<TokenStream>,
+) -> TokenStream {
+    let (name, exact, op) = (value(line.id), position(line.id), schedule.body.op(line.id));
+    let number = match (read, line.input) {
+        (Some(read), _) if op.is_position() => {
+            return quote!(let #exact = #read; let #name = W::from_int(s, #exact););
+        }
+        (Some(read), _) => read,
+        (None, Some(Input::Number(number))) => quote!(tile.number::<S, W>(s, #number)),
+        (None, _) => computation(op),
+    };
+    quote!(let #name = #number;)
+}
+
+/// The three parts of `round(dividend / divisor) + offset`, if a row shares the last two. A kernel
+/// that computes its own scale stores this, and can do so as fast as a quantized output would.
+fn rounded_quotient(
+    schedule: &Schedule,
+    step: &Step,
+    id: NodeId,
+) -> Option<(Ident, Ident, Option<Ident>)> {
+    let line = |id: NodeId| step.lines.iter().find(|line| line.id == id);
+    let arguments = |id: NodeId, wanted: Function| match schedule.body.op(id) {
+        Op::Apply(function, arguments) if *function == wanted && line(id)?.input.is_none() => {
+            Some(arguments)
+        }
+        _ => None,
+    };
+    let (rounded, offset) =
+        arguments(id, Function::Add).map_or((id, None), |terms| (terms[0], Some(terms[1])));
+    let division = arguments(arguments(rounded, Function::Round)?[0], Function::Div)?;
+    let is_shared = offset
+        .iter()
+        .chain([&division[1]])
+        .all(|&id| line(id).is_some_and(|line| line.varies != Varies::ByElement));
+    is_shared.then(|| (value(division[0]), value(division[1]), offset.map(value)))
+}
+
+/// The two arguments that make a constant.
+pub(super) fn constant(constant: Constant) -> TokenStream {
+    let (narrow, wide) = (constant.narrow(), constant.wide());
+    let signs = [narrow.is_sign_negative(), wide.is_sign_negative()]
+        .map(|is_negative| is_negative.then(|| quote!(-)));
+    let narrow = Some(narrow.abs())
+        .filter(|size| size.is_finite())
+        .map(Literal::f32_suffixed)
+        .map_or(quote!(f32::INFINITY), |size| quote!(#size));
+    let wide = Some(wide.abs())
+        .filter(|size| size.is_finite())
+        .map(Literal::f64_suffixed)
+        .map_or(quote!(f64::INFINITY), |size| quote!(#size));
+    let [narrow_sign, wide_sign] = signs;
+    quote!(#narrow_sign #narrow, #wide_sign #wide)
+}
+
+fn computation(op: &Op) -> TokenStream {
+    let arguments: Vec<_> = op.arguments().iter().copied().map(value).collect();
+    match (op, &arguments[..]) {
+        (Op::Constant(number), _) => {
+            let number = constant(*number);
+            quote!(W::constant(s, #number))
+        }
+        (Op::As(dtype, _), [a]) => {
+            let dtype = word(dtype.rust);
+            quote!(<#dtype as Codec>::round_trip::<S, W>(s, #a))
+        }
+        (Op::Apply(Function::Add, _), [a, b]) => quote!(#a + #b),
+        (Op::Apply(Function::Sub, _), [a, b]) => quote!(#a - #b),
+        (Op::Apply(Function::Mul, _), [a, b]) => quote!(#a * #b),
+        (Op::Apply(Function::Div, _), [a, b]) => quote!(#a / #b),
+        (Op::Apply(Function::And, _), [a, b]) => quote!(#a & #b),
+        (Op::Apply(Function::Or, _), [a, b]) => quote!(#a | #b),
+        (Op::Apply(Function::Not, _), [a]) => quote!(!#a),
+        (Op::Apply(Function::NotEqual, _), [a, b]) => quote!(!#a.equal(#b)),
+        (Op::Apply(Function::Neg, _), [a]) => quote!(Real::negate(#a)),
+        (Op::Apply(Function::Copysign, _), [a, b]) => quote!(Real::with_sign_of(#a, #b)),
+        (Op::Apply(function, _), _) => {
+            let name = word(&snake_case(function));
+            if function.is_math() {
+                quote!(W::#name(s, #(#arguments),*))
+            } else {
+                quote!(Real::#name(#(#arguments),*))
+            }
+        }
+        _ => unreachable!("the schedule gives every other operation an input"),
+    }
+}

@@ -1,0 +1,170 @@
+//! A body as a graph. Equal operations are one node, which removes common subexpressions.
+
+mod words;
+
+use crate::dtype::Dtype;
+use std::collections::BTreeMap;
+pub(crate) use words::*;
+
+/// A number in both working types, each rounded once from what was written.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Constant(u32, u64);
+
+impl Constant {
+    pub(crate) fn new(narrow: f32, wide: f64) -> Self {
+        Self(narrow.to_bits(), wide.to_bits())
+    }
+
+    pub(crate) fn narrow(self) -> f32 {
+        f32::from_bits(self.0)
+    }
+
+    pub(crate) fn wide(self) -> f64 {
+        f64::from_bits(self.1)
+    }
+}
+
+/// The operation of a node, whose arguments have lower ids.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Op {
+    Constant(Constant),
+    Load(Access),
+    Attribute(AttributeId),
+    Len(AxisId),
+    Index(AxisId),
+    Apply(Function, Vec<NodeId>),
+    As(Dtype, NodeId),
+    Reduce(Reduction, List, NodeId),
+    Dot(List, [NodeId; 2]),
+}
+
+impl Op {
+    pub(crate) fn arguments(&self) -> &[NodeId] {
+        match self {
+            Self::Apply(_, arguments) => arguments,
+            Self::As(_, argument) | Self::Reduce(_, _, argument) => std::slice::from_ref(argument),
+            Self::Dot(_, sides) => sides,
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn with_arguments(&self, new: impl Fn(NodeId) -> NodeId) -> Self {
+        match self {
+            Self::Apply(name, arguments) => {
+                Self::Apply(*name, arguments.iter().copied().map(new).collect())
+            }
+            Self::As(dtype, argument) => Self::As(*dtype, new(*argument)),
+            Self::Reduce(kind, list, argument) => Self::Reduce(*kind, list.clone(), new(*argument)),
+            Self::Dot(list, sides) => Self::Dot(list.clone(), sides.map(new)),
+            leaf => leaf.clone(),
+        }
+    }
+
+    /// Whether the value is a position, which is exact as an `i32`.
+    pub(crate) fn is_position(&self) -> bool {
+        matches!(self, Self::Index(_) | Self::Reduce(Reduction::Argmax | Reduction::Argmin, ..))
+    }
+
+    /// The axes that a reduction or a `dot` consumes.
+    pub(crate) fn list(&self) -> Option<&List> {
+        if let Self::Reduce(_, list, _) | Self::Dot(list, _) = self { Some(list) } else { None }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Body {
+    /// Each operation, and the axes along which its value varies.
+    nodes: Vec<(Op, AxisSet)>,
+    ids: BTreeMap<Op, NodeId>,
+    operand_axes: Vec<AxisSet>,
+    pub(crate) results: Vec<NodeId>,
+}
+
+impl Body {
+    pub(crate) fn new(operand_axes: Vec<AxisSet>) -> Self {
+        Self { nodes: Vec::new(), ids: BTreeMap::new(), operand_axes, results: Vec::new() }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub(crate) fn op(&self, id: NodeId) -> &Op {
+        &self.nodes[id.0].0
+    }
+
+    pub(crate) fn axes(&self, id: NodeId) -> AxisSet {
+        self.nodes[id.0].1
+    }
+
+    pub(crate) fn ops(&self) -> impl Iterator<Item = (NodeId, &Op)> + Clone {
+        self.nodes.iter().enumerate().map(|(id, (op, _))| (NodeId(id), op))
+    }
+
+    pub(crate) fn constant(&self, id: NodeId) -> Option<Constant> {
+        if let Op::Constant(constant) = self.op(id) { Some(*constant) } else { None }
+    }
+
+    pub(crate) fn intern(&mut self, op: Op) -> NodeId {
+        if let Some(&id) = self.ids.get(&op) {
+            return id;
+        }
+        let of_arguments =
+            op.arguments().iter().fold(AxisSet::default(), |axes, &id| axes | self.axes(id));
+        let axes = match &op {
+            Op::Load(Access { operand, picks }) => {
+                let fixed = picks.iter().filter(|pick| pick.slope == 0);
+                fixed.fold(self.operand_axes[operand.0], |axes, pick| {
+                    axes - AxisSet::of(&[pick.axis])
+                })
+            }
+            Op::Index(axis) => AxisSet::of(&[*axis]),
+            op => of_arguments - AxisSet::of(op.list().map_or(&[], |list| list)),
+        };
+        let id = NodeId(self.nodes.len());
+        self.nodes.push((op.clone(), axes));
+        self.ids.insert(op, id);
+        id
+    }
+
+    pub(crate) fn number(&mut self, value: f64) -> NodeId {
+        self.intern(Op::Constant(Constant::new(value as f32, value)))
+    }
+
+    pub(crate) fn apply(&mut self, function: Function, arguments: &[NodeId]) -> NodeId {
+        self.intern(Op::Apply(function, arguments.to_vec()))
+    }
+
+    /// The nodes that `roots` need, in order, without looking into those that are `given`.
+    pub(crate) fn needed_by(
+        &self,
+        roots: &[NodeId],
+        given: impl Fn(NodeId) -> bool,
+    ) -> Vec<NodeId> {
+        let mut needed = vec![false; self.len()];
+        roots.iter().for_each(|root| needed[root.0] = true);
+        for id in (0..self.len()).rev().map(NodeId) {
+            if needed[id.0] && !given(id) {
+                self.op(id).arguments().iter().for_each(|argument| needed[argument.0] = true);
+            }
+        }
+        (0..self.len()).filter(|&id| needed[id]).map(NodeId).collect()
+    }
+
+    /// Copies what the results need, with each operation replaced by what `rule` makes of it.
+    pub(crate) fn rewrite(&self, mut rule: impl FnMut(&mut Self, &Op) -> Option<Op>) -> Self {
+        let mut out = Self::new(self.operand_axes.clone());
+        let mut renamed = vec![NodeId(0); self.len()];
+        for id in self.needed_by(&self.results, |_| false) {
+            let op = self.op(id).with_arguments(|argument| renamed[argument.0]);
+            let op = rule(&mut out, &op).unwrap_or(op);
+            renamed[id.0] = out.intern(op);
+        }
+        out.results = self.results.iter().map(|result| renamed[result.0]).collect();
+        out
+    }
+
+    pub(crate) fn without_dead_code(&self) -> Self {
+        self.rewrite(|_, _| None)
+    }
+}

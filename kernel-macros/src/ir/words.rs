@@ -1,0 +1,138 @@
+//! The typed numbers and names that the IR is made of. The runtime spells each the same way.
+
+use std::ops::{BitAnd, BitOr, Index, Sub};
+
+/// Defines the number of an item in a list, which can index no other list.
+macro_rules! ids {
+    ($($id:ident $(of $item:ty)?;)*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub(crate) struct $id(pub(crate) usize);
+
+        $(impl Index<$id> for Vec<$item> {
+            type Output = $item;
+
+            fn index(&self, id: $id) -> &$item {
+                &self[id.0]
+            }
+        })?
+    )*};
+}
+
+ids! {
+    NodeId;
+    AxisId of crate::check::Axis;
+    OperandId of crate::check::Operand;
+    AttributeId of crate::check::Attribute;
+    ListId of List;
+    FrameId of crate::schedule::Frame;
+    StreamId of crate::schedule::Stream;
+    TempId of crate::schedule::Temp;
+}
+
+impl AxisId {
+    /// `..`
+    pub(crate) const REST: Self = Self(crate::limits::NAMED_AXES);
+}
+
+/// Axes in the order written, which is the order of a sum over them.
+pub(crate) type List = Vec<AxisId>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct AxisSet(u32);
+
+impl AxisSet {
+    pub(crate) fn of(axes: &[AxisId]) -> Self {
+        Self(axes.iter().fold(0, |set, axis| set | 1 << axis.0))
+    }
+
+    pub(crate) fn has(self, axis: AxisId) -> bool {
+        self.0 >> axis.0 & 1 == 1
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub(crate) fn members(self) -> impl Iterator<Item = AxisId> {
+        (0..=AxisId::REST.0).map(AxisId).filter(move |&axis| self.has(axis))
+    }
+}
+
+macro_rules! set_operators {
+    ($($trait:ident $method:ident |$a:ident, $b:ident| $bits:expr;)*) => {$(
+        impl $trait for AxisSet {
+            type Output = Self;
+
+            fn $method(self, other: Self) -> Self {
+                let ($a, $b) = (self.0, other.0);
+                Self($bits)
+            }
+        }
+    )*};
+}
+
+set_operators! {
+    BitOr bitor |a, b| a | b;
+    BitAnd bitand |a, b| a & b;
+    Sub sub |a, b| a & !b;
+}
+
+/// An operand's element for each position of the loops.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Access {
+    pub(crate) operand: OperandId,
+    /// In the order of their axes. Any other axis of the operand is at the loops' position along it.
+    pub(crate) picks: Vec<Pick>,
+}
+
+impl Access {
+    pub(crate) fn whole(operand: usize) -> Self {
+        Self { operand: OperandId(operand), picks: Vec::new() }
+    }
+}
+
+/// The position along `axis` is `offset + slope * index(axis)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Pick {
+    pub(crate) axis: AxisId,
+    pub(crate) offset: usize,
+    pub(crate) slope: isize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reduction {
+    Sum,
+    Max,
+    Min,
+    Argmax,
+    Argmin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[rustfmt::skip]
+pub(crate) enum Function {
+    Add, Sub, Mul, Div, Neg, Abs, Min, Max, Floor, Ceil, Trunc, Round, RoundAway, Sqrt, Fma,
+    Copysign, Exp, Exp2, Log, Log2, Tanh, Erf, Sin, Cos,
+    Less, LessEqual, Equal, NotEqual, IsNan, And, Or, Not, Select,
+    /// `Min` and `Max` for a second argument that is not NaN. Only a pass makes these.
+    AtMost, AtLeast,
+}
+
+impl Function {
+    /// Whether it is a polynomial rather than an instruction.
+    pub(crate) fn is_math(self) -> bool {
+        (Self::Exp..=Self::Cos).contains(&self)
+    }
+
+    pub(crate) fn gives_condition(self) -> bool {
+        (Self::Less..=Self::Not).contains(&self)
+    }
+}
+
+/// The name of a variant, as a function's: `RoundAway` is `round_away`.
+pub(crate) fn snake_case(variant: impl std::fmt::Debug) -> String {
+    let words = format!("{variant:?}").chars().fold(String::new(), |text, letter| {
+        text + if letter.is_uppercase() { "_" } else { "" } + &letter.to_lowercase().to_string()
+    });
+    words[1..].into()
+}

@@ -1,0 +1,196 @@
+//! A list of kernel calls that is checked once and then run many times.
+//!
+//! A [`Network`] only records. [`compile`] checks the nodes in order and decides whose memory each
+//! value uses, [`arena`] packs the intermediate values, and [`run`] binds the caller's tensors.
+
+mod arena;
+mod compile;
+mod encoding;
+mod run;
+
+pub use encoding::Encoding;
+pub use run::{CompiledNetwork, CompiledNode};
+
+use crate::words::Raw;
+use crate::words::layout::Layout;
+use crate::{Attribute, Backend, Configured, Error, Input, Kernel, Shape, Storage};
+use alloc::{string::String, vec::Vec};
+use core::fmt;
+use core::marker::PhantomData;
+
+/// A tensor of the [`Network`] that made the id. Any other network refuses the id, or takes it for
+/// one of its own values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ValueId(usize);
+
+impl fmt::Display for ValueId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "value {}", self.0)
+    }
+}
+
+/// Values, and the kernels that compute them. It borrows constants and scales for `'a`.
+///
+/// Building never fails: [`compile`](Self::compile) reports the first mistake.
+///
+/// ```
+/// use kernelsmith::{Backend, Dtype, Network, Tensor, TensorMut, affine, ops};
+///
+/// let mut network = Network::new();
+/// let x = network.input(Dtype::F32, &[3]);
+/// let y = network.value(affine(Dtype::U8, 0.5, 127));
+/// network.node("first", ops::QUANTIZE, &[x], &[y], &[]);
+/// network.output(y);
+/// let mut compiled = network.compile(&[Backend::Avx2, Backend::Neon, Backend::Scalar])?;
+///
+/// let mut codes = [0_u8; 3];
+/// compiled.run(&[(x, Tensor::new(&[63.5_f32, 49.5, 14.0]))], &mut [(y, TensorMut::new(&mut codes))])?;
+/// assert_eq!(codes, [254, 226, 155]);
+/// # Ok::<(), kernelsmith::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Network<'a> {
+    values: Vec<Declared>,
+    nodes: Vec<Node>,
+    outputs: Vec<ValueId>,
+    borrow: PhantomData<&'a ()>,
+}
+
+// SAFETY: its pointers are shared borrows of plain data, from operands that are `Send`.
+unsafe impl Send for Network<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Network<'_> {}
+
+#[derive(Clone, Debug)]
+struct Declared {
+    role: Role,
+    /// Only a constant has its memory and layout yet.
+    raw: Raw,
+    shape: Option<Result<Shape, Error>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Input,
+    Constant,
+    Intermediate,
+    Output,
+}
+
+#[derive(Clone, Debug)]
+struct Node {
+    name: String,
+    kernel: Kernel,
+    inputs: Vec<ValueId>,
+    outputs: Vec<ValueId>,
+    configured: Result<Configured, Error>,
+}
+
+impl<'a> Network<'a> {
+    /// An empty network.
+    #[must_use]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a value that each run supplies.
+    pub fn input(&mut self, encoding: impl Into<Encoding<'a>>, shape: &[usize]) -> ValueId {
+        self.declare(Role::Input, encoding.into().0, Some(shape))
+    }
+
+    /// Adds a value that every run shares. It is borrowed, not copied.
+    pub fn constant(&mut self, constant: impl Input + Send + 'a) -> ValueId {
+        let raw = constant.__raw();
+        self.declare(Role::Constant, raw, Some(&raw.layout.shape))
+    }
+
+    /// Adds a value for a node to write. Its shape follows from that node's inputs.
+    pub fn value(&mut self, encoding: impl Into<Encoding<'a>>) -> ValueId {
+        self.declare(Role::Intermediate, encoding.into().0, None)
+    }
+
+    /// As [`value`](Self::value), where the node's inputs do not determine the shape.
+    pub fn value_with_shape(
+        &mut self,
+        encoding: impl Into<Encoding<'a>>,
+        shape: &[usize],
+    ) -> ValueId {
+        self.declare(Role::Intermediate, encoding.into().0, Some(shape))
+    }
+
+    /// Adds a call of `kernel`. Nodes run in the order they are added, and errors give their `name`.
+    pub fn node(
+        &mut self,
+        name: &str,
+        kernel: Kernel,
+        inputs: &[ValueId],
+        outputs: &[ValueId],
+        attributes: &[(&str, Attribute<'_>)],
+    ) {
+        let configure =
+            || kernel.configure(&self.storages(inputs)?, &self.storages(outputs)?, attributes);
+        let configured = configure();
+        self.nodes.push(Node {
+            name: name.into(),
+            kernel,
+            inputs: inputs.into(),
+            outputs: outputs.into(),
+            configured,
+        });
+    }
+
+    /// Makes a value that a node writes a result of each run. Later nodes can still read it.
+    pub fn output(&mut self, value: ValueId) {
+        self.outputs.push(value);
+    }
+
+    /// Checks every node, plans it for the first of `backends` that can run it here, and allocates
+    /// the arena for intermediate values.
+    ///
+    /// # Errors
+    /// If a node is a bad call, reads a value that no earlier node wrote or writes one that already
+    /// has its data; if no node writes an output; or if this CPU runs none of `backends`.
+    pub fn compile(&self, backends: &[Backend]) -> Result<CompiledNetwork<'a>, Error> {
+        compile::compile(self, backends)
+    }
+
+    fn declare(&mut self, role: Role, raw: Raw, shape: Option<&[usize]>) -> ValueId {
+        self.values.push(Declared { role, raw, shape: shape.map(Shape::new) });
+        ValueId(self.values.len() - 1)
+    }
+
+    fn declared(&self, id: ValueId) -> Result<&Declared, Error> {
+        self.values
+            .get(id.0)
+            .ok_or_else(|| error!(Network, "value {} is not of this network", id.0))
+    }
+
+    fn storages(&self, ids: &[ValueId]) -> Result<Vec<Storage>, Error> {
+        ids.iter().map(|&id| Ok(self.declared(id)?.raw.storage())).collect()
+    }
+}
+
+/// A value of a compiled network.
+#[derive(Clone, Copy, Debug)]
+struct Value {
+    role: Role,
+    /// Its `base` and `offset` count only if the value is its own `owner`.
+    raw: Raw,
+    /// The value whose memory this one uses. Reshaping makes it another.
+    owner: usize,
+    /// Whether an input, a constant or a node gives it data, and so a layout.
+    is_defined: bool,
+}
+
+impl Value {
+    fn define(&mut self, shape: Shape) {
+        if self.role != Role::Constant {
+            self.raw.layout = Layout::dense(shape);
+        }
+        self.is_defined = true;
+    }
+
+    fn bytes(&self) -> usize {
+        self.raw.dtype.bytes_for(self.raw.layout.elements)
+    }
+}

@@ -1,0 +1,182 @@
+//! Binds the caller's tensors to a compiled network, and runs its steps.
+
+use super::arena::Line;
+use super::{Role, Value, ValueId};
+use crate::exec::Options;
+use crate::words::Raw;
+use crate::words::program::MAX_OPERANDS;
+use crate::{Backend, Error, Prepared, Tensor, TensorMut};
+use alloc::{string::String, vec::Vec};
+use arrayvec::ArrayVec;
+use core::fmt;
+use core::marker::PhantomData;
+
+/// A checked [`Network`](crate::Network), with the memory for its intermediate values.
+///
+/// To run a network on several threads at once, compile it for each: they share the constants.
+pub struct CompiledNetwork<'a> {
+    values: Vec<Value>,
+    steps: Vec<CompiledNode>,
+    arena: Vec<Line>,
+    /// The inputs and outputs in order, each with whether this run has been given it.
+    ports: Vec<(usize, bool)>,
+    borrow: PhantomData<&'a ()>,
+}
+
+// SAFETY: it points to its own arena, to shared borrows of plain data, and to the tensors of the
+// last run, which the next replaces before it uses any.
+unsafe impl Send for CompiledNetwork<'_> {}
+// SAFETY: nothing follows a pointer through `&self`.
+unsafe impl Sync for CompiledNetwork<'_> {}
+
+/// A node that has passed its checks. [`CompiledNetwork::nodes`] lists them.
+#[derive(Debug)]
+pub struct CompiledNode {
+    pub(super) name: String,
+    pub(super) inputs: Vec<ValueId>,
+    pub(super) outputs: Vec<ValueId>,
+    pub(super) backend: Backend,
+    pub(super) prepared: Prepared,
+}
+
+impl CompiledNode {
+    /// The name that the node was given.
+    #[must_use]
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The backend that it runs on.
+    #[must_use]
+    pub fn backend(&self) -> Backend {
+        self.backend
+    }
+
+    /// What it does, as [`Prepared::explain`] prints it.
+    #[must_use]
+    pub fn explain(&self) -> impl fmt::Display + use<'_> {
+        self.prepared.explain()
+    }
+
+    /// # Safety
+    /// The operands must be alive, and the outputs writable and apart from all others.
+    pub(super) unsafe fn run(
+        &self,
+        inputs: impl Iterator<Item = Raw>,
+        outputs: impl Iterator<Item = Raw>,
+        options: Options<'_>,
+    ) -> Result<(), Error> {
+        let inputs: ArrayVec<_, MAX_OPERANDS> =
+            inputs.map(|raw| Tensor(raw, PhantomData)).collect();
+        let mut outputs: ArrayVec<_, MAX_OPERANDS> =
+            outputs.map(|raw| TensorMut(raw, options)).collect();
+        self.prepared.run_any(&inputs, &mut outputs)
+    }
+}
+
+impl CompiledNetwork<'_> {
+    pub(super) fn new(values: Vec<Value>, steps: Vec<CompiledNode>, arena: Vec<Line>) -> Self {
+        let is_port = |&i: &usize| matches!(values[i].role, Role::Input | Role::Output);
+        let ports = (0..values.len()).filter(is_port).map(|i| (i, false)).collect();
+        Self { values, steps, arena, ports, borrow: PhantomData }
+    }
+
+    /// The shape of a value, unless it is unknown or nothing gives it data.
+    #[must_use]
+    pub fn shape(&self, value: ValueId) -> Option<&[usize]> {
+        self.values
+            .get(value.0)
+            .filter(|value| value.is_defined)
+            .map(|value| &*value.raw.layout.shape)
+    }
+
+    /// The nodes that run, in order. A reshape that needs no copy is not one.
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = &CompiledNode> + Clone {
+        self.steps.iter()
+    }
+
+    /// The memory that the intermediate values share.
+    #[must_use]
+    pub fn arena_bytes(&self) -> usize {
+        size_of_val(&self.arena[..])
+    }
+
+    /// Runs the nodes, without allocating.
+    ///
+    /// Each tensor is dense, and has either its value's shape or one axis with as many elements.
+    /// Codes are passed bare: the network holds their scales. An output wrapped by
+    /// [`in_pool`](crate::in_pool) or [`on_backend`](crate::on_backend) directs every node.
+    ///
+    /// # Errors
+    /// Unless each input and each output is given once, with a tensor that fits it and is not
+    /// [`InPlace`](crate::InPlace). Nothing has then been written.
+    pub fn run(
+        &mut self,
+        inputs: &[(ValueId, Tensor<'_>)],
+        outputs: &mut [(ValueId, TensorMut<'_>)],
+    ) -> Result<(), Error> {
+        self.ports.iter_mut().for_each(|(_, is_given)| *is_given = false);
+        let read = inputs.iter().map(|(id, tensor)| (*id, Role::Input, &tensor.0));
+        let written = outputs.iter().map(|(id, tensor)| (*id, Role::Output, &tensor.0));
+        for (id, role, given) in read.chain(written) {
+            self.bind(id, role, given).map_err(|error| error.within(format_args!("{id}")))?;
+        }
+        if let Some(&(missing, _)) = self.ports.iter().find(|(_, is_given)| !is_given) {
+            return Err(error!(Network, "value {}: no tensor is given for it", missing));
+        }
+
+        let options = outputs.iter().fold(Options::default(), |options, (_, y)| options.or(y.1));
+        let operand = |id: &ValueId| {
+            let Value { mut raw, owner, .. } = self.values[id.0];
+            let memory = &self.values[owner].raw;
+            (raw.base, raw.layout.offset) = (memory.base, memory.layout.offset);
+            raw
+        };
+        self.steps.iter().try_for_each(|step| {
+            // SAFETY: every owner is a constant, a tensor bound above or a buffer in the arena. A
+            // step's outputs are new values, so they share memory with nothing that it reads.
+            unsafe {
+                step.run(step.inputs.iter().map(operand), step.outputs.iter().map(operand), options)
+            }
+            .map_err(|error| error.within(format_args!("node `{}`", step.name)))
+        })
+    }
+
+    fn bind(&mut self, id: ValueId, role: Role, given: &Raw) -> Result<(), Error> {
+        let port = self.ports.binary_search_by_key(&id.0, |&(value, _)| value);
+        let Some(port) = port.ok().filter(|_| self.values[id.0].role == role) else {
+            let side = if role == Role::Input { &"input" } else { &"output" };
+            return Err(error!(Network, "it is not an {} of this network", side));
+        };
+        ensure!(!core::mem::replace(&mut self.ports[port].1, true), Network, "it is given twice");
+        given.check_form()?;
+        let own = &mut self.values[id.0].raw;
+        let is_bare = given.storage() == own.dtype.into() && given.packed.is_none();
+        ensure!(
+            is_bare,
+            Unsupported,
+            "it takes bare {} elements, not {}",
+            own.dtype,
+            given.storage()
+        );
+        let (shape, expected) = (given.layout.shape, own.layout.shape);
+        if shape != expected && *shape != [own.layout.elements] {
+            return Err(
+                error!(Shape, "its shape is").adding(format_args!(" {expected:?}, not {shape:?}"))
+            );
+        }
+        ensure!(given.layout.is_dense, Layout, "its tensor must be dense");
+        ensure!(!given.may_alias, Overlap, "a network does not run in place");
+        (own.base, own.layout.offset) = (given.base, given.layout.offset);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for CompiledNetwork<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CompiledNetwork")
+            .field("nodes", &self.steps)
+            .field("arena_bytes", &self.arena_bytes())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,228 @@
+//! A configured kernel with its plan, for operands whose shapes and strides stay the same.
+
+use super::configured::raws;
+use crate::exec::dense::run_row;
+use crate::plan::KeptPlan;
+use crate::plan::dense::Row;
+use crate::words::program::MAX_OPERANDS;
+use crate::words::{Cpu, Raw};
+use crate::{Configured, Error, Tensor, TensorMut};
+use alloc::{boxed::Box, vec::Vec};
+use arrayvec::ArrayVec;
+use core::fmt;
+
+/// View logic that makes more calls than this plans the rest as it runs.
+const MOST_PLANS: usize = 16;
+
+/// A [`Configured`] kernel that has planned its loops for certain shapes and strides.
+///
+/// Each run brings its own data, scales and zero points. It allocates nothing, and many threads can
+/// run one `Prepared` at once.
+///
+/// ```
+/// use kernelsmith::{Dtype, Tensor, TensorMut, View, ViewMut, ops};
+///
+/// let cast = ops::CAST.configure(&[Dtype::U8.into()], &[Dtype::F32.into()], &[])?;
+/// let (x, mut y) = (vec![7_u8; 64 * 48], vec![0.0_f32; 64 * 48]);
+/// let inputs = [Tensor::new(View::new(&x, &[64, 48])?.permute(&[1, 0])?)];
+/// let mut outputs = [TensorMut::new(ViewMut::new(&mut y, &[48, 64])?)];
+///
+/// let prepared = cast.prepare(&inputs, &outputs)?;
+/// assert!(prepared.explain().to_string().contains("x: staged"));
+/// prepared.run(&inputs, &mut outputs)?;
+/// assert_eq!(y[0], 7.0);
+/// # Ok::<(), kernelsmith::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Prepared {
+    pub(super) configured: Configured,
+    /// The operands that it was prepared with. Their addresses mean nothing.
+    forms: Box<[Raw]>,
+    cpu: Cpu,
+    row: Option<Row>,
+    /// Otherwise a plan for each call of the spec, with that call's operands.
+    plans: Vec<(Box<[Raw]>, KeptPlan)>,
+}
+
+// SAFETY: it follows none of the addresses that it holds.
+unsafe impl Send for Prepared {}
+// SAFETY: as above.
+unsafe impl Sync for Prepared {}
+
+impl Configured {
+    /// Checks and plans a call, without running it.
+    ///
+    /// # Errors
+    /// If [`run`](Self::run) would refuse these operands.
+    pub fn prepare(
+        &self,
+        inputs: &[Tensor<'_>],
+        outputs: &[TensorMut<'_>],
+    ) -> Result<Prepared, Error> {
+        let (forms, program): (Box<[Raw]>, _) =
+            (raws(inputs, outputs).copied().collect(), self.program());
+        let dense: Option<Vec<_>> = forms.iter().map(Raw::dense).collect();
+        let is_simple = program.is_simple
+            && self.view_logic.is_none()
+            && program.check_counts(inputs.len(), outputs.len()).is_ok();
+        let row = dense.filter(|_| is_simple).and_then(|dense| Row::plan(program, &dense));
+        // Nothing is written through these.
+        let mut copies: Vec<_> =
+            outputs.iter().map(|output| TensorMut(output.0, output.1)).collect();
+        let mut plans = Vec::new();
+        self.each_call(inputs, &mut copies, &mut |call, operands| match row {
+            None if plans.len() < MOST_PLANS => {
+                call.with_plan(&mut |plan| plans.push((operands.into(), KeptPlan::new(plan))))
+            }
+            _ => call.check().map(drop),
+        })?;
+        Ok(Prepared {
+            configured: self.clone(),
+            cpu: Cpu::choose(self.options(outputs).backend)?,
+            forms,
+            row,
+            plans,
+        })
+    }
+}
+
+impl Prepared {
+    /// Runs the kernel.
+    ///
+    /// # Errors
+    /// If an operand differs from the one prepared for in more than its data and the values of its
+    /// parameters, or as [`Configured::run`]. Nothing has then been written.
+    #[inline(always)]
+    pub fn run(&self, inputs: &[Tensor<'_>], outputs: &mut [TensorMut<'_>]) -> Result<(), Error> {
+        if self.try_row(inputs, outputs) { Ok(()) } else { self.run_checked(inputs, outputs) }
+    }
+
+    #[inline(always)]
+    fn try_row(&self, inputs: &[Tensor<'_>], outputs: &[TensorMut<'_>]) -> bool {
+        let (Some(row), Configured { variant, attributes, .. }) = (self.row, &self.configured)
+        else {
+            return false;
+        };
+        let (options, mut operands) =
+            (self.configured.options(outputs), ArrayVec::<_, MAX_OPERANDS>::new());
+        if inputs.len() != variant.machine().program.inputs
+            || inputs.len() + outputs.len() != self.forms.len()
+            || options.pool.is_some()
+        {
+            return false;
+        }
+        for (i, (raw, form)) in raws(inputs, outputs).zip(&self.forms).enumerate() {
+            let is_alike = (raw.dtype, raw.quant.as_ref().map(|quant| quant.scheme))
+                == (form.dtype, form.quant.as_ref().map(|quant| quant.scheme));
+            match raw.dense() {
+                Some(dense)
+                    if is_alike
+                        && !raw.may_alias
+                        && raw.layout.shape == form.layout.shape
+                        && dense.has_usable_parameters(i >= inputs.len()) =>
+                {
+                    operands.push(dense)
+                }
+                _ => return false,
+            }
+        }
+        if options.backend.is_some_and(|backend| backend != self.cpu.backend())
+            || Row::may_move_bits(variant.machine().program, &operands)
+        {
+            return false;
+        }
+        // SAFETY: tensors are alive and apart, and these are like those that the row was planned for.
+        unsafe { run_row(variant.machine(), self.cpu, row, &operands, attributes) };
+        true
+    }
+
+    #[inline(never)]
+    fn run_checked(
+        &self,
+        inputs: &[Tensor<'_>],
+        outputs: &mut [TensorMut<'_>],
+    ) -> Result<(), Error> {
+        let (program, is_spec) = (self.configured.program(), self.configured.view_logic.is_none());
+        for (i, (raw, form)) in raws(inputs, outputs)
+            .zip(&self.forms)
+            .enumerate()
+            .filter(|(_, (raw, form))| !raw.has_form_of(form))
+        {
+            raw.check_form()?;
+            let error = match () {
+                () if raw.storage() != form.storage() => error!(
+                    Unsupported,
+                    "it is {}, but the kernel was prepared for {}",
+                    raw.storage(),
+                    form.storage()
+                ),
+                () if raw.layout.shape != form.layout.shape => error!(
+                    Shape,
+                    "the kernel was prepared for the shape"
+                )
+                .adding(format_args!(" {:?}, not {:?}", form.layout.shape, raw.layout.shape)),
+                () => error!(
+                    Layout,
+                    "it is not laid out as the operand that the kernel was prepared for"
+                ),
+            };
+            let spec = program
+                .operands
+                .get(i)
+                .filter(|_| is_spec || self.forms.len() == program.operands.len());
+            return Err(spec
+                .iter()
+                .fold(error, |error, spec| error.of(&spec.name))
+                .in_kernel(self.configured.name()));
+        }
+        self.run_any(inputs, outputs)
+    }
+
+    /// Runs the kernel, with the plans that fit.
+    pub(super) fn run_any(
+        &self,
+        inputs: &[Tensor<'_>],
+        outputs: &mut [TensorMut<'_>],
+    ) -> Result<(), Error> {
+        if self.row.is_some() {
+            return self.configured.run(inputs, outputs);
+        }
+        let mut plans = self.plans.iter();
+        self.configured.each_call(inputs, outputs, &mut |call, operands| {
+            let fits = |forms: &[Raw]| {
+                call.cpu() == self.cpu
+                    && forms.iter().zip(operands).all(|(form, raw)| raw.has_form_of(form))
+            };
+            match plans.next().filter(|(forms, _)| fits(forms)) {
+                // SAFETY: the plan was made for this variant and backend, and operands of these forms.
+                Some((_, plan)) => unsafe { call.run_plan(&plan.view()) },
+                None => call.run(),
+            }
+        })
+    }
+
+    /// What a run will do, for printing: its loops and tiles, which microkernel it uses, and which
+    /// operands are staged through a buffer and why. Staging is what makes a layout slow.
+    #[must_use]
+    pub fn explain(&self) -> impl fmt::Display + use<'_> {
+        Explanation(self)
+    }
+}
+
+struct Explanation<'a>(&'a Prepared);
+
+impl fmt::Display for Explanation<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Prepared { configured, cpu, row, plans, .. } = self.0;
+        writeln!(f, "{configured:?} on {}", cpu.backend())?;
+        row.iter().try_for_each(|row| row.fmt(f))?;
+        plans.iter().try_for_each(|(_, plan)| plan.view().print(configured.program(), f))
+    }
+}
+
+impl fmt::Debug for Prepared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} for {:?}", self.configured.name(), self.forms)
+    }
+}

@@ -1,0 +1,122 @@
+//! Finds an operand's element, and its scale and zero point, from a position along each axis.
+
+use super::axes::Position;
+use super::numbers::{self, Step};
+use crate::Granularity;
+use crate::words::Raw;
+use crate::words::operand::{Arrays, Parameters};
+use alloc::vec::Vec;
+
+/// An operand of a checked call.
+pub(super) struct Elements<'a> {
+    pub(super) raw: &'a Raw,
+    /// The axis of each dimension.
+    pub(super) axes: Vec<usize>,
+    /// Every scale with its zero point. A plain operand has none.
+    steps: Vec<Step>,
+}
+
+impl<'a> Elements<'a> {
+    /// # Safety
+    /// The operand must be alive for `'a`, not packed, and have passed the checks of a call.
+    pub(super) unsafe fn new(raw: &'a Raw, axes: Vec<usize>) -> Self {
+        let parameter = |list: Parameters, i: usize| {
+            // SAFETY: there are as many zero points as scales, and both are alive.
+            let bits = unsafe {
+                numbers::read(list.base, list.dtype, list.offset + i as isize * list.step)
+            };
+            numbers::decode(list.dtype, bits)
+        };
+        let steps = raw.quant.iter().flat_map(|quant| {
+            (0..quant.arrays.map_or(1, |arrays| arrays.scales.len)).map(move |i| Step {
+                scale: quant
+                    .arrays
+                    .map_or(quant.scale, |arrays| parameter(arrays.scales, i) as f32),
+                zero: quant
+                    .arrays
+                    .and_then(|arrays| arrays.zeros)
+                    .map_or(quant.zero.into(), |zeros| parameter(zeros, i)),
+            })
+        });
+        Self { raw, axes, steps: steps.collect() }
+    }
+
+    /// The index along a dimension, which is 0 where it broadcasts.
+    fn index(&self, dimension: usize, at: &Position) -> usize {
+        let len = self.raw.layout.shape[dimension];
+        let index = if len == 1 { 0 } else { at[self.axes[dimension]] };
+        assert!(index < len, "the reference left an operand");
+        index
+    }
+
+    pub(super) fn offset(&self, at: &Position) -> isize {
+        let layout = &self.raw.layout;
+        (0..self.axes.len()).fold(layout.offset, |offset, dimension| {
+            offset + self.index(dimension, at) as isize * layout.strides[dimension]
+        })
+    }
+
+    fn dimension_of(&self, arrays: &Arrays) -> usize {
+        arrays.axis.rem_euclid(self.axes.len() as isize) as usize
+    }
+
+    /// How the scales are shared, along which axis, and in runs of what length.
+    pub(super) fn sharing(&self) -> Option<(Granularity, usize, usize)> {
+        let arrays = self.raw.arrays()?;
+        Some((
+            self.raw.quant?.granularity(),
+            self.axes[self.dimension_of(arrays)],
+            arrays.block.unwrap_or(1),
+        ))
+    }
+
+    pub(super) fn step(&self, at: &Position) -> Option<Step> {
+        let number = match self.raw.quant.as_ref()?.arrays.as_ref() {
+            None => 0,
+            Some(arrays @ Arrays { block: None, .. }) => self.index(self.dimension_of(arrays), at),
+            Some(arrays @ &Arrays { block: Some(block), .. }) => {
+                (0..self.axes.len()).fold(0, |number, dimension| {
+                    let block = if dimension == self.dimension_of(arrays) { block } else { 1 };
+                    number * self.raw.layout.shape[dimension].div_ceil(block)
+                        + self.index(dimension, at) / block
+                })
+            }
+        };
+        Some(self.steps[number])
+    }
+
+    /// Whether the two have the same dtype, and the same parameters for each element.
+    pub(super) fn is_stored_as(&self, other: &Self) -> bool {
+        let is_blocked = matches!(self.sharing(), Some((Granularity::Blocked, ..)));
+        (self.raw.dtype, self.sharing(), &self.steps)
+            == (other.raw.dtype, other.sharing(), &other.steps)
+            && (!is_blocked || self.axes == other.axes)
+    }
+
+    pub(super) fn bits(&self, at: &Position) -> u64 {
+        // SAFETY: `offset` gives only elements of the operand, which is alive.
+        unsafe { numbers::read(self.raw.base, self.raw.dtype, self.offset(at)) }
+    }
+
+    pub(super) fn load(&self, at: &Position) -> f64 {
+        match self.step(at) {
+            Some(step) => step.decode(self.raw.dtype, self.bits(at)),
+            None => numbers::decode(self.raw.dtype, self.bits(at)),
+        }
+    }
+
+    /// The bits that storing `value` gives.
+    pub(super) fn encode(&self, at: &Position, value: f64) -> u64 {
+        match (self.step(at), &self.raw.quant) {
+            (Some(step), Some(quant)) => step.encode(self.raw.dtype, value, quant.ties_away),
+            _ => numbers::encode(self.raw.dtype, value),
+        }
+    }
+
+    /// # Safety
+    /// The operand must be an output.
+    pub(super) unsafe fn set_bits(&self, at: &Position, bits: u64) {
+        // SAFETY: `offset` gives only elements of the operand, which is alive and writable.
+        unsafe { numbers::write(self.raw.base, self.raw.dtype, self.offset(at), bits) }
+    }
+}

@@ -1,0 +1,160 @@
+//! Checks a kernel's machine code against a plain interpreter of its body, bit for bit.
+//!
+//! For each variant, [`case`] makes up seeded calls from the signature. The [`reference`] and each
+//! backend run them, and [`compare`] looks at every byte of the outputs, gaps included.
+//!
+//! The reference has its own codecs, axes, indexing and sums. It shares with the kernels the parser,
+//! the checks that refuse a call, and the scalar math functions, which are tested on their own.
+
+mod axes;
+mod buffer;
+mod case;
+mod compare;
+mod dot;
+mod elements;
+mod functions;
+mod numbers;
+mod reference;
+mod shapes;
+mod values;
+
+pub use reference::run_reference;
+
+use crate::api::kernel::Compiled;
+use crate::words::error::Listed;
+use crate::words::random::Random;
+use crate::{Backend, Error, Kernel};
+use alloc::{format, vec::Vec};
+use case::Case;
+use core::fmt;
+
+/// What [`verify`] checked. It prints as one line.
+#[derive(Clone, Debug)]
+pub struct Verified {
+    kernel: Kernel,
+    variants: usize,
+    calls: usize,
+}
+
+impl Verified {
+    /// The number of variants that were checked.
+    #[must_use]
+    pub fn variant_count(&self) -> usize {
+        self.variants
+    }
+
+    /// The number of calls whose results were compared, over all backends.
+    #[must_use]
+    pub fn call_count(&self) -> usize {
+        self.calls
+    }
+
+    /// The backends that ran.
+    pub fn backends(&self) -> impl Iterator<Item = Backend> + Clone + use<> {
+        Backend::available()
+    }
+
+    /// The backends that this CPU cannot run, and about which nothing is known.
+    pub fn skipped(&self) -> impl Iterator<Item = Backend> + Clone + use<> {
+        Backend::ALL.iter().copied().filter(|backend| !backend.is_available())
+    }
+}
+
+impl fmt::Display for Verified {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}: {} of {} variants match the reference in {} calls on {}; skipped: {}",
+            self.kernel.name(),
+            self.variants,
+            self.kernel.variants().len(),
+            self.calls,
+            Listed(self.backends()),
+            Listed(self.skipped()),
+        )
+    }
+}
+
+/// Runs every variant on every backend that this CPU has, and compares the bits with those from a
+/// plain interpreter of the body as written. Any NaN may stand for any NaN.
+///
+/// The calls are the same each time. They cover ties, NaN, infinities, subnormals, saturation,
+/// extreme scales, every tail length, long rows, broadcasting and odd strides.
+///
+/// ```
+/// kernelsmith::kernel! {
+///     fn halve(x: f32 | f16) -> affine<i8> { x / 2.0 }
+/// }
+///
+/// let verified = kernelsmith::verify(HALVE)?;
+/// assert_eq!(verified.variant_count(), 2);
+/// println!("{verified}");
+/// # Ok::<(), kernelsmith::Error>(())
+/// ```
+///
+/// # Errors
+/// [`Mismatch`](crate::ErrorKind::Mismatch), with the variant, the backend, the input and both
+/// results, at the first difference. If a variant refuses every call, the error that it gives.
+pub fn verify(kernel: Kernel) -> Result<Verified, Error> {
+    verify_sample(kernel, 0, usize::MAX)
+}
+
+/// As [`verify`], for at most `variants` variants. `seed` picks them, and their calls.
+///
+/// ```
+/// use kernelsmith::{ops, verify_sample};
+///
+/// assert_eq!(verify_sample(ops::QUANTIZE, 7, 2)?.variant_count(), 2);
+/// # Ok::<(), kernelsmith::Error>(())
+/// ```
+///
+/// # Errors
+/// As there.
+pub fn verify_sample(kernel: Kernel, seed: u64, variants: usize) -> Result<Verified, Error> {
+    let (spec, random) = (Kernel { view_logic: None, ..kernel }, &mut Random(seed));
+    let mut chosen: Vec<_> =
+        kernel.definition.variants.iter().map(|&v| (v, random.bits())).collect();
+    if variants < chosen.len() {
+        random.shuffle(&mut chosen);
+        chosen.truncate(variants);
+    }
+    let mut verified = Verified { kernel, variants: chosen.len(), calls: 0 };
+    for (variant, seed) in chosen {
+        verified.calls += verify_variant(spec, variant, &mut Random(seed))?;
+    }
+    Ok(verified)
+}
+
+/// Gives the number of calls whose results were compared.
+fn verify_variant(kernel: Kernel, variant: Compiled, random: &mut Random) -> Result<usize, Error> {
+    let (mut calls, mut refusal) = (0, None);
+    for request in shapes::requests(kernel.program(), random) {
+        let case = Case::new(kernel, variant, &request, random)?;
+        let mut expected = case.blank_outputs();
+        let (inputs, mut outputs) = case.tensors(&mut expected)?;
+        let reference = run_reference(&case.configured, &inputs, &mut outputs);
+        for backend in Backend::available() {
+            let mut actual = case.blank_outputs();
+            let (inputs, mut outputs) = case.tensors(&mut actual)?;
+            let result = case.configured.clone().with_backend(backend)?.run(&inputs, &mut outputs);
+            let difference = match (&result, &reference) {
+                (Ok(()), Ok(())) => compare::difference(&case, &actual, &expected)?,
+                (Err(error), Err(_)) => {
+                    (actual != expected).then(|| format!("it wrote, and then gave {error:?}"))
+                }
+                _ => Some(format!(
+                    "{inputs:?} to {outputs:?} gives {result:?}, but the reference {reference:?}"
+                )),
+            };
+            if let Some(difference) = difference {
+                let storages = variant.describe();
+                return Err(error!(Mismatch, "")
+                    .adding(format_args!("{storages} on {backend}: {difference}"))
+                    .in_kernel(kernel.name_in_errors()));
+            }
+            calls += usize::from(result.is_ok());
+        }
+        refusal = reference.err().or(refusal);
+    }
+    refusal.filter(|_| calls == 0).map_or(Ok(calls), Err)
+}

@@ -1,0 +1,159 @@
+//! The hook for ops that arrange views around a spec. The op library has the logic itself.
+
+use crate::words::error::Name;
+use crate::words::{Layout, Raw};
+use crate::{
+    Dtype, Error, ErrorKind, MAX_RANK, Shape, Storage, Tensor, TensorMut, View, ViewMut,
+    marker::Dyn,
+};
+use arrayvec::ArrayVec;
+
+/// Calls the spec, or only checks and plans that call.
+pub type Spec<'a> = &'a mut dyn FnMut(&[Tensor<'_>], &mut [TensorMut<'_>]) -> Result<(), Error>;
+
+/// What is known of a kernel's inputs.
+#[derive(Clone, Copy)]
+pub struct Known<'a> {
+    /// The value of the list attribute.
+    pub list: Option<&'a [isize]>,
+    /// The shape of each.
+    pub shapes: &'a [&'a [usize]],
+    /// Empty if only their shapes are.
+    pub tensors: &'a [Tensor<'a>],
+}
+
+/// What a kernel does in the place of calling its spec once.
+#[allow(clippy::type_complexity)]
+pub struct ViewLogic {
+    /// The name of the kernel.
+    pub name: &'static str,
+    /// An attribute beside the spec's, which is a list, and whether it must be given.
+    pub list: Option<(&'static str, bool)>,
+    /// Whether the output is the one input's elements in row-major order, and so can share its memory.
+    pub keeps_order: bool,
+    /// The storages that the spec gets, of those of the inputs.
+    pub storages: fn(&[Storage]) -> Result<&[Storage], Error>,
+    /// The shape of the output.
+    pub shape: fn(Known<'_>) -> Result<Shape, Error>,
+    /// Makes the calls, given the list. Only the first that writes an output may be able to fail.
+    pub run:
+        fn(Option<&[isize]>, &[Tensor<'_>], &mut [TensorMut<'_>], Spec<'_>) -> Result<(), Error>,
+}
+
+/// An error whose message has a `{}` for each count.
+#[must_use]
+pub fn refusal(kind: ErrorKind, operand: Name, message: &'static str, counts: &[usize]) -> Error {
+    let counts: ArrayVec<_, 3> = counts.iter().map(|&count| count.into()).collect();
+    Error::new(kind, message, &counts).of(operand)
+}
+
+/// A way to see some or all elements of a tensor, each once.
+#[derive(Clone, Copy)]
+pub enum Rearrangement<'a> {
+    /// As `View::permute`.
+    Permute(&'a [isize]),
+    /// As `View::reshape`.
+    Reshape(&'a [usize]),
+    /// The most elements from a row-major position, up to a number, that strides can describe.
+    Run(usize, usize),
+}
+
+impl Rearrangement<'_> {
+    fn of(self, raw: &Raw, name: Name) -> Result<Raw, Error> {
+        let layout = || {
+            raw.check_form()?;
+            ensure!(
+                raw.packed.is_none() && raw.arrays().is_none(),
+                Unsupported,
+                "only a plain or per-tensor operand can be rearranged"
+            );
+            match self {
+                Self::Permute(order) => raw.layout.permute(order),
+                Self::Reshape(lens) => raw.layout.reshaped(Shape::new(lens)?),
+                Self::Run(first, most) => raw.layout.run_from(first, most),
+            }
+        };
+        Ok(Raw { layout: layout().map_err(|error| error.of(name))?, ..*raw })
+    }
+}
+
+#[doc(hidden)]
+impl Shape {
+    pub fn __new(lens: &[usize]) -> Result<Self, Error> {
+        Self::new(lens)
+    }
+
+    pub fn __inferred(&self, lens: &[isize]) -> Result<Self, Error> {
+        Self::inferred(lens, self.elements())
+    }
+
+    pub fn __permuted(&self, order: &[isize]) -> Result<Self, Error> {
+        Ok(Layout::dense(*self).permute(order)?.shape)
+    }
+}
+
+#[doc(hidden)]
+impl Tensor<'_> {
+    pub fn __rearranged(&self, name: Name, how: Rearrangement<'_>) -> Result<Self, Error> {
+        Ok(Self(how.of(&self.0, name)?, self.1))
+    }
+
+    #[must_use]
+    pub fn __may_overlap(&self, output: &TensorMut<'_>) -> bool {
+        self.0.may_alias && output.0.may_alias
+    }
+
+    /// A view, with this tensor's scale and zero point.
+    pub fn __encoding_on<'a>(&self, view: View<'a, Dyn>) -> Tensor<'a> {
+        let mut tensor = Tensor::new(view);
+        tensor.0.quant = self.0.quant.filter(|quant| quant.arrays.is_none());
+        tensor
+    }
+
+    pub fn __encoding_on_mut<'a>(&self, view: ViewMut<'a, Dyn>) -> TensorMut<'a> {
+        let mut tensor = TensorMut::new(view);
+        tensor.0.quant = self.0.quant.filter(|quant| quant.arrays.is_none());
+        tensor
+    }
+
+    /// The shape that a list of `i32` holds.
+    pub fn __as_shape(&self, name: Name) -> Result<Shape, Error> {
+        let (raw, mut lens) = (&self.0, [0; MAX_RANK]);
+        let mut read = || {
+            raw.check_form()?;
+            let is_list = raw.storage() == Dtype::I32.into()
+                && raw.packed.is_none()
+                && raw.layout.shape.len() == 1;
+            ensure!(
+                is_list && raw.layout.elements <= MAX_RANK,
+                Shape,
+                "a shape is a list of at most {} plain i32",
+                MAX_RANK
+            );
+            ensure!(!raw.base.is_null(), Shape, "it gives a shape, so it must be a constant");
+            for (i, len) in (0..).zip(&mut lens[..raw.layout.elements]) {
+                // SAFETY: the element is one of the tensor's, which is alive unless its address is null.
+                let given = unsafe {
+                    raw.address(raw.layout.offset + i * raw.layout.strides[0])
+                        .cast::<i32>()
+                        .read_unaligned()
+                };
+                *len = usize::try_from(given)
+                    .map_err(|_| error!(Shape, "length {} is negative", given))?;
+            }
+            Shape::new(&lens[..raw.layout.elements])
+        };
+        read().map_err(|error| error.of(name))
+    }
+}
+
+#[doc(hidden)]
+impl TensorMut<'_> {
+    pub fn __rearranged(
+        &mut self,
+        name: Name,
+        how: Rearrangement<'_>,
+    ) -> Result<TensorMut<'_>, Error> {
+        Ok(TensorMut(how.of(&self.0, name)?, self.1))
+    }
+}

@@ -1,0 +1,161 @@
+//! The product of a float operand and any other: fused multiply-adds of `f32`, in order.
+
+use super::decode::Narrow;
+use super::microkernel::Job;
+use super::panel::{self, PANEL, Panels, ROW_BYTES, Shared};
+use super::side::{Held, Plane};
+use super::{Buffers, Piece, Product, Progress};
+use crate::simd::Simd;
+use crate::words::Dtype;
+use crate::words::scratch::{Budget, Buffer};
+
+pub(super) fn lay_out(
+    &Product { left, right, pitch, piece, .. }: &Product,
+    rows: usize,
+    budget: &mut Budget,
+) -> Buffers {
+    let mut buffers = Buffers::default();
+    if !left.is_direct {
+        buffers.left.elements = budget.take_array::<f32>(rows * piece);
+        buffers.left.planes = left.take_planes(rows, piece, budget);
+    }
+    if right.is_integer() {
+        let strip = panel::lay_out(&right, pitch, piece, &mut buffers, budget);
+        buffers.strip = budget.take(strip);
+    }
+    let is_narrow = right.is_integer() || right.packing.is_some() && right.dtype != Dtype::F32;
+    if is_narrow && rows > 1 || !is_narrow && !right.is_direct && right.packing.is_none() {
+        buffers.floats = budget.take_array::<f32>(piece * pitch);
+    }
+    buffers
+}
+
+pub(super) fn multiply(
+    product: &Product,
+    piece: &Piece<'_>,
+    progress: &Progress,
+    held: &mut [Held; 2],
+) {
+    let (form, &Piece { ref right, cols, depth, scratch, .. }) = (&product.right, piece);
+    let (floats, pitch) = (scratch.region(product.buffers.floats), progress.panels * PANEL);
+    let mut job = Job {
+        rows: progress.rows,
+        panels: progress.panels,
+        steps: depth.len,
+        left: left(product, piece, &mut held[0]),
+        half: 0,
+        right: Plane {
+            at: floats.at(0, 0),
+            deeper: 4 * pitch as isize,
+            further: ROW_BYTES as isize,
+        },
+        results: progress.results,
+        pitch: product.pitch,
+        resumes: !progress.opens_lap,
+        groups: None,
+    };
+    let (shared, mut narrow) = (Shared::of(right), None);
+    if form.is_integer() {
+        narrow = Some(panel::of_piece(product, piece, &shared, &mut held[1]).0);
+    } else if let Some(packing) = &form.packing {
+        let words = packing.elements(right.raw).from(depth.start, right.first_column(cols) / PANEL);
+        match form.dtype {
+            Dtype::F32 => job.right = words,
+            _ => narrow = Some(Panels { words, scales: words, zeros: words }),
+        }
+    } else if let Some(grid) = right.elements.in_place(depth, cols).filter(|_| form.is_direct) {
+        assert!(grid.col == 1 && cols.len == pitch);
+        job.right = Plane { at: grid.at::<f32>(0, 0).cast(), deeper: 4 * grid.row, ..job.right };
+    } else if right.is_new(&mut held[1], cols, depth) {
+        floats.fill(if cols.len < pitch { depth.len * pitch } else { 0 }, 0.0_f32);
+        right.elements.fill(&[depth.pitch(pitch), cols], floats, Dtype::F32);
+    }
+
+    let microkernels = product.microkernels;
+    let narrow = narrow.map(|panels| Narrow {
+        dtype: form.dtype,
+        panels,
+        group: form.group,
+        lead: depth.start % form.group,
+    });
+    // SAFETY: each plane was found or filled for this piece, and the results were checked.
+    unsafe {
+        match &narrow {
+            None => (microkernels.floats)(&job),
+            Some(narrow) if job.rows == 1 => (microkernels.decode)(&job, narrow),
+            Some(narrow) => {
+                let results = floats.items(depth.len * pitch);
+                (microkernels.decode)(
+                    &Job { rows: 0, results, pitch, resumes: false, ..job },
+                    narrow,
+                );
+                (microkernels.floats)(&job);
+            }
+        }
+    }
+    // SAFETY: the row and the column are those of a result.
+    let finish =
+        |row, col, total| unsafe { progress.results.add(row * product.pitch + col).write(total) };
+    progress.end_lap(product, scratch, progress.results, finish);
+}
+
+/// The left side of a piece as `f32`.
+fn left(product: &Product, piece: &Piece<'_>, held: &mut Held) -> Plane {
+    let (form, &Piece { ref left, rows, depth, scratch, .. }) = (&product.left, piece);
+    if let Some(grid) = left.elements.in_place(rows, depth).filter(|_| form.is_direct) {
+        return Plane {
+            at: grid.at::<f32>(0, 0).cast(),
+            deeper: 4 * grid.col,
+            further: 4 * grid.row,
+        };
+    }
+    let buffer = scratch.region(product.buffers.left.elements);
+    if left.is_new(held, rows, depth) {
+        let dtype = if form.is_integer() { Dtype::I32 } else { Dtype::F32 };
+        left.elements.fill(&[rows.pitch(depth.len), depth], buffer, dtype);
+        if form.is_integer() {
+            let buffers =
+                (product.buffers.left.planes.map(|region| scratch.region(region)), rows.len);
+            let ([scales, zeros], (scale, zero)) =
+                (left.planes(form, [rows, depth], buffers, Some(0)), left.raw.shared_parameters());
+            let planes =
+                [scales.unwrap_or(Plane::fixed(&scale)), zeros.unwrap_or(Plane::fixed(&zero))];
+            dequantize(
+                left.elements.cpu,
+                buffer,
+                [rows.len, depth.len],
+                [form.group, depth.start % form.group],
+                &planes,
+            );
+        }
+    }
+    Plane { at: buffer.at(0, 0), deeper: 4, further: 4 * depth.len as isize }
+}
+
+dispatch!(fn dequantize(codes: Buffer<'_>, extent: [usize; 2], grouping: [usize; 2], planes: &[Plane; 2]) = dequantize_with[];);
+
+/// Replaces dense rows of `i32` codes, which start `lead` into a group, with their numbers.
+#[inline(always)]
+fn dequantize_with<S: Simd>(
+    _: S,
+    codes: Buffer<'_>,
+    [rows, len]: [usize; 2],
+    [group, lead]: [usize; 2],
+    planes: &[Plane; 2],
+) {
+    let (codes, mut run, mut number) =
+        (codes.items::<f32>(rows * len), 0..len.min(group - lead), 0);
+    while !run.is_empty() {
+        for row in 0..rows {
+            let [scale, zero] = planes.map(|plane| plane.from(number, row).at);
+            // SAFETY: the one caller has filled the rows, and the planes of their groups.
+            unsafe {
+                let (scale, zero) = (*scale.cast::<f32>(), *zero.cast::<i32>());
+                for at in run.clone().map(|position| codes.add(row * len + position)) {
+                    *at = (*at.cast::<i32>() - zero) as f32 * scale;
+                }
+            }
+        }
+        (run, number) = (run.end..len.min(run.end + group), number + 1);
+    }
+}

@@ -1,0 +1,152 @@
+//! Weights that are put in panels once, for many calls.
+//!
+//! The positions along every axis but the summed one are numbered in row-major order, and are the
+//! columns. Each panel has its elements, then its scales and zero points if they are arrays, and
+//! then perhaps the sums of its columns.
+
+use super::LAP;
+use super::panel::{self, PANEL, ROW_BYTES};
+use super::side::{Form, Plane};
+use crate::words::{Layout, Raw, Shape};
+
+/// Where the arrays of a panel are.
+#[derive(Clone, Copy)]
+pub(crate) struct Packing {
+    /// The bytes in a row of elements.
+    row: usize,
+    /// The bytes before the scales, the zero points, the sums and the next panel.
+    starts: [usize; 4],
+}
+
+/// The layout whose offset at each position of a tensor is the number of its column.
+pub(crate) fn column_numbers(shape: &Shape, summed: usize) -> Layout {
+    Layout::dense(shape.with_len(summed, 1))
+}
+
+impl Packing {
+    pub(super) fn new(form: &Form, depth: usize) -> Self {
+        let (row, rows) = match form.is_integer() {
+            true => (ROW_BYTES, depth.div_ceil(panel::step(form.dtype))),
+            false => (form.dtype.bytes_for(PANEL), depth),
+        };
+        let [scales, zeros] =
+            form.arrays.map(|has| if has { depth.div_ceil(form.group) } else { 0 });
+        let has_sums = form.is_integer() && form.group == depth && depth <= LAP;
+        let mut end = rows.saturating_mul(row).div_ceil(ROW_BYTES);
+        let starts = [0, scales, zeros, usize::from(has_sums)].map(|rows| {
+            end = end.saturating_add(rows);
+            end.saturating_mul(ROW_BYTES)
+        });
+        Self { row, starts }
+    }
+
+    #[cfg(feature = "alloc")]
+    pub(crate) fn bytes_for(&self, columns: usize) -> usize {
+        self.starts[3].saturating_mul(columns.div_ceil(PANEL))
+    }
+
+    pub(super) fn elements(&self, packed: &Raw) -> Plane {
+        Plane { at: packed.base, deeper: self.row as isize, further: self.starts[3] as isize }
+    }
+
+    fn array(&self, packed: &Raw, i: usize) -> Option<Plane> {
+        let (start, rows) = (self.starts[i], (self.starts[i + 1] - self.starts[i]) / ROW_BYTES);
+        let deeper = if rows > 1 { ROW_BYTES as isize } else { 0 };
+        (rows != 0).then(|| Plane {
+            at: packed.base.wrapping_add(start),
+            deeper,
+            ..self.elements(packed)
+        })
+    }
+
+    pub(super) fn planes(&self, packed: &Raw) -> [Option<Plane>; 2] {
+        [self.array(packed, 0), self.array(packed, 1)]
+    }
+
+    /// The sum of `code - zero_point` down each whole column.
+    pub(super) fn sums(&self, packed: &Raw) -> Option<Plane> {
+        self.array(packed, 2)
+    }
+}
+
+#[cfg(feature = "alloc")]
+pub(crate) use pack::pack;
+
+#[cfg(feature = "alloc")]
+mod pack {
+    use super::super::side::{Factor, Form};
+    use super::{PANEL, Packing, ROW_BYTES, panel};
+    use crate::read::Stretch;
+    use crate::simd::CHUNK;
+    use crate::words::scratch::{Buffer, with_scratch};
+
+    /// The positions of the summed loop that are packed at a time.
+    const PIECE: usize = 256;
+
+    /// Fills zeroed memory with the panels of all of `cols` and `depth`.
+    pub(crate) fn pack(
+        factor: &Factor<'_>,
+        form: &Form,
+        cols: Stretch,
+        depth: Stretch,
+        to: Buffer<'_>,
+    ) {
+        let packing = Packing::new(form, depth.len);
+        with_scratch(4 * CHUNK * PIECE, &mut |mut scratch| {
+            let (words, strip) =
+                (scratch.buffer(CHUNK * PIECE), scratch.buffer(CHUNK * panel::GATHERED));
+            for start in (0..cols.len).step_by(PANEL) {
+                let cols = Stretch { start, len: PANEL.min(cols.len - start), ..cols };
+                let to = to.skip(packing.bytes_for(start));
+                if !form.is_integer() {
+                    factor.elements.fill(&[depth.pitch(PANEL), cols], to, form.dtype);
+                    continue;
+                }
+                let step = panel::step(form.dtype);
+                for start in (0..depth.len).step_by(PIECE) {
+                    let depth = Stretch { start, len: PIECE.min(depth.len - start), ..depth };
+                    panel::write_words(&factor.elements, cols, depth, words, strip);
+                    for row in 0..depth.len.div_ceil(step) {
+                        let (from, to) = (
+                            words.at(4 * CHUNK * row, ROW_BYTES),
+                            to.at((start / step + row) * ROW_BYTES, ROW_BYTES),
+                        );
+                        // SAFETY: the row has been written, and both buffers have it.
+                        unsafe { to.copy_from_nonoverlapping(from, ROW_BYTES) }
+                    }
+                }
+                let planes = [0, 1].map(|i| to.skip(packing.starts[i]));
+                factor.planes(form, [cols, depth], (planes, PANEL), Some(panel::bias(form.dtype)));
+                if packing.starts[3] > packing.starts[2] {
+                    write_sums(factor, form, &packing, depth.len, to);
+                }
+            }
+        });
+    }
+
+    fn write_sums(
+        factor: &Factor<'_>,
+        form: &Form,
+        packing: &Packing,
+        depth: usize,
+        panel: Buffer<'_>,
+    ) {
+        let (step, bits) = (panel::step(form.dtype), form.dtype.bits());
+        // SAFETY: the memory is aligned, and all of it is initialized.
+        let rows = unsafe {
+            core::slice::from_raw_parts_mut(
+                panel.items::<[u32; PANEL]>(packing.starts[3] / ROW_BYTES),
+                packing.starts[3] / ROW_BYTES,
+            )
+        };
+        let shared = [(factor.raw.shared_parameters().1 + panel::bias(form.dtype)) as u32; PANEL];
+        let zeros = if form.arrays[1] { rows[packing.starts[1] / ROW_BYTES] } else { shared };
+        let mut sums = zeros.map(|zero| (zero * depth as u32).wrapping_neg());
+        for position in 0..depth {
+            for (sum, word) in sums.iter_mut().zip(rows[position / step]) {
+                *sum = sum.wrapping_add(word >> (position % step * bits) & ((1 << bits) - 1));
+            }
+        }
+        rows[packing.starts[2] / ROW_BYTES] = sums;
+    }
+}

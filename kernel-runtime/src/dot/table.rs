@@ -1,0 +1,71 @@
+//! The microkernels for each CPU. An extension that only products use is a row here, not a backend.
+
+use super::decode::{Narrow, decode};
+use super::left::{Rows, arrange};
+use super::microkernel::{Bytes, Floats, Job, Nibbles, multiply};
+use super::{Held, Piece, Product};
+use crate::simd::{RoutineSimd, tokens};
+use crate::words::{Backend, Cpu};
+
+/// The code of products for one kind of CPU. A program links it only if it has a `dot`.
+pub struct Microkernels {
+    #[cfg_attr(not(feature = "alloc"), allow(dead_code))]
+    pub(crate) name: &'static str,
+    backend: Backend,
+    /// Whether the CPU has what the row needs beyond its backend.
+    is_available: fn() -> bool,
+    pub(super) spreads_bytes: bool,
+    pub(super) run: fn(&Product, &Piece<'_>, &mut [Held; 2]),
+    pub(super) floats: unsafe fn(&Job<'_>),
+    pub(super) decode: unsafe fn(&Job<'_>, &Narrow),
+    pub(super) arrange: unsafe fn(&Rows),
+    pub(super) bytes: unsafe fn(&Job<'_>),
+    pub(super) nibbles: unsafe fn(&Job<'_>),
+}
+
+/// A row whose floats are those of its backend, and whose integers may use further `$features`.
+macro_rules! row {
+    ($backend:ident: $base:ident $base_token:ty, $features:ident $token:ty, $is_available:expr) => {
+        Microkernels {
+            name: stringify!($features),
+            backend: Backend::$backend,
+            is_available: $is_available,
+            spreads_bytes: <$token>::SPREADS_BYTES,
+            run: super::run,
+            floats: crate::__compile_for!(@one $base $base_token, multiply[Floats] (job: &Job<'_>)),
+            decode: crate::__compile_for!(@one $base $base_token, decode[] (job: &Job<'_>, narrow: &Narrow)),
+            arrange: crate::__compile_for!(@one $features $token, arrange[] (rows: &Rows)),
+            bytes: crate::__compile_for!(@one $features $token, multiply[Bytes] (job: &Job<'_>)),
+            nibbles: crate::__compile_for!(@one $features $token, multiply[Nibbles] (job: &Job<'_>)),
+        }
+    };
+    ($backend:ident: $base:ident $token:ty) => {
+        row!($backend: $base $token, $base $token, || true)
+    };
+}
+
+/// The best first.
+static TABLE: &[Microkernels] = &[
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    row!(Avx512: avx512 tokens::Avx512),
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    row!(Avx2: avx2 tokens::Avx2),
+    #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+    row!(Neon: neon tokens::Neon, sdot tokens::Neon<true>, crate::simd::neon::has_sdot),
+    #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+    row!(Neon: neon tokens::Neon),
+    row!(Scalar: scalar tokens::Scalar),
+];
+
+/// The best row that a backend can use on this CPU.
+pub fn microkernels(cpu: Cpu) -> &'static Microkernels {
+    let suits = |row: &&Microkernels| row.backend == cpu.backend() && (row.is_available)();
+    TABLE.iter().find(suits).expect("each backend has a row that needs nothing more")
+}
+
+impl Microkernels {
+    /// The bytes that an integer on the left takes once it is arranged.
+    pub(crate) fn left_bytes(&self) -> usize {
+        1 + usize::from(self.spreads_bytes)
+    }
+}

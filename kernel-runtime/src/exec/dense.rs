@@ -1,0 +1,69 @@
+//! Runs the plan of one dense row. It is inlined into each call, whose types settle most of it.
+
+use super::pool::parts_for;
+use super::way::Shortcut;
+use super::{Machine, Options};
+use crate::plan::Way;
+use crate::plan::dense::Row;
+use crate::simd::CHUNK;
+use crate::tile::{Cursor, Port, Tile};
+use crate::words::Cpu;
+use crate::words::operand::Dense;
+use crate::words::program::MAX_OPERANDS;
+use core::mem::MaybeUninit;
+
+/// Runs a call of a simple program and returns true, or returns false having written nothing.
+///
+/// # Safety
+/// The operands must be alive, and of the storages that `machine` was compiled for. Outputs must be
+/// writable, and apart from all others unless both say that they may alias.
+#[inline(always)]
+pub unsafe fn try_dense(
+    machine: &'static Machine,
+    operands: &[Dense<'_>],
+    numbers: &[f64],
+    options: Options<'_>,
+) -> bool {
+    let Some(row) = Row::plan(machine.program, operands) else { return false };
+    let Some(cpu) = Cpu::at_hand(options.backend)
+        .filter(|_| options.pool.is_none_or(|pool| parts_for(pool, row.len) == 1))
+    else {
+        return false;
+    };
+    // SAFETY: the contract is the same.
+    unsafe { run_row(machine, cpu, row, operands, numbers) };
+    true
+}
+
+/// # Safety
+/// As [`try_dense`], for operands that have this plan.
+#[inline(always)]
+pub(crate) unsafe fn run_row(
+    machine: &'static Machine,
+    cpu: Cpu,
+    Row { len, way }: Row,
+    operands: &[Dense<'_>],
+    numbers: &[f64],
+) {
+    let mut ports = [const { MaybeUninit::<Port>::uninit() }; MAX_OPERANDS];
+    for (port, &Dense { at, dtype, scale, zero, ties_away, .. }) in ports.iter_mut().zip(operands) {
+        let data = Cursor { chunk: (dtype.bits() * CHUNK / 8) as isize, ..Cursor::fixed(at) };
+        port.write(Port { data, scale, zero, ties_away, arrays: None });
+    }
+    let (function, tile) = (
+        machine.steps[0][0][cpu.slot()],
+        Tile { rows: 1, cols: len, taps: &[], numbers, ahead: 0 },
+    );
+    // SAFETY: each operand has its port, which covers the row.
+    unsafe {
+        if way == Way::Tile {
+            function(ports.as_ptr().cast(), &tile);
+        } else {
+            Shortcut::new(cpu, way).run(
+                function,
+                core::slice::from_raw_parts_mut(ports.as_mut_ptr().cast(), operands.len()),
+                &tile,
+            );
+        }
+    }
+}

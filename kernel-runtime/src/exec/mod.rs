@@ -1,0 +1,164 @@
+//! Runs a plan: checks what depends on values, splits it among threads, and walks its steps.
+
+mod check;
+pub(crate) mod dense;
+mod feeding;
+mod merge;
+pub(crate) mod pool;
+mod runner;
+mod share;
+mod streaming;
+mod table;
+mod way;
+
+use crate::dot::Microkernels;
+use crate::plan::bind::Binding;
+use crate::plan::{self, Plan, Planner, Request};
+use crate::read::nest::LoopId;
+use crate::tile::TileFns;
+use crate::words::program::{FrameId, Program};
+use crate::words::scratch::{MAX_SCRATCH, with_scratch};
+use crate::words::{Backend, Cpu, Dtype, Error, Raw};
+#[cfg(feature = "alloc")]
+pub(crate) use check::{check_parameters, common_zero_point};
+use pool::{Pool, parts_for, run_parts};
+use runner::Runner;
+
+/// The most that a plan may take of the stack while it runs.
+const MAX_PLAN_BYTES: usize = 48 << 10;
+
+/// The machine code of a variant.
+pub struct Machine {
+    /// What it runs.
+    pub program: &'static Program,
+    /// Whether the working type is `f64`.
+    pub wide: bool,
+    /// For each step its tile functions: none for a product, and with a list one along and one across.
+    pub steps: &'static [&'static [TileFns]],
+    /// Present if a step is a product.
+    pub microkernels: Option<fn(Cpu) -> &'static Microkernels>,
+}
+
+/// What an output asks of its call.
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    pub(crate) backend: Option<Backend>,
+    pub(crate) pool: Option<&'a dyn Pool>,
+}
+
+impl Options<'_> {
+    /// Each choice of `self`, or else that of `other`.
+    #[inline]
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        Self { backend: self.backend.or(other.backend), pool: self.pool.or(other.pool) }
+    }
+}
+
+/// One call of one variant, whose operands are alive.
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'a> {
+    machine: &'static Machine,
+    request: Request<'a>,
+    cpu: Cpu,
+    pool: Option<&'a dyn Pool>,
+}
+
+impl<'a> Call<'a> {
+    /// # Safety
+    /// The operands must be of the storages that `machine` was compiled for, with arrays of
+    /// parameters that are alive for `'a`. If the call is run, their elements must be too, and the
+    /// outputs writable and apart from all others unless both say that they may alias.
+    #[inline]
+    pub(crate) unsafe fn new(
+        machine: &'static Machine,
+        operands: &'a [Raw],
+        attributes: &'a [f64],
+        options: Options<'a>,
+    ) -> Result<Self, Error> {
+        let cpu = Cpu::choose(options.backend)?;
+        let working_type = if machine.wide { Dtype::F64 } else { Dtype::F32 };
+        let microkernels = machine.microkernels.map(|choose| choose(cpu));
+        // A pool runs the caller's code on this thread, which could use a copy of an `InPlace`.
+        let pool = options.pool.filter(|_| !operands.iter().any(|operand| operand.may_alias));
+        Ok(Self {
+            machine,
+            request: Request {
+                program: machine.program,
+                operands,
+                attributes,
+                working_type,
+                microkernels,
+            },
+            cpu,
+            pool,
+        })
+    }
+
+    #[cfg(feature = "alloc")]
+    pub(crate) fn cpu(&self) -> Cpu {
+        self.cpu
+    }
+
+    /// Refuses a bad call.
+    pub(crate) fn check(&self) -> Result<Binding, Error> {
+        let binding = plan::check(&self.request)?;
+        self.check_values(Some(&binding))?;
+        Ok(binding)
+    }
+
+    /// Checks and plans the call, and gives the plan to `work`.
+    pub(crate) fn with_plan(&self, work: &mut dyn FnMut(&Plan<'_>)) -> Result<(), Error> {
+        let (binding, feeds) = (self.check()?, self.request.count_feeds());
+        let (bytes, room) = (
+            self.request.bytes_to_plan(feeds),
+            MAX_SCRATCH.saturating_sub(Runner::own_bytes(self.machine.program, feeds)),
+        );
+        ensure!(bytes <= MAX_PLAN_BYTES, Unsupported, "the call has too many arrays to plan");
+        let mut result = Ok(());
+        with_scratch(bytes, &mut |mut memory| {
+            result = Planner::new(self.request, room)
+                .plan(&binding, &mut memory)
+                .map(|plan| work(&plan));
+        });
+        result
+    }
+
+    /// Checks, plans and runs the call.
+    pub(crate) fn run(&self) -> Result<(), Error> {
+        self.with_plan(&mut |plan| self.follow(plan))
+    }
+
+    /// Runs a plan that was made for this machine, backend and attributes.
+    ///
+    /// # Safety
+    /// The operands must have the forms that it was made for.
+    #[cfg(feature = "alloc")]
+    pub(crate) unsafe fn run_plan(&self, plan: &Plan<'_>) -> Result<(), Error> {
+        self.check_values(None).map(|()| self.follow(plan))
+    }
+
+    fn follow(&self, plan: &Plan<'_>) {
+        if plan.outline.is_empty {
+            return;
+        }
+        let moves_bits = plan.outline.may_move_bits && self.parameters_agree();
+        let run = |part| {
+            Runner::with(self, plan, !moves_bits, &mut |runner| {
+                if moves_bits { runner.move_bits(part) } else { runner.run(part) }
+            })
+        };
+        let Some(pool) = self.pool else { return run(None) };
+        let (rows, row) = (plan.rows(), plan.work_per_row());
+        if plan.geometry(FrameId(0)).taps == LoopId::UNIT && rows < parts_for(pool, row) {
+            return share::run(self, plan, parts_for(pool, row));
+        }
+        let parts = parts_for(pool, rows.saturating_mul(row));
+        let id = plan.loop_to_cut(parts);
+        let cuts = plan.cuts(id, parts, None);
+        // SAFETY: parts have different elements, and the cuts keep their bytes apart.
+        unsafe {
+            run_parts(pool, cuts.len() - 1, &|part| run(Some((id, cuts[part], cuts[part + 1]))))
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Threads belong to the caller: a call splits into parts, and a pool runs them.
+
+use crate::plan::split::MAX_PARTS;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Less work than this many elements is not worth waking a thread for.
+const LEAST_PART: usize = 1 << 16;
+
+/// Something that can run the parts of a call. The results do not depend on how it does so.
+///
+/// ```
+/// use kernelsmith::{Pool, in_pool, ops};
+///
+/// struct Scoped(usize);
+///
+/// impl Pool for Scoped {
+///     fn max_parts(&self) -> usize {
+///         self.0
+///     }
+///
+///     fn run(&self, parts: usize, task: &(dyn Fn(usize) + Sync)) {
+///         std::thread::scope(|scope| {
+///             for part in 0..parts {
+///                 scope.spawn(move || task(part));
+///             }
+///         });
+///     }
+/// }
+///
+/// let (x, mut y) = (vec![3_u8; 1 << 18], vec![0.0_f32; 1 << 18]);
+/// ops::cast(&x, in_pool(&Scoped(2), &mut y))?;
+/// assert!(y.iter().all(|&y| y == 3.0));
+/// # Ok::<(), kernelsmith::Error>(())
+/// ```
+pub trait Pool {
+    /// The most parts that are worth making: one for each thread, or several if a thread that is
+    /// done takes another. Small tensors make fewer, or stay on the calling thread.
+    fn max_parts(&self) -> usize;
+
+    /// Calls `task` with each number in `0..parts`, in any order and on any threads.
+    ///
+    /// A number given twice or out of range is ignored, and one left out runs afterwards on the
+    /// calling thread. If this panics, so does the call, and its outputs are partly written.
+    fn run(&self, parts: usize, task: &(dyn Fn(usize) + Sync));
+}
+
+/// The current [rayon](https://docs.rs/rayon) thread pool, with the calling thread taking a part.
+///
+/// ```
+/// use kernelsmith::{Rayon, in_pool, ops};
+///
+/// let mut y = vec![0.0_f32; 1 << 18];
+/// ops::fill(in_pool(&Rayon, &mut y), 1.5)?;
+/// assert_eq!(y[200_000], 1.5);
+/// # Ok::<(), kernelsmith::Error>(())
+/// ```
+#[cfg(feature = "rayon")]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rayon;
+
+#[cfg(feature = "rayon")]
+impl Pool for Rayon {
+    /// More parts than threads, so that one that wakes late takes fewer.
+    fn max_parts(&self) -> usize {
+        let threads = rayon_core::current_num_threads();
+        if threads > 1 { 8 * threads } else { 1 }
+    }
+
+    fn run(&self, parts: usize, task: &(dyn Fn(usize) + Sync)) {
+        let next = core::sync::atomic::AtomicUsize::new(0);
+        let work = || {
+            core::iter::repeat_with(|| next.fetch_add(1, Relaxed))
+                .take_while(|&part| part < parts)
+                .for_each(task)
+        };
+        rayon_core::in_place_scope(|scope| {
+            for _ in 1..rayon_core::current_num_threads().min(parts) {
+                scope.spawn(|_| work());
+            }
+            work();
+        });
+    }
+}
+
+/// How many parts to make of `work` elements.
+#[inline]
+pub(super) fn parts_for(pool: &dyn Pool, work: usize) -> usize {
+    if work < 2 * LEAST_PART {
+        1
+    } else {
+        pool.max_parts().min(work / LEAST_PART).clamp(1, MAX_PARTS)
+    }
+}
+
+/// Runs `task` exactly once for each part, whatever the pool does.
+///
+/// # Safety
+/// Different parts must be free to run at the same time on other threads.
+pub(super) unsafe fn run_parts(pool: &dyn Pool, parts: usize, task: &dyn Fn(usize)) {
+    struct Shared<'a>(&'a dyn Fn(usize));
+    // SAFETY: the caller vouches for it.
+    unsafe impl Sync for Shared<'_> {}
+
+    if parts == 1 {
+        return task(0);
+    }
+    let taken = [const { AtomicBool::new(false) }; MAX_PARTS];
+    let task = &Shared(task);
+    let once = |part: usize| {
+        if part < parts && !taken[part].swap(true, Relaxed) {
+            let shared: &Shared<'_> = task;
+            (shared.0)(part);
+        }
+    };
+    pool.run(parts, &once);
+    (0..parts).for_each(once);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Pool, run_parts};
+    use core::cell::Cell;
+
+    struct Listed(&'static [usize]);
+
+    impl Pool for Listed {
+        fn max_parts(&self) -> usize {
+            4
+        }
+
+        fn run(&self, _: usize, task: &(dyn Fn(usize) + Sync)) {
+            self.0.iter().copied().for_each(task);
+        }
+    }
+
+    #[test]
+    fn each_part_runs_once_whatever_the_pool_does() {
+        for pool in [Listed(&[]), Listed(&[3, 3, 0, 1, 0, 2]), Listed(&[usize::MAX, 1, 64, 4, 1])] {
+            let runs = [const { Cell::new(0) }; 4];
+            // SAFETY: the pool uses no other thread.
+            unsafe { run_parts(&pool, 4, &|part| runs[part].set(runs[part].get() + 1)) };
+            assert_eq!(runs.map(Cell::into_inner), [1; 4]);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Shares each step of a few long rows among threads. The spans of a fold go to any thread, and are
+//! then added in order.
+
+use super::Call;
+use super::merge::Total;
+use super::pool::run_parts;
+use super::runner::Runner;
+use crate::plan::{Plan, loop_of};
+use crate::read::nest::{LoopId, MAX_DIMS};
+use crate::tile::order::SPAN;
+use crate::words::program::{Fold, StepKind};
+use arrayvec::ArrayVec;
+
+/// The most totals that the threads leave before they are added.
+const TOTALS: usize = 512;
+/// The most folds in a program.
+const FOLDS: usize = 16;
+
+/// One position of the kept loops, and the results of its folds so far.
+struct Row<'a> {
+    call: &'a Call<'a>,
+    plan: &'a Plan<'a>,
+    number: usize,
+    results: ArrayVec<(&'static Fold, f64), FOLDS>,
+    at_hand: u64,
+}
+
+#[inline(never)]
+pub(super) fn run(call: &Call<'_>, plan: &Plan<'_>, parts: usize) {
+    let (program, Some(pool)) = (call.request.program, call.pool) else { return };
+    for number in 0..plan.rows() {
+        let mut row = Row { call, plan, number, results: ArrayVec::new(), at_hand: 0 };
+        for (i, step) in program.steps.iter().enumerate() {
+            let list = program.frames[step.frame].list().map_or(LoopId::UNIT, loop_of);
+            if let StepKind::Fold(folds) = step.kind {
+                row.fold(i, folds, plan.nest.loops[list].len, parts);
+                continue;
+            }
+            let mut digits = [0; MAX_DIMS];
+            row.positions().for_each(|(id, position)| {
+                plan.nest.digits(id, position).for_each(|(dim, digit)| digits[dim.index()] = digit)
+            });
+            let cuts = plan.cuts(list, parts, Some(&digits[..plan.nest.lens.len()]));
+            let map = |part: usize| {
+                row.with_runner(&mut |runner| {
+                    runner.each_piece(list, (cuts[part], cuts[part + 1]), |runner| {
+                        runner.run_piece(i)
+                    })
+                })
+            };
+            // SAFETY: parts have different elements, and the cuts keep their bytes apart.
+            unsafe { run_parts(pool, cuts.len() - 1, &map) }
+        }
+    }
+}
+
+impl Row<'_> {
+    fn positions(&self) -> impl Iterator<Item = (LoopId, usize)> {
+        self.plan.outline.kept.iter().scan(self.number, |rest, &id| {
+            let len = self.plan.nest.loops[id].len;
+            Some((id, core::mem::replace(rest, *rest / len) % len))
+        })
+    }
+
+    fn with_runner(&self, work: &mut dyn FnMut(&mut Runner<'_>)) {
+        Runner::with(self.call, self.plan, true, &mut |runner| {
+            self.positions().for_each(|(id, position)| runner.move_to(id, position, 1));
+            self.results
+                .iter()
+                .for_each(|&(fold, result)| runner.store_results(fold, |_, _| result));
+            runner.at_hand = self.at_hand;
+            work(runner);
+        });
+    }
+
+    fn fold(&mut self, step: usize, folds: &'static [Fold], len: usize, parts: usize) {
+        let Some(pool) = self.call.pool else { return };
+        let mut totals: ArrayVec<_, FOLDS> =
+            folds.iter().map(|fold| Total::new(fold.kind)).collect();
+        let (mut of_spans, most) = ([totals[0]; TOTALS], TOTALS / folds.len());
+        for first in (0..len.div_ceil(SPAN)).step_by(most) {
+            let (spans, shared) = (most.min(len.div_ceil(SPAN) - first), of_spans.as_mut_ptr());
+            let parts = parts.min(spans);
+            let task = |part: usize| {
+                self.with_runner(&mut |runner| {
+                    for span in spans * part / parts..spans * (part + 1) / parts {
+                        let start = (first + span) * SPAN;
+                        runner.total(step, folds, (start, len.min(start + SPAN)));
+                        for (i, fold) in folds.iter().enumerate() {
+                            // SAFETY: each span has places of its own in the array.
+                            unsafe {
+                                shared.add(span * folds.len() + i).write(runner.first_total(fold))
+                            }
+                        }
+                    }
+                });
+            };
+            // SAFETY: a fold writes no output.
+            unsafe { run_parts(pool, parts, &task) };
+            for (i, &next) in of_spans[..spans * folds.len()].iter().enumerate() {
+                totals[i % folds.len()].extend(folds[i % folds.len()].kind, next);
+            }
+        }
+        self.results
+            .extend(folds.iter().zip(totals).map(|(fold, total)| (fold, total.result(fold.kind))));
+        self.at_hand |= 2 << (2 * step);
+    }
+}

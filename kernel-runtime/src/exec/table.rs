@@ -1,0 +1,97 @@
+//! A map from one 8-bit stream to another is a table of 256 entries.
+//!
+//! The map's own tile function fills the table, so no bit can differ.
+
+use crate::plan::dense::MAX_TABLES;
+use crate::simd::{CHUNK, Ramp, RoutineSimd};
+use crate::tile::{Cursor, Port, Tile, TileFn};
+use crate::words::Cpu;
+
+static EVERY_BYTE: [u8; 256] = {
+    let (mut bytes, mut i) = ([0; 256], 0);
+    while i < 256 {
+        bytes[i] = i as u8;
+        i += 1;
+    }
+    bytes
+};
+
+pub(super) struct Tables {
+    entries: [[u8; 256]; MAX_TABLES],
+    ramps: [Option<Ramp>; MAX_TABLES],
+    count: usize,
+}
+
+impl Tables {
+    /// A table for each row of a tile.
+    ///
+    /// # Safety
+    /// As for the function. Only the ports `input` and `output` may move along a row.
+    #[inline]
+    pub(super) unsafe fn new(
+        cpu: Cpu,
+        function: TileFn,
+        ports: &mut [Port],
+        tile: &Tile<'_>,
+        [input, output]: [usize; 2],
+        is_signed: bool,
+    ) -> Self {
+        let mut tables =
+            Self { entries: [[0; 256]; MAX_TABLES], ramps: [None; MAX_TABLES], count: tile.rows };
+        let (own, chunk) = ([ports[input].data, ports[output].data], CHUNK as isize);
+        ports[input].data = Cursor { chunk, ..Cursor::fixed(&raw const EVERY_BYTE) };
+        ports[output].data =
+            Cursor { row: 256, chunk, ..Cursor::fixed(tables.entries[..tile.rows].as_mut_ptr()) };
+        // SAFETY: the two moving ports now cover 256 bytes a row.
+        unsafe { function(ports.as_ptr(), &Tile { cols: 256, ..*tile }) };
+        [ports[input].data, ports[output].data] = own;
+        for (entries, ramp) in tables.entries[..tile.rows].iter().zip(&mut tables.ramps) {
+            fit_ramp(cpu, entries, is_signed, ramp);
+        }
+        tables
+    }
+
+    /// # Safety
+    /// Both cursors must cover the rows of dense chunks.
+    pub(super) unsafe fn run(&self, cpu: Cpu, cursors: [Cursor; 2], rows: usize, chunks: usize) {
+        for row in 0..rows {
+            let table = row.min(self.count - 1);
+            let row = Row(cursors.map(|cursor| cursor.in_row(row).at), chunks);
+            look_up(cpu, &self.entries[table], self.ramps[table].as_ref(), &row);
+        }
+    }
+}
+
+/// An input, an output, and how many chunks each has.
+struct Row([*mut u8; 2], usize);
+
+dispatch!(fn fit_ramp(table: &[u8; 256], is_signed: bool, ramp: &mut Option<Ramp>) = fit_ramp_with[];);
+dispatch!(fn look_up(table: &[u8; 256], ramp: Option<&Ramp>, row: &Row) = look_up_with[];);
+
+#[inline(always)]
+fn fit_ramp_with<S: RoutineSimd>(
+    _: S,
+    table: &[u8; 256],
+    is_signed: bool,
+    ramp: &mut Option<Ramp>,
+) {
+    if S::PREFERS_RAMPS {
+        *ramp = Ramp::fit(table, is_signed);
+    }
+}
+
+#[inline(always)]
+fn look_up_with<S: RoutineSimd>(
+    s: S,
+    table: &[u8; 256],
+    ramp: Option<&Ramp>,
+    &Row([from, to], chunks): &Row,
+) {
+    // SAFETY: a row has these chunks.
+    unsafe {
+        match ramp {
+            Some(ramp) if S::PREFERS_RAMPS => s.follow_ramp(ramp, from, to, chunks),
+            _ => s.look_up(table, from, to, chunks),
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Copies a rectangle of elements between any two layouts.
+//!
+//! Transposes use the backend's primitive. The loops for short inner axes have constant strides,
+//! which the compiler turns into shuffles.
+
+use crate::simd::{CHUNK, RoutineSimd};
+use crate::words::{Cpu, Dtype};
+
+/// A rectangle's first element and its steps, counted in elements from `base`.
+#[derive(Clone, Copy)]
+pub(crate) struct Grid {
+    pub(crate) base: *mut u8,
+    pub(crate) offset: isize,
+    pub(crate) row: isize,
+    pub(crate) col: isize,
+}
+
+impl Grid {
+    /// Rows of neighbouring elements, `pitch` apart.
+    pub(crate) fn rows<T>(base: *mut T, pitch: usize) -> Self {
+        Self { base: base.cast(), offset: 0, row: pitch as isize, col: 1 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn transposed(self) -> Self {
+        Self { row: self.col, col: self.row, ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn from(self, row: usize, col: usize) -> Self {
+        Self { offset: self.offset + row as isize * self.row + col as isize * self.col, ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn at<T>(self, row: usize, col: usize) -> *mut T {
+        self.base.cast::<T>().wrapping_offset(self.from(row, col).offset)
+    }
+}
+
+/// A rectangle of elements that can be read in one place and written in another.
+#[derive(Clone, Copy)]
+pub(crate) struct Move {
+    pub(super) from: Grid,
+    pub(super) to: Grid,
+    pub(super) rows: usize,
+    pub(super) cols: usize,
+}
+
+impl Move {
+    /// # Safety
+    /// For the dtypes that the move is made with, `from` must be readable and `to` writable for the
+    /// rectangle, and the two apart.
+    #[inline(always)]
+    pub(crate) unsafe fn new(from: Grid, to: Grid, rows: usize, cols: usize) -> Self {
+        Self { from, to, rows, cols }
+    }
+
+    #[inline(always)]
+    pub(super) fn transposed(self) -> Self {
+        Self {
+            from: self.from.transposed(),
+            to: self.to.transposed(),
+            rows: self.cols,
+            cols: self.rows,
+        }
+    }
+
+    #[inline(always)]
+    fn mirrored(self) -> Self {
+        let mirror = |grid: Grid| Grid { col: -grid.col, ..grid.from(0, self.cols - 1) };
+        Self { from: mirror(self.from), to: mirror(self.to), ..self }
+    }
+
+    /// The same elements, with the target's densest axis along the rows, and as one row if they are.
+    #[inline]
+    pub(super) fn straightened(mut self) -> Self {
+        if self.cols == 1 || self.rows > 1 && self.to.row.abs() < self.to.col.abs() {
+            self = self.transposed();
+        }
+        if self.to.col < 0 {
+            self = self.mirrored();
+        }
+        if [self.from, self.to]
+            .iter()
+            .all(|grid| grid.row == grid.col.wrapping_mul(self.cols as isize))
+        {
+            (self.rows, self.cols) = (1, self.rows * self.cols);
+        }
+        if self.from.row == -1 { self.transposed().mirrored().transposed() } else { self }
+    }
+
+    /// Blocks of at most `most` elements that cover the rectangle, and suit a transpose.
+    pub(super) fn blocks(self, most: usize) -> impl Iterator<Item = Self> {
+        let is_crosswise = self.from.col.abs() > self.from.row.abs();
+        let width = self.cols.min(if is_crosswise { most / self.rows.min(32) } else { most });
+        (0..self.rows).step_by(most / width).flat_map(move |row| {
+            (0..self.cols).step_by(width).map(move |col| Self {
+                from: self.from.from(row, col),
+                to: self.to.from(row, col),
+                rows: (self.rows - row).min(most / width),
+                cols: (self.cols - col).min(width),
+            })
+        })
+    }
+
+    /// Copies the elements, and touches no others.
+    pub(crate) fn copy(self, cpu: Cpu, dtype: Dtype) {
+        let routine = match dtype.bits() {
+            _ if self.rows == 0 || self.cols == 0 => return,
+            4 => super::nibbles::copy,
+            8 => copy_8,
+            16 => copy_16,
+            32 => copy_32,
+            _ => copy_64,
+        };
+        routine(cpu, &self.straightened());
+    }
+}
+
+dispatch!(fn copy_8(elements: &Move) = copy_elements[u8];);
+dispatch!(fn copy_16(elements: &Move) = copy_elements[u16];);
+dispatch!(fn copy_32(elements: &Move) = copy_elements[u32];);
+dispatch!(fn copy_64(elements: &Move) = copy_elements[u64];);
+
+#[inline(always)]
+fn copy_elements<S: RoutineSimd, T: Copy>(s: S, &elements: &Move) {
+    let (Move { from, to, rows, cols }, size) = (elements, size_of::<T>());
+    let crosswise = from.row == 1 && to.col == 1 && rows > 1;
+    let stepping = |col| Move { from: Grid { col, ..from }, to: Grid { col: 1, ..to }, ..elements };
+    match (from.col, to.col) {
+        (1, 1) if cols > 4 => {
+            for row in 0..rows {
+                let (from, to) = (from.at::<T>(row, 0).cast(), to.at::<T>(row, 0).cast());
+                // SAFETY: the row is in the rectangle.
+                unsafe {
+                    if cols * size < 64 {
+                        s.copy_short(from, to, cols * size)
+                    } else {
+                        to.copy_from_nonoverlapping(from, cols * size)
+                    }
+                }
+            }
+        }
+        (0, 1) if cols == CHUNK => splat::<T>(Move { cols: CHUNK, ..elements }),
+        (0, 1) if cols > 4 => splat::<T>(elements),
+        _ if crosswise && cols == 2 && to.row == 2 => interleave::<T, 2>(elements),
+        _ if crosswise && cols == 3 && to.row == 3 => interleave::<T, 3>(elements),
+        _ if crosswise && cols == 4 && to.row == 4 => interleave::<T, 4>(elements),
+        (2, _) if crosswise && rows == 2 => separate::<T, 2>(elements),
+        (3, _) if crosswise && rows == 3 => separate::<T, 3>(elements),
+        (4, _) if crosswise && rows == 4 => separate::<T, 4>(elements),
+        _ if crosswise && rows * size >= 16 && cols * size >= 32 => transpose::<S, T>(s, elements),
+        _ if cols < 8 && rows > cols => strided::<T>(elements.transposed()),
+        (-1, 1) => strided::<T>(stepping(-1)),
+        (2, 1) => strided::<T>(stepping(2)),
+        (3, 1) => strided::<T>(stepping(3)),
+        (4, 1) => strided::<T>(stepping(4)),
+        _ => strided::<T>(elements),
+    }
+}
+
+#[inline(always)]
+fn strided<T: Copy>(Move { from, to, rows, cols }: Move) {
+    for row in 0..rows {
+        let (source, target) = (from.at::<T>(row, 0), to.at::<T>(row, 0));
+        for col in 0..cols as isize {
+            // SAFETY: the element is in the rectangle.
+            unsafe {
+                target
+                    .offset(col * to.col)
+                    .write_unaligned(source.offset(col * from.col).read_unaligned())
+            }
+        }
+    }
+}
+
+/// One element into each dense row.
+#[inline(always)]
+fn splat<T: Copy>(Move { from, to, rows, cols }: Move) {
+    assert!(to.col == 1);
+    for row in 0..rows {
+        // SAFETY: the elements are in the rectangle.
+        unsafe {
+            let (element, to) = (from.at::<T>(row, 0).read_unaligned(), to.at::<T>(row, 0));
+            (0..cols).for_each(|col| to.add(col).write_unaligned(element));
+        }
+    }
+}
+
+/// `N` dense columns into dense rows of `N`.
+#[inline(always)]
+fn interleave<T: Copy, const N: usize>(Move { from, to, rows, cols }: Move) {
+    assert!((from.row, to.col, to.row, cols) == (1, 1, N as isize, N));
+    let (columns, target) =
+        (core::array::from_fn::<_, N, _>(|col| from.at::<T>(0, col)), to.at::<T>(0, 0));
+    for row in 0..rows {
+        for (col, column) in columns.iter().enumerate() {
+            // SAFETY: the element is in the rectangle.
+            unsafe { target.add(row * N + col).write_unaligned(column.add(row).read_unaligned()) }
+        }
+    }
+}
+
+/// Dense columns of `N` into `N` dense rows.
+#[inline(always)]
+fn separate<T: Copy, const N: usize>(Move { from, to, rows, cols }: Move) {
+    assert!((from.row, from.col, to.col, rows) == (1, N as isize, 1, N));
+    let (source, rows) =
+        (from.at::<T>(0, 0), core::array::from_fn::<_, N, _>(|row| to.at::<T>(row, 0)));
+    for col in 0..cols {
+        // SAFETY: the elements are in the rectangle.
+        unsafe {
+            let column =
+                core::array::from_fn::<_, N, _>(|row| source.add(col * N + row).read_unaligned());
+            rows.iter()
+                .zip(column)
+                .for_each(|(row, element)| row.add(col).write_unaligned(element));
+        }
+    }
+}
+
+/// Works in blocks that use whole cache lines on both sides. The last square of a row or a column
+/// overlaps the one before it.
+#[inline(always)]
+fn transpose<S: RoutineSimd, T>(s: S, Move { from, to, rows, cols }: Move) {
+    let size = size_of::<T>();
+    let (tile_rows, tile_cols, block_rows, block_cols) = (16 / size, 32 / size, 256 / size, 64);
+    assert!((from.row, to.col) == (1, 1) && rows >= tile_rows && cols >= tile_cols);
+    let (from_pitch, to_pitch) = (from.col * size as isize, to.row * size as isize);
+    for first_row in (0..rows).step_by(block_rows) {
+        for first_col in (0..cols).step_by(block_cols) {
+            for col in (first_col..cols.min(first_col + block_cols)).step_by(tile_cols) {
+                for row in (first_row..rows.min(first_row + block_rows)).step_by(tile_rows) {
+                    let (row, col) = (row.min(rows - tile_rows), col.min(cols - tile_cols));
+                    let (source, target) =
+                        (from.at::<T>(row, col).cast(), to.at::<T>(row, col).cast());
+                    // SAFETY: the square is in the rectangle.
+                    unsafe {
+                        match size_of::<T>() {
+                            1 => s.transpose::<1>(source, from_pitch, target, to_pitch),
+                            2 => s.transpose::<2>(source, from_pitch, target, to_pitch),
+                            4 => s.transpose::<4>(source, from_pitch, target, to_pitch),
+                            _ => s.transpose::<8>(source, from_pitch, target, to_pitch),
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Widens elements while it copies them.
+
+use super::copy::{Grid, Move};
+use super::nibbles;
+use crate::codec::Codec;
+use crate::simd::{self, CHUNK, In, Simd};
+use crate::words::dtype::{E8M0, I4, U4};
+use crate::words::{Cpu, Dtype};
+use core::mem::MaybeUninit;
+use half::{bf16, f16};
+
+/// The elements that are widened at a time.
+const BLOCK: usize = 1024;
+
+/// Copies elements to their own dtype, a float of up to 32 bits to `f32`, an integer to `i32`, or
+/// the bits of a 4-bit dtype to `u8`.
+pub(crate) fn convert(cpu: Cpu, [from, to]: [Dtype; 2], elements: Move) {
+    if from.bits() == to.bits() {
+        return elements.copy(cpu, from);
+    }
+    let elements = elements.straightened();
+    if to == Dtype::U8 {
+        return nibbles::unpack(cpu, &elements);
+    }
+    let is_whole =
+        |grid: Grid| grid.col == 1 && (from.bits() > 4 || (grid.offset | grid.row) % 2 == 0);
+    if elements.cols.is_multiple_of(CHUNK) && is_whole(elements.from) && elements.to.col == 1 {
+        return widen(cpu, from, &elements);
+    }
+    let (mut narrow, mut wide) = ([0_u16; BLOCK], MaybeUninit::<[u32; BLOCK]>::uninit());
+    for block in elements.blocks(BLOCK) {
+        let (narrow, wide) =
+            (Grid::rows(&raw mut narrow, block.cols), Grid::rows(wide.as_mut_ptr(), block.cols));
+        Move { to: narrow, ..block }.copy(cpu, from);
+        let cols = (block.rows * block.cols).next_multiple_of(CHUNK);
+        widen(cpu, from, &Move { from: narrow, to: wide, rows: 1, cols });
+        Move { from: wide, ..block }.copy(cpu, to);
+    }
+}
+
+dispatch!(fn widen(dtype: Dtype, chunks: &Move) = widen_chunks[];);
+
+/// The rows must be dense chunks that start on a byte.
+#[inline(always)]
+fn widen_chunks<S: Simd>(s: S, dtype: Dtype, &Move { from, to, rows, cols }: &Move) {
+    macro_rules! each_chunk {
+        ($type:ty: |$chunk:ident, $nth:ident| $load:expr) => {
+            for row in 0..rows {
+                let first = from.base.wrapping_offset(dtype.byte_of(from.from(row, 0).offset));
+                for chunk in 0..cols / CHUNK {
+                    // SAFETY: the chunk is in the rectangle, on both sides.
+                    unsafe {
+                        let $chunk = In::<$type>::new(first.add(chunk * <$type as simd::Width>::CHUNK_BYTES));
+                        each_vector!($nth of S { simd::store(to.at::<u32>(row, 0).add(chunk * CHUNK).cast(), $nth, $load) });
+                    }
+                }
+            }
+        };
+    }
+    match dtype {
+        Dtype::F16 => each_chunk!(f16: |at, nth| Codec::load::<S, f32>(s, at, nth)),
+        Dtype::Bf16 => each_chunk!(bf16: |at, nth| Codec::load::<S, f32>(s, at, nth)),
+        Dtype::E8M0 => each_chunk!(E8M0: |at, nth| Codec::load::<S, f32>(s, at, nth)),
+        Dtype::I16 => each_chunk!(i16: |at, nth| s.load_ints(at, nth)),
+        Dtype::U16 => each_chunk!(u16: |at, nth| s.load_ints(at, nth)),
+        Dtype::I8 => each_chunk!(i8: |at, nth| s.load_ints(at, nth)),
+        Dtype::U8 => each_chunk!(u8: |at, nth| s.load_ints(at, nth)),
+        Dtype::I4 => each_chunk!(I4: |at, nth| s.load_ints(at, nth)),
+        Dtype::U4 => each_chunk!(U4: |at, nth| s.load_ints(at, nth)),
+        _ => unreachable!("the call's checks refuse {dtype} here"),
+    }
+}

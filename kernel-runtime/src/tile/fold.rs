@@ -1,0 +1,250 @@
+//! Folds, with their accumulators in registers. Each lane folds the numbers that it is given; along
+//! a row, the lanes are then merged.
+
+use super::order::{Tap, WAITING};
+use crate::math::Work;
+use crate::simd::{self, CHUNK, Int, Real, Simd};
+use core::marker::PhantomData;
+use core::mem::MaybeUninit;
+
+type Vector<S, W> = <W as Work>::Vector<S>;
+type State<S, W> = [Vector<S, W>; 3];
+
+/// A kind of fold. It uses as much of the state as it needs.
+pub trait Folding<W: Work> {
+    /// The state before any number.
+    fn start<S: Simd>(s: S) -> State<S, W>;
+    /// The state for one number, at a position that is above those before it.
+    fn add<S: Simd>(
+        s: S,
+        state: State<S, W>,
+        v: Vector<S, W>,
+        position: Vector<S, W>,
+    ) -> State<S, W>;
+    /// The state for the numbers of both.
+    fn merge<S: Simd>(s: S, a: State<S, W>, b: State<S, W>) -> State<S, W>;
+
+    /// The results, in the first two places.
+    #[inline(always)]
+    fn finish<S: Simd>(_: S, state: State<S, W>) -> State<S, W> {
+        state
+    }
+}
+
+/// Gives the sum.
+pub struct Sum;
+/// Gives the minimum and the maximum.
+pub struct Extremes;
+/// Gives the position of the first NaN or else the first maximum, and that number.
+pub struct Peak;
+
+/// Implements a [`Folding`] from expressions.
+macro_rules! folding {
+    ($kind:ident $([$generic:ident])? for $work:ty, $s:ident: $(fn $name:ident($($parameter:tt: $type:ident),*) $body:block)*) => {
+        impl$(<$generic: Work>)? Folding<$work> for $kind {$(
+            #[inline(always)]
+            #[allow(unused_variables)]
+            fn $name<S: Simd>($s: S, $($parameter: $type<S, $work>),*) -> State<S, $work> $body
+        )*}
+    };
+}
+
+folding! { Sum[W] for W, s:
+    fn start() { [W::constant(s, 0.0, 0.0); 3] }
+    fn add(state: State, v: Vector, _: Vector) { [state[0] + v, state[1], state[2]] }
+    fn merge(a: State, b: State) { [a[0] + b[0], a[1], a[2]] }
+}
+
+// As integers, positive floats rise and negative ones fall, with NaN beyond both ends. Three
+// integer extremes need no chain of dependent instructions, as `min` and `max` would.
+folding! { Extremes for f32, s:
+    fn start() { [s.with_bits(s.i32(i32::MAX)), s.with_bits(s.i32(i32::MIN)), s.f32(0.0)] }
+    fn add(state: State, v: Vector, _: Vector) { <Self as Folding<f32>>::merge(s, state, [v; 3]) }
+    fn merge(a: State, b: State) {
+        let (least, greatest) = (s.bits(a[0]).min(s.bits(b[0])), s.bits(a[1]).max(s.bits(b[1])));
+        [s.with_bits(least), s.with_bits(greatest), s.with_bits(s.bits(a[2]).max_unsigned(s.bits(b[2])))]
+    }
+    fn finish(state: State) {
+        let [least, greatest, most_negative] = state;
+        let low = Real::select(s.int_less(s.bits(least), s.i32(0)), most_negative, least);
+        let high = Real::select(s.int_less(s.bits(greatest), s.i32(0)), least, greatest);
+        let (is_sound, nan) = (low.less_equal(high), s.f32(f32::NAN));
+        [Real::select(is_sound, low, nan), Real::select(is_sound, high, nan), nan]
+    }
+}
+
+folding! { Extremes for f64, s:
+    fn start() { [s.f64(f64::INFINITY), s.f64(f64::NEG_INFINITY), s.f64(0.0)] }
+    fn add(state: State, v: Vector, _: Vector) { [state[0].min(v), state[1].max(v), state[2]] }
+    fn merge(a: State, b: State) { [a[0].min(b[0]), a[1].max(b[1]), a[2]] }
+}
+
+/// Turns the bits of a float into an integer in the same order, or back.
+#[inline(always)]
+fn in_order<S: Simd>(s: S, bits: S::I32) -> S::I32 {
+    bits ^ (s.i32(0) - bits.shift_right(31)).shift_right(1)
+}
+
+// The state is the position, and the number as an ordered integer with NaN at the top.
+folding! { Peak for f32, s:
+    fn start() { [s.f32(0.0), s.with_bits(s.i32(i32::MIN)), s.f32(0.0)] }
+    fn add(state: State, v: Vector, position: Vector) {
+        let rank = s.bits(Real::select(v.equal(v), s.with_bits(in_order(s, s.bits(v))), s.with_bits(s.i32(i32::MAX))));
+        let best = s.bits(state[1]);
+        [Real::select(s.int_less(best, rank), position, state[0]), s.with_bits(best.max(rank)), state[2]]
+    }
+    fn finish(state: State) { [state[0], s.with_bits(in_order(s, s.bits(state[1]))), state[2]] }
+    fn merge(a: State, b: State) {
+        let (rank_a, rank_b) = (s.bits(a[1]), s.bits(b[1]));
+        let is_b = s.int_less(rank_a, rank_b) | !s.int_less(rank_b, rank_a) & b[0].less(a[0]);
+        [Real::select(is_b, b[0], a[0]), s.with_bits(rank_a.max(rank_b)), a[2]]
+    }
+}
+
+/// Whether `later` takes the place of `earlier` as a maximum.
+#[inline(always)]
+fn exceeds<V: Real>(later: V, earlier: V) -> V::Mask {
+    let one = later.with(1.0);
+    let is_higher_zero = later.equal(earlier) & one.copysign(earlier).less(one.copysign(later));
+    earlier.equal(earlier) & !later.less_equal(earlier) | is_higher_zero
+}
+
+folding! { Peak for f64, s:
+    fn start() { [s.f64(0.0), s.f64(f64::NEG_INFINITY), s.f64(0.0)] }
+    fn add(state: State, v: Vector, position: Vector) { <Self as Folding<f64>>::merge(s, state, [position, v, v]) }
+    fn merge(a: State, b: State) {
+        let is_b = exceeds(b[1], a[1]) | !exceeds(a[1], b[1]) & b[0].less(a[0]);
+        [Real::select(is_b, b[0], a[0]), Real::select(is_b, b[1], a[1]), a[2]]
+    }
+}
+
+/// The number of each lane of a chunk.
+#[inline(always)]
+pub fn lane_numbers<S: Simd, W: Work>(s: S, nth: usize) -> Vector<S, W> {
+    const NUMBERS: [i32; CHUNK] = {
+        let (mut numbers, mut i) = ([0; CHUNK], 0);
+        while i < CHUNK {
+            numbers[i] = i as i32;
+            i += 1;
+        }
+        numbers
+    };
+    // SAFETY: the array is a chunk.
+    W::from_int(
+        s,
+        unsafe { simd::In::<i32>::new((&NUMBERS as &[i32]).as_ptr().cast()) }.vector(nth),
+    )
+}
+
+/// The accumulators of a fold, for a chunk. Each third of the state has a chunk of its own, so that
+/// those that are not used vanish.
+pub struct Lanes<S: Simd, W: Work, F>([S::Chunk<Vector<S, W>>; 3], S, PhantomData<F>);
+
+/// The sums that wait while a run is added across rows.
+pub struct Waiting<S: Simd, W: Work>([MaybeUninit<S::Chunk<Vector<S, W>>>; WAITING], usize);
+
+impl<S: Simd, W: Work, F: Folding<W>> Lanes<S, W, F> {
+    /// The lanes before any number.
+    #[inline(always)]
+    pub fn new(s: S) -> Self {
+        let [a, b, c] = F::start(s);
+        Self([s.chunk(a), s.chunk(b), s.chunk(c)], s, PhantomData)
+    }
+
+    /// The lanes as they are now.
+    #[inline(always)]
+    pub fn copy(&self) -> Self {
+        Self(self.0, self.1, PhantomData)
+    }
+
+    #[inline(always)]
+    fn get(&self, nth: usize) -> State<S, W> {
+        [self.0[0][nth], self.0[1][nth], self.0[2][nth]]
+    }
+
+    #[inline(always)]
+    fn set(&mut self, nth: usize, state: State<S, W>) {
+        [self.0[0][nth], self.0[1][nth], self.0[2][nth]] = state;
+    }
+
+    /// Takes in a vector of a chunk.
+    #[inline(always)]
+    pub fn add(&mut self, nth: usize, v: Vector<S, W>, position: Vector<S, W>) {
+        self.set(nth, F::add(self.1, self.get(nth), v, position));
+    }
+
+    /// Undoes all since `before` in the lanes past the end of a short chunk.
+    #[inline(always)]
+    pub fn keep_only(&mut self, len: usize, before: &Self) {
+        let end = W::from_int(self.1, self.1.i32(len as i32));
+        each_vector!(nth of S {
+            let (is_present, new, old) = (lane_numbers::<S, W>(self.1, nth).less(end), self.get(nth), before.get(nth));
+            self.set(nth, [
+                Real::select(is_present, new[0], old[0]),
+                Real::select(is_present, new[1], old[1]),
+                Real::select(is_present, new[2], old[2]),
+            ]);
+        });
+    }
+
+    /// The results of each lane.
+    #[inline(always)]
+    pub fn across(mut self) -> [S::Chunk<Vector<S, W>>; 3] {
+        each_vector!(nth of S { self.set(nth, F::finish(self.1, self.get(nth))) });
+        self.0
+    }
+
+    /// The results of all lanes, merged as [`order`](super::order) says. The lanes start again.
+    #[inline(always)]
+    pub fn along(&mut self) -> [W; 2] {
+        let s = self.1;
+        let mut all = core::mem::replace(self, Self::new(s));
+        let mut half = S::VECTORS / 2;
+        while half > 0 {
+            let mut nth = 0;
+            while nth < half {
+                all.set(nth, F::merge(s, all.get(nth), all.get(nth + half)));
+                nth += 1;
+            }
+            half /= 2;
+        }
+        let mut state = all.get(0);
+        macro_rules! halve {
+            ($($half:literal)*) => {$(
+                if const { $half < S::LANES } {
+                    state = F::merge(s, state, [state[0].swap_lanes($half), state[1].swap_lanes($half), state[2].swap_lanes($half)]);
+                }
+            )*};
+        }
+        halve!(16 8 4 2 1);
+        let state = F::finish(s, state);
+        [state[0].first(), state[1].first()]
+    }
+}
+
+impl<S: Simd, W: Work> Waiting<S, W> {
+    /// None yet.
+    #[inline(always)]
+    pub fn empty() -> Self {
+        Self([MaybeUninit::uninit(); WAITING], 0)
+    }
+
+    /// Does what follows a tap. The taps must come in their order, from the first.
+    #[inline(always)]
+    pub fn follow(&mut self, tap: Tap, sum: &mut Lanes<S, W, Sum>) {
+        if tap.then == 0 {
+            return;
+        }
+        let rest = self.1 - usize::from(tap.then / 2);
+        while self.1 > rest {
+            self.1 -= 1;
+            // SAFETY: the sums below the count have been written.
+            let waiting = unsafe { self.0[self.1].assume_init_ref() };
+            each_vector!(nth of S { sum.0[0][nth] = waiting[nth] + sum.0[0][nth] });
+        }
+        if tap.then % 2 == 1 {
+            self.0[rest].write(core::mem::replace(sum, Lanes::new(sum.1)).0[0]);
+            self.1 = rest + 1;
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! The order of a sum. It depends only on the position of each term, so zeros at the end change
+//! nothing, and a tile function can follow it both along rows and across them.
+//!
+//! A *run* is 256 terms. Term `i` of a run is added to lane `i % 32`, which starts at +0, and the
+//! upper half of the lanes to the lower half until one is left, all in the working type. The runs
+//! of a *span* of 16,384 terms are added in turn, and then the spans in turn, both in `f64`.
+
+use crate::simd::CHUNK;
+
+/// The terms in a run.
+pub const RUN: usize = 256;
+/// The terms in a span.
+pub(crate) const SPAN: usize = 64 * RUN;
+/// The most sums that wait at once in [`write_taps`]'s order.
+pub(super) const WAITING: usize = CHUNK.ilog2() as usize;
+
+/// A term of a run, and what follows once it is added to the present sum.
+#[derive(Clone, Copy, Default)]
+pub struct Tap {
+    position: u8,
+    /// Twice the number of waiting sums that are then added in, plus 1 if the present sum then
+    /// waits too, and a new one starts.
+    pub(super) then: u8,
+}
+
+impl Tap {
+    /// The position within the run.
+    #[inline(always)]
+    pub fn position(self) -> usize {
+        self.position as usize
+    }
+}
+
+/// Lists the terms of a run of `taps.len()`, so that one sum at a time needs a register.
+pub(crate) fn write_taps(taps: &mut [Tap]) {
+    /// Lists lanes `first`, `first + step` and so on.
+    fn visit(taps: &mut [Tap], count: &mut usize, first: usize, step: usize) {
+        let second = first + step;
+        if step == CHUNK || second + step >= taps.len() {
+            for position in (first..taps.len()).step_by(step) {
+                taps[*count] = Tap { position: position as u8, then: 0 };
+                *count += 1;
+            }
+            return;
+        }
+        visit(taps, count, first, 2 * step);
+        let is_alone = second + 2 * step >= taps.len();
+        taps[*count - 1].then |= u8::from(!is_alone);
+        visit(taps, count, second, 2 * step);
+        taps[*count - 1].then += 2 * u8::from(!is_alone);
+    }
+    assert!(taps.len() <= RUN);
+    visit(taps, &mut 0, 0, 1);
+}

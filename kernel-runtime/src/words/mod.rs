@@ -1,0 +1,21 @@
+//! The words that all layers share. Nothing here uses another layer.
+
+#[macro_use]
+pub(crate) mod error;
+
+pub(crate) mod backend;
+pub(crate) mod dtype;
+pub(crate) mod layout;
+pub(crate) mod operand;
+pub(crate) mod program;
+#[cfg(feature = "alloc")]
+pub(crate) mod random;
+pub(crate) mod scratch;
+pub(crate) mod storage;
+
+pub(crate) use backend::{Backend, Cpu};
+pub(crate) use dtype::{Dtype, Element};
+pub(crate) use error::Error;
+pub(crate) use layout::{Layout, MAX_RANK, Shape};
+pub(crate) use operand::Raw;
+pub(crate) use storage::{Granularity, Scheme, Storage};

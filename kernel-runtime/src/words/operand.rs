@@ -1,0 +1,292 @@
+//! An operand without its type or its lifetime, and the rules that one must meet by itself.
+
+use super::error::Name;
+use super::layout::resolve_axis;
+use super::{Dtype, Error, Granularity, Layout, MAX_RANK, Scheme, Shape, Storage};
+use core::fmt;
+
+/// An operand, as every layer below the API sees it.
+#[derive(Clone, Copy)]
+pub struct Raw {
+    pub(crate) base: *mut u8,
+    pub(crate) dtype: Dtype,
+    pub(crate) layout: Layout,
+    pub(crate) quant: Option<Quant>,
+    /// Whether another operand may cover the same memory. Otherwise Rust's borrows rule that out.
+    pub(crate) may_alias: bool,
+    /// Why the operand cannot be used, found where there was no way to return an error.
+    pub(crate) flaw: Option<Flaw>,
+    /// The dimension that it is packed along. Then `base` leads to panels, which hold the arrays
+    /// of `quant` too.
+    pub(crate) packed: Option<u8>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Flaw {
+    #[cfg_attr(not(feature = "ndarray-0_17"), allow(dead_code))]
+    Shape,
+    Parameters,
+    QuantizedTwice,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Quant {
+    pub(crate) scheme: Scheme,
+    pub(crate) ties_away: bool,
+    /// Used where there are no `arrays`.
+    pub(crate) scale: f32,
+    /// Used where there is no array of zero points.
+    pub(crate) zero: i32,
+    pub(crate) arrays: Option<Arrays>,
+}
+
+/// The parameters of a tensor that is quantized per axis or in blocks.
+#[derive(Clone, Copy)]
+pub(crate) struct Arrays {
+    pub(crate) axis: isize,
+    /// `None` per axis.
+    pub(crate) block: Option<usize>,
+    pub(crate) scales: Parameters,
+    pub(crate) zeros: Option<Parameters>,
+}
+
+/// Evenly spaced scales or zero points.
+#[derive(Clone, Copy)]
+pub(crate) struct Parameters {
+    pub(crate) base: *mut u8,
+    pub(crate) offset: isize,
+    pub(crate) step: isize,
+    pub(crate) len: usize,
+    pub(crate) dtype: Dtype,
+}
+
+/// How the parameters of a tensor follow its dimensions.
+pub(crate) struct Sharing {
+    /// The parameters as a dense tensor of the same rank, of length 1 where they do not vary.
+    pub(crate) layout: Layout,
+    pub(crate) dimension: usize,
+    /// The positions along `dimension` that share a parameter.
+    pub(crate) block: usize,
+}
+
+impl Arrays {
+    pub(crate) fn sharing(&self, shape: &[usize]) -> Result<Sharing, Error> {
+        let (dimension, block) = (resolve_axis(self.axis, shape.len())?, self.block.unwrap_or(1));
+        ensure!(block != 0, Quantization, "a block cannot be empty");
+        let others = if self.block.is_some() { shape } else { &[] };
+        let mut lens: [_; MAX_RANK] = core::array::from_fn(|i| others.get(i).copied().unwrap_or(1));
+        lens[dimension] = shape[dimension].div_ceil(block);
+        Ok(Sharing { layout: Layout::dense(Shape::new(&lens[..shape.len()])?), dimension, block })
+    }
+
+    /// Checks the counts and the dtypes.
+    fn check(&self, shape: &[usize]) -> Result<(), Error> {
+        let (count, scales) = (self.sharing(shape)?.layout.elements, self.scales);
+        let counted = |given: usize, what: Name| {
+            ensure!(
+                given == count,
+                Quantization,
+                "there are {} {}, but must be {}",
+                given,
+                what,
+                count
+            );
+            Ok(())
+        };
+        counted(scales.len, &"scales")?;
+        let is_scale = matches!(scales.dtype, Dtype::F32 | Dtype::F16 | Dtype::Bf16 | Dtype::E8M0);
+        ensure!(is_scale, Quantization, "scales are f32, f16, bf16 or e8m0, not {}", scales.dtype);
+        let Some(Parameters { len, dtype, .. }) = self.zeros else { return Ok(()) };
+        counted(len, &"zero points")?;
+        ensure!(
+            dtype.int_range().is_some(),
+            Quantization,
+            "zero points are integers, not {}",
+            dtype
+        );
+        Ok(())
+    }
+}
+
+impl Quant {
+    #[inline]
+    pub(crate) fn granularity(&self) -> Granularity {
+        match &self.arrays {
+            None => Granularity::PerTensor,
+            Some(Arrays { block: None, .. }) => Granularity::PerAxis,
+            Some(_) => Granularity::Blocked,
+        }
+    }
+}
+
+impl Raw {
+    #[inline]
+    pub(crate) fn new(base: *mut u8, dtype: Dtype, layout: Layout) -> Self {
+        Self { base, dtype, layout, quant: None, may_alias: false, flaw: None, packed: None }
+    }
+
+    #[inline]
+    pub(crate) fn storage(&self) -> Storage {
+        match &self.quant {
+            None => Storage::plain(self.dtype),
+            Some(quant) if quant.scheme == Scheme::Affine => {
+                Storage::affine(self.dtype, quant.granularity())
+            }
+            Some(quant) => Storage::symmetric(self.dtype, quant.granularity()),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn arrays(&self) -> Option<&Arrays> {
+        self.quant.as_ref()?.arrays.as_ref()
+    }
+
+    /// The scale and the zero point where there are no arrays.
+    #[inline]
+    pub(crate) fn shared_parameters(&self) -> (f32, i32) {
+        self.quant.as_ref().map_or((1.0, 0), |quant| (quant.scale, quant.zero))
+    }
+
+    #[inline(always)]
+    pub(crate) fn dense(&self) -> Option<Dense<'_>> {
+        let plain = Dense::of(self.base, self.dtype, &self.layout, self.may_alias)
+            .filter(|_| self.flaw.is_none() && self.packed.is_none())?;
+        self.quant.as_ref().map_or(Some(plain), |quant| plain.quantized(quant))
+    }
+
+    /// The byte that holds the element at `offset`.
+    #[inline]
+    pub(crate) fn address(&self, offset: isize) -> *mut u8 {
+        self.base.wrapping_offset(self.dtype.byte_of(offset))
+    }
+
+    /// Checks all that does not depend on the values of the parameters, or on other operands.
+    #[inline]
+    pub(crate) fn check_form(&self) -> Result<(), Error> {
+        match self.flaw {
+            None => self.arrays().map_or(Ok(()), |arrays| arrays.check(&self.layout.shape)),
+            Some(Flaw::Shape) => Err(error!(
+                Shape,
+                "an ndarray must have at most {} axes, and elements of whole bytes", MAX_RANK
+            )),
+            Some(Flaw::Parameters) => {
+                Err(error!(Quantization, "scales and zero points must be plain and evenly spaced"))
+            }
+            Some(Flaw::QuantizedTwice) => {
+                Err(error!(Quantization, "the codes are already quantized or packed"))
+            }
+        }
+    }
+
+    /// Whether a plan for one of the two serves the other: only addresses and values differ.
+    #[cfg(feature = "alloc")]
+    #[inline]
+    pub(crate) fn has_form_of(&self, other: &Self) -> bool {
+        let is_odd = |dtype: Dtype, offset: isize| dtype.bits() == 4 && offset % 2 != 0;
+        let form = |p: &Parameters| (p.dtype, p.len, p.step, is_odd(p.dtype, p.offset));
+        let arrays = |raw: &Self| {
+            raw.arrays().map(|a| (a.axis, a.block, form(&a.scales), a.zeros.as_ref().map(form)))
+        };
+        let (own, others) = (&self.layout, &other.layout);
+        (self.dtype, self.packed, self.quant.is_some(), self.flaw.is_some())
+            == (other.dtype, other.packed, other.quant.is_some(), other.flaw.is_some())
+            && own.shape == others.shape
+            && (own.is_dense && others.is_dense || own.strides == others.strides)
+            && is_odd(self.dtype, own.offset) == is_odd(other.dtype, others.offset)
+            && arrays(self) == arrays(other)
+    }
+}
+
+impl fmt::Debug for Raw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?}", self.storage(), self.layout.shape)
+    }
+}
+
+/// A dense operand that starts on a byte, and is plain or quantized per tensor.
+#[derive(Clone, Copy)]
+pub struct Dense<'a> {
+    pub(crate) at: *mut u8,
+    pub(crate) elements: usize,
+    /// `None` for one axis.
+    shape: Option<&'a [usize]>,
+    pub(crate) scale: f32,
+    pub(crate) zero: i32,
+    pub(crate) dtype: Dtype,
+    pub(crate) ties_away: bool,
+    pub(crate) may_alias: bool,
+    is_quantized: bool,
+}
+
+impl<'a> Dense<'a> {
+    #[inline]
+    pub(crate) fn new(
+        at: *mut u8,
+        dtype: Dtype,
+        elements: usize,
+        shape: Option<&'a [usize]>,
+    ) -> Self {
+        let shape = shape.filter(|shape| shape.len() != 1);
+        Self {
+            at,
+            elements,
+            shape,
+            scale: 1.0,
+            zero: 0,
+            dtype,
+            ties_away: false,
+            may_alias: false,
+            is_quantized: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn of(
+        base: *mut u8,
+        dtype: Dtype,
+        layout: &'a Layout,
+        may_alias: bool,
+    ) -> Option<Self> {
+        let at = base.wrapping_offset(dtype.byte_of(layout.offset));
+        let suits = layout.is_dense && (dtype.bits() > 4 || layout.offset % 2 == 0);
+        suits.then(|| Self {
+            may_alias,
+            ..Self::new(at, dtype, layout.elements, Some(&layout.shape))
+        })
+    }
+
+    #[inline]
+    pub(crate) fn quantized(self, quant: &Quant) -> Option<Self> {
+        let Quant { scale, zero, ties_away, .. } = *quant;
+        let suits = quant.arrays.is_none() && !self.is_quantized;
+        suits.then_some(Self { scale, zero, ties_away, is_quantized: true, ..self })
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_usable_parameters(&self, is_output: bool) -> bool {
+        !self.is_quantized
+            || (!is_output || is_usable(self.scale)) && is_zero_point(self.dtype, self.zero)
+    }
+
+    #[inline]
+    pub(crate) fn has_shape_of(&self, other: &Self) -> bool {
+        match (self.shape, other.shape) {
+            (None, None) => self.elements == other.elements,
+            (Some(a), Some(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b),
+            _ => false,
+        }
+    }
+}
+
+/// Whether an output can have this scale: it is finite, and not zero.
+#[inline]
+pub(crate) fn is_usable(scale: f32) -> bool {
+    (scale.to_bits() << 1).wrapping_sub(1) < (f32::INFINITY.to_bits() << 1) - 1
+}
+
+/// Whether codes of `dtype` can have this zero point.
+#[inline]
+pub(crate) fn is_zero_point(dtype: Dtype, zero: i32) -> bool {
+    let (low, high) = dtype.int_range().unwrap_or((0, 0));
+    (low <= zero) & (zero <= high)
+}

@@ -1,0 +1,173 @@
+//! Scratch memory, on the stack. A call takes only as much as it needs, up to a constant.
+//!
+//! A plan lays its buffers out with a [`Budget`], and a run finds each by its [`Region`]. Every
+//! step from there to an address is checked, so a sizing mistake is a panic.
+
+use core::marker::PhantomData;
+use core::mem::MaybeUninit;
+
+/// The most scratch that can be taken at once.
+pub(crate) const MAX_SCRATCH: usize = 128 << 10;
+/// Each buffer starts on a cache line.
+pub(crate) const LINE: usize = 64;
+
+/// The place of a buffer in scratch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Region {
+    pub(crate) start: u32,
+    pub(crate) bytes: u32,
+}
+
+/// Counts the bytes of the regions that it has given out.
+#[derive(Default)]
+pub(crate) struct Budget(pub(crate) usize);
+
+impl Budget {
+    /// A region that is too large for any scratch is wrong, and the total then shows that.
+    #[inline]
+    pub(crate) fn take(&mut self, bytes: usize) -> Region {
+        let start = self.0;
+        self.0 = start.saturating_add(bytes.saturating_add(LINE - 1) / LINE * LINE);
+        Region { start: start as u32, bytes: bytes as u32 }
+    }
+
+    pub(crate) fn take_array<T>(&mut self, len: usize) -> Region {
+        self.take(len.saturating_mul(size_of::<T>()))
+    }
+}
+
+/// Bytes that one thread may read and write for `'a`. They need not be initialized.
+#[derive(Clone, Copy)]
+pub(crate) struct Buffer<'a> {
+    first: *mut u8,
+    bytes: usize,
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> Buffer<'a> {
+    pub(crate) fn new<T: Copy>(memory: &'a mut [MaybeUninit<T>]) -> Self {
+        let bytes = size_of_val(memory);
+        Self { first: memory.as_mut_ptr().cast(), bytes, borrow: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn region(self, Region { start, bytes }: Region) -> Self {
+        Self { bytes: bytes as usize, first: self.at(start as usize, bytes as usize), ..self }
+    }
+
+    /// What follows the first `bytes`.
+    #[inline]
+    pub(crate) fn skip(self, bytes: usize) -> Self {
+        Self { first: self.at(bytes, 0), bytes: self.bytes - bytes, ..self }
+    }
+
+    /// The address of `bytes` bytes, which must lie in the buffer.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn at(self, start: usize, bytes: usize) -> *mut u8 {
+        let fits = start <= self.bytes && bytes <= self.bytes - start;
+        assert!(fits, "a buffer is too small for what the plan puts in it");
+        self.first.wrapping_add(start)
+    }
+
+    /// The address of the first `len` items.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn items<T>(self, len: usize) -> *mut T {
+        self.at(0, len.saturating_mul(size_of::<T>())).cast()
+    }
+
+    #[inline]
+    pub(crate) fn fill<T: Copy>(self, len: usize, item: T) {
+        let first = self.items::<T>(len);
+        // SAFETY: the items lie in the buffer.
+        (0..len).for_each(|i| unsafe { first.add(i).write_unaligned(item) });
+    }
+}
+
+/// Uninitialized memory, handed out from the front.
+pub(crate) struct Scratch<'a>(&'a mut [MaybeUninit<u8>]);
+
+impl<'a> Scratch<'a> {
+    #[inline]
+    fn take(&mut self, bytes: usize) -> &'a mut [MaybeUninit<u8>] {
+        let taken = self.0.split_off_mut(..bytes.next_multiple_of(LINE));
+        taken.expect("the scratch is too small for the plan")
+    }
+
+    #[inline]
+    pub(crate) fn buffer(&mut self, bytes: usize) -> Buffer<'a> {
+        Buffer::new(self.take(bytes))
+    }
+
+    /// Takes room for a list of up to `len` items.
+    #[inline]
+    pub(crate) fn list<T: Copy>(&mut self, len: usize) -> Stack<'a, T> {
+        const { assert!(align_of::<T>() <= LINE) };
+        let first = self.take(size_of::<T>().saturating_mul(len)).as_mut_ptr().cast();
+        // SAFETY: the memory is aligned, large enough, and taken for this alone.
+        Stack { room: unsafe { core::slice::from_raw_parts_mut(first, len) }, len: 0 }
+    }
+
+    #[inline]
+    pub(crate) fn array<T: Copy>(&mut self, len: usize, item: T) -> &'a mut [T] {
+        let mut list = self.list(len);
+        (0..len).for_each(|_| _ = list.push(item));
+        list.finish()
+    }
+}
+
+/// A list that grows in scratch.
+pub(crate) struct Stack<'a, T> {
+    room: &'a mut [MaybeUninit<T>],
+    len: usize,
+}
+
+impl<'a, T> Stack<'a, T> {
+    #[inline(always)]
+    pub(crate) fn push(&mut self, item: T) -> &mut T {
+        let pushed = self.room[self.len].write(item);
+        self.len += 1;
+        pushed
+    }
+
+    #[inline]
+    pub(crate) fn finish(self) -> &'a mut [T] {
+        // SAFETY: `push` has written the first `len` items.
+        unsafe { core::slice::from_raw_parts_mut(self.room.as_mut_ptr().cast(), self.len) }
+    }
+}
+
+/// Calls `work` with at least `bytes` of scratch, if that is no more than [`MAX_SCRATCH`].
+pub(crate) fn with_scratch(bytes: usize, work: &mut dyn FnMut(Scratch<'_>)) {
+    #[repr(align(64))]
+    struct Aligned<const BYTES: usize>([MaybeUninit<u8>; BYTES]);
+
+    #[inline(never)]
+    fn with<const BYTES: usize>(work: &mut dyn FnMut(Scratch<'_>)) {
+        let mut memory = Aligned([MaybeUninit::uninit(); BYTES]);
+        work(Scratch(&mut memory.0));
+    }
+
+    match bytes {
+        0..=3584 => with::<3584>(work),
+        3585..=16_384 => with::<16_384>(work),
+        16_385..=49_152 => with::<49_152>(work),
+        _ => with::<MAX_SCRATCH>(work),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Budget, with_scratch};
+
+    #[test]
+    #[should_panic = "a buffer is too small"]
+    fn a_write_past_a_region_panics() {
+        let mut budget = Budget::default();
+        let [first, _] = [budget.take_array::<f32>(16), budget.take(64)];
+        with_scratch(budget.0, &mut |mut scratch| {
+            scratch.buffer(budget.0).region(first).fill(17, 0.0_f32);
+        });
+    }
+}
