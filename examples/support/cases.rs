@@ -2,36 +2,53 @@
 //!
 //! It only translates: all arithmetic and all checks of the call are the library's.
 
-use kernelsmith::{
-    Attribute, Backend, Dtype, ErrorKind, Registry, Tensor, TensorMut, View, ViewMut, affine,
-    affine_blocked, affine_per_axis, symmetric, symmetric_blocked, symmetric_per_axis,
-};
+#[path = "operand.rs"]
+pub mod operand;
+
+use kernelsmith::marker::Dyn;
+use kernelsmith::{Attribute, Backend, Dtype, ErrorKind, Packed, Registry, Tensor, TensorMut};
+use operand::Operand;
 use serde_json::{Value, json};
+use std::time::{Duration, Instant};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// The answer to a case: its `name`, and one of `outputs`, `error` and `unsupported`.
+/// How long a layer is timed for, and the least time between two readings of the clock.
+const TIMED: Duration = Duration::from_millis(250);
+const BATCH: Duration = Duration::from_micros(50);
+
+/// What to do with a case.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Task {
+    /// Run it once, and give its `outputs`.
+    Run,
+    /// Make up its data, and give the median time of a call as `ns`.
+    Time,
+}
+
+/// The answer to a case: its `name`, and what the task gives, or else `error` or `unsupported`.
 ///
 /// Fails if the case is not in the format.
-pub fn answer(registry: &Registry, backend: Backend, case: &Value) -> Result<Value> {
-    let name = &case["name"];
-    match run(registry, backend, case) {
-        Ok(outputs) => Ok(json!({ "name": name, "outputs": outputs })),
+pub fn answer(registry: &Registry, backend: Backend, task: Task, case: &Value) -> Result<Value> {
+    let (key, value) = match run(registry, backend, task, case) {
+        Ok(value) => (if task == Task::Run { "outputs" } else { "ns" }, value),
         Err(error) => {
             let refusal = error.downcast::<kernelsmith::Error>()?;
             let is_missing = matches!(refusal.kind(), ErrorKind::Name | ErrorKind::Unsupported);
-            let key = if is_missing { "unsupported" } else { "error" };
-            Ok(json!({ "name": name, key: refusal.to_string() }))
+            (if is_missing { "unsupported" } else { "error" }, refusal.to_string().into())
         }
-    }
+    };
+    Ok(json!({ "name": case["name"], key: value }))
 }
 
-fn run(registry: &Registry, backend: Backend, case: &Value) -> Result<Vec<Value>> {
+fn run(registry: &Registry, backend: Backend, task: Task, case: &Value) -> Result<Value> {
     let op = case["op"].as_str().ok_or("`op` must be a string")?;
-    let operands = |key| list(case, key, Some)?.into_iter().map(Operand::parse).collect();
-    let (inputs, outputs): (Result<Vec<_>>, Result<Vec<_>>) =
-        (operands("inputs"), operands("outputs"));
-    let (inputs, mut outputs) = (inputs?, outputs?);
+    let kernel = registry.find(op)?;
+    let operands = |key| -> Result<Vec<_>> { list(case, key, Some)?.into_iter().map(Operand::parse).collect() };
+    let (mut inputs, mut outputs) = (operands("inputs")?, operands("outputs")?);
+    if task == Task::Time {
+        inputs.iter_mut().try_for_each(Operand::make_up)?;
+    }
 
     // The format puts computed parameters in `quant`. To a kernel they are further outputs.
     let computes_parameters = op == "dynamic_quantize" && outputs.len() == 1;
@@ -51,21 +68,53 @@ fn run(registry: &Registry, backend: Backend, case: &Value) -> Result<Vec<Value>
     });
     let attributes = attributes.collect::<Result<Vec<_>>>()?;
 
-    let read = inputs.iter().map(Operand::tensor).collect::<Result<Vec<_>>>()?;
+    let mut read = inputs.iter().map(Operand::tensor).collect::<Result<Vec<_>>>()?;
+    let weights = packed_weights(op, &inputs)?;
+    if let Some(weights) = &weights {
+        read[1] = Tensor::new(weights);
+    }
     let mut written = outputs.iter_mut().map(Operand::tensor_mut).collect::<Result<Vec<_>>>()?;
     let from: Vec<_> = read.iter().map(Tensor::storage).collect();
     let to: Vec<_> = written.iter().map(TensorMut::storage).collect();
-    let configured = registry.find(op)?.configure(&from, &to, &attributes)?;
-    configured.with_backend(backend)?.run(&read, &mut written)?;
+    let configured = kernel.configure(&from, &to, &attributes)?.with_backend(backend)?;
+    if task == Task::Time {
+        let prepared = configured.prepare(&read, &written)?;
+        return Ok(median_ns(|| prepared.run(&read, &mut written))?.into());
+    }
+    configured.run(&read, &mut written)?;
 
     Ok(match &outputs[..] {
         [codes, scale, zero_point] if computes_parameters => {
-            let scale = f32::from_ne_bytes(scale.bytes[..].try_into()?);
+            let scale = f32::from_ne_bytes(scale.bytes().try_into()?);
             let quant = json!({ "scale": [scale], "zero_point": zero_point.data() });
-            vec![json!({ "data": codes.data(), "quant": quant })]
+            json!([{ "data": codes.data(), "quant": quant }])
         }
         outputs => outputs.iter().map(|output| json!({ "data": output.data() })).collect(),
     })
+}
+
+/// The second input in packed form, if it is a constant that a product reads.
+fn packed_weights(op: &str, inputs: &[Operand]) -> Result<Option<Packed<Dyn>>> {
+    let Some(weights) = inputs.get(1).filter(|weights| weights.is_constant) else { return Ok(None) };
+    Ok(match op {
+        "linear" => Some(Packed::new(weights.tensor()?, -1)?),
+        "matmul" => Some(Packed::new(weights.tensor()?, -2)?),
+        _ => None,
+    })
+}
+
+fn median_ns(mut call: impl FnMut() -> std::result::Result<(), kernelsmith::Error>) -> Result<f64> {
+    let (began, mut repeats, mut times) = (Instant::now(), 1, Vec::new());
+    while times.len() < 3 || began.elapsed() < TIMED {
+        let start = Instant::now();
+        (0..repeats).try_for_each(|_| call())?;
+        match start.elapsed() {
+            time if time < BATCH => repeats *= 2,
+            time => times.push(time.as_secs_f64() * 1e9 / f64::from(repeats)),
+        }
+    }
+    times.sort_by(f64::total_cmp);
+    Ok(times[times.len() / 2])
 }
 
 fn list<'a, T>(object: &'a Value, key: &str, item: fn(&'a Value) -> Option<T>) -> Result<Vec<T>> {
@@ -75,124 +124,4 @@ fn list<'a, T>(object: &'a Value, key: &str, item: fn(&'a Value) -> Option<T>) -
 
 fn integer<T: TryFrom<i64>>(value: &Value) -> Option<T> {
     value.as_i64()?.try_into().ok()
-}
-
-/// The bits of an element of `data`, in two's complement if it is negative.
-pub fn bits(element: &Value) -> Option<u64> {
-    element.as_u64().or(element.as_i64().map(i64::cast_unsigned))
-}
-
-struct Operand {
-    dtype: Dtype,
-    shape: Vec<usize>,
-    quant: Option<Quant>,
-    bytes: Vec<u8>,
-}
-
-struct Quant {
-    scales: Vec<f32>,
-    zero_points: Vec<i32>,
-    axis: Option<isize>,
-    block: Option<usize>,
-    ties_away: bool,
-}
-
-/// A `Tensor` or a `TensorMut` of a view under an optional [`Quant`].
-macro_rules! tensor {
-    ($tensor:ident, $view:expr, $quant:expr) => {{
-        let view = $view;
-        let Some(Quant { scales, zero_points, axis, block, ties_away }) = $quant else {
-            return Ok($tensor::new(view));
-        };
-        macro_rules! rounded {
-            ($codes:expr) => {
-                $tensor::new(if *ties_away { $codes.ties_away() } else { $codes })
-            };
-        }
-        let is_symmetric =
-            zero_points.len() == scales.len() && zero_points.iter().all(|&zero| zero == 0);
-        Ok(match (*axis, *block, is_symmetric) {
-            (None, _, true) => rounded!(symmetric(view, only(scales)?)),
-            (None, _, false) => rounded!(affine(view, only(scales)?, only(zero_points)?)),
-            (Some(axis), None, true) => rounded!(symmetric_per_axis(view, axis, scales)),
-            (Some(axis), None, false) => rounded!(affine_per_axis(view, axis, scales, zero_points)),
-            (Some(axis), Some(len), true) => rounded!(symmetric_blocked(view, axis, len, scales)),
-            (Some(axis), Some(len), false) => {
-                rounded!(affine_blocked(view, axis, len, scales, zero_points))
-            }
-        })
-    }};
-}
-
-fn only<T: Copy>(parameters: &[T]) -> Result<T> {
-    let [parameter] = parameters else {
-        return Err("without `axis` there is one scale and one zero point".into());
-    };
-    Ok(*parameter)
-}
-
-impl Operand {
-    fn scalar(dtype: Dtype) -> Self {
-        Self { dtype, shape: Vec::new(), quant: None, bytes: vec![0; dtype.bytes_for(1)] }
-    }
-
-    fn parse(tensor: &Value) -> Result<Self> {
-        let dtype: Dtype = tensor["dtype"].as_str().ok_or("`dtype` must be a string")?.parse()?;
-        let shape = list(tensor, "shape", integer)?;
-        let quant = tensor.get("quant").map(|quant| -> Result<_> {
-            Ok(Quant {
-                scales: list(quant, "scale", |scale| Some(scale.as_f64()? as f32))?,
-                zero_points: list(quant, "zero_point", integer)?,
-                axis: integer(&quant["axis"]),
-                block: integer(&quant["block"]),
-                ties_away: quant["rounding"] == "half_away",
-            })
-        });
-        let bytes = if tensor.get("data").is_some() {
-            pack(dtype, &list(tensor, "data", bits)?)
-        } else {
-            let elements =
-                shape.iter().fold(1, |product, &len| usize::saturating_mul(product, len));
-            let mut bytes = Vec::new();
-            bytes.try_reserve_exact(dtype.bytes_for(elements))?;
-            // Not zeros, which an element that was never written would often get right.
-            bytes.resize(dtype.bytes_for(elements), 0xa5);
-            bytes
-        };
-        Ok(Self { dtype, shape, quant: quant.transpose()?, bytes })
-    }
-
-    fn tensor(&self) -> Result<Tensor<'_>> {
-        tensor!(Tensor, View::from_dtype(self.dtype, &self.bytes, &self.shape)?, &self.quant)
-    }
-
-    fn tensor_mut(&mut self) -> Result<TensorMut<'_>> {
-        let view = ViewMut::from_dtype(self.dtype, &mut self.bytes, &self.shape)?;
-        tensor!(TensorMut, view, &self.quant)
-    }
-
-    fn data(&self) -> Vec<Value> {
-        let width = self.dtype.bits();
-        let is_signed = matches!(self.dtype, Dtype::I32 | Dtype::I16 | Dtype::I8 | Dtype::I4);
-        let element = |i: usize| {
-            let bytes = &self.bytes[i * width / 8..][..width.div_ceil(8)];
-            let word = bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
-            let top = word >> (i * width % 8) << (64 - width);
-            if is_signed {
-                json!(top.cast_signed() >> (64 - width))
-            } else {
-                json!(top >> (64 - width))
-            }
-        };
-        (0..self.shape.iter().product()).map(element).collect()
-    }
-}
-
-/// Elements as little-endian bytes.
-fn pack(dtype: Dtype, elements: &[u64]) -> Vec<u8> {
-    if dtype.bits() == 4 {
-        let byte = |pair: &[u64]| pair.iter().rev().fold(0, |byte, &e| byte << 4 | e as u8 & 15);
-        return elements.chunks(2).map(byte).collect();
-    }
-    elements.iter().flat_map(|e| e.to_le_bytes().into_iter().take(dtype.bits() / 8)).collect()
 }

@@ -161,6 +161,11 @@ impl Schedule {
         }
     }
 
+    /// The streams of a step whose storages differ from variant to variant.
+    pub(crate) fn operand_streams(&self, step: &Step) -> Vec<StreamId> {
+        step.streams().into_iter().filter(|&stream| self.operand_of(stream).is_some()).collect()
+    }
+
     pub(crate) fn temp_of(&self, stream: StreamId) -> Option<&Temp> {
         if let Source::Temp(temp) = self.streams[stream].source {
             Some(&self.temps[temp])

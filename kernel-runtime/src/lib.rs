@@ -73,11 +73,11 @@ pub mod __private {
     pub use crate::tile::fold::{Extremes, Folding, Lanes, Peak, Sum, Waiting, lane_numbers};
     pub use crate::tile::order::RUN;
     pub use crate::tile::{
-        Codable, Place, Plain, Port, Quotient, STRIP, Scaled, Spare, Strip, Tile, TileFn, TileFns,
+        Coder, Direct, Indirect, Place, Plain, Port, Quotient, STRIP, Scaled, Spare, Strip, Tile, TileFn, TileFns, read_chunk, write_chunk, write_positions,
     };
     pub use crate::words::operand::{Dense, Raw};
     pub use crate::words::program::*;
-    pub use crate::{__per_backend as per_backend, __tiles as tiles};
+    pub use crate::__tiles as tiles;
 
     /// The names that a kernel's hidden module uses.
     pub mod prelude {

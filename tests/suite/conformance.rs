@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 /// The number that an element of `data` stands for, worked out without the library.
 fn decode(dtype: Dtype, element: &Value) -> f64 {
-    let code = cases::bits(element).unwrap();
+    let code = cases::operand::bits(element).unwrap();
     // The bits of the mantissa, the largest finite code, and whether the next is infinity.
     let (mantissa, top, has_infinity) = match dtype {
         Dtype::F64 => return f64::from_bits(code),
@@ -61,7 +61,7 @@ fn check(registry: &Registry, case: &Value) -> Result<(), String> {
     question["outputs"][0].as_object_mut().unwrap().remove("data");
     let mut first = None;
     Backend::available().try_for_each(|backend| {
-        let answer = cases::answer(registry, backend, &question).unwrap();
+        let answer = cases::answer(registry, backend, cases::Task::Run, &question).unwrap();
         let got = &answer["outputs"][0];
         let verdict = if case["error"] == true {
             answer.get("error").map(drop).ok_or(format!("a bad call gave {answer}"))

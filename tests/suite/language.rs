@@ -213,7 +213,7 @@ variants:
   (f32) -> f16
   (affine<u8>) -> f16
 
-stage 0, for each element:
+step 0, a map:
   v0 = x
   v1 = 0.5  (hoisted)
   v2 = mul(v0, v1)

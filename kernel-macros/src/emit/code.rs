@@ -6,7 +6,7 @@ use crate::check::Checked;
 use crate::dtype::{Granularity, Storage};
 use crate::ir::StreamId;
 use crate::ranges::{Range, Ranges};
-use crate::schedule::{Frame, Schedule};
+use crate::schedule::{Frame, Schedule, Step};
 use crate::variants::Variant;
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
@@ -96,10 +96,13 @@ pub(super) fn code(
                 Frame::Product(_) => vec![],
             };
             let tiles = shapes.into_iter().map(|shape| {
-                functions.insert((i, shape));
-                let (function, accesses) =
-                    (tile::function_name(i, shape), step.streams().into_iter().filter_map(access));
-                let value = quote!(self::tiles!(#function[#work #(, #accesses)*]));
+                functions.extend([(i, shape), (i, shape.unsplit())]);
+                let (function, shared) = (tile::function_name(i, shape), tile::shared_name(i, shape));
+                let places = schedule.operand_streams(step).into_iter().map(|stream| {
+                    let (access, coder) = (access(stream), coder(schedule, step, stream));
+                    quote!(#access => #coder)
+                });
+                let value = quote!(self::tiles!(#function #shared #work, [#(#places),*]));
                 items.name("TILES", &value, |name| quote!(const #name: TileFns = #value;))
             });
             steps.push(quote!(&[#(#tiles),*]));
@@ -139,6 +142,15 @@ pub(super) fn code(
         #decoys
         const VARIANTS: &[Compiled] = &[#(#table),*];
     }
+}
+
+/// What moves a stream's chunks on `scalar`.
+fn coder(schedule: &Schedule, step: &Step, stream: StreamId) -> syn::Ident {
+    word(match step.stores.iter().find(|(own, _)| *own == stream) {
+        None => "read_chunk",
+        Some(&(_, id)) if schedule.body.op(id).is_position() => "write_positions",
+        Some(_) => "write_chunk",
+    })
 }
 
 /// Two implementations that no call can use, but that fit any call until its last operand is known.

@@ -16,11 +16,11 @@ pub(super) fn position(id: NodeId) -> Ident {
     format_ident!("i{}", id.0)
 }
 
-/// The type that says how a stream is stored. That of an operand differs from variant to variant.
-pub(super) fn storage_of(schedule: &Schedule, stream: StreamId) -> TokenStream {
+/// The type of a stream's places. That of an operand differs from variant to variant.
+pub(super) fn place_type(schedule: &Schedule, stream: StreamId) -> TokenStream {
     let dtype = word(schedule.temp_of(stream).map_or("i32", |temp| temp.dtype.unwrap_or("W")));
     let generic = format_ident!("P{}", stream.0);
-    if schedule.operand_of(stream).is_some() { quote!(#generic) } else { quote!(Plain<#dtype>) }
+    if schedule.operand_of(stream).is_some() { quote!(#generic) } else { quote!(Direct::<S, Plain<#dtype>>) }
 }
 
 /// One pass over chunks, in pieces by where they go.
@@ -42,20 +42,22 @@ pub(super) struct Sweep {
 }
 
 impl Sweep {
-    /// Opens a stream's port at the start of each row.
-    pub(super) fn open(&mut self, schedule: &Schedule, stream: StreamId) -> Ident {
-        let (place, port) =
-            (format_ident!("{}p{}", self.prefix, stream.0), Literal::usize_unsuffixed(stream.0));
-        let (storage, writes) = (storage_of(schedule, stream), schedule.streams[stream].is_written);
-        self.each_row.extend(quote!(let mut #place = Place::<S, #storage>::open::<#writes>(s, ports.add(#port), row);));
+    /// Opens a stream's port at the start of each row. With `writes`, whole chunks go to it.
+    pub(super) fn open(&mut self, schedule: &Schedule, stream: StreamId, writes: bool) -> Ident {
+        let place = format_ident!("{}p{}", self.prefix, stream.0);
+        let (kind, port) = (place_type(schedule, stream), Literal::usize_unsuffixed(stream.0));
+        let coder = format_ident!("coder{}", stream.0);
+        let coder = if schedule.operand_of(stream).is_some() { coder } else { word("coders") };
+        self.each_row.extend(quote!(let mut #place = #kind::open::<#writes>(s, ports.add(#port), #coder, row);));
         place
     }
 
     /// Opens a port that moves from chunk to chunk, and gives the place of the present one.
     pub(super) fn follow(&mut self, schedule: &Schedule, stream: StreamId) -> Ident {
-        let (mut place, own) = (self.open(schedule, stream), &schedule.streams[stream]);
+        let own = &schedule.streams[stream];
+        let mut place = self.open(schedule, stream, own.is_written);
         let (spare, writes) = (format_ident!("{place}_spare"), own.is_written);
-        self.next_chunk.extend(quote!(#place.advance();));
+        self.next_chunk.extend(quote!(#place.advance(1);));
         if self.is_at_taps {
             let start = std::mem::replace(&mut place, format_ident!("t{}", stream.0));
             self.each_tap.extend(quote!(let mut #place = #start.at_tap::<#writes>(at);));
@@ -67,12 +69,15 @@ impl Sweep {
         {
             self.each_row.extend(quote!(let mut #spare = Spare::empty();));
             self.before_short.extend(if writes {
-                quote!(#place.write_short(&mut #spare);)
+                quote!(#place.write_short(&mut #spare, left);)
             } else {
                 quote!(#place.read_short(&mut #spare, left);)
             });
             self.after_short
                 .extend(writes.then(|| quote!(#place.finish_short(&mut #spare, left);)));
+        }
+        if schedule.operand_of(stream).is_some() && !writes {
+            self.before_chunk.extend(quote!(#place.fetch(&mut #spare);));
         }
         place
     }
@@ -81,7 +86,7 @@ impl Sweep {
     pub(super) fn add(&mut self, schedule: &Schedule, line: &Line) {
         let read = line
             .stream()
-            .map(|stream| read(schedule, line, &self.follow(schedule, stream), &quote!(nth)));
+            .map(|stream| read(schedule, line, &self.follow(schedule, stream)));
         self.each_vector.extend(statement(schedule, line, read));
     }
 
@@ -92,12 +97,13 @@ impl Sweep {
             Varies::ByElement => self.add(schedule, line),
             Varies::ByRow => {
                 let read = line.stream().map(|stream| {
-                    match (self.open(schedule, stream), schedule.temp_of(stream)) {
+                    match (self.open(schedule, stream, false), schedule.temp_of(stream)) {
                         (place, Some(_)) if schedule.body.op(line.id).is_position() => {
                             quote!(s.i32(#place.single()))
                         }
                         (place, Some(_)) => quote!(#place.single().splat(s)),
-                        (place, None) => read(schedule, line, &place, &quote!(0)),
+                        (place, None) if schedule.operand_of(stream).is_none() => quote!(#place.load_positions(0)),
+(place, None) => quote!(#place.first::<W>()),
                     }
                 });
                 self.each_row.extend(statement(schedule, line, read));
@@ -162,7 +168,7 @@ impl Sweep {
             } else {
                 quote!(row + tile.ahead)
             };
-            self.each_row.extend(quote!(let mut #place = Place::<S, Plain<u8>>::open::<false>(s, ports.add(#port), #row);));
+            self.each_row.extend(quote!(let mut #place = Direct::<S, Plain<u8>>::open::<false>(s, ports.add(#port), coders, #row);));
             self.before_chunk.extend(quote!(#place.prefetch();));
         }
     }
@@ -179,11 +185,11 @@ fn each_vector(statements: &TokenStream) -> TokenStream {
     }
 }
 
-fn read(schedule: &Schedule, line: &Line, place: &Ident, nth: &TokenStream) -> TokenStream {
+fn read(schedule: &Schedule, line: &Line, place: &Ident) -> TokenStream {
     if schedule.body.op(line.id).is_position() {
-        quote!(#place.load_positions(#nth))
+        quote!(#place.load_positions(nth))
     } else {
-        quote!(#place.load::<W>(#nth))
+        quote!(#place.load::<W>(nth))
     }
 }
 

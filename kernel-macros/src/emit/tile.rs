@@ -3,10 +3,10 @@
 //! A short chunk goes through the same statements as the others, with its places moved to spare
 //! chunks, so that no body is compiled twice for it.
 
-use super::sweep::{Sweep, position, statement, storage_of, value};
+use super::sweep::{Sweep, place_type, position, statement, value};
 use crate::ir::{NodeId, Op, Reduction, StreamId};
 use crate::schedule::{Fold, Line, Schedule, Step, Varies};
-use proc_macro2::TokenStream;
+use proc_macro2::{Literal, TokenStream};
 use quote::{format_ident, quote};
 
 /// The loops of a tile function.
@@ -15,6 +15,17 @@ pub(super) enum Shape {
     /// With a node, one sweep leaves that in a strip, and a second goes on from there.
     Along(Option<NodeId>),
     Across,
+}
+
+impl Shape {
+    pub(super) fn unsplit(self) -> Self {
+        if self == Self::Across { self } else { Self::Along(None) }
+    }
+}
+
+/// The function that all variants share on `scalar`.
+pub(super) fn shared_name(step: usize, shape: Shape) -> syn::Ident {
+    format_ident!("{}_shared", function_name(step, shape.unsplit()))
 }
 
 pub(super) fn function_name(step: usize, shape: Shape) -> syn::Ident {
@@ -27,11 +38,22 @@ pub(super) fn function_name(step: usize, shape: Shape) -> syn::Ident {
 
 pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> TokenStream {
     let (step, name) = (&schedule.steps[number], function_name(number, shape));
-    let generics = step
-        .streams()
-        .into_iter()
-        .filter(|&stream| schedule.operand_of(stream).is_some())
-        .map(|stream| storage_of(schedule, stream));
+    let operands = schedule.operand_streams(step);
+    let generics = operands.iter().map(|&stream| place_type(schedule, stream));
+    let coders = operands.iter().enumerate().map(|(i, stream)| {
+        let (coder, i) = (format_ident!("coder{}", stream.0), Literal::usize_unsuffixed(i));
+        quote!(let #coder = coders.wrapping_add(#i);)
+    });
+    let bounds = quote!(where Extremes: Folding<W>, Peak: Folding<W>);
+    let shared = (shape == shape.unsplit()).then(|| {
+        let (shared, places) = (shared_name(number, shape), operands.iter().map(|_| quote!(Indirect)));
+        quote! {
+            #[inline(never)]
+            unsafe fn #shared<W: Work>(ports: *const Port, tile: &Tile<'_>, coders: *const Coder) #bounds {
+                unsafe { #name::<Scalar, W #(, #places)*>(Scalar, ports, tile, coders) }
+            }
+        }
+    });
     let fixed = step
         .lines
         .iter()
@@ -42,9 +64,11 @@ pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> Toke
         Shape::Across => across(schedule, step),
     };
     quote! {
+        #shared
         #[inline(always)]
-        unsafe fn #name<S: Simd, W: Work, #(#generics: Codable),*>(s: S, ports: *const Port, tile: &Tile<'_>) where Extremes: Folding<W>, Peak: Folding<W> {
+        unsafe fn #name<S: Simd, W: Work, #(#generics: Place<S>),*>(s: S, ports: *const Port, tile: &Tile<'_>, coders: *const Coder) #bounds {
             unsafe {
+                #(#coders)*
                 #(#fixed)*
                 let mut row = 0;
                 while row < tile.rows {
@@ -115,7 +139,7 @@ fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> TokenStream {
         save.extend(quote!(let #before = #lanes.copy();));
         let stores = results.into_iter().map(|(result, stream)| {
             match (
-                last.open(schedule, stream),
+                last.open(schedule, stream, false),
                 schedule.temp_of(stream).and_then(|temp| temp.dtype),
             ) {
                 (place, Some(_)) => quote!(#place.push_single(results[#result].as_position());),

@@ -32,11 +32,11 @@ macro_rules! row {
             is_available: $is_available,
             spreads_bytes: <$token>::SPREADS_BYTES,
             run: super::run,
-            floats: crate::__compile_for!(@one $base $base_token, multiply[Floats] (job: &Job<'_>)),
-            decode: crate::__compile_for!(@one $base $base_token, decode[] (job: &Job<'_>, narrow: &Narrow)),
-            arrange: crate::__compile_for!(@one $features $token, arrange[] (rows: &Rows)),
-            bytes: crate::__compile_for!(@one $features $token, multiply[Bytes] (job: &Job<'_>)),
-            nibbles: crate::__compile_for!(@one $features $token, multiply[Nibbles] (job: &Job<'_>)),
+            floats: compile_for!($base $base_token, multiply[Floats] (job: &Job<'_>)),
+            decode: compile_for!($base $base_token, decode[] (job: &Job<'_>, narrow: &Narrow)),
+            arrange: compile_for!($features $token, arrange[] (rows: &Rows)),
+            bytes: compile_for!($features $token, multiply[Bytes] (job: &Job<'_>)),
+            nibbles: compile_for!($features $token, multiply[Nibbles] (job: &Job<'_>)),
         }
     };
     ($backend:ident: $base:ident $token:ty) => {

@@ -22,22 +22,28 @@ macro_rules! __with_features {
     };
 }
 
-/// Compiles `$function::<Token, ..>(token, ..)` for each listed backend, as an array of pointers.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __compile_for {
-    ([$($name:ident $token:ty),*] $function:ident $types:tt $parameters:tt) => {
-        [$($crate::__compile_for!(@one $name $token, $function $types $parameters)),*]
-    };
-    (@one $name:ident $token:ty, $function:ident [$($type:ty),*] ($($argument:ident: $argument_type:ty),*)) => {{
-        $crate::__with_features! { $name
+/// Compiles `$function::<Token, ..>(token, ..)` for a backend, and gives a pointer to that.
+macro_rules! compile_for {
+    ($name:ident $token:ty, $function:ident [$($type:ty),*] ($($argument:ident: $argument_type:ty),*)) => {{
+        crate::__with_features! { $name
             unsafe fn $name($($argument: $argument_type),*) {
                 // SAFETY: the caller has checked for the backend, and meets the function's contract.
-                unsafe { $function::<$token $(, $type)*>($crate::__private::assume(), $($argument),*) }
+                unsafe { $function::<$token $(, $type)*>(crate::simd::assume(), $($argument),*) }
             }
         }
         $name
     }};
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __routines {
+    ([$($name:ident $token:ty, $_tiles:ty;)*] $function:ident $types:tt $parameters:tt) => {
+        [
+            compile_for!(scalar $crate::__private::Scalar, $function $types $parameters),
+            $(compile_for!($name $token, $function $types $parameters)),*
+        ]
+    };
 }
 
 /// Defines `fn $name(cpu, ..)`, which runs the safe `$function` compiled for that backend.
@@ -47,7 +53,7 @@ macro_rules! dispatch {
         $visibility fn $name(cpu: $crate::words::Cpu, $($argument: $type),*) {
             #[allow(clippy::type_complexity)]
             static COMPILED: [unsafe fn($($type),*); $crate::simd::BACKENDS] =
-                $crate::__private::per_backend!($function $types ($($argument: $type),*));
+                $crate::__with_vector_backends!(__routines $function $types ($($argument: $type),*));
             // SAFETY: `cpu` proves that the backend is available.
             unsafe { COMPILED[cpu.slot()]($($argument),*) }
         }
@@ -65,22 +71,15 @@ pub(crate) mod tokens {
     /// How many backends this target has.
     pub const BACKENDS: usize = 3;
 
-    /// Compiles a function for each backend of this target.
+    /// Gives a macro each backend but `scalar`, with its tokens for routines and for tile functions.
     #[doc(hidden)]
     #[macro_export]
-    macro_rules! __per_backend {
-        (@tile $($function:tt)*) => {
-            $crate::__per_backend!(@with $crate::__private::Avx2Chunks, $($function)*)
-        };
-        ($function:ident $($rest:tt)*) => {
-            $crate::__per_backend!(@with $crate::__private::Avx2, $function $($rest)*)
-        };
-        (@with $avx2:ty, $($function:tt)*) => {
-            $crate::__compile_for!([
-                scalar $crate::__private::Scalar,
-                avx2 $avx2,
-                avx512 $crate::__private::Avx512
-            ] $($function)*)
+    macro_rules! __with_vector_backends {
+        ($then:ident $($rest:tt)*) => {
+            $crate::$then!([
+                avx2 $crate::__private::Avx2, $crate::__private::Avx2Chunks;
+                avx512 $crate::__private::Avx512, $crate::__private::Avx512;
+            ] $($rest)*)
         };
     }
 }
@@ -92,12 +91,12 @@ pub(crate) mod tokens {
     /// How many backends this target has.
     pub const BACKENDS: usize = 2;
 
-    /// Compiles a function for each backend of this target.
+    /// As for x86-64.
     #[doc(hidden)]
     #[macro_export]
-    macro_rules! __per_backend {
-        ($(@tile)? $function:ident $($rest:tt)*) => {
-            $crate::__compile_for!([scalar $crate::__private::Scalar, neon $crate::__private::Neon] $function $($rest)*)
+    macro_rules! __with_vector_backends {
+        ($then:ident $($rest:tt)*) => {
+            $crate::$then!([neon $crate::__private::Neon, $crate::__private::Neon;] $($rest)*)
         };
     }
 }
@@ -112,12 +111,10 @@ pub(crate) mod tokens {
     /// How many backends this target has.
     pub const BACKENDS: usize = 1;
 
-    /// Compiles a function for each backend of this target.
+    /// As for x86-64.
     #[doc(hidden)]
     #[macro_export]
-    macro_rules! __per_backend {
-        ($(@tile)? $function:ident $($rest:tt)*) => {
-            $crate::__compile_for!([scalar $crate::__private::Scalar] $function $($rest)*)
-        };
+    macro_rules! __with_vector_backends {
+        ($then:ident $($rest:tt)*) => { $crate::$then!([] $($rest)*) };
     }
 }

@@ -1,6 +1,6 @@
 //! Reads and writes a port whose elements stand for themselves.
 
-use super::{Codable, Port, shared_if_scalar};
+use super::{Codable, Port};
 use crate::codec::Codec;
 use crate::codec::scaled::Reciprocal;
 use crate::math::Work;
@@ -25,16 +25,7 @@ impl<D: Codec, const IS_TAME: bool> Codable for Plain<D, IS_TAME> {
 
     #[inline(always)]
     fn store<S: Simd, W: Work>(s: S, to: Out<D>, (): &(), v: S::Chunk<W::Vector<S>>) {
-        let v = &v;
-        if const { D::BITS >= 32 && !D::HOLDS_INDEX } {
-            return D::store::<S, W>(s, to, *v);
-        }
-        shared_if_scalar::<S>(
-            #[inline(always)]
-            move || {
-                if IS_TAME { D::store_tame::<S, W>(s, to, *v) } else { D::store::<S, W>(s, to, *v) }
-            },
-        );
+        if IS_TAME { D::store_tame::<S, W>(s, to, v) } else { D::store::<S, W>(s, to, v) }
     }
 }
 

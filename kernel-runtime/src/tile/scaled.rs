@@ -1,6 +1,6 @@
 //! Reads and writes a port of codes, with their scales and zero points.
 
-use super::{Codable, Cursor, Port, PortArrays, shared_if_scalar};
+use super::{Codable, Cursor, Port, PortArrays};
 use crate::codec::scaled::{Code, Reciprocal, break_ties};
 use crate::math::Work;
 use crate::simd::{self, In, Out, Simd};
@@ -121,9 +121,9 @@ impl<D: Code, const MAY_VARY: bool> Codable for Scaled<D, MAY_VARY> {
     }
 
     #[inline(always)]
-    fn advance<S: Simd>(state: &mut ScaledState<S>) {
+    fn advance<S: Simd>(state: &mut ScaledState<S>, chunks: isize) {
         if MAY_VARY {
-            state.parameters.chunk += 1;
+            state.parameters.chunk += chunks;
         }
     }
 
@@ -161,11 +161,7 @@ impl<D: Code, const MAY_VARY: bool> Codable for Scaled<D, MAY_VARY> {
         each_vector!(nth of S { narrow[nth] = W::to_f32(s, v[nth]) });
         let ScaledState { parameters, ties_away, zero, .. } = *state;
         if const { !(S::FAST_ROUNDING && D::TAKES_RECIPROCAL) } {
-            let (parameters, narrow) = (&parameters, &narrow);
-            return shared_if_scalar::<S>(
-                #[inline(always)]
-                move || parameters.store(s, to, *narrow, ties_away),
-            );
+            return parameters.store(s, to, narrow, ties_away);
         }
         let is_stored = if MAY_VARY && parameters.change_along_row() {
             parameters.try_store(s, to, narrow, ties_away)

@@ -112,7 +112,7 @@ impl Cpu {
         self.0
     }
 
-    /// Its place in what `per_backend!` gives.
+    /// Its place in an array with an item for each backend of the target.
     #[inline(always)]
     pub(crate) fn slot(self) -> usize {
         if cfg!(target_arch = "x86_64") {

@@ -76,6 +76,10 @@ fn check(
             id.0
         );
     }
+    let taken = configured.program().inputs;
+    if let Some(id) = inputs[taken.min(inputs.len())..].iter().find(|id| values[id.0].role != Role::Constant) {
+        bail!(Shape, "value {} gives a shape, so it must be a constant", id.0);
+    }
     // Only constants have addresses yet, and a plan needs none.
     let read: Vec<_> = inputs.iter().map(|id| Tensor(values[id.0].raw, PhantomData)).collect();
     let mut written = Vec::new();

@@ -1,0 +1,167 @@
+//! A place whose storage is part of its type, so that its codec is inlined.
+
+use super::{Coder, Cursor, Place, Plain, Port, Quotient, Spare};
+use crate::codec::Codec;
+use crate::math::Work;
+use crate::simd::{In, Out, Simd, Tail, Width};
+
+/// A way to store numbers: [`Plain`] or [`Scaled`](super::Scaled).
+pub trait Codable {
+    /// The dtype.
+    type Element: Codec;
+    /// What a place keeps beside its address.
+    type State<S: Simd>: Copy;
+    /// Whether the elements stand for themselves.
+    const IS_PLAIN: bool;
+
+    /// The state at the start of a row.
+    fn open<S: Simd, const WRITE: bool>(s: S, port: &Port, row: usize) -> Self::State<S>;
+
+    /// Moves on by some chunks.
+    #[inline(always)]
+    fn advance<S: Simd>(_: &mut Self::State<S>, _chunks: isize) {}
+
+    /// Moves to a tap.
+    #[inline(always)]
+    fn move_to_tap<S: Simd, const WRITE: bool>(_: S, _: &mut Self::State<S>, _position: usize) {}
+
+    /// Reads a vector of a chunk.
+    fn load<S: Simd, W: Work>(s: S, from: In<Self::Element>, state: &Self::State<S>, nth: usize) -> W::Vector<S>;
+
+    /// Writes a chunk.
+    fn store<S: Simd, W: Work>(s: S, to: Out<Self::Element>, state: &Self::State<S>, v: S::Chunk<W::Vector<S>>);
+}
+
+/// A place in a port that is read and written as `A` says.
+pub struct Direct<S: Simd, A: Codable> {
+    s: S,
+    data: Cursor,
+    /// Where a short chunk that is being written belongs.
+    home: *mut u8,
+    state: A::State<S>,
+}
+
+impl<S: Simd, A: Codable> Direct<S, A> {
+    #[inline(always)]
+    fn source(&self) -> In<A::Element> {
+        // SAFETY: whoever opened the place vouches for the chunk.
+        unsafe { In::new(self.data.at) }
+    }
+
+    #[inline(always)]
+    fn target(&self) -> Out<A::Element> {
+        // SAFETY: as above.
+        unsafe { Out::new(self.data.at) }
+    }
+
+    /// Hints that the chunk will soon be used, and moves to the next.
+    #[inline(always)]
+    pub fn prefetch(&mut self) {
+        self.s.prefetch(self.data.at);
+        self.s.prefetch(self.data.at.wrapping_offset(self.data.chunk >> 1));
+        self.data.advance(1);
+    }
+}
+
+impl<S: Simd, A: Codable> Place<S> for Direct<S, A> {
+    #[inline(always)]
+    unsafe fn open<const WRITE: bool>(s: S, port: *const Port, _: *const Coder, row: usize) -> Self {
+        // SAFETY: the caller vouches for the port.
+        let port = unsafe { &*port };
+        let mut data = port.data.in_row(row);
+        // Knowing that an output's chunks are dense keeps a store's address from waiting for a load.
+        if WRITE {
+            data.chunk = A::Element::CHUNK_BYTES as isize;
+        }
+        Self { s, data, home: data.at, state: A::open::<S, WRITE>(s, port, row) }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, chunks: isize) {
+        self.data.advance(chunks);
+        A::advance::<S>(&mut self.state, chunks);
+    }
+
+    #[inline(always)]
+    fn at_tap<const WRITE: bool>(&self, position: usize) -> Self {
+        let mut state = self.state;
+        A::move_to_tap::<S, WRITE>(self.s, &mut state, position);
+        Self { data: self.data.at_tap(position), state, ..*self }
+    }
+
+    #[inline(always)]
+    fn read_short(&mut self, spare: &mut Spare, len: usize) {
+        self.write_short(spare, len);
+        // SAFETY: whoever opened the place vouches for the elements.
+        self.s.load_tail(unsafe { Tail::<A::Element>::new(self.home, len, self.data.at) });
+    }
+
+    #[inline(always)]
+    fn write_short(&mut self, spare: &mut Spare, _: usize) {
+        (self.home, self.data.at) = (self.data.at, spare.address());
+    }
+
+    #[inline(always)]
+    fn finish_short(&self, spare: &mut Spare, len: usize) {
+        // SAFETY: whoever opened the place vouches for the elements.
+        self.s.store_tail(unsafe { Tail::<A::Element>::new(self.home, len, spare.address()) });
+    }
+
+    #[inline(always)]
+    fn fetch(&mut self, _: &mut Spare) {}
+
+    #[inline(always)]
+    fn load<W: Work>(&self, nth: usize) -> W::Vector<S> {
+        A::load::<S, W>(self.s, self.source(), &self.state, nth)
+    }
+
+    #[inline(always)]
+    fn store<W: Work>(&self, v: S::Chunk<W::Vector<S>>) {
+        A::store::<S, W>(self.s, self.target(), &self.state, v);
+    }
+
+    #[inline(always)]
+    fn store_positions<W: Work>(&self, positions: S::Chunk<S::I32>) {
+        if const { A::IS_PLAIN && A::Element::HOLDS_INDEX } {
+            return self.target().set(0, positions);
+        }
+        let mut v = self.s.chunk(W::constant(self.s, 0.0, 0.0));
+        each_vector!(nth of S { v[nth] = W::from_int(self.s, positions[nth]) });
+        self.store::<W>(v);
+    }
+
+    #[inline(always)]
+    fn try_store_quotients<W: Work>(&self, v: S::Chunk<W::Vector<S>>, by: &Quotient<S>) -> bool {
+        if const { A::IS_PLAIN && S::FAST_ROUNDING && A::Element::TAKES_RECIPROCAL } {
+            by.try_store::<W, _>(self.s, self.target(), v)
+        } else {
+            false
+        }
+    }
+}
+
+impl<S: Simd, D: Codec> Direct<S, Plain<D>> {
+    /// Reads the one element that a temp holds for a row.
+    #[inline(always)]
+    pub fn single(&self) -> D {
+        // SAFETY: whoever opened the place vouches for the element. No temp is `bool`.
+        unsafe { self.data.at.cast::<D>().read_unaligned() }
+    }
+
+    /// Writes the one element that a temp holds for a row, and moves to the next run's. Its chunks
+    /// are not dense, so the place is opened as for reading.
+    #[inline(always)]
+    pub fn push_single(&mut self, element: D) {
+        // SAFETY: whoever opened the place vouches for the element.
+        unsafe { self.data.at.cast::<D>().write_unaligned(element) };
+        self.data.advance(1);
+    }
+}
+
+impl<S: Simd> Direct<S, Plain<i32>> {
+    /// Reads a vector of positions, unconverted.
+    #[inline(always)]
+    pub fn load_positions(&self, nth: usize) -> S::I32 {
+        self.source().vector(nth)
+    }
+}

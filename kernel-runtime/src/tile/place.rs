@@ -1,0 +1,73 @@
+//! How generated code moves through a port, and reads or writes its chunks.
+
+use super::{Coder, Port, Quotient};
+use crate::math::Work;
+use crate::simd::{CHUNK, Simd};
+use core::mem::MaybeUninit;
+
+/// Room for the whole chunk that stands in for a short one, or for one that has been decoded.
+#[repr(align(64))]
+pub struct Spare(MaybeUninit<[u64; CHUNK]>);
+
+impl Spare {
+    /// One that holds nothing yet.
+    #[inline(always)]
+    pub const fn empty() -> Self {
+        Self(MaybeUninit::uninit())
+    }
+
+    #[inline(always)]
+    pub(super) fn address(&mut self) -> *mut u8 {
+        self.0.as_mut_ptr().cast()
+    }
+}
+
+/// A chunk of a port: [`Direct`](super::Direct) or [`Indirect`](super::Indirect).
+pub trait Place<S: Simd>: Sized {
+    /// The start of a row.
+    ///
+    /// # Safety
+    /// The port must be of the storage that the type or else `coder` is for, and stay as it is. The
+    /// place must be used only at chunks and taps of the tile, for writing only if `WRITE`, and at a
+    /// short chunk only through a spare one, unless the port has room for all of it. A chunk must be
+    /// fetched before it is loaded, and a spare one outlive its use.
+    unsafe fn open<const WRITE: bool>(s: S, port: *const Port, coder: *const Coder, row: usize) -> Self;
+
+    /// Moves on by some chunks.
+    fn advance(&mut self, chunks: isize);
+
+    /// The same chunk at a tap.
+    fn at_tap<const WRITE: bool>(&self, position: usize) -> Self;
+
+    /// Gets ready to read the `len` elements of a short chunk.
+    fn read_short(&mut self, spare: &mut Spare, len: usize);
+
+    /// Gets ready to write the `len` elements of a short chunk.
+    fn write_short(&mut self, spare: &mut Spare, len: usize);
+
+    /// Moves those elements to where they belong, once they are written.
+    fn finish_short(&self, spare: &mut Spare, len: usize);
+
+    /// Gets ready to load the vectors of the chunk.
+    fn fetch(&mut self, spare: &mut Spare);
+
+    /// Reads a vector of the chunk.
+    fn load<W: Work>(&self, nth: usize) -> W::Vector<S>;
+
+    /// Writes the chunk.
+    fn store<W: Work>(&self, v: S::Chunk<W::Vector<S>>);
+
+    /// Writes a chunk of positions, exactly if the dtype is `i32`.
+    fn store_positions<W: Work>(&self, positions: S::Chunk<S::I32>);
+
+    /// Writes `round(v / divisor) + offset` without dividing, or writes nothing and returns false.
+    fn try_store_quotients<W: Work>(&self, v: S::Chunk<W::Vector<S>>, by: &Quotient<S>) -> bool;
+
+    /// Fetches the chunk, and reads its first vector.
+    #[inline(always)]
+    fn first<W: Work>(mut self) -> W::Vector<S> {
+        let mut spare = Spare::empty();
+        self.fetch(&mut spare);
+        self.load::<W>(0)
+    }
+}
