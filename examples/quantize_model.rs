@@ -20,8 +20,11 @@ use std::time::{Duration, Instant};
 kernel! {
     fn widen(x: f64 | f32 | f16 | bf16 | f8e4m3 | f8e5m2) -> f32 { x }
 
-    /// The scale that takes the largest magnitude of each row to `top`. It is never zero.
-    fn row_scales(x: f32[.., k]; top: f32) -> bf16[..] { max(max_over(k, abs(x)) / top, 1e-30) }
+    /// The scale that takes the largest magnitude of each row to `top`. It is never zero,
+    /// and rounds up where it has few digits.
+    fn row_scales(x: f32[.., k]; top: f32) -> bf16[..] { max_over(k, abs(x)) / top + 9.2e-41 }
+
+    fn count_unusable(x: f64 | f32 | f16 | bf16 | f8e4m3 | f8e5m2) -> f64[] { sum_over(.., !(abs(x) < INF)) }
 
     fn to_fp8(x: f32) -> symmetric<f8e4m3> { x }
 
@@ -204,13 +207,19 @@ impl Report {
             return Ok(Some("no elements".into()));
         }
         let mut weights = vec![0.0_f32; len];
-        WIDEN.configure(&[dtype.into()], &[Dtype::F32.into()], &[])?.run(
-            &[Tensor::new(View::from_dtype(dtype, bytes, &[len])?)],
-            &mut [TensorMut::new(&mut weights)],
-        )?;
+        let stored = [Tensor::new(View::from_dtype(dtype, bytes, &[len])?)];
+        WIDEN
+            .configure(&[dtype.into()], &[Dtype::F32.into()], &[])?
+            .run(&stored, &mut [TensorMut::new(&mut weights)])?;
         let squared_weights = distance(&weights, View::new(&[0.0], &[])?.broadcast(&[len])?)?;
         if !squared_weights.is_finite() {
-            return Ok(Some("NaN or infinity".into()));
+            let mut count = [0.0_f64];
+            COUNT_UNUSABLE
+                .configure(&[dtype.into()], &[Dtype::F64.into()], &[])?
+                .run(&stored, &mut [TensorMut::new(ViewMut::new(&mut count, &[])?)])?;
+            return Ok(Some(
+                if count[0] > 0.0 { "NaN or infinity" } else { "numbers too large for f32" }.into(),
+            ));
         }
         self.tensors += 1;
         self.weights += len;

@@ -1,7 +1,10 @@
 //! Activation functions.
 
 library! {
-    fn times_sigmoid(v, of) { v / (1.0 + exp(-of)) }
+    fn times_sigmoid(v, of) { max(v, -3.4e38) / (1.0 + exp(-of)) }
+
+    /// `v / 6`, without dividing.
+    fn sixth(v) { fma(v, 0.16666666, v * 9.934108e-9) }
 
     /// Negative values become 0.
     pub fn relu(x: T) -> T where T: Real { max(x, 0.0) }
@@ -26,12 +29,20 @@ library! {
     pub fn silu(x: T) -> T where T: Real { times_sigmoid(x, x) }
 
     /// A piecewise-linear `silu`.
-    pub fn hard_swish(x: T) -> T where T: Real { x * clamp(x + 3.0, 0.0, 6.0) / 6.0 }
+    pub fn hard_swish(x: T) -> T where T: Real {
+        let raised = max(x, -3.0);
+        if x >= 3.0 { x } else { sixth(raised * (raised + 3.0)) }
+    }
 
-    /// GELU in its exact form, with `erf`.
+    /// GELU in its exact form, `x * (1 + erf(x / sqrt(2))) / 2`, to within `3e-7 * abs(x)`.
     pub fn gelu(x: T) -> T where T: Real {
-        let half = 0.5 * x;
-        fma(half, erf(x * 0.7071067811865476), half)
+        // The eighth root of the normal distribution's tail is nearly straight. This one is 0 at 8.
+        let a = min(abs(x), 8.0);
+        let high = fma(fma(fma(-2.9700115e-7, a, 7.4760355e-6), a, -6.012331e-5), a, 3.3542652e-5);
+        let low = fma(fma(fma(high, a, 0.0015062275), a, -0.00067428965), a, -0.031926617);
+        let root = fma(fma(low, a, -0.09145781), a, 0.91700405);
+        let half_power = (root * root) * (root * root);
+        fma(-(a * half_power), half_power, max(x, 0.0))
     }
 
     /// GELU in its tanh form, computed as the equal sigmoid, which does not cancel.

@@ -3,18 +3,33 @@
 library! {
     fn reciprocal_or_zero(v) { if v == 0.0 { 0.0 } else { 1.0 / v } }
 
+    /// The greatest number in `v`, but at least 0 and finite. That is `quick`, unless a NaN has won.
+    fn top(k, v, quick, has_nan) {
+        let greatest = if has_nan { max_over(k, if is_nan(v) { 0.0 } else { v }) } else { quick };
+        clamp(greatest, 0.0, 3.4028235e38)
+    }
+
+    /// The scale at which `steps` reach `range`. It is not rounded down so far that they fall short.
+    fn scale_for(range, steps) {
+        let scale = range / steps;
+        if range == 0.0 { 1.0 } else if fma(scale, steps + 0.5, -range) < 0.0 { scale + 1e-45 } else { scale }
+    }
+
     /// ONNX's DynamicQuantizeLinear: `u8` codes, then their scale and their zero point.
     ///
-    /// The range is widened to include 0. An input of zeros gets the scale 1.
+    /// The range is widened to include 0. An input of zeros, or an empty one, gets the scale 1. The
+    /// scale is always finite: NaN takes no part in it, and an infinity counts as the greatest `f32`.
     pub fn dynamic_quantize(x: Float) -> (u8, f32[], u8[]) {
-        let low = min(min_over(.., x), 0.0);
-        let high = max(max_over(.., x), 0.0);
-        let scale = if high == low { 1.0 } else { (high - low) / 255.0 };
-        let zero_point = round(-low / scale) as u8;
+        let all = only(.., true);
+        let has_nan = is_nan(max_over(all, x));
+        let (below, high) = (top(all, -x, -min_over(all, x), has_nan), top(all, x, max_over(all, x), has_nan));
+        let scale = if is_finite(high + below) { scale_for(high + below, 255.0) } else { high / 255.0 + below / 255.0 };
+        let zero_point = round(below / scale) as u8;
         (round(x / scale) + zero_point, scale, zero_point)
     }
 
-    /// Symmetric `i8` codes, and a scale for each row of the last axis. A row of zeros gets the scale 1.
+    /// Symmetric `i8` codes, and a scale for each row of the last axis. Scales are chosen as by
+    /// [`dynamic_quantize`].
     ///
     /// ```
     /// use kernelsmith::{View, ViewMut, ops};
@@ -26,8 +41,8 @@ library! {
     /// # Ok::<(), kernelsmith::Error>(())
     /// ```
     pub fn quantize_rows(x: Float[.., k]) -> (i8[.., k], f32[..]) {
-        let step = max_over(k, abs(x)) / 127.0;
-        let scale = if step == 0.0 { 1.0 } else { step };
+        let peak = max_over(k, abs(x));
+        let scale = scale_for(top(k, abs(x), peak, is_nan(peak)), 127.0);
         (round(x / scale), scale)
     }
 

@@ -32,6 +32,12 @@ macro_rules! library {
             type AnyFloat = Float $($wide)*;
             type Code = u8 | i8 | u4 | i4 | u16 | i16 | i32 $($narrow)*;
             type Plain = AnyFloat | Code | bool $($scale)*;
+
+            /// What takes any finite number to one whose square is finite too: 2^-80.
+            fn shrink() { 8.271806125530277e-25 }
+            fn is_finite(v) { abs(v) < INF }
+            fn mean(k, v) { sum_over(k, v) / len(k) }
+
             $($specs)*
         }
     };

@@ -1,7 +1,21 @@
 //! Normalizations along an axis.
 
 library! {
-    fn mean(k, v) { sum_over(k, v) / len(k) }
+    /// A rough mean, what its rounding left out, and the variance.
+    fn moments(k, v) {
+        let rough = mean(k, v);
+        let rest = mean(k, v - rough);
+        (rough, rest, mean(k, (v - rough) * (v - rough)) - rest * rest)
+    }
+
+    /// `v` with mean 0 and variance 1 along `k`. A row whose squares overflow is shrunk first.
+    fn standardized(k, v, epsilon) {
+        let (_, _, quick) = moments(k, v);
+        let by = if is_finite(quick) { 1.0 } else { shrink() };
+        let (rough, rest, variance) = if is_finite(quick) { moments(k, v) } else { moments(k, v * shrink()) };
+        let spread = max(variance, 0.0) + epsilon * by * by;
+        (fma(v, by, -rough) - rest) * (1.0 / sqrt(if spread == 0.0 { 1.0 } else { spread }))
+    }
 
     /// Exponentials that sum to 1 along `axis`.
     ///
@@ -22,15 +36,16 @@ library! {
         shifted - log(sum_over(axis, exp(shifted)))
     }
 
-    /// Gives the last axis mean 0 and variance 1, then scales and shifts it.
+    /// Gives the last axis mean 0 and variance 1, then scales and shifts it. A constant row gives `beta`.
     pub fn layer_norm(x: T[.., k], gamma: T[k], beta: T[k]; epsilon: f32) -> T[.., k] where T: Real {
-        let centered = x - mean(k, x);
-        centered * (1.0 / sqrt(mean(k, centered * centered) + epsilon)) * gamma + beta
+        standardized(k, x, epsilon) * gamma + beta
     }
 
     /// Divides the last axis by its root mean square, then scales it.
     pub fn rms_norm(x: T[.., k], gamma: T[k]; epsilon: f32) -> T[.., k] where T: Real {
-        x * (1.0 / sqrt(mean(k, x * x) + epsilon)) * gamma
+        let (square, small) = (mean(k, x * x), x * shrink());
+        let (by, square) = if square < INF { (1.0, square + epsilon) } else { (shrink(), mean(k, small * small)) };
+        x * (by / sqrt(square)) * gamma
     }
 }
 

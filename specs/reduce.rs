@@ -14,7 +14,9 @@ library! {
     pub fn reduce_sum(x: T[.., axis]; axis: axis) -> T[..] where T: Real { sum_over(axis, x) }
 
     /// The mean.
-    pub fn reduce_mean(x: T[.., axis]; axis: axis) -> T[..] where T: Real { sum_over(axis, x) / len(axis) }
+    pub fn reduce_mean(x: T[.., axis]; axis: axis) -> T[..] where T: Real {
+        if is_finite(mean(axis, x)) { mean(axis, x) } else { mean(axis, x * shrink()) / shrink() }
+    }
 
     /// The maximum. NaN wins.
     pub fn reduce_max(x: T[.., axis]; axis: axis) -> T[..] where T: Real { max_over(axis, x) }

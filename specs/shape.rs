@@ -1,7 +1,7 @@
 //! Copies and fills, and the view logic around them.
 
 use crate::__private::Rearrangement::{Permute, Reshape, Run};
-use crate::__private::{Known, Spec, ViewLogic, refusal};
+use crate::__private::{Known, Spec, VariantOf, ViewLogic, refusal};
 use crate::{Attribute, Configured, Dtype, Element, Error, ErrorKind, Input, Kernel, Output, Shape};
 use crate::{Tensor, TensorMut, View, ViewMut};
 pub use specs::{COPY, CopyVariant, FillVariant, copy, fill};
@@ -132,7 +132,7 @@ fn arranged<X: Input, Y: Output>(logic: &'static ViewLogic, x: X, y: Y, attribut
 where
     (X::Storage, Y::Storage): CopyVariant,
 {
-    let variant = <(X::Storage, Y::Storage) as CopyVariant>::__VARIANT;
+    let variant = <(X::Storage, Y::Storage)>::__VARIANT;
     Configured::__new(variant, Some(logic), attributes)?.run(&[Tensor::new(x)], &mut [TensorMut::new(y)])
 }
 

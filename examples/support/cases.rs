@@ -44,7 +44,9 @@ pub fn answer(registry: &Registry, backend: Backend, task: Task, case: &Value) -
 fn run(registry: &Registry, backend: Backend, task: Task, case: &Value) -> Result<Value> {
     let op = case["op"].as_str().ok_or("`op` must be a string")?;
     let kernel = registry.find(op)?;
-    let operands = |key| -> Result<Vec<_>> { list(case, key, Some)?.into_iter().map(Operand::parse).collect() };
+    let operands = |key| -> Result<Vec<_>> {
+        list(case, key, Some)?.into_iter().map(Operand::parse).collect()
+    };
     let (mut inputs, mut outputs) = (operands("inputs")?, operands("outputs")?);
     if task == Task::Time {
         inputs.iter_mut().try_for_each(Operand::make_up)?;
@@ -95,7 +97,9 @@ fn run(registry: &Registry, backend: Backend, task: Task, case: &Value) -> Resul
 
 /// The second input in packed form, if it is a constant that a product reads.
 fn packed_weights(op: &str, inputs: &[Operand]) -> Result<Option<Packed<Dyn>>> {
-    let Some(weights) = inputs.get(1).filter(|weights| weights.is_constant) else { return Ok(None) };
+    let Some(weights) = inputs.get(1).filter(|weights| weights.is_constant) else {
+        return Ok(None);
+    };
     Ok(match op {
         "linear" => Some(Packed::new(weights.tensor()?, -1)?),
         "matmul" => Some(Packed::new(weights.tensor()?, -2)?),

@@ -5,10 +5,13 @@ mod support;
 
 use super::{Result, integer, list};
 use kernelsmith::{
-    Dtype, Tensor, TensorMut, View, ViewMut, affine, affine_blocked, affine_per_axis, ops, symmetric, symmetric_blocked, symmetric_per_axis,
+    Dtype, Tensor, TensorMut, View, ViewMut, affine, affine_blocked, affine_per_axis, kernel,
+    symmetric, symmetric_blocked, symmetric_per_axis,
 };
 use serde_json::{Value, json};
 use support::{Data, Random};
+
+kernel! { fn cast(x: f32) -> f64 | f32 | f16 | bf16 { x } }
 
 /// The bits of an element of `data`, in two's complement if it is negative.
 pub fn bits(element: &Value) -> Option<u64> {
@@ -94,7 +97,8 @@ impl Operand {
         let bytes = if tensor.get("data").is_some() {
             pack(dtype, &list(tensor, "data", bits)?)
         } else {
-            let elements = stored.iter().fold(1, |product, &len| usize::saturating_mul(product, len));
+            let elements =
+                stored.iter().fold(1, |product, &len| usize::saturating_mul(product, len));
             let mut bytes = Vec::new();
             bytes.try_reserve_exact(dtype.bytes_for(elements))?;
             // Not zeros, which an element that was never written would often get right.
@@ -114,7 +118,10 @@ impl Operand {
             self.bytes = random.bytes(&[len], u8::from);
             return Ok(());
         }
-        let (normal, cast) = (random.normal(&self.stored), ops::CAST.configure(&[Dtype::F32.into()], &[self.dtype.into()], &[])?);
+        let (normal, cast) = (
+            random.normal(&self.stored),
+            CAST.configure(&[Dtype::F32.into()], &[self.dtype.into()], &[])?,
+        );
         let floats = ViewMut::from_dtype(self.dtype, self.bytes.slice_mut(), &self.stored)?;
         Ok(cast.run(&[Tensor::new(normal.view())], &mut [TensorMut::new(floats)])?)
     }

@@ -4,6 +4,7 @@
 mod check;
 mod dtype;
 mod emit;
+mod guards;
 mod ir;
 mod limits;
 mod passes;

@@ -6,6 +6,9 @@ pub(crate) const OPERANDS: usize = 16;
 pub(crate) const ATTRIBUTES: usize = 16;
 pub(crate) const REDUCTIONS: usize = 8;
 pub(crate) const DOTS: usize = 4;
+pub(crate) const VARIABLES: usize = 32;
+/// Sets, helpers and kernels in one `kernel!`.
+pub(crate) const ITEMS: usize = 1024;
 pub(crate) const VARIANTS: u128 = 4096;
 pub(crate) const NESTING: usize = 128;
 /// After helpers are inlined.

@@ -9,6 +9,7 @@
 //! which that fold leaves in a temp. Within a step, what is the same along a list is hoisted.
 
 use crate::check::Checked;
+use crate::guards::{Guard, guards};
 use crate::ir::{
     Access, AxisId, AxisSet, Body, FrameId, Function, List, ListId, NodeId, Op, OperandId,
     Reduction, StreamId, TempId,
@@ -59,6 +60,8 @@ pub(crate) struct Temp {
 pub(crate) struct Step {
     pub(crate) frame: FrameId,
     pub(crate) kind: StepKind,
+    /// A fold need not run for a row without it.
+    pub(crate) guard: Option<Guard>,
     pub(crate) lines: Vec<Line>,
     pub(crate) stores: Vec<(StreamId, NodeId)>,
     /// Whether the step is slow enough to prefetch these for steps that only wait for memory.
@@ -239,7 +242,14 @@ pub(crate) fn schedule(checked: &Checked<'_>, body: Body) -> Schedule {
             scheduler.stream(Source::Operand(Access::whole(signature.inputs + i)), frame, true)
         });
         let stores = streams.zip(roots).collect();
-        scheduler.out.steps.push(Step { frame, kind: StepKind::Map, lines, stores, ahead: vec![] });
+        scheduler.out.steps.push(Step {
+            frame,
+            kind: StepKind::Map,
+            guard: None,
+            lines,
+            stores,
+            ahead: vec![],
+        });
     }
     scheduler.look_ahead();
     scheduler.out
@@ -277,8 +287,13 @@ impl Scheduler<'_> {
             (self.out.body.clone(), Vec::<usize>::new(), BTreeMap::<_, Vec<_>>::new());
         let is_ordered = |op: &&Op| !matches!(op, Op::Reduce(Reduction::Min | Reduction::Max, ..));
         let has_sum = body.ops().any(|(_, op)| matches!(op, Op::Reduce(Reduction::Sum, ..)));
+        let guards = guards(&body, self.checked.inner);
         for (id, op) in body.ops() {
-            let depth = op.arguments().iter().map(|argument| depths[argument.0]).max().unwrap_or(0);
+            let guard =
+                guards[id.0].filter(|&(condition, _)| condition < id && op.list().is_some());
+            let needed =
+                op.arguments().iter().copied().chain(guard.map(|(condition, _)| condition));
+            let depth = needed.map(|argument| depths[argument.0]).max().unwrap_or(0);
             depths.push(depth + usize::from(op.list().is_some()));
             match op {
                 Op::Dot(list, sides) => self.add_product(id, list, *sides),
@@ -296,14 +311,16 @@ impl Scheduler<'_> {
                     };
                     // Across rows a sum takes its terms out of order, which a position cannot.
                     steps
-                        .entry((depth, list.clone(), has_sum && op.is_position()))
+                        .entry((depth, list.clone(), has_sum && op.is_position(), guard))
                         .or_default()
                         .push((id, kind, term));
                 }
                 _ => {}
             }
         }
-        steps.into_iter().for_each(|((_, list, _), reductions)| self.add_folds(&list, &reductions));
+        steps.into_iter().for_each(|((_, list, _, guard), reductions)| {
+            self.add_folds(&list, guard, &reductions)
+        });
     }
 
     fn add_product(&mut self, id: NodeId, list: &List, sides: [NodeId; 2]) {
@@ -319,17 +336,24 @@ impl Scheduler<'_> {
         self.out.steps.push(Step {
             frame,
             kind: StepKind::Product([left, right, result]),
+            guard: None,
             lines: vec![],
             stores: vec![],
             ahead: vec![],
         });
     }
 
-    fn add_folds(&mut self, list: &List, reductions: &[(NodeId, Reduction, NodeId)]) {
+    fn add_folds(
+        &mut self,
+        list: &List,
+        guard: Option<Guard>,
+        reductions: &[(NodeId, Reduction, NodeId)],
+    ) {
         let (frame, step, mut folds) =
             (self.frame(Some(list)), self.out.steps.len(), Vec::<Fold>::new());
-        let lines =
-            self.lines(frame, &reductions.iter().map(|(_, _, term)| *term).collect::<Vec<_>>());
+        let terms = reductions.iter().map(|(_, _, term)| *term);
+        let lines = self
+            .lines(frame, &terms.chain(guard.map(|(condition, _)| condition)).collect::<Vec<_>>());
         for &(id, kind, term) in reductions {
             let is_position = self.out.body.op(id).is_position();
             let (temp, result) = self.temp(step, frame, false, is_position.then_some("i32"));
@@ -346,8 +370,15 @@ impl Scheduler<'_> {
                 None => folds.push(Fold { term, results: vec![(kind, result)] }),
             }
         }
-        let new = Step { frame, kind: StepKind::Fold(folds), lines, stores: vec![], ahead: vec![] };
-        for term in new.roots() {
+        let new = Step {
+            frame,
+            kind: StepKind::Fold(folds),
+            guard,
+            lines,
+            stores: vec![],
+            ahead: vec![],
+        };
+        for term in new.roots().into_iter().filter(|_| guard.is_none()) {
             let is_costly = |line: &&Line| {
                 let divides = matches!(
                     self.out.body.op(line.id),

@@ -8,6 +8,16 @@ extern crate alloc;
 #[cfg(feature = "std")]
 extern crate std;
 
+#[cfg(all(
+    target_arch = "x86",
+    not(target_feature = "sse2"),
+    not(target_os = "none"),
+    not(target_os = "uefi")
+))]
+compile_error!(
+    "kernelsmith does not support x86 without SSE2, whose floats do not round as IEEE 754 says"
+);
+
 // The layers, from the lowest. Each uses only those before it.
 #[macro_use]
 mod words;
@@ -48,7 +58,7 @@ pub use api::{
 };
 pub use exec::pool::Pool;
 #[cfg(feature = "rayon")]
-pub use exec::pool::Rayon;
+pub use exec::rayon::Rayon;
 pub use half::{bf16, f16};
 pub use words::backend::Backend;
 pub use words::dtype::{Dtype, E8M0, Element, F4E2M1, F8E4M3, F8E5M2, I4, U4};
@@ -59,7 +69,8 @@ pub use words::storage::{Granularity, Scheme, Storage, marker};
 /// What only generated code and the op library need. None of it is stable.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::api::kernel::{Compiled, Definition, call};
+    pub use crate::api::hygiene::{EarlierBinding, last_binding};
+    pub use crate::api::kernel::{Compiled, Definition, Takes, VariantOf, call};
     pub use crate::api::operand::{Readable, Writable};
     #[cfg(feature = "alloc")]
     pub use crate::api::verify::run_reference;
@@ -73,11 +84,12 @@ pub mod __private {
     pub use crate::tile::fold::{Extremes, Folding, Lanes, Peak, Sum, Waiting, lane_numbers};
     pub use crate::tile::order::RUN;
     pub use crate::tile::{
-        Coder, Direct, Indirect, Place, Plain, Port, Quotient, STRIP, Scaled, Spare, Strip, Tile, TileFn, TileFns, read_chunk, write_chunk, write_positions,
+        Coder, Direct, Indirect, Place, Plain, Port, Quotient, STRIP, Scaled, Spare, Strip, Tile,
+        TileFn, TileFns, read_chunk, write_chunk, write_positions,
     };
     pub use crate::words::operand::{Dense, Raw};
     pub use crate::words::program::*;
-    pub use crate::__tiles as tiles;
+    pub use crate::{__microkernels as microkernels, __tiles as tiles};
 
     /// The names that a kernel's hidden module uses.
     pub mod prelude {

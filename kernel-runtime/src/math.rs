@@ -16,6 +16,9 @@ macro_rules! working_types {
             /// A vector of it.
             type Vector<S: Simd>: Real<Lane = Self>;
 
+            /// +0.
+            const ZERO: Self;
+
             /// A constant, given in both widths.
             fn constant<S: Simd>(s: S, narrow: f32, wide: f64) -> Self::Vector<S>;
             /// `self` in each lane.
@@ -42,6 +45,7 @@ macro_rules! working_types {
 
         impl Work for f32 {
             type Vector<S: Simd> = S::F32;
+            const ZERO: Self = 0.0;
             inline! { s:
                 fn constant(narrow: f32, _wide: f64) -> S::F32 { s.f32(narrow) }
                 fn from_f32(v: S::F32) -> S::F32 { v }
@@ -60,6 +64,7 @@ macro_rules! working_types {
 
         impl Work for f64 {
             type Vector<S: Simd> = S::F64;
+            const ZERO: Self = 0.0;
             inline! { s:
                 fn constant(_narrow: f32, wide: f64) -> S::F64 { s.f64(wide) }
                 fn from_f32(v: S::F32) -> S::F64 { s.widen(v) }

@@ -96,6 +96,7 @@ files! {
     arm_test_vectors: "arm-tests.jsonl" has 20,
     arm_nn: "armnn.jsonl" has 348,
     faults_of_other_libraries: "faults.jsonl" has 21,
+    faults_at_extremes: "more-faults.jsonl" has 5,
     ml_dtypes: "ml_dtypes.jsonl" has 265,
     onnx_runtime: "onnxruntime.jsonl" has 370,
     pytorch: "torch.jsonl" has 94,

@@ -330,3 +330,38 @@ fn packed_weights_are_a_constant() -> Result<(), Error> {
     assert_eq!(network.compile(SCALAR).unwrap_err().kind(), ErrorKind::Unsupported);
     Ok(())
 }
+
+#[test]
+fn an_id_of_another_network_is_refused() {
+    let build = || {
+        let mut network = Network::new();
+        let x = network.input(Dtype::F32, &[1]);
+        let y = apply(&mut network, ops::NEG, &[x]);
+        network.output(y);
+        (network, x, y)
+    };
+    let ((mut network, x, y), (_, foreign, _)) = (build(), build());
+    let mut compiled = network.clone().compile(SCALAR).unwrap();
+    assert_eq!(run_floats(&mut compiled, x, &[2.0], y), [-2.0]);
+    assert_eq!(compiled.shape(foreign), None);
+    let run = compiled
+        .run(&[(foreign, Tensor::new(&[2.0_f32]))], &mut [(y, TensorMut::new(&mut [0.0_f32]))]);
+    assert_eq!(run.unwrap_err().kind(), ErrorKind::Network);
+
+    let mut twin = network.clone();
+    let of_twin = twin.input(Dtype::F32, &[1]);
+    network.input(Dtype::F32, &[1]);
+    apply(&mut network, ops::NEG, &[of_twin]);
+    assert_eq!(network.compile(SCALAR).unwrap_err().kind(), ErrorKind::Network);
+}
+
+#[test]
+fn a_long_chain_takes_two_buffers() {
+    let mut network = Network::new();
+    let x = network.input(Dtype::F32, &[16]);
+    let y = (0..40_001).fold(x, |value, _| apply(&mut network, ops::NEG, &[value]));
+    network.output(y);
+    let mut compiled = network.compile(SCALAR).unwrap();
+    assert_eq!(compiled.arena_bytes(), 128);
+    assert_eq!(run_floats(&mut compiled, x, &[3.0; 16], y), [-3.0; 16]);
+}

@@ -228,3 +228,22 @@ fn eight_threads_share_one_configured_kernel() {
         }
     });
 }
+
+#[cfg(feature = "rayon")]
+#[test]
+fn a_call_that_waits_for_rayon_runs_no_other_task() {
+    use std::cell::Cell;
+    thread_local!(static IS_IN_CALL: Cell<bool> = const { Cell::new(false) });
+    let pool = rayon_core::ThreadPoolBuilder::new().num_threads(4).build().unwrap();
+    pool.scope(|scope| {
+        for _ in 0..200 {
+            scope.spawn(|_| {
+                assert!(!IS_IN_CALL.replace(true), "a task began within a call");
+                let mut y = vec![0.0_f32; 1 << 19];
+                ops::fill(in_pool(&kernelsmith::Rayon, &mut y), 1.5).unwrap();
+                assert!(y.iter().all(|&y| y == 1.5));
+                IS_IN_CALL.set(false);
+            });
+        }
+    });
+}

@@ -16,6 +16,7 @@ pub(super) enum Builtin {
     Index,
     Reduce(Reduction),
     Dot,
+    Only,
 }
 
 impl Builtin {
@@ -28,7 +29,10 @@ impl Builtin {
             .chain([Exp, Exp2, Log, Log2, Tanh, Erf, Sin, Cos])
             .map(Self::Apply);
         let reductions = [R::Sum, R::Max, R::Min, R::Argmax, R::Argmin].map(Self::Reduce);
-        applied.chain([Self::Clamp, Self::Len, Self::Index]).chain(reductions).chain([Self::Dot])
+        applied
+            .chain([Self::Clamp, Self::Len, Self::Index])
+            .chain(reductions)
+            .chain([Self::Dot, Self::Only])
     }
 
     pub(super) fn named(name: &Ident) -> Option<Self> {
@@ -43,13 +47,16 @@ impl Builtin {
             Self::Len => "len".into(),
             Self::Index => "index".into(),
             Self::Dot => "dot".into(),
+            Self::Only => "only".into(),
         }
     }
 
     fn arguments(self) -> usize {
         match self {
             Self::Clamp | Self::Apply(Function::Fma) | Self::Dot => 3,
-            Self::Apply(Function::Min | Function::Max | Function::Copysign) | Self::Reduce(_) => 2,
+            Self::Apply(Function::Min | Function::Max | Function::Copysign)
+            | Self::Reduce(_)
+            | Self::Only => 2,
             _ => 1,
         }
     }
@@ -146,9 +153,20 @@ pub(super) fn call<'a>(
             lowerer.body.intern(Op::Index(axis))
         }
         Builtin::Dot => dot(lowerer, arguments)?,
+        Builtin::Only => {
+            let (list, earlier) = lowerer.reduced_axes(&arguments[0])?;
+            let condition =
+                lowerer.expression(&arguments[1]).and_then(|value| lowerer.condition(&value))?;
+            let both =
+                earlier.map(|earlier| lowerer.body.apply(Function::And, &[earlier, condition]));
+            return Ok(Value::Only(list, both.unwrap_or(condition)));
+        }
         Builtin::Reduce(kind) => {
-            let (list, value) = (lowerer.axes(&arguments[0])?, lowerer.expression(&arguments[1])?);
+            let (list, condition) = lowerer.reduced_axes(&arguments[0])?;
+            let value = lowerer.expression(&arguments[1])?;
             let (id, axes) = (lowerer.number(&value)?, AxisSet::of(&list));
+            let id = condition
+                .map_or(id, |condition| lowerer.body.apply(Function::Only, &[condition, id]));
             if (lowerer.body.axes(id) & axes).is_empty() {
                 let names = quoted(lowerer.signature.axis_names(axes));
                 return Err(Error::new(

@@ -9,6 +9,7 @@ mod signature;
 mod suggest;
 mod types;
 
+pub(crate) use lower::Shadowing;
 pub(crate) use signature::{Attribute, AttributeKind, Axis, Operand, Signature};
 pub(crate) use types::{Atom, Term};
 
@@ -26,6 +27,7 @@ pub(crate) struct Checked<'a> {
     pub(crate) body: Body,
     /// The helpers that the body uses, as written.
     pub(crate) helpers: Vec<String>,
+    pub(crate) shadowings: Vec<Shadowing>,
     /// The axes that every output has.
     pub(crate) kept: AxisSet,
     /// The axes that are reduced, or else that some output lacks.
@@ -97,6 +99,7 @@ impl<'a> Scope<'a> {
             signature,
             body: lowered.body,
             helpers: lowered.helpers,
+            shadowings: lowered.shadowings,
             kept,
             inner,
         })

@@ -184,6 +184,7 @@ pub(super) fn check(kernel: &Kernel, sets: &Sets) -> Result<Signature> {
     )?;
     distinct(kernel.variables.iter().map(|(name, _)| name), "variable")?;
     at_most(kernel.inputs.len() + kernel.outputs.len(), limits::OPERANDS, "operands", span)?;
+    at_most(kernel.variables.len(), limits::VARIABLES, "variables", span)?;
     at_most(kernel.settings.len(), limits::ATTRIBUTES, "attributes", span)?;
 
     let mut signature = Signature {

@@ -1,7 +1,7 @@
 //! Compiles the steps for each variant, and writes the two ways to find a variant's code.
 
 use super::tile::{self, Shape};
-use super::{split, trait_name, word};
+use super::{split, word};
 use crate::check::Checked;
 use crate::dtype::{Granularity, Storage};
 use crate::ir::StreamId;
@@ -62,7 +62,6 @@ pub(super) fn code(
         .filter(|(_, storage)| storage.granularity > Some(Granularity::PerTensor))
         .map(|(operand, storage)| (operand, storage.dtype))
         .collect();
-    let variant_of = trait_name(&checked.syntax.name);
     let (mut items, mut implementations, mut table) = (Items::default(), Vec::new(), Vec::new());
     let mut functions = BTreeSet::new();
     for Variant { storages, wide } in variants {
@@ -97,7 +96,8 @@ pub(super) fn code(
             };
             let tiles = shapes.into_iter().map(|shape| {
                 functions.extend([(i, shape), (i, shape.unsplit())]);
-                let (function, shared) = (tile::function_name(i, shape), tile::shared_name(i, shape));
+                let (function, shared) =
+                    (tile::function_name(i, shape), tile::shared_name(i, shape));
                 let places = schedule.operand_streams(step).into_iter().map(|stream| {
                     let (access, coder) = (access(stream), coder(schedule, step, stream));
                     quote!(#access => #coder)
@@ -109,7 +109,7 @@ pub(super) fn code(
         }
         let microkernels = if schedule.frames.iter().any(|frame| matches!(frame, Frame::Product(_)))
         {
-            quote!(Some(microkernels))
+            quote!(Some(self::microkernels!()))
         } else {
             quote!(None)
         };
@@ -127,12 +127,11 @@ pub(super) fn code(
             (0..storages.len()).filter(|&i| storages[i].is_affine).map(|i| format_ident!("S{i}"));
         let types = storages.iter().enumerate().map(|(i, storage)| marker(i, *storage));
         implementations.push(quote! {
-            #[diagnostic::do_not_recommend]
-            unsafe impl<#(#any_schemes),*> #variant_of for (#(#types,)*) { const __VARIANT: Compiled = #compiled; }
+            unsafe impl<#(#any_schemes),*> Takes<(#(#types,)*)> for Marker { const VARIANT: Compiled = #compiled; }
         });
         table.push(compiled);
     }
-    let (items, decoys) = (items.tokens, decoys(&variant_of, checked.signature.operands.len()));
+    let (items, decoys) = (items.tokens, decoys(checked.signature.operands.len()));
     let functions =
         functions.into_iter().map(|(step, shape)| tile::function(schedule, step, shape));
     quote! {
@@ -157,13 +156,12 @@ fn coder(schedule: &Schedule, step: &Step, stream: StreamId) -> syn::Ident {
 ///
 /// Otherwise rustc settles on the one variant that fits the first operands, and reports a wrong
 /// later one as a mismatch of hidden types, without the signature.
-fn decoys(variant_of: &syn::Ident, operands: usize) -> TokenStream {
+fn decoys(operands: usize) -> TokenStream {
     let others: Vec<_> = (1..operands).map(|i| format_ident!("T{i}")).collect();
     let decoy = |last| {
         quote! {
-            enum #last {}
-            #[diagnostic::do_not_recommend]
-            unsafe impl<#(#others),*> #variant_of for (#(#others,)* #last,) { const __VARIANT: Compiled = ::core::unreachable!(); }
+            pub enum #last {}
+            unsafe impl<#(#others),*> Takes<(#(#others,)* #last,)> for Marker { const VARIANT: Compiled = ::core::unreachable!(); }
         }
     };
     ["Decoy0", "Decoy1"].map(word).map(decoy).into_iter().collect()

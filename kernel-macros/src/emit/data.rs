@@ -3,7 +3,7 @@
 use super::{sweep, text, word};
 use crate::check::Checked;
 use crate::dtype::Dtype;
-use crate::ir::{Access, AxisSet, Op};
+use crate::ir::{Access, AxisSet, Function, Op, Reduction};
 use crate::schedule::{Line, Schedule, Source, Step, StepKind};
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
@@ -99,6 +99,13 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
     );
     let (lists, frames, is_simple) =
         (schedule.lists.iter().map(same), schedule.frames.iter().map(same), schedule.is_simple);
+    let is_masked = |id| matches!(checked.body.op(id), Op::Apply(Function::Only, _));
+    let filled = checked.body.ops().filter_map(|(_, op)| match op {
+        Op::Reduce(kind, list, term) if *kind != Reduction::Sum && !is_masked(*term) => {
+            Some(same(list))
+        }
+        _ => None,
+    });
     let steps = schedule.steps.iter().map(|own| step(schedule, own));
     quote! {
         const PROGRAM: &Program = &Program {
@@ -110,6 +117,7 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
             kept: #kept,
             indexed: #indexed,
             measured: &#measured,
+            filled: &[#(List(&#filled)),*],
             lists: &[#(List(&#lists)),*],
             frames: &[#(Frame::#frames),*],
             streams: &[#(#streams),*],

@@ -2,6 +2,7 @@
 
 mod code;
 mod data;
+mod hygiene;
 mod split;
 mod sweep;
 pub(crate) mod text;
@@ -12,12 +13,25 @@ use crate::schedule::Schedule;
 use crate::syntax::Outline;
 use crate::variants::Variant;
 use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote};
+use quote::{ToTokens, format_ident, quote};
 use syn::Ident;
 use syn::ext::IdentExt;
 
+/// Beyond this, a stub's callers get an error of their own.
+const MOST_ARGUMENTS: usize = 256;
+
 fn word(name: &str) -> Ident {
     Ident::new(name, Span::call_site())
+}
+
+/// A name for a parameter that no constant in scope has, or it would be a pattern.
+fn local(name: &Ident) -> Ident {
+    format_ident!("___{}", name.unraw(), span = Span::mixed_site())
+}
+
+/// A parameter that has its own name in documentation.
+fn parameter(shown: &Ident, pattern: impl ToTokens, kind: impl ToTokens) -> TokenStream {
+    quote!(#[cfg(doc)] #shown: #kind, #[cfg(not(doc))] #pattern: #kind)
 }
 
 fn constant_name(function: &Ident) -> Ident {
@@ -61,41 +75,60 @@ pub(crate) fn kernel(
     let code = code::code(checked, variants, schedule);
     let (program, definition) =
         (data::program(checked, schedule), data::definition(checked, schedule));
+    let hygiene = hygiene::checks(root, &checked.shadowings);
     let documentation = text::documentation(checked, variants);
     let constant_documentation =
         format!("`{name_text}` with all its variants, for the dynamic call and `verify`.");
     let variant_of = trait_name(name);
     let trait_documentation = format!(
-        "The tuples of storages, of inputs and then outputs, that `{name_text}` takes. As a bound, it lets a generic function call that kernel.\n\n# Safety\n\nOnly `kernel!` may implement it."
+        "The tuples of storages, of inputs and then outputs, that `{name_text}` takes. As a bound, it lets a generic function call that kernel."
     );
-    let message = format!("`{name_text}` has no variant for the operands `{{Self}}`");
-    let note = format!("the spec is `{}`", text::signature(checked));
+    let marker = Ident::new_raw(&name_text, Span::call_site());
+    // With the name's span, rustc shows the signature beside a call that does not fit it.
+    let bound = quote!(#root::__private::VariantOf<#module::kernel::#marker>).into_iter().map(
+        |mut token| {
+            token.set_span(token.span().located_at(name.span()));
+            token
+        },
+    );
+    let bound: TokenStream = bound.collect();
 
-    let inputs: Vec<_> = syntax.inputs.iter().map(|(name, _)| name).collect();
+    let inputs: Vec<_> = syntax.inputs.iter().map(|(name, _)| local(name)).collect();
     let input_types: Vec<_> = (0..inputs.len()).map(|i| format_ident!("X{i}")).collect();
     let output_types: Vec<_> = (0..syntax.outputs.len()).map(|i| format_ident!("Y{i}")).collect();
     let outputs: Vec<_> = signature.operands[inputs.len()..]
         .iter()
-        .map(|output| Ident::new(&output.name.replace(' ', "_"), Span::mixed_site()))
+        .map(|output| {
+            format_ident!("__{}", output.name.replace(' ', "_"), span = Span::mixed_site())
+        })
         .collect();
     let (first_output, other_outputs) = (&outputs[0], &outputs[1..]);
+    let read = syntax
+        .inputs
+        .iter()
+        .zip(&input_types)
+        .map(|((name, _), kind)| parameter(name, local(name), kind));
+    let written = outputs.iter().zip(&output_types).map(|(own, kind)| {
+        parameter(&Ident::new(&own.to_string()[2..], Span::mixed_site()), quote!(mut #own), kind)
+    });
     let settings = signature.attributes.iter().map(|(name, kind)| {
         let kind = word(if *kind == AttributeKind::Axis { "isize" } else { kind.name() });
-        quote!(#name: ::core::primitive::#kind)
+        parameter(name, local(name), quote!(::core::primitive::#kind))
     });
-    let numbers = signature.attributes.iter().map(|(name, kind)| match kind {
-        AttributeKind::Axis => quote!(#name as ::core::primitive::f64),
-        _ => quote!(::core::primitive::f64::from(#name)),
+    let numbers = signature.attributes.iter().map(|(name, kind)| {
+        let (name, whole) =
+            (local(name), (*kind == AttributeKind::Bool).then(|| quote!(as ::core::primitive::u8)));
+        quote!(#name #whole as ::core::primitive::f64)
     });
     let storages = quote!((#(#input_types::Storage,)* #(#output_types::Storage,)*));
     let short_way = schedule.is_simple.then(|| {
-        let dense: Vec<_> = (0..inputs.len()).map(|i| format_ident!("dense{i}")).collect();
+        let dense: Vec<_> = (0..inputs.len()).map(|i| format_ident!("__dense{i}")).collect();
         quote! {
             if let (#(::core::option::Option::Some(#dense),)* #(::core::option::Option::Some(#outputs),)*) =
                 (#(Readable::__dense(&#inputs),)* #(Writable::__dense_mut(&mut #outputs),)*)
             {
-                let options = #first_output.1 #(.or(#other_outputs.1))*;
-                if #root::__private::try_dense(machine, &[#(#dense,)* #(#outputs.0),*], &attributes, options) {
+                let __options = #first_output.1 #(.or(#other_outputs.1))*;
+                if #root::__private::try_dense(__machine, &[#(#dense,)* #(#outputs.0),*], &__attributes, __options) {
                     return ::core::result::Result::Ok(());
                 }
             }
@@ -106,23 +139,23 @@ pub(crate) fn kernel(
         #(#attributes)*
         #[doc = #documentation]
         #[inline]
-        #[allow(dead_code, clippy::all, clippy::pedantic, clippy::undocumented_unsafe_blocks)]
+        #[allow(non_snake_case, clippy::all, clippy::pedantic, clippy::undocumented_unsafe_blocks)]
         #visibility fn #name<#(#input_types: #root::Input,)* #(#output_types: #root::Output),*>(
-            #(#inputs: #input_types,)* #(mut #outputs: #output_types,)* #(#settings),*
+            #(#read,)* #(#written,)* #(#settings),*
         ) -> ::core::result::Result<(), #root::Error>
         where
-            #storages: #module::#variant_of,
+            #storages: #bound,
         {
             use #root::__private::{Readable, Writable};
-            let machine = const { <#storages as #module::#variant_of>::__VARIANT.machine() };
-            let attributes = [#(#numbers),*];
+            let __machine = const { <#storages as #bound>::__VARIANT.machine() };
+            let __attributes = [#(#numbers),*];
             // The trait has picked the code that was compiled for these types.
             unsafe {
                 #short_way
                 #root::__private::call(
-                    machine,
+                    __machine,
                     &[#(Readable::__raw(&#inputs),)* #(Writable::__raw_mut(&mut #outputs)),*],
-                    &attributes,
+                    &__attributes,
                     Writable::__options(&#first_output) #(.or(Writable::__options(&#other_outputs)))*,
                 )
             }
@@ -130,7 +163,6 @@ pub(crate) fn kernel(
 
         #(#conditions)*
         #[doc = #constant_documentation]
-        #[allow(dead_code)]
         #visibility const #constant: #root::Kernel = #root::Kernel::__new(&#module::DEFINITION);
 
         // A glob, so that an item of the user's can have the same name.
@@ -140,7 +172,7 @@ pub(crate) fn kernel(
 
         #(#conditions)*
         #[doc(hidden)]
-        #[allow(unused, unreachable_pub, non_snake_case, non_camel_case_types, clippy::all, clippy::pedantic, clippy::undocumented_unsafe_blocks)]
+        #[allow(unused_mut, unused_variables, unused_assignments, unused_imports, unused_unsafe, unreachable_pub, non_snake_case, non_camel_case_types, clippy::all, clippy::pedantic, clippy::undocumented_unsafe_blocks)]
         mod #module {
             use #root::__private::prelude::*;
 
@@ -148,16 +180,19 @@ pub(crate) fn kernel(
                 pub use super::#variant_of;
             }
 
-            #[doc = #trait_documentation]
-            #[diagnostic::on_unimplemented(message = #message, label = "this operand or a later one does not fit the spec", note = #note)]
-            pub unsafe trait #variant_of {
-                #[doc(hidden)]
-                const __VARIANT: Compiled;
+            pub mod kernel {
+                pub enum #marker {}
             }
+            use kernel::#marker as Marker;
+
+            #[doc = #trait_documentation]
+            pub trait #variant_of: VariantOf<Marker> {}
+            impl<T: VariantOf<Marker>> #variant_of for T {}
 
             #program
             #definition
             #code
+            #hygiene
         }
     }
 }
@@ -167,11 +202,12 @@ pub(crate) fn stub(root: &TokenStream, outline: &Outline, error: &syn::Error) ->
     let (name, constant, error) =
         (&outline.name, constant_name(&outline.name), error.to_compile_error());
     let conditions = &outline.conditions;
-    let parameters = (0..outline.arguments).map(|_| quote!(_: impl ::core::marker::Sized));
-    let constant = (constant != name.unraw()).then(|| quote!(#(#conditions)* #[allow(dead_code, missing_docs, unreachable_pub)] pub const #constant: #root::Kernel = { #error };));
+    let parameters =
+        (0..outline.arguments.min(MOST_ARGUMENTS)).map(|_| quote!(_: impl ::core::marker::Sized));
+    let constant = (constant != name.unraw()).then(|| quote!(#(#conditions)* #[allow(missing_docs, unreachable_pub)] pub const #constant: #root::Kernel = { #error };));
     quote! {
         #(#conditions)*
-        #[allow(dead_code, missing_docs, non_snake_case, unreachable_pub)]
+        #[allow(missing_docs, non_snake_case, unreachable_pub)]
         pub fn #name(#(#parameters),*) -> ::core::result::Result<(), #root::Error> { #error }
         #constant
     }

@@ -20,7 +20,11 @@ pub(super) fn position(id: NodeId) -> Ident {
 pub(super) fn place_type(schedule: &Schedule, stream: StreamId) -> TokenStream {
     let dtype = word(schedule.temp_of(stream).map_or("i32", |temp| temp.dtype.unwrap_or("W")));
     let generic = format_ident!("P{}", stream.0);
-    if schedule.operand_of(stream).is_some() { quote!(#generic) } else { quote!(Direct::<S, Plain<#dtype>>) }
+    if schedule.operand_of(stream).is_some() {
+        quote!(#generic)
+    } else {
+        quote!(Direct::<S, Plain<#dtype>>)
+    }
 }
 
 /// One pass over chunks, in pieces by where they go.
@@ -48,7 +52,9 @@ impl Sweep {
         let (kind, port) = (place_type(schedule, stream), Literal::usize_unsuffixed(stream.0));
         let coder = format_ident!("coder{}", stream.0);
         let coder = if schedule.operand_of(stream).is_some() { coder } else { word("coders") };
-        self.each_row.extend(quote!(let mut #place = #kind::open::<#writes>(s, ports.add(#port), #coder, row);));
+        self.each_row.extend(
+            quote!(let mut #place = #kind::open::<#writes>(s, ports.add(#port), #coder, row);),
+        );
         place
     }
 
@@ -84,9 +90,7 @@ impl Sweep {
 
     /// Adds a line that is read or computed for each vector.
     pub(super) fn add(&mut self, schedule: &Schedule, line: &Line) {
-        let read = line
-            .stream()
-            .map(|stream| read(schedule, line, &self.follow(schedule, stream)));
+        let read = line.stream().map(|stream| read(schedule, line, &self.follow(schedule, stream)));
         self.each_vector.extend(statement(schedule, line, read));
     }
 
@@ -102,8 +106,10 @@ impl Sweep {
                             quote!(s.i32(#place.single()))
                         }
                         (place, Some(_)) => quote!(#place.single().splat(s)),
-                        (place, None) if schedule.operand_of(stream).is_none() => quote!(#place.load_positions(0)),
-(place, None) => quote!(#place.first::<W>()),
+                        (place, None) if schedule.operand_of(stream).is_none() => {
+                            quote!(#place.load_positions(0))
+                        }
+                        (place, None) => quote!(#place.first::<W>()),
                     }
                 });
                 self.each_row.extend(statement(schedule, line, read));

@@ -172,7 +172,8 @@ pub(crate) fn steps(checked: &Checked<'_>, schedule: &Schedule) -> String {
             StepKind::Fold(_) => "fold",
             StepKind::Product(_) => "product",
         };
-        lines.push(format!("step {i}, a {kind}{over}:"));
+        let guard = step.guard.map(|(id, truth)| format!(", where {} is {truth}", value(&id)));
+        lines.push(format!("step {i}, a {kind}{over}{}:", guard.unwrap_or_default()));
         for line in &step.lines {
             let op = schedule.body.op(line.id);
             let arguments = joined(op.arguments().iter().map(value), ", ");

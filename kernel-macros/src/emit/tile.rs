@@ -103,6 +103,13 @@ fn has(step: &Step, kinds: &[Reduction]) -> bool {
     step.folds().iter().any(|fold| kinds.contains(&fold.results[0].0))
 }
 
+/// Whether some lane needs a guarded step.
+fn is_wanted(step: &Step) -> Option<TokenStream> {
+    let (condition, truth) = step.guard?;
+    let (condition, not) = (value(condition), (!truth).then(|| quote!(!)));
+    Some(quote!(Mask::any(#not #condition)))
+}
+
 fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> TokenStream {
     let (mut sweeps, mut last) = (Vec::new(), Sweep::default());
     if let Some(cut) = cut {
@@ -116,15 +123,17 @@ fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> TokenStream {
         sweeps.push(first);
     }
     last.look_ahead(schedule, step);
-    let lines = step.needed_by(&schedule.body, &step.roots(), |line| Some(line.id) == cut);
+    let roots: Vec<_> =
+        step.roots().into_iter().chain(step.guard.map(|(condition, _)| condition)).collect();
+    let lines = step.needed_by(&schedule.body, &roots, |line| Some(line.id) == cut);
     lines
         .into_iter()
         .filter(|line| Some(line.id) != cut)
         .for_each(|line| last.add_along(schedule, line));
     step.stores.iter().for_each(|&store| last.store(schedule, step, store, cut.is_none()));
 
-    let (mut save, mut end_run, mut end_row, mut at) =
-        (quote!(), quote!(), quote!(), quote!(W::constant(s, 0.0, 0.0)));
+    let (mut save, mut skip_run, mut skip_row, mut end_run, mut end_row, mut at) =
+        (quote!(), quote!(), quote!(), quote!(), quote!(), quote!(W::constant(s, 0.0, 0.0)));
     if has(step, &[Reduction::Argmax, Reduction::Argmin]) {
         last.each_row.extend(quote!(let mut first = #at;));
         last.next_chunk.extend(quote!(first = first + W::constant(s, 32.0, 32.0);));
@@ -146,10 +155,15 @@ fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> TokenStream {
                 (place, None) => quote!(#place.push_single(results[#result]);),
             }
         });
-        let finish = quote!(let results = #lanes.along(); #(#stores)*);
+        let stores: TokenStream = stores.collect();
+        let (finish, skip) = (
+            quote!(let results = #lanes.along(); #stores),
+            quote!(let results = [W::ZERO; 2]; #stores),
+        );
         // A sum gives a result for each run. The last run, and any other fold, ends with the row.
-        if fold.results[0].0 == Reduction::Sum { &mut end_run } else { &mut end_row }
-            .extend(finish);
+        let is_sum = fold.results[0].0 == Reduction::Sum;
+        if is_sum { &mut end_run } else { &mut end_row }.extend(finish);
+        if is_sum { &mut skip_run } else { &mut skip_row }.extend(skip);
     }
     sweeps.push(last);
 
@@ -165,8 +179,19 @@ fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> TokenStream {
     );
     let (chunks, next_chunks) =
         (sweeps.iter().map(Sweep::chunk), sweeps.iter().map(|own| &own.next_chunk));
+    let skip = is_wanted(step).map(|is_wanted| {
+        quote! {
+            if !#is_wanted {
+                while left != 0 { #skip_run left = left.saturating_sub(RUN); }
+                #skip_row
+                row += 1;
+                continue;
+            }
+        }
+    });
     quote! {
         #(#each_row)*
+        #skip
         while left != 0 {
             let is_short = left < 32;
             let count = if is_short { #(#before_short)* 1 } else if left / 32 < #most { left / 32 } else { #most };
@@ -239,6 +264,11 @@ fn across(schedule: &Schedule, step: &Step) -> TokenStream {
         );
     }
     let at = if has(step, &[Reduction::Sum]) { quote!(taps[tap].position()) } else { quote!(tap) };
+    let taps = is_wanted(step).map_or(quote!(tile.taps), |is_wanted| {
+        outer.before_chunk.extend(quote!(let mut is_wanted = false;));
+        outer.each_vector.extend(quote!(is_wanted |= #is_wanted;));
+        quote!(if is_wanted { tile.taps } else { &[] })
+    });
     let (hoisted, work) = (outer.chunk(), inner.chunk());
     let Sweep { each_row: outer_row, before_short: outer_short, next_chunk: outer_next, .. } =
         outer;
@@ -246,11 +276,11 @@ fn across(schedule: &Schedule, step: &Step) -> TokenStream {
     quote! {
         #outer_row
         #each_row
-        let taps = tile.taps;
         loop {
             let is_short = left < 32;
             if is_short { #outer_short }
             #hoisted
+            let taps: &[_] = #taps;
             let mut tap = 0;
             while tap < taps.len() {
                 let at = #at;

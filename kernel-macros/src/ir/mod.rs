@@ -105,6 +105,13 @@ impl Body {
         if let Op::Constant(constant) = self.op(id) { Some(*constant) } else { None }
     }
 
+    /// The value of a condition that is `true` or `false` as written.
+    pub(crate) fn truth(&self, id: NodeId) -> Option<bool> {
+        let Op::Apply(Function::NotEqual, sides) = self.op(id) else { return None };
+        let [a, b] = [self.constant(sides[0])?, self.constant(sides[1])?];
+        Some(a.wide() != b.wide()).filter(|&truth| truth == (a.narrow() != b.narrow()))
+    }
+
     pub(crate) fn intern(&mut self, op: Op) -> NodeId {
         if let Some(&id) = self.ids.get(&op) {
             return id;

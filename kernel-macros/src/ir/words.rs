@@ -114,6 +114,8 @@ pub(crate) enum Function {
     Add, Sub, Mul, Div, Neg, Abs, Min, Max, Floor, Ceil, Trunc, Round, RoundAway, Sqrt, Fma,
     Copysign, Exp, Exp2, Log, Log2, Tanh, Erf, Sin, Cos,
     Less, LessEqual, Equal, NotEqual, IsNan, And, Or, Not, Select,
+    /// A term, which a reduction takes in only where the condition before it holds.
+    Only,
     /// `Min` and `Max` for a second argument that is not NaN. Only a pass makes these.
     AtMost, AtLeast,
 }

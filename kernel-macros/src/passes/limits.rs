@@ -34,7 +34,8 @@ pub(crate) fn idle_limits(body: &Body, inputs: &[Range]) -> Body {
 
 /// Rewrites `min` and `max` as one instruction.
 ///
-/// The full forms differ only when the limit is NaN or both sides are zeros.
+/// The full forms differ only when the limit is NaN or both sides are zeros. Adding +0 settles
+/// that for a maximum with +0.
 pub(crate) fn one_sided_limits(body: &Body, inputs: &[Range]) -> Body {
     let mut ranges = Ranges::new(inputs);
     body.rewrite(|out, op| {
@@ -42,7 +43,12 @@ pub(crate) fn one_sided_limits(body: &Body, inputs: &[Range]) -> Body {
         let sides = [0, 1].map(|place| ranges.of(out, arguments[place]));
         let limit = [1, 0].into_iter().find(|&place| !sides[place].may_be_nan)?;
         let name = if *name == Function::Min { Function::AtMost } else { Function::AtLeast };
-        (!sides.iter().all(|side| side.may_be_zero()))
-            .then(|| Op::Apply(name, vec![arguments[1 - limit], arguments[limit]]))
+        let limited = Op::Apply(name, vec![arguments[1 - limit], arguments[limit]]);
+        if !sides.iter().all(|side| side.may_be_zero()) {
+            return Some(limited);
+        }
+        let zero = out.number(0.0);
+        (name == Function::AtLeast && arguments[limit] == zero)
+            .then(|| Op::Apply(Function::Add, vec![out.intern(limited), zero]))
     })
 }

@@ -3,6 +3,7 @@
 
 pub(crate) mod constants;
 pub(crate) mod limits;
+pub(crate) mod masks;
 pub(crate) mod positions;
 
 use crate::check::Checked;
@@ -12,7 +13,7 @@ use crate::ranges::Range;
 /// Folding comes first, since it is what turns `2.0 * 4.0` into a constant for the others.
 pub(crate) fn optimize(checked: &Checked<'_>) -> Body {
     let inputs = &input_ranges(checked);
-    let body = constants::exact_reciprocals(&constants::fold(&checked.body));
+    let body = constants::exact_reciprocals(&constants::fold(&masks::neutral_terms(&checked.body)));
     let body = limits::one_sided_limits(&limits::idle_limits(&body, inputs), inputs);
     positions::argmin_as_argmax(&body).without_dead_code()
 }

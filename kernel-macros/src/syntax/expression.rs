@@ -4,6 +4,7 @@ use super::expected;
 use super::item::list;
 use crate::limits;
 use proc_macro2::{Delimiter, Span, TokenTree};
+use syn::buffer::Cursor;
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Ident, Lit, LitInt, Result, Token, braced, bracketed, parenthesized, token};
@@ -173,9 +174,12 @@ fn operator(input: ParseStream<'_>) -> Result<Option<Operator>> {
     Ok(None)
 }
 
-/// An `$expression` from a `macro_rules!` macro is one operand, whatever its operators.
+/// An `$expression` from a `macro_rules!` macro is one operand, whatever its operators. A lone
+/// name is just that name, and may be called.
 fn is_fragment(input: ParseStream<'_>) -> bool {
-    input.cursor().any_group().is_some_and(|(_, delimiter, ..)| delimiter == Delimiter::None)
+    let is_name = |inside: Cursor<'_>| inside.ident().is_some_and(|(_, rest)| rest.eof());
+    let group = input.cursor().any_group();
+    group.is_some_and(|(inside, delimiter, ..)| delimiter == Delimiter::None && !is_name(inside))
 }
 
 /// Picks bind tightest, then `-` and `!`, then `as`.

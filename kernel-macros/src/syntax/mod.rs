@@ -63,7 +63,13 @@ pub(crate) struct Outline {
 
 pub(crate) fn parse(tokens: TokenStream) -> File {
     let mut file = File::default();
-    for item in split_items(without_fragments(tokens)) {
+    let items = split_items(without_fragments(tokens));
+    if let Some(item) = items.get(limits::ITEMS) {
+        let message =
+            format!("this `kernel!` has {} items, and the limit is {}", items.len(), limits::ITEMS);
+        return File { stray: Some(Error::new(item[0].span(), message)), ..file };
+    }
+    for item in items {
         let keyword = item.iter().position(|token| is_word(token, "fn") || is_word(token, "type"));
         let named = keyword.and_then(|at| {
             Some((at, syn::parse2::<Ident>(item.get(at + 1)?.clone().into()).ok()?))

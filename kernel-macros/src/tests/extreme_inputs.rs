@@ -126,3 +126,24 @@ fn unusual_names() {
     let long = "x".repeat(200_000);
     refused(&format!("fn f({long}: f32) -> f32 {{ {long}y }}"), "there is no value");
 }
+
+#[test]
+fn huge_signatures_and_files_expand_to_little() {
+    let sets = numbered(20_000, |i| format!("type T{} = T{i};", i + 1));
+    let inputs = numbered(50_000, |i| format!("x{i}: f32,"));
+    let variables = numbered(50_000, |i| format!("T{i}: f32,"));
+    for (specs, reason) in [
+        (
+            format!("type T0 = f32; {sets} fn f(x: T20000) -> f32 {{ x }}"),
+            "20002 items, and the limit is 1024",
+        ),
+        (format!("fn f({inputs}) -> f32 {{ x0 }}"), "50001 operands, and the limit is 16"),
+        (
+            format!("fn f(x: T0) -> f32 where {variables} {{ x }}"),
+            "50000 variables, and the limit is 32",
+        ),
+    ] {
+        refused(&specs, reason);
+        assert!(expand(tokens(&specs)).to_string().len() < 20_000);
+    }
+}

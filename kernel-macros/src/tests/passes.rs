@@ -52,8 +52,8 @@ fn exact_reciprocals() {
 #[test]
 fn one_sided_limits() {
     let pass: Pass = |checked| limits::one_sided_limits(&checked.body, &input_ranges(checked));
-    let kept = "max(x, 0.0) + min(x, 1e-60) + max(x, n) + min(x, exp(x) + 1.0)";
-    assert_snapshot!(before_and_after(pass, "min(6.0, max(x, n + 9.0))", kept));
+    let kept = "min(x, 0.0) + max(x, -0.0) + min(x, 1e-60) + max(x, n) + min(x, exp(x) + 1.0)";
+    assert_snapshot!(before_and_after(pass, "min(6.0, max(x, n + 9.0)) + max(x, 0.0)", kept));
 }
 
 #[test]
@@ -88,4 +88,14 @@ fn hoisting() {
 #[test]
 fn steps() {
     assert_snapshot!(printed(SPECS, optimize));
+}
+
+#[test]
+fn a_reduction_on_one_side_of_an_if_is_guarded() {
+    let specs = "
+        fn guarded(x: f32[m, k]) -> f32[m] { if max_over(k, x) < 9.0 { 0.0 } else { sum_over(k, x) } }
+        fn used_anyway(x: f32[m, k], y: f32[m]) -> f32[m] { sum_over(k, x) + if y < 9.0 { 0.0 } else { sum_over(k, x) } }
+        fn by_element(x: f32[m, k]) -> f32[m, k] { if x < 9.0 { 0.0 } else { sum_over(k, x) } }
+        fn masked(x: f32[m, k]) -> f32[m] { max_over(only(k, x < 9.0), x) + min_over(only(k, true), x) }";
+    assert_snapshot!(printed(specs, optimize));
 }

@@ -11,6 +11,9 @@ use crate::{Attribute, Backend, Error, MAX_RANK, Shape, Tensor, TensorMut};
 use arrayvec::ArrayVec;
 use core::fmt;
 
+/// What is done with a call of the spec, and its operands.
+type Work<'a> = dyn FnMut(&Call<'_>, &[Raw]) -> Result<(), Error> + 'a;
+
 /// A kernel with its storages and attributes fixed. [`Kernel::configure`](crate::Kernel::configure) makes one.
 ///
 /// Each run brings its own shapes, strides and scales. It allocates nothing, and many threads can
@@ -195,7 +198,7 @@ impl Configured {
         &self,
         inputs: &[Tensor<'_>],
         outputs: &mut [TensorMut<'_>],
-        work: &mut dyn FnMut(&Call<'_>, &[Raw]) -> Result<(), Error>,
+        work: &mut Work<'_>,
     ) -> Result<(), Error> {
         let mut spec = |inputs: &[Tensor<'_>], outputs: &mut [TensorMut<'_>]| {
             let mut operands = ArrayVec::new();

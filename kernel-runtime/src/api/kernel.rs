@@ -56,6 +56,34 @@ impl Compiled {
     }
 }
 
+/// A type that stands for a kernel, which has a variant for the tuple of storages `T`.
+///
+/// # Safety
+/// The variant must have those storages.
+pub unsafe trait Takes<T> {
+    /// That variant.
+    const VARIANT: Compiled;
+}
+
+/// [`Takes`] from the other side. Generated code cannot count on a prelude, which these attributes need.
+///
+/// # Safety
+/// As there.
+#[diagnostic::on_unimplemented(
+    message = "`{Kernel}` has no variant for the operands `{Self}`",
+    label = "this operand or a later one does not fit the spec"
+)]
+pub unsafe trait VariantOf<Kernel> {
+    /// The variant.
+    const __VARIANT: Compiled;
+}
+
+// SAFETY: the contract is the same.
+#[diagnostic::do_not_recommend]
+unsafe impl<Kernel: Takes<T>, T> VariantOf<Kernel> for T {
+    const __VARIANT: Compiled = Kernel::VARIANT;
+}
+
 /// Runs a variant.
 ///
 /// # Safety

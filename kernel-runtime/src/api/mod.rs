@@ -1,6 +1,7 @@
 //! What users call: operands, kernels, networks and `verify`. It may use every other layer.
 
 pub(crate) mod configured;
+pub(crate) mod hygiene;
 pub(crate) mod kernel;
 pub(crate) mod operand;
 pub(crate) mod view_logic;

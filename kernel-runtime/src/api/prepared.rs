@@ -143,40 +143,17 @@ impl Prepared {
         inputs: &[Tensor<'_>],
         outputs: &mut [TensorMut<'_>],
     ) -> Result<(), Error> {
-        let (program, is_spec) = (self.configured.program(), self.configured.view_logic.is_none());
-        for (i, (raw, form)) in raws(inputs, outputs)
-            .zip(&self.forms)
-            .enumerate()
-            .filter(|(_, (raw, form))| !raw.has_form_of(form))
-        {
-            raw.check_form()?;
-            let error = match () {
-                () if raw.storage() != form.storage() => error!(
-                    Unsupported,
-                    "it is {}, but the kernel was prepared for {}",
-                    raw.storage(),
-                    form.storage()
-                ),
-                () if raw.layout.shape != form.layout.shape => error!(
-                    Shape,
-                    "the kernel was prepared for the shape"
-                )
-                .adding(format_args!(" {:?}, not {:?}", form.layout.shape, raw.layout.shape)),
-                () => error!(
-                    Layout,
-                    "it is not laid out as the operand that the kernel was prepared for"
-                ),
-            };
-            let spec = program
-                .operands
-                .get(i)
-                .filter(|_| is_spec || self.forms.len() == program.operands.len());
-            return Err(spec
-                .iter()
-                .fold(error, |error, spec| error.of(&spec.name))
-                .in_kernel(self.configured.name()));
+        let differs = |(_, (raw, form)): &(usize, (&Raw, &Raw))| !raw.has_form_of(form);
+        let first = raws(inputs, outputs).zip(&self.forms).enumerate().find(differs);
+        let Some((i, (raw, form))) = first else {
+            return self.run_any(inputs, outputs);
+        };
+        let mut error = raw.check_form().err().unwrap_or_else(|| difference(raw, form));
+        let specs = self.configured.program().operands;
+        if specs.len() == self.forms.len() {
+            error = error.of(&specs[i].name);
         }
-        self.run_any(inputs, outputs)
+        Err(error.in_kernel(self.configured.name()))
     }
 
     /// Runs the kernel, with the plans that fit.
@@ -207,6 +184,24 @@ impl Prepared {
     #[must_use]
     pub fn explain(&self) -> impl fmt::Display + use<'_> {
         Explanation(self)
+    }
+}
+
+/// Says how an operand differs from the form that a plan was made for.
+fn difference(raw: &Raw, form: &Raw) -> Error {
+    let (given, prepared) = (raw.layout.shape, form.layout.shape);
+    if raw.storage() != form.storage() {
+        error!(
+            Unsupported,
+            "it is {}, but the kernel was prepared for {}",
+            raw.storage(),
+            form.storage()
+        )
+    } else if given != prepared {
+        error!(Shape, "the kernel was prepared for the shape")
+            .adding(format_args!(" {prepared:?}, not {given:?}"))
+    } else {
+        error!(Layout, "it is not laid out as the operand that the kernel was prepared for")
     }
 }
 

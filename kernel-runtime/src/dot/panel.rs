@@ -138,7 +138,7 @@ pub(super) fn write_words(
         };
         let bytes = dtype.bytes_for(own.len.next_multiple_of(step) * pitch);
         strip.fill(
-            if cols.len < pitch || own.len % step != 0 || step == 8 { bytes } else { 0 },
+            if cols.len < pitch || !own.len.is_multiple_of(step) || step == 8 { bytes } else { 0 },
             0_u8,
         );
         codes.fill(&[own, cols], strip, dtype);

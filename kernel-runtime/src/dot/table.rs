@@ -63,6 +63,25 @@ pub fn microkernels(cpu: Cpu) -> &'static Microkernels {
     TABLE.iter().find(suits).expect("each backend has a row that needs nothing more")
 }
 
+/// [`microkernels`], where products can run.
+#[cfg(target_endian = "little")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __microkernels {
+    () => {
+        $crate::__private::microkernels
+    };
+}
+
+#[cfg(target_endian = "big")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __microkernels {
+    () => {
+        ::core::compile_error!("`dot` is not supported on a big-endian target")
+    };
+}
+
 impl Microkernels {
     /// The bytes that an integer on the left takes once it is arranged.
     pub(crate) fn left_bytes(&self) -> usize {

@@ -107,8 +107,8 @@ impl Runner<'_> {
     /// Runs a fold over a range of its list, which must start a span, and leaves its totals.
     pub(super) fn total(&mut self, step: usize, folds: &[Fold], range: (usize, usize)) {
         for fold in folds {
-            // SAFETY: the row lies in the buffer.
             self.each_row(fold, |_, totals, len| {
+                // SAFETY: the row lies in the buffer.
                 (0..len).for_each(|i| unsafe { totals.add(i).write(Total::new(fold.kind)) })
             });
         }

@@ -5,6 +5,8 @@ pub(crate) mod dense;
 mod feeding;
 mod merge;
 pub(crate) mod pool;
+#[cfg(feature = "rayon")]
+pub(crate) mod rayon;
 mod runner;
 mod share;
 mod streaming;

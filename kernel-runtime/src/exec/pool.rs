@@ -44,44 +44,6 @@ pub trait Pool {
     fn run(&self, parts: usize, task: &(dyn Fn(usize) + Sync));
 }
 
-/// The current [rayon](https://docs.rs/rayon) thread pool, with the calling thread taking a part.
-///
-/// ```
-/// use kernelsmith::{Rayon, in_pool, ops};
-///
-/// let mut y = vec![0.0_f32; 1 << 18];
-/// ops::fill(in_pool(&Rayon, &mut y), 1.5)?;
-/// assert_eq!(y[200_000], 1.5);
-/// # Ok::<(), kernelsmith::Error>(())
-/// ```
-#[cfg(feature = "rayon")]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Rayon;
-
-#[cfg(feature = "rayon")]
-impl Pool for Rayon {
-    /// More parts than threads, so that one that wakes late takes fewer.
-    fn max_parts(&self) -> usize {
-        let threads = rayon_core::current_num_threads();
-        if threads > 1 { 8 * threads } else { 1 }
-    }
-
-    fn run(&self, parts: usize, task: &(dyn Fn(usize) + Sync)) {
-        let next = core::sync::atomic::AtomicUsize::new(0);
-        let work = || {
-            core::iter::repeat_with(|| next.fetch_add(1, Relaxed))
-                .take_while(|&part| part < parts)
-                .for_each(task)
-        };
-        rayon_core::in_place_scope(|scope| {
-            for _ in 1..rayon_core::current_num_threads().min(parts) {
-                scope.spawn(|_| work());
-            }
-            work();
-        });
-    }
-}
-
 /// How many parts to make of `work` elements.
 #[inline]
 pub(super) fn parts_for(pool: &dyn Pool, work: usize) -> usize {

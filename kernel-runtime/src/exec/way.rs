@@ -41,7 +41,7 @@ impl Shortcut {
                 }
                 Way::Streamed(output) => streaming::run(cpu, function, ports, tile, output.index()),
             }
-            if tile.cols % CHUNK != 0 {
+            if !tile.cols.is_multiple_of(CHUNK) {
                 ports.iter_mut().for_each(|port| port.skip(0, chunks as isize));
                 function(ports.as_ptr(), &Tile { cols: tile.cols % CHUNK, ..*tile });
             }

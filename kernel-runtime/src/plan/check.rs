@@ -4,7 +4,7 @@ use super::Request;
 use super::bind::{Binding, bind};
 use crate::dot::Variation;
 use crate::words::layout::resolve_axis;
-use crate::words::program::{Frame, ListId, OperandId, Reduction, StepKind};
+use crate::words::program::{Frame, ListId, OperandId, StepKind};
 use crate::words::{Dtype, Error, Raw};
 
 /// Binds the shapes, and refuses a call that no values could make good.
@@ -19,10 +19,9 @@ pub(crate) fn check(request: &Request<'_>) -> Result<Binding, Error> {
     for (sides, list) in program.dots() {
         variations(request, &binding, sides, list)?;
     }
-    let is_empty = |list: ListId| binding.volume_of(program.lists[list].0) == 0;
     if let Some(empty) = operands.iter().position(|raw| raw.layout.elements == 0)
         && operands[program.inputs..].iter().any(|raw| raw.layout.elements != 0)
-        && program.folds().any(|(fold, list)| fold.kind != Reduction::Sum && is_empty(list))
+        && program.filled.iter().any(|list| binding.volume_of(list.0) == 0)
     {
         return Err(error!(Empty, "a maximum or a minimum needs at least one element")
             .of(&program.operands[empty].name));

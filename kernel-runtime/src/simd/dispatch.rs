@@ -40,7 +40,7 @@ macro_rules! compile_for {
 macro_rules! __routines {
     ([$($name:ident $token:ty, $_tiles:ty;)*] $function:ident $types:tt $parameters:tt) => {
         [
-            compile_for!(scalar $crate::__private::Scalar, $function $types $parameters),
+            compile_for!(scalar $crate::simd::scalar::Scalar, $function $types $parameters),
             $(compile_for!($name $token, $function $types $parameters)),*
         ]
     };

@@ -78,6 +78,7 @@ pub mod avx2;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 pub mod avx512;
 mod chunk;
+pub(crate) mod fused;
 pub(crate) mod minifloat;
 #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
 pub mod neon;

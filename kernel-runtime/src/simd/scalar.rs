@@ -1,6 +1,7 @@
 //! The backend for any target: one lane, without branches, so that the compiler can vectorize a
 //! chunk with whatever the target has.
 
+use super::fused::{narrow_fma, wide_fma};
 use super::minifloat::HALF;
 use super::{CHUNK, In, Int, Mask, Out, Real, RoutineSimd, Simd, Width};
 use crate::words::dtype::int_range;
@@ -46,16 +47,15 @@ macro_rules! real {
 
             #[cfg(feature = "std")]
             primitives! {
-                fn fma(self, b: Self, c: Self) -> Self { Self(self.0.mul_add(b.0, c.0)) }
                 fn sqrt(self) -> Self { Self(self.0.sqrt()) }
             }
             #[cfg(not(feature = "std"))]
             primitives! {
-                fn fma(self, b: Self, c: Self) -> Self { Self(libm::$fma(self.0, b.0, c.0)) }
                 fn sqrt(self) -> Self { Self(libm::$sqrt(self.0)) }
             }
             primitives! {
                 fn with(self, value: f64) -> Self { Self(value as $lane) }
+                fn fma(self, b: Self, c: Self) -> Self { Self($fma(self.0, b.0, c.0)) }
                 fn fnma(self, b: Self, c: Self) -> Self { self.negate().fma(b, c) }
                 fn round(self) -> Self {
                     let (size, whole) = (self.0.abs(), 1.0 / $lane::EPSILON);
@@ -80,8 +80,8 @@ macro_rules! real {
         }
     };
 }
-real!(F32, f32, fmaf, sqrtf);
-real!(F64, f64, fma, sqrt);
+real!(F32, f32, narrow_fma, sqrtf);
+real!(F64, f64, wide_fma, sqrt);
 
 operators! { I32:
     Add add |a, b| a.wrapping_add(b);

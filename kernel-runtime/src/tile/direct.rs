@@ -26,10 +26,20 @@ pub trait Codable {
     fn move_to_tap<S: Simd, const WRITE: bool>(_: S, _: &mut Self::State<S>, _position: usize) {}
 
     /// Reads a vector of a chunk.
-    fn load<S: Simd, W: Work>(s: S, from: In<Self::Element>, state: &Self::State<S>, nth: usize) -> W::Vector<S>;
+    fn load<S: Simd, W: Work>(
+        s: S,
+        from: In<Self::Element>,
+        state: &Self::State<S>,
+        nth: usize,
+    ) -> W::Vector<S>;
 
     /// Writes a chunk.
-    fn store<S: Simd, W: Work>(s: S, to: Out<Self::Element>, state: &Self::State<S>, v: S::Chunk<W::Vector<S>>);
+    fn store<S: Simd, W: Work>(
+        s: S,
+        to: Out<Self::Element>,
+        state: &Self::State<S>,
+        v: S::Chunk<W::Vector<S>>,
+    );
 }
 
 /// A place in a port that is read and written as `A` says.
@@ -65,7 +75,12 @@ impl<S: Simd, A: Codable> Direct<S, A> {
 
 impl<S: Simd, A: Codable> Place<S> for Direct<S, A> {
     #[inline(always)]
-    unsafe fn open<const WRITE: bool>(s: S, port: *const Port, _: *const Coder, row: usize) -> Self {
+    unsafe fn open<const WRITE: bool>(
+        s: S,
+        port: *const Port,
+        _: *const Coder,
+        row: usize,
+    ) -> Self {
         // SAFETY: the caller vouches for the port.
         let port = unsafe { &*port };
         let mut data = port.data.in_row(row);

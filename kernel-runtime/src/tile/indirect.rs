@@ -30,7 +30,8 @@ impl Indirect {
     #[inline(always)]
     fn direct<A: Codable, const WRITE: bool>(&self) -> Direct<Scalar, A> {
         // SAFETY: whoever opened this place vouches for the port, and for `A` with the coder.
-        let mut place: Direct<_, _> = unsafe { Place::open::<WRITE>(Scalar, self.port, &self.coder, self.row) };
+        let mut place: Direct<_, _> =
+            unsafe { Place::open::<WRITE>(Scalar, self.port, &self.coder, self.row) };
         place.advance(self.chunk);
         place.at_tap::<WRITE>(self.tap)
     }
@@ -74,7 +75,12 @@ pub fn write_positions<A: Codable, W: Work>(to: &Indirect, from: Numbers) {
 
 impl Place<Scalar> for Indirect {
     #[inline(always)]
-    unsafe fn open<const WRITE: bool>(_: Scalar, port: *const Port, coder: *const Coder, row: usize) -> Self {
+    unsafe fn open<const WRITE: bool>(
+        _: Scalar,
+        port: *const Port,
+        coder: *const Coder,
+        row: usize,
+    ) -> Self {
         // SAFETY: the caller vouches for the coder.
         let coder = unsafe { *coder };
         Self { port, coder, row, chunk: 0, tap: 0, len: CHUNK, fetched: core::ptr::null() }
@@ -127,7 +133,11 @@ impl Place<Scalar> for Indirect {
     }
 
     #[inline(always)]
-    fn try_store_quotients<W: Work>(&self, _: [W::Vector<Scalar>; CHUNK], _: &Quotient<Scalar>) -> bool {
+    fn try_store_quotients<W: Work>(
+        &self,
+        _: [W::Vector<Scalar>; CHUNK],
+        _: &Quotient<Scalar>,
+    ) -> bool {
         false
     }
 }

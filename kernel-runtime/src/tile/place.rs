@@ -31,7 +31,12 @@ pub trait Place<S: Simd>: Sized {
     /// place must be used only at chunks and taps of the tile, for writing only if `WRITE`, and at a
     /// short chunk only through a spare one, unless the port has room for all of it. A chunk must be
     /// fetched before it is loaded, and a spare one outlive its use.
-    unsafe fn open<const WRITE: bool>(s: S, port: *const Port, coder: *const Coder, row: usize) -> Self;
+    unsafe fn open<const WRITE: bool>(
+        s: S,
+        port: *const Port,
+        coder: *const Coder,
+        row: usize,
+    ) -> Self;
 
     /// Moves on by some chunks.
     fn advance(&mut self, chunks: isize);

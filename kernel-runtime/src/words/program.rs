@@ -81,6 +81,8 @@ pub struct Program {
     pub indexed: AxisSet,
     /// The axes whose lengths are numbers of the body, which follow the attributes.
     pub measured: &'static [AxisId],
+    /// The lists that a maximum or its kin needs an element of.
+    pub filled: &'static [List],
     pub lists: &'static [List],
     pub frames: &'static [Frame],
     pub streams: &'static [Stream],
@@ -253,6 +255,8 @@ pub enum Function {
     Add, Sub, Mul, Div, Neg, Abs, Min, Max, Floor, Ceil, Trunc, Round, RoundAway, Sqrt, Fma,
     Copysign, Exp, Exp2, Log, Log2, Tanh, Erf, Sin, Cos,
     Less, LessEqual, Equal, NotEqual, IsNan, And, Or, Not, Select,
+    /// A term, which a reduction takes in only where the condition before it holds.
+    Only,
 }
 
 impl Program {

@@ -16,6 +16,13 @@ pub(super) struct Lowered {
     pub(super) helpers: Vec<String>,
     /// Where each output's value is written.
     pub(super) spans: Vec<Span>,
+    pub(super) shadowings: Vec<Shadowing>,
+}
+
+/// A use of a name that several bindings have, of which it is taken to mean the last.
+pub(crate) struct Shadowing {
+    pub(crate) bindings: Vec<Ident>,
+    pub(crate) name: Ident,
 }
 
 #[derive(Clone)]
@@ -24,6 +31,8 @@ pub(super) enum Value {
     Condition(NodeId),
     Tuple(Vec<Spanned>),
     Axes(List),
+    /// Axes, without the positions where a condition fails.
+    Only(List, NodeId),
 }
 
 pub(super) type Spanned = (Value, Span);
@@ -41,6 +50,7 @@ pub(super) struct Lowerer<'a> {
     /// The helpers being inlined.
     calls: Vec<&'a Ident>,
     helpers: Vec<(&'a Ident, &'a Helper)>,
+    shadowings: Vec<Shadowing>,
     depth: usize,
     steps: usize,
     kernel: Span,
@@ -61,6 +71,7 @@ pub(super) fn lower(
         names: Vec::new(),
         calls: Vec::new(),
         helpers: Vec::new(),
+        shadowings: Vec::new(),
         depth: 0,
         steps: 0,
         kernel: kernel.name.span(),
@@ -101,6 +112,7 @@ pub(super) fn lower(
     Ok(Lowered {
         body: lowerer.body.without_dead_code(),
         helpers: lowerer.helpers.iter().map(|(name, helper)| as_written(name, helper)).collect(),
+        shadowings: lowerer.shadowings,
         spans: results.iter().map(|(_, span)| *span).collect(),
     })
 }
@@ -137,14 +149,14 @@ impl<'a> Lowerer<'a> {
                 *span,
                 "expected a number, but this is a tuple; take it apart with `let (a, b) = ...`",
             )),
-            Value::Axes(_) => Err(Error::new(
+            Value::Axes(_) | Value::Only(..) => Err(Error::new(
                 *span,
                 "expected a number, but this is an axis; `len(k)` is its length, and `index(k)` the position along it",
             )),
         }
     }
 
-    fn condition(&self, (value, span): &Spanned) -> Result<NodeId> {
+    pub(super) fn condition(&self, (value, span): &Spanned) -> Result<NodeId> {
         match value {
             Value::Condition(id) => Ok(*id),
             _ => Err(Error::new(

@@ -1,12 +1,16 @@
 //! Resolves the names in a body: values, axes, built-in functions, and helpers, which are inlined.
 
-use super::{Lowerer, Value};
+use super::{Lowerer, Shadowing, Value};
 use crate::check::builtins::{self, Builtin};
 use crate::check::distinct;
 use crate::check::suggest::{quoted, unknown};
-use crate::ir::{AxisId, List};
+use crate::ir::{AxisId, List, NodeId};
+use crate::limits;
 use crate::syntax::{Axes, Expr, Helper};
 use syn::{Error, Ident, Result};
+
+/// The most bindings of a name that rustc is asked to choose among.
+const SHADOWED: usize = 32;
 
 impl<'a> Lowerer<'a> {
     fn bound(&self, name: &Ident) -> Option<&Value> {
@@ -14,8 +18,9 @@ impl<'a> Lowerer<'a> {
     }
 
     pub(super) fn name(&mut self, name: &Ident) -> Result<Value> {
-        if let Some(value) = self.bound(name) {
-            return Ok(value.clone());
+        if let Some(value) = self.bound(name).cloned() {
+            self.note_shadowing(name);
+            return Ok(value);
         }
         if let Ok(axis) = self.signature.find_axis(name) {
             return Ok(Value::Axes(vec![axis]));
@@ -42,10 +47,44 @@ impl<'a> Lowerer<'a> {
         Err(unknown(name, &format!("there is no value `{name}`"), &known, &otherwise))
     }
 
+    /// Only rustc can tell names from different macro expansions apart, so it is asked to.
+    fn note_shadowing(&mut self, name: &Ident) {
+        let axes =
+            self.signature.axes.iter().map(|axis| &axis.name).filter(|_| self.calls.is_empty());
+        let all = axes.chain(self.names.iter().map(|(bound, _)| *bound));
+        let bindings: Vec<_> = all.filter(|bound| *bound == name).collect();
+        if bindings.len() > 1 && self.shadowings.len() < limits::OPERATIONS {
+            let nearest = &bindings[bindings.len().saturating_sub(SHADOWED)..];
+            let bindings = nearest.iter().copied().cloned().collect();
+            self.shadowings.push(Shadowing { bindings, name: name.clone() });
+        }
+    }
+
+    /// The axes of a reduction, and the condition on their positions if there is one.
+    pub(in crate::check) fn reduced_axes(
+        &mut self,
+        expr: &'a Expr,
+    ) -> Result<(List, Option<NodeId>)> {
+        let may_be_masked = match expr {
+            Expr::Name(name) => matches!(self.bound(name), Some(Value::Only(..))),
+            _ => matches!(expr, Expr::Call(..)),
+        };
+        if may_be_masked && let Value::Only(list, condition) = self.expression(expr)?.0 {
+            return Ok((list, Some(condition)));
+        }
+        Ok((self.axes(expr)?, None))
+    }
+
     /// The axes that a name stands for: a helper's parameter, or else an axis of the kernel.
     pub(in crate::check) fn axes_named(&self, name: &Ident) -> Result<List> {
         match self.bound(name) {
             Some(Value::Axes(axes)) => Ok(axes.clone()),
+            Some(Value::Only(..)) => Err(Error::new(
+                name.span(),
+                format!(
+                    "`{name}` is an `only`, which stands just as the first argument of a reduction"
+                ),
+            )),
             Some(_) if self.signature.find_axis(name).is_err() => Err(Error::new(
                 name.span(),
                 format!(

@@ -1,6 +1,7 @@
 //! Packs buffers into one allocation. Two share bytes only if no step needs both.
 
 use crate::Error;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 
@@ -32,27 +33,68 @@ pub(super) fn zeroed(lines: usize) -> Result<Vec<Line>, Error> {
     Ok(memory)
 }
 
-/// The first line of each buffer, and the lines in all.
-///
-/// The largest go first, each into the lowest gap that it fits.
-pub(super) fn pack(buffers: &[Buffer]) -> (Vec<usize>, usize) {
-    let mut by_size: Vec<usize> = (0..buffers.len()).collect();
-    by_size.sort_by_key(|&i| core::cmp::Reverse(buffers[i].lines));
-    let (mut starts, mut total) = (alloc::vec![0_usize; buffers.len()], 0);
-    let mut by_start: Vec<usize> = Vec::new();
-    for i in by_size {
-        let Buffer { lines, steps } = &buffers[i];
-        let mut start = 0_usize;
-        for &j in &by_start {
-            let other = &buffers[j];
-            let coexist = other.steps.start() <= steps.end() && steps.start() <= other.steps.end();
-            if coexist && starts[j] < start.saturating_add(*lines) {
-                start = start.max(starts[j].saturating_add(other.lines));
-            }
+/// The unused lines below the top of the arena.
+#[derive(Default)]
+struct Gaps {
+    by_start: BTreeMap<usize, usize>,
+    by_size: BTreeSet<(usize, usize)>,
+    top: usize,
+}
+
+impl Gaps {
+    fn remove(&mut self, start: usize) -> usize {
+        let lines = self.by_start.remove(&start).unwrap_or(0);
+        self.by_size.remove(&(lines, start));
+        lines
+    }
+
+    /// Takes lines from the smallest gap that has them, or else from the top.
+    fn take(&mut self, lines: usize) -> usize {
+        let Some(&(size, start)) = self.by_size.range((lines, 0)..).next() else {
+            let start = self.top;
+            self.top = start.saturating_add(lines);
+            return start;
+        };
+        self.remove(start);
+        self.give_back(start + lines, size - lines);
+        start
+    }
+
+    fn give_back(&mut self, mut start: usize, lines: usize) {
+        if lines == 0 {
+            return;
         }
-        starts[i] = start;
-        total = start.saturating_add(*lines).max(total);
-        by_start.insert(by_start.partition_point(|&j| starts[j] < start), i);
+        let end = start.saturating_add(lines);
+        let end = end + self.remove(end);
+        if let Some((&before, &size)) = self.by_start.range(..start).next_back()
+            && before + size == start
+        {
+            start -= self.remove(before);
+        }
+        if end == self.top {
+            self.top = start;
+        } else {
+            self.by_start.insert(start, end - start);
+            self.by_size.insert((end - start, start));
+        }
+    }
+}
+
+/// The first line of each buffer, and the lines in all. Each takes its place when it is written.
+pub(super) fn pack(buffers: &[Buffer]) -> (Vec<usize>, usize) {
+    let of_buffer = |(i, Buffer { steps, .. }): (usize, &Buffer)| {
+        [(*steps.start(), false, i), (*steps.end(), true, i)]
+    };
+    let mut events: Vec<_> = buffers.iter().enumerate().flat_map(of_buffer).collect();
+    events.sort_unstable();
+    let (mut gaps, mut starts, mut total) = (Gaps::default(), alloc::vec![0; buffers.len()], 0);
+    for (_, is_end, i) in events {
+        if is_end {
+            gaps.give_back(starts[i], buffers[i].lines);
+        } else {
+            starts[i] = gaps.take(buffers[i].lines);
+            total = gaps.top.max(total);
+        }
     }
     (starts, total)
 }

@@ -2,7 +2,7 @@
 
 use super::arena::{self, Buffer, Line};
 use super::run::{CompiledNetwork, CompiledNode};
-use super::{Network, Node, Role, Value, ValueId};
+use super::{Network, Node, Role, Value};
 use crate::exec::Options;
 use crate::words::Raw;
 use crate::{Backend, Error, Tensor, TensorMut};
@@ -30,6 +30,9 @@ pub(super) fn compile<'a>(
             id.0
         );
     }
+    for i in 0..values.len() {
+        values[i].owner = values[values[i].owner].owner;
+    }
     let arena = place_in_arena(&steps, &mut values)?;
     Ok(CompiledNetwork::new(values, steps, arena))
 }
@@ -37,10 +40,16 @@ pub(super) fn compile<'a>(
 fn declare(network: &Network<'_>) -> Result<Vec<Value>, Error> {
     let mut values = Vec::new();
     for (owner, declared) in network.values.iter().enumerate() {
-        let mut value = Value { role: declared.role, raw: declared.raw, owner, is_defined: false };
+        let mut value = Value {
+            id: declared.id,
+            role: declared.role,
+            raw: declared.raw,
+            owner,
+            is_defined: false,
+        };
         if let (Role::Input | Role::Constant, Some(shape)) = (declared.role, declared.shape.clone())
         {
-            value.define(shape.map_err(|error| error.within(format_args!("{}", ValueId(owner))))?);
+            value.define(shape.map_err(|error| error.within(format_args!("{}", declared.id)))?);
         }
         values.push(value);
     }
@@ -77,7 +86,9 @@ fn check(
         );
     }
     let taken = configured.program().inputs;
-    if let Some(id) = inputs[taken.min(inputs.len())..].iter().find(|id| values[id.0].role != Role::Constant) {
+    if let Some(id) =
+        inputs[taken.min(inputs.len())..].iter().find(|id| values[id.0].role != Role::Constant)
+    {
         bail!(Shape, "value {} gives a shape, so it must be a constant", id.0);
     }
     // Only constants have addresses yet, and a plan needs none.
@@ -92,6 +103,8 @@ fn check(
         );
         let given = network.values[id.0].shape.clone();
         values[id.0].define(given.unwrap_or_else(|| configured.output_shape_for(i, &read))?);
+        let bytes = values[id.0].bytes();
+        ensure!(bytes <= isize::MAX as usize, Overflow, "value {} is too large for any memory", id.0);
         written.push(TensorMut(values[id.0].raw, Options::default()));
     }
     let prepared = configured.with_backend(backend)?.prepare(&read, &written)?;
@@ -108,18 +121,14 @@ fn share_memory(step: &CompiledNode, values: &mut [Value]) -> bool {
         return false;
     };
     let encoding = |raw: &Raw| (raw.dtype, raw.quant.map(|quant| (quant.scale, quant.zero)));
-    let Value { raw, owner, .. } = values[x.0];
+    // An owner hands its memory over at most once, to an output.
+    let (raw, owner) = (values[x.0].raw, values[values[x.0].owner].owner);
     if !raw.layout.is_dense || encoding(&raw) != encoding(&values[y.0].raw) {
         return false;
     }
     match (values[owner].role, values[y.0].role) {
         // The node that computes the data can write it straight to the caller's tensor.
-        (Role::Intermediate, Role::Output) => {
-            values
-                .iter_mut()
-                .filter(|value| value.owner == owner)
-                .for_each(|value| value.owner = y.0);
-        }
+        (Role::Intermediate, Role::Output) => values[owner].owner = y.0,
         (_, Role::Output) => return false,
         _ => values[y.0].owner = owner,
     }

@@ -17,11 +17,29 @@ use crate::{Attribute, Backend, Configured, Error, Input, Kernel, Shape, Storage
 use alloc::{string::String, vec::Vec};
 use core::fmt;
 use core::marker::PhantomData;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// A tensor of the [`Network`] that made the id. Any other network refuses the id, or takes it for
-/// one of its own values.
+/// A tensor of the [`Network`] that made the id. Any other network refuses it, but for the
+/// clones that were made of that one since.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ValueId(usize);
+pub struct ValueId(usize, Stamp);
+
+/// What tells a value from those of other networks that have its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Stamp(usize);
+
+impl Stamp {
+    fn new() -> Self {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        #[cfg(target_has_atomic = "ptr")]
+        return Self(COUNT.fetch_add(1, Relaxed));
+        #[cfg(not(target_has_atomic = "ptr"))]
+        {
+            COUNT.store(COUNT.load(Relaxed).wrapping_add(1), Relaxed);
+            Self(COUNT.load(Relaxed))
+        }
+    }
+}
 
 impl fmt::Display for ValueId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -63,6 +81,7 @@ unsafe impl Sync for Network<'_> {}
 
 #[derive(Clone, Debug)]
 struct Declared {
+    id: ValueId,
     role: Role,
     /// Only a constant has its memory and layout yet.
     raw: Raw,
@@ -155,13 +174,15 @@ impl<'a> Network<'a> {
     }
 
     fn declare(&mut self, role: Role, raw: Raw, shape: Option<&[usize]>) -> ValueId {
-        self.values.push(Declared { role, raw, shape: shape.map(Shape::new) });
-        ValueId(self.values.len() - 1)
+        let id = ValueId(self.values.len(), Stamp::new());
+        self.values.push(Declared { id, role, raw, shape: shape.map(Shape::new) });
+        id
     }
 
     fn declared(&self, id: ValueId) -> Result<&Declared, Error> {
         self.values
             .get(id.0)
+            .filter(|declared| declared.id == id)
             .ok_or_else(|| error!(Network, "value {} is not of this network", id.0))
     }
 
@@ -173,6 +194,7 @@ impl<'a> Network<'a> {
 /// A value of a compiled network.
 #[derive(Clone, Copy, Debug)]
 struct Value {
+    id: ValueId,
     role: Role,
     /// Its `base` and `offset` count only if the value is its own `owner`.
     raw: Raw,

@@ -86,7 +86,7 @@ impl CompiledNetwork<'_> {
     pub fn shape(&self, value: ValueId) -> Option<&[usize]> {
         self.values
             .get(value.0)
-            .filter(|value| value.is_defined)
+            .filter(|own| own.id == value && own.is_defined)
             .map(|value| &*value.raw.layout.shape)
     }
 
@@ -144,7 +144,9 @@ impl CompiledNetwork<'_> {
 
     fn bind(&mut self, id: ValueId, role: Role, given: &Raw) -> Result<(), Error> {
         let port = self.ports.binary_search_by_key(&id.0, |&(value, _)| value);
-        let Some(port) = port.ok().filter(|_| self.values[id.0].role == role) else {
+        let Some(port) =
+            port.ok().filter(|_| (self.values[id.0].id, self.values[id.0].role) == (id, role))
+        else {
             let side = if role == Role::Input { &"input" } else { &"output" };
             return Err(error!(Network, "it is not an {} of this network", side));
         };

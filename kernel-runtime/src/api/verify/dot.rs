@@ -18,12 +18,14 @@ pub(super) struct Dot<'a> {
     sides: [Side; 2],
 }
 
+type Term = (f64, f32);
+
 struct Side {
     /// The axes other than the summed one.
     outer: Vec<usize>,
     /// With the summed axis last: each code less its zero point, and its scale. If an operand is a
     /// float, each number instead.
-    terms: Vec<(f64, f32)>,
+    terms: Vec<Term>,
 }
 
 /// The length of the blocks along the summed axis, if there are any.
@@ -66,7 +68,7 @@ impl<'a> Dot<'a> {
             .each_ref()
             .map(|side| &side.terms[self.axes.number(&side.outer, at) * self.len..][..self.len]);
         let Some(block) = self.block else {
-            let chain = |(a, b): (&[(f64, f32)], &[(f64, f32)])| {
+            let chain = |(a, b): (&[Term], &[Term])| {
                 a.iter().zip(b).fold(0.0, |sum, (a, b)| fused(a.0 as f32, b.0 as f32, sum))
             };
             return a

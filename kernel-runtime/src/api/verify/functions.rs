@@ -58,6 +58,7 @@ pub(super) fn function(function: Function, wide: bool) -> fn([f64; 3]) -> f64 {
         Function::And => |[a, b, _]| (a != 0.0 && b != 0.0).into(),
         Function::Or => |[a, b, _]| (a != 0.0 || b != 0.0).into(),
         Function::Not => |[a, ..]| (a == 0.0).into(),
+        Function::Only => |[_, term, _]| term,
         Function::Select => |[condition, yes, no]| if condition != 0.0 { yes } else { no },
     }
 }
@@ -91,26 +92,28 @@ fn beats(later: f64, earlier: f64) -> bool {
     }
 }
 
-/// Reduces a row. Only a sum can have an empty one.
-pub(super) fn reduce(kind: Reduction, wide: bool, row: &[f64]) -> Option<f64> {
+/// Reduces the terms that a row has.
+pub(super) fn reduce(kind: Reduction, wide: bool, row: &[Option<f64>]) -> f64 {
     let best = |sign: f64| {
-        (0..row.len())
-            .reduce(|best, i| if beats(sign * row[i], sign * row[best]) { i } else { best })
+        let terms = (0..).zip(row).filter_map(|(i, term)| Some((f64::from(i), (*term)?)));
+        let best = terms
+            .reduce(|best, next| if beats(sign * next.1, sign * best.1) { next } else { best });
+        best.unwrap_or((0.0, -sign * f64::INFINITY))
     };
     match kind {
-        Reduction::Sum => Some(rounded(wide, sum(wide, row))),
-        Reduction::Max => best(1.0).map(|i| row[i]),
-        Reduction::Min => best(-1.0).map(|i| row[i]),
-        Reduction::Argmax => best(1.0).map(|i| i as f64),
-        Reduction::Argmin => best(-1.0).map(|i| i as f64),
+        Reduction::Sum => rounded(wide, sum(wide, row)),
+        Reduction::Max => best(1.0).1,
+        Reduction::Min => best(-1.0).1,
+        Reduction::Argmax => best(1.0).0,
+        Reduction::Argmin => best(-1.0).0,
     }
 }
 
 /// Adds in the order that the manual describes.
-fn sum(wide: bool, row: &[f64]) -> f64 {
-    let run = |run: &[f64]| {
+fn sum(wide: bool, row: &[Option<f64>]) -> f64 {
+    let run = |run: &[Option<f64>]| {
         let mut lanes = [0.0; 32];
-        for (i, value) in run.iter().enumerate() {
+        for (i, value) in run.iter().enumerate().filter_map(|(i, term)| Some((i, (*term)?))) {
             lanes[i % 32] = rounded(wide, lanes[i % 32] + value);
         }
         for half in [16, 8, 4, 2, 1] {
@@ -120,6 +123,6 @@ fn sum(wide: bool, row: &[f64]) -> f64 {
         }
         lanes[0]
     };
-    let span = |span: &[f64]| span.chunks(256).map(run).fold(0.0, |a, b| a + b);
+    let span = |span: &[Option<f64>]| span.chunks(256).map(run).fold(0.0, |a, b| a + b);
     row.chunks(16_384).map(span).fold(0.0, |a, b| a + b)
 }

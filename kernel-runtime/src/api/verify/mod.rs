@@ -95,6 +95,7 @@ impl fmt::Display for Verified {
 /// # Errors
 /// [`Mismatch`](crate::ErrorKind::Mismatch), with the variant, the backend, the input and both
 /// results, at the first difference. If a variant refuses every call, the error that it gives.
+/// [`Overflow`](crate::ErrorKind::Overflow) if the fixed axes make every call too large to interpret.
 pub fn verify(kernel: Kernel) -> Result<Verified, Error> {
     verify_sample(kernel, 0, usize::MAX)
 }
@@ -119,17 +120,25 @@ pub fn verify_sample(kernel: Kernel, seed: u64, variants: usize) -> Result<Verif
         chosen.truncate(variants);
     }
     let mut verified = Verified { kernel, variants: chosen.len(), calls: 0 };
+    let calls = shapes::most_calls(kernel.definition, chosen.len())
+        .map_err(|error| error.in_kernel(kernel.name_in_errors()))?;
     for (variant, seed) in chosen {
-        verified.calls += verify_variant(spec, variant, &mut Random(seed))?;
+        verified.calls += verify_variant(spec, variant, calls, &mut Random(seed))?;
     }
     Ok(verified)
 }
 
 /// Gives the number of calls whose results were compared.
-fn verify_variant(kernel: Kernel, variant: Compiled, random: &mut Random) -> Result<usize, Error> {
+fn verify_variant(
+    kernel: Kernel,
+    variant: Compiled,
+    most: usize,
+    random: &mut Random,
+) -> Result<usize, Error> {
     let (mut calls, mut refusal) = (0, None);
-    for request in shapes::requests(kernel.program(), random) {
-        let case = Case::new(kernel, variant, &request, random)?;
+    let requests = shapes::requests(kernel.program(), random);
+    for request in requests.iter().step_by(requests.len().div_ceil(most)) {
+        let case = Case::new(kernel, variant, request, random)?;
         let mut expected = case.blank_outputs();
         let (inputs, mut outputs) = case.tensors(&mut expected)?;
         let reference = run_reference(&case.configured, &inputs, &mut outputs);

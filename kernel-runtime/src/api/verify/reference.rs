@@ -8,7 +8,7 @@ use super::numbers;
 use crate::api::kernel::Definition;
 use crate::exec::{Call, Options};
 use crate::words::Raw;
-use crate::words::program::{Access, MAX_OPERANDS, Node, NodeId};
+use crate::words::program::{Access, Function, MAX_OPERANDS, Node, NodeId, Reduction};
 use crate::{Configured, Dtype, Error, Tensor, TensorMut};
 use alloc::{vec, vec::Vec};
 use arrayvec::ArrayVec;
@@ -151,16 +151,23 @@ impl<'a> Reference<'a> {
                 apply(&[argument], &|[v, ..]| numbers::decode(dtype, numbers::encode(dtype, v)))
             }
             Node::Reduce(kind, list, term) => {
-                let (list, mut terms, mut is_empty) =
-                    (self.axes.members(list.0), Vec::new(), false);
-                let table = self.tabulate(axes_of(&[term], &list), |at| {
+                let (list, mut terms) = (self.axes.members(list.0), Vec::new());
+                let condition = match self.definition.body[term] {
+                    Node::Apply(Function::Only, arguments) => Some(arguments[0]),
+                    _ => None,
+                };
+                let is_filled =
+                    condition.is_some() || kind == Reduction::Sum || self.axes.volume(&list) != 0;
+                ensure!(is_filled, Empty, "a maximum or a minimum needs at least one element");
+                self.tabulate(axes_of(&[term], &list), |at| {
                     terms.clear();
-                    self.axes.each(&list, *at, &mut |at| terms.push(read(term, at)));
+                    self.axes.each(&list, *at, &mut |at| {
+                        terms.push(
+                            condition.is_none_or(|id| read(id, at) != 0.0).then(|| read(term, at)),
+                        );
+                    });
                     reduce(kind, self.wide, &terms)
-                        .unwrap_or_else(|| f64::from(core::mem::replace(&mut is_empty, true)))
-                });
-                ensure!(!is_empty, Empty, "a maximum or a minimum needs at least one element");
-                table
+                })
             }
             Node::Dot(list, sides) => {
                 let operands = sides.map(|side| match self.definition.body[side] {

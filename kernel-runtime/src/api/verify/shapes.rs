@@ -1,17 +1,42 @@
 //! Makes up shapes that fit a signature.
 
 use super::axes::{AXES, place, spelled_out};
-use crate::MAX_RANK;
+use crate::api::kernel::Definition;
 use crate::simd::CHUNK;
 use crate::tile::order::SPAN;
 use crate::words::program::{AxisId, MAX_NAMED_AXES as REST, Node, Program};
 use crate::words::random::Random;
+use crate::{Error, MAX_RANK};
 use alloc::{vec, vec::Vec};
 
 /// Lengths are halved until a call has no more elements than this.
 const MOST_ELEMENTS: usize = 1 << 16;
 /// The same for most calls with a `dot`, whose many variants share their microkernels.
 const USUAL_PRODUCTS: usize = 1 << 11;
+
+/// The most numbers that the reference holds for one call, at eight bytes each.
+const MOST_NUMBERS: usize = 1 << 25;
+
+/// How many calls each variant can have, so that long fixed axes take seconds and no more.
+pub(super) fn most_calls(definition: &Definition, variants: usize) -> Result<usize, Error> {
+    let fixed = definition.program.axes.iter().filter_map(|axis| axis.fixed);
+    let elements = fixed.fold(1, usize::saturating_mul);
+    if elements <= MOST_ELEMENTS {
+        return Ok(usize::MAX);
+    }
+    let tables = definition
+        .body
+        .iter()
+        .filter(|node| !matches!(node, Node::Constant(..) | Node::Attribute(_)));
+    let calls = MOST_NUMBERS / elements.saturating_mul(tables.count().max(1));
+    ensure!(
+        calls != 0,
+        Overflow,
+        "its fixed axes have {} elements, too many to verify; verify it with shorter or free ones",
+        elements
+    );
+    Ok((calls / variants.max(1)).max(1))
+}
 
 /// What a case should exercise.
 pub(super) struct Request {

@@ -1,0 +1,88 @@
+//! The pool that runs parts on rayon's threads.
+
+use super::pool::Pool;
+use std::boxed::Box;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+/// The current [rayon](https://docs.rs/rayon) thread pool, with the calling thread taking parts too.
+///
+/// ```
+/// use kernelsmith::{Rayon, in_pool, ops};
+///
+/// let mut y = vec![0.0_f32; 1 << 18];
+/// ops::fill(in_pool(&Rayon, &mut y), 1.5)?;
+/// assert_eq!(y[200_000], 1.5);
+/// # Ok::<(), kernelsmith::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rayon;
+
+/// A call's parts. A helper that starts late may hold it after the call, and then finds none left.
+struct Job {
+    task: *const (dyn Fn(usize) + Sync),
+    parts: usize,
+    next: AtomicUsize,
+    /// How many parts have ended, and the first panic among them.
+    ended: Mutex<(usize, Option<Box<dyn core::any::Any + Send>>)>,
+    all_ended: Condvar,
+}
+
+// SAFETY: the task is `Sync`.
+unsafe impl Send for Job {}
+// SAFETY: as above.
+unsafe impl Sync for Job {}
+
+impl Job {
+    fn help(&self) {
+        let parts = core::iter::repeat_with(|| self.next.fetch_add(1, Relaxed));
+        for part in parts.take_while(|&part| part < self.parts) {
+            // SAFETY: `run` keeps the task alive until every part has ended.
+            let panic = catch_unwind(AssertUnwindSafe(|| unsafe { (*self.task)(part) })).err();
+            let mut ended = self.ended.lock().unwrap_or_else(PoisonError::into_inner);
+            ended.0 += 1;
+            if ended.1.is_none() {
+                ended.1 = panic;
+            }
+            if ended.0 == self.parts {
+                self.all_ended.notify_one();
+            }
+        }
+    }
+}
+
+impl Pool for Rayon {
+    /// More parts than threads, so that one that wakes late takes fewer.
+    fn max_parts(&self) -> usize {
+        let threads = rayon_core::current_num_threads();
+        if threads > 1 { 8 * threads } else { 1 }
+    }
+
+    /// In a rayon scope, a thread that waits runs other tasks on top of its call's stack, without
+    /// limit. This waits only for parts that have begun, and runs nothing meanwhile.
+    fn run(&self, parts: usize, task: &(dyn Fn(usize) + Sync)) {
+        // SAFETY: only the lifetime changes, and the pointer is not followed once this returns.
+        let task = unsafe {
+            core::mem::transmute::<&(dyn Fn(usize) + Sync), *const (dyn Fn(usize) + Sync)>(task)
+        };
+        let job = Arc::new(Job {
+            task,
+            parts,
+            next: AtomicUsize::new(0),
+            ended: Mutex::default(),
+            all_ended: Condvar::new(),
+        });
+        for _ in 1..rayon_core::current_num_threads().min(parts) {
+            let job = job.clone();
+            rayon_core::spawn(move || job.help());
+        }
+        job.help();
+        let ended = job.ended.lock().unwrap_or_else(PoisonError::into_inner);
+        let ended = job.all_ended.wait_while(ended, |ended| ended.0 < parts);
+        let panic = ended.unwrap_or_else(PoisonError::into_inner).1.take();
+        if let Some(panic) = panic {
+            resume_unwind(panic);
+        }
+    }
+}

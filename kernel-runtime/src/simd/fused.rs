@@ -1,0 +1,35 @@
+//! Fused multiply-adds for any target, with the bits that hardware gives.
+
+/// Whether `mul_add` is an instruction. A library's may round a subnormal `f32` twice.
+pub(crate) const IS_NATIVE: bool = cfg!(all(
+    feature = "std",
+    any(
+        target_feature = "fma",
+        all(target_arch = "aarch64", target_feature = "neon"),
+        target_arch = "riscv64"
+    )
+));
+
+#[inline(always)]
+pub(super) fn wide_fma(a: f64, b: f64, c: f64) -> f64 {
+    #[cfg(feature = "std")]
+    return a.mul_add(b, c);
+    #[cfg(not(feature = "std"))]
+    libm::fma(a, b, c)
+}
+
+/// The product is exact in `f64`. Its sum is rounded to odd, so that rounding it again to `f32` acts
+/// as the only rounding. There is no branch, so a loop of these vectorizes.
+#[inline(always)]
+pub(crate) fn narrow_fma(a: f32, b: f32, c: f32) -> f32 {
+    #[cfg(feature = "std")]
+    if IS_NATIVE {
+        return a.mul_add(b, c);
+    }
+    let (product, c) = (f64::from(a) * f64::from(b), f64::from(c));
+    let sum = product + c;
+    let of_c = sum - product;
+    let left_out = (product - (sum - of_c)) + (c - of_c);
+    let (is_inexact, went_outward) = (left_out.abs() > 0.0, left_out * sum < 0.0);
+    f64::from_bits((sum.to_bits() - u64::from(went_outward)) | u64::from(is_inexact)) as f32
+}

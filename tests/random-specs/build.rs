@@ -1,0 +1,137 @@
+//! Writes random specs, each with a twin whose inputs are in the opposite order.
+//!
+//! `KERNELSMITH_SPEC_SEED` gives other specs than the usual ones.
+
+use fastrand::Rng;
+use std::fmt::Write;
+use std::{env, fs, path::Path};
+
+const SPECS: usize = 16;
+const AXES: [&str; 4] = ["i", "j", "k", ".."];
+const STORAGES: [&str; 8] = ["f32", "f32", "f32", "f16", "i8", "u4", "affine<u8>", "affine<i8>"];
+
+type Axes = Vec<&'static str>;
+
+/// An expression, and the axes that it varies along.
+#[derive(Clone)]
+struct Value(String, Axes);
+
+struct Writer {
+    random: Rng,
+    inputs: Vec<Value>,
+    reduced: Axes,
+    reductions: usize,
+}
+
+impl Writer {
+    fn pick<T: Clone>(&mut self, items: &[T]) -> T {
+        items[self.random.usize(..items.len())].clone()
+    }
+
+    fn shuffled(&mut self, axes: &[&'static str]) -> Axes {
+        let mut axes = axes.to_vec();
+        self.random.shuffle(&mut axes);
+        axes
+    }
+
+    fn some_of(&mut self, axes: &[&'static str]) -> Axes {
+        self.shuffled(axes)[..self.random.usize(1..=axes.len())].to_vec()
+    }
+
+    /// Puts values in the place of each `_`.
+    fn fill(&mut self, pattern: &str, depth: usize) -> Value {
+        let mut parts = pattern.split('_');
+        let mut all = Value(parts.next().unwrap_or_default().into(), vec![]);
+        for part in parts {
+            let Value(text, axes) = self.value(depth - 1);
+            all.0 += &(text + part);
+            all.1.extend(axes);
+        }
+        all
+    }
+
+    fn reduction(&mut self, depth: usize) -> Value {
+        let (Value(term, mut axes), list) = (self.fill("(_ + a)", depth), self.reduced.clone());
+        let mut list = format!("[{}]", self.shuffled(&list).join(", "));
+        let kind = self.pick(&["sum", "sum", "max", "min", "argmax", "argmin"]);
+        if kind.len() == 3 && self.random.u8(..3) == 0 {
+            list = format!("only({list}, a > 0.5)");
+        }
+        axes.extend(&self.inputs[0].1);
+        axes.retain(|axis| !self.reduced.contains(axis));
+        Value(format!("{kind}_over({list}, {term})"), axes)
+    }
+
+    fn value(&mut self, depth: usize) -> Value {
+        match self.random.u8(..10) {
+            0 => Value(self.pick(&["0.0", "-1.5", "3.0", "0.1"]).into(), vec![]),
+            _ if depth == 0 => self.pick(&self.inputs.clone()),
+            1..=3 if self.reductions > 0 => {
+                self.reductions -= 1;
+                self.reduction(depth)
+            }
+            _ => {
+                let pattern = self.pick(&[
+                    "(_ + _)",
+                    "(_ - _)",
+                    "(_ * _)",
+                    "(_ / _)",
+                    "max(_, _)",
+                    "min(_, _)",
+                    "fma(_, _, _)",
+                    "abs(_)",
+                    "exp(_)",
+                    "round(_)",
+                    "(_ as f16)",
+                    "(if _ < _ { _ } else { _ })",
+                ]);
+                self.fill(pattern, depth)
+            }
+        }
+    }
+
+    /// A spec, its twin, and their row in the table.
+    fn spec(&mut self, number: usize) -> (String, String) {
+        let all = self.some_of(&AXES);
+        let axes = [self.shuffled(&all), self.some_of(&all), self.some_of(&all)];
+        self.inputs = ["a", "b", "c"]
+            .into_iter()
+            .zip(&axes)
+            .map(|(name, axes)| Value(name.into(), axes.clone()))
+            .collect();
+        (self.reduced, self.reductions) = (self.some_of(&all), self.pick(&[0, 2, 4]));
+        let Value(body, varies) = self.fill("_ + _", 4);
+        let is_reduced =
+            body.contains("_over") && self.reduced.iter().all(|axis| !varies.contains(axis));
+        let mut output = self.shuffled(&all);
+        output.retain(|axis| !is_reduced || !self.reduced.contains(axis));
+
+        let written = |writer: &mut Self, axes: &Axes| {
+            format!("{}[{}]", writer.pick(&STORAGES), axes.join(", "))
+        };
+        let inputs = self
+            .inputs
+            .clone()
+            .into_iter()
+            .map(|Value(name, axes)| format!("{name}: {}", written(self, &axes)));
+        let mut inputs: Vec<_> = inputs.collect();
+        let rest = format!("-> {} {{ {body} }}", written(self, &output));
+        let mut specs = format!("fn spec{number}({}) {rest}\n", inputs.join(", "));
+        inputs.reverse();
+        writeln!(specs, "fn twin{number}({}) {rest}", inputs.join(", ")).unwrap();
+        let [a, b, c] = axes;
+        (specs, format!("(SPEC{number}, TWIN{number}, [&{a:?}, &{b:?}, &{c:?}, &{output:?}]),\n"))
+    }
+}
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-env-changed=KERNELSMITH_SPEC_SEED");
+    let seed = env::var("KERNELSMITH_SPEC_SEED").map_or(Ok(1), |seed| seed.parse())?;
+    let mut writer =
+        Writer { random: Rng::with_seed(seed), inputs: vec![], reduced: vec![], reductions: 0 };
+    let (specs, rows): (String, String) = (0..SPECS).map(|number| writer.spec(number)).unzip();
+    let code = format!(
+        "kernelsmith::kernel! {{\n{specs}}}\nconst TWINS: [Twins; {SPECS}] = [\n{rows}];\n"
+    );
+    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("specs.rs"), code)?)
+}
