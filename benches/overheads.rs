@@ -42,7 +42,7 @@ fn report(what: &str, time: f64, base: f64) {
 const REPEATS: usize = 1024;
 static TILE: OnceLock<TileFn> = OnceLock::new();
 
-unsafe fn repeated(ports: *const Port, tile: &Tile<'_>) {
+unsafe fn repeated(ports: &[Port], tile: &Tile<'_>) {
     let function = *TILE.get().expect("it is set before the call");
     // SAFETY: the ports were made for this tile function.
     (0..REPEATS).for_each(|_| unsafe { function(ports, tile) });

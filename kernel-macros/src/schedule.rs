@@ -6,7 +6,8 @@
 //!
 //! What a later step needs from before a cut, it computes again: arithmetic in registers is cheaper
 //! than a trip through memory. The exception is a fold's term that took a division or a polynomial,
-//! which that fold leaves in a temp. Within a step, what is the same along a list is hoisted.
+//! which that fold leaves in a temp. Within a step, what is the same along a list is hoisted. If that
+//! is costly too, a step of its own computes it first, for a chunk of rows at a time.
 
 use crate::check::Checked;
 use crate::guards::{Guard, guards};
@@ -60,8 +61,8 @@ pub(crate) struct Temp {
 pub(crate) struct Step {
     pub(crate) frame: FrameId,
     pub(crate) kind: StepKind,
-    /// A fold need not run for a row without it.
-    pub(crate) guard: Option<Guard>,
+    /// A temp that is 0 for each row that has no use for this fold.
+    pub(crate) guard: Option<TempId>,
     pub(crate) lines: Vec<Line>,
     pub(crate) stores: Vec<(StreamId, NodeId)>,
     /// Whether the step is slow enough to prefetch these for steps that only wait for memory.
@@ -70,6 +71,8 @@ pub(crate) struct Step {
 
 pub(crate) enum StepKind {
     Map,
+    /// A map that leaves temps.
+    Share,
     Fold(Vec<Fold>),
     Product([StreamId; 3]),
 }
@@ -178,6 +181,9 @@ impl Schedule {
     }
 }
 
+/// The most numbers that one step leaves for each row. Any more are hoisted.
+const MOST_SHARED: usize = 4;
+
 /// The place of an item in a list, to which it is added if it is new.
 fn place_of<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
     items.iter().position(|other| *other == item).unwrap_or_else(|| {
@@ -237,6 +243,9 @@ pub(crate) fn schedule(checked: &Checked<'_>, body: Body) -> Schedule {
         let list = has_list.then(|| scheduler.out.lists.last().cloned().unwrap_or(of_output));
         let frame = scheduler.frame(list.as_ref());
         let roots: Vec<_> = own.iter().map(|&i| scheduler.out.body.results[i]).collect();
+        if has_list {
+            scheduler.share(&roots, None);
+        }
         let lines = scheduler.lines(frame, &roots);
         let streams = own.iter().map(|i| {
             scheduler.stream(Source::Operand(Access::whole(signature.inputs + i)), frame, true)
@@ -349,11 +358,17 @@ impl Scheduler<'_> {
         guard: Option<Guard>,
         reductions: &[(NodeId, Reduction, NodeId)],
     ) {
-        let (frame, step, mut folds) =
-            (self.frame(Some(list)), self.out.steps.len(), Vec::<Fold>::new());
-        let terms = reductions.iter().map(|(_, _, term)| *term);
-        let lines = self
-            .lines(frame, &terms.chain(guard.map(|(condition, _)| condition)).collect::<Vec<_>>());
+        let terms: Vec<_> = reductions.iter().map(|(_, _, term)| *term).collect();
+        let guard = guard.map(|(condition, truth)| {
+            let body = &mut self.out.body;
+            let arguments = [condition, body.number(truth.into()), body.number((!truth).into())];
+            body.apply(Function::Select, &arguments)
+        });
+        let frame = self.frame(Some(list));
+        self.share(&terms, guard);
+        let guard = guard.map(|id| self.results[&id]);
+        let (lines, step, mut folds) =
+            (self.lines(frame, &terms), self.out.steps.len(), Vec::<Fold>::new());
         for &(id, kind, term) in reductions {
             let is_position = self.out.body.op(id).is_position();
             let (temp, result) = self.temp(step, frame, false, is_position.then_some("i32"));
@@ -380,18 +395,53 @@ impl Scheduler<'_> {
         };
         for term in new.roots().into_iter().filter(|_| guard.is_none()) {
             let is_costly = |line: &&Line| {
-                let divides = matches!(
-                    self.out.body.op(line.id),
-                    Op::Apply(Function::Div | Function::Sqrt, _)
-                );
-                line.runs_math(&self.out.body)
-                    || divides && line.varies == Varies::ByElement && line.input.is_none()
+                line.varies == Varies::ByElement
+                    && line.input.is_none()
+                    && self.out.body.op(line.id).is_costly()
             };
             if new.needed_by(&self.out.body, &[term], |_| false).iter().any(is_costly) {
                 self.terms.insert((frame, term), (step, None));
             }
         }
         self.out.steps.push(new);
+    }
+
+    /// Adds a step for the costly numbers that `roots` need and a row shares, and for a guard.
+    fn share(&mut self, roots: &[NodeId], guard: Option<NodeId>) {
+        let body = &self.out.body;
+        let is_known = |id: NodeId| self.results.contains_key(&id);
+        let is_shared = |id: NodeId| {
+            let is_condition =
+                matches!(body.op(id), Op::Apply(function, _) if function.gives_condition());
+            (body.axes(id) & self.checked.inner).is_empty() && !is_condition
+        };
+        let is_worth_it = |&id: &NodeId| {
+            let needed = body.needed_by(&[id], is_known);
+            needed.iter().any(|&id| is_known(id))
+                && needed.iter().any(|&id| !is_known(id) && body.op(id).is_costly())
+        };
+        let is_given = |id| is_shared(id) || self.terms.keys().any(|&(_, term)| term == id);
+        let shared = body.needed_by(roots, is_given).into_iter().filter(|&id| is_shared(id));
+        let mut roots: Vec<_> = shared.filter(is_worth_it).take(MOST_SHARED).collect();
+        roots.extend(guard.filter(|id| !is_known(*id) && !roots.contains(id)));
+        if roots.is_empty() {
+            return;
+        }
+        let frame = self.frame(None);
+        let (lines, mut stores) = (self.lines(frame, &roots), Vec::new());
+        for id in roots {
+            let (temp, writer) = self.temp(self.out.steps.len(), frame, false, None);
+            self.results.insert(id, temp);
+            stores.push((writer, id));
+        }
+        self.out.steps.push(Step {
+            frame,
+            kind: StepKind::Share,
+            guard: None,
+            lines,
+            stores,
+            ahead: vec![],
+        });
     }
 
     /// The temp that holds a node for a frame, if an earlier step leaves it or can.

@@ -80,8 +80,12 @@ pub mod __private {
     pub use crate::exec::{Machine, Options, dense::try_dense};
     pub use crate::math::Work;
     pub use crate::simd::tokens::*;
-    pub use crate::simd::{Mask, Real, Simd, assume, rarely};
-    pub use crate::tile::fold::{Extremes, Folding, Lanes, Peak, Sum, Waiting, lane_numbers};
+    pub use crate::simd::{Mask, Real, Simd, Width, assume, rarely};
+    pub use crate::tile::batch::Batch;
+    pub use crate::tile::fold::{
+        Extremes, Folding, Greatest, Lanes, Least, MOST_SIDE_BY_SIDE, Peak, Sum, Waiting,
+        lane_numbers,
+    };
     pub use crate::tile::order::RUN;
     pub use crate::tile::{
         Coder, Direct, Indirect, Place, Plain, Port, Quotient, STRIP, Scaled, Spare, Strip, Tile,

@@ -16,15 +16,10 @@ macro_rules! working_types {
             /// A vector of it.
             type Vector<S: Simd>: Real<Lane = Self>;
 
-            /// +0.
-            const ZERO: Self;
-
             /// A constant, given in both widths.
             fn constant<S: Simd>(s: S, narrow: f32, wide: f64) -> Self::Vector<S>;
             /// `self` in each lane.
             fn splat<S: Simd>(self, s: S) -> Self::Vector<S>;
-            /// `self`, a position within a tile.
-            fn as_position(self) -> i32;
             /// Converts from `f32`.
             fn from_f32<S: Simd>(s: S, v: S::F32) -> Self::Vector<S>;
             /// Converts from `f64`.
@@ -45,7 +40,6 @@ macro_rules! working_types {
 
         impl Work for f32 {
             type Vector<S: Simd> = S::F32;
-            const ZERO: Self = 0.0;
             inline! { s:
                 fn constant(narrow: f32, _wide: f64) -> S::F32 { s.f32(narrow) }
                 fn from_f32(v: S::F32) -> S::F32 { v }
@@ -57,14 +51,11 @@ macro_rules! working_types {
                 $(fn $function(v: S::F32) -> S::F32 { $function(s, v) })*
             }
             #[inline(always)]
-            fn as_position(self) -> i32 { self as i32 }
-            #[inline(always)]
             fn splat<S: Simd>(self, s: S) -> S::F32 { s.f32(self) }
         }
 
         impl Work for f64 {
             type Vector<S: Simd> = S::F64;
-            const ZERO: Self = 0.0;
             inline! { s:
                 fn constant(_narrow: f32, wide: f64) -> S::F64 { s.f64(wide) }
                 fn from_f32(v: S::F32) -> S::F64 { s.widen(v) }
@@ -75,8 +66,6 @@ macro_rules! working_types {
                 fn to_f64(v: S::F64) -> S::F64 { v }
                 $(fn $function(v: S::F64) -> S::F64 { each_lane(v, libm::$function) })*
             }
-            #[inline(always)]
-            fn as_position(self) -> i32 { self as i32 }
             #[inline(always)]
             fn splat<S: Simd>(self, s: S) -> S::F64 { s.f64(self) }
         }
@@ -143,9 +132,15 @@ fn any_beyond<S: Simd>(s: S, x: S::F32, limit: f32) -> bool {
     s.bits(x.abs()).any_above(limit.to_bits() as i32)
 }
 
-/// Where every result is a normal number, adding to the exponent gives the same bits as `scale`.
+/// Each way multiplies by the power of two with one rounding. Where every result is a normal number,
+/// adding to the exponent does that.
 #[inline(always)]
 fn exp<S: Simd>(s: S, x: S::F32) -> S::F32 {
+    let limited = x.at_least(s.f32(-104.0)).at_most(s.f32(89.0));
+    if s.try_scale(x, x).is_some() {
+        let (biased, r) = reduce(s, limited, ROUNDER);
+        return s.try_scale(exp_near_zero(s, r), biased - s.f32(ROUNDER)).unwrap_or(x);
+    }
     if S::LANES > 1 && !any_beyond(s, x, 86.0) {
         let (biased, r) = reduce(s, x, ROUNDER);
         return s.with_bits(s.bits(exp_near_zero(s, r)) + s.bits(biased).shift_left(23));
@@ -153,7 +148,7 @@ fn exp<S: Simd>(s: S, x: S::F32) -> S::F32 {
     if S::LANES > 1 {
         rarely();
     }
-    let (biased, r) = reduce(s, x.at_least(s.f32(-104.0)).at_most(s.f32(89.0)), ROUNDER + 254.0);
+    let (biased, r) = reduce(s, limited, ROUNDER + 254.0);
     scale(s, exp_near_zero(s, r), biased)
 }
 

@@ -31,6 +31,7 @@ fn step(schedule: &Schedule, step: &Step) -> TokenStream {
         read.fold(0_u64, |set, temp| set | 1 << (2 * temp.step + usize::from(!temp.has_list)));
     let kind = match &step.kind {
         StepKind::Map => quote!(Map),
+        StepKind::Share => quote!(Share),
         StepKind::Product(streams) => same(format_args!("Product({streams:?})")),
         StepKind::Fold(folds) => {
             let (kinds, results): (Vec<_>, Vec<_>) = folds
@@ -41,8 +42,12 @@ fn step(schedule: &Schedule, step: &Step) -> TokenStream {
             quote!(Fold(&[#(Fold { kind: Reduction::#kinds, result: #results }),*]))
         }
     };
+    let guard = option(step.guard.map(|temp| {
+        let (set, temp) = (2_u64 << (2 * schedule.temps[temp].step), same(temp));
+        quote!((#temp, TempSet(#set)))
+    }));
     let (frame, streams, ahead) = (same(step.frame), same(step.streams()), same(&step.ahead));
-    quote!(Step { frame: #frame, streams: &#streams, ahead: &#ahead, needs: TempSet(#needs), kind: StepKind::#kind })
+    quote!(Step { frame: #frame, streams: &#streams, ahead: &#ahead, needs: TempSet(#needs), guard: #guard, kind: StepKind::#kind })
 }
 
 pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream {

@@ -1,5 +1,6 @@
 //! Writes the Rust for a kernel: a function, a constant, and a hidden module that serves both.
 
+mod across;
 mod code;
 mod data;
 mod hygiene;

@@ -39,15 +39,20 @@ pub(super) struct Sweep {
     /// Before and after a short chunk.
     pub(super) before_short: TokenStream,
     pub(super) after_short: TokenStream,
+    /// In the place of both, to take the last 32 elements of the row.
+    pub(super) back: TokenStream,
     pub(super) before_chunk: TokenStream,
     pub(super) each_vector: TokenStream,
     pub(super) after_chunk: TokenStream,
     pub(super) next_chunk: TokenStream,
+    /// Moves the places of one tap to their next chunk.
+    pub(super) next_side: TokenStream,
 }
 
 impl Sweep {
-    /// Opens a stream's port at the start of each row. With `writes`, whole chunks go to it.
-    pub(super) fn open(&mut self, schedule: &Schedule, stream: StreamId, writes: bool) -> Ident {
+    /// Opens a stream's port at the start of each row.
+    fn open(&mut self, schedule: &Schedule, stream: StreamId) -> Ident {
+        let writes = schedule.streams[stream].is_written;
         let place = format_ident!("{}p{}", self.prefix, stream.0);
         let (kind, port) = (place_type(schedule, stream), Literal::usize_unsuffixed(stream.0));
         let coder = format_ident!("coder{}", stream.0);
@@ -61,26 +66,27 @@ impl Sweep {
     /// Opens a port that moves from chunk to chunk, and gives the place of the present one.
     pub(super) fn follow(&mut self, schedule: &Schedule, stream: StreamId) -> Ident {
         let own = &schedule.streams[stream];
-        let mut place = self.open(schedule, stream, own.is_written);
+        let mut place = self.open(schedule, stream);
         let (spare, writes) = (format_ident!("{place}_spare"), own.is_written);
         self.next_chunk.extend(quote!(#place.advance(1);));
         if self.is_at_taps {
             let start = std::mem::replace(&mut place, format_ident!("t{}", stream.0));
             self.each_tap.extend(quote!(let mut #place = #start.at_tap::<#writes>(at);));
+            self.next_side.extend(quote!(#place.advance(1);));
         }
-        // A frame writes whole chunks of its own temps.
+        self.back.extend(quote!(#place.go_back(32 - len);));
+        // A frame writes whole chunks of its own results. A temp with a list may be kept in an output.
         if schedule
             .temp_of(stream)
-            .is_none_or(|temp| schedule.streams[temp.writer].frame != own.frame)
+            .is_none_or(|temp| temp.has_list || schedule.streams[temp.writer].frame != own.frame)
         {
             self.each_row.extend(quote!(let mut #spare = Spare::empty();));
             self.before_short.extend(if writes {
-                quote!(#place.write_short(&mut #spare, left);)
+                quote!(#place.write_short(&mut #spare, len);)
             } else {
-                quote!(#place.read_short(&mut #spare, left);)
+                quote!(#place.read_short(&mut #spare, len);)
             });
-            self.after_short
-                .extend(writes.then(|| quote!(#place.finish_short(&mut #spare, left);)));
+            self.after_short.extend(writes.then(|| quote!(#place.finish_short(&mut #spare, len);)));
         }
         if schedule.operand_of(stream).is_some() && !writes {
             self.before_chunk.extend(quote!(#place.fetch(&mut #spare);));
@@ -101,7 +107,7 @@ impl Sweep {
             Varies::ByElement => self.add(schedule, line),
             Varies::ByRow => {
                 let read = line.stream().map(|stream| {
-                    match (self.open(schedule, stream, false), schedule.temp_of(stream)) {
+                    match (self.open(schedule, stream), schedule.temp_of(stream)) {
                         (place, Some(_)) if schedule.body.op(line.id).is_position() => {
                             quote!(s.i32(#place.single()))
                         }

@@ -168,11 +168,11 @@ pub(crate) fn steps(checked: &Checked<'_>, schedule: &Schedule) -> String {
             ),
         };
         let kind = match step.kind {
-            StepKind::Map => "map",
+            StepKind::Map | StepKind::Share => "map",
             StepKind::Fold(_) => "fold",
             StepKind::Product(_) => "product",
         };
-        let guard = step.guard.map(|(id, truth)| format!(", where {} is {truth}", value(&id)));
+        let guard = step.guard.map(|temp| format!(", unless temp {} is 0", temp.0));
         lines.push(format!("step {i}, a {kind}{over}{}:", guard.unwrap_or_default()));
         for line in &step.lines {
             let op = schedule.body.op(line.id);

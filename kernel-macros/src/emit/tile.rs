@@ -1,11 +1,13 @@
 //! Writes a step's tile functions, generic over the backend, the working type and the storages.
 //!
 //! A short chunk goes through the same statements as the others, with its places moved to spare
-//! chunks, so that no body is compiled twice for it.
+//! chunks, so that no body is compiled twice for it. Only along a list, whose rows are often short,
+//! does it get its own copy, in which the spare chunks become registers.
 
-use super::sweep::{Sweep, place_type, position, statement, value};
-use crate::ir::{NodeId, Op, Reduction, StreamId};
-use crate::schedule::{Fold, Line, Schedule, Step, Varies};
+use super::across::across;
+use super::sweep::{Sweep, place_type, statement, value};
+use crate::ir::{NodeId, Reduction, StreamId};
+use crate::schedule::{Fold, Frame, Schedule, Step, Varies};
 use proc_macro2::{Literal, TokenStream};
 use quote::{format_ident, quote};
 
@@ -49,7 +51,7 @@ pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> Toke
         let (shared, places) = (shared_name(number, shape), operands.iter().map(|_| quote!(Indirect)));
         quote! {
             #[inline(never)]
-            unsafe fn #shared<W: Work>(ports: *const Port, tile: &Tile<'_>, coders: *const Coder) #bounds {
+            unsafe fn #shared<W: Work>(ports: &[Port], tile: &Tile<'_>, coders: *const Coder) #bounds {
                 unsafe { #name::<Scalar, W #(, #places)*>(Scalar, ports, tile, coders) }
             }
         }
@@ -59,58 +61,53 @@ pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> Toke
         .iter()
         .filter(|line| line.varies == Varies::Never)
         .map(|line| statement(schedule, line, None));
-    let row = match shape {
+    let [before, row, after] = match shape {
         Shape::Along(cut) => along(schedule, step, cut),
-        Shape::Across => across(schedule, step),
+        Shape::Across => [quote!(), across(schedule, step), quote!()],
     };
     quote! {
         #shared
         #[inline(always)]
-        unsafe fn #name<S: Simd, W: Work, #(#generics: Place<S>),*>(s: S, ports: *const Port, tile: &Tile<'_>, coders: *const Coder) #bounds {
+        unsafe fn #name<S: Simd, W: Work, #(#generics: Place<S>),*>(s: S, ports: &[Port], tile: &Tile<'_>, coders: *const Coder) #bounds {
             unsafe {
+                let ports = ports.as_ptr();
                 #(#coders)*
                 #(#fixed)*
+                #before
                 let mut row = 0;
-                while row < tile.rows {
+                loop {
                     let mut left = tile.cols;
                     #row
                     row += 1;
+                    if row == tile.rows { break; }
                 }
+                #after
             }
         }
     }
 }
 
-/// A fold's lanes, the type of those, and the stream that each of their results goes to.
-fn accumulators(number: usize, fold: &Fold) -> (syn::Ident, TokenStream, Vec<(usize, StreamId)>) {
-    let (kind, results) = match fold.results[..] {
-        [(Reduction::Sum, sum)] => (quote!(Sum), vec![(0, sum)]),
-        [(Reduction::Argmax | Reduction::Argmin, position)] => {
-            (quote!(Peak), vec![(0, position), (1, StreamId(position.0 + 1))])
+/// A kind of the runtime's `Folding`, and the stream that each part of its result goes to.
+type Kind = (TokenStream, Vec<(usize, StreamId)>);
+
+/// Each result of a fold, as a kind of its own.
+pub(super) fn kinds(fold: &Fold) -> impl Iterator<Item = Kind> + Clone {
+    fold.results.iter().map(|&(kind, stream)| match kind {
+        Reduction::Sum => (quote!(Sum), vec![(0, stream)]),
+        Reduction::Min => (quote!(Least), vec![(0, stream)]),
+        Reduction::Max => (quote!(Greatest), vec![(1, stream)]),
+        Reduction::Argmax | Reduction::Argmin => {
+            (quote!(Peak), vec![(0, stream), (1, StreamId(stream.0 + 1))])
         }
-        _ => (
-            quote!(Extremes),
-            fold.results
-                .iter()
-                .map(|&(kind, stream)| (usize::from(kind == Reduction::Max), stream))
-                .collect(),
-        ),
-    };
-    (format_ident!("f{number}"), quote!(Lanes::<S, W, #kind>), results)
+    })
 }
 
-fn has(step: &Step, kinds: &[Reduction]) -> bool {
+pub(super) fn has(step: &Step, kinds: &[Reduction]) -> bool {
     step.folds().iter().any(|fold| kinds.contains(&fold.results[0].0))
 }
 
-/// Whether some lane needs a guarded step.
-fn is_wanted(step: &Step) -> Option<TokenStream> {
-    let (condition, truth) = step.guard?;
-    let (condition, not) = (value(condition), (!truth).then(|| quote!(!)));
-    Some(quote!(Mask::any(#not #condition)))
-}
-
-fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> TokenStream {
+/// What comes before the rows, for each, and after them.
+fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> [TokenStream; 3] {
     let (mut sweeps, mut last) = (Vec::new(), Sweep::default());
     if let Some(cut) = cut {
         let (mut first, name) = (Sweep { prefix: "first_", ..Sweep::default() }, value(cut));
@@ -123,47 +120,46 @@ fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> TokenStream {
         sweeps.push(first);
     }
     last.look_ahead(schedule, step);
-    let roots: Vec<_> =
-        step.roots().into_iter().chain(step.guard.map(|(condition, _)| condition)).collect();
-    let lines = step.needed_by(&schedule.body, &roots, |line| Some(line.id) == cut);
+    let lines = step.needed_by(&schedule.body, &step.roots(), |line| Some(line.id) == cut);
     lines
         .into_iter()
         .filter(|line| Some(line.id) != cut)
         .for_each(|line| last.add_along(schedule, line));
     step.stores.iter().for_each(|&store| last.store(schedule, step, store, cut.is_none()));
 
-    let (mut save, mut skip_run, mut skip_row, mut end_run, mut end_row, mut at) =
-        (quote!(), quote!(), quote!(), quote!(), quote!(), quote!(W::constant(s, 0.0, 0.0)));
+    let [mut start, mut save, mut end_run, mut end_row, mut end] = <[TokenStream; 5]>::default();
+    let mut at = quote!(W::constant(s, 0.0, 0.0));
     if has(step, &[Reduction::Argmax, Reduction::Argmin]) {
         last.each_row.extend(quote!(let mut first = #at;));
         last.next_chunk.extend(quote!(first = first + W::constant(s, 32.0, 32.0);));
         at = quote!(first + lane_numbers::<S, W>(s, nth));
     }
     for (i, fold) in step.folds().iter().enumerate() {
-        let ((lanes, kind, results), term, before) =
-            (accumulators(i, fold), value(fold.term), format_ident!("before{i}"));
-        last.each_row.extend(quote!(let mut #lanes = #kind::new(s);));
+        let (lanes, before, term) =
+            (format_ident!("f{i}"), format_ident!("before{i}"), value(fold.term));
+        let kind = match fold.results[0].0 {
+            Reduction::Min | Reduction::Max => quote!(Extremes),
+            _ => kinds(fold).map(|(kind, _)| kind).collect(),
+        };
+        last.each_row.extend(quote!(let mut #lanes = Lanes::<S, W, #kind>::new(s);));
         last.each_vector.extend(quote!(#lanes.add(nth, #term, #at);));
-        last.after_short.extend(quote!(#lanes.keep_only(left, &#before);));
-        save.extend(quote!(let #before = #lanes.copy();));
-        let stores = results.into_iter().map(|(result, stream)| {
-            match (
-                last.open(schedule, stream, false),
-                schedule.temp_of(stream).and_then(|temp| temp.dtype),
-            ) {
-                (place, Some(_)) => quote!(#place.push_single(results[#result].as_position());),
-                (place, None) => quote!(#place.push_single(results[#result]);),
-            }
-        });
-        let stores: TokenStream = stores.collect();
-        let (finish, skip) = (
-            quote!(let results = #lanes.along(); #stores),
-            quote!(let results = [W::ZERO; 2]; #stores),
-        );
+        last.after_short.extend(quote!(#lanes.keep_only(len, &#before);));
+        save.extend(quote!(let #before = #lanes;));
+        let mut finish = quote!(let state = #lanes.along(););
+        for (kind, results) in kinds(fold) {
+            let (batch, count) = (format_ident!("batch{}", results[0].1.0), results.len());
+            let (parts, ports): (Vec<_>, Vec<_>) =
+                results.into_iter().map(|(part, stream)| (part, stream.0)).unzip();
+            start.extend(quote! {
+                let mut #batch = ::core::mem::MaybeUninit::uninit();
+                let mut #batch = Batch::<_, W, #kind, #count>::new(s.native(), &mut #batch, [#(&*ports.add(#ports)),*]);
+            });
+            finish.extend(quote!(#batch.push([#(state[#parts]),*]);));
+            end.extend(quote!(#batch.flush();));
+        }
         // A sum gives a result for each run. The last run, and any other fold, ends with the row.
-        let is_sum = fold.results[0].0 == Reduction::Sum;
-        if is_sum { &mut end_run } else { &mut end_row }.extend(finish);
-        if is_sum { &mut skip_run } else { &mut skip_row }.extend(skip);
+        if fold.results[0].0 == Reduction::Sum { &mut end_run } else { &mut end_row }
+            .extend(finish);
     }
     sweeps.push(last);
 
@@ -172,129 +168,58 @@ fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> TokenStream {
         (None, false) => quote!(RUN / 32),
         (None, true) => quote!(usize::MAX),
     };
-    let (each_row, before_short, after_short) = (
-        sweeps.iter().map(|own| &own.each_row),
-        sweeps.iter().map(|own| &own.before_short),
-        sweeps.iter().map(|own| &own.after_short),
-    );
-    let (chunks, next_chunks) =
-        (sweeps.iter().map(Sweep::chunk), sweeps.iter().map(|own| &own.next_chunk));
-    let skip = is_wanted(step).map(|is_wanted| {
-        quote! {
-            if !#is_wanted {
-                while left != 0 { #skip_run left = left.saturating_sub(RUN); }
-                #skip_row
-                row += 1;
-                continue;
-            }
-        }
-    });
-    quote! {
-        #(#each_row)*
-        #skip
-        while left != 0 {
-            let is_short = left < 32;
-            let count = if is_short { #(#before_short)* 1 } else if left / 32 < #most { left / 32 } else { #most };
-            #save
-            #(
-                let mut chunk = 0;
-                loop {
-                    #chunks
-                    #next_chunks
-                    chunk += 1;
-                    if chunk == count { break; }
-                }
-            )*
-            left = if is_short { #(#after_short)* 0 } else { left - 32 * count };
-            if left == 0 || count == #most { #end_run }
-        }
-        #end_row
-    }
-}
-
-fn across(schedule: &Schedule, step: &Step) -> TokenStream {
-    let (mut outer, mut inner) = (Sweep::default(), Sweep { is_at_taps: true, ..Sweep::default() });
-    // A chunk cannot hold conditions, so each tap finds those again.
-    let is_held = |line: &Line| {
-        line.varies == Varies::ByRow
-            && (line.input.is_some()
-                || !matches!(schedule.body.op(line.id), Op::Apply(function, _) if function.gives_condition()))
-    };
-    step.lines
-        .iter()
-        .filter(|line| line.varies == Varies::ByRow)
-        .for_each(|line| outer.add(schedule, line));
-    for line in step
-        .needed_by(&schedule.body, &step.roots(), is_held)
-        .into_iter()
-        .filter(|line| line.varies != Varies::Never)
-    {
-        if !is_held(line) {
-            inner.add(schedule, line);
-            continue;
-        }
-        let held = format_ident!("h{}", line.id.0);
-        let (blank, name) = if schedule.body.op(line.id).is_position() {
-            (quote!(s.i32(0)), position(line.id))
-        } else {
-            (quote!(W::constant(s, 0.0, 0.0)), value(line.id))
-        };
-        outer.before_chunk.extend(quote!(let mut #held = s.chunk(#blank);));
-        outer.each_vector.extend(quote!(#held[nth] = #name;));
-        inner.each_vector.extend(statement(schedule, line, Some(quote!(#held[nth]))));
-    }
-    step.stores.iter().for_each(|&store| inner.store(schedule, step, store, false));
-
-    let mut finish = quote!();
-    for (i, fold) in step.folds().iter().enumerate() {
-        let ((lanes, kind, results), term, waiting) =
-            (accumulators(i, fold), value(fold.term), format_ident!("waiting{i}"));
-        outer.after_chunk.extend(quote!(let mut #lanes = #kind::new(s);));
-        inner.each_vector.extend(quote!(#lanes.add(nth, #term, W::from_int(s, s.i32(at as i32)));));
-        if fold.results[0].0 == Reduction::Sum {
-            outer.after_chunk.extend(quote!(let mut #waiting = Waiting::<S, W>::empty();));
-            inner.after_chunk.extend(quote!(#waiting.follow(taps[tap], &mut #lanes);));
-        }
-        let (results, places): (Vec<_>, Vec<_>) = results
-            .into_iter()
-            .map(|(result, stream)| (result, outer.follow(schedule, stream)))
-            .unzip();
-        finish.extend(
-            quote!(let results = #lanes.across(); #(#places.store::<W>(results[#results]);)*),
-        );
-    }
-    let at = if has(step, &[Reduction::Sum]) { quote!(taps[tap].position()) } else { quote!(tap) };
-    let taps = is_wanted(step).map_or(quote!(tile.taps), |is_wanted| {
-        outer.before_chunk.extend(quote!(let mut is_wanted = false;));
-        outer.each_vector.extend(quote!(is_wanted |= #is_wanted;));
-        quote!(if is_wanted { tile.taps } else { &[] })
-    });
-    let (hoisted, work) = (outer.chunk(), inner.chunk());
-    let Sweep { each_row: outer_row, before_short: outer_short, next_chunk: outer_next, .. } =
-        outer;
-    let Sweep { each_row, each_tap, before_short, after_short, next_chunk, .. } = inner;
-    quote! {
-        #outer_row
-        #each_row
+    let each_row: TokenStream = sweeps.iter().map(|own| own.each_row.clone()).collect();
+    let before_short: TokenStream = sweeps.iter().map(|own| own.before_short.clone()).collect();
+    let after_short: TokenStream = sweeps.iter().map(|own| own.after_short.clone()).collect();
+    let chunks: Vec<_> = sweeps.iter().map(Sweep::chunk).collect();
+    let next_chunks = sweeps.iter().map(|own| &own.next_chunk);
+    let whole_chunks = quote! {#(
+        let mut chunk = 0;
         loop {
-            let is_short = left < 32;
-            if is_short { #outer_short }
-            #hoisted
-            let taps: &[_] = #taps;
-            let mut tap = 0;
-            while tap < taps.len() {
-                let at = #at;
-                #each_tap
-                if is_short { #before_short }
-                #work
-                if is_short { #after_short }
-                tap += 1;
-            }
-            #finish
-            if left <= 32 { break; }
-            left -= 32;
-            #outer_next
-            #next_chunk
+            #chunks
+            #next_chunks
+            chunk = s.opaque(chunk + 1);
+            if chunk == count { break; }
         }
-    }
+    )*};
+    let count = quote!(if left / 32 < #most { left / 32 } else { #most });
+    let has_short_rows =
+        schedule.frames[step.frame] != Frame::Kept && cut.is_none() && step.guard.is_none();
+    let chunks = if has_short_rows {
+        quote! {
+            loop {
+                let count = #count;
+                if count != 0 { #whole_chunks }
+                left -= 32 * count;
+                if count < #most && left != 0 {
+                    let len = tile.cols % 32;
+                    #before_short #save #(#chunks)* #after_short
+                    left = 0;
+                }
+                #end_run
+                if count < #most || left == 0 { break; }
+            }
+        }
+    } else {
+        let back = sweeps.iter().map(|own| &own.back);
+        let (before_short, after_short) = match schedule.frames[step.frame] {
+            Frame::Kept => (
+                quote!(if S::LANES > 1 && tile.may_overlap { #(#back)* } else { #before_short }),
+                quote!(if S::LANES == 1 || !tile.may_overlap { #after_short }),
+            ),
+            _ => (before_short, after_short),
+        };
+        quote! {
+            loop {
+                let (is_short, len) = (left < 32, left);
+                let count = if is_short { #before_short 1 } else { #count };
+                #save
+                #whole_chunks
+                left = if is_short { #after_short 0 } else { left - 32 * count };
+                if left == 0 || count == #most { #end_run }
+                if left == 0 { break; }
+            }
+        }
+    };
+    [start, quote!(#each_row #chunks #end_row), end]
 }

@@ -65,6 +65,11 @@ impl Op {
         matches!(self, Self::Index(_) | Self::Reduce(Reduction::Argmax | Reduction::Argmin, ..))
     }
 
+    /// Whether it takes a division or a polynomial.
+    pub(crate) fn is_costly(&self) -> bool {
+        matches!(self, Self::Apply(function, _) if function.is_math() || matches!(function, Function::Div | Function::Sqrt))
+    }
+
     /// The axes that a reduction or a `dot` consumes.
     pub(crate) fn list(&self) -> Option<&List> {
         if let Self::Reduce(_, list, _) | Self::Dot(list, _) = self { Some(list) } else { None }

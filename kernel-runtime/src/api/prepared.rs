@@ -169,7 +169,10 @@ impl Prepared {
         self.configured.each_call(inputs, outputs, &mut |call, operands| {
             let fits = |forms: &[Raw]| {
                 call.cpu() == self.cpu
-                    && forms.iter().zip(operands).all(|(form, raw)| raw.has_form_of(form))
+                    && forms
+                        .iter()
+                        .zip(operands)
+                        .all(|(form, raw)| raw.has_form_of(form) && raw.may_alias == form.may_alias)
             };
             match plans.next().filter(|(forms, _)| fits(forms)) {
                 // SAFETY: the plan was made for this variant and backend, and operands of these forms.

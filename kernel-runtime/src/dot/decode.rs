@@ -17,7 +17,7 @@ pub(super) struct Narrow {
 /// Adds the products of a job's one row. If it has no rows, writes a row of its results with the
 /// numbers at each position instead. `narrow` takes the place of its right side, and must cover it.
 #[inline(always)]
-pub(super) unsafe fn decode<S: Simd>(s: S, job: &Job<'_>, narrow: &Narrow) {
+pub(super) unsafe fn decode<S: Simd>(s: S, job: &Job, narrow: &Narrow) {
     macro_rules! in_vectors {
         ($($count:literal)?; $last:literal) => {{
             #[allow(unused_mut)]
@@ -45,7 +45,7 @@ pub(super) unsafe fn decode<S: Simd>(s: S, job: &Job<'_>, narrow: &Narrow) {
 
 /// Does that for `V` vectors from a panel.
 #[inline(always)]
-unsafe fn columns<S: Simd, const V: usize>(s: S, job: &Job<'_>, narrow: &Narrow, panel: usize) {
+unsafe fn columns<S: Simd, const V: usize>(s: S, job: &Job, narrow: &Narrow, panel: usize) {
     let &Narrow { dtype, panels: Panels { mut words, mut scales, mut zeros }, group, lead } =
         narrow;
     let (results, per_panel) = (job.results.wrapping_add(panel * PANEL), PANEL / S::LANES);

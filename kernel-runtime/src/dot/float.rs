@@ -1,7 +1,7 @@
 //! The product of a float operand and any other: fused multiply-adds of `f32`, in order.
 
 use super::decode::Narrow;
-use super::microkernel::Job;
+use super::microkernel::{Groups, Job};
 use super::panel::{self, PANEL, Panels, ROW_BYTES, Shared};
 use super::side::{Held, Plane};
 use super::{Buffers, Piece, Product, Progress};
@@ -52,7 +52,8 @@ pub(super) fn multiply(
         results: progress.results,
         pitch: product.pitch,
         resumes: !progress.opens_lap,
-        groups: None,
+        looks_ahead: form.packing.is_some() && form.dtype == Dtype::F32,
+        groups: Groups::NONE,
     };
     let (shared, mut narrow) = (Shared::of(right), None);
     if form.is_integer() {

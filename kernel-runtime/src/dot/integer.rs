@@ -1,16 +1,13 @@
 //! The product of two integer operands: an exact sum for each group, scaled and added in order.
 
 use super::left::{self, Rows, SLACK};
-use super::microkernel::{Groups, Job};
+use super::microkernel::{Groups, Job, SPARE_ROWS};
 use super::panel::{self, PANEL, ROW_BYTES, Shared};
 use super::side::{Held, Plane};
 use super::{Buffers, Piece, Product, Progress};
 use crate::read::Stretch;
 use crate::words::Dtype;
 use crate::words::scratch::{Budget, Buffer};
-
-/// The rows that are gathered at a time, where they are not dense bytes already.
-const GATHERED: usize = 16;
 
 impl Product {
     fn groups_in_piece(&self) -> usize {
@@ -19,7 +16,8 @@ impl Product {
 
     /// The bytes to the second half of an arranged row, and to the next row.
     fn row_bytes(&self) -> (usize, usize) {
-        let half = self.piece + 8 + SLACK;
+        // An odd number of lines keeps the rows of a tile in different sets of the cache.
+        let half = ((self.piece + 16).div_ceil(SLACK) | 1) * SLACK;
         let is_spread = self.microkernels.spreads_bytes && self.right.dtype.bits() == 8;
         if is_spread { (half, 2 * half) } else { (4, half) }
     }
@@ -28,20 +26,25 @@ impl Product {
 pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Buffers {
     let (&Product { left, right, pitch, piece, .. }, mut buffers) = (product, Buffers::default());
     let (groups, row_bytes) = (product.groups_in_piece(), product.row_bytes().1);
+    let padded = padded_rows(rows);
     buffers.left.elements = budget.take(rows * row_bytes);
-    buffers.left.planes = left.take_planes(rows, piece, budget);
-    buffers.left.sums = budget.take_array::<i32>(rows * groups);
+    buffers.left.planes = left.take_planes(padded, piece, budget);
+    buffers.left.sums = budget.take_array::<i32>(padded * groups);
     let strip = panel::lay_out(&right, pitch, piece, &mut buffers, budget);
-    buffers.strip =
-        budget.take(strip.max(if left.is_direct { piece } else { GATHERED.min(rows) * piece }));
-    buffers.right.sums = budget.take_array::<i32>(groups * pitch);
-    buffers.ones = budget.take(row_bytes + 4 * groups);
-    buffers.sums = budget.take_array::<i32>(if product.group() > piece.min(super::LAP) {
-        rows * pitch
-    } else {
-        0
-    });
+    buffers.strip = budget.take(strip);
+    if right.packing.is_none_or(|packing| !packing.has_sums()) || product.group() != product.depth {
+        buffers.right.sums = budget.take_array::<i32>((groups + SPARE_ROWS) * pitch);
+        buffers.ones = budget.take(row_bytes + 4 * padded_rows(1) * groups);
+    }
+    let is_carried = product.group() > piece.min(super::LAP);
+    buffers.sums =
+        budget.take_array::<i32>(if is_carried { (rows + SPARE_ROWS) * pitch } else { 0 });
     buffers
+}
+
+/// The rows that a plane of the left side has room for.
+fn padded_rows(rows: usize) -> usize {
+    (rows + SPARE_ROWS).next_multiple_of(PANEL)
 }
 
 /// Where `count` arranged rows of a piece go.
@@ -49,63 +52,34 @@ fn rows_in(
     product: &Product,
     depth: Stretch,
     count: usize,
-    to: Buffer<'_>,
+    codes: Buffer<'_>,
     sums: Buffer<'_>,
 ) -> Rows {
     let ((half, further), step) = (product.row_bytes(), panel::step(product.right.dtype));
-    let to =
-        Plane { at: to.at(0, count * further), deeper: step as isize, further: further as isize };
+    let codes = Plane {
+        at: codes.at(0, count * further),
+        deeper: step as isize,
+        further: further as isize,
+    };
+    let deeper = 4 * padded_rows(count);
     let sums = Plane {
-        at: sums.at(0, 4 * count * depth.len.div_ceil(product.group())),
-        deeper: 4 * count as isize,
+        at: sums.at(0, deeper * depth.len.div_ceil(product.group())),
+        deeper: deeper as isize,
         further: 4,
     };
     let (lead, flip) = (depth.start % step, left::bias(product.left.dtype) as u8);
     assert!(depth.len <= product.piece);
     Rows {
         count,
-        from: to,
+        codes,
         len: depth.len,
         flip,
         lead,
         group: product.group(),
         meets_nibbles: step == 8,
-        to,
         half,
         sums,
-    }
-}
-
-fn arrange_left(
-    product: &Product,
-    &Piece { ref left, rows, depth, scratch, .. }: &Piece<'_>,
-    all: &Rows,
-) {
-    if let Some(grid) = left.elements.in_place(rows, depth).filter(|_| product.left.is_direct) {
-        assert!(grid.col == 1 || depth.len == 1);
-        let from = Plane { at: grid.at(0, 0), deeper: 0, further: grid.row };
-        // SAFETY: these are the rows of the piece, and the buffers were checked.
-        return unsafe { (product.microkernels.arrange)(&Rows { from, ..*all }) };
-    }
-    let strip = scratch.region(product.buffers.strip);
-    for first in (0..rows.len).step_by(GATHERED) {
-        let own = Stretch {
-            start: rows.start + first,
-            len: GATHERED.min(rows.len - first),
-            pitch: depth.len,
-            ..rows
-        };
-        left.elements.fill(&[own, depth], strip, Dtype::U8);
-        let from = Plane { at: strip.at(0, 0), deeper: 0, further: depth.len as isize };
-        let own = Rows {
-            count: own.len,
-            from,
-            to: all.to.from(0, first),
-            sums: all.sums.from(0, first),
-            ..*all
-        };
-        // SAFETY: the strip has just been filled with these rows.
-        unsafe { (product.microkernels.arrange)(&own) }
+        zero: None,
     }
 }
 
@@ -119,25 +93,36 @@ pub(super) fn multiply(
         (&product.buffers, piece);
     let (group, step, bias) =
         (product.group(), panel::step(product.right.dtype), left::bias(product.left.dtype));
-    let arranged = rows_in(
-        product,
-        depth,
-        rows.len,
-        scratch.region(buffers.left.elements),
-        scratch.region(buffers.left.sums),
-    );
-    let is_new = left.is_new(&mut held[0], rows, depth);
-    if is_new {
-        arrange_left(product, piece, &arranged);
-    }
-    let planes = (buffers.left.planes.map(|region| scratch.region(region)), rows.len);
-    let [scales, zeros] = left.planes(&product.left, [rows, depth], planes, is_new.then_some(bias));
-    let (scale, zero) = (left.raw.shared_parameters().0, left.raw.shared_parameters().1 + bias);
     let shared = Shared::of(right);
     let (panels, are_new) = panel::of_piece(product, piece, &shared, &mut held[1]);
+    let zero = (panels.zeros.further == 0).then(|| shared.zero());
+
+    let [codes, sums] =
+        [buffers.left.elements, buffers.left.sums].map(|region| scratch.region(region));
+    let arranged = Rows { zero, ..rows_in(product, depth, rows.len, codes, sums) };
+    if held[0] == Held::default() {
+        // Whole vectors and spare rows are read, and then ignored.
+        [buffers.left.elements, buffers.left.sums, buffers.ones]
+            .into_iter()
+            .for_each(|region| scratch.region(region).clear());
+    }
+    let is_new = left.is_new(&mut held[0], rows, depth);
+    if is_new {
+        left.elements.fill(
+            &[rows.pitch(product.row_bytes().1), depth],
+            codes.skip(arranged.lead),
+            Dtype::U8,
+        );
+        // SAFETY: these are the rows of the piece, and the buffers were checked.
+        unsafe { (product.microkernels.arrange)(&arranged) };
+    }
+    let planes = (buffers.left.planes.map(|region| scratch.region(region)), padded_rows(rows.len));
+    let [scales, zeros] = left.planes(&product.left, [rows, depth], planes, is_new.then_some(bias));
+    let (scale, zero) = (left.raw.shared_parameters().0, left.raw.shared_parameters().1 + bias);
 
     let is_scaled = progress.closes_group && progress.lap.is_none();
-    let sums = || scratch.region(buffers.sums).items::<i32>(progress.extent);
+    let sums =
+        || scratch.region(buffers.sums).items::<i32>(progress.extent + SPARE_ROWS * product.pitch);
     let mut groups = Groups {
         steps: if depth.len > group { group / step } else { usize::MAX / 2 },
         scales: [scales.unwrap_or(Plane::fixed(&scale)), panels.scales],
@@ -151,13 +136,14 @@ pub(super) fn multiply(
         rows: rows.len,
         panels: progress.panels,
         steps: (arranged.lead + depth.len).div_ceil(step),
-        left: arranged.to,
+        left: arranged.codes,
         half: arranged.half as isize,
         right: panels.words,
         results: progress.results,
         pitch: product.pitch,
         resumes: depth.start >= group,
-        groups: None,
+        looks_ahead: product.right.packing.is_some(),
+        groups,
     };
     let microkernel =
         if step == 8 { product.microkernels.nibbles } else { product.microkernels.bytes };
@@ -170,11 +156,15 @@ pub(super) fn multiply(
         None => {
             let to = scratch
                 .region(buffers.right.sums)
-                .items::<i32>(depth.len.div_ceil(group) * product.pitch);
+                .items::<i32>((depth.len.div_ceil(group) + SPARE_ROWS) * product.pitch);
             if are_new {
-                let (strip, ones) = (scratch.region(buffers.strip), scratch.region(buffers.ones));
-                strip.fill(depth.len, 1_u8);
-                let ones = rows_in(product, depth, 1, ones, ones.skip(product.row_bytes().1));
+                let ones = scratch.region(buffers.ones);
+                ones.fill(arranged.lead + depth.len, 1_u8);
+                let ones = Rows {
+                    flip: 0,
+                    zero: arranged.zero,
+                    ..rows_in(product, depth, 1, ones, ones.skip(product.row_bytes().1))
+                };
                 let summing = Groups {
                     row_sums: ones.sums,
                     carried: None,
@@ -183,12 +173,8 @@ pub(super) fn multiply(
                 };
                 // SAFETY: the row, the panels and the sums were found or filled for this piece.
                 unsafe {
-                    (product.microkernels.arrange)(&Rows {
-                        from: Plane { at: strip.at(0, 0), ..ones.to },
-                        flip: 0,
-                        ..ones
-                    });
-                    microkernel(&Job { rows: 1, left: ones.to, groups: Some(&summing), ..job });
+                    (product.microkernels.arrange)(&ones);
+                    microkernel(&Job { rows: 1, left: ones.codes, groups: summing, ..job });
                 }
             }
             Some(Plane {
@@ -199,7 +185,7 @@ pub(super) fn multiply(
         }
     };
     // SAFETY: each plane was found or filled for this piece, and the results were checked.
-    unsafe { microkernel(&Job { groups: Some(&groups), ..job }) }
+    unsafe { microkernel(&Job { groups, ..job }) }
 
     let Some((sums, _)) = groups.unscaled else { return };
     // SAFETY: the row and the column are those of a result, which an earlier group has written.

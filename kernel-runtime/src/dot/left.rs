@@ -6,9 +6,12 @@
 
 use super::side::Plane;
 use crate::simd::{self, RoutineSimd};
+use crate::tile::batch::Batch;
+use crate::tile::fold::Sum;
 use crate::words::Dtype;
+use core::mem::MaybeUninit;
 
-/// The bytes past its steps that a row must have room for.
+/// A row must have room for a multiple of this many bytes, and 8 more than its codes.
 pub(super) const SLACK: usize = 64;
 
 /// What makes the codes of a dtype signed bytes.
@@ -20,55 +23,68 @@ pub(super) fn bias(dtype: Dtype) -> i32 {
     }
 }
 
+/// Rows of codes that are arranged where they are. All their bytes must be initialized.
 pub(super) struct Rows {
     pub(super) count: usize,
-    /// Dense rows of `len` bytes, in which `flip` adds the bias.
-    pub(super) from: Plane,
+    /// Each has `lead` bytes that do not count, and then `len` codes, to which `flip` adds the bias.
+    pub(super) codes: Plane,
     pub(super) len: usize,
     pub(super) flip: u8,
-    /// The zeros before each row. With any, there is one group.
+    /// With any, there is one group.
     pub(super) lead: usize,
     pub(super) group: usize,
     pub(super) meets_nibbles: bool,
-    pub(super) to: Plane,
     /// The bytes to a row's second half.
     pub(super) half: usize,
+    /// It has room for whole chunks of rows.
     pub(super) sums: Plane,
+    /// The zero point of the right side, if it has just one. The sums are then their whole terms.
+    pub(super) zero: Option<i32>,
 }
 
 /// Each plane must cover the rows.
 #[inline(always)]
 pub(super) unsafe fn arrange<S: RoutineSimd>(s: S, rows: &Rows) {
-    let &Rows { len, lead, group, flip, .. } = rows;
-    let (width, flips) = (4 * S::LANES, s.i32(i32::from_ne_bytes([flip; 4])));
-    for row in 0..rows.count {
-        let (from, to) = (rows.from.from(0, row).at, rows.to.from(0, row).at.cast_mut());
-        let sum_at = |group: usize| rows.sums.from(group, row).at.cast::<i32>().cast_mut();
-        // SAFETY: the caller vouches for the row on both sides, with its slack, and for its sums.
-        unsafe {
-            let (mut sums, mut last) = (s.i32(0), flips);
-            s.copy_short(from.add(len - len % width), (&raw mut last).cast(), len % width);
-            to.cast::<u64>().write_unaligned(0);
-            to.add(lead + len).cast::<u64>().write_unaligned(0);
-            for nth in 0..len.div_ceil(width) {
-                let bytes = flips ^ if nth < len / width { simd::load(s, from, nth) } else { last };
-                simd::store(to.add(lead), nth, bytes);
+    const KEPT: &[u8] = [[255; SLACK], [0; SLACK]].as_flattened();
+    let &Rows { lead, group, flip, .. } = rows;
+    let (width, len) = (4 * S::LANES, lead + rows.len);
+    let (flips, last) = (s.i32(i32::from_ne_bytes([flip; 4])), (len - 1) / width);
+    let factor =
+        rows.zero.map_or(1, |zero| if rows.meets_nibbles { 0 } else { S::RIGHT_BIAS } - zero);
+    // SAFETY: the caller vouches for each row, with its slack, and for the sums.
+    unsafe {
+        let kept: S::I32 = simd::load(s, KEPT[SLACK - (len - last * width)..].as_ptr(), 0);
+        let (mut waiting, sums) = (MaybeUninit::uninit(), rows.sums.at.cast_mut());
+        let mut batch = Batch::<S, f32, Sum, 1>::at(s, &mut waiting, [sums]);
+        for row in 0..rows.count {
+            let (to, mut sums) = (rows.codes.from(0, row).at.cast_mut(), s.i32(0));
+            if lead != 0 {
+                to.write_bytes(flip, lead);
+            }
+            let mut nth = 0;
+            while nth <= last {
+                let bytes = flips ^ simd::load(s, to, nth);
+                let bytes = if nth == last { bytes & kept } else { bytes };
+                simd::store(to, nth, bytes);
                 sums =
                     sums + s.widen_nibble_sums(s.dot_nibbles(s.i32(0), bytes, s.i32(0x0101_0101)));
+                nth = s.opaque(nth + 1);
             }
-            if group >= len {
-                *sum_at(0) = (0..S::LANES)
-                    .map(|lane| (&raw const sums).cast::<i32>().add(lane).read())
-                    .sum();
+            if width < 8 {
+                to.add(len).cast::<u64>().write_unaligned(0);
+            }
+            if group >= rows.len {
+                batch.push([s.int_to_f32(sums)]);
             } else {
                 for (number, codes) in
                     core::slice::from_raw_parts(to.cast::<i8>(), len).chunks(group).enumerate()
                 {
-                    *sum_at(number) = codes.iter().map(|&code| i32::from(code)).sum();
+                    let sum: i32 = codes.iter().map(|&code| i32::from(code)).sum();
+                    *rows.sums.from(number, row).at.cast::<i32>().cast_mut() = sum * factor;
                 }
             }
             if rows.meets_nibbles {
-                for step in (0..(lead + len).div_ceil(8)).map(|step| to.cast::<u64>().add(step)) {
+                for step in (0..len.div_ceil(8)).map(|step| to.cast::<u64>().add(step)) {
                     step.write_unaligned(swap(
                         swap(step.read_unaligned(), 0x0000_ff00_0000_ff00, 8),
                         0xffff_0000,
@@ -76,13 +92,17 @@ pub(super) unsafe fn arrange<S: RoutineSimd>(s: S, rows: &Rows) {
                     ));
                 }
             } else if S::SPREADS_BYTES {
-                to.add((lead + len).next_multiple_of(4)).write_bytes(0, width);
-                for nth in 0..(lead + len).div_ceil(width) {
+                for nth in 0..=last {
                     let bytes = simd::load(s, to, nth);
                     simd::store(to, nth, s.left_bytes(bytes, 0));
                     simd::store(to.add(rows.half), nth, s.left_bytes(bytes, 1));
                 }
             }
+        }
+        batch.flush();
+        // The sum of a piece has too few bits for `f32` to round it.
+        for nth in 0..if group >= rows.len { rows.count.div_ceil(S::LANES) } else { 0 } {
+            simd::store(sums, nth, s.truncate_f32(simd::load(s, sums, nth)) * s.i32(factor));
         }
     }
 }

@@ -4,19 +4,6 @@
 //! microkernels read in [`panel`]s. Each result has a lane of its own from start to end, so no way
 //! of cutting a product changes a bit.
 
-/// Loops over constant bounds, which the optimizer unrolls so that arrays stay in registers.
-macro_rules! each {
-    ($i:ident < $end:expr $(, $j:ident < $inner:expr)? => $body:expr) => {{
-        let mut $i = 0;
-        while $i < $end {
-            each!(@inner $($j < $inner)? => $body);
-            $i += 1;
-        }
-    }};
-    (@inner => $body:expr) => { $body };
-    (@inner $j:ident < $end:expr => $body:expr) => { each!($j < $end => $body) };
-}
-
 mod decode;
 mod float;
 mod integer;
@@ -31,6 +18,7 @@ use crate::read::Stretch;
 #[cfg(feature = "alloc")]
 use crate::words::Dtype;
 use crate::words::scratch::{Budget, Buffer, Region};
+pub(crate) use microkernel::SPARE_ROWS;
 pub(crate) use panel::PANEL;
 pub(crate) use side::{Factor, Form, Held, Variation};
 pub use table::{Microkernels, microkernels};
@@ -154,7 +142,7 @@ fn run(product: &Product, piece: &Piece<'_>, held: &mut [Held; 2]) {
         rows,
         panels,
         extent,
-        results: results.items(extent),
+        results: results.items(extent + SPARE_ROWS * product.pitch),
         opens_lap: within.is_multiple_of(LAP),
         closes_lap: closes_group || (within + len).is_multiple_of(LAP),
         closes_group,

@@ -63,6 +63,10 @@ impl Packing {
         [self.array(packed, 0), self.array(packed, 1)]
     }
 
+    pub(super) fn has_sums(&self) -> bool {
+        self.starts[3] > self.starts[2]
+    }
+
     /// The sum of `code - zero_point` down each whole column.
     pub(super) fn sums(&self, packed: &Raw) -> Option<Plane> {
         self.array(packed, 2)
@@ -117,7 +121,7 @@ mod pack {
                 }
                 let planes = [0, 1].map(|i| to.skip(packing.starts[i]));
                 factor.planes(form, [cols, depth], (planes, PANEL), Some(panel::bias(form.dtype)));
-                if packing.starts[3] > packing.starts[2] {
+                if packing.has_sums() {
                     write_sums(factor, form, &packing, depth.len, to);
                 }
             }

@@ -47,6 +47,10 @@ impl Shared {
         let (scale, zero) = factor.raw.shared_parameters();
         Self([scale; PANEL], [zero + bias(factor.raw.dtype); PANEL])
     }
+
+    pub(super) fn zero(&self) -> i32 {
+        self.1[0]
+    }
 }
 
 /// Takes the buffers that [`of_piece`] needs, but for the strip, whose bytes it gives.

@@ -37,7 +37,7 @@ pub(crate) struct Form {
     /// Whether it has an array of scales, and one of zero points.
     pub(crate) arrays: [bool; 2],
     pub(crate) packing: Option<Packing>,
-    /// Whether a microkernel, or what arranges codes for it, reads the elements where they lie.
+    /// Whether a microkernel reads the elements where they lie.
     pub(crate) is_direct: bool,
 }
 

@@ -16,11 +16,11 @@ pub struct Microkernels {
     is_available: fn() -> bool,
     pub(super) spreads_bytes: bool,
     pub(super) run: fn(&Product, &Piece<'_>, &mut [Held; 2]),
-    pub(super) floats: unsafe fn(&Job<'_>),
-    pub(super) decode: unsafe fn(&Job<'_>, &Narrow),
+    pub(super) floats: unsafe fn(&Job),
+    pub(super) decode: unsafe fn(&Job, &Narrow),
     pub(super) arrange: unsafe fn(&Rows),
-    pub(super) bytes: unsafe fn(&Job<'_>),
-    pub(super) nibbles: unsafe fn(&Job<'_>),
+    pub(super) bytes: unsafe fn(&Job),
+    pub(super) nibbles: unsafe fn(&Job),
 }
 
 /// A row whose floats are those of its backend, and whose integers may use further `$features`.
@@ -32,11 +32,11 @@ macro_rules! row {
             is_available: $is_available,
             spreads_bytes: <$token>::SPREADS_BYTES,
             run: super::run,
-            floats: compile_for!($base $base_token, multiply[Floats] (job: &Job<'_>)),
-            decode: compile_for!($base $base_token, decode[] (job: &Job<'_>, narrow: &Narrow)),
+            floats: compile_for!($base $base_token, multiply[Floats] (job: &Job)),
+            decode: compile_for!($base $base_token, decode[] (job: &Job, narrow: &Narrow)),
             arrange: compile_for!($features $token, arrange[] (rows: &Rows)),
-            bytes: compile_for!($features $token, multiply[Bytes] (job: &Job<'_>)),
-            nibbles: compile_for!($features $token, multiply[Nibbles] (job: &Job<'_>)),
+            bytes: compile_for!($features $token, multiply[Bytes] (job: &Job)),
+            nibbles: compile_for!($features $token, multiply[Nibbles] (job: &Job)),
         }
     };
     ($backend:ident: $base:ident $token:ty) => {

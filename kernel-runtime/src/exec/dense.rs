@@ -50,20 +50,19 @@ pub(crate) unsafe fn run_row(
         let data = Cursor { chunk: (dtype.bits() * CHUNK / 8) as isize, ..Cursor::fixed(at) };
         port.write(Port { data, scale, zero, ties_away, arrays: None });
     }
+    let may_overlap =
+        len > CHUNK && operands.iter().all(|own| !own.may_alias && own.dtype.bits() > 4);
     let (function, tile) = (
         machine.steps[0][0][cpu.slot()],
-        Tile { rows: 1, cols: len, taps: &[], numbers, ahead: 0 },
+        Tile { rows: 1, cols: len, taps: &[], numbers, ahead: 0, may_overlap },
     );
     // SAFETY: each operand has its port, which covers the row.
     unsafe {
+        let ports = core::slice::from_raw_parts_mut(ports.as_mut_ptr().cast(), operands.len());
         if way == Way::Tile {
-            function(ports.as_ptr().cast(), &tile);
+            function(ports, &tile);
         } else {
-            Shortcut::new(cpu, way).run(
-                function,
-                core::slice::from_raw_parts_mut(ports.as_mut_ptr().cast(), operands.len()),
-                &tile,
-            );
+            Shortcut::new(cpu, way).run(function, ports, &tile);
         }
     }
 }

@@ -50,7 +50,7 @@ impl<'a> Runner<'a> {
                 }
                 cursor.at = buffer.at(0, 0);
             }
-            match (feed.array, feed.stream.source) {
+            match (feed.array, feed.source) {
                 (Array::Elements, Source::Operand(access)) => {
                     let raw = &self.call.request.operands[access.operand.index()];
                     ((port.scale, port.zero), port.data) = (raw.shared_parameters(), cursor);
@@ -66,11 +66,7 @@ impl<'a> Runner<'a> {
                         .scratch
                         .region(place.region)
                         .at(dtype.bytes_for(place.first) + plane, 0);
-                    port.data = Cursor {
-                        at,
-                        chunk: if feed.lanes == Lanes::One { plane as isize } else { chunk },
-                        ..cursor
-                    };
+                    port.data = Cursor { at, ..cursor };
                 }
                 (Array::Elements, _) => port.data = cursor,
                 (Array::Scales, _) => {
@@ -89,8 +85,8 @@ impl<'a> Runner<'a> {
     }
 
     #[inline]
-    fn origin(&self, feed: &Feed) -> *mut u8 {
-        match feed.stream.source {
+    pub(super) fn origin(&self, feed: &Feed) -> *mut u8 {
+        match feed.source {
             Source::Operand(access) => {
                 feed.array.origin(&self.call.request.operands[access.operand.index()])
             }
@@ -104,10 +100,10 @@ impl<'a> Runner<'a> {
 
     #[inline]
     pub(super) fn reader(&self, feed: usize) -> Reader<'_> {
-        let feed = &self.plan.feeds[feed];
+        let (origin, feed) = (self.origins[feed], &self.plan.feeds[feed]);
         let digits = if feed.is_temp() { &[][..] } else { &*self.digits };
         // SAFETY: the plan's walks stay within the operands, or within their temps.
-        unsafe { Reader::new(self.call.cpu, self.plan.nest, digits, &feed.walk, self.origin(feed)) }
+        unsafe { Reader::new(self.call.cpu, self.plan.nest, digits, &feed.walk, origin) }
     }
 
     pub(super) fn factor(&self, stream: StreamId) -> Factor<'_> {
@@ -148,14 +144,13 @@ impl<'a> Runner<'a> {
     }
 
     /// Points a stream's port at the present piece. Only if it `is_used` is a buffer filled.
-    #[inline]
+    #[inline(always)]
     pub(super) fn point(&mut self, stream: StreamId, is_used: bool) {
         for i in self.plan.feeds_of(stream) {
             let feed = &self.plan.feeds[i];
             let at = match feed.is_staged {
                 true if is_used => self.stage(i),
-                false if !feed.is_temp() => self
-                    .origin(feed)
+                false if !feed.is_temp() => self.origins[i]
                     .wrapping_offset(feed.walk.dtype.byte_of(feed.walk.offset_at(self.digits))),
                 _ => continue,
             };

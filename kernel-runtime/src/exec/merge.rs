@@ -7,7 +7,7 @@ use crate::read::nest::LoopId;
 use crate::simd::CHUNK;
 use crate::tile::order::{RUN, SPAN};
 use crate::words::Dtype;
-use crate::words::program::{Fold, Reduction, Source, StreamId};
+use crate::words::program::{Fold, Reduction, Source, Step, StreamId};
 
 /// A fold of the first part of a list. It holds the sums of the spans that have ended and of the
 /// present one, or else the extreme's position and the extreme.
@@ -81,14 +81,43 @@ impl Runner<'_> {
         )
     }
 
+    /// Whether some row of the piece has a use for a fold.
+    pub(super) fn is_wanted(&mut self, step: &Step) -> bool {
+        let Some((temp, set)) = step.guard else { return true };
+        self.provide(set.0);
+        let (place, dtype) = (&self.plan.temps[temp.index()], self.call.request.working_type);
+        let [rows, _, cols] = place.pitches.map(|(id, pitch)| self.piece(id).pitch(pitch));
+        (0..rows.len).any(|row| {
+            let bytes = dtype.bytes_for(cols.len);
+            let first =
+                self.scratch.region(place.region).at(dtype.bytes_for(row * rows.pitch), bytes);
+            // SAFETY: the step that was just provided has written these.
+            unsafe { core::slice::from_raw_parts(first, bytes) }
+                .iter()
+                .fold(0, |any, byte| any | byte)
+                != 0
+        })
+    }
+
+    /// Gives a fold that is not wanted results of 0.
+    pub(super) fn clear(&self, fold: &Fold) {
+        let (place, dtype) = self.place(fold.result);
+        let bytes = place.plane.map_or(place.region.bytes as usize, |plane| dtype.bytes_for(plane));
+        self.scratch.region(place.region).fill(bytes, 0_u8);
+    }
+
     pub(super) fn is_merged(&self, fold: &Fold) -> bool {
         self.place(fold.result).0.plane.is_some()
     }
 
-    fn plane(&self, stream: StreamId, number: usize) -> Numbers {
+    /// The results, or with `runs` those of that many runs of a piece, which follow.
+    fn plane(&self, stream: StreamId, runs: usize) -> Numbers {
         let (place, dtype) = self.place(stream);
         let bytes = dtype.bytes_for(place.plane.unwrap_or(0));
-        Numbers(self.scratch.region(place.region).at(number * bytes, bytes), dtype)
+        Numbers(
+            self.scratch.region(place.region).at(runs.min(1) * bytes, runs.max(1) * bytes),
+            dtype,
+        )
     }
 
     /// Calls `work` with the offset of each row of a fold's results for this piece, and its totals.
@@ -121,6 +150,7 @@ impl Runner<'_> {
 
     fn add_piece(&self, fold: &Fold, list: LoopId) {
         let (piece, kind) = (self.piece(list), fold.kind);
+        debug_assert!(piece.start % SPAN + piece.len <= SPAN);
         self.each_row(fold, |first, totals, len| {
             // SAFETY: `total` has set the row's totals, and the tile function has written its planes.
             unsafe {
@@ -138,15 +168,14 @@ impl Runner<'_> {
                     }
                     return;
                 }
-                for (run, start) in (piece.start..piece.start + piece.len).step_by(RUN).enumerate()
-                {
-                    if start % SPAN == 0 && start != 0 {
-                        totals
-                            .iter_mut()
-                            .for_each(|total| *total = Total([total.result(kind), 0.0]));
-                    }
-                    let sums = self.plane(fold.result, 1 + run);
-                    (first..).zip(&mut *totals).for_each(|(i, total)| total.0[1] += sums.get(i));
+                let runs = piece.len.div_ceil(RUN);
+                let sums = self.plane(fold.result, runs);
+                if piece.start % SPAN == 0 && piece.start != 0 {
+                    totals.iter_mut().for_each(|total| *total = Total([total.result(kind), 0.0]));
+                }
+                for (i, total) in (first..).zip(totals) {
+                    total.0[1] =
+                        (0..runs).fold(total.0[1], |sum, run| sum + sums.get(i * runs + run));
                 }
             }
         });

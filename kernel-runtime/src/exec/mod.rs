@@ -16,9 +16,8 @@ mod way;
 use crate::dot::Microkernels;
 use crate::plan::bind::Binding;
 use crate::plan::{self, Plan, Planner, Request};
-use crate::read::nest::LoopId;
 use crate::tile::TileFns;
-use crate::words::program::{FrameId, Program};
+use crate::words::program::Program;
 use crate::words::scratch::{MAX_SCRATCH, with_scratch};
 use crate::words::{Backend, Cpu, Dtype, Error, Raw};
 #[cfg(feature = "alloc")]
@@ -152,7 +151,7 @@ impl<'a> Call<'a> {
         };
         let Some(pool) = self.pool else { return run(None) };
         let (rows, row) = (plan.rows(), plan.work_per_row());
-        if plan.geometry(FrameId(0)).taps == LoopId::UNIT && rows < parts_for(pool, row) {
+        if plan.is_along_rows() && rows < parts_for(pool, row) {
             return share::run(self, plan, parts_for(pool, row));
         }
         let parts = parts_for(pool, rows.saturating_mul(row));

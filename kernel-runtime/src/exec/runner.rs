@@ -10,6 +10,7 @@ use crate::dot::{self, Piece};
 use crate::plan::{Plan, Way, loop_of};
 use crate::read::Stretch;
 use crate::read::nest::{LoopId, MAX_DIMS};
+use crate::simd::CHUNK;
 use crate::tile::order::{RUN, Tap, write_taps};
 use crate::tile::{Port, Tile};
 use crate::words::program::{Program, Source, Step, StepKind};
@@ -30,6 +31,8 @@ pub(super) struct Runner<'a> {
     pub(super) scratch: Buffer<'a>,
     /// One for each stream.
     pub(super) ports: &'a mut [Port],
+    /// For each feed, the address that its walk counts from.
+    pub(super) origins: &'a mut [*mut u8],
     /// For each feed, what its buffer holds.
     pub(super) held: &'a mut [Held],
     sides: &'a mut [[dot::Held; 2]],
@@ -41,6 +44,7 @@ pub(super) struct Runner<'a> {
     taps: (&'a mut [Tap], usize),
     /// The `TempSet` of what holds the present pieces.
     pub(super) at_hand: u64,
+    may_overlap: bool,
     shortcut: Shortcut,
 }
 
@@ -50,9 +54,9 @@ impl Runner<'_> {
         let products = program.frames.len() * size_of::<[dot::Held; 2]>();
         let loops = (1 + program.lists.len() + MAX_DIMS) * size_of::<[usize; 2]>()
             + size_of::<[usize; MAX_DIMS]>();
-        7 * LINE
+        8 * LINE
             + program.streams.len() * size_of::<Port>()
-            + feeds * size_of::<Held>()
+            + feeds * size_of::<(Held, *mut u8)>()
             + products
             + loops
             + size_of::<[Tap; RUN]>()
@@ -79,14 +83,20 @@ impl Runner<'_> {
                 plan,
                 scratch: scratch.buffer(bytes),
                 ports: scratch.array(program.streams.len(), Port::UNUSED),
+                origins: scratch.array(plan.feeds.len(), core::ptr::null_mut()),
                 held: scratch.array(plan.feeds.len(), Held::default()),
                 sides: scratch.array(plan.products.len(), Default::default()),
                 pieces: pieces.finish(),
                 digits: scratch.array(plan.nest.lens.len(), 0),
                 taps: (scratch.array(if taps { RUN } else { 0 }, Tap::default()), 0),
                 at_hand: 0,
+                may_overlap: plan.outline.may_overlap
+                    && call.request.operands.iter().all(|raw| !raw.may_alias),
                 shortcut: Shortcut::new(call.cpu, plan.outline.way),
             };
+            for (i, feed) in plan.feeds.iter().enumerate() {
+                runner.origins[i] = runner.origin(feed);
+            }
             if has_buffers {
                 runner.connect_ports();
             }
@@ -108,7 +118,11 @@ impl Runner<'_> {
                 .nest
                 .digits(id, start)
                 .for_each(|(dim, digit)| self.digits[dim.index()] = digit);
-            self.at_hand &= if id.index() <= self.program.lists.len() { !ON_THE_WAY } else { 0 };
+            self.at_hand &= if id.index() <= self.program.lists.len() {
+                !ON_THE_WAY | self.plan.outline.lasting
+            } else {
+                0
+            };
         }
     }
 
@@ -161,7 +175,7 @@ impl Runner<'_> {
 
     /// Makes a `TempSet` be at hand. The latest step goes first, as no earlier one can disturb it.
     #[inline]
-    fn provide(&mut self, mut wanted: u64) {
+    pub(super) fn provide(&mut self, mut wanted: u64) {
         while let Some(bit) = (wanted & !self.at_hand).checked_ilog2() {
             if bit % 2 == 0 {
                 self.run_piece(bit as usize / 2)
@@ -177,6 +191,9 @@ impl Runner<'_> {
         let (step, list) = (&self.program.steps[i], self.list_of(&self.program.steps[i]));
         let (before, whole) = (self.piece(list), self.share_of(list, None));
         match step.kind {
+            StepKind::Fold(folds) if !self.is_wanted(step) => {
+                folds.iter().for_each(|fold| self.clear(fold))
+            }
             StepKind::Fold(folds) if self.is_merged(&folds[0]) => {
                 self.total(i, folds, whole);
                 folds.iter().for_each(|fold| self.store_totals(fold));
@@ -199,7 +216,9 @@ impl Runner<'_> {
         if is_across && core::mem::replace(&mut self.taps.1, taps) != taps {
             write_taps(&mut self.taps.0[..taps]);
         }
-        step.streams.iter().for_each(|&stream| self.point(stream, true));
+        for &stream in step.streams {
+            self.point(stream, true);
+        }
         let looks_ahead = !step.ahead.is_empty() && cols == self.plan.nest.loops[geometry.cols].len;
         step.ahead.iter().filter(|_| looks_ahead).for_each(|&stream| self.point(stream, false));
 
@@ -210,12 +229,13 @@ impl Runner<'_> {
             cols,
             taps,
             numbers: self.plan.numbers,
+            may_overlap: self.may_overlap && cols > CHUNK,
             ahead: if looks_ahead { rows } else { 0 },
         };
         // SAFETY: the ports of the step have just been pointed at the piece.
         unsafe {
             match self.plan.outline.way {
-                Way::Tile => function(self.ports.as_ptr(), &tile),
+                Way::Tile => function(self.ports, &tile),
                 _ => self.shortcut.run(function, self.ports, &tile),
             }
         }

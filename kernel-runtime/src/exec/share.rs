@@ -33,7 +33,11 @@ pub(super) fn run(call: &Call<'_>, plan: &Plan<'_>, parts: usize) {
         for (i, step) in program.steps.iter().enumerate() {
             let list = program.frames[step.frame].list().map_or(LoopId::UNIT, loop_of);
             if let StepKind::Fold(folds) = step.kind {
-                row.fold(i, folds, plan.nest.loops[list].len, parts);
+                let mut is_wanted = false;
+                row.with_runner(&mut |runner| is_wanted = runner.is_wanted(step));
+                row.fold(i, folds, if is_wanted { plan.nest.loops[list].len } else { 0 }, parts);
+            }
+            if !matches!(step.kind, StepKind::Map) {
                 continue;
             }
             let mut digits = [0; MAX_DIMS];
@@ -95,7 +99,7 @@ impl Row<'_> {
                     }
                 });
             };
-            // SAFETY: a fold writes no output.
+            // SAFETY: parts have different spans, and a temp that is kept in an output has whole bytes.
             unsafe { run_parts(pool, parts, &task) };
             for (i, &next) in of_spans[..spans * folds.len()].iter().enumerate() {
                 totals[i % folds.len()].extend(folds[i % folds.len()].kind, next);
@@ -103,6 +107,6 @@ impl Row<'_> {
         }
         self.results
             .extend(folds.iter().zip(totals).map(|(fold, total)| (fold, total.result(fold.kind))));
-        self.at_hand |= 2 << (2 * step);
+        self.at_hand |= 2 << (2 * step) | self.plan.outline.lasting & 1 << (2 * step);
     }
 }

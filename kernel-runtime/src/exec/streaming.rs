@@ -42,7 +42,7 @@ fn run_with<S: RoutineSimd>(s: S, Work(function, ports, tile, output): Work<'_>)
             for first in (0..chunks).step_by(BUFFER / chunk_bytes) {
                 let count = (chunks - first).min(BUFFER / chunk_bytes);
                 ports[output].data.at = buffer.add(waiting);
-                function(ports.as_ptr(), &Tile { rows: 1, cols: count * CHUNK, ..*tile });
+                function(ports, &Tile { rows: 1, cols: count * CHUNK, ..*tile });
                 ports.iter_mut().for_each(|port| port.skip(0, count as isize));
                 let filled = waiting + count * chunk_bytes;
                 let mut done = (to.addr().wrapping_neg() % LINE).min(filled);

@@ -43,7 +43,7 @@ impl Tables {
         ports[output].data =
             Cursor { row: 256, chunk, ..Cursor::fixed(tables.entries[..tile.rows].as_mut_ptr()) };
         // SAFETY: the two moving ports now cover 256 bytes a row.
-        unsafe { function(ports.as_ptr(), &Tile { cols: 256, ..*tile }) };
+        unsafe { function(ports, &Tile { cols: 256, ..*tile }) };
         [ports[input].data, ports[output].data] = own;
         for (entries, ramp) in tables.entries[..tile.rows].iter().zip(&mut tables.ramps) {
             fit_ramp(cpu, entries, is_signed, ramp);

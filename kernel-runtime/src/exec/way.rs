@@ -30,7 +30,7 @@ impl Shortcut {
         // SAFETY: each takes whole chunks of the tile, and the function takes the rest.
         unsafe {
             match self.way {
-                Way::Tile => return function(ports.as_ptr(), tile),
+                Way::Tile => return function(ports, tile),
                 Way::Tables { input, is_signed, output, count } => {
                     let streams = [input.index(), output.index()];
                     let first = Tile { rows: count.min(tile.rows), ..*tile };
@@ -43,7 +43,7 @@ impl Shortcut {
             }
             if !tile.cols.is_multiple_of(CHUNK) {
                 ports.iter_mut().for_each(|port| port.skip(0, chunks as isize));
-                function(ports.as_ptr(), &Tile { cols: tile.cols % CHUNK, ..*tile });
+                function(ports, &Tile { cols: tile.cols % CHUNK, ..*tile });
             }
         }
     }

@@ -4,7 +4,7 @@
 //! odd nibble, a broadcast, narrow scales) is *staged* through a buffer that stays in cache.
 
 use super::{Geometry, Planner, loop_of};
-use crate::dot::PANEL;
+use crate::dot::{PANEL, SPARE_ROWS};
 use crate::read::nest::{Array, LoopId, Nest, Walk};
 use crate::simd::CHUNK;
 use crate::tile::order::RUN;
@@ -18,6 +18,8 @@ pub(crate) struct Feed {
     pub(crate) walk: Walk,
     pub(crate) id: StreamId,
     pub(crate) stream: &'static Stream,
+    /// That of the stream, unless it is a temp that is kept in an output.
+    pub(crate) source: Source,
     pub(crate) array: Array,
     pub(crate) lanes: Lanes,
     pub(crate) is_staged: bool,
@@ -65,6 +67,7 @@ impl Feed {
             walk,
             id,
             stream,
+            source: stream.source,
             array,
             lanes: Lanes::Each,
             is_staged: false,
@@ -77,7 +80,7 @@ impl Feed {
 
     /// Whether it has an operand's elements.
     pub(super) fn is_data(&self) -> bool {
-        self.array == Array::Elements && matches!(self.stream.source, Source::Operand(_))
+        self.array == Array::Elements && matches!(self.source, Source::Operand(_))
     }
 
     pub(crate) fn is_output(&self) -> bool {
@@ -85,7 +88,7 @@ impl Feed {
     }
 
     pub(crate) fn is_temp(&self) -> bool {
-        matches!(self.stream.source, Source::Temp(_))
+        matches!(self.source, Source::Temp(_))
     }
 
     /// The dtype that a tile function sees.
@@ -128,6 +131,7 @@ impl Feed {
         let is_data = self.array == Array::Elements;
         let (lanes, is_direct) = match (col, block) {
             _ if is_single => (Lanes::One, true),
+            _ if cols.len == 1 && self.is_temp() => (Lanes::Each, true),
             (Some(0), _) if !is_data => (Lanes::One, true),
             (Some(0), _) if self.stream.is_written => (Lanes::Each, true),
             (Some(0), _) => (Lanes::Copies, false),
@@ -141,7 +145,7 @@ impl Feed {
         };
         let is_direct = is_direct
             && self.walk.dtype == self.dtype()
-            && !matches!(self.stream.source, Source::Index(_))
+            && !matches!(self.source, Source::Index(_))
             && (self.walk.dtype.bits() > 4
                 || col == Some(1) && !starts_anywhere && self.starts_on_bytes(nest, geometry.cols));
         (self.lanes, self.moves) = (lanes, [row != Some(0), tap != Some(0)]);
@@ -236,20 +240,30 @@ impl Planner<'_, '_> {
                     (cols, 1),
                 ],
             };
-            let len = (piece(rows) * place.pitches[0].1).next_multiple_of(CHUNK);
+            let is_elsewhere = temp.has_list && self.outline.lasting != 0;
+            let len = if is_elsewhere {
+                0
+            } else {
+                (piece(rows) * place.pitches[0].1).next_multiple_of(CHUNK)
+            };
             let is_fold = !temp.has_list && matches!(program.frames[frame], Frame::Fold(_));
             let is_whole = (1..=piece(list)).contains(&nest.loops[list].len)
                 && (piece(list) <= RUN || !program.sums_over(frame));
             place.plane = (is_fold && !is_whole).then_some(len);
             let planes = place.plane.map_or(1, |_| 1 + piece(list).div_ceil(RUN));
             let dtype = temp.dtype.unwrap_or(self.request.working_type);
-            place.region = budget.take(dtype.bytes_for(place.first + planes * len));
+            let spare = if matches!(program.frames[frame], Frame::Product(_)) {
+                SPARE_ROWS * width
+            } else {
+                0
+            };
+            place.region = budget.take(dtype.bytes_for(place.first + planes * len + spare));
             place.totals = budget.take_array::<[f64; 2]>(place.plane.unwrap_or(0));
         }
         for feed in self.feeds.iter_mut() {
             let (frame, geometry) =
                 (program.frames[feed.stream.frame], self.geometries[feed.stream.frame.index()]);
-            if let Source::Temp(temp) = feed.stream.source {
+            if let Source::Temp(temp) = feed.source {
                 for (id, mut pitch) in self.temps[temp.index()].pitches {
                     for dim in nest.loops[id].dims.iter().rev() {
                         feed.walk.strides[dim.index()] = pitch as isize;

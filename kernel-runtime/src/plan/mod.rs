@@ -64,6 +64,10 @@ pub(crate) struct Outline {
     pub(crate) may_move_bits: bool,
     /// Whether a 4-bit output may need a cut between threads at any position.
     pub(crate) is_cut_anywhere: bool,
+    /// Whether each feed of a map can go back by any number of elements.
+    pub(crate) may_overlap: bool,
+    /// The bit of a `TempSet` for the one temp with a list, if all of that is kept in an output.
+    pub(crate) lasting: u64,
     /// How the last step runs.
     pub(crate) way: Way,
     pub(crate) scratch: usize,
@@ -171,6 +175,11 @@ impl<'a, 'r> Planner<'a, 'r> {
                 Some(microkernels) => self.tile_products(microkernels, binding, memory)?,
                 None => self.tile_elements(),
             };
+            let can_go_back = |feed: &Feed| {
+                feed.dtype().bits() > 4
+                    && (feed.array == Array::Elements || feed.lanes == feed::Lanes::One)
+            };
+            self.outline.may_overlap = self.feeds.iter().all(can_go_back);
             ensure!(fits, Unsupported, "the call needs more than {} bytes of scratch", self.room);
         }
         Ok(self.view())

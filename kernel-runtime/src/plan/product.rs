@@ -16,11 +16,12 @@ use crate::words::{Dtype, Error};
 
 /// The rows of a piece are a multiple of this, as are those of most microkernels.
 pub(super) const ROW_GRAIN: usize = 24;
-const MOST_ROWS: usize = 4 * ROW_GRAIN;
+const MOST_ROWS: usize = 10 * ROW_GRAIN;
 /// The columns that the widest microkernel takes.
 const COL_GRAIN: usize = 4 * PANEL;
-/// The most results in a piece, which its epilogue should find in the first-level cache.
-const MOST_RESULTS: usize = 6144;
+/// The most results in a piece. Small pieces would stay in the first-level cache, but that gains
+/// less than each costs to set up.
+const MOST_RESULTS: usize = MOST_ROWS * COL_GRAIN;
 /// The most bytes of either operand that are staged at a time.
 const STAGED_BYTES: usize = 48 << 10;
 
@@ -129,13 +130,8 @@ impl<'a> Planner<'a, '_> {
             self.step(feed, lines).is_some() && self.step(feed, depth).is_some()
         };
         product.left.is_direct = is_even(left, rows)
-            && match product.is_integer() {
-                true => left.walk.dtype.bits() == 8 && self.step(left, depth) == Some(1),
-                false => {
-                    left.walk.dtype == Dtype::F32
-                        && self.step(left, depth).is_some_and(|step| step.abs() <= 64)
-                }
-            };
+            && left.walk.dtype == Dtype::F32
+            && self.step(left, depth).is_some_and(|step| step.abs() <= 64);
         product.right.is_direct = if product.right.packing.is_some() {
             let mut batches =
                 self.outline.kept.iter().filter(|&&id| id != cols).map(|&id| self.step(right, id));
@@ -190,15 +186,17 @@ impl<'a> Planner<'a, '_> {
         };
         self.set_piece(depth, piece, 8);
         let piece = self.loops[depth].piece;
-        let most_rows = STAGED_BYTES
-            .checked_div(left_bytes * piece)
-            .map_or(MOST_ROWS, |most| most.min(MOST_ROWS) / ROW_GRAIN * ROW_GRAIN);
+        let most_cols = STAGED_BYTES.checked_div(right_bytes * piece).unwrap_or(1024);
+        // An epilogue is faster on whole rows, and with a short depth it takes much of the time.
+        let takes_rows = self.len(cols) <= most_cols.min(4 * COL_GRAIN) && piece < 256;
+        let least_cols =
+            if takes_rows { self.len(cols).next_multiple_of(CHUNK) } else { COL_GRAIN };
+        let most_rows = STAGED_BYTES.checked_div(left_bytes * piece).unwrap_or(MOST_ROWS);
+        let most_rows =
+            most_rows.min(MOST_ROWS).min(MOST_RESULTS / least_cols) / ROW_GRAIN * ROW_GRAIN;
         self.set_piece(rows, even_piece(self.len(rows), most_rows, ROW_GRAIN), 1);
-        let most_cols = STAGED_BYTES
-            .checked_div(right_bytes * piece)
-            .unwrap_or(1024)
-            .min(MOST_RESULTS / self.loops[rows].piece);
-        self.set_piece(cols, most_cols, COL_GRAIN);
+        let most_cols = most_cols.min(MOST_RESULTS / self.loops[rows].piece);
+        self.set_piece(cols, most_cols.max(least_cols), COL_GRAIN);
 
         // What is staged serves every piece of the innermost loop, if the depth is one piece.
         let order = if right_bytes != 0 { [cols, rows] } else { [rows, cols] };

@@ -32,6 +32,11 @@ impl Plan<'_> {
         if self.products.is_empty() { longest } else { longest.div_ceil(PRODUCTS_PER_ELEMENT) }
     }
 
+    /// Whether no list runs across rows, so that threads can share a row.
+    pub(crate) fn is_along_rows(&self) -> bool {
+        self.geometries.iter().all(|geometry| geometry.taps == LoopId::UNIT)
+    }
+
     fn nibble_outputs(&self) -> impl Iterator<Item = &Feed> {
         self.feeds.iter().filter(|feed| feed.is_output() && feed.walk.dtype.bits() == 4)
     }

@@ -47,6 +47,7 @@ impl Plan<'_> {
             let over = match list {
                 Some(list) if list == taps => format!(" across rows, over {}", self.describe(list)),
                 Some(list) => format!(" along rows of {}", self.describe(list)),
+                None if matches!(step.kind, StepKind::Share) => " of what rows share".into(),
                 None => format!("{}", self.outline.way),
             };
             match (
@@ -116,7 +117,7 @@ impl Plan<'_> {
     fn why_staged(&self, feed: &Feed) -> String {
         let step = feed.walk.step(self.nest, self.geometry(feed.stream.frame).cols);
         match (feed.lanes, step) {
-            _ if matches!(feed.stream.source, Source::Index(_)) => "as it is counted".into(),
+            _ if matches!(feed.source, Source::Index(_)) => "as it is counted".into(),
             (Lanes::Copies, _) => "as it is broadcast".into(),
             _ if feed.walk.dtype != feed.dtype() => {
                 format!("as it is widened from {}", feed.walk.dtype)

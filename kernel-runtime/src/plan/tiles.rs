@@ -2,11 +2,11 @@
 
 use super::dense::{MAX_TABLES, Way};
 use super::feed::{Feed, Lanes};
-use super::{Geometry, Planner, loop_of};
+use super::{Geometry, Planner, Request, loop_of};
 use crate::read::nest::LoopId;
 use crate::simd::CHUNK;
 use crate::tile::order::{RUN, SPAN};
-use crate::words::program::{Frame, ListId};
+use crate::words::program::{Frame, ListId, Source};
 
 /// The most bytes in a buffer that each piece fills. A few of them fit the first-level cache.
 const STAGED_BYTES: usize = 8192;
@@ -146,7 +146,7 @@ impl Planner<'_, '_> {
             }
         }
         if self.staged().any(|feed| feed.moves[0]) {
-            most_rows = most_rows.min(MOST_ROWS / 4);
+            most_rows = most_rows.min(MOST_ROWS / 2);
         }
         self.set_piece(rows, most_rows, 1);
         self.set_piece(cols, most_cols, grain);
@@ -209,10 +209,9 @@ impl Planner<'_, '_> {
     /// Whether a piece passes through scratch or is read again, and so should fit the nearest cache.
     fn is_reused(&self) -> bool {
         let program = self.request.program;
-        let passes = program
-            .steps
-            .iter()
-            .filter(|step| matches!(program.frames[step.frame], Frame::Fold(_)));
+        let passes = program.steps.iter().filter(|step| {
+            matches!(program.frames[step.frame], Frame::Fold(_)) && step.guard.is_none()
+        });
         passes.count() > 1
             || self.staged().any(|feed| feed.lanes == Lanes::Each && feed.moves != [false; 2])
     }
@@ -228,10 +227,34 @@ impl Planner<'_, '_> {
         } else {
             usize::MAX
         }
-        .min(REUSED / 4);
+        .min(REUSED / 2);
         self.set_piece(cols, lanes, CHUNK);
         self.set_piece(rows, lanes / self.loops[cols].piece.next_multiple_of(CHUNK), 1);
         self.shrink(&[(rows, 1), (cols, CHUNK)])
+    }
+
+    /// A row that is too long for scratch would be computed twice, unless an output can hold it.
+    fn keep_temp_in_output(&mut self) -> Option<()> {
+        let Request { program, operands, working_type, .. } = self.request;
+        let mut temps = program.temps.iter().enumerate().filter(|(_, temp)| temp.has_list);
+        let ((number, temp), None) = (temps.next()?, temps.next()) else { return None };
+        let frame = program.streams[temp.writer].frame;
+        let suits = |feed: &&Feed| {
+            feed.is_output()
+                && !feed.is_staged
+                && feed.stream.frame == frame
+                && feed.walk.dtype == working_type
+        };
+        let output =
+            *self.feeds.iter().find(suits).filter(|_| operands.iter().all(|raw| !raw.may_alias))?;
+        for feed in self.feeds.iter_mut() {
+            if matches!(feed.source, Source::Temp(own) if own.index() == number) {
+                *feed = Feed { id: feed.id, stream: feed.stream, ..output };
+            }
+        }
+        self.outline.lasting =
+            1 << (2 * program.steps.iter().position(|step| step.streams.contains(&temp.writer))?);
+        Some(())
     }
 
     fn tile_along(&mut self) -> bool {
@@ -248,7 +271,11 @@ impl Planner<'_, '_> {
                 taps: unit,
             })
         });
-        let is_buffered = self.request.program.temps.iter().any(|temp| temp.has_list)
+        if self.len(list) > SPAN {
+            self.keep_temp_in_output();
+        }
+        let is_buffered = self.outline.lasting == 0
+            && self.request.program.temps.iter().any(|temp| temp.has_list)
             || self.staged().any(|feed| feed.lanes == Lanes::Each);
         let least_rows =
             crosswise.map_or(1, |_| self.len(rows).min(REUSED / RUN).next_power_of_two());
@@ -260,7 +287,14 @@ impl Planner<'_, '_> {
         self.lists().for_each(|list| self.set_piece(list, most, RUN));
         let elements = if self.is_reused() { REUSED } else { SPAN };
         let most_rows = elements / self.loops[list].piece.next_multiple_of(CHUNK);
-        self.set_piece(rows, most_rows.clamp(least_rows, MOST_ROWS), 1);
+        // A last piece of a few rows is not worth its overhead.
+        let pieces = (self.len(rows) / most_rows.clamp(least_rows, MOST_ROWS)).max(1);
+        let even = self.len(rows).div_ceil(pieces);
+        self.set_piece(
+            rows,
+            if pieces < 3 { even } else { most_rows.clamp(least_rows, MOST_ROWS) },
+            1,
+        );
         let mut loops = [(rows, 1); 9];
         loops[1..].iter_mut().zip(self.lists()).for_each(|(place, list)| *place = (list, RUN));
         self.shrink(&loops)

@@ -192,6 +192,7 @@ impl super::Sealed for Avx2 {}
 
 impl Simd for Avx2 {
     const LANES: usize = 8;
+    type Native = Self;
     type F32 = F32;
     type F64 = Pair<F64>;
     type I32 = I32;
@@ -338,6 +339,7 @@ impl RoutineSimd for Avx2 {
             I32(_mm256_add_epi16(sum.0, _mm256_maddubs_epi16(right.0, left.0)))
         }
         fn widen_nibble_sums(self, sum: I32) -> I32 { I32(_mm256_madd_epi16(sum.0, _mm256_set1_epi16(1))) }
+        fn prefetch_far(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
         fn end_streaming(self) -> () { _mm_sfence() }
     }
 

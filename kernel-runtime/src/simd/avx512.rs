@@ -146,6 +146,8 @@ impl super::Sealed for Avx512 {}
 
 impl Simd for Avx512 {
     const LANES: usize = 16;
+    const SIDE_BY_SIDE: usize = 4;
+    type Native = Self;
     type F32 = F32;
     type F64 = Pair<F64>;
     type I32 = I32;
@@ -180,6 +182,7 @@ impl Simd for Avx512 {
         fn truncate_f64(self, v: Pair<F64>) -> I32 {
             I32(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(_mm512_cvttpd_epi32(v.0.0)), _mm512_cvttpd_epi32(v.1.0)))
         }
+        fn try_scale(self, v: F32, n: F32) -> Option<F32> { Some(F32(_mm512_scalef_ps(v.0, n.0))) }
         fn prefetch(self, address: *const u8) -> () { self.0.prefetch(address) }
     }
 
@@ -303,6 +306,7 @@ impl Simd for Avx512 {
 impl RoutineSimd for Avx512 {
     primitives! {
         fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 { I32(_mm512_dpbusd_epi32(sum.0, right.0, left.0)) }
+        fn prefetch_far(self, address: *const u8) -> () { self.0.prefetch_far(address) }
         fn end_streaming(self) -> () { self.0.end_streaming() }
     }
 

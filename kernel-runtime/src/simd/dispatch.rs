@@ -68,6 +68,9 @@ pub(crate) mod tokens {
     /// `avx2` for tile functions, with a whole chunk as one vector.
     pub type Avx2Chunks = Twice<Twice<Avx2, 2>, 1>;
 
+    /// The same for `avx512`.
+    pub type Avx512Chunks = Twice<Avx512, 1>;
+
     /// How many backends this target has.
     pub const BACKENDS: usize = 3;
 
@@ -78,7 +81,7 @@ pub(crate) mod tokens {
         ($then:ident $($rest:tt)*) => {
             $crate::$then!([
                 avx2 $crate::__private::Avx2, $crate::__private::Avx2Chunks;
-                avx512 $crate::__private::Avx512, $crate::__private::Avx512;
+                avx512 $crate::__private::Avx512, $crate::__private::Avx512Chunks;
             ] $($rest)*)
         };
     }

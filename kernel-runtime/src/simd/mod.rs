@@ -30,12 +30,11 @@ macro_rules! operators {
 macro_rules! out_of_line {
     ($backend:ident) => {
         #[inline(always)]
-        fn out_of_line(self, work: impl FnOnce()) {
+        fn out_of_line<T>(self, work: impl FnOnce() -> T) -> T {
             crate::__with_features! { $backend
-                #[cold]
                 #[inline(never)]
-                unsafe fn run(work: impl FnOnce()) {
-                    work();
+                unsafe fn run<T>(work: impl FnOnce() -> T) -> T {
+                    work()
                 }
             }
             // SAFETY: `self` proves that the CPU has the features.
@@ -68,6 +67,19 @@ macro_rules! each_vector {
             $nth += 1;
         }
     }};
+}
+
+/// Loops over constant bounds, which the optimizer unrolls so that arrays stay in registers.
+macro_rules! each {
+    ($i:ident < $end:expr $(, $j:ident < $inner:expr)? => $body:expr) => {{
+        let mut $i = 0;
+        while $i < $end {
+            each!(@inner $($j < $inner)? => $body);
+            $i += 1;
+        }
+    }};
+    (@inner => $body:expr) => { $body };
+    (@inner $j:ident < $end:expr => $body:expr) => { each!($j < $end => $body) };
 }
 
 #[macro_use]
@@ -243,6 +255,11 @@ pub trait Simd: Sealed + Copy + 'static {
     /// Whether [`try_store_rounded`](Self::try_store_rounded) can succeed, and `fma` is cheap.
     const FAST_ROUNDING: bool = true;
 
+    /// How many chunks of sums fit the registers with room to spare.
+    const SIDE_BY_SIDE: usize = 2;
+
+    /// The same backend, with vectors of one register.
+    type Native: Simd;
     /// `LANES` of `f32`.
     type F32: Real<Lane = f32>;
     /// `LANES` of `f64`.
@@ -252,8 +269,34 @@ pub trait Simd: Sealed + Copy + 'static {
     /// An array of `VECTORS`.
     type Chunk<T: Copy>: Copy + IndexMut<usize, Output = T>;
 
-    /// Runs rare `work` in a function of its own, which every caller with the same closure shares.
-    fn out_of_line(self, work: impl FnOnce());
+    /// The token of that.
+    #[inline(always)]
+    fn native(self) -> Self::Native {
+        // SAFETY: it needs the same features.
+        unsafe { assume() }
+    }
+
+    /// Hides a loop's counter from the optimizer. A chunk is wide enough that unrolling gains nothing,
+    /// and costs both code and time on short rows.
+    #[inline(always)]
+    #[allow(unused_mut)]
+    fn opaque(self, mut counter: usize) -> usize {
+        #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
+        // SAFETY: there is no instruction.
+        unsafe {
+            core::arch::asm!("/* {0} */", inout(reg) counter, options(pure, nomem, nostack, preserves_flags));
+        }
+        counter
+    }
+
+    /// `v * 2^n` for a whole `n`, rounded once, if that is one instruction.
+    #[inline(always)]
+    fn try_scale(self, _v: Self::F32, _n: Self::F32) -> Option<Self::F32> {
+        None
+    }
+
+    /// Runs `work` in a function of its own, which every caller with the same closure shares.
+    fn out_of_line<T>(self, work: impl FnOnce() -> T) -> T;
     /// A chunk with `vector` in each place.
     fn chunk<T: Copy>(self, vector: T) -> Self::Chunk<T>;
     /// `value` in each lane.

@@ -190,6 +190,7 @@ impl<const SDOT: bool> super::Sealed for Neon<SDOT> {}
 
 impl<const SDOT: bool> Simd for Neon<SDOT> {
     const LANES: usize = 4;
+    type Native = Self;
     type F32 = F32;
     type F64 = Pair<F64>;
     type I32 = I32;

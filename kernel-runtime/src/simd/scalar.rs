@@ -108,6 +108,8 @@ impl super::Sealed for Scalar {}
 impl Simd for Scalar {
     const LANES: usize = 1;
     const FAST_ROUNDING: bool = false;
+    const SIDE_BY_SIDE: usize = 1;
+    type Native = Self;
     type F32 = F32;
     type F64 = F64;
     type I32 = I32;

@@ -47,14 +47,16 @@ impl<S, const VECTORS: usize> super::Sealed for Twice<S, VECTORS> {}
 
 impl<S: Simd, const VECTORS: usize> Simd for Twice<S, VECTORS> {
     const LANES: usize = 2 * S::LANES;
+    const SIDE_BY_SIDE: usize = S::SIDE_BY_SIDE;
+    type Native = S::Native;
     type F32 = Pair<S::F32>;
     type F64 = Pair<S::F64>;
     type I32 = Pair<S::I32>;
     type Chunk<T: Copy> = [T; VECTORS];
 
     #[inline(always)]
-    fn out_of_line(self, work: impl FnOnce()) {
-        self.0.out_of_line(work);
+    fn out_of_line<T>(self, work: impl FnOnce() -> T) -> T {
+        self.0.out_of_line(work)
     }
 
     #[inline(always)]
@@ -95,7 +97,13 @@ impl<S: Simd, const VECTORS: usize> Simd for Twice<S, VECTORS> {
         self.0.load_tail(tail);
     }
 
+    #[inline(always)]
+    fn store_tail<D: Width>(self, tail: Tail<D>) {
+        self.0.store_tail(tail);
+    }
+
     primitives! {
+        fn try_scale(self, v: Self::F32, n: Self::F32) -> Option<Self::F32> { Some(Pair(self.0.try_scale(v.0, n.0)?, self.0.try_scale(v.1, n.1)?)) }
         fn int_less(self, a: Self::I32, b: Self::I32) -> <Self::F32 as Real>::Mask { Pair(self.0.int_less(a.0, b.0), self.0.int_less(a.1, b.1)) }
         fn load_f16(self, from: In<f16>, nth: usize) -> Self::F32 { Pair(self.0.load_f16(from, 2 * nth), self.0.load_f16(from, 2 * nth + 1)) }
         fn store_f16(self, to: Out<f16>, nth: usize, v: Self::F32) -> () { self.0.store_f16(to, 2 * nth, v.0); self.0.store_f16(to, 2 * nth + 1, v.1) }

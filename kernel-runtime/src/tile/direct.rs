@@ -3,7 +3,7 @@
 use super::{Coder, Cursor, Place, Plain, Port, Quotient, Spare};
 use crate::codec::Codec;
 use crate::math::Work;
-use crate::simd::{In, Out, Simd, Tail, Width};
+use crate::simd::{CHUNK, In, Out, Simd, Tail, Width};
 
 /// A way to store numbers: [`Plain`] or [`Scaled`](super::Scaled).
 pub trait Codable {
@@ -98,6 +98,12 @@ impl<S: Simd, A: Codable> Place<S> for Direct<S, A> {
     }
 
     #[inline(always)]
+    fn go_back(&mut self, elements: usize) {
+        self.data.at =
+            self.data.at.wrapping_offset(-(self.data.chunk >> CHUNK.ilog2()) * elements as isize);
+    }
+
+    #[inline(always)]
     fn at_tap<const WRITE: bool>(&self, position: usize) -> Self {
         let mut state = self.state;
         A::move_to_tap::<S, WRITE>(self.s, &mut state, position);
@@ -161,15 +167,6 @@ impl<S: Simd, D: Codec> Direct<S, Plain<D>> {
     pub fn single(&self) -> D {
         // SAFETY: whoever opened the place vouches for the element. No temp is `bool`.
         unsafe { self.data.at.cast::<D>().read_unaligned() }
-    }
-
-    /// Writes the one element that a temp holds for a row, and moves to the next run's. Its chunks
-    /// are not dense, so the place is opened as for reading.
-    #[inline(always)]
-    pub fn push_single(&mut self, element: D) {
-        // SAFETY: whoever opened the place vouches for the element.
-        unsafe { self.data.at.cast::<D>().write_unaligned(element) };
-        self.data.advance(1);
     }
 }
 

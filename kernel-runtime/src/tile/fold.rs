@@ -7,8 +7,8 @@ use crate::simd::{self, CHUNK, Int, Real, Simd};
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
-type Vector<S, W> = <W as Work>::Vector<S>;
-type State<S, W> = [Vector<S, W>; 3];
+pub(super) type Vector<S, W> = <W as Work>::Vector<S>;
+pub(super) type State<S, W> = [Vector<S, W>; 3];
 
 /// A kind of fold. It uses as much of the state as it needs.
 pub trait Folding<W: Work> {
@@ -24,6 +24,12 @@ pub trait Folding<W: Work> {
     /// The state for the numbers of both.
     fn merge<S: Simd>(s: S, a: State<S, W>, b: State<S, W>) -> State<S, W>;
 
+    /// The state as a [`Batch`](super::batch::Batch) takes it.
+    #[inline(always)]
+    fn narrow<S: Simd>(_: S, state: State<S, W>) -> State<S, W> {
+        state
+    }
+
     /// The results, in the first two places.
     #[inline(always)]
     fn finish<S: Simd>(_: S, state: State<S, W>) -> State<S, W> {
@@ -35,6 +41,10 @@ pub trait Folding<W: Work> {
 pub struct Sum;
 /// Gives the minimum and the maximum.
 pub struct Extremes;
+/// Merges minima.
+pub struct Least;
+/// Merges maxima.
+pub struct Greatest;
 /// Gives the position of the first NaN or else the first maximum, and that number.
 pub struct Peak;
 
@@ -55,6 +65,18 @@ folding! { Sum[W] for W, s:
     fn merge(a: State, b: State) { [a[0] + b[0], a[1], a[2]] }
 }
 
+folding! { Least[W] for W, s:
+    fn start() { [W::constant(s, f32::INFINITY, f64::INFINITY); 3] }
+    fn add(state: State, v: Vector, _: Vector) { [state[0].min(v); 3] }
+    fn merge(a: State, b: State) { [a[0].min(b[0]); 3] }
+}
+
+folding! { Greatest[W] for W, s:
+    fn start() { [W::constant(s, f32::NEG_INFINITY, f64::NEG_INFINITY); 3] }
+    fn add(state: State, v: Vector, _: Vector) { [state[0].max(v); 3] }
+    fn merge(a: State, b: State) { [a[0].max(b[0]); 3] }
+}
+
 // As integers, positive floats rise and negative ones fall, with NaN beyond both ends. Three
 // integer extremes need no chain of dependent instructions, as `min` and `max` would.
 folding! { Extremes for f32, s:
@@ -64,12 +86,15 @@ folding! { Extremes for f32, s:
         let (least, greatest) = (s.bits(a[0]).min(s.bits(b[0])), s.bits(a[1]).max(s.bits(b[1])));
         [s.with_bits(least), s.with_bits(greatest), s.with_bits(s.bits(a[2]).max_unsigned(s.bits(b[2])))]
     }
+    fn narrow(state: State) { <Self as Folding<f32>>::finish(s, state) }
     fn finish(state: State) {
         let [least, greatest, most_negative] = state;
         let low = Real::select(s.int_less(s.bits(least), s.i32(0)), most_negative, least);
         let high = Real::select(s.int_less(s.bits(greatest), s.i32(0)), least, greatest);
         let (is_sound, nan) = (low.less_equal(high), s.f32(f32::NAN));
-        [Real::select(is_sound, low, nan), Real::select(is_sound, high, nan), nan]
+        let is_empty = s.int_less(s.bits(greatest), s.bits(least));
+        let low = Real::select(is_empty, s.f32(f32::INFINITY), Real::select(is_sound, low, nan));
+        [low, Real::select(is_empty, s.f32(f32::NEG_INFINITY), Real::select(is_sound, high, nan)), nan]
     }
 }
 
@@ -140,8 +165,24 @@ pub fn lane_numbers<S: Simd, W: Work>(s: S, nth: usize) -> Vector<S, W> {
 /// those that are not used vanish.
 pub struct Lanes<S: Simd, W: Work, F>([S::Chunk<Vector<S, W>>; 3], S, PhantomData<F>);
 
+impl<S: Simd, W: Work, F> Clone for Lanes<S, W, F> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<S: Simd, W: Work, F> Copy for Lanes<S, W, F> {}
+
+/// The most chunks that are folded across rows at a time.
+pub const MOST_SIDE_BY_SIDE: usize = 4;
+
+type Sides<T> = [T; MOST_SIDE_BY_SIDE];
+
+type Waiter<S, W> = MaybeUninit<<S as Simd>::Chunk<Vector<S, W>>>;
+
 /// The sums that wait while a run is added across rows.
-pub struct Waiting<S: Simd, W: Work>([MaybeUninit<S::Chunk<Vector<S, W>>>; WAITING], usize);
+pub struct Waiting<S: Simd, W: Work>([Sides<Waiter<S, W>>; WAITING], usize);
 
 impl<S: Simd, W: Work, F: Folding<W>> Lanes<S, W, F> {
     /// The lanes before any number.
@@ -149,12 +190,6 @@ impl<S: Simd, W: Work, F: Folding<W>> Lanes<S, W, F> {
     pub fn new(s: S) -> Self {
         let [a, b, c] = F::start(s);
         Self([s.chunk(a), s.chunk(b), s.chunk(c)], s, PhantomData)
-    }
-
-    /// The lanes as they are now.
-    #[inline(always)]
-    pub fn copy(&self) -> Self {
-        Self(self.0, self.1, PhantomData)
     }
 
     #[inline(always)]
@@ -194,12 +229,14 @@ impl<S: Simd, W: Work, F: Folding<W>> Lanes<S, W, F> {
         self.0
     }
 
-    /// The results of all lanes, merged as [`order`](super::order) says. The lanes start again.
+    /// Merges the registers of the chunk into one, as [`order`](super::order) says. The lanes start again.
     #[inline(always)]
-    pub fn along(&mut self) -> [W; 2] {
-        let s = self.1;
-        let mut all = core::mem::replace(self, Self::new(s));
-        let mut half = S::VECTORS / 2;
+    pub fn along(&mut self) -> State<S::Native, W> {
+        let (s, chunks) = (self.1.native(), core::mem::replace(self, Self::new(self.1)).0);
+        // SAFETY: both are the same lanes in the same order.
+        let mut all =
+            Lanes::<_, W, F>(unsafe { core::mem::transmute_copy(&chunks) }, s, PhantomData);
+        let mut half = S::Native::VECTORS / 2;
         while half > 0 {
             let mut nth = 0;
             while nth < half {
@@ -208,17 +245,7 @@ impl<S: Simd, W: Work, F: Folding<W>> Lanes<S, W, F> {
             }
             half /= 2;
         }
-        let mut state = all.get(0);
-        macro_rules! halve {
-            ($($half:literal)*) => {$(
-                if const { $half < S::LANES } {
-                    state = F::merge(s, state, [state[0].swap_lanes($half), state[1].swap_lanes($half), state[2].swap_lanes($half)]);
-                }
-            )*};
-        }
-        halve!(16 8 4 2 1);
-        let state = F::finish(s, state);
-        [state[0].first(), state[1].first()]
+        F::narrow(s, all.get(0))
     }
 }
 
@@ -226,24 +253,30 @@ impl<S: Simd, W: Work> Waiting<S, W> {
     /// None yet.
     #[inline(always)]
     pub fn empty() -> Self {
-        Self([MaybeUninit::uninit(); WAITING], 0)
+        Self([[MaybeUninit::uninit(); MOST_SIDE_BY_SIDE]; WAITING], 0)
     }
 
-    /// Does what follows a tap. The taps must come in their order, from the first.
+    /// Does what follows a tap, for the same number of `sides` each time. The taps must come in
+    /// their order, from the first.
     #[inline(always)]
-    pub fn follow(&mut self, tap: Tap, sum: &mut Lanes<S, W, Sum>) {
+    pub fn follow(&mut self, tap: Tap, sums: &mut Sides<Lanes<S, W, Sum>>, sides: usize) {
         if tap.then == 0 {
             return;
         }
         let rest = self.1 - usize::from(tap.then / 2);
         while self.1 > rest {
-            self.1 -= 1;
-            // SAFETY: the sums below the count have been written.
-            let waiting = unsafe { self.0[self.1].assume_init_ref() };
-            each_vector!(nth of S { sum.0[0][nth] = waiting[nth] + sum.0[0][nth] });
+            self.1 = sums[0].1.opaque(self.1 - 1);
+            each!(side < sides => {
+                // SAFETY: the sums below the count have been written.
+                let waiting = unsafe { self.0[self.1][side].assume_init_ref() };
+                each_vector!(nth of S { sums[side].0[0][nth] = waiting[nth] + sums[side].0[0][nth] });
+            });
         }
         if tap.then % 2 == 1 {
-            self.0[rest].write(core::mem::replace(sum, Lanes::new(sum.1)).0[0]);
+            each!(side < sides => {
+                self.0[rest][side].write(sums[side].0[0]);
+                sums[side] = Lanes::new(sums[side].1);
+            });
             self.1 = rest + 1;
         }
     }

@@ -92,6 +92,11 @@ impl Place<Scalar> for Indirect {
     }
 
     #[inline(always)]
+    fn go_back(&mut self, _: usize) {
+        unreachable!("with one lane, a short chunk is as fast");
+    }
+
+    #[inline(always)]
     fn at_tap<const WRITE: bool>(&self, tap: usize) -> Self {
         Self { tap, ..*self }
     }

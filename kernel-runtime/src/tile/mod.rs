@@ -6,6 +6,7 @@
 //! A step with a list has two tile functions. *Along*, the list runs along each row. *Across*, each
 //! lane is a row of the kernel, and a loop over *taps* takes the positions of the list in turn.
 
+pub(crate) mod batch;
 mod direct;
 pub(crate) mod fold;
 mod indirect;
@@ -26,7 +27,7 @@ pub use scaled::Scaled;
 pub use strip::{STRIP, Strip};
 
 /// Runs a step over a tile. The ports must cover it, and be of the function's storages.
-pub type TileFn = unsafe fn(ports: *const Port, tile: &Tile<'_>);
+pub type TileFn = unsafe fn(ports: &[Port], tile: &Tile<'_>);
 
 /// A tile function for each backend.
 pub type TileFns = [TileFn; BACKENDS];
@@ -36,7 +37,7 @@ pub type TileFns = [TileFn; BACKENDS];
 #[macro_export]
 macro_rules! __tiles {
     ($function:ident $shared:ident $work:ty, [$($storage:ty => $coder:ident),*]) => {{
-        unsafe fn scalar(ports: *const Port, tile: &Tile<'_>) {
+        unsafe fn scalar(ports: &[Port], tile: &Tile<'_>) {
             unsafe { $shared::<$work>(ports, tile, const { &[$($coder::<$storage, $work> as Coder),*] }.as_ptr()) }
         }
         $crate::__with_vector_backends!(__tiles @all $function $work, [$($storage),*])
@@ -46,7 +47,7 @@ macro_rules! __tiles {
     };
     (@one $name:ident $token:ty, $function:ident $work:ty, [$($storage:ty),*]) => {{
         $crate::__with_features! { $name
-            unsafe fn $name(ports: *const Port, tile: &Tile<'_>) {
+            unsafe fn $name(ports: &[Port], tile: &Tile<'_>) {
                 unsafe { $function::<$token, $work $(, Direct<$token, $storage>)*>(assume(), ports, tile, ::core::ptr::null()) }
             }
         }
@@ -67,6 +68,9 @@ pub struct Tile<'a> {
     pub numbers: &'a [f64],
     /// How many rows further on the next tile's inputs are, if that is worth a prefetch.
     pub ahead: usize,
+    /// Whether a map may take a row's last 32 elements in the place of a short chunk. That writes some
+    /// twice, which is faster than masking, and needs elements of whole bytes that are not in place.
+    pub may_overlap: bool,
 }
 
 impl Tile<'_> {

@@ -41,6 +41,9 @@ pub trait Place<S: Simd>: Sized {
     /// Moves on by some chunks.
     fn advance(&mut self, chunks: isize);
 
+    /// Moves back by some elements, in a tile that [`may_overlap`](super::Tile::may_overlap).
+    fn go_back(&mut self, elements: usize);
+
     /// The same chunk at a tap.
     fn at_tap<const WRITE: bool>(&self, position: usize) -> Self;
 

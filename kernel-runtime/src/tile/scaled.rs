@@ -183,6 +183,7 @@ fn store_rarely<S: Simd, D: Code>(
     parameters: Parameters,
     ties_away: bool,
 ) {
+    simd::rarely();
     s.out_of_line(
         #[inline(always)]
         move || parameters.store(s, to, v, ties_away),

@@ -196,6 +196,8 @@ pub struct Step {
     pub ahead: &'static [StreamId],
     /// What earlier steps must have left.
     pub needs: TempSet,
+    /// A temp that is 0 for each row that has no use for this fold, and the set of just that.
+    pub guard: Option<(TempId, TempSet)>,
     pub kind: StepKind,
 }
 
@@ -207,6 +209,8 @@ pub struct TempSet(pub u64);
 pub enum StepKind {
     /// Writes outputs.
     Map,
+    /// A map that leaves temps.
+    Share,
     Fold(&'static [Fold]),
     /// The streams of the two operands, and that of the result.
     Product([StreamId; 3]),

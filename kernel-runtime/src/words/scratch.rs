@@ -78,6 +78,11 @@ impl<'a> Buffer<'a> {
     }
 
     #[inline]
+    pub(crate) fn clear(self) {
+        self.fill(self.bytes, 0_u8);
+    }
+
+    #[inline]
     pub(crate) fn fill<T: Copy>(self, len: usize, item: T) {
         let first = self.items::<T>(len);
         // SAFETY: the items lie in the buffer.

@@ -104,7 +104,12 @@ fn check(
         let given = network.values[id.0].shape.clone();
         values[id.0].define(given.unwrap_or_else(|| configured.output_shape_for(i, &read))?);
         let bytes = values[id.0].bytes();
-        ensure!(bytes <= isize::MAX as usize, Overflow, "value {} is too large for any memory", id.0);
+        ensure!(
+            bytes <= isize::MAX as usize,
+            Overflow,
+            "value {} is too large for any memory",
+            id.0
+        );
         written.push(TensorMut(values[id.0].raw, Options::default()));
     }
     let prepared = configured.with_backend(backend)?.prepare(&read, &written)?;
