@@ -12,6 +12,21 @@ library! {
     /// Negative values are scaled by `alpha`.
     pub fn leaky_relu(x: T; alpha: f32) -> T where T: Real { if x < 0.0 { alpha * x } else { x } }
 
+    /// Negative values are scaled by `slope`, which broadcasts.
+    pub fn prelu(x: T, slope: T) -> T where T: Float | affine<u8 | i8> { if x < 0.0 { x * slope } else { x } }
+
+    /// Negative values become `alpha * (exp(x) - 1)`.
+    pub fn elu(x: T; alpha: f32) -> T where T: Float { if x < 0.0 { alpha * exp_less_one(x) } else { x } }
+
+    /// `log(1 + exp(x))`, which does not overflow.
+    pub fn softplus(x: T) -> T where T: Float { max(x, 0.0) + log_of_one_plus(exp(-abs(x))) }
+
+    /// `x * tanh(softplus(x))`, computed with one exponential.
+    pub fn mish(x: T) -> T where T: Float {
+        let e = exp(min(x, 20.0));
+        max(x, -3.4e38) * (e * (e + 2.0) / (e * (e + 2.0) + 2.0))
+    }
+
     /// Limits values to `min..=max`.
     ///
     /// ```
@@ -54,4 +69,4 @@ library! {
     pub fn swiglu(gate: T, up: T) -> T where T: Real { times_sigmoid(gate, gate) * up }
 }
 
-pub(super) const KERNELS: &[crate::Kernel] = &[RELU, LEAKY_RELU, CLIP, SIGMOID, SILU, HARD_SWISH, GELU, GELU_TANH, SWIGLU];
+pub(super) const KERNELS: &[crate::Kernel] = &[RELU, LEAKY_RELU, PRELU, ELU, SOFTPLUS, MISH, CLIP, SIGMOID, SILU, HARD_SWISH, GELU, GELU_TANH, SWIGLU];

@@ -38,17 +38,30 @@ macro_rules! library {
             fn is_finite(v) { abs(v) < INF }
             fn mean(k, v) { sum_over(k, v) / len(k) }
 
+            /// What the rounding of `1 + v` left out scales its logarithm.
+            fn log_of_one_plus(v) {
+                let u = 1.0 + v;
+                if u == 1.0 || v == INF { v } else { log(u) * (v / (u - 1.0)) }
+            }
+
+            fn exp_less_one(v) {
+                let high = fma(fma(fma(1.0 / 5040.0, v, 1.0 / 720.0), v, 1.0 / 120.0), v, 1.0 / 24.0);
+                if abs(v) < 0.35 { v * fma(fma(fma(high, v, 1.0 / 6.0), v, 0.5), v, 1.0) } else { exp(v) - 1.0 }
+            }
+
             $($specs)*
         }
     };
     ($($specs:tt)*) => {
         #[cfg(feature = "all-dtypes")]
-        library! { @with [| f64] [| f8e4m3 | f8e5m2 | f4e2m1] [| e8m0] $($specs)* }
+        library! { @with [| f64] [| f8e4m3 | f8e5m2 | f4e2m1] [| e8m0 | i64 | u32] $($specs)* }
         #[cfg(not(feature = "all-dtypes"))]
         library! { @with [] [] [] $($specs)* }
     };
 }
 
+#[cfg(any(feature = "shape", feature = "indexing", feature = "window"))]
+mod arranged;
 pub mod ops;
 
 /// The manual. Start with the [`guide`](manual::guide).

@@ -47,6 +47,23 @@ library! {
         let (by, square) = if square < INF { (1.0, square + epsilon) } else { (shrink(), mean(k, small * small)) };
         x * (by / sqrt(square)) * gamma
     }
+
+    /// Normalizes each channel of `[batch, channels, ...]` with a mean and a variance that are given.
+    pub fn batch_norm(x: T[n, c, ..], scale: T[c], bias: T[c], mean: T[c], variance: T[c]; epsilon: f32) -> T[n, c, ..] where T: Float {
+        fma(x - mean, scale / sqrt(variance + epsilon), bias)
+    }
+
+    /// As [`layer_norm`], over each of `groups` runs of channels and all the later axes.
+    pub fn group_norm(x: T[n, (g, c), ..], scale: T[(g, c)], bias: T[(g, c)]; groups: i32, epsilon: f32) -> T[n, (g, c), ..]
+    where T: Float, g = groups
+    {
+        standardized([c, ..], x, epsilon) * scale + bias
+    }
+
+    /// As [`group_norm`], with a group for each channel.
+    pub fn instance_norm(x: T[n, c, ..], scale: T[c], bias: T[c]; epsilon: f32) -> T[n, c, ..] where T: Float {
+        standardized(.., x, epsilon) * scale + bias
+    }
 }
 
-pub(super) const KERNELS: &[crate::Kernel] = &[SOFTMAX, LOG_SOFTMAX, LAYER_NORM, RMS_NORM];
+pub(super) const KERNELS: &[crate::Kernel] = &[SOFTMAX, LOG_SOFTMAX, LAYER_NORM, RMS_NORM, BATCH_NORM, GROUP_NORM, INSTANCE_NORM];

@@ -29,6 +29,10 @@ families! {
     reduce "reduce" "reduce.rs",
     calibrate "calibrate" "calibrate.rs",
     matmul "matmul" "matmul.rs",
+    window "window" "window.rs",
+    pad "window" "pad.rs",
+    indexing "indexing" "indexing.rs",
+    attention "attention" "attention.rs",
 }
 
 /// Every op of the enabled families. Using it links all their variants.

@@ -25,7 +25,7 @@ library! {
     pub fn reduce_min(x: T[.., axis]; axis: axis) -> T[..] where T: Real { min_over(axis, x) }
 
     /// The position of the first NaN, or else of the first maximum.
-    pub fn argmax(x: T[.., axis]; axis: axis) -> i32[..] where T: Real { argmax_over(axis, x) }
+    pub fn argmax(x: T[.., axis]; axis: axis) -> i32[..] where T: Real | i32 { argmax_over(axis, x) }
 
     /// The position of the first NaN, or else of the first minimum.
     pub fn argmin(x: T[.., axis]; axis: axis) -> i32[..] where T: Real { argmin_over(axis, x) }

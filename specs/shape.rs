@@ -1,8 +1,9 @@
 //! Copies and fills, and the view logic around them.
 
 use crate::__private::Rearrangement::{Permute, Reshape, Run};
-use crate::__private::{Known, Spec, VariantOf, ViewLogic, refusal};
-use crate::{Attribute, Configured, Dtype, Element, Error, ErrorKind, Input, Kernel, Output, Shape};
+use crate::__private::{ListSpec, Spec, VariantOf, ViewLogic, refusal};
+use crate::arranged::{self, check_shape, shapes};
+use crate::{Attribute, Dtype, Element, Error, ErrorKind, Input, Kernel, MAX_RANK, Output, Shape};
 use crate::{Tensor, TensorMut, View, ViewMut};
 pub use specs::{COPY, CopyVariant, FillVariant, copy, fill};
 
@@ -43,68 +44,54 @@ static FILLING: ViewLogic = ViewLogic {
         [shape] => shape.__as_shape(&"shape"),
         _ => Err(refusal(ErrorKind::Shape, &"output", "the inputs do not determine this shape", &[])),
     },
-    run: |_, inputs, outputs, spec| match inputs {
-        [shape] => check_shape(shape.__as_shape(&"shape")?, outputs).and_then(|()| spec(&[], outputs)),
-        _ => spec(inputs, outputs),
+    run: |inputs, outputs, spec| match inputs {
+        [shape] => check_shape(shape.__as_shape(&"shape")?, outputs).and_then(|()| spec.call(&[], outputs)),
+        _ => spec.call(inputs, outputs),
     },
 };
 
 static RESHAPING: ViewLogic = ViewLogic {
     name: "reshape",
-    list: Some(("shape", false)),
+    list: Some(ListSpec { name: "shape", is_required: false, most: MAX_RANK }),
     keeps_order: true,
     storages: |inputs| Ok(inputs),
     shape: |known| {
         let message = "without the attribute `shape`, the input does not determine this shape";
-        only_shape(known)?.__inferred(known.list.ok_or_else(|| refusal(ErrorKind::Shape, &"output", message, &[]))?)
+        shapes::<1>(known)?[0].__inferred(known.given.list.ok_or_else(|| refusal(ErrorKind::Shape, &"output", message, &[]))?)
     },
-    run: |list, inputs, outputs, spec| {
-        if let (Some(lens), [x]) = (list, inputs) {
+    run: |inputs, outputs, spec| {
+        if let (Some(lens), [x]) = (spec.given().list, inputs) {
             check_shape(Shape::__new(x.shape())?.__inferred(lens)?, outputs)?;
         }
-        if let ([x], [y]) = (inputs, &mut *outputs) { copy_in_order(x, y, spec) } else { spec(inputs, outputs) }
+        if let ([x], [y]) = (inputs, &mut *outputs) { copy_in_order(x, y, spec) } else { spec.call(inputs, outputs) }
     },
 };
 
 static PERMUTING: ViewLogic = ViewLogic {
     name: "permute",
-    list: Some(("perm", true)),
+    list: Some(ListSpec { name: "perm", is_required: true, most: MAX_RANK }),
     keeps_order: false,
     storages: |inputs| Ok(inputs),
-    shape: |known| only_shape(known)?.__permuted(known.list.unwrap_or_default()),
-    run: |list, inputs, outputs, spec| match inputs {
-        [x] => spec(&[x.__rearranged(&"x", Permute(list.unwrap_or_default()))?], outputs),
-        _ => spec(inputs, outputs),
+    shape: |known| shapes::<1>(known)?[0].__permuted(known.given.list.unwrap_or_default()),
+    run: |inputs, outputs, spec| match inputs {
+        [x] => spec.call(&[x.__rearranged(&"x", Permute(spec.given().list.unwrap_or_default()))?], outputs),
+        _ => spec.call(inputs, outputs),
     },
 };
 
-fn only_shape(known: Known<'_>) -> Result<Shape, Error> {
-    match known.shapes {
-        [shape] => Shape::__new(shape),
-        shapes => Err(refusal(ErrorKind::Unsupported, &"x", "it takes 1 input, not {}", &[shapes.len()])),
-    }
-}
-
-fn check_shape(expected: Shape, outputs: &[TensorMut<'_>]) -> Result<(), Error> {
-    match outputs {
-        [y] if *y.shape() != *expected => Err(refusal(ErrorKind::Shape, &"output", "the shape is not the one asked for", &[])),
-        _ => Ok(()),
-    }
-}
-
-fn copy_in_order(x: &Tensor<'_>, y: &mut TensorMut<'_>, spec: Spec<'_>) -> Result<(), Error> {
+fn copy_in_order(x: &Tensor<'_>, y: &mut TensorMut<'_>, spec: &mut Spec<'_, '_>) -> Result<(), Error> {
     match y.__rearranged(&"output", Reshape(x.shape())) {
         Err(error) if error.kind() == ErrorKind::Layout => {}
-        y => return spec(&[*x], &mut [y?]),
+        y => return spec.call(&[*x], &mut [y?]),
     }
     match x.__rearranged(&"x", Reshape(y.shape())) {
         Err(error) if error.kind() == ErrorKind::Layout => copy_through_buffer(x, y, spec),
-        x => spec(&[x?], core::slice::from_mut(y)),
+        x => spec.call(&[x?], core::slice::from_mut(y)),
     }
 }
 
 #[inline(never)]
-fn copy_through_buffer(x: &Tensor<'_>, y: &mut TensorMut<'_>, spec: Spec<'_>) -> Result<(), Error> {
+fn copy_through_buffer(x: &Tensor<'_>, y: &mut TensorMut<'_>, spec: &mut Spec<'_, '_>) -> Result<(), Error> {
     if x.__may_overlap(y) {
         return Err(refusal(ErrorKind::Overlap, &"output", "these strides cannot be reshaped in place", &[]));
     }
@@ -114,26 +101,17 @@ fn copy_through_buffer(x: &Tensor<'_>, y: &mut TensorMut<'_>, spec: Spec<'_>) ->
         let from = x.__rearranged(&"x", Run(first, BETWEEN * 8 / dtype.bits()))?;
         let len = from.shape().iter().product();
         let bytes = &mut buffer[..dtype.bytes_for(len)];
-        spec(&[from], &mut [x.__encoding_on_mut(ViewMut::from_dtype(dtype, bytes, from.shape())?)])?;
+        spec.call(&[from], &mut [x.__encoding_on_mut(ViewMut::from_dtype(dtype, bytes, from.shape())?)])?;
         let (held, mut done) = (x.__encoding_on(View::from_dtype(dtype, bytes, &[len])?), 0);
         while done < len {
             let to = y.__rearranged(&"output", Run(first + done, len - done))?;
             let count = to.shape().iter().product();
-            spec(&[held.__rearranged(&"x", Run(done, count))?.__rearranged(&"x", Reshape(to.shape()))?], &mut [to])?;
+            spec.call(&[held.__rearranged(&"x", Run(done, count))?.__rearranged(&"x", Reshape(to.shape()))?], &mut [to])?;
             done += count;
         }
         first += len;
     }
     Ok(())
-}
-
-/// Calls `copy` for these types, through some view logic.
-fn arranged<X: Input, Y: Output>(logic: &'static ViewLogic, x: X, y: Y, attributes: &[(&str, Attribute<'_>)]) -> Result<(), Error>
-where
-    (X::Storage, Y::Storage): CopyVariant,
-{
-    let variant = <(X::Storage, Y::Storage)>::__VARIANT;
-    Configured::__new(variant, Some(logic), attributes)?.run(&[Tensor::new(x)], &mut [TensorMut::new(y)])
 }
 
 /// Copies the elements of `x`, in row-major order, to an output of another shape.
@@ -144,7 +122,7 @@ pub fn reshape<X: Input, Y: Output>(x: X, output: Y) -> Result<(), Error>
 where
     (X::Storage, Y::Storage): CopyVariant,
 {
-    arranged(&RESHAPING, x, output, &[])
+    arranged::call(<(X::Storage, Y::Storage)>::__VARIANT, &RESHAPING, &[Tensor::new(x)], output, &[])
 }
 
 /// Gives `x` another shape: as a view of the same data where its strides allow that, and otherwise
@@ -198,5 +176,5 @@ pub fn permute<X: Input, Y: Output>(x: X, output: Y, perm: &[isize]) -> Result<(
 where
     (X::Storage, Y::Storage): CopyVariant,
 {
-    arranged(&PERMUTING, x, output, &[("perm", Attribute::Ints(perm))])
+    arranged::call(<(X::Storage, Y::Storage)>::__VARIANT, &PERMUTING, &[Tensor::new(x)], output, &[("perm", Attribute::Ints(perm))])
 }

@@ -2,6 +2,8 @@
 //!
 //! It only translates: all arithmetic and all checks of the call are the library's.
 
+#[path = "names.rs"]
+mod names;
 #[path = "operand.rs"]
 pub mod operand;
 
@@ -42,7 +44,8 @@ pub fn answer(registry: &Registry, backend: Backend, task: Task, case: &Value) -
 }
 
 fn run(registry: &Registry, backend: Backend, task: Task, case: &Value) -> Result<Value> {
-    let op = case["op"].as_str().ok_or("`op` must be a string")?;
+    let mut attrs = case["attrs"].as_object().ok_or("`attrs` must be an object")?.clone();
+    let op = &names::choose(case["op"].as_str().ok_or("`op` must be a string")?, case, &mut attrs);
     let kernel = registry.find(op)?;
     let operands = |key| -> Result<Vec<_>> {
         list(case, key, Some)?.into_iter().map(Operand::parse).collect()
@@ -50,6 +53,18 @@ fn run(registry: &Registry, backend: Backend, task: Task, case: &Value) -> Resul
     let (mut inputs, mut outputs) = (operands("inputs")?, operands("outputs")?);
     if task == Task::Time {
         inputs.iter_mut().try_for_each(Operand::make_up)?;
+        if let ([table, positions], true) = (&mut inputs[..], op.starts_with("gather")) {
+            let (shape, axis) = (table.shape(), integer::<isize>(&attrs["axis"]).unwrap_or(0));
+            positions.make_up_positions(
+                *shape
+                    .get(axis.rem_euclid(shape.len().max(1) as isize) as usize)
+                    .ok_or("a table has an axis")?,
+            );
+        }
+    }
+    if let ([q, k, _, mask], true) = (&mut inputs[..], op.starts_with("attention")) {
+        mask.broadcast =
+            q.shape().iter().take(3).chain(k.shape().get(2)).copied().map(Some).collect();
     }
 
     // The format puts computed parameters in `quant`. To a kernel they are further outputs.
@@ -59,11 +74,11 @@ fn run(registry: &Registry, backend: Backend, task: Task, case: &Value) -> Resul
         outputs.extend([Dtype::F32, outputs[0].dtype].map(Operand::scalar));
     }
 
-    let attrs = case["attrs"].as_object().ok_or("`attrs` must be an object")?;
     let lists: Vec<_> = attrs.keys().map(|key| list(&case["attrs"], key, integer).ok()).collect();
     let attributes = attrs.iter().zip(&lists).map(|((name, value), list)| {
         let attribute = (list.as_deref().map(Attribute::Ints))
             .or(value.as_bool().map(Attribute::Bool))
+            .or(value.as_str().map(Attribute::Choice))
             .or(value.as_i64().map(Attribute::Int))
             .or(value.as_f64().map(Attribute::Float));
         Ok((name.as_str(), attribute.ok_or(format!("attribute `{name}` has no usable value"))?))
@@ -97,14 +112,8 @@ fn run(registry: &Registry, backend: Backend, task: Task, case: &Value) -> Resul
 
 /// The second input in packed form, if it is a constant that a product reads.
 fn packed_weights(op: &str, inputs: &[Operand]) -> Result<Option<Packed<Dyn>>> {
-    let Some(weights) = inputs.get(1).filter(|weights| weights.is_constant) else {
-        return Ok(None);
-    };
-    Ok(match op {
-        "linear" => Some(Packed::new(weights.tensor()?, -1)?),
-        "matmul" => Some(Packed::new(weights.tensor()?, -2)?),
-        _ => None,
-    })
+    let weights = inputs.get(1).filter(|weights| weights.is_constant).zip(names::summed_axes(op));
+    weights.map(|(weights, axes)| Ok(Packed::over(weights.tensor()?, axes)?)).transpose()
 }
 
 fn median_ns(mut call: impl FnMut() -> std::result::Result<(), kernelsmith::Error>) -> Result<f64> {

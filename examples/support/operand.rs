@@ -22,6 +22,8 @@ pub(super) struct Operand {
     pub(super) dtype: Dtype,
     pub(super) quant: Option<Quant>,
     pub(super) is_constant: bool,
+    /// The shape that an input is repeated to fill.
+    pub(super) broadcast: Option<Vec<usize>>,
     /// The lengths in the order of memory.
     stored: Vec<usize>,
     /// The place in that order of each axis.
@@ -74,7 +76,15 @@ fn only<T: Copy>(parameters: &[T]) -> Result<T> {
 impl Operand {
     pub(super) fn scalar(dtype: Dtype) -> Self {
         let bytes = Data::zeros(&[dtype.bytes_for(1)]);
-        Self { dtype, quant: None, is_constant: false, stored: vec![], order: vec![], bytes }
+        Self {
+            dtype,
+            quant: None,
+            is_constant: false,
+            broadcast: None,
+            stored: vec![],
+            order: vec![],
+            bytes,
+        }
     }
 
     pub(super) fn parse(tensor: &Value) -> Result<Self> {
@@ -108,7 +118,15 @@ impl Operand {
         let mut aligned = Data::zeros(&[bytes.len()]);
         aligned.slice_mut().copy_from_slice(&bytes);
         let is_constant = tensor["constant"] == true;
-        Ok(Self { dtype, quant: quant.transpose()?, is_constant, stored, order, bytes: aligned })
+        Ok(Self {
+            dtype,
+            quant: quant.transpose()?,
+            is_constant,
+            broadcast: None,
+            stored,
+            order,
+            bytes: aligned,
+        })
     }
 
     /// Fills it with normal floats, or uniform codes.
@@ -126,13 +144,31 @@ impl Operand {
         Ok(cast.run(&[Tensor::new(normal.view())], &mut [TensorMut::new(floats)])?)
     }
 
+    /// Fills it with positions along an axis of this length.
+    pub(super) fn make_up_positions(&mut self, len: usize) {
+        let width = self.dtype.bytes_for(1);
+        for element in self.bytes.slice_mut().chunks_mut(width) {
+            let any = element.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+            element.copy_from_slice(&(any % len.max(1) as u64).to_le_bytes()[..width]);
+        }
+    }
+
+    pub(super) fn shape(&self) -> Vec<usize> {
+        self.order.iter().map(|&place| self.stored[place as usize]).collect()
+    }
+
     pub(super) fn bytes(&self) -> &[u8] {
         self.bytes.slice()
     }
 
     pub(super) fn tensor(&self) -> Result<Tensor<'_>> {
         let view = View::from_dtype(self.dtype, self.bytes(), &self.stored)?;
-        tensor!(Tensor, view.permute(&self.order)?, &self.quant)
+        let view = view.permute(&self.order)?;
+        tensor!(
+            Tensor,
+            self.broadcast.as_ref().map_or(Ok(view), |shape| view.broadcast(shape))?,
+            &self.quant
+        )
     }
 
     pub(super) fn tensor_mut(&mut self) -> Result<TensorMut<'_>> {
@@ -143,7 +179,8 @@ impl Operand {
     /// The elements, in the order of memory.
     pub(super) fn data(&self) -> Vec<Value> {
         let width = self.dtype.bits();
-        let is_signed = matches!(self.dtype, Dtype::I32 | Dtype::I16 | Dtype::I8 | Dtype::I4);
+        let is_signed =
+            matches!(self.dtype, Dtype::I64 | Dtype::I32 | Dtype::I16 | Dtype::I8 | Dtype::I4);
         let element = |i: usize| {
             let bytes = &self.bytes()[i * width / 8..][..width.div_ceil(8)];
             let word = bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));

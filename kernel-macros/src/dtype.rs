@@ -26,7 +26,7 @@ const fn row(
     Dtype { name, variant, rust, holds_codes, suits_dot, bounds }
 }
 
-pub(crate) const DTYPES: [Dtype; 16] = [
+pub(crate) const DTYPES: [Dtype; 18] = [
     row("f64", "F64", "f64", false, false, None),
     row("f32", "F32", "f32", false, true, None),
     row("f16", "F16", "f16", false, true, None),
@@ -43,11 +43,26 @@ pub(crate) const DTYPES: [Dtype; 16] = [
     row("i4", "I4", "I4", true, true, Some((-8, 7))),
     row("u4", "U4", "U4", true, true, Some((0, 15))),
     row("bool", "Bool", "bool", false, false, Some((0, 1))),
+    row("i64", "I64", "i64", false, false, None),
+    row("u32", "U32", "u32", false, false, None),
 ];
 
 impl Dtype {
     pub(crate) fn named(name: &str) -> Option<Self> {
         DTYPES.into_iter().find(|dtype| dtype.name == name)
+    }
+
+    pub(crate) fn is_integer(self) -> bool {
+        self.name.starts_with(['i', 'u'])
+    }
+
+    /// Whether it is an integer with more digits than `f32` has.
+    pub(crate) fn is_long(self) -> bool {
+        matches!(self.name, "i32" | "u32" | "i64")
+    }
+
+    pub(crate) fn suits_positions(self) -> bool {
+        self.is_integer() || matches!(self.name, "f64" | "f32" | "f16" | "bf16" | "bool")
     }
 }
 

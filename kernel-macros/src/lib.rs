@@ -30,19 +30,19 @@ fn expand(root: &TokenStream, specs: TokenStream) -> TokenStream {
     let file = syntax::parse(specs);
     let mut scope = check::Scope::new(&file);
     let mut output: TokenStream = scope.errors().map(syn::Error::to_compile_error).collect();
+    output.extend(
+        file.enums.iter().filter_map(|(name, own)| Some(emit::choices(name, own.as_ref().ok()?))),
+    );
     for (place, (outline, kernel)) in file.kernels.iter().enumerate() {
         if let Err(error) = scope.check_name(place) {
             output.extend(error.to_compile_error());
             continue;
         }
-        output.extend(match scope.check(kernel) {
-            Ok(checked) => {
-                let variants = variants::expand(&checked.signature);
-                let schedule = schedule::schedule(&checked, passes::optimize(&checked));
-                emit::kernel(root, &checked, &variants, &schedule)
-            }
-            Err(error) => emit::stub(root, outline, &error),
+        let compiled = scope.check(kernel).and_then(|checked| {
+            let schedule = schedule::schedule(&checked, passes::optimize(&checked))?;
+            Ok(emit::kernel(root, &checked, &variants::expand(&checked), &schedule))
         });
+        output.extend(compiled.unwrap_or_else(|error| emit::stub(root, outline, &error)));
     }
     output
 }

@@ -1,9 +1,14 @@
 //! The bounds on a spec. The runtime sizes its arrays by the same numbers, in `program.rs`.
 
-pub(crate) const NAMED_AXES: usize = 8;
+pub(crate) const NAMED_AXES: usize = 16;
 /// Operands, each further pick of one, and each `index`.
 pub(crate) const OPERANDS: usize = 16;
 pub(crate) const ATTRIBUTES: usize = 16;
+/// The numbers that they hold, with each element of an array.
+pub(crate) const ATTRIBUTE_NUMBERS: usize = 48;
+/// Of the schedule, in which a reduction is repeated for each way that others enclose it.
+pub(crate) const STEPS: usize = 96;
+pub(crate) const STREAMS: usize = 250;
 pub(crate) const REDUCTIONS: usize = 8;
 pub(crate) const DOTS: usize = 4;
 pub(crate) const VARIABLES: usize = 32;

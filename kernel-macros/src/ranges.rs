@@ -4,7 +4,7 @@
 //! done in both working types. Bounds are ordered as `min` and `max` order them, with -0 below +0.
 
 use crate::dtype::{Dtype, Storage};
-use crate::ir::{Body, Function, NodeId, Op, Reduction};
+use crate::ir::{Access, Body, Function, NodeId, Op, Reduction};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Range {
@@ -115,11 +115,13 @@ impl<'a> Ranges<'a> {
         let arguments: Vec<_> = op.arguments().iter().map(|id| self.nodes[id.0]).collect();
         match (op, &arguments[..]) {
             (Op::Constant(constant), _) => Range::of([constant.narrow().into(), constant.wide()]),
-            (Op::Load(access), _) => self.inputs[access.operand.0],
+            (&Op::Load(Access { operand: Some(operand), otherwise: None, .. }), _) => {
+                self.inputs[operand.0]
+            }
             (Op::Len(_) | Op::Index(_), _) => Range::of([0.0, u64::MAX as f64]),
             (Op::As(dtype, _), _) => Range::of_dtype(*dtype),
             (Op::Reduce(Reduction::Min | Reduction::Max, ..), &[a]) => a,
-            (Op::Apply(Function::Select, _), &[_, yes, no]) => yes.union(no),
+            (Op::Apply(Function::Select | Function::Masked, _), &[_, yes, no]) => yes.union(no),
             (&Op::Apply(function, _), &[a]) => unary(function, a),
             (&Op::Apply(function, _), &[a, b]) => binary(function, a, b),
             _ => Range::ANY,

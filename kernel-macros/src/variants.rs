@@ -1,6 +1,6 @@
 //! Lists every combination of storages that a signature allows.
 
-use crate::check::{Atom, AttributeKind, Signature};
+use crate::check::{Atom, AttributeKind, Checked};
 use crate::dtype::Storage;
 use std::collections::BTreeMap;
 
@@ -12,7 +12,8 @@ pub(crate) struct Variant {
 }
 
 /// `affine` accepts `symmetric` too, so variants that differ only in that are one.
-pub(crate) fn expand(signature: &Signature) -> Vec<Variant> {
+pub(crate) fn expand(checked: &Checked<'_>) -> Vec<Variant> {
+    let signature = &checked.signature;
     let mut variants: Vec<Variant> = Vec::new();
     let mut places = BTreeMap::new();
     for values in combinations(signature.variables.iter().map(|(_, atoms)| atoms.clone())) {
@@ -30,17 +31,23 @@ pub(crate) fn expand(signature: &Signature) -> Vec<Variant> {
                     .iter_mut()
                     .zip(storages)
                     .for_each(|(own, other)| own.is_affine |= other.is_affine),
-                None => variants.push(Variant { wide: is_wide(signature, &storages), storages }),
+                None => variants.push(Variant { wide: is_wide(checked, &storages), storages }),
             }
         }
     }
     variants
 }
 
-fn is_wide(signature: &Signature, storages: &[Storage]) -> bool {
-    storages.iter().any(|storage| storage.is_plain("f64"))
-        || storages[..signature.inputs].iter().any(|storage| storage.is_plain("i32"))
-        || signature.attributes.iter().any(|(_, kind)| *kind == AttributeKind::F64)
+/// An input that only positions use takes no part in the body's arithmetic.
+fn is_wide(checked: &Checked<'_>, storages: &[Storage]) -> bool {
+    let widens = |(i, storage): (usize, &Storage)| {
+        let is_long = i < checked.signature.inputs
+            && storage.granularity.is_none()
+            && storage.dtype.is_long();
+        (is_long || storage.is_plain("f64")) && checked.only_in_positions >> i & 1 == 0
+    };
+    storages.iter().enumerate().any(widens)
+        || checked.signature.attributes.iter().any(|attribute| attribute.kind == AttributeKind::F64)
 }
 
 fn combinations<T: Copy>(lists: impl Iterator<Item = Vec<T>>) -> Vec<Vec<T>> {

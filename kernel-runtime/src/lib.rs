@@ -74,7 +74,9 @@ pub mod __private {
     pub use crate::api::operand::{Readable, Writable};
     #[cfg(feature = "alloc")]
     pub use crate::api::verify::run_reference;
-    pub use crate::api::view_logic::{Known, Rearrangement, Spec, ViewLogic, refusal};
+    pub use crate::api::view_logic::{
+        Given, Known, ListSpec, Rearrangement, Spec, ViewLogic, refusal,
+    };
     pub use crate::codec::Codec;
     pub use crate::dot::microkernels;
     pub use crate::exec::{Machine, Options, dense::try_dense};
@@ -86,12 +88,13 @@ pub mod __private {
         Extremes, Folding, Greatest, Lanes, Least, MOST_SIDE_BY_SIDE, Peak, Sum, Waiting,
         lane_numbers,
     };
-    pub use crate::tile::order::RUN;
     pub use crate::tile::{
-        Coder, Direct, Indirect, Place, Plain, Port, Quotient, STRIP, Scaled, Spare, Strip, Tile,
-        TileFn, TileFns, read_chunk, write_chunk, write_positions,
+        Coder, Direct, Indirect, Inside, Odd, Place, Plain, Port, Quotient, STRIP, Scaled, Spare,
+        Strip, Tile, TileFn, TileFns, read_chunk, write_chunk, write_positions,
     };
+    pub use crate::words::exact::{Exact, Scope};
     pub use crate::words::operand::{Dense, Raw};
+    pub use crate::words::order::RUN;
     pub use crate::words::program::*;
     pub use crate::{__microkernels as microkernels, __tiles as tiles};
 

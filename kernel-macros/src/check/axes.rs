@@ -9,7 +9,7 @@ use crate::limits;
 use crate::syntax::Kernel;
 use syn::{Error, Result};
 
-/// The axes that every output has, and the others that the body runs over.
+/// The axes that every output has, and the others that some output has.
 pub(super) fn check(
     kernel: &Kernel,
     signature: &Signature,
@@ -30,12 +30,6 @@ pub(super) fn check(
     )?;
     at_most(reductions, limits::REDUCTIONS, "reductions", span)?;
     at_most(dots, limits::DOTS, "`dot`s", span)?;
-    if reductions > 0 && dots > 0 {
-        return Err(Error::new(
-            span,
-            "a kernel with `dot` cannot also have a reduction; use two kernels",
-        ));
-    }
 
     let names = |axes| quoted(signature.axis_names(axes));
     let outputs: Vec<_> =
@@ -63,21 +57,19 @@ pub(super) fn check(
             ));
         }
     }
-    let reduced = body
-        .ops()
-        .find_map(|(_, op)| op.list())
-        .map_or(AxisSet::default(), |list| AxisSet::of(list));
-    let iterated = outputs.iter().fold(reduced, |all, &axes| all | axes);
-    let mut lacks = [reduced].into_iter().chain(outputs.iter().map(|&axes| iterated - axes));
+    // Where the outputs have the axes of a reduction, each row is written while it is in cache.
+    let iterated = outputs.iter().fold(AxisSet::default(), |all, &axes| all | axes);
+    let computed = body.needed_by(&body.results, |_| false);
+    let reduced = computed.iter().rev().filter_map(|&id| {
+        if let Op::Reduce(_, list, _) = body.op(id) { Some(AxisSet::of(list)) } else { None }
+    });
+    let mut lacks = outputs
+        .iter()
+        .map(|&axes| iterated - axes)
+        .chain(reduced.filter(|axes| axes.is_within(iterated)));
     let inner = lacks.find(|lack| !lack.is_empty()).unwrap_or_default();
     for (&axes, written) in outputs.iter().zip(&kernel.outputs) {
         let (lack, span) = (iterated - axes, written.choices[0].name.span());
-        if dots > 0 && !(axes & reduced).is_empty() {
-            return Err(Error::new(
-                span,
-                format!("`dot` consumes {}, so no output can have it", names(reduced)),
-            ));
-        }
         if !lack.is_empty() && lack != inner {
             return Err(Error::new(
                 span,

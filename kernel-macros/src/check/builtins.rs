@@ -1,6 +1,7 @@
 //! The functions of the language.
 
 use super::lower::{Lowerer, Value, counted};
+use super::only::with_tests;
 use super::suggest::{quoted, unknown};
 use crate::dtype::DTYPES;
 use crate::ir::{AxisId, AxisSet, Function, NodeId, Op, Reduction, snake_case};
@@ -157,9 +158,10 @@ pub(super) fn call<'a>(
             let (list, earlier) = lowerer.reduced_axes(&arguments[0])?;
             let condition =
                 lowerer.expression(&arguments[1]).and_then(|value| lowerer.condition(&value))?;
-            let both =
-                earlier.map(|earlier| lowerer.body.apply(Function::And, &[earlier, condition]));
-            return Ok(Value::Only(list, both.unwrap_or(condition)));
+            let both = earlier.map_or(condition, |earlier| {
+                lowerer.body.apply(Function::And, &[earlier, condition])
+            });
+            return Ok(Value::Only(list, with_tests(&mut lowerer.body, lowerer.signature, both)));
         }
         Builtin::Reduce(kind) => {
             let (list, condition) = lowerer.reduced_axes(&arguments[0])?;
@@ -174,7 +176,6 @@ pub(super) fn call<'a>(
                     format!("this does not vary along {names}, so there is nothing to reduce"),
                 ));
             }
-            check_same_axes(lowerer, axes, arguments[0].span())?;
             lowerer.body.intern(Op::Reduce(kind, list, id))
         }
     }))
@@ -187,56 +188,49 @@ pub(super) fn one_axis(axes: &[AxisId], user: &str, span: Span) -> Result<AxisId
     }
 }
 
-fn check_same_axes(lowerer: &Lowerer<'_>, axes: AxisSet, span: Span) -> Result<()> {
-    let earlier = lowerer.body.ops().find_map(|(_, op)| op.list()).map(|list| AxisSet::of(list));
-    let Some(earlier) = earlier.filter(|&earlier| earlier != axes) else { return Ok(()) };
-    let earlier = quoted(lowerer.signature.axis_names(earlier));
-    Err(Error::new(
-        span,
-        format!(
-            "this kernel already reduces over {earlier}, and all its reductions must be over the same axes; reduce over a list such as `[h, w]`, or use two kernels"
-        ),
-    ))
-}
-
 fn dot<'a>(lowerer: &mut Lowerer<'a>, arguments: &'a [Expr]) -> Result<NodeId> {
-    let axis = one_axis(&lowerer.axes(&arguments[0])?, "`dot`", arguments[0].span())?;
+    let (list, condition) = lowerer.reduced_axes(&arguments[0])?;
     let mut operand = |argument: &'a Expr| {
-        let (value, span) = lowerer.expression(argument)?;
-        let id = lowerer.number(&(value, span))?;
-        let Op::Load(access) = lowerer.body.op(id) else {
+        let value = lowerer.expression(argument)?;
+        let (id, axes) = (lowerer.number(&value)?, AxisSet::of(&list));
+        if !lowerer.body.axes(id).meets(axes) {
+            let names = quoted(lowerer.signature.axis_names(axes));
             return Err(Error::new(
-                span,
-                "`dot` takes whole inputs; for other values write `sum_over(k, a * b)`",
-            ));
-        };
-        if !access.picks.is_empty() || !lowerer.body.axes(id).has(axis) {
-            let name = lowerer.signature.axis_name(axis);
-            return Err(Error::new(
-                span,
-                format!("`dot` takes whole inputs that have the axis `{name}`"),
+                value.1,
+                format!("this does not vary along {names}; multiply by it outside of the `dot`"),
             ));
         }
-        match lowerer
-            .signature
-            .storages(access.operand)
-            .into_iter()
-            .find(|storage| !storage.dtype.suits_dot)
-        {
-            Some(storage) => {
-                let suitable =
-                    quoted(DTYPES.iter().filter(|dtype| dtype.suits_dot).map(|dtype| dtype.name));
-                Err(Error::new(
-                    span,
-                    format!(
-                        "`dot` cannot take `{storage}`; choose from {suitable}, or write `sum_over(k, a * b)`"
-                    ),
-                ))
-            }
-            None => Ok(id),
+        let op = lowerer.body.op(lowerer.body.unchecked(id));
+        let storages =
+            op.operand().map_or(Vec::new(), |operand| lowerer.signature.storages(operand));
+        if let Some(storage) = storages.iter().find(|storage| !storage.dtype.suits_dot) {
+            let suitable =
+                quoted(DTYPES.iter().filter(|dtype| dtype.suits_dot).map(|dtype| dtype.name));
+            return Err(Error::new(
+                value.1,
+                format!(
+                    "`dot` cannot take `{storage}`; choose from {suitable}, or write `sum_over(k, a * b)`"
+                ),
+            ));
         }
+        let is_zero = |id| lowerer.body.constant(id).is_some_and(|constant| constant.wide() == 0.0);
+        let pads_otherwise =
+            matches!(op, Op::Load(access) if !access.otherwise.is_none_or(is_zero));
+        Ok((
+            id,
+            storages.iter().any(|storage| storage.dtype.is_integer()),
+            pads_otherwise.then_some(value.1),
+        ))
     };
-    let op = Op::Dot(vec![axis], [operand(&arguments[1])?, operand(&arguments[2])?]);
-    check_same_axes(lowerer, AxisSet::of(&[axis]), arguments[0].span())?;
-    Ok(lowerer.body.intern(op))
+    let [(left, left_has_codes, left_pads), (right, right_has_codes, right_pads)] =
+        [operand(&arguments[1])?, operand(&arguments[2])?];
+    if let Some(span) = left_pads
+        .or(right_pads)
+        .filter(|_| left_has_codes && right_has_codes && condition.is_none())
+    {
+        return Err(Error::new(span, "in a `dot` of two integer operands, `else` must be 0"));
+    }
+    let left =
+        condition.map_or(left, |condition| lowerer.body.apply(Function::Only, &[condition, left]));
+    Ok(lowerer.body.intern(Op::Dot(list, [left, right])))
 }

@@ -1,9 +1,11 @@
-//! Checks a kernel and lowers its body. Every diagnostic but a syntax error comes from here, and
-//! no later stage can fail.
+//! Checks a kernel and lowers its body. Every diagnostic but a syntax error comes from here, but
+//! for the limits of a schedule.
 
 mod axes;
 mod builtins;
+mod lengths;
 mod lower;
+mod only;
 mod pick;
 mod signature;
 mod suggest;
@@ -13,7 +15,7 @@ pub(crate) use lower::Shadowing;
 pub(crate) use signature::{Attribute, AttributeKind, Axis, Operand, Signature};
 pub(crate) use types::{Atom, Term};
 
-use crate::ir::{AxisSet, Body};
+use crate::ir::{AxisSet, Body, NodeId, Op};
 use crate::syntax::{self, File, Outline};
 use std::collections::BTreeSet;
 use syn::ext::IdentExt;
@@ -25,12 +27,17 @@ pub(crate) struct Checked<'a> {
     pub(crate) signature: Signature,
     /// As written, but without dead code.
     pub(crate) body: Body,
+    /// The formula of each axis that has one.
+    pub(crate) lengths: Vec<Option<NodeId>>,
+    /// A bit for each input that a position depends on, and for each that nothing else does.
+    pub(crate) in_positions: u16,
+    pub(crate) only_in_positions: u16,
     /// The helpers that the body uses, as written.
     pub(crate) helpers: Vec<String>,
     pub(crate) shadowings: Vec<Shadowing>,
     /// The axes that every output has.
     pub(crate) kept: AxisSet,
-    /// The axes that are reduced, or else that some output lacks.
+    /// The axes that some output lacks, or else those of a reduction that all have.
     pub(crate) inner: AxisSet,
 }
 
@@ -48,6 +55,14 @@ impl<'a> Scope<'a> {
         let duplicates = [
             distinct(file.sets.iter().map(|(name, _)| name), "`type` set"),
             distinct(helpers, "helper"),
+            distinct(
+                file.enums
+                    .iter()
+                    .flat_map(|(_, own)| own)
+                    .flat_map(|own| &own.variants)
+                    .map(|(_, choice)| choice),
+                "choice",
+            ),
         ];
         Self {
             file,
@@ -60,7 +75,13 @@ impl<'a> Scope<'a> {
     /// The mistakes outside kernels. A kernel that meets one repeats it, and rustc prints it once.
     pub(crate) fn errors(&self) -> impl Iterator<Item = &Error> {
         let helpers = self.file.helpers.iter().filter_map(|(_, helper)| helper.as_ref().err());
-        self.file.stray.iter().chain(&self.duplicates).chain(self.sets.errors()).chain(helpers)
+        self.file
+            .stray
+            .iter()
+            .chain(&self.duplicates)
+            .chain(self.sets.errors())
+            .chain(helpers)
+            .chain(self.file.enums.iter().filter_map(|(_, own)| own.as_ref().err()))
     }
 
     /// An error if an earlier kernel gives the same Rust items, whatever the configuration.
@@ -91,10 +112,25 @@ impl<'a> Scope<'a> {
     }
 
     fn check_parsed(&mut self, kernel: &'a syntax::Kernel) -> Result<Checked<'a>> {
-        let signature = signature::check(kernel, &self.sets)?;
+        let signature = signature::check(kernel, self.file, &self.sets)?;
         let lowered = lower::lower(self.file, &mut self.mistakes, kernel, &signature)?;
         let (kept, inner) = axes::check(kernel, &signature, &lowered)?;
+        lengths::check(&signature, &lowered.body, &lowered.lengths)?;
+        let body = &lowered.body;
+        let positions: Vec<_> = body
+            .ops()
+            .filter(|(_, op)| matches!(op, Op::Load(_)))
+            .flat_map(|(_, op)| op.formulas())
+            .collect();
+        let loaded = body
+            .needed_by(&body.results, |_| false)
+            .into_iter()
+            .filter_map(|id| body.op(id).operand());
+        let in_positions = body.inputs_of(&positions);
         Ok(Checked {
+            only_in_positions: loaded.fold(in_positions, |set, operand| set & !(1 << operand.0)),
+            in_positions,
+            lengths: lowered.lengths,
             syntax: kernel,
             signature,
             body: lowered.body,
@@ -117,7 +153,12 @@ fn distinct<'a>(names: impl IntoIterator<Item = &'a Ident>, what: &str) -> Resul
 }
 
 /// Refuses a count above its limit.
-fn at_most(count: usize, limit: usize, what: &str, span: proc_macro2::Span) -> Result<()> {
+pub(crate) fn at_most(
+    count: usize,
+    limit: usize,
+    what: &str,
+    span: proc_macro2::Span,
+) -> Result<()> {
     if count > limit {
         return Err(Error::new(
             span,

@@ -1,81 +1,233 @@
-//! Lowers `value[axis = position]` by moving the pick down to the loads.
+//! Lowers `value[axis = position, else otherwise]` by moving the picks down to the loads.
 
 use super::builtins::one_axis;
-use super::lower::Lowerer;
-use crate::ir::{Function, NodeId, Op, Pick};
+use super::lower::{Lowerer, Spanned, Value};
+use crate::ir::{Access, AxisId, AxisSet, Body, Constant, Function, NodeId, Op};
+use crate::syntax::Expr;
+use proc_macro2::Span;
 use std::collections::BTreeMap;
 use syn::{Error, Ident, Result};
 
-pub(super) fn pick(
-    lowerer: &mut Lowerer<'_>,
-    value: NodeId,
+pub(super) fn pick<'a>(
+    lowerer: &mut Lowerer<'a>,
+    value: &Spanned,
+    written: &'a [(Ident, Expr)],
+    otherwise: Option<&'a Expr>,
+) -> Result<Value> {
+    let otherwise = otherwise.map(|expr| lowerer.expression(expr)).transpose()?;
+    let is_condition =
+        otherwise.iter().chain([value]).all(|(value, _)| matches!(value, Value::Condition(_)));
+    let id = match (&value.0, &otherwise) {
+        (Value::Condition(id), None) => *id,
+        _ => lowerer.number(value)?,
+    };
+    let mut picks = Vec::new();
+    for (name, position) in written {
+        let axis = one_axis(&lowerer.axes_named(name)?, "a pick", name.span())?;
+        if picks.iter().any(|&(other, _)| other == axis) {
+            return Err(Error::new(name.span(), format!("`{name}` is picked twice")));
+        }
+        if !lowerer.body.axes(id).has(axis) {
+            return Err(Error::new(
+                name.span(),
+                format!("this value does not vary along `{name}`, so there is nothing to pick"),
+            ));
+        }
+        picks.push((axis, self::position(lowerer, name, axis, position, otherwise.is_some())?));
+    }
+    let otherwise = otherwise.map(|otherwise| self::otherwise(lowerer, &otherwise)).transpose()?;
+    let picked = substitute(&mut lowerer.body, id, &picks, otherwise).map_err(|axis| {
+        let name = lowerer.signature.axis_name(axis);
+        Error::new(written[0].0.span(), format!("this value reduces over `{name}`, which the position varies along too; pick from the inputs, inside the reduction"))
+    })?;
+    Ok(match otherwise {
+        _ if !is_condition => Value::Number(picked),
+        None => Value::Condition(picked),
+        Some(_) => {
+            let zero = lowerer.body.number(0.0);
+            Value::Condition(lowerer.body.apply(Function::NotEqual, &[picked, zero]))
+        }
+    })
+}
+
+/// A number as written, with its sign.
+fn literal(body: &Body, id: NodeId) -> Option<Constant> {
+    match body.op(id) {
+        Op::Apply(Function::Neg, arguments) => {
+            body.constant(arguments[0]).map(|size| Constant::new(-size.narrow(), -size.wide()))
+        }
+        _ => body.constant(id),
+    }
+}
+
+fn position<'a>(
+    lowerer: &mut Lowerer<'a>,
     name: &Ident,
-    position: usize,
-    mirrored: bool,
+    axis: AxisId,
+    expr: &'a Expr,
+    has_else: bool,
 ) -> Result<NodeId> {
-    let refuse = |message: String| Err(Error::new(name.span(), message));
-    let axis = one_axis(&lowerer.axes_named(name)?, "a pick", name.span())?;
-    let body = &mut lowerer.body;
-    if !body.axes(value).has(axis) {
-        return refuse(format!(
-            "this value does not vary along `{name}`, so there is nothing to pick"
+    let value = lowerer.expression(expr)?;
+    let id = lowerer.number(&value)?;
+    check_formula(lowerer, id, value.1)?;
+    let message = match (
+        literal(&lowerer.body, id).map(Constant::wide),
+        lowerer.signature.axes[axis].fixed,
+    ) {
+        (Some(position), Some(len)) if position >= len as f64 => {
+            format!("`{name}` has length {len}, so it has no position {position}")
+        }
+        (Some(position), _) if !has_else && (position < 0.0 || position.fract() != 0.0) => {
+            format!(
+                "no axis has a position {position}; they are whole numbers from 0, and the last is `len({name}) - 1`"
+            )
+        }
+        _ => return Ok(id),
+    };
+    Err(Error::new(name.span(), message))
+}
+
+/// Refuses what cannot be computed one number at a time.
+pub(super) fn check_formula(lowerer: &Lowerer<'_>, id: NodeId, span: Span) -> Result<()> {
+    for op in lowerer.body.reached_from(&[id]).into_iter().map(|id| lowerer.body.op(id)) {
+        if let Op::Dot(..) = op {
+            return Err(Error::new(
+                span,
+                "a position cannot depend on a `dot`; write `sum_over(k, a * b)`, or use two kernels",
+            ));
+        }
+        let mut storages =
+            op.operand().into_iter().flat_map(|operand| lowerer.signature.storages(operand));
+        if let Some(storage) = storages
+            .find(|storage| storage.granularity.is_some() || !storage.dtype.suits_positions())
+        {
+            return Err(Error::new(
+                span,
+                format!(
+                    "a position cannot depend on an input of `{storage}`; use plain integers, such as `i32`"
+                ),
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn otherwise(lowerer: &mut Lowerer<'_>, value: &Spanned) -> Result<NodeId> {
+    let id = lowerer.number(value)?;
+    if !lowerer.body.is_uniform(id) {
+        return Err(Error::new(
+            value.1,
+            "`else` takes a constant or an attribute; to choose by element, use `if`",
         ));
     }
-    match lowerer.signature.axes[axis].fixed {
-        Some(len) if mirrored && position + 1 != len => {
-            return refuse(format!(
-                "`{name}` has length {len}; to reverse it, write `{} - index({name})`",
-                len.saturating_sub(1)
-            ));
+    Ok(literal(&lowerer.body, id)
+        .map_or(id, |constant| lowerer.body.intern(Op::Constant(constant))))
+}
+
+/// It fails with an axis that a reduction in the value would capture.
+fn substitute(
+    body: &mut Body,
+    value: NodeId,
+    picks: &[(AxisId, NodeId)],
+    otherwise: Option<NodeId>,
+) -> std::result::Result<NodeId, AxisId> {
+    let (axes, zero) =
+        (AxisSet::of(&picks.iter().map(|pick| pick.0).collect::<Vec<_>>()), body.number(0.0));
+    // A load can take the `else` itself. Anything else is chosen by a test, around loads that give 0.
+    let is_load = matches!(body.op(value), Op::Load(access) if access.otherwise.is_none() && axes.is_within(body.unpicked(access)));
+    let outside = otherwise.map(|otherwise| if is_load { otherwise } else { zero });
+    let mut substitution = Substitution {
+        body,
+        picks,
+        outside,
+        done: BTreeMap::new(),
+        checks: Vec::new(),
+        enforced: AxisSet::default(),
+    };
+    let mut picked = substitution.apply(value, axes)?;
+    let Substitution { mut checks, enforced, .. } = substitution;
+    let mut test = |otherwise: Option<NodeId>, but: AxisSet| {
+        let picks = picks
+            .iter()
+            .filter(|pick| !but.has(pick.0))
+            .map(|&(axis, position)| body.pick(Some(axis), position))
+            .collect();
+        body.intern(Op::Load(Access { operand: None, picks, otherwise }))
+    };
+    match otherwise {
+        Some(otherwise) if !is_load => {
+            let is_inside = test(Some(zero), AxisSet::default());
+            picked = body.apply(Function::Select, &[is_inside, picked, otherwise]);
         }
-        Some(len) if position >= len => {
-            return refuse(format!("`{name}` has length {len}, so it has no position {position}"));
-        }
-        None if mirrored => {
-            return refuse(format!(
-                "only an axis of fixed length can be reversed; write `{name} = {}` in the type",
-                position + 1
-            ));
-        }
+        None if enforced != axes => checks.push(test(None, enforced)),
         _ => {}
     }
+    Ok(checks.into_iter().fold(picked, |value, check| body.intern(Op::Checked(check, value))))
+}
 
-    let mut picked = BTreeMap::new();
-    for id in body.needed_by(&[value], |id| !body.axes(id).has(axis)) {
-        if !body.axes(id).has(axis) {
-            continue;
+struct Substitution<'a> {
+    body: &'a mut Body,
+    picks: &'a [(AxisId, NodeId)],
+    /// What a load with no `else` of its own gives outside, if the picks have one.
+    outside: Option<NodeId>,
+    done: BTreeMap<(NodeId, AxisSet), NodeId>,
+    /// Loads whose own picks must be inside, though they have been given that.
+    checks: Vec<NodeId>,
+    /// The axes whose picks have reached a load that refuses a position outside.
+    enforced: AxisSet,
+}
+
+impl Substitution<'_> {
+    fn apply(&mut self, id: NodeId, axes: AxisSet) -> std::result::Result<NodeId, AxisId> {
+        let axes = axes & self.body.axes(id);
+        if let Some(done) =
+            if axes.is_empty() { Some(id) } else { self.done.get(&(id, axes)).copied() }
+        {
+            return Ok(done);
         }
-        let new = match body.op(id).clone() {
-            Op::Dot(..) => {
-                return refuse(
-                    "the result of `dot` cannot be picked from; pass a slice of its operand".into(),
-                );
-            }
-            Op::Index(_) if mirrored => {
-                let last = body.number(position as f64);
-                body.apply(Function::Sub, &[last, id])
-            }
-            Op::Index(_) => body.number(position as f64),
+        let picks = self.picks.iter().filter(move |pick| axes.has(pick.0));
+        let new = match self.body.op(id).clone() {
+            Op::Index(_) => picks.fold(id, |_, pick| pick.1),
             Op::Load(mut access) => {
-                let earlier = access
-                    .picks
-                    .iter()
-                    .position(|pick| pick.axis == axis)
-                    .map(|place| access.picks.remove(place));
-                let Pick { offset, slope, .. } =
-                    earlier.unwrap_or(Pick { axis, offset: 0, slope: 1 });
-                let (offset, slope) = (
-                    offset.wrapping_add_signed(slope * position as isize),
-                    if mirrored { -slope } else { 0 },
+                let (open, had_picks) =
+                    (self.body.unpicked(&access) & axes, !access.picks.is_empty());
+                for pick in &mut access.picks {
+                    let position = self.apply(pick.position, axes)?;
+                    *pick = self.body.pick(pick.axis, position);
+                }
+                access.picks.extend(
+                    picks
+                        .filter(|pick| open.has(pick.0))
+                        .map(|&(axis, position)| self.body.pick(Some(axis), position)),
                 );
-                access.picks.extend((slope != 1).then_some(Pick { axis, offset, slope }));
                 access.picks.sort();
-                body.intern(Op::Load(access))
+                match (access.otherwise, self.outside) {
+                    (None, None) => self.enforced = self.enforced | open,
+                    (None, Some(_)) => self.checks.extend(had_picks.then_some(id)),
+                    _ => {}
+                }
+                self.body.intern(Op::Load(Access {
+                    otherwise: access.otherwise.or(self.outside),
+                    ..access
+                }))
             }
-            op => body
-                .intern(op.with_arguments(|argument| *picked.get(&argument).unwrap_or(&argument))),
+            op => {
+                let varying =
+                    picks.fold(AxisSet::default(), |all, pick| all | self.body.axes(pick.1));
+                if let Some(&captured) =
+                    op.list().into_iter().flatten().find(|&&axis| varying.has(axis))
+                {
+                    return Err(captured);
+                }
+                let arguments = op
+                    .arguments()
+                    .iter()
+                    .map(|&old| Ok((old, self.apply(old, axes)?)))
+                    .collect::<std::result::Result<BTreeMap<_, _>, _>>()?;
+                self.body.intern(op.with_arguments(|old| arguments[&old]))
+            }
         };
-        picked.insert(id, new);
+        self.done.insert((id, axes), new);
+        Ok(new)
     }
-    Ok(picked[&value])
 }

@@ -6,7 +6,7 @@ use super::{at_most, distinct};
 use crate::dtype::Storage;
 use crate::ir::{AttributeId, AxisId, AxisSet, List, OperandId};
 use crate::limits;
-use crate::syntax::{Dimension, Kernel, Type};
+use crate::syntax::{Dimension, File, Kernel, Setting, Type};
 use syn::ext::IdentExt;
 use syn::{Error, Ident, Result};
 
@@ -19,12 +19,22 @@ pub(crate) struct Signature {
     pub(crate) variables: Vec<(Ident, Vec<Atom>)>,
 }
 
-pub(crate) type Attribute = (Ident, AttributeKind);
+/// One number of the attributes.
+pub(crate) struct Attribute {
+    pub(crate) name: Ident,
+    pub(crate) kind: AttributeKind,
+    /// Its place in an array, and the length of that.
+    pub(crate) element: Option<(usize, usize)>,
+    /// The name of its `enum` and those of the choices, whose place it holds as an `i32`.
+    pub(crate) choices: Option<(Ident, Vec<Ident>)>,
+}
 
 pub(crate) struct Operand {
     pub(crate) name: String,
     pub(crate) terms: Vec<Term>,
     pub(crate) axes: List,
+    /// A bit for each of those that shares a dimension with the one before it.
+    pub(crate) joined: u32,
 }
 
 pub(crate) struct Axis {
@@ -50,9 +60,25 @@ impl AttributeKind {
     }
 }
 
+impl Attribute {
+    /// Whether it is not a later element of an array.
+    pub(crate) fn is_first(&self) -> bool {
+        self.element.is_none_or(|(place, _)| place == 0)
+    }
+}
+
 impl Operand {
     pub(crate) fn axis_set(&self) -> AxisSet {
         AxisSet::of(&self.axes)
+    }
+
+    /// The axes of each dimension.
+    pub(crate) fn dimensions(&self) -> impl Iterator<Item = &[AxisId]> {
+        let mut joined = self.joined;
+        self.axes.chunk_by(move |_, _| {
+            joined >>= 1;
+            joined & 1 == 1
+        })
     }
 }
 
@@ -94,20 +120,27 @@ impl Signature {
     fn add_operand(&mut self, name: String, written: &Type, sets: &Sets) -> Result<()> {
         let terms = sets.operand(&written.choices, &self.variables)?;
         let mut axes = if written.dimensions.is_none() { vec![AxisId::REST] } else { Vec::new() };
+        let mut joined = 0;
         for dimension in written.dimensions.iter().flatten() {
-            let (axis, span) = match dimension {
-                Dimension::Rest(span) => (AxisId::REST, *span),
-                Dimension::Named(name, fixed) => (self.add_axis(name, *fixed)?, name.span()),
+            let parts = match dimension {
+                Dimension::Rest(span) => vec![(AxisId::REST, *span)],
+                Dimension::Named(parts) => parts
+                    .iter()
+                    .map(|(name, fixed)| Ok((self.add_axis(name, *fixed)?, name.span())))
+                    .collect::<Result<_>>()?,
             };
-            if axes.contains(&axis) {
-                return Err(Error::new(
-                    span,
-                    format!("this operand already has `{}`", self.axis_name(axis)),
-                ));
+            for (place, (axis, span)) in parts.into_iter().enumerate() {
+                if axes.contains(&axis) {
+                    return Err(Error::new(
+                        span,
+                        format!("this operand already has `{}`", self.axis_name(axis)),
+                    ));
+                }
+                joined |= u32::from(place != 0) << axes.len();
+                axes.push(axis);
             }
-            axes.push(axis);
         }
-        self.operands.push(Operand { name, terms, axes });
+        self.operands.push(Operand { name, terms, axes, joined });
         Ok(())
     }
 
@@ -135,9 +168,56 @@ impl Signature {
         Ok(AxisId(axis))
     }
 
-    fn add_attribute(&mut self, name: &Ident, kind: &Ident) -> Result<()> {
+    fn add_attribute(&mut self, Setting { name, kind, len }: &Setting, file: &File) -> Result<()> {
+        if let &Some((len, span)) = len {
+            if kind != "i32" || len == 0 {
+                return Err(Error::new(
+                    if len == 0 { span } else { kind.span() },
+                    "an array is of one or more `i32`; a list of other numbers is an input",
+                ));
+            }
+            at_most(
+                self.attributes.len() + len,
+                limits::ATTRIBUTE_NUMBERS,
+                "numbers in its attributes",
+                span,
+            )?;
+            self.attributes.extend((0..len).map(|place| Attribute {
+                name: name.clone(),
+                kind: AttributeKind::I32,
+                element: Some((place, len)),
+                choices: None,
+            }));
+            return Ok(());
+        }
+        at_most(
+            self.attributes.len() + 1,
+            limits::ATTRIBUTE_NUMBERS,
+            "numbers in its attributes",
+            name.span(),
+        )?;
+        if let Some((_, declared)) = file.enums.iter().find(|(own, _)| own == kind) {
+            let choices = declared
+                .as_ref()
+                .map_err(Clone::clone)?
+                .variants
+                .iter()
+                .map(|(_, choice)| choice.clone())
+                .collect();
+            self.attributes.push(Attribute {
+                name: name.clone(),
+                kind: AttributeKind::I32,
+                element: None,
+                choices: Some((kind.clone(), choices)),
+            });
+            return Ok(());
+        }
         let Some(kind) = AttributeKind::ALL.into_iter().find(|known| kind == known.name()) else {
-            let known = AttributeKind::ALL.map(|kind| kind.name().to_string());
+            let known: Vec<_> = AttributeKind::ALL
+                .iter()
+                .map(|kind| kind.name().to_string())
+                .chain(file.enums.iter().map(|(own, _)| own.to_string()))
+                .collect();
             return Err(unknown(
                 kind,
                 &format!("an attribute cannot be `{kind}`"),
@@ -159,14 +239,25 @@ impl Signature {
                     ),
                 ));
             }
+            if self
+                .operands
+                .iter()
+                .flat_map(Operand::dimensions)
+                .any(|axes| axes.len() > 1 && axes.contains(&axis))
+            {
+                return Err(Error::new(
+                    name.span(),
+                    format!("`{name}` is part of a split axis, so it cannot move by itself"),
+                ));
+            }
             self.axes[axis.0].placed_by = Some(AttributeId(self.attributes.len()));
         }
-        self.attributes.push((name.clone(), kind));
+        self.attributes.push(Attribute { name: name.clone(), kind, element: None, choices: None });
         Ok(())
     }
 }
 
-pub(super) fn check(kernel: &Kernel, sets: &Sets) -> Result<Signature> {
+pub(super) fn check(kernel: &Kernel, file: &File, sets: &Sets) -> Result<Signature> {
     let (name, span) = (kernel.name.unraw().to_string(), kernel.name.span());
     if name == name.to_uppercase() {
         return Err(Error::new(
@@ -179,7 +270,7 @@ pub(super) fn check(kernel: &Kernel, sets: &Sets) -> Result<Signature> {
             .inputs
             .iter()
             .map(|(name, _)| name)
-            .chain(kernel.settings.iter().map(|(name, _)| name)),
+            .chain(kernel.settings.iter().map(|setting| &setting.name)),
         "parameter",
     )?;
     distinct(kernel.variables.iter().map(|(name, _)| name), "variable")?;
@@ -222,9 +313,11 @@ pub(super) fn check(kernel: &Kernel, sets: &Sets) -> Result<Signature> {
             sets,
         )?;
     }
-    for (name, kind) in &kernel.settings {
-        signature.add_attribute(name, kind)?;
+    for length in &kernel.lengths {
+        signature.add_axis(&length.axis, None)?;
     }
+    distinct(kernel.lengths.iter().map(|length| &length.axis), "formula for the axis")?;
+    kernel.settings.iter().try_for_each(|setting| signature.add_attribute(setting, file))?;
 
     let is_used = |variable| {
         signature

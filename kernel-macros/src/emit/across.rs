@@ -2,7 +2,7 @@
 
 use super::sweep::{Sweep, position, statement, value};
 use super::tile::{has, kinds};
-use crate::ir::{Op, Reduction};
+use crate::ir::Reduction;
 use crate::schedule::{Line, Schedule, Step, Varies};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
@@ -11,13 +11,11 @@ use quote::{format_ident, quote};
 const CHEAP: usize = 4;
 
 pub(super) fn across(schedule: &Schedule, step: &Step) -> TokenStream {
-    let (mut outer, mut inner) = (Sweep::default(), Sweep { is_at_taps: true, ..Sweep::default() });
+    let (mut outer, mut inner) =
+        (Sweep::default(), Sweep { prefix: "tap_", is_at_taps: true, ..Sweep::default() });
     // A chunk cannot hold conditions, so each tap finds those again.
-    let is_held = |line: &Line| {
-        line.varies == Varies::ByRow
-            && (line.input.is_some()
-                || !matches!(schedule.body.op(line.id), Op::Apply(function, _) if function.gives_condition()))
-    };
+    let is_held =
+        |line: &Line| line.varies == Varies::ByRow && !schedule.body.op(line.id).is_condition();
     step.lines
         .iter()
         .filter(|line| line.varies == Varies::ByRow)

@@ -6,7 +6,7 @@ use crate::check::Checked;
 use crate::dtype::{Granularity, Storage};
 use crate::ir::StreamId;
 use crate::ranges::{Range, Ranges};
-use crate::schedule::{Frame, Schedule, Step};
+use crate::schedule::{Schedule, Step};
 use crate::variants::Variant;
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
@@ -65,7 +65,7 @@ pub(super) fn code(
     let (mut items, mut implementations, mut table) = (Items::default(), Vec::new(), Vec::new());
     let mut functions = BTreeSet::new();
     for Variant { storages, wide } in variants {
-        let tame = tame_outputs(checked, schedule, storages);
+        let (tame, inputs) = (tame_outputs(checked, schedule, storages), checked.signature.inputs);
         let access = |stream: StreamId| {
             let operand = schedule.operand_of(stream)?.0;
             let (dtype, may_vary) = (
@@ -74,6 +74,11 @@ pub(super) fn code(
             );
             Some(if storages[operand].granularity.is_some() {
                 quote!(Scaled<#dtype, #may_vary>)
+            } else if operand < inputs
+                && storages[operand].is_plain("i64")
+                && !storages[inputs..].iter().any(|output| output.is_plain("f64"))
+            {
+                quote!(Odd)
             } else if tame.contains(&operand) {
                 quote!(Plain<#dtype, true>)
             } else {
@@ -89,10 +94,10 @@ pub(super) fn code(
                     .is_some_and(|operand| storages[operand.0].granularity.is_some())
             };
             let along = Shape::Along(split::cut(schedule, step, is_quantized));
-            let shapes = match schedule.frames[step.frame] {
-                Frame::Kept => vec![along],
-                Frame::Fold(_) => vec![along, Shape::Across],
-                Frame::Product(_) => vec![],
+            let shapes = match (schedule.frames[step.frame].is_product, schedule.has_list(step)) {
+                (true, _) => vec![],
+                (_, true) => vec![along, Shape::Across],
+                (_, false) => vec![along],
             };
             let tiles = shapes.into_iter().map(|shape| {
                 functions.extend([(i, shape), (i, shape.unsplit())]);
@@ -107,8 +112,7 @@ pub(super) fn code(
             });
             steps.push(quote!(&[#(#tiles),*]));
         }
-        let microkernels = if schedule.frames.iter().any(|frame| matches!(frame, Frame::Product(_)))
-        {
+        let microkernels = if schedule.frames.iter().any(|frame| frame.is_product) {
             quote!(Some(self::microkernels!()))
         } else {
             quote!(None)

@@ -1,70 +1,120 @@
 //! Writes the data that the runtime reads. Its types are in that crate's `program.rs` and `kernel.rs`.
 
-use super::{sweep, text, word};
+use super::{formula, sweep, text, word};
 use crate::check::Checked;
 use crate::dtype::Dtype;
-use crate::ir::{Access, AxisSet, Function, Op, Reduction};
-use crate::schedule::{Line, Schedule, Source, Step, StepKind};
+use crate::ir::{Access, AxisSet, Function, Op, Reduction, StreamId, snake_case};
+use crate::schedule::{Fold, Line, Schedule, Source, Step, StepKind};
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 use syn::ext::IdentExt;
 
 /// A value of a type that the runtime spells the same way.
-fn same(value: impl Debug) -> TokenStream {
+pub(super) fn same(value: impl Debug) -> TokenStream {
     format!("{value:?}").parse().unwrap_or_default()
 }
 
-fn option(value: Option<impl ToTokens>) -> TokenStream {
+pub(super) fn option(value: Option<impl ToTokens>) -> TokenStream {
     value.map_or(quote!(None), |value| quote!(Some(#value)))
 }
 
-fn access(Access { operand, picks }: &Access) -> TokenStream {
-    let (operand, picks) = (same(operand), same(picks));
-    quote!(Access { operand: #operand, picks: &#picks })
+fn access(Access { operand, picks, otherwise }: &Access) -> TokenStream {
+    let (axes, positions) = (
+        picks.iter().map(|pick| same(pick.axis)),
+        picks.iter().map(|pick| formula::name(pick.position)),
+    );
+    let (operand, otherwise) = (same(operand), option(otherwise.map(formula::name)));
+    quote!(Access { operand: #operand, picks: &[#(Pick { axis: #axes, position: #positions }),*], otherwise: #otherwise })
 }
 
-fn step(schedule: &Schedule, step: &Step) -> TokenStream {
-    let read =
-        step.lines.iter().filter_map(Line::stream).filter_map(|stream| schedule.temp_of(stream));
-    let needs =
-        read.fold(0_u64, |set, temp| set | 1 << (2 * temp.step + usize::from(!temp.has_list)));
+fn folds(checked: &Checked<'_>, schedule: &Schedule, step: &Step, fold: &Fold) -> Vec<TokenStream> {
+    let read = step.lines.iter().find(|line| line.id == fold.term).and_then(Line::stream);
+    let of = |&(kind, result): &(Reduction, _)| {
+        let neutral = if kind == Reduction::Min { f64::INFINITY } else { f64::NEG_INFINITY };
+        let is_neutral =
+            |id| checked.body.constant(id).is_some_and(|constant| constant.wide() == neutral);
+        let terms = read.filter(|&stream| {
+            schedule.access_of(stream).is_some_and(|access| access.otherwise.is_none_or(is_neutral))
+        });
+        let (kind, result, terms) = (
+            same(kind),
+            same(result),
+            same(terms.filter(|_| matches!(kind, Reduction::Min | Reduction::Max))),
+        );
+        quote!(Fold { kind: Reduction::#kind, result: #result, terms: #terms })
+    };
+    fold.results.iter().map(of).collect()
+}
+
+fn step(checked: &Checked<'_>, schedule: &Schedule, step: &Step) -> TokenStream {
+    let mut read: Vec<_> = step.lines.iter().filter_map(Line::stream).collect();
     let kind = match &step.kind {
         StepKind::Map => quote!(Map),
         StepKind::Share => quote!(Share),
-        StepKind::Product(streams) => same(format_args!("Product({streams:?})")),
-        StepKind::Fold(folds) => {
-            let (kinds, results): (Vec<_>, Vec<_>) = folds
-                .iter()
-                .flat_map(|fold| &fold.results)
-                .map(|(kind, result)| (same(kind), same(result)))
-                .unzip();
-            quote!(Fold(&[#(Fold { kind: Reduction::#kinds, result: #results }),*]))
+        StepKind::Product(streams) => {
+            read.extend(&streams[..2]);
+            same(format_args!("Product({streams:?})"))
+        }
+        StepKind::Fold(own) => {
+            let all = own.iter().flat_map(|fold| folds(checked, schedule, step, fold));
+            quote!(Fold(&[#(#all),*]))
         }
     };
-    let guard = option(step.guard.map(|temp| {
-        let (set, temp) = (2_u64 << (2 * schedule.temps[temp].step), same(temp));
-        quote!((#temp, TempSet(#set)))
-    }));
-    let (frame, streams, ahead) = (same(step.frame), same(step.streams()), same(&step.ahead));
-    quote!(Step { frame: #frame, streams: &#streams, ahead: &#ahead, needs: TempSet(#needs), guard: #guard, kind: StepKind::#kind })
+    // Providing a temp can disturb those of earlier steps, and results those with a list.
+    let temps = read.into_iter().filter_map(|stream| {
+        if let Source::Temp(temp) = schedule.streams[stream].source { Some(temp) } else { None }
+    });
+    let temps: BTreeSet<_> = temps
+        .map(|temp| (Reverse(schedule.temps[temp].step), schedule.temps[temp].has_list, temp))
+        .collect();
+    let needs = same(temps.into_iter().map(|(.., temp)| temp).collect::<Vec<_>>());
+    let (frame, streams, ahead, guard, only) = (
+        same(step.frame),
+        same(step.streams()),
+        same(&step.ahead),
+        same(step.guard),
+        same(step.only),
+    );
+    quote!(Step { frame: #frame, streams: &#streams, ahead: &#ahead, needs: &#needs, guard: #guard, only: #only, kind: StepKind::#kind })
 }
 
 pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream {
     let (signature, name) = (&checked.signature, checked.syntax.name.unraw().to_string());
     let operands = signature.operands.iter().map(|operand| {
-        let (name, axes) = (&operand.name, same(&operand.axes));
-        quote!(OperandSpec { name: #name, axes: &#axes })
+        let (name, axes, joined) = (&operand.name, same(&operand.axes), operand.joined);
+        quote!(OperandSpec { name: #name, axes: &#axes, joined: #joined })
     });
-    let attributes = signature.attributes.iter().map(|(name, kind)| {
-        let (name, kind) = (name.unraw().to_string(), same(kind));
-        quote!(AttributeSpec { name: #name, kind: AttributeKind::#kind })
+    let attributes = signature.attributes.iter().map(|own| {
+        let (name, kind, element) = (own.name.unraw().to_string(), same(own.kind), same(own.element));
+        let choices = own.choices.iter().flat_map(|(_, choices)| choices).map(|choice| snake_case(format_args!("{}", choice.unraw())));
+        quote!(AttributeSpec { name: #name, kind: AttributeKind::#kind, element: #element, choices: &[#(#choices),*] })
     });
-    let axes = signature.axes.iter().map(|axis| {
-        let (name, fixed, placed_by) =
-            (axis.name.unraw().to_string(), same(axis.fixed), same(axis.placed_by));
-        quote!(AxisSpec { name: #name, fixed: #fixed, placed_by: #placed_by })
+    let axes = signature.axes.iter().zip(&checked.lengths).map(|(axis, length)| {
+        let (name, fixed, placed_by, length) = (
+            axis.name.unraw().to_string(),
+            same(axis.fixed),
+            same(axis.placed_by),
+            option(length.map(formula::name)),
+        );
+        quote!(AxisSpec { name: #name, fixed: #fixed, placed_by: #placed_by, length: #length })
     });
+    let frames = schedule.frames.iter().map(|frame| {
+        let (kept, context, list, is_product) =
+            (same(frame.kept), same(&frame.context), same(frame.list), frame.is_product);
+        quote!(Frame { kept: #kept, context: &#context, list: #list, is_product: #is_product })
+    });
+    let picked = checked
+        .body
+        .ops()
+        .filter_map(|(_, op)| if let Op::Load(own) = op { Some(own) } else { None });
+    let (picked, formulas, in_positions) = (
+        picked.filter(|own| !own.picks.is_empty()).map(access),
+        formula::formulas(checked),
+        checked.in_positions,
+    );
     let streams = schedule.streams.iter().map(|stream| {
         let source = match &stream.source {
             Source::Operand(own) => {
@@ -79,9 +129,13 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
     });
     let temps = schedule.temps.iter().map(|temp| {
         let dtype = temp.dtype.and_then(Dtype::named).map(|dtype| word(dtype.variant));
-        let (writer, has_list, dtype) =
-            (same(temp.writer), temp.has_list, option(dtype.map(|dtype| quote!(Dtype::#dtype))));
-        quote!(Temp { writer: #writer, has_list: #has_list, dtype: #dtype })
+        let (step, writer, has_list, dtype) = (
+            same(temp.step),
+            same(temp.writer),
+            temp.has_list,
+            option(dtype.map(|dtype| quote!(Dtype::#dtype))),
+        );
+        quote!(Temp { step: StepId(#step), writer: #writer, has_list: #has_list, dtype: #dtype })
     });
     let indexed: Vec<_> = schedule
         .streams
@@ -92,7 +146,9 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
         .collect();
     let copy_of =
         match checked.body.results.iter().map(|&id| checked.body.op(id)).collect::<Vec<_>>()[..] {
-            [Op::Load(access)] if access.picks.is_empty() => Some(access.operand),
+            [Op::Load(access)] if access.otherwise.is_none() => (0..schedule.streams.len())
+                .map(StreamId)
+                .find(|&stream| schedule.access_of(stream) == Some(access)),
             _ => None,
         };
     let (inputs, kept, indexed, measured, copy_of) = (
@@ -102,8 +158,7 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
         same(&schedule.measured),
         same(copy_of),
     );
-    let (lists, frames, is_simple) =
-        (schedule.lists.iter().map(same), schedule.frames.iter().map(same), schedule.is_simple);
+    let (lists, is_simple) = (schedule.lists.iter().map(same), schedule.is_simple);
     let is_masked = |id| matches!(checked.body.op(id), Op::Apply(Function::Only, _));
     let filled = checked.body.ops().filter_map(|(_, op)| match op {
         Op::Reduce(kind, list, term) if *kind != Reduction::Sum && !is_masked(*term) => {
@@ -111,8 +166,9 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
         }
         _ => None,
     });
-    let steps = schedule.steps.iter().map(|own| step(schedule, own));
+    let steps = schedule.steps.iter().map(|own| step(checked, schedule, own));
     quote! {
+        #formulas
         const PROGRAM: &Program = &Program {
             name: #name,
             operands: &[#(#operands),*],
@@ -123,8 +179,10 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
             indexed: #indexed,
             measured: &#measured,
             filled: &[#(List(&#filled)),*],
+            picked: &[#(#picked),*],
+            in_positions: #in_positions,
             lists: &[#(List(&#lists)),*],
-            frames: &[#(Frame::#frames),*],
+            frames: &[#(#frames),*],
             streams: &[#(#streams),*],
             temps: &[#(#temps),*],
             steps: &[#(#steps),*],
@@ -140,9 +198,12 @@ pub(super) fn definition(checked: &Checked<'_>, schedule: &Schedule) -> TokenStr
             let constant = sweep::constant(*constant);
             quote!(Constant(#constant))
         }
-        Op::Load(own) => {
-            let own = access(own);
-            quote!(Load(#own))
+        Op::Load(Access { operand, picks, otherwise }) => {
+            let picks: Vec<_> = picks.iter().map(|pick| (pick.axis, pick.position)).collect();
+            same(format_args!("Load({operand:?}, &{picks:?}, {otherwise:?})"))
+        }
+        Op::Checked(check, value) => {
+            same(format_args!("Apply(Function::Checked, &{:?})", [check, value]))
         }
         Op::Attribute(attribute) => same(format_args!("Attribute({attribute:?})")),
         Op::Len(axis) => same(format_args!("Len({axis:?})")),
@@ -156,8 +217,12 @@ pub(super) fn definition(checked: &Checked<'_>, schedule: &Schedule) -> TokenStr
         }
         Op::Dot(list, sides) => same(format_args!("Dot(List(&{list:?}), {sides:?})")),
     });
-    let (signature, ir, results) =
-        (text::signature(checked), text::steps(checked, schedule), same(&checked.body.results));
+    let (signature, ir, results, lengths) = (
+        text::signature(checked),
+        text::steps(checked, schedule),
+        same(&checked.body.results),
+        same(&checked.lengths),
+    );
     quote! {
         pub static DEFINITION: Definition = Definition {
             program: PROGRAM,
@@ -165,6 +230,7 @@ pub(super) fn definition(checked: &Checked<'_>, schedule: &Schedule) -> TokenStr
             ir: #ir,
             body: &[#(Node::#nodes),*],
             results: &#results,
+            lengths: &#lengths,
             variants: VARIANTS,
         };
     }

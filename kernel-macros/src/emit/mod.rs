@@ -3,6 +3,7 @@
 mod across;
 mod code;
 mod data;
+mod formula;
 mod hygiene;
 mod split;
 mod sweep;
@@ -11,7 +12,7 @@ mod tile;
 
 use crate::check::{AttributeKind, Checked};
 use crate::schedule::Schedule;
-use crate::syntax::Outline;
+use crate::syntax::{Enum, Outline};
 use crate::variants::Variant;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
@@ -112,14 +113,23 @@ pub(crate) fn kernel(
     let written = outputs.iter().zip(&output_types).map(|(own, kind)| {
         parameter(&Ident::new(&own.to_string()[2..], Span::mixed_site()), quote!(mut #own), kind)
     });
-    let settings = signature.attributes.iter().map(|(name, kind)| {
-        let kind = word(if *kind == AttributeKind::Axis { "isize" } else { kind.name() });
-        parameter(name, local(name), quote!(::core::primitive::#kind))
+    let settings = signature.attributes.iter().filter(|own| own.is_first()).map(|own| {
+        let kind = word(if own.kind == AttributeKind::Axis { "isize" } else { own.kind.name() });
+        let kind = own.element.map_or(
+            quote!(::core::primitive::#kind),
+            |(_, len)| quote!([::core::primitive::#kind; #len]),
+        );
+        parameter(
+            &own.name,
+            local(&own.name),
+            own.choices.as_ref().map_or(kind, |(name, _)| quote!(#name)),
+        )
     });
-    let numbers = signature.attributes.iter().map(|(name, kind)| {
-        let (name, whole) =
-            (local(name), (*kind == AttributeKind::Bool).then(|| quote!(as ::core::primitive::u8)));
-        quote!(#name #whole as ::core::primitive::f64)
+    let numbers = signature.attributes.iter().map(|own| {
+        let (name, place) = (local(&own.name), own.element.map(|(place, _)| quote!([#place])));
+        let whole = (own.kind == AttributeKind::Bool || own.choices.is_some())
+            .then(|| quote!(as ::core::primitive::u32));
+        quote!(#name #place #whole as ::core::primitive::f64)
     });
     let storages = quote!((#(#input_types::Storage,)* #(#output_types::Storage,)*));
     let short_way = schedule.is_simple.then(|| {
@@ -195,6 +205,19 @@ pub(crate) fn kernel(
             #code
             #hygiene
         }
+    }
+}
+
+/// The Rust type of an `enum`.
+pub(crate) fn choices(
+    name: &Ident,
+    Enum { attributes, visibility, variants }: &Enum,
+) -> TokenStream {
+    let variants = variants.iter().map(|(attributes, choice)| quote!(#(#attributes)* #choice));
+    quote! {
+        #(#attributes)*
+        #[derive(::core::clone::Clone, ::core::marker::Copy, ::core::fmt::Debug, ::core::cmp::PartialEq, ::core::cmp::Eq, ::core::hash::Hash)]
+        #visibility enum #name { #(#variants),* }
     }
 }
 

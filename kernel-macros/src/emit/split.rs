@@ -24,6 +24,9 @@ pub(super) fn cut(
     let math = step.lines.iter().find(|line| line.runs_math(&schedule.body));
     let cut = math.map(|line| line.id).or(is_long.then_some(result));
     cut.filter(|_| {
-        is_quantized(output) && step.ahead.is_empty() && !schedule.body.op(result).is_position()
+        is_quantized(output)
+            && step.folds().is_empty()
+            && step.ahead.is_empty()
+            && !schedule.body.op(result).is_position()
     })
 }

@@ -2,7 +2,7 @@
 
 use super::word;
 use crate::ir::{Constant, Function, NodeId, Op, StreamId, snake_case};
-use crate::schedule::{Frame, Input, Line, Schedule, Step, Varies};
+use crate::schedule::{Input, Line, Schedule, Step, Varies};
 use proc_macro2::{Literal, TokenStream};
 use quote::{format_ident, quote};
 use syn::Ident;
@@ -60,26 +60,63 @@ impl Sweep {
         self.each_row.extend(
             quote!(let mut #place = #kind::open::<#writes>(s, ports.add(#port), #coder, row);),
         );
+        if schedule.access_of(stream).is_some_and(|access| !access.picks.is_empty()) {
+            self.each_row.extend(quote!(#place.follow_lookups(ports.add(#port), row);));
+        }
         place
+    }
+
+    /// Opens the words of a stream with `else` at the start of each row.
+    fn open_inside(&mut self, stream: StreamId) -> Ident {
+        let (inside, port) = (
+            format_ident!("{}inside{}", self.prefix, stream.0),
+            Literal::usize_unsuffixed(stream.0),
+        );
+        self.each_row.extend(quote!(let mut #inside = Inside::open(ports.add(#port), row);));
+        inside
+    }
+
+    /// Moves a place from chunk to chunk, and gives the name that it has at the present one.
+    fn advance(&mut self, start: Ident, to_tap: TokenStream) -> Ident {
+        self.next_chunk.extend(quote!(#start.advance(1);));
+        if !self.is_at_taps {
+            return start;
+        }
+        let place = format_ident!("{start}_here");
+        self.each_tap.extend(quote!(let mut #place = #start.#to_tap(at);));
+        self.next_side.extend(quote!(#place.advance(1);));
+        place
+    }
+
+    /// Reads a vector of a stream with `else`, which touches only the lanes that are inside.
+    fn read_masked(&mut self, schedule: &Schedule, stream: StreamId) -> TokenStream {
+        let inside = self.open_inside(stream);
+        let [bits, present, spare, masked] =
+            ["bits", "present", "spare", "masked"].map(|name| format_ident!("{inside}_{name}"));
+        let inside = self.advance(inside, quote!(at_tap));
+        self.each_row.extend(quote!(let mut #present = u32::MAX;));
+        self.before_short.extend(quote!(#present = (1 << len) - 1;));
+        self.before_chunk.extend(quote!(let #bits = #inside.bits() & #present;));
+        if schedule.operand_of(stream).is_none() {
+            return quote!(Inside::mask::<S, W>(s, #bits, nth));
+        }
+        let place = self.open(schedule, stream);
+        let place = self.advance(place, quote!(at_tap::<false>));
+        self.back.extend(quote!(#place.go_back(32 - len);));
+        self.each_row.extend(quote!(let mut #spare = Spare::empty();));
+        self.before_chunk.extend(quote!(let mut #masked = #place.masked(&mut #spare, #bits); #masked.fetch(&mut #spare);));
+        quote!(#inside.or::<S, W>(s, #bits, nth, #masked.load::<W>(nth)))
     }
 
     /// Opens a port that moves from chunk to chunk, and gives the place of the present one.
     pub(super) fn follow(&mut self, schedule: &Schedule, stream: StreamId) -> Ident {
         let own = &schedule.streams[stream];
-        let mut place = self.open(schedule, stream);
+        let place = self.open(schedule, stream);
         let (spare, writes) = (format_ident!("{place}_spare"), own.is_written);
-        self.next_chunk.extend(quote!(#place.advance(1);));
-        if self.is_at_taps {
-            let start = std::mem::replace(&mut place, format_ident!("t{}", stream.0));
-            self.each_tap.extend(quote!(let mut #place = #start.at_tap::<#writes>(at);));
-            self.next_side.extend(quote!(#place.advance(1);));
-        }
+        let place = self.advance(place, quote!(at_tap::<#writes>));
         self.back.extend(quote!(#place.go_back(32 - len);));
-        // A frame writes whole chunks of its own results. A temp with a list may be kept in an output.
-        if schedule
-            .temp_of(stream)
-            .is_none_or(|temp| temp.has_list || schedule.streams[temp.writer].frame != own.frame)
-        {
+        // Results have room for whole chunks. A temp with a list may be kept in an output.
+        if schedule.temp_of(stream).is_none_or(|temp| temp.has_list || !writes) {
             self.each_row.extend(quote!(let mut #spare = Spare::empty();));
             self.before_short.extend(if writes {
                 quote!(#place.write_short(&mut #spare, len);)
@@ -96,7 +133,10 @@ impl Sweep {
 
     /// Adds a line that is read or computed for each vector.
     pub(super) fn add(&mut self, schedule: &Schedule, line: &Line) {
-        let read = line.stream().map(|stream| read(schedule, line, &self.follow(schedule, stream)));
+        let read = line.stream().map(|stream| match has_else(schedule, stream) {
+            true => self.read_masked(schedule, stream),
+            false => read(schedule, line, &self.follow(schedule, stream)),
+        });
         self.each_vector.extend(statement(schedule, line, read));
     }
 
@@ -107,6 +147,13 @@ impl Sweep {
             Varies::ByElement => self.add(schedule, line),
             Varies::ByRow => {
                 let read = line.stream().map(|stream| {
+                    if has_else(schedule, stream) {
+                        let inside = self.open_inside(stream);
+                        let place = schedule.operand_of(stream).map(|_| self.open(schedule, stream));
+                        return place.map_or(quote!(Inside::mask::<S, W>(s, #inside.bits(), 0)), |place| {
+                            quote!(#inside.or::<S, W>(s, #inside.bits(), 0, #place.masked(&mut Spare::empty(), #inside.bits()).first::<W>()))
+                        });
+                    }
                     match (self.open(schedule, stream), schedule.temp_of(stream)) {
                         (place, Some(_)) if schedule.body.op(line.id).is_position() => {
                             quote!(s.i32(#place.single()))
@@ -172,7 +219,7 @@ impl Sweep {
 
     /// Makes the step prefetch what it has been chosen to.
     pub(super) fn look_ahead(&mut self, schedule: &Schedule, step: &Step) {
-        for &stream in step.ahead.iter().filter(|_| schedule.frames[step.frame] != Frame::Kept) {
+        for &stream in &step.ahead {
             let (place, port) =
                 (format_ident!("ahead{}", stream.0), Literal::usize_unsuffixed(stream.0));
             let row = if schedule.streams[stream].is_written {
@@ -197,6 +244,10 @@ fn each_vector(statements: &TokenStream) -> TokenStream {
     }
 }
 
+fn has_else(schedule: &Schedule, stream: StreamId) -> bool {
+    schedule.access_of(stream).is_some_and(|access| access.otherwise.is_some())
+}
+
 fn read(schedule: &Schedule, line: &Line, place: &Ident) -> TokenStream {
     if schedule.body.op(line.id).is_position() {
         quote!(#place.load_positions(nth))
@@ -218,7 +269,14 @@ pub(super) fn statement(
         }
         (Some(read), _) => read,
         (None, Some(Input::Number(number))) => quote!(tile.number::<S, W>(s, #number)),
-        (None, _) => computation(op),
+        (None, _) => line.when.map_or_else(
+            || computation(op),
+            |(condition, truth)| {
+                let (condition, computed, any) =
+                    (value(condition), computation(op), value(op.arguments()[0]));
+                quote!(if #condition.any() == #truth { #computed } else { #any })
+            },
+        ),
     };
     quote!(let #name = #number;)
 }
@@ -264,7 +322,7 @@ pub(super) fn constant(constant: Constant) -> TokenStream {
     quote!(#narrow_sign #narrow, #wide_sign #wide)
 }
 
-fn computation(op: &Op) -> TokenStream {
+pub(super) fn computation(op: &Op) -> TokenStream {
     let arguments: Vec<_> = op.arguments().iter().copied().map(value).collect();
     match (op, &arguments[..]) {
         (Op::Constant(number), _) => {
@@ -283,6 +341,9 @@ fn computation(op: &Op) -> TokenStream {
         (Op::Apply(Function::Or, _), [a, b]) => quote!(#a | #b),
         (Op::Apply(Function::Not, _), [a]) => quote!(!#a),
         (Op::Apply(Function::NotEqual, _), [a, b]) => quote!(!#a.equal(#b)),
+        (Op::Apply(Function::Masked, _), [condition, a, b]) => {
+            quote!(Real::select(#condition, #a, #b))
+        }
         (Op::Apply(Function::Neg, _), [a]) => quote!(Real::negate(#a)),
         (Op::Apply(Function::Copysign, _), [a, b]) => quote!(Real::with_sign_of(#a, #b)),
         (Op::Apply(function, _), _) => {

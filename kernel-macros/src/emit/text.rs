@@ -2,8 +2,8 @@
 
 use crate::check::{Atom, Checked, Term};
 use crate::dtype::{Granularity, Storage};
-use crate::ir::{AxisId, NodeId, Op, StreamId, snake_case};
-use crate::schedule::{Frame, Input, Schedule, Source, StepKind, Varies};
+use crate::ir::{Access, AttributeId, AxisId, Function, ListId, NodeId, Op, StreamId, snake_case};
+use crate::schedule::{Input, Schedule, Source, StepKind, Varies};
 use crate::variants::Variant;
 use std::fmt::Write;
 
@@ -62,10 +62,15 @@ fn choices(checked: &Checked<'_>, terms: impl IntoIterator<Item = Term>) -> Stri
 pub(super) fn signature(checked: &Checked<'_>) -> String {
     let signature = &checked.signature;
     let mut types = signature.operands.iter().map(|operand| {
-        let axes = operand.axes.iter().map(|&axis| {
-            match signature.axes.get(axis.0).and_then(|axis| axis.fixed) {
-                Some(len) => format!("{} = {len}", signature.axis_name(axis)),
-                None => signature.axis_name(axis),
+        let axis = |&axis: &AxisId| match signature.axes.get(axis.0).and_then(|axis| axis.fixed) {
+            Some(len) => format!("{} = {len}", signature.axis_name(axis)),
+            None => signature.axis_name(axis),
+        };
+        let axes = operand.dimensions().map(|axes| {
+            if let [one] = axes {
+                axis(one)
+            } else {
+                format!("({})", joined(axes.iter().map(axis), ", "))
             }
         });
         let axes = if operand.axes == [AxisId::REST] {
@@ -80,13 +85,18 @@ pub(super) fn signature(checked: &Checked<'_>) -> String {
         ", ",
     );
     if !signature.attributes.is_empty() {
-        parameters += &format!(
-            "; {}",
-            joined(
-                signature.attributes.iter().map(|(name, kind)| format!("{name}: {}", kind.name())),
-                ", "
-            )
-        );
+        let attributes =
+            signature.attributes.iter().filter(|own| own.is_first()).map(|own| match own.element {
+                Some((_, len)) => format!("{}: [{}; {len}]", own.name, own.kind.name()),
+                None => format!(
+                    "{}: {}",
+                    own.name,
+                    own.choices
+                        .as_ref()
+                        .map_or(own.kind.name().into(), |(name, _)| name.to_string())
+                ),
+            });
+        parameters += &format!("; {}", joined(attributes, ", "));
     }
     let outputs: Vec<_> = types.map(|(_, written)| written).collect();
     let outputs = if outputs.len() == 1 {
@@ -97,11 +107,12 @@ pub(super) fn signature(checked: &Checked<'_>) -> String {
     let variables = signature.variables.iter().map(|(name, atoms)| {
         format!("{name}: {}", choices(checked, atoms.iter().copied().map(Term::Atom)))
     });
-    let clause = if signature.variables.is_empty() {
-        String::new()
-    } else {
-        format!(" where {}", joined(variables, ", "))
-    };
+    let clause = joined(
+        variables
+            .chain(checked.syntax.lengths.iter().map(|own| format!("{} = {}", own.axis, own.text))),
+        ", ",
+    );
+    let clause = if clause.is_empty() { clause } else { format!(" where {clause}") };
     format!("fn {}({parameters}) -> {outputs}{clause}", checked.syntax.name)
 }
 
@@ -138,7 +149,59 @@ pub(super) fn documentation(checked: &Checked<'_>, variants: &[Variant]) -> Stri
             .chain([choices(checked, lasts).replace('|', "\\|")]);
         let _ = writeln!(text, "| `{}` |", joined(cells, "` | `"));
     }
-    text + "\n# Errors\n\nIf a shape, an axis or a quantization parameter is wrong, or operands overlap. Nothing has then been written."
+    text + "\n# Errors\n\nIf a shape, an axis, a position or a quantization parameter is wrong, or operands overlap. Nothing has then been written."
+}
+
+/// Printing a graph as a tree could take exponential space.
+const FORMULA_DEPTH: usize = 5;
+
+fn attribute_name(checked: &Checked<'_>, attribute: AttributeId) -> String {
+    let own = &checked.signature.attributes[attribute];
+    own.element.map_or(own.name.to_string(), |(place, _)| format!("{}[{place}]", own.name))
+}
+
+fn access(checked: &Checked<'_>, access: &Access, depth: usize) -> String {
+    let name = access.operand.map_or("inside", |operand| &checked.signature.operands[operand].name);
+    let picks = access.picks.iter().map(|pick| {
+        format!(
+            "{} {}",
+            pick.axis.map_or("0 <=".into(), |axis| checked.signature.axis_name(axis) + " ="),
+            formula(checked, pick.position, depth)
+        )
+    });
+    let otherwise = access
+        .operand
+        .and(access.otherwise)
+        .map(|id| format!("else {}", formula(checked, id, depth)));
+    if access.picks.is_empty() {
+        name.into()
+    } else {
+        format!("{name}[{}]", joined(picks.chain(otherwise), ", "))
+    }
+}
+
+fn formula(checked: &Checked<'_>, id: NodeId, depth: usize) -> String {
+    let op = checked.body.op(checked.body.unchecked(id));
+    let arguments = || op.arguments().iter().map(|&argument| formula(checked, argument, depth - 1));
+    match op {
+        Op::Constant(constant) => constant.wide().to_string(),
+        Op::Attribute(attribute) => attribute_name(checked, *attribute),
+        Op::Index(axis) => checked.signature.axis_name(*axis),
+        Op::Len(axis) => format!("len({})", checked.signature.axis_name(*axis)),
+        Op::Load(own) if depth != 0 => access(checked, own, depth - 1),
+        Op::Apply(function, _) if depth != 0 => {
+            match [Function::Add, Function::Sub, Function::Mul, Function::Div]
+                .iter()
+                .position(|own| own == function)
+            {
+                Some(operator) => {
+                    format!("({})", joined(arguments(), [" + ", " - ", " * ", " / "][operator]))
+                }
+                None => format!("{}({})", snake_case(function), joined(arguments(), ", ")),
+            }
+        }
+        _ => "...".into(),
+    }
 }
 
 pub(crate) fn steps(checked: &Checked<'_>, schedule: &Schedule) -> String {
@@ -146,27 +209,24 @@ pub(crate) fn steps(checked: &Checked<'_>, schedule: &Schedule) -> String {
     let stream = |stream: StreamId| match &schedule.streams[stream].source {
         Source::Temp(temp) => format!("temp {}", temp.0),
         Source::Index(axis) => format!("index({})", signature.axis_name(*axis)),
-        Source::Operand(access) => access.picks.iter().fold(
-            signature.operands[access.operand].name.clone(),
-            |text, pick| {
-                let axis = signature.axis_name(pick.axis);
-                format!(
-                    "{text}[{axis} = {}{}]",
-                    pick.offset,
-                    if pick.slope == 0 { String::new() } else { format!(" - index({axis})") }
-                )
-            },
-        ),
+        Source::Operand(own) => access(checked, own, FORMULA_DEPTH),
     };
     let mut lines = Vec::new();
     for (i, step) in schedule.steps.iter().enumerate() {
-        let over = match schedule.frames[step.frame] {
-            Frame::Kept => String::new(),
-            Frame::Fold(list) | Frame::Product(list) => format!(
-                " over [{}]",
+        let frame = &schedule.frames[step.frame];
+        let list = |list: ListId| {
+            format!(
+                "[{}]",
                 joined(schedule.lists[list].iter().map(|&axis| signature.axis_name(axis)), ", ")
-            ),
+            )
         };
+        let over = frame
+            .list
+            .iter()
+            .map(|&own| format!(" over {}", list(own)))
+            .chain(frame.context.iter().rev().map(|&own| format!(" within {}", list(own))));
+        let over =
+            joined(over.chain(step.only.map(|only| format!(", as far as {}", stream(only)))), "");
         let kind = match step.kind {
             StepKind::Map | StepKind::Share => "map",
             StepKind::Fold(_) => "fold",
@@ -180,7 +240,7 @@ pub(crate) fn steps(checked: &Checked<'_>, schedule: &Schedule) -> String {
             let text = match (op, line.input) {
                 (_, Some(Input::Stream(id))) => stream(id),
                 (Op::Constant(constant), _) => format!("{:?}", constant.wide()),
-                (Op::Attribute(attribute), _) => signature.attributes[*attribute].0.to_string(),
+                (Op::Attribute(attribute), _) => attribute_name(checked, *attribute),
                 (Op::Len(axis), _) => format!("len({})", signature.axis_name(*axis)),
                 (Op::Apply(function, _), _) => format!("{}({arguments})", snake_case(function)),
                 (Op::As(dtype, _), _) => format!("{arguments} as {}", dtype.name),

@@ -7,7 +7,7 @@
 use super::across::across;
 use super::sweep::{Sweep, place_type, statement, value};
 use crate::ir::{NodeId, Reduction, StreamId};
-use crate::schedule::{Fold, Frame, Schedule, Step, Varies};
+use crate::schedule::{Fold, Schedule, Step, Varies};
 use proc_macro2::{Literal, TokenStream};
 use quote::{format_ident, quote};
 
@@ -183,8 +183,7 @@ fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> [TokenStream;
         }
     )*};
     let count = quote!(if left / 32 < #most { left / 32 } else { #most });
-    let has_short_rows =
-        schedule.frames[step.frame] != Frame::Kept && cut.is_none() && step.guard.is_none();
+    let has_short_rows = schedule.has_list(step) && cut.is_none() && step.guard.is_none();
     let chunks = if has_short_rows {
         quote! {
             loop {
@@ -202,12 +201,12 @@ fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> [TokenStream;
         }
     } else {
         let back = sweeps.iter().map(|own| &own.back);
-        let (before_short, after_short) = match schedule.frames[step.frame] {
-            Frame::Kept => (
+        let (before_short, after_short) = match schedule.has_list(step) {
+            false => (
                 quote!(if S::LANES > 1 && tile.may_overlap { #(#back)* } else { #before_short }),
                 quote!(if S::LANES == 1 || !tile.may_overlap { #after_short }),
             ),
-            _ => (before_short, after_short),
+            true => (before_short, after_short),
         };
         quote! {
             loop {

@@ -1,5 +1,6 @@
 //! A body as a graph. Equal operations are one node, which removes common subexpressions.
 
+mod formulas;
 mod words;
 
 use crate::dtype::Dtype;
@@ -36,13 +37,17 @@ pub(crate) enum Op {
     As(Dtype, NodeId),
     Reduce(Reduction, List, NodeId),
     Dot(List, [NodeId; 2]),
+    /// The second node. The first is an access whose picks must be inside.
+    Checked(NodeId, NodeId),
 }
 
 impl Op {
     pub(crate) fn arguments(&self) -> &[NodeId] {
         match self {
             Self::Apply(_, arguments) => arguments,
-            Self::As(_, argument) | Self::Reduce(_, _, argument) => std::slice::from_ref(argument),
+            Self::As(_, argument) | Self::Reduce(_, _, argument) | Self::Checked(_, argument) => {
+                std::slice::from_ref(argument)
+            }
             Self::Dot(_, sides) => sides,
             _ => &[],
         }
@@ -56,8 +61,46 @@ impl Op {
             Self::As(dtype, argument) => Self::As(*dtype, new(*argument)),
             Self::Reduce(kind, list, argument) => Self::Reduce(*kind, list.clone(), new(*argument)),
             Self::Dot(list, sides) => Self::Dot(list.clone(), sides.map(new)),
+            Self::Checked(check, argument) => Self::Checked(*check, new(*argument)),
             leaf => leaf.clone(),
         }
+    }
+
+    /// The nodes that it refers to, beside its arguments.
+    pub(crate) fn formulas(&self) -> Vec<NodeId> {
+        match self {
+            Self::Load(access) => {
+                access.picks.iter().map(|pick| pick.position).chain(access.otherwise).collect()
+            }
+            Self::Checked(check, _) => vec![*check],
+            _ => Vec::new(),
+        }
+    }
+
+    fn with_formulas(mut self, new: impl Fn(NodeId) -> NodeId) -> Self {
+        match &mut self {
+            Self::Load(access) => access
+                .picks
+                .iter_mut()
+                .map(|pick| &mut pick.position)
+                .chain(&mut access.otherwise)
+                .for_each(|id| *id = new(*id)),
+            Self::Checked(check, _) => *check = new(*check),
+            _ => {}
+        }
+        self
+    }
+
+    pub(crate) fn operand(&self) -> Option<OperandId> {
+        if let Self::Load(access) = self { access.operand } else { None }
+    }
+
+    pub(crate) fn is_test(&self) -> bool {
+        matches!(self, Self::Load(Access { operand: None, .. }))
+    }
+
+    pub(crate) fn is_condition(&self) -> bool {
+        self.is_test() || matches!(self, Self::Apply(function, _) if function.gives_condition())
     }
 
     /// Whether the value is a position, which is exact as an `i32`.
@@ -117,6 +160,34 @@ impl Body {
         Some(a.wide() != b.wide()).filter(|&truth| truth == (a.narrow() != b.narrow()))
     }
 
+    /// The axes of an access's operand that it has no pick of.
+    pub(crate) fn unpicked(&self, access: &Access) -> AxisSet {
+        let picked: Vec<_> = access.picks.iter().filter_map(|pick| pick.axis).collect();
+        access.operand.map_or(AxisSet::default(), |operand| self.operand_axes[operand.0])
+            - AxisSet::of(&picked)
+    }
+
+    pub(crate) fn pick(&self, axis: Option<AxisId>, position: NodeId) -> Pick {
+        Pick { axis, position, axes: self.axes(position) }
+    }
+
+    /// The node that one stands for, without any checks around it.
+    pub(crate) fn unchecked(&self, mut id: NodeId) -> NodeId {
+        while let Op::Checked(_, value) = self.op(id) {
+            id = *value;
+        }
+        id
+    }
+
+    /// The conditions that one joins with `&&`.
+    pub(crate) fn conjuncts(&self, condition: NodeId) -> Vec<NodeId> {
+        let is_and = |id| matches!(self.op(id), Op::Apply(Function::And, _));
+        self.needed_by(&[condition], |id| !is_and(id))
+            .into_iter()
+            .filter(|&id| !is_and(id))
+            .collect()
+    }
+
     pub(crate) fn intern(&mut self, op: Op) -> NodeId {
         if let Some(&id) = self.ids.get(&op) {
             return id;
@@ -124,11 +195,8 @@ impl Body {
         let of_arguments =
             op.arguments().iter().fold(AxisSet::default(), |axes, &id| axes | self.axes(id));
         let axes = match &op {
-            Op::Load(Access { operand, picks }) => {
-                let fixed = picks.iter().filter(|pick| pick.slope == 0);
-                fixed.fold(self.operand_axes[operand.0], |axes, pick| {
-                    axes - AxisSet::of(&[pick.axis])
-                })
+            Op::Load(access) => {
+                access.picks.iter().fold(self.unpicked(access), |axes, pick| axes | pick.axes)
             }
             Op::Index(axis) => AxisSet::of(&[*axis]),
             op => of_arguments - AxisSet::of(op.list().map_or(&[], |list| list)),
@@ -169,10 +237,28 @@ impl Body {
         let mut renamed = vec![NodeId(0); self.len()];
         for id in self.needed_by(&self.results, |_| false) {
             let op = self.op(id).with_arguments(|argument| renamed[argument.0]);
-            let op = rule(&mut out, &op).unwrap_or(op);
-            renamed[id.0] = out.intern(op);
+            renamed[id.0] = match rule(&mut out, &op).unwrap_or(op) {
+                Op::Checked(_, value) => value,
+                op => out.intern(op),
+            };
         }
         out.results = self.results.iter().map(|result| renamed[result.0]).collect();
+        out
+    }
+
+    /// Copies what the results and some other roots need, with their formulas, and renames the roots.
+    pub(crate) fn compacted(&self, others: &mut [&mut NodeId]) -> Self {
+        let (mut out, mut renamed) =
+            (Self::new(self.operand_axes.clone()), vec![NodeId(0); self.len()]);
+        let roots: Vec<_> =
+            self.results.iter().copied().chain(others.iter().map(|id| **id)).collect();
+        for id in self.reached_from(&roots) {
+            renamed[id.0] = out.intern(
+                self.op(id).with_arguments(|id| renamed[id.0]).with_formulas(|id| renamed[id.0]),
+            );
+        }
+        out.results = self.results.iter().map(|result| renamed[result.0]).collect();
+        others.iter_mut().for_each(|id| **id = renamed[id.0]);
         out
     }
 

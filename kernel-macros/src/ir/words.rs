@@ -37,7 +37,7 @@ impl AxisId {
 /// Axes in the order written, which is the order of a sum over them.
 pub(crate) type List = Vec<AxisId>;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct AxisSet(u32);
 
 impl AxisSet {
@@ -51,6 +51,14 @@ impl AxisSet {
 
     pub(crate) fn is_empty(self) -> bool {
         self.0 == 0
+    }
+
+    pub(crate) fn meets(self, other: Self) -> bool {
+        !(self & other).is_empty()
+    }
+
+    pub(crate) fn is_within(self, other: Self) -> bool {
+        (self - other).is_empty()
     }
 
     pub(crate) fn members(self) -> impl Iterator<Item = AxisId> {
@@ -77,26 +85,30 @@ set_operators! {
     Sub sub |a, b| a & !b;
 }
 
-/// An operand's element for each position of the loops.
+/// An operand's element for each position of the loops. Its formulas are nodes of the body as it
+/// was checked, which no pass rewrites.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Access {
-    pub(crate) operand: OperandId,
-    /// In the order of their axes. Any other axis of the operand is at the loops' position along it.
+    /// Without one it is a *test*: a condition that says whether the picks are inside.
+    pub(crate) operand: Option<OperandId>,
+    /// Any other axis of the operand is at the loops' position along it.
     pub(crate) picks: Vec<Pick>,
+    pub(crate) otherwise: Option<NodeId>,
 }
 
 impl Access {
     pub(crate) fn whole(operand: usize) -> Self {
-        Self { operand: OperandId(operand), picks: Vec::new() }
+        Self { operand: Some(OperandId(operand)), picks: Vec::new(), otherwise: None }
     }
 }
 
-/// The position along `axis` is `offset + slope * index(axis)`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Pick {
-    pub(crate) axis: AxisId,
-    pub(crate) offset: usize,
-    pub(crate) slope: isize,
+    /// Without one, every whole position from 0 up is inside.
+    pub(crate) axis: Option<AxisId>,
+    pub(crate) position: NodeId,
+    /// Those of the position.
+    pub(crate) axes: AxisSet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -116,7 +128,9 @@ pub(crate) enum Function {
     Less, LessEqual, Equal, NotEqual, IsNan, And, Or, Not, Select,
     /// A term, which a reduction takes in only where the condition before it holds.
     Only,
-    /// `Min` and `Max` for a second argument that is not NaN. Only a pass makes these.
+    /// A `Select` of a term or of what changes no result, so that the work for that can be skipped.
+    Masked,
+    /// `Min` and `Max` for a second argument that is not NaN. Only a pass makes these three.
     AtMost, AtLeast,
 }
 
@@ -136,5 +150,5 @@ pub(crate) fn snake_case(variant: impl std::fmt::Debug) -> String {
     let words = format!("{variant:?}").chars().fold(String::new(), |text, letter| {
         text + if letter.is_uppercase() { "_" } else { "" } + &letter.to_lowercase().to_string()
     });
-    words[1..].into()
+    words.strip_prefix('_').unwrap_or(&words).into()
 }

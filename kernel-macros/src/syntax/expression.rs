@@ -7,7 +7,7 @@ use proc_macro2::{Delimiter, Span, TokenTree};
 use syn::buffer::Cursor;
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
-use syn::{Error, Ident, Lit, LitInt, Result, Token, braced, bracketed, parenthesized, token};
+use syn::{Error, Ident, Lit, Result, Token, braced, bracketed, parenthesized, token};
 
 pub(crate) struct Block {
     pub(crate) bindings: Vec<(Pattern, Expr)>,
@@ -36,12 +36,10 @@ pub(crate) enum Axes {
 
 pub(crate) enum Suffix {
     As(Ident),
-    /// `[axis = position]`, or `[axis = position - index(axis)]` if mirrored.
-    Pick {
-        axis: Ident,
-        position: usize,
-        mirrored: bool,
-    },
+    /// `[axis = position, ..., else value]`
+    Picks(Vec<(Ident, Expr)>, Option<Expr>),
+    /// `[place]`, of an array.
+    Element(Expr),
 }
 
 pub(crate) enum Expr {
@@ -134,7 +132,7 @@ fn pattern(input: ParseStream<'_>) -> Result<Pattern> {
     Ok(Pattern::Tuple(span, list(&content, name)?))
 }
 
-fn expression(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
+pub(super) fn expression(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
     if depth > limits::NESTING {
         return Err(input.error(format!(
             "this is nested {depth} deep, and the limit is {}; name some parts with `let`",
@@ -201,7 +199,7 @@ fn operand(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
     while input.peek(token::Bracket) {
         let content;
         bracketed!(content in input);
-        picks.extend(list(&content, pick)?);
+        picks.push(brackets(&content, depth)?);
     }
     if input.peek(Token![.]) && input.peek2(Ident) {
         let method: Ident = input.parse::<Token![.]>().and_then(|_| input.parse())?;
@@ -224,33 +222,37 @@ fn operand(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
     ))
 }
 
-fn pick(input: ParseStream<'_>) -> Result<Suffix> {
-    let advice = |span| {
-        Error::new(
-            span,
-            "a pick names an axis and a position: `x[c = 0]`, or `x[c = 2 - index(c)]` to reverse",
-        )
+/// What follows a value in brackets.
+fn brackets(input: ParseStream<'_>, depth: usize) -> Result<Suffix> {
+    const ADVICE: &str =
+        "a pick names an axis and a position, as in `x[c = 0]` or `x[h = i + r, else 0.0]`";
+    let is_pick = |input: ParseStream<'_>| {
+        input.peek(Ident) && input.peek2(Token![=]) && !input.peek2(Token![==])
     };
-    if !(input.peek(Ident) && input.peek2(Token![=]) && input.peek3(LitInt)) {
-        return Err(advice(input.span()));
-    }
-    let (axis, _, position): (Ident, Token![=], LitInt) =
-        (input.parse()?, input.parse()?, input.parse()?);
-    let position = position.base10_parse::<u32>()? as usize;
-    let mirrored = !input.is_empty() && !input.peek(Token![,]);
-    if mirrored {
+    if !is_pick(input) {
         let span = input.span();
-        let is_index = input.parse::<Token![-]>().is_ok()
-            && input.parse::<Ident>().is_ok_and(|name| name == "index");
-        if !is_index
-            || !input
-                .parse::<proc_macro2::Group>()
-                .is_ok_and(|group| axis == group.stream().to_string())
-        {
-            return Err(advice(span));
-        }
+        return expression(input, depth + 1)
+            .ok()
+            .filter(|_| input.is_empty())
+            .map(Suffix::Element)
+            .ok_or_else(|| Error::new(span, ADVICE));
     }
-    Ok(Suffix::Pick { axis, position, mirrored })
+    let mut otherwise = None;
+    let picks = list(input, |input| {
+        if otherwise.is_some() {
+            return Err(input.error("`else` comes once, after all the positions"));
+        }
+        if input.parse::<Option<Token![else]>>()?.is_some() {
+            otherwise = Some(expression(input, depth + 1)?);
+            return Ok(None);
+        }
+        if !is_pick(input) {
+            return Err(input.error(ADVICE));
+        }
+        let (axis, _): (Ident, Token![=]) = (input.parse()?, input.parse()?);
+        Ok(Some((axis, expression(input, depth + 1)?)))
+    })?;
+    Ok(Suffix::Picks(picks.into_iter().flatten().collect(), otherwise))
 }
 
 fn primary(input: ParseStream<'_>, depth: usize) -> Result<Expr> {

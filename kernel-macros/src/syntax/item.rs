@@ -1,7 +1,8 @@
 //! Parses `type` sets, helpers and the signatures of kernels.
 
-use super::expression::block;
-use super::{Choice, Dimension, Helper, Kernel, Type, expected};
+use super::expression::{block, expression};
+use super::{Choice, Dimension, Enum, Helper, Kernel, Length, Named, Setting, Type, expected};
+use crate::dtype::Dtype;
 use syn::parse::ParseStream;
 use syn::{Error, Ident, LitInt, Result, Token, bracketed, parenthesized, token};
 
@@ -21,6 +22,25 @@ pub(super) fn set(input: ParseStream<'_>) -> Result<Vec<Choice>> {
         return expected(input, "`|` or `;`; a `type` set has no axes");
     }
     Ok(choices)
+}
+
+pub(super) fn choices_of_enum(input: ParseStream<'_>) -> Result<Enum> {
+    let (attributes, visibility) = (input.call(syn::Attribute::parse_outer)?, input.parse()?);
+    let (_, name): (Token![enum], Ident) = (input.parse()?, input.parse()?);
+    let content;
+    syn::braced!(content in input);
+    let variants = list(&content, |input| {
+        let variant = (input.call(syn::Attribute::parse_outer)?, input.parse()?);
+        if input.is_empty() || input.peek(Token![,]) {
+            Ok(variant)
+        } else {
+            expected(input, "`,`; a choice is only a name")
+        }
+    })?;
+    if variants.is_empty() {
+        return Err(Error::new(name.span(), "an `enum` needs at least one choice"));
+    }
+    Ok(Enum { attributes, visibility, variants })
 }
 
 pub(super) fn helper(input: ParseStream<'_>) -> Result<Helper> {
@@ -87,12 +107,18 @@ pub(super) fn kernel(input: ParseStream<'_>) -> Result<Kernel> {
     } else {
         vec![operand_type(input)?]
     };
-    let variables = match input.parse::<Option<Token![where]>>()? {
-        Some(_) => list(input, variable)?,
-        None => Vec::new(),
-    };
+    let (mut variables, mut lengths) = (Vec::new(), Vec::new());
+    if input.parse::<Option<Token![where]>>()?.is_some() {
+        list(input, |input| {
+            if is_length(input) {
+                length(input).map(|own| lengths.push(own))
+            } else {
+                variable(input).map(|own| variables.push(own))
+            }
+        })?;
+    }
     let body = body(input, &name)?;
-    Ok(Kernel { attributes, visibility, name, inputs, settings, outputs, variables, body })
+    Ok(Kernel { attributes, visibility, name, inputs, settings, outputs, variables, lengths, body })
 }
 
 /// Items with commas between them, up to the end, a `;` or a body.
@@ -111,14 +137,55 @@ pub(super) fn list<T>(
     Ok(items)
 }
 
-fn setting(input: ParseStream<'_>) -> Result<(Ident, Ident)> {
-    let (name, kind) = (typed_name(input, "f32")?, input.parse()?);
+fn setting(input: ParseStream<'_>) -> Result<Setting> {
+    let name = typed_name(input, "f32")?;
+    if input.peek(token::Bracket) {
+        let content;
+        bracketed!(content in input);
+        let kind = content.parse()?;
+        if content.parse::<Option<Token![;]>>()?.is_none() {
+            return expected(&content, "`;` and a length, as in `[i32; 2]`");
+        }
+        let len: LitInt = content.parse()?;
+        return Ok(Setting {
+            name,
+            kind,
+            len: Some((len.base10_parse::<u32>()? as usize, len.span())),
+        });
+    }
+    let kind = input.parse()?;
     if input.peek(token::Bracket) || input.peek(Token![|]) || input.peek(Token![<]) {
         let message =
             format!("an attribute is one number; to make `{name}` an input, put it before the `;`");
         return Err(Error::new(name.span(), message));
     }
-    Ok((name, kind))
+    Ok(Setting { name, kind, len: None })
+}
+
+/// `T = f32` is a mistaken variable.
+fn is_length(input: ParseStream<'_>) -> bool {
+    let ahead = input.fork();
+    let is_type = |name: Ident| {
+        Dtype::named(&name.to_string()).is_some() || name == "affine" || name == "symmetric"
+    };
+    ahead.parse::<Ident>().is_ok()
+        && ahead.parse::<Token![=]>().is_ok()
+        && !ahead.parse().is_ok_and(is_type)
+}
+
+fn length(input: ParseStream<'_>) -> Result<Length> {
+    let (axis, _): (Ident, Token![=]) = (input.parse()?, input.parse()?);
+    let (mut rest, formula, mut tokens) =
+        (input.cursor(), expression(input, 1)?, proc_macro2::TokenStream::new());
+    while let Some((token, next)) = rest.token_tree().filter(|_| rest < input.cursor()) {
+        tokens.extend([token]);
+        rest = next;
+    }
+    Ok(Length {
+        axis,
+        formula,
+        text: tokens.to_string().split_whitespace().collect::<Vec<_>>().join(" "),
+    })
 }
 
 fn variable(input: ParseStream<'_>) -> Result<(Ident, Vec<Choice>)> {
@@ -160,16 +227,31 @@ fn dimension(input: ParseStream<'_>) -> Result<Dimension> {
     if let Some(rest) = input.parse::<Option<Token![..]>>()? {
         return Ok(Dimension::Rest(rest.spans[0]));
     }
+    if !input.peek(token::Paren) {
+        return Ok(Dimension::Named(vec![named(input)?]));
+    }
+    let content;
+    let span = parenthesized!(content in input).span.join();
+    let parts = Some(list(&content, named)?).filter(|parts| parts.len() > 1);
+    parts
+        .map(Dimension::Named)
+        .ok_or_else(|| Error::new(span, "brackets split an axis in two or more, as in `(g, c)`"))
+}
+
+fn named(input: ParseStream<'_>) -> Result<Named> {
+    if input.peek(Token![..]) || input.peek(token::Paren) {
+        return Err(input.error("the parts of a split axis are names, as in `(g, c)`"));
+    }
     if input.peek(LitInt) {
         let len: LitInt = input.parse()?;
         return Err(Error::new(len.span(), format!("an axis needs a name, as in `c = {len}`")));
     }
     let name = input.parse()?;
     if input.parse::<Option<Token![=]>>()?.is_none() {
-        return Ok(Dimension::Named(name, None));
+        return Ok((name, None));
     }
     let len: LitInt = input.parse()?;
-    Ok(Dimension::Named(name, Some((len.base10_parse::<u32>()? as usize, len.span()))))
+    Ok((name, Some((len.base10_parse::<u32>()? as usize, len.span()))))
 }
 
 fn alternatives<T>(input: ParseStream<'_>, item: impl Fn(Ident) -> Result<T>) -> Result<Vec<T>> {

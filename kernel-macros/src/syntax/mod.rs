@@ -13,9 +13,10 @@ use syn::{Error, Ident, Result};
 #[derive(Default)]
 pub(crate) struct File {
     pub(crate) sets: Vec<(Ident, Result<Vec<Choice>>)>,
+    pub(crate) enums: Vec<(Ident, Result<Enum>)>,
     pub(crate) helpers: Vec<(Ident, Result<Helper>)>,
     pub(crate) kernels: Vec<(Outline, Result<Kernel>)>,
-    /// The first item that is neither a named `fn` nor a set.
+    /// The first item that is of no known kind, or has no name.
     pub(crate) stray: Option<Error>,
 }
 
@@ -23,6 +24,13 @@ pub(crate) struct File {
 pub(crate) struct Choice {
     pub(crate) name: Ident,
     pub(crate) arguments: Option<(Vec<Ident>, Vec<Ident>)>,
+}
+
+/// The named choices that an attribute can have.
+pub(crate) struct Enum {
+    pub(crate) attributes: Vec<syn::Attribute>,
+    pub(crate) visibility: syn::Visibility,
+    pub(crate) variants: Vec<(Vec<syn::Attribute>, Ident)>,
 }
 
 pub(crate) struct Helper {
@@ -35,12 +43,30 @@ pub(crate) struct Kernel {
     pub(crate) visibility: syn::Visibility,
     pub(crate) name: Ident,
     pub(crate) inputs: Vec<(Ident, Type)>,
-    /// The name and the type of each attribute after the `;`.
-    pub(crate) settings: Vec<(Ident, Ident)>,
+    pub(crate) settings: Vec<Setting>,
     pub(crate) outputs: Vec<Type>,
     pub(crate) variables: Vec<(Ident, Vec<Choice>)>,
+    pub(crate) lengths: Vec<Length>,
     pub(crate) body: Block,
 }
+
+/// An attribute, after the `;`.
+pub(crate) struct Setting {
+    pub(crate) name: Ident,
+    pub(crate) kind: Ident,
+    /// That of an array.
+    pub(crate) len: Option<(usize, Span)>,
+}
+
+/// `where axis = formula`
+pub(crate) struct Length {
+    pub(crate) axis: Ident,
+    pub(crate) formula: Expr,
+    pub(crate) text: String,
+}
+
+/// An axis, and any fixed length.
+pub(crate) type Named = (Ident, Option<(usize, Span)>);
 
 pub(crate) struct Type {
     pub(crate) choices: Vec<Choice>,
@@ -50,7 +76,8 @@ pub(crate) struct Type {
 
 pub(crate) enum Dimension {
     Rest(Span),
-    Named(Ident, Option<(usize, Span)>),
+    /// One axis, or the parts that it is split in.
+    Named(Vec<Named>),
 }
 
 /// As much of a kernel as a stub needs, found without parsing it.
@@ -70,7 +97,7 @@ pub(crate) fn parse(tokens: TokenStream) -> File {
         return File { stray: Some(Error::new(item[0].span(), message)), ..file };
     }
     for item in items {
-        let keyword = item.iter().position(|token| is_word(token, "fn") || is_word(token, "type"));
+        let keyword = item.iter().position(is_keyword);
         let named = keyword.and_then(|at| {
             Some((at, syn::parse2::<Ident>(item.get(at + 1)?.clone().into()).ok()?))
         });
@@ -81,7 +108,7 @@ pub(crate) fn parse(tokens: TokenStream) -> File {
             } else if item.iter().any(|token| is_word(token, "const") || is_word(token, "static")) {
                 "a constant is a helper with no parameters, as in `fn gain() { 1.5 }`"
             } else {
-                "expected a `fn` or a `type` set; a spec sees no other Rust items"
+                "expected a `fn`, a `type` set, an `enum` or a `format`; a spec sees no other Rust items"
             };
             file.stray.get_or_insert(Error::new(culprit.span(), message));
             continue;
@@ -89,6 +116,8 @@ pub(crate) fn parse(tokens: TokenStream) -> File {
         let tokens = check_nesting(&item).map(|()| item.iter().cloned().collect::<TokenStream>());
         if is_word(&item[at], "type") {
             file.sets.push((name, tokens.and_then(|tokens| item::set.parse2(tokens))));
+        } else if is_word(&item[at], "enum") {
+            file.enums.push((name, tokens.and_then(|tokens| item::choices_of_enum.parse2(tokens))));
         } else if let Some(outline) = outline(&item, at, &name) {
             file.kernels.push((outline, tokens.and_then(|tokens| item::kernel.parse2(tokens))));
         } else {
@@ -100,6 +129,10 @@ pub(crate) fn parse(tokens: TokenStream) -> File {
 
 fn is_word(token: &TokenTree, word: &str) -> bool {
     matches!(token, TokenTree::Ident(ident) if ident == word)
+}
+
+fn is_keyword(token: &TokenTree) -> bool {
+    ["fn", "type", "enum"].iter().any(|word| is_word(token, word))
 }
 
 fn is_mark(token: &TokenTree, mark: char) -> bool {
@@ -123,15 +156,20 @@ fn without_fragments(tokens: TokenStream) -> Vec<TokenTree> {
 
 /// An item ends at a `;` or a body, or else where the next one's keyword is.
 fn split_items(tokens: Vec<TokenTree>) -> Vec<Vec<TokenTree>> {
-    let mut items = vec![Vec::<TokenTree>::new()];
+    // The formula of a length may have blocks of its own.
+    let (mut items, mut branches) = (vec![Vec::<TokenTree>::new()], 0_usize);
     for token in tokens {
-        let is_keyword = |token: &TokenTree| is_word(token, "fn") || is_word(token, "type");
         let starts = is_keyword(&token) || is_word(&token, "pub") || is_mark(&token, '#');
         if starts && items.last().is_some_and(|item| item.iter().any(is_keyword)) {
             items.push(Vec::new());
         }
-        let ends = is_mark(&token, ';')
-            || matches!(&token, TokenTree::Group(group) if group.delimiter() == Delimiter::Brace);
+        let follows_else =
+            items.last().and_then(|item| item.last()).is_some_and(|last| is_word(last, "else"));
+        let is_block =
+            matches!(&token, TokenTree::Group(group) if group.delimiter() == Delimiter::Brace);
+        let ends = is_mark(&token, ';') || is_block && branches == 0;
+        branches += usize::from(is_word(&token, "else") || is_word(&token, "if") && !follows_else);
+        branches = if ends || starts { 0 } else { branches - usize::from(is_block) };
         items.last_mut().into_iter().for_each(|item| item.push(token.clone()));
         if ends {
             items.push(Vec::new());

@@ -91,7 +91,9 @@ fn counts_at_their_limits() {
         (16, "attributes", &|n| {
             with(format!("; {}", numbered(n, |i| format!("a{i}: f32,"))), String::new())
         }),
-        (8, "named axes", &|n| with(numbered(n, |i| format!("x{i}: f32[k{i}],")), String::new())),
+        (16, "named axes", &|n| {
+            with(format!("x: f32[{}]", numbered(n, |i| format!("k{i},"))), String::new())
+        }),
         (8, "reductions", &|n| {
             with("x: f32[k]".into(), numbered(n, |i| format!("sum_over(k, x + {i}) +")))
         }),

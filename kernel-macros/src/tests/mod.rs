@@ -34,6 +34,16 @@ const SPECS: &str = "
     fn linear(x: affine<u8>[m, k], w: symmetric<i8, per_axis>[n, k], bias: f32[n]) -> f32[m, n] {
         max(dot(k, x, w) + bias, 0.0)
     }
+    fn conv(x: f32[(g, c), h], w: f32[(g, o), c, r], at: i64[]; steps: [i32; 2]) -> f32[(g, o), i]
+    where g = steps[0], i = if steps[1] > 0 { floor(len(h) / steps[1]) } else { -1 }
+    {
+        dot([r, c], x[h = i * steps[1] + r - at, else 0.0], w)
+    }
+    fn attend(q: f32[i, d], k: f16[j, d], v: f16[j, e]; offset: i32) -> f32[i, e] {
+        let (seen, score) = (only(j, j <= i + offset), dot(d, q, k));
+        let weight = exp(score - max_over(seen, score));
+        dot(seen, weight, v) / sum_over(seen, weight)
+    }
 ";
 
 fn tokens(text: &str) -> TokenStream {

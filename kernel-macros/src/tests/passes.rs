@@ -16,7 +16,7 @@ fn printed(specs: &str, pass: Pass) -> String {
     let mut scope = check::Scope::new(&file);
     let kernels = file.kernels.iter().map(|(outline, kernel)| {
         let checked = scope.check(kernel).unwrap();
-        let schedule = schedule::schedule(&checked, pass(&checked).without_dead_code());
+        let schedule = schedule::schedule(&checked, pass(&checked).without_dead_code()).unwrap();
         format!("{}\n{}", outline.name, emit::text::steps(&checked, &schedule))
     });
     kernels.collect::<Vec<_>>().join("\n")

@@ -1,18 +1,15 @@
 //! The dynamic call: a variant and its attributes, chosen once and run many times.
 
 use super::kernel::{Compiled, Definition};
-use super::view_logic::{Known, ViewLogic};
+use super::view_logic::{Given, Known, Spec, ViewLogic, Work};
 use crate::exec::{Call, Options, dense::try_dense};
 use crate::plan::bind::bind;
 use crate::words::Raw;
 use crate::words::error::{Listed, Name};
-use crate::words::program::{AttributeKind, MAX_ATTRIBUTES, MAX_OPERANDS, Program};
+use crate::words::program::{AttributeKind, AttributeSpec, MAX_ATTRIBUTES, MAX_OPERANDS, Program};
 use crate::{Attribute, Backend, Error, MAX_RANK, Shape, Tensor, TensorMut};
 use arrayvec::ArrayVec;
 use core::fmt;
-
-/// What is done with a call of the spec, and its operands.
-type Work<'a> = dyn FnMut(&Call<'_>, &[Raw]) -> Result<(), Error> + 'a;
 
 /// A kernel with its storages and attributes fixed. [`Kernel::configure`](crate::Kernel::configure) makes one.
 ///
@@ -25,7 +22,7 @@ pub struct Configured {
     pub(super) attributes: ArrayVec<f64, MAX_ATTRIBUTES>,
     pub(super) view_logic: Option<&'static ViewLogic>,
     /// The attribute of the view logic.
-    list: Option<ArrayVec<isize, MAX_RANK>>,
+    list: Option<ArrayVec<isize, { 2 * MAX_RANK }>>,
     backend: Option<Backend>,
     /// A typed call has none, so that it links no other variant.
     #[cfg_attr(not(feature = "alloc"), allow(dead_code))]
@@ -41,22 +38,29 @@ impl Configured {
         view_logic: Option<&'static ViewLogic>,
         given: &[(&str, Attribute<'_>)],
     ) -> Result<Self, Error> {
-        let mut configured = Self {
+        let mut configured = Self { view_logic, ..Self::with_numbers(variant, &[]) };
+        configured.set(given).map_err(|error| error.in_kernel(configured.name()))?;
+        Ok(configured)
+    }
+
+    pub(super) fn with_numbers(variant: Compiled, attributes: &[f64]) -> Self {
+        Self {
             variant,
-            attributes: ArrayVec::new(),
-            view_logic,
+            attributes: attributes.iter().copied().collect(),
+            view_logic: None,
             list: None,
             backend: None,
             definition: None,
-        };
-        configured.set(given).map_err(|error| error.in_kernel(configured.name()))?;
-        Ok(configured)
+        }
     }
 
     fn set(&mut self, given: &[(&str, Attribute<'_>)]) -> Result<(), Error> {
         let (specs, list) =
             (self.program().attributes, self.view_logic.and_then(|logic| logic.list.as_ref()));
-        let known = specs.iter().map(|spec| spec.name).chain(list.map(|(name, _)| *name));
+        let is_own = |spec: &AttributeSpec| list.is_none_or(|list| list.name != spec.name);
+        let known =
+            specs.iter().filter(|spec| is_own(spec) && spec.element.is_none_or(|(i, _)| i == 0));
+        let known = known.map(|spec| spec.name).chain(list.map(|list| list.name));
         for (i, (name, _)) in given.iter().enumerate() {
             if !known.clone().any(|known| known == *name) {
                 return Err(error!(Attribute, "unknown attribute")
@@ -71,27 +75,59 @@ impl Configured {
         let find =
             |name: &str| given.iter().find(|(given, _)| *given == name).map(|(_, value)| *value);
         for spec in specs {
-            let value = find(spec.name)
-                .ok_or_else(|| error!(Attribute, "attribute `{}` is missing", &spec.name))?;
+            let value = if is_own(spec) { find(spec.name) } else { Some(Attribute::Int(0)) };
+            let value = match (value, spec.element.filter(|_| is_own(spec))) {
+                (None, _) => bail!(Attribute, "attribute `{}` is missing", &spec.name),
+                (Some(Attribute::Ints(all)), Some((i, len))) if all.len() == len.into() => {
+                    Attribute::Int(all[usize::from(i)] as i64)
+                }
+                (_, Some((_, len))) => bail!(
+                    Attribute,
+                    "attribute `{}` must be a list of {} integers",
+                    &spec.name,
+                    usize::from(len)
+                ),
+                (Some(value), None) if spec.choices.is_empty() => value,
+                (Some(value), None) => {
+                    let unknown = || {
+                        error!(Attribute, "attribute `{}` must be a choice", &spec.name)
+                            .adding(format_args!(" from [{}]", Listed(spec.choices)))
+                    };
+                    Attribute::Int(
+                        spec.choices
+                            .iter()
+                            .position(|&choice| value == Attribute::Choice(choice))
+                            .ok_or_else(unknown)? as i64,
+                    )
+                }
+            };
             let wrong = |expected: Name| {
                 error!(Attribute, "attribute `{}` must be {}", &spec.name, expected)
             };
             self.attributes.push(number(spec.kind, value).map_err(wrong)?);
         }
-        let Some((name, is_required)) = list else { return Ok(()) };
-        self.list = match find(name) {
-            Some(Attribute::Ints(list)) if list.len() <= MAX_RANK => {
+        let Some(spec) = list else { return Ok(()) };
+        self.list = match (find(spec.name), spec.most) {
+            (Some(Attribute::Int(one)), 1) if isize::try_from(one).is_ok() => {
+                Some([one as isize].into_iter().collect())
+            }
+            (Some(Attribute::Ints(list)), most @ 2..) if list.len() <= most => {
                 Some(list.iter().copied().collect())
             }
-            None if !is_required => None,
-            _ => bail!(
+            (None, _) if !spec.is_required => None,
+            (_, 1) => bail!(Attribute, "attribute `{}` must be an integer", &spec.name),
+            (_, most) => bail!(
                 Attribute,
                 "attribute `{}` must be a list of at most {} integers",
-                name,
-                MAX_RANK
+                &spec.name,
+                most
             ),
         };
         Ok(())
+    }
+
+    pub(super) fn given(&self) -> Given<'_> {
+        Given { list: self.list.as_deref(), numbers: &self.attributes }
     }
 
     #[inline]
@@ -138,18 +174,15 @@ impl Configured {
     ) -> Result<Shape, Error> {
         let (program, shape_of) = (self.program(), |i: usize| shapes.get(i).copied());
         ensure!(output < program.outputs(), Name, "there is no output {}", output);
-        let inferred = match self.view_logic {
-            Some(logic) => (logic.shape)(Known { list: self.list.as_deref(), shapes, tensors }),
-            None => {
-                program.check_counts(shapes.len(), program.outputs())?;
-                bind(program, &shape_of, &self.attributes)?.shape_of(
-                    program,
-                    program.inputs + output,
-                    &shape_of,
-                    &self.attributes,
-                )
-            }
-        };
+        let inferred =
+            match self.view_logic {
+                Some(logic) => (logic.shape)(Known { given: self.given(), shapes, tensors }),
+                None => {
+                    program.check_counts(shapes.len(), program.outputs())?;
+                    bind(program, &shape_of, &self.attributes, self.variant.machine().wide)?
+                        .shape_of(program.inputs + output, &shape_of, &self.attributes)
+                }
+            };
         inferred.map_err(|error| error.of(&program.operands[program.inputs + output].name))
     }
 
@@ -200,27 +233,29 @@ impl Configured {
         outputs: &mut [TensorMut<'_>],
         work: &mut Work<'_>,
     ) -> Result<(), Error> {
-        let mut spec = |inputs: &[Tensor<'_>], outputs: &mut [TensorMut<'_>]| {
-            let mut operands = ArrayVec::new();
-            self.gather(inputs, outputs, &mut operands)?;
-            // SAFETY: tensors are alive and apart, and these have the storages of the variant.
-            work(
-                &unsafe {
-                    Call::new(
-                        self.variant.machine(),
-                        &operands,
-                        &self.attributes,
-                        self.options(outputs),
-                    )
-                }?,
-                &operands,
-            )
-        };
         let result = match self.view_logic {
-            Some(logic) => (logic.run)(self.list.as_deref(), inputs, outputs, &mut spec),
-            None => spec(inputs, outputs),
+            Some(logic) => (logic.run)(inputs, outputs, &mut Spec { configured: self, work }),
+            None => self.with_call(inputs, outputs, &self.attributes, work),
         };
         result.map_err(|error| error.in_kernel(self.name()))
+    }
+
+    pub(super) fn with_call(
+        &self,
+        inputs: &[Tensor<'_>],
+        outputs: &[TensorMut<'_>],
+        attributes: &[f64],
+        work: &mut Work<'_>,
+    ) -> Result<(), Error> {
+        let mut operands = ArrayVec::new();
+        self.gather(inputs, outputs, &mut operands)?;
+        // SAFETY: tensors are alive and apart, and these have the storages of the variant.
+        work(
+            &unsafe {
+                Call::new(self.variant.machine(), &operands, attributes, self.options(outputs))
+            }?,
+            &operands,
+        )
     }
 
     /// Collects the operands of the spec, and checks their storages.

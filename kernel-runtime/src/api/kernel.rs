@@ -20,6 +20,8 @@ pub struct Definition {
     pub body: &'static [Node],
     /// The node of each output.
     pub results: &'static [NodeId],
+    /// The node of each axis's length, if it has a formula.
+    pub lengths: &'static [Option<NodeId>],
     /// Every combination of storages.
     pub variants: &'static [Compiled],
 }
@@ -114,8 +116,10 @@ pub enum Attribute<'a> {
     Int(i64),
     /// For a `bool` attribute.
     Bool(bool),
-    /// For the `shape` of `reshape` and the `perm` of `permute`.
+    /// For an array, or a list such as the `shape` of `reshape`.
     Ints(&'a [isize]),
+    /// For an `enum`: the name of a choice in lower case, such as `half_pixel` for `HalfPixel`.
+    Choice(&'a str),
 }
 
 /// A kernel with all its variants. `kernel!` makes one beside each function, named in capitals.

@@ -3,10 +3,11 @@
 use super::operand::Readable;
 use crate::dot::packing::{column_numbers, pack};
 use crate::dot::{Factor, Form, Variation};
-use crate::exec::{check_parameters, common_zero_point};
-use crate::read::nest::{Along, Array, DimId, Few, Loop, LoopId, Nest, Walk};
+use crate::exec::{check_parameters, common_zero_point, widened};
+use crate::read::nest::{Array, DimId, Loop, LoopId, Nest, Walk};
 use crate::read::{Reader, Stretch};
 use crate::words::layout::resolve_axis;
+use crate::words::operand::{Parameters, Summed};
 use crate::words::scratch::{Buffer, LINE};
 use crate::words::{Cpu, Layout, Raw};
 use crate::{Dtype, Error, Input, MAX_RANK, Storage};
@@ -39,16 +40,23 @@ use core::mem::MaybeUninit;
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
 pub struct Packed<S> {
-    /// Its address is that of `memory`.
+    /// Its addresses are those of the memory.
     raw: Raw,
-    memory: Vec<MaybeUninit<Line>>,
+    memory: Memory,
     storage: PhantomData<fn() -> S>,
 }
 
-// SAFETY: the one pointer that is followed leads into `memory`, which never changes once it is filled.
+// SAFETY: the pointers that are followed lead into `memory`, which never changes once it is filled.
 unsafe impl<S> Send for Packed<S> {}
 // SAFETY: as above.
 unsafe impl<S> Sync for Packed<S> {}
+
+#[derive(Default)]
+struct Memory {
+    elements: Vec<MaybeUninit<Line>>,
+    /// Scales and zero points, where there are no panels to hold them.
+    parameters: [Vec<i32>; 2],
+}
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
@@ -61,8 +69,25 @@ impl<S> Packed<S> {
     /// If the axis or the quantization is wrong, if the weights are packed already or their dtype
     /// is not one that `dot` takes, or if there is not enough memory.
     pub fn new(weights: impl Input<Storage = S>, axis: isize) -> Result<Self, Error> {
+        Self::over(weights, &[axis])
+    }
+
+    /// Copies `weights`, which `dot` will sum over `axes` in that order.
+    ///
+    /// ```
+    /// use kernelsmith::{Packed, View};
+    ///
+    /// // For `dot([r, s, c], window, filters)`, where the filters are `[o, c, r, s]`.
+    /// let filters = Packed::over(View::new(&[0.5_f32; 16 * 8 * 9], &[16, 8, 3, 3])?, &[2, 3, 1])?;
+    /// assert_eq!(filters.shape(), [16, 8, 3, 3]);
+    /// # Ok::<(), kernelsmith::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`new`](Self::new), or if an axis is listed twice or none is.
+    pub fn over(weights: impl Input<Storage = S>, axes: &[isize]) -> Result<Self, Error> {
         // SAFETY: `weights` is alive until this returns.
-        let (raw, memory) = unsafe { packed(weights.__raw(), axis)? };
+        let (raw, memory) = unsafe { packed(weights.__raw(), axes)? };
         Ok(Self { raw, memory, storage: PhantomData })
     }
 
@@ -81,7 +106,8 @@ impl<S> Packed<S> {
     /// The bytes of memory that the packed form takes.
     #[must_use]
     pub fn size_in_bytes(&self) -> usize {
-        self.memory.len() * LINE
+        self.memory.elements.len() * LINE
+            + self.memory.parameters.iter().map(|own| size_of_val(&own[..])).sum::<usize>()
     }
 }
 
@@ -106,7 +132,7 @@ impl<S> fmt::Debug for Packed<S> {
 
 /// # Safety
 /// The operand must be alive.
-unsafe fn packed(mut raw: Raw, axis: isize) -> Result<(Raw, Vec<MaybeUninit<Line>>), Error> {
+unsafe fn packed(mut raw: Raw, axes: &[isize]) -> Result<(Raw, Memory), Error> {
     use Dtype::{Bf16, F16, F32, I4, I8, U4, U8};
     let (cpu, shape) = (Cpu::choose(None)?, raw.layout.shape);
     raw.check_form()?;
@@ -120,44 +146,100 @@ unsafe fn packed(mut raw: Raw, axis: isize) -> Result<(Raw, Vec<MaybeUninit<Line
     );
     // SAFETY: the operand is alive, and its form has been checked.
     unsafe { check_parameters(cpu, &raw, false)? };
-    if let Some(quant) = &mut raw.quant && let Some(arrays) = &mut quant.arrays
+    let order =
+        axes.iter().map(|&axis| resolve_axis(axis, shape.len())).collect::<Result<Vec<_>, _>>()?;
+    let is_list =
+        (0..order.len()).all(|place| !order[..place].contains(&order[place])) && !order.is_empty();
+    ensure!(is_list, Axis, "weights are packed over at least one axis, and over none twice");
+    let (summed, depth) =
+        (Summed::of(order.iter().copied()), order.iter().map(|&i| shape[i]).product::<usize>());
+    let mut numbers = column_numbers(&shape, summed);
+    let columns = if depth == 0 { 0 } else { numbers.elements };
+    // Depthwise filters, whose last listed axis has one position, are multiplied lanewise.
+    let has_panels = order.len() == 1 || shape[order[order.len() - 1]] != 1;
+    if let Some(quant) = raw.quant.as_mut().filter(|_| has_panels) && let Some(arrays) = &mut quant.arrays
         // SAFETY: as above.
         && let Some(zero) = arrays.zeros.and_then(|zeros| unsafe { common_zero_point(cpu, zeros) })
     {
         (quant.zero, arrays.zeros) = (zero, None);
     }
-    let summed = resolve_axis(axis, shape.len())?;
-    let mut packed =
-        Raw { layout: Layout::dense(shape), may_alias: false, packed: Some(summed as u8), ..raw };
-    let form = Form::of(&packed, Variation::of(&raw, summed)?, shape[summed]);
-    let columns = if shape[summed] == 0 { 0 } else { column_numbers(&shape, summed).elements };
-    let lines = form.packing.map_or(0, |packing| packing.bytes_for(columns)).div_ceil(LINE);
-    let mut memory = Vec::new();
-    ensure!(memory.try_reserve_exact(lines).is_ok(), Overflow, "the weights do not fit in memory");
-    memory.resize(lines, MaybeUninit::new(Line([0; LINE])));
+    let mut packed = Raw {
+        layout: Layout::dense(shape),
+        may_alias: false,
+        packed: has_panels.then_some(summed),
+        ..raw
+    };
+    let form = Form::of(&packed, variation(&raw, &order)?, depth);
+    let bytes = form
+        .packing
+        .map_or(raw.dtype.bytes_for(raw.layout.elements), |packing| packing.bytes_for(columns));
+    let mut memory = Memory::default();
+    ensure!(
+        memory.elements.try_reserve_exact(bytes.div_ceil(LINE)).is_ok(),
+        Overflow,
+        "the weights do not fit in memory"
+    );
+    memory.elements.resize(bytes.div_ceil(LINE), MaybeUninit::new(Line([0; LINE])));
 
     // Each dimension is a dim. One loop is summed, and the other numbers the columns.
-    let mut dims = [Few::default(); 3];
-    (0..shape.len())
-        .filter(|&i| shape[i] != 1)
-        .for_each(|i| dims[1 + usize::from(i != summed)].push(DimId(i as u8)));
-    let loops = dims.map(|dims| Loop::over(dims, &shape));
-    let (nest, mut walks) = (Nest { lens: &shape, loops: &loops }, [Walk::still(raw.dtype); 3]);
-    let mut readers = walks.iter_mut().zip(Array::all_of(&raw)).map(|(walk, &array)| {
-        walk.follow(&raw, array, |i| Along { offset: 0, slope: 1, dim: Some(DimId(i as u8)) });
-        // SAFETY: the walk follows an array of the operand, which is alive.
-        unsafe { Reader::new(cpu, nest, &[0; MAX_RANK], walk, array.origin(&raw)) }
+    let others = (0..shape.len()).filter(|i| !order.contains(i)).collect();
+    let loops = [&Vec::new(), &order, &others].map(|own| {
+        Loop::over(
+            own.iter().filter(|&&i| shape[i] != 1).map(|&i| DimId(i as u8)).collect(),
+            &shape,
+        )
     });
-    if let Some(elements) = readers.next() {
-        let factor = Factor { elements, scales: readers.next(), zeros: readers.next(), raw: &raw };
-        pack(
-            &factor,
+    let (nest, mut walks) =
+        (Nest { lens: &shape, axes: &[], loops: &loops }, [Walk::still(raw.dtype); 3]);
+    let mut readers = walks.iter_mut().zip(Array::all_of(&raw)).map(|(walk, &array)| {
+        let spacing = walk.start(&raw, array);
+        (0..shape.len())
+            .for_each(|i| walk.step_along(DimId(i as u8), spacing.strides[i], spacing.block(i)));
+        // SAFETY: the walk follows an array of the operand, which is alive.
+        unsafe { Reader::new(cpu, nest, Some(&[0; MAX_RANK]), walk, array.origin(&raw)) }
+    });
+    let (cols, depth, to) = (
+        Stretch::new(LoopId(2), 0, columns),
+        Stretch::new(LoopId(1), 0, depth),
+        Buffer::new(&mut memory.elements),
+    );
+    match readers.next().filter(|_| columns != 0) {
+        Some(elements) if has_panels => pack(
+            &Factor::new(elements, [readers.next(), readers.next()], Some(&raw)),
             &form,
-            Stretch::new(LoopId(2), 0, columns),
-            Stretch::new(LoopId(1), 0, shape[summed]),
-            Buffer::new(&mut memory),
-        );
+            cols,
+            depth,
+            to,
+        ),
+        Some(elements) => elements.fill(&[depth.pitch(columns), cols], to, raw.dtype, None),
+        None => {}
     }
-    packed.base = memory.as_mut_ptr().cast();
+    packed.base = memory.elements.as_mut_ptr().cast();
+    if !has_panels {
+        order.iter().rev().fold(columns, |stride, &i| {
+            numbers.strides[i] = stride as isize;
+            stride * shape[i]
+        });
+        packed.layout = Layout::strided(shape, &numbers.strides, 0);
+        let arrays = packed.quant.iter_mut().flat_map(|quant| &mut quant.arrays);
+        let all =
+            arrays.flat_map(|arrays| [Some(&mut arrays.scales), arrays.zeros.as_mut()]).flatten();
+        for ((own, kept), dtype) in all.zip(&mut memory.parameters).zip([F32, Dtype::I32]) {
+            // SAFETY: the operand is alive, and its form has been checked.
+            *kept = unsafe { widened(cpu, *own) };
+            *own = Parameters::even(kept.as_mut_ptr().cast(), dtype, kept.len());
+        }
+    }
     Ok((packed, memory))
+}
+
+/// How the scales vary over the summed dimensions.
+fn variation(raw: &Raw, summed: &[usize]) -> Result<Variation, Error> {
+    let Some(arrays) = raw.arrays() else { return Ok(Variation::Constant) };
+    let dimension = arrays.sharing(&raw.layout.shape)?.dimension;
+    Ok(match arrays.block {
+        None if !summed.contains(&dimension) => Variation::Constant,
+        Some(len) if summed == [dimension] => Variation::Blocks(len),
+        _ => Variation::Elements,
+    })
 }

@@ -72,9 +72,10 @@ impl Configured {
             outputs.iter().map(|output| TensorMut(output.0, output.1)).collect();
         let mut plans = Vec::new();
         self.each_call(inputs, &mut copies, &mut |call, operands| match row {
-            None if plans.len() < MOST_PLANS => {
-                call.with_plan(&mut |plan| plans.push((operands.into(), KeptPlan::new(plan))))
-            }
+            None if plans.len() < MOST_PLANS => call.with_plan(&mut |plan| {
+                plans.push((operands.into(), KeptPlan::new(plan)));
+                Ok(())
+            }),
             _ => call.check().map(drop),
         })?;
         Ok(Prepared {
@@ -167,14 +168,19 @@ impl Prepared {
         }
         let mut plans = self.plans.iter();
         self.configured.each_call(inputs, outputs, &mut |call, operands| {
-            let fits = |forms: &[Raw]| {
+            let fits = |forms: &[Raw], plan: &KeptPlan| {
                 call.cpu() == self.cpu
+                    && call
+                        .attributes()
+                        .iter()
+                        .zip(plan.view().numbers)
+                        .all(|(given, planned)| given.to_bits() == planned.to_bits())
                     && forms
                         .iter()
                         .zip(operands)
                         .all(|(form, raw)| raw.has_form_of(form) && raw.may_alias == form.may_alias)
             };
-            match plans.next().filter(|(forms, _)| fits(forms)) {
+            match plans.next().filter(|(forms, plan)| fits(forms, plan)) {
                 // SAFETY: the plan was made for this variant and backend, and operands of these forms.
                 Some((_, plan)) => unsafe { call.run_plan(&plan.view()) },
                 None => call.run(),

@@ -1,25 +1,91 @@
 //! The hook for ops that arrange views around a spec. The op library has the logic itself.
 
+use crate::exec::Call;
 use crate::words::error::Name;
+use crate::words::layout::{check_rank, resolve_axis};
 use crate::words::{Layout, Raw};
 use crate::{
-    Dtype, Error, ErrorKind, MAX_RANK, Shape, Storage, Tensor, TensorMut, View, ViewMut,
-    marker::Dyn,
+    Configured, Dtype, Error, ErrorKind, MAX_RANK, Shape, Storage, Tensor, TensorMut, View,
+    ViewMut, marker::Dyn,
 };
 use arrayvec::ArrayVec;
 
-/// Calls the spec, or only checks and plans that call.
-pub type Spec<'a> = &'a mut dyn FnMut(&[Tensor<'_>], &mut [TensorMut<'_>]) -> Result<(), Error>;
+/// What is done with a call of a spec, and its operands.
+pub(super) type Work<'a> = dyn FnMut(&Call<'_>, &[Raw]) -> Result<(), Error> + 'a;
+
+/// The spec of a configured kernel, for its view logic to call.
+pub struct Spec<'a, 'b> {
+    pub(super) configured: &'a Configured,
+    pub(super) work: &'a mut Work<'b>,
+}
+
+impl Spec<'_, '_> {
+    /// The attributes.
+    #[must_use]
+    pub fn given(&self) -> Given<'_> {
+        self.configured.given()
+    }
+
+    /// Runs the spec, or only plans that.
+    pub fn call(
+        &mut self,
+        inputs: &[Tensor<'_>],
+        outputs: &mut [TensorMut<'_>],
+    ) -> Result<(), Error> {
+        self.configured.with_call(inputs, outputs, &self.configured.attributes, self.work)
+    }
+
+    /// The same, with these numbers as its first attributes.
+    pub fn call_with(
+        &mut self,
+        first: &[isize],
+        inputs: &[Tensor<'_>],
+        outputs: &mut [TensorMut<'_>],
+    ) -> Result<(), Error> {
+        let mut attributes = self.configured.attributes.clone();
+        attributes
+            .iter_mut()
+            .zip(first)
+            .for_each(|(attribute, &number)| *attribute = number as f64);
+        self.configured.with_call(inputs, outputs, &attributes, self.work)
+    }
+
+    /// Refuses a bad call.
+    pub fn check(&self, inputs: &[Tensor<'_>], outputs: &[TensorMut<'_>]) -> Result<(), Error> {
+        self.configured.with_call(inputs, outputs, &self.configured.attributes, &mut |call, _| {
+            call.check().map(drop)
+        })
+    }
+}
+
+/// The attributes of a kernel.
+#[derive(Clone, Copy)]
+pub struct Given<'a> {
+    /// That of the view logic.
+    pub list: Option<&'a [isize]>,
+    /// Those of the spec.
+    pub numbers: &'a [f64],
+}
 
 /// What is known of a kernel's inputs.
 #[derive(Clone, Copy)]
 pub struct Known<'a> {
-    /// The value of the list attribute.
-    pub list: Option<&'a [isize]>,
+    /// The attributes.
+    pub given: Given<'a>,
     /// The shape of each.
     pub shapes: &'a [&'a [usize]],
     /// Empty if only their shapes are.
     pub tensors: &'a [Tensor<'a>],
+}
+
+/// An attribute of view logic. If the spec has one of its name, the logic gives that its value.
+pub struct ListSpec {
+    /// Its name.
+    pub name: &'static str,
+    /// Whether it must be given.
+    pub is_required: bool,
+    /// The most integers that it has. With one, it is not given as a list.
+    pub most: usize,
 }
 
 /// What a kernel does in the place of calling its spec once.
@@ -27,17 +93,16 @@ pub struct Known<'a> {
 pub struct ViewLogic {
     /// The name of the kernel.
     pub name: &'static str,
-    /// An attribute beside the spec's, which is a list, and whether it must be given.
-    pub list: Option<(&'static str, bool)>,
+    /// Its own attribute.
+    pub list: Option<ListSpec>,
     /// Whether the output is the one input's elements in row-major order, and so can share its memory.
     pub keeps_order: bool,
     /// The storages that the spec gets, of those of the inputs.
     pub storages: fn(&[Storage]) -> Result<&[Storage], Error>,
     /// The shape of the output.
     pub shape: fn(Known<'_>) -> Result<Shape, Error>,
-    /// Makes the calls, given the list. Only the first that writes an output may be able to fail.
-    pub run:
-        fn(Option<&[isize]>, &[Tensor<'_>], &mut [TensorMut<'_>], Spec<'_>) -> Result<(), Error>,
+    /// Makes the calls. None may be able to fail once one has written an output.
+    pub run: fn(&[Tensor<'_>], &mut [TensorMut<'_>], &mut Spec<'_, '_>) -> Result<(), Error>,
 }
 
 /// An error whose message has a `{}` for each count.
@@ -56,14 +121,20 @@ pub enum Rearrangement<'a> {
     Reshape(&'a [usize]),
     /// The most elements from a row-major position, up to a number, that strides can describe.
     Run(usize, usize),
+    /// An axis, and the start and the length of what is kept of it.
+    Slice(usize, usize, usize),
+    /// A place, and how many axes of length 1 are put there. It keeps any scales.
+    Insert(usize, usize),
 }
 
 impl Rearrangement<'_> {
     fn of(self, raw: &Raw, name: Name) -> Result<Raw, Error> {
-        let layout = || {
+        let mut quant = raw.quant;
+        let mut layout = || {
             raw.check_form()?;
             ensure!(
-                raw.packed.is_none() && raw.arrays().is_none(),
+                raw.packed.is_none()
+                    && (raw.arrays().is_none() || matches!(self, Self::Insert(..))),
                 Unsupported,
                 "only a plain or per-tensor operand can be rearranged"
             );
@@ -71,9 +142,30 @@ impl Rearrangement<'_> {
                 Self::Permute(order) => raw.layout.permute(order),
                 Self::Reshape(lens) => raw.layout.reshaped(Shape::new(lens)?),
                 Self::Run(first, most) => raw.layout.run_from(first, most),
+                Self::Slice(axis, start, len) => raw.layout.slice(
+                    resolve_axis(axis as isize, raw.layout.shape.len())?,
+                    start..start + len,
+                    1,
+                ),
+                Self::Insert(place, count) => {
+                    let (before, after) = raw.layout.shape.split_at(place);
+                    check_rank(before.len() + count + after.len())?;
+                    for arrays in quant.iter_mut().flat_map(|quant| &mut quant.arrays) {
+                        let axis = resolve_axis(arrays.axis, raw.layout.shape.len())?;
+                        arrays.axis = (axis + if axis >= place { count } else { 0 }) as isize;
+                    }
+                    let lens: ArrayVec<_, MAX_RANK> = before
+                        .iter()
+                        .chain(&[1; MAX_RANK][..count])
+                        .chain(after)
+                        .copied()
+                        .collect();
+                    raw.layout.reshaped(Shape::new(&lens)?)
+                }
             }
         };
-        Ok(Raw { layout: layout().map_err(|error| error.of(name))?, ..*raw })
+        let layout = layout().map_err(|error| error.of(name))?;
+        Ok(Raw { layout, quant, ..*raw })
     }
 }
 
@@ -81,6 +173,10 @@ impl Rearrangement<'_> {
 impl Shape {
     pub fn __new(lens: &[usize]) -> Result<Self, Error> {
         Self::new(lens)
+    }
+
+    pub fn __place_of(&self, axis: isize) -> Result<usize, Error> {
+        resolve_axis(axis, self.len())
     }
 
     pub fn __inferred(&self, lens: &[isize]) -> Result<Self, Error> {
@@ -130,7 +226,7 @@ impl Tensor<'_> {
                 "a shape is a list of at most {} plain i32",
                 MAX_RANK
             );
-            ensure!(!raw.base.is_null(), Shape, "it gives a shape, so it must be a constant");
+            ensure!(!raw.base.is_null(), Network, "it gives a shape, so it must be a constant");
             for (i, len) in (0..).zip(&mut lens[..raw.layout.elements]) {
                 // SAFETY: the element is one of the tensor's, which is alive unless its address is null.
                 let given = unsafe {

@@ -3,7 +3,7 @@
 pub mod scaled;
 
 use crate::math::Work;
-use crate::simd::{In, Int, Out, Real, Simd, Width, minifloat};
+use crate::simd::{self, In, Int, Out, Real, Simd, Width, minifloat};
 use crate::words::dtype::{E8M0, F4E2M1, F8E4M3, F8E5M2, I4, U4, int_range};
 use half::{bf16, f16};
 
@@ -135,6 +135,43 @@ wide!(i32: index true, |s, at, nth, v|
     W::from_int(s, at.vector(nth)),
     at.set(nth, saturate_i32(s, W::to_f64(s, v))),
     W::from_int(s, saturate_i32(s, W::to_f64(s, v))));
+
+/// Integers that no backend converts a vector of.
+macro_rules! by_lanes {
+    ($($type:ty),*) => {$(
+        wide!($type: index false, |s, at, nth, v|
+            W::from_f64(s, load_lanes(s, at, nth, |whole| whole as f64)),
+            store_lanes::<S, _>(at, nth, W::to_f64(s, v), |real| real as $type),
+            W::from_f64(s, simd::each_lane(W::to_f64(s, v), |real| real as $type as f64)));
+    )*};
+}
+by_lanes!(i64, u32);
+
+#[inline(always)]
+pub(crate) fn load_lanes<S: Simd, D: Width>(
+    s: S,
+    from: In<D>,
+    nth: usize,
+    convert: impl Fn(D) -> f64,
+) -> S::F64 {
+    let mut v = s.f64(0.0);
+    for (i, lane) in simd::lanes(&mut v).iter_mut().enumerate() {
+        *lane = convert(from.vector(nth * S::LANES + i));
+    }
+    v
+}
+
+#[inline(always)]
+fn store_lanes<S: Simd, D: Width>(
+    to: Out<D>,
+    nth: usize,
+    mut v: S::F64,
+    convert: impl Fn(f64) -> D,
+) {
+    for (i, &lane) in simd::lanes(&mut v).iter().enumerate() {
+        to.set(nth * S::LANES + i, convert(lane));
+    }
+}
 
 #[inline(always)]
 fn saturate_i32<S: Simd>(s: S, v: S::F64) -> S::I32 {

@@ -3,31 +3,37 @@
 use super::decode::Narrow;
 use super::microkernel::{Groups, Job};
 use super::panel::{self, PANEL, Panels, ROW_BYTES, Shared};
-use super::side::{Held, Plane};
+use super::side::{Form, Held, Plane};
 use super::{Buffers, Piece, Product, Progress};
-use crate::simd::Simd;
 use crate::words::Dtype;
 use crate::words::scratch::{Budget, Buffer};
 
 pub(super) fn lay_out(
-    &Product { left, right, pitch, piece, .. }: &Product,
+    &Product { left, right, width, piece, .. }: &Product,
     rows: usize,
     budget: &mut Budget,
 ) -> Buffers {
     let mut buffers = Buffers::default();
     if !left.is_direct {
         buffers.left.elements = budget.take_array::<f32>(rows * piece);
-        buffers.left.planes = left.take_planes(rows, piece, budget);
+        buffers.left.planes = left.take_spares(rows * piece, budget);
     }
-    if right.is_integer() {
-        let strip = panel::lay_out(&right, pitch, piece, &mut buffers, budget);
+    if has_codes(&right) {
+        let strip = panel::lay_out(&right, width, piece, &mut buffers, budget);
         buffers.strip = budget.take(strip);
+    } else {
+        buffers.right.planes = right.take_spares(piece * width, budget);
     }
-    let is_narrow = right.is_integer() || right.packing.is_some() && right.dtype != Dtype::F32;
+    let is_narrow = has_codes(&right) || right.packing.is_some() && right.dtype != Dtype::F32;
     if is_narrow && rows > 1 || !is_narrow && !right.is_direct && right.packing.is_none() {
-        buffers.floats = budget.take_array::<f32>(piece * pitch);
+        buffers.floats = budget.take_array::<f32>(piece * width);
     }
     buffers
+}
+
+/// Whether the right side is read as panels of codes, which cannot hold an `else`.
+fn has_codes(right: &Form) -> bool {
+    right.is_integer() && !right.may_leave
 }
 
 pub(super) fn multiply(
@@ -56,10 +62,11 @@ pub(super) fn multiply(
         groups: Groups::NONE,
     };
     let (shared, mut narrow) = (Shared::of(right), None);
-    if form.is_integer() {
+    if has_codes(form) {
         narrow = Some(panel::of_piece(product, piece, &shared, &mut held[1]).0);
     } else if let Some(packing) = &form.packing {
-        let words = packing.elements(right.raw).from(depth.start, right.first_column(cols) / PANEL);
+        let words =
+            packing.elements(right.packed).from(depth.start, right.first_column(cols) / PANEL);
         match form.dtype {
             Dtype::F32 => job.right = words,
             _ => narrow = Some(Panels { words, scales: words, zeros: words }),
@@ -68,8 +75,12 @@ pub(super) fn multiply(
         assert!(grid.col == 1 && cols.len == pitch);
         job.right = Plane { at: grid.at::<f32>(0, 0).cast(), deeper: 4 * grid.row, ..job.right };
     } else if right.is_new(&mut held[1], cols, depth) {
-        floats.fill(if cols.len < pitch { depth.len * pitch } else { 0 }, 0.0_f32);
-        right.elements.fill(&[depth.pitch(pitch), cols], floats, Dtype::F32);
+        let spares = product.buffers.right.planes.map(|region| scratch.region(region));
+        if cols.len < pitch {
+            floats.fill(depth.len * pitch, 0.0_f32);
+            spares.into_iter().for_each(Buffer::clear);
+        }
+        right.fill_numbers([depth.pitch(pitch), cols], floats, spares);
     }
 
     let microkernels = product.microkernels;
@@ -112,51 +123,11 @@ fn left(product: &Product, piece: &Piece<'_>, held: &mut Held) -> Plane {
     }
     let buffer = scratch.region(product.buffers.left.elements);
     if left.is_new(held, rows, depth) {
-        let dtype = if form.is_integer() { Dtype::I32 } else { Dtype::F32 };
-        left.elements.fill(&[rows.pitch(depth.len), depth], buffer, dtype);
-        if form.is_integer() {
-            let buffers =
-                (product.buffers.left.planes.map(|region| scratch.region(region)), rows.len);
-            let ([scales, zeros], (scale, zero)) =
-                (left.planes(form, [rows, depth], buffers, Some(0)), left.raw.shared_parameters());
-            let planes =
-                [scales.unwrap_or(Plane::fixed(&scale)), zeros.unwrap_or(Plane::fixed(&zero))];
-            dequantize(
-                left.elements.cpu,
-                buffer,
-                [rows.len, depth.len],
-                [form.group, depth.start % form.group],
-                &planes,
-            );
-        }
+        left.fill_numbers(
+            [rows.pitch(depth.len), depth],
+            buffer,
+            product.buffers.left.planes.map(|region| scratch.region(region)),
+        );
     }
     Plane { at: buffer.at(0, 0), deeper: 4, further: 4 * depth.len as isize }
-}
-
-dispatch!(fn dequantize(codes: Buffer<'_>, extent: [usize; 2], grouping: [usize; 2], planes: &[Plane; 2]) = dequantize_with[];);
-
-/// Replaces dense rows of `i32` codes, which start `lead` into a group, with their numbers.
-#[inline(always)]
-fn dequantize_with<S: Simd>(
-    _: S,
-    codes: Buffer<'_>,
-    [rows, len]: [usize; 2],
-    [group, lead]: [usize; 2],
-    planes: &[Plane; 2],
-) {
-    let (codes, mut run, mut number) =
-        (codes.items::<f32>(rows * len), 0..len.min(group - lead), 0);
-    while !run.is_empty() {
-        for row in 0..rows {
-            let [scale, zero] = planes.map(|plane| plane.from(number, row).at);
-            // SAFETY: the one caller has filled the rows, and the planes of their groups.
-            unsafe {
-                let (scale, zero) = (*scale.cast::<f32>(), *zero.cast::<i32>());
-                for at in run.clone().map(|position| codes.add(row * len + position)) {
-                    *at = (*at.cast::<i32>() - zero) as f32 * scale;
-                }
-            }
-        }
-        (run, number) = (run.end..len.min(run.end + group), number + 1);
-    }
 }

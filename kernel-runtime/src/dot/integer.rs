@@ -24,13 +24,14 @@ impl Product {
 }
 
 pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Buffers {
-    let (&Product { left, right, pitch, piece, .. }, mut buffers) = (product, Buffers::default());
+    let (&Product { left, right, pitch, width, piece, .. }, mut buffers) =
+        (product, Buffers::default());
     let (groups, row_bytes) = (product.groups_in_piece(), product.row_bytes().1);
     let padded = padded_rows(rows);
     buffers.left.elements = budget.take(rows * row_bytes);
     buffers.left.planes = left.take_planes(padded, piece, budget);
     buffers.left.sums = budget.take_array::<i32>(padded * groups);
-    let strip = panel::lay_out(&right, pitch, piece, &mut buffers, budget);
+    let strip = panel::lay_out(&right, width, piece, &mut buffers, budget);
     buffers.strip = budget.take(strip);
     if right.packing.is_none_or(|packing| !packing.has_sums()) || product.group() != product.depth {
         buffers.right.sums = budget.take_array::<i32>((groups + SPARE_ROWS) * pitch);
@@ -112,13 +113,14 @@ pub(super) fn multiply(
             &[rows.pitch(product.row_bytes().1), depth],
             codes.skip(arranged.lead),
             Dtype::U8,
+            left.code_outside(),
         );
         // SAFETY: these are the rows of the piece, and the buffers were checked.
         unsafe { (product.microkernels.arrange)(&arranged) };
     }
     let planes = (buffers.left.planes.map(|region| scratch.region(region)), padded_rows(rows.len));
     let [scales, zeros] = left.planes(&product.left, [rows, depth], planes, is_new.then_some(bias));
-    let (scale, zero) = (left.raw.shared_parameters().0, left.raw.shared_parameters().1 + bias);
+    let (scale, zero) = (left.shared.0, left.shared.1 + bias);
 
     let is_scaled = progress.closes_group && progress.lap.is_none();
     let sums =
@@ -148,7 +150,7 @@ pub(super) fn multiply(
     let microkernel =
         if step == 8 { product.microkernels.nibbles } else { product.microkernels.bytes };
 
-    let packed_sums = product.right.packing.and_then(|packing| packing.sums(right.raw));
+    let packed_sums = product.right.packing.and_then(|packing| packing.sums(right.packed));
     groups.column_sums = match packed_sums.filter(|_| group == product.depth) {
         _ if zeros.is_none() && zero == 0 => None,
         Some(sums) => progress.closes_group.then(|| sums.from(0, right.first_column(cols) / PANEL)),

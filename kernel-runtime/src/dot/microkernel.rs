@@ -9,8 +9,8 @@ use crate::simd::{self, Int, Real, RoutineSimd};
 
 /// How far ahead a few rows ask for each panel, which they read only once.
 const PREFETCH: isize = 1024;
-/// The most rows that a tile has beyond those of its job. The results must have room for them.
-pub(crate) const SPARE_ROWS: usize = 6;
+/// The most rows that a tile has beyond those of its job. Integer results must have room for them.
+pub(super) const SPARE_ROWS: usize = 6;
 
 /// All that a microkernel reads and writes. Each plane must cover the rows, panels and steps.
 #[derive(Clone, Copy)]
@@ -218,12 +218,13 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         let mut rows = [0; R];
         each!(r < R => rows[r] = (self.first + r).min(job.rows - 1) as isize * job.left.further);
         if const { K::IS_FLOAT } {
-            let mut sums = [[s.i32(0); V]; R];
+            let (mut sums, last) = ([[s.i32(0); V]; R], job.rows - 1 - self.first);
             if job.resumes {
-                each!(r < R, v < V => sums[r][v] = self.load(job.results, r, v));
+                each!(r < R, v < V => sums[r][v] = self.load(job.results, r.min(last), v));
             }
             self.add_steps::<K>(&mut sums, &rows, 0, job.steps);
-            return self.store(job.results, &sums);
+            // SAFETY: the results cover the rows of the job.
+            return each!(r < R, v < V => unsafe { simd::store(self.place(job.results, r.min(last)), v, sums[r][v]) });
         }
         let (mut group, mut start) = (0, 0);
         loop {

@@ -7,6 +7,7 @@
 mod decode;
 mod float;
 mod integer;
+pub(crate) mod lanewise;
 mod left;
 mod microkernel;
 pub(crate) mod packing;
@@ -15,10 +16,9 @@ mod side;
 mod table;
 
 use crate::read::Stretch;
-#[cfg(feature = "alloc")]
 use crate::words::Dtype;
 use crate::words::scratch::{Budget, Buffer, Region};
-pub(crate) use microkernel::SPARE_ROWS;
+use microkernel::SPARE_ROWS;
 pub(crate) use panel::PANEL;
 pub(crate) use side::{Factor, Form, Held, Variation};
 pub use table::{Microkernels, microkernels};
@@ -32,11 +32,15 @@ pub(crate) struct Product {
     pub(crate) microkernels: &'static Microkernels,
     pub(crate) left: Form,
     pub(crate) right: Form,
+    /// Whether those are not in the order written.
+    pub(crate) is_swapped: bool,
     /// The length of the summed loop.
     pub(crate) depth: usize,
     /// The elements from one row of results to the next: whole chunks.
-    pub(crate) pitch: usize,
-    /// The most positions of the summed loop at a time: a multiple of 8.
+    pitch: usize,
+    /// The most columns at a time: whole chunks.
+    width: usize,
+    /// The most positions of the summed loop at a time: all, or a multiple of 8.
     piece: usize,
     buffers: Buffers,
 }
@@ -62,6 +66,8 @@ pub(crate) struct Piece<'a> {
     pub(crate) rows: Stretch,
     pub(crate) cols: Stretch,
     pub(crate) depth: Stretch,
+    /// All the positions that are summed. Only a float product may leave some out.
+    pub(crate) summed: Stretch,
     pub(crate) scratch: Buffer<'a>,
     /// Rows of `f32`. With packed weights the first result is a panel in, unless it starts one.
     pub(crate) results: Buffer<'a>,
@@ -74,7 +80,17 @@ impl Product {
         [left, right]: [Form; 2],
         depth: usize,
     ) -> Self {
-        Self { microkernels, left, right, depth, pitch: 0, piece: 0, buffers: Buffers::default() }
+        Self {
+            microkernels,
+            left,
+            right,
+            is_swapped: false,
+            depth,
+            pitch: 0,
+            width: 0,
+            piece: 0,
+            buffers: Buffers::default(),
+        }
     }
 
     pub(crate) fn is_integer(&self) -> bool {
@@ -87,8 +103,13 @@ impl Product {
     }
 
     /// Takes the buffers for pieces of this size, whose rows of results are `pitch` apart.
-    pub(crate) fn lay_out(&mut self, rows: usize, pitch: usize, piece: usize, budget: &mut Budget) {
-        (self.pitch, self.piece) = (pitch, piece.max(1).next_multiple_of(8));
+    pub(crate) fn lay_out(
+        &mut self,
+        [rows, width, piece]: [usize; 3],
+        pitch: usize,
+        budget: &mut Budget,
+    ) {
+        (self.pitch, self.width, self.piece) = (pitch, width, piece);
         self.buffers = if self.is_integer() {
             integer::lay_out(self, rows, budget)
         } else {
@@ -96,6 +117,11 @@ impl Product {
         };
         self.buffers.totals =
             budget.take_array::<f64>(if self.group() > LAP { rows * pitch } else { 0 });
+    }
+
+    /// The rows past the last that the results must have room for.
+    pub(crate) fn spare_rows(&self) -> usize {
+        if self.is_integer() { SPARE_ROWS } else { 0 }
     }
 
     /// Whether a piece holds several groups, each in whole steps.
@@ -119,6 +145,17 @@ impl Product {
         (self.microkernels.run)(self, piece, held);
     }
 
+    /// Adds a piece of a lanewise product to its results.
+    ///
+    /// # Safety
+    /// The ports must cover it, with the dtypes that [`lanewise::dtype_read`] gives for the sides.
+    pub(crate) unsafe fn run_lanewise(&self, piece: &lanewise::Lanewise<'_>) {
+        let kind =
+            [Dtype::U8, Dtype::I8].iter().position(|&dtype| dtype == self.left.dtype).unwrap_or(2);
+        // SAFETY: the contract is the same.
+        unsafe { self.microkernels.lanewise[kind](piece) }
+    }
+
     /// The name of the microkernel.
     #[cfg(feature = "alloc")]
     pub(crate) fn kind(&self) -> &'static str {
@@ -136,23 +173,22 @@ fn run(product: &Product, piece: &Piece<'_>, held: &mut [Held; 2]) {
     let extent = (rows - 1) * product.pitch + panels * PANEL;
     let results = piece.results.skip(4 * (piece.first_result - lead));
     let (group, Stretch { start, len, .. }) = (product.group().max(1), piece.depth);
-    let (within, closes_group) =
-        (start % group, (start + len).is_multiple_of(group) || start + len == product.depth);
+    let (within, closes_group) = (
+        start % group,
+        (start + len).is_multiple_of(group) || start + len == piece.summed.start + piece.summed.len,
+    );
     let progress = Progress {
         rows,
         panels,
         extent,
-        results: results.items(extent + SPARE_ROWS * product.pitch),
-        opens_lap: within.is_multiple_of(LAP),
+        results: results.items(extent + product.spare_rows() * product.pitch),
+        opens_lap: within.is_multiple_of(LAP) || start == piece.summed.start,
         closes_lap: closes_group || (within + len).is_multiple_of(LAP),
         closes_group,
-        lap: (group > LAP).then_some(within / LAP),
+        lap: (group > LAP).then_some(within / LAP - piece.summed.start / LAP),
     };
-    match len {
-        0 => results.fill(extent, 0.0_f32),
-        _ if product.is_integer() => integer::multiply(product, piece, &progress, held),
-        _ => float::multiply(product, piece, &progress, held),
-    }
+    let multiply = if product.is_integer() { integer::multiply } else { float::multiply };
+    multiply(product, piece, &progress, held);
 }
 
 /// Where a piece stands in its sums, and the results that it has in whole panels.

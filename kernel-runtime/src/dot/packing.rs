@@ -1,13 +1,14 @@
 //! Weights that are put in panels once, for many calls.
 //!
-//! The positions along every axis but the summed one are numbered in row-major order, and are the
+//! The positions along every axis but the summed ones are numbered in row-major order, and are the
 //! columns. Each panel has its elements, then its scales and zero points if they are arrays, and
 //! then perhaps the sums of its columns.
 
 use super::LAP;
 use super::panel::{self, PANEL, ROW_BYTES};
 use super::side::{Form, Plane};
-use crate::words::{Layout, Raw, Shape};
+use crate::words::operand::Summed;
+use crate::words::{Layout, Shape};
 
 /// Where the arrays of a panel are.
 #[derive(Clone, Copy)]
@@ -19,8 +20,8 @@ pub(crate) struct Packing {
 }
 
 /// The layout whose offset at each position of a tensor is the number of its column.
-pub(crate) fn column_numbers(shape: &Shape, summed: usize) -> Layout {
-    Layout::dense(shape.with_len(summed, 1))
+pub(crate) fn column_numbers(shape: &Shape, summed: Summed) -> Layout {
+    Layout::dense(summed.dimensions().fold(*shape, |shape, dimension| shape.with_len(dimension, 1)))
 }
 
 impl Packing {
@@ -45,21 +46,21 @@ impl Packing {
         self.starts[3].saturating_mul(columns.div_ceil(PANEL))
     }
 
-    pub(super) fn elements(&self, packed: &Raw) -> Plane {
-        Plane { at: packed.base, deeper: self.row as isize, further: self.starts[3] as isize }
+    pub(super) fn elements(&self, packed: *const u8) -> Plane {
+        Plane { at: packed, deeper: self.row as isize, further: self.starts[3] as isize }
     }
 
-    fn array(&self, packed: &Raw, i: usize) -> Option<Plane> {
+    fn array(&self, packed: *const u8, i: usize) -> Option<Plane> {
         let (start, rows) = (self.starts[i], (self.starts[i + 1] - self.starts[i]) / ROW_BYTES);
         let deeper = if rows > 1 { ROW_BYTES as isize } else { 0 };
         (rows != 0).then(|| Plane {
-            at: packed.base.wrapping_add(start),
+            at: packed.wrapping_add(start),
             deeper,
             ..self.elements(packed)
         })
     }
 
-    pub(super) fn planes(&self, packed: &Raw) -> [Option<Plane>; 2] {
+    pub(super) fn planes(&self, packed: *const u8) -> [Option<Plane>; 2] {
         [self.array(packed, 0), self.array(packed, 1)]
     }
 
@@ -68,7 +69,7 @@ impl Packing {
     }
 
     /// The sum of `code - zero_point` down each whole column.
-    pub(super) fn sums(&self, packed: &Raw) -> Option<Plane> {
+    pub(super) fn sums(&self, packed: *const u8) -> Option<Plane> {
         self.array(packed, 2)
     }
 }
@@ -103,13 +104,13 @@ mod pack {
                 let cols = Stretch { start, len: PANEL.min(cols.len - start), ..cols };
                 let to = to.skip(packing.bytes_for(start));
                 if !form.is_integer() {
-                    factor.elements.fill(&[depth.pitch(PANEL), cols], to, form.dtype);
+                    factor.elements.fill(&[depth.pitch(PANEL), cols], to, form.dtype, None);
                     continue;
                 }
                 let step = panel::step(form.dtype);
                 for start in (0..depth.len).step_by(PIECE) {
                     let depth = Stretch { start, len: PIECE.min(depth.len - start), ..depth };
-                    panel::write_words(&factor.elements, cols, depth, words, strip);
+                    panel::write_words(factor, cols, depth, words, strip);
                     for row in 0..depth.len.div_ceil(step) {
                         let (from, to) = (
                             words.at(4 * CHUNK * row, ROW_BYTES),
@@ -143,7 +144,7 @@ mod pack {
                 packing.starts[3] / ROW_BYTES,
             )
         };
-        let shared = [(factor.raw.shared_parameters().1 + panel::bias(form.dtype)) as u32; PANEL];
+        let shared = [(factor.shared.1 + panel::bias(form.dtype)) as u32; PANEL];
         let zeros = if form.arrays[1] { rows[packing.starts[1] / ROW_BYTES] } else { shared };
         let mut sums = zeros.map(|zero| (zero * depth as u32).wrapping_neg());
         for position in 0..depth {

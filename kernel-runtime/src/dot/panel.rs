@@ -6,8 +6,8 @@
 
 use super::side::{Factor, Form, Held, Plane};
 use super::{Buffers, Piece, Product};
+use crate::read::Stretch;
 use crate::read::copy::{Grid, Move};
-use crate::read::{Reader, Stretch};
 use crate::simd::{self, CHUNK, In, Int, Simd, Width};
 use crate::words::Dtype;
 use crate::words::dtype::U4;
@@ -44,8 +44,8 @@ pub(super) struct Shared([f32; PANEL], [i32; PANEL]);
 
 impl Shared {
     pub(super) fn of(factor: &Factor<'_>) -> Self {
-        let (scale, zero) = factor.raw.shared_parameters();
-        Self([scale; PANEL], [zero + bias(factor.raw.dtype); PANEL])
+        let (scale, zero) = factor.shared;
+        Self([scale; PANEL], [zero + bias(factor.elements.walk.dtype); PANEL])
     }
 
     pub(super) fn zero(&self) -> i32 {
@@ -64,7 +64,8 @@ pub(super) fn lay_out(
     if form.packing.is_some() {
         return 0;
     }
-    buffers.right.elements = budget.take_array::<u32>((piece / step(form.dtype) + 1) * pitch);
+    buffers.right.elements =
+        budget.take_array::<u32>((piece.div_ceil(step(form.dtype)) + 1) * pitch);
     buffers.right.planes = form.take_planes(pitch, piece, budget);
     GATHERED * pitch
 }
@@ -85,11 +86,11 @@ pub(super) fn of_piece(
     if let Some(packing) = &form.packing {
         let first = right.first_column(cols) / PANEL;
         let planes = packing
-            .planes(right.raw)
+            .planes(right.packed)
             .map(|plane| Some(plane?.from(depth.start / form.group, first)));
         return (
             or_shared(
-                packing.elements(right.raw).from(depth.start / step(form.dtype), first),
+                packing.elements(right.packed).from(depth.start / step(form.dtype), first),
                 planes,
             ),
             true,
@@ -99,7 +100,7 @@ pub(super) fn of_piece(
     let (words, planes) =
         (scratch.region(product.buffers.right.elements), product.buffers.right.planes);
     if is_new {
-        write_words(&right.elements, cols, depth, words, scratch.region(product.buffers.strip));
+        write_words(right, cols, depth, words, scratch.region(product.buffers.strip));
     }
     let buffers = (planes.map(|region| scratch.region(region)), pitch);
     let planes = right.planes(form, [cols, depth], buffers, is_new.then(|| bias(form.dtype)));
@@ -110,12 +111,13 @@ pub(super) fn of_piece(
 
 /// Writes a row of words for each step that `depth` touches. The rows are whole chunks.
 pub(super) fn write_words(
-    codes: &Reader<'_>,
+    factor: &Factor<'_>,
     cols: Stretch,
     depth: Stretch,
     to: Buffer<'_>,
     strip: Buffer<'_>,
 ) {
+    let codes = &factor.elements;
     let (dtype, cpu, pitch) = (codes.walk.dtype, codes.cpu, cols.len.next_multiple_of(CHUNK));
     let (step, lead) = (step(dtype), depth.start % step(dtype));
     let depth = Stretch { start: depth.start - lead, len: depth.len + lead, ..depth };
@@ -145,7 +147,7 @@ pub(super) fn write_words(
             if cols.len < pitch || !own.len.is_multiple_of(step) || step == 8 { bytes } else { 0 },
             0_u8,
         );
-        codes.fill(&[own, cols], strip, dtype);
+        codes.fill(&[own, cols], strip, dtype, factor.code_outside());
         interleave(
             cpu,
             dtype,

@@ -4,28 +4,18 @@
 //! share a scale and a zero point are a *group*.
 
 use super::packing::Packing;
-use crate::read::{Reader, Stretch};
+use crate::read::{Identity, Reader, Stretch};
+use crate::simd::Simd;
 use crate::words::scratch::{Budget, Buffer, Region};
-use crate::words::{Dtype, Error, Raw};
+use crate::words::{Dtype, Raw};
 
-/// How an operand's scales vary along the summed axis.
+/// How an operand's scales vary along the summed loop.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Variation {
     Constant,
     Blocks(usize),
     /// Per axis along it, or blocked along another axis.
     Elements,
-}
-
-impl Variation {
-    pub(crate) fn of(raw: &Raw, summed: usize) -> Result<Self, Error> {
-        let Some(arrays) = raw.arrays() else { return Ok(Self::Constant) };
-        Ok(match (arrays.sharing(&raw.layout.shape)?.dimension == summed, arrays.block) {
-            (true, Some(len)) => Self::Blocks(len),
-            (false, None) => Self::Constant,
-            _ => Self::Elements,
-        })
-    }
 }
 
 /// What a plan knows of an operand.
@@ -39,6 +29,8 @@ pub(crate) struct Form {
     pub(crate) packing: Option<Packing>,
     /// Whether a microkernel reads the elements where they lie.
     pub(crate) is_direct: bool,
+    /// Whether some positions may be outside.
+    pub(crate) may_leave: bool,
 }
 
 impl Form {
@@ -49,9 +41,24 @@ impl Form {
             Variation::Elements => 1,
         };
         let arrays = raw.arrays().map_or([false; 2], |arrays| [true, arrays.zeros.is_some()]);
-        let form =
-            Self { dtype: raw.dtype, group: group.max(1), arrays, packing: None, is_direct: false };
+        let form = Self { arrays, ..Self::plain(raw.dtype, group) };
         Self { packing: raw.packed.map(|_| Packing::new(&form, depth)), ..form }
+    }
+
+    pub(crate) fn plain(dtype: Dtype, group: usize) -> Self {
+        Self {
+            dtype,
+            group: group.max(1),
+            arrays: [false; 2],
+            packing: None,
+            is_direct: false,
+            may_leave: false,
+        }
+    }
+
+    /// Takes room for [`Factor::fill_numbers`] to spread the parameters of `len` elements.
+    pub(super) fn take_spares(&self, len: usize, budget: &mut Budget) -> [Region; 2] {
+        self.arrays.map(|has| budget.take_array::<f32>(if has { len } else { 0 }))
     }
 
     pub(crate) fn is_integer(&self) -> bool {
@@ -80,7 +87,7 @@ pub(super) struct Buffers {
 
 /// What a side's buffers hold, so that they need not be filled with it again.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Held([isize; 2], [usize; 4]);
+pub(crate) struct Held([Identity; 2], [usize; 4]);
 
 /// The arrays of an operand, at a position of the outer loops.
 #[derive(Clone, Copy)]
@@ -89,7 +96,12 @@ pub(crate) struct Factor<'a> {
     pub(crate) elements: Reader<'a>,
     pub(crate) scales: Option<Reader<'a>>,
     pub(crate) zeros: Option<Reader<'a>>,
-    pub(crate) raw: &'a Raw,
+    /// The scale and the zero point where there are no arrays.
+    pub(crate) shared: (f32, i32),
+    /// The first panel, if it is packed.
+    pub(crate) packed: *const u8,
+    /// The value outside.
+    pub(crate) otherwise: Option<f32>,
 }
 
 /// A 32-bit number for each group of each line.
@@ -114,13 +126,70 @@ impl Plane {
     }
 }
 
-impl Factor<'_> {
+impl<'a> Factor<'a> {
+    /// A temp has no `raw`.
+    pub(crate) fn new(
+        elements: Reader<'a>,
+        [scales, zeros]: [Option<Reader<'a>>; 2],
+        raw: Option<&Raw>,
+    ) -> Self {
+        let (shared, packed) = raw.map_or(((1.0, 0), core::ptr::null()), |raw| {
+            (raw.shared_parameters(), raw.base.cast_const())
+        });
+        Self { elements, scales, zeros, shared, packed, otherwise: None }
+    }
+
+    /// The code of an integer's positions outside.
+    pub(super) fn code_outside(&self) -> Option<u32> {
+        self.otherwise.map(|_| self.shared.1 as u32 % (1 << self.elements.walk.dtype.bits()))
+    }
+
+    /// Fills a buffer with the numbers of a piece as `f32`. If it has gaps, all of it and of the
+    /// spare ones must be initialized.
+    pub(super) fn fill_numbers(
+        &self,
+        stretches: [Stretch; 2],
+        to: Buffer<'_>,
+        spares: [Buffer<'_>; 2],
+    ) {
+        if self.elements.walk.dtype.int_range().is_none() {
+            return self.elements.fill(
+                &stretches,
+                to,
+                Dtype::F32,
+                self.otherwise.map(f32::to_bits),
+            );
+        }
+        let (outside, len) = (
+            self.otherwise.map(|_| 0),
+            (stretches[0].len - 1) * stretches[0].pitch + stretches[1].len,
+        );
+        self.elements.fill(&stretches, to, Dtype::I32, outside);
+        let arrays = [(&self.scales, Dtype::F32, spares[0]), (&self.zeros, Dtype::I32, spares[1])]
+            .map(|(reader, dtype, spare)| {
+                reader.as_ref()?.fill(&stretches, spare, dtype, outside);
+                // SAFETY: the buffer has been filled, and nothing else refers to it.
+                Some(unsafe { core::slice::from_raw_parts(spare.items::<u32>(len), len) })
+            });
+        // SAFETY: as above.
+        dequantize(
+            self.elements.cpu,
+            unsafe { core::slice::from_raw_parts_mut(to.items(len), len) },
+            arrays,
+            self.shared,
+        );
+        self.otherwise
+            .into_iter()
+            .for_each(|number| self.elements.fill_outside(&stretches, to, number));
+    }
+
     /// Notes that the buffers will hold a piece, and says whether they must be filled for that.
     pub(super) fn is_new(&self, held: &mut Held, lines: Stretch, depth: Stretch) -> bool {
-        let offset = |reader: &Reader<'_>| reader.offset_outside(&[lines, depth]);
-        let offsets = [offset(&self.elements), self.scales.as_ref().map_or(0, offset)];
-        let wanted = Held(offsets, [lines.start, lines.len, depth.start, depth.len]);
-        core::mem::replace(held, wanted) != wanted
+        let identity = |reader: &Reader<'_>| reader.identity(&[lines, depth]);
+        let identities =
+            [identity(&self.elements), self.scales.as_ref().map(identity).unwrap_or_default()];
+        let wanted = Held(identities, [lines.start, lines.len, depth.start, depth.len]);
+        core::mem::replace(held, wanted) != wanted || self.elements.is_temp()
     }
 
     pub(super) fn first_column(&self, cols: Stretch) -> usize {
@@ -154,7 +223,7 @@ impl Factor<'_> {
                 if lines.len < pitch {
                     buffers[i].fill(len, 0_i32);
                 }
-                reader.fill(&stretches, buffers[i], dtype);
+                reader.fill(&stretches, buffers[i], dtype, None);
                 // SAFETY: the plane has just been filled.
                 (0..if i == 1 { len } else { 0 }).for_each(|i| unsafe { *at.add(i) += bias });
             }
@@ -164,5 +233,32 @@ impl Factor<'_> {
                 further: 4,
             })
         })
+    }
+}
+
+dispatch!(fn dequantize(codes: &mut [i32], arrays: [Option<&[u32]>; 2], shared: (f32, i32)) = dequantize_with[];);
+
+/// Replaces codes with the bits of their numbers.
+#[inline(always)]
+fn dequantize_with<S: Simd>(
+    _: S,
+    codes: &mut [i32],
+    arrays: [Option<&[u32]>; 2],
+    (scale, zero): (f32, i32),
+) {
+    let number = |code: i32, zero: i32, scale: f32| {
+        (code.wrapping_sub(zero) as f32 * scale).to_bits() as i32
+    };
+    match arrays {
+        [None, _] => codes.iter_mut().for_each(|code| *code = number(*code, zero, scale)),
+        [Some(scales), None] => codes
+            .iter_mut()
+            .zip(scales)
+            .for_each(|(code, &scale)| *code = number(*code, zero, f32::from_bits(scale))),
+        [Some(scales), Some(zeros)] => {
+            codes.iter_mut().zip(scales.iter().zip(zeros)).for_each(|(code, (&scale, &zero))| {
+                *code = number(*code, zero as i32, f32::from_bits(scale))
+            })
+        }
     }
 }

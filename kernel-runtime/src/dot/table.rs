@@ -1,6 +1,7 @@
 //! The microkernels for each CPU. An extension that only products use is a row here, not a backend.
 
 use super::decode::{Narrow, decode};
+use super::lanewise::{Lanewise, multiply as in_lanes};
 use super::left::{Rows, arrange};
 use super::microkernel::{Bytes, Floats, Job, Nibbles, multiply};
 use super::{Held, Piece, Product};
@@ -21,6 +22,8 @@ pub struct Microkernels {
     pub(super) arrange: unsafe fn(&Rows),
     pub(super) bytes: unsafe fn(&Job),
     pub(super) nibbles: unsafe fn(&Job),
+    /// For `u8`, `i8` and `f32`.
+    pub(super) lanewise: [unsafe fn(&Lanewise<'_>); 3],
 }
 
 /// A row whose floats are those of its backend, and whose integers may use further `$features`.
@@ -37,6 +40,11 @@ macro_rules! row {
             arrange: compile_for!($features $token, arrange[] (rows: &Rows)),
             bytes: compile_for!($features $token, multiply[Bytes] (job: &Job)),
             nibbles: compile_for!($features $token, multiply[Nibbles] (job: &Job)),
+            lanewise: [
+                compile_for!($base $base_token, in_lanes[u8] (tile: &Lanewise<'_>)),
+                compile_for!($base $base_token, in_lanes[i8] (tile: &Lanewise<'_>)),
+                compile_for!($base $base_token, in_lanes[f32] (tile: &Lanewise<'_>)),
+            ],
         }
     };
     ($backend:ident: $base:ident $token:ty) => {

@@ -1,19 +1,19 @@
 //! The rules that depend on the values of parameters, or on addresses.
 
 use super::Call;
-use crate::plan::bind::Binding;
 use crate::read::convert;
 use crate::read::copy::{Grid, Move};
+use crate::words::binding::Binding;
 use crate::words::operand::{Parameters, is_usable, is_zero_point};
-use crate::words::program::{Access, AxisId, Frame, StreamId};
+use crate::words::program::{AxisId, StreamId};
 use crate::words::{Cpu, Dtype, Error, Raw};
 
 /// The parameters that are read at a time.
 const BLOCK: usize = 256;
 
 impl Call<'_> {
-    /// The forms must have been checked. `binding` is made if it is needed and not given.
-    pub(super) fn check_values(&self, binding: Option<&Binding>) -> Result<(), Error> {
+    /// The forms must have been checked.
+    pub(super) fn check_values(&self, binding: &Binding) -> Result<(), Error> {
         let program = self.request.program;
         for (i, (raw, spec)) in self.request.operands.iter().zip(program.operands).enumerate() {
             let is_output = i >= program.inputs;
@@ -21,11 +21,7 @@ impl Call<'_> {
             unsafe { check_parameters(self.cpu, raw, is_output) }
                 .map_err(|error| error.of(&spec.name))?;
             if is_output && raw.may_alias {
-                let checked = match binding {
-                    Some(binding) => self.check_overlaps(binding, i),
-                    None => self.check_overlaps(&crate::plan::check(&self.request)?, i),
-                };
-                checked.map_err(|error| error.of(&spec.name))?;
+                self.check_overlaps(binding, i).map_err(|error| error.of(&spec.name))?;
             }
         }
         Ok(())
@@ -47,13 +43,18 @@ impl Call<'_> {
             let place = |raw: &Raw| {
                 (raw.base, raw.dtype, raw.layout.offset, raw.layout.shape, raw.layout.strides)
             };
-            let is_read_in_place = |(stream, access): (StreamId, Access)| {
-                access.picks.is_empty()
-                    && !matches!(program.frames[program.streams[stream].frame], Frame::Product(_))
+            let is_read_in_place = |stream: StreamId| {
+                let frame = &program.frames[program.streams[stream].frame];
+                let mut listed = frame.list.iter().flat_map(|&list| program.lists[list].0);
+                program.access(stream).is_some_and(|access| access.picks.is_empty())
+                    && !frame.is_product
+                    && frame.context.is_empty()
+                    && !listed.any(|&axis| program.kept.has(axis))
             };
             let same_places = i < program.inputs
                 && place(other) == place(written)
-                && binding.axes[i][..rank] == binding.axes[output][..rank]
+                && (0..rank).all(|dimension| binding.axes_of(i, dimension) == binding.axes_of(output, dimension))
+                && program.in_positions >> i & 1 == 0
                 // A `..` of rank 0 leaves no trace in the binding, but decides which step uses an operand.
                 && (has_rest(i) || !has_rest(output) || program.kept.has(AxisId::REST))
                 && program.streams_of(i).all(is_read_in_place);
@@ -71,10 +72,7 @@ impl Call<'_> {
     /// Whether the input of a copy has the scales and zero points of the output, whose forms agree.
     pub(super) fn parameters_agree(&self) -> bool {
         let (program, operands) = (self.request.program, self.request.operands);
-        let (x, y) = (
-            &operands[program.copy_of.map_or(0, |input| input.index())],
-            &operands[program.inputs],
-        );
+        let (x, y) = (&operands[program.copied().unwrap_or(0)], &operands[program.inputs]);
         let agree = |a: Option<Parameters>, b: Option<Parameters>| {
             // SAFETY: the operands of a call have parameters that are alive.
             match [a, b].map(|own| own.map(|own| unsafe { Widened::new(self.cpu, own) })) {
@@ -152,6 +150,19 @@ pub(crate) unsafe fn common_zero_point(cpu: Cpu, zeros: Parameters) -> Option<i3
     zeros.find(|_| true).filter(|&first| zeros.find(|zero| zero != first).is_none())
 }
 
+/// The bits of an array of parameters, as `f32` or `i32`.
+///
+/// # Safety
+/// As [`common_zero_point`].
+#[cfg(feature = "alloc")]
+pub(crate) unsafe fn widened(cpu: Cpu, parameters: Parameters) -> alloc::vec::Vec<i32> {
+    // SAFETY: the contract is the same.
+    let (own, mut all, mut buffer) =
+        (unsafe { Widened::new(cpu, parameters) }, alloc::vec::Vec::new(), [0; BLOCK]);
+    (0..parameters.len).step_by(BLOCK).for_each(|first| all.extend(own.read(first, &mut buffer)));
+    all
+}
+
 /// The bits of parameters, as `f32` or `i32`.
 struct Widened(Parameters, Cpu);
 
@@ -163,13 +174,19 @@ impl Widened {
     }
 
     fn read<'a>(&self, first: usize, buffer: &'a mut [i32; BLOCK]) -> &'a [i32] {
-        let Parameters { base, offset, step, len, dtype } = self.0;
-        let (from, len) =
-            (Grid { base, offset, row: 0, col: step }.from(0, first), (len - first).min(BLOCK));
-        // SAFETY: these are some of the parameters, and the buffer holds them.
-        convert(self.1, [dtype, Dtype::I32], unsafe {
-            Move::new(from, Grid::rows(buffer.as_mut_ptr(), len), 1, len)
-        });
+        let (own, mut done) = (&self.0, 0);
+        let (len, run) = ((own.len - first).min(BLOCK), own.run());
+        while done < len {
+            let (from, count) = (
+                Grid { base: own.base, offset: own.offset_of(first + done), row: 0, col: own.step },
+                (len - done).min(run - (first + done) % run),
+            );
+            // SAFETY: these are some of the parameters, and the buffer holds them.
+            convert(self.1, [own.dtype, Dtype::I32], unsafe {
+                Move::new(from, Grid::rows(buffer[done..].as_mut_ptr(), count), 1, count)
+            });
+            done += count;
+        }
         &buffer[..len]
     }
 

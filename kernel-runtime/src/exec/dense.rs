@@ -48,7 +48,7 @@ pub(crate) unsafe fn run_row(
     let mut ports = [const { MaybeUninit::<Port>::uninit() }; MAX_OPERANDS];
     for (port, &Dense { at, dtype, scale, zero, ties_away, .. }) in ports.iter_mut().zip(operands) {
         let data = Cursor { chunk: (dtype.bits() * CHUNK / 8) as isize, ..Cursor::fixed(at) };
-        port.write(Port { data, scale, zero, ties_away, arrays: None });
+        port.write(Port { data, scale, zero, ties_away, ..Port::UNUSED });
     }
     let may_overlap =
         len > CHUNK && operands.iter().all(|own| !own.may_alias && own.dtype.bits() > 4);

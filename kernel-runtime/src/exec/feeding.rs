@@ -2,24 +2,48 @@
 //!
 //! A buffer that already holds what a piece needs is not filled again.
 
-use super::runner::Runner;
-use crate::dot::Factor;
-use crate::plan::feed::{Feed, Lanes};
-use crate::read::nest::{Array, LoopId};
-use crate::read::{Reader, Stretch};
+use super::runner::{Piece, Runner};
+use crate::plan::feed::{Feed, Lanes, Picks};
+use crate::read::nest::{Array, DimSet, LoopId, MAX_DIMS};
+use crate::read::{Identity, Reader, Stretch};
 use crate::simd::CHUNK;
-use crate::tile::{Cursor, PortArrays};
+use crate::tile::{Cursor, Picked, PortArrays};
 use crate::words::program::{Source, StreamId};
+use arrayvec::ArrayVec;
 
-/// What a buffer holds: an offset, and the start and the length of each stretch.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Held(isize, [(usize, usize); 3]);
+#[derive(Clone, Copy)]
+pub(super) struct FeedState {
+    /// The address that the walk of an operand counts from.
+    origin: *mut u8,
+    /// What its buffer holds, and the piece that its uneven taps are of.
+    buffer: Option<(Identity, [Piece; 3])>,
+    taps: Piece,
+}
 
-impl<'a> Runner<'a> {
+impl FeedState {
+    pub(super) const NEW: Self = Self { origin: core::ptr::null_mut(), buffer: None, taps: (0, 0) };
+}
+
+/// What the words of a feed with picks are for, and its offsets of rows.
+#[derive(Clone, Copy, Default)]
+pub(super) struct PickState {
+    words: Option<(Identity, [usize; 3])>,
+    row_offsets: (usize, usize),
+}
+
+impl Runner<'_> {
+    pub(super) fn find_origins(&mut self) {
+        for (feed, state) in self.plan.feeds.iter().zip(&mut *self.feeds) {
+            if let Some(operand) = feed.source.operand() {
+                state.origin = feed.array.origin(&self.call.request.operands[operand.index()]);
+            }
+        }
+    }
+
     /// Sets all of each port that no piece changes.
     pub(super) fn connect_ports(&mut self) {
         for feed in self.plan.feeds {
-            let (dtype, port) = (feed.dtype(), &mut self.ports[feed.id.index()]);
+            let (dtype, port) = (feed.dtype, &mut self.ports[feed.id.index()]);
             let chunk = match feed.lanes {
                 Lanes::Each => dtype.bytes_for(CHUNK) as isize,
                 Lanes::OnePerChunk => 4,
@@ -41,8 +65,11 @@ impl<'a> Runner<'a> {
             }
             if feed.is_staged {
                 let buffer = self.scratch.region(feed.buffer);
-                // Lanes past a row's end read parameters too, and a nibble shares its byte.
-                if feed.lanes == Lanes::Each && feed.array != Array::Elements || dtype.bits() == 4 {
+                // Lanes that are outside or past a row's end read parameters too, and a nibble shares its byte.
+                if feed.array != Array::Elements
+                    && (feed.lanes == Lanes::Each || feed.picks.is_some())
+                    || dtype.bits() == 4
+                {
                     buffer.fill(
                         feed.buffer.bytes as usize / 4,
                         if feed.array == Array::Scales { 1.0_f32 } else { 0.0 },
@@ -50,26 +77,9 @@ impl<'a> Runner<'a> {
                 }
                 cursor.at = buffer.at(0, 0);
             }
-            match (feed.array, feed.source) {
-                (Array::Elements, Source::Operand(access)) => {
-                    let raw = &self.call.request.operands[access.operand.index()];
-                    ((port.scale, port.zero), port.data) = (raw.shared_parameters(), cursor);
-                    port.ties_away = raw.quant.as_ref().is_some_and(|quant| quant.ties_away);
-                }
-                (Array::Elements, Source::Temp(temp)) if !feed.is_staged => {
-                    let place = &self.plan.temps[temp.index()];
-                    let plane = place
-                        .plane
-                        .filter(|_| feed.stream.is_written)
-                        .map_or(0, |plane| dtype.bytes_for(plane));
-                    let at = self
-                        .scratch
-                        .region(place.region)
-                        .at(dtype.bytes_for(place.first) + plane, 0);
-                    port.data = Cursor { at, ..cursor };
-                }
-                (Array::Elements, _) => port.data = cursor,
-                (Array::Scales, _) => {
+            match feed.array {
+                Array::Elements => port.data = cursor,
+                Array::Scales => {
                     const NONE: &[i32; CHUNK] = &[0; CHUNK];
                     port.arrays = Some(PortArrays {
                         scales: cursor,
@@ -77,42 +87,47 @@ impl<'a> Runner<'a> {
                         by_element: feed.lanes == Lanes::Each,
                     });
                 }
-                (Array::Zeros, _) => {
-                    port.arrays.iter_mut().for_each(|arrays| arrays.zeros = cursor)
-                }
+                Array::Zeros => port.arrays.iter_mut().for_each(|arrays| arrays.zeros = cursor),
+            }
+            if let Some(raw) =
+                feed.source.operand().map(|operand| &self.call.request.operands[operand.index()])
+            {
+                (port.scale, port.zero) = raw.shared_parameters();
+                port.ties_away = raw.quant.as_ref().is_some_and(|quant| quant.ties_away);
+            }
+            if let Some(picks) = self.plan.picks_of(feed).filter(|picks| picks.port.bytes != 0) {
+                let [words, offsets] = [picks.words, picks.row_offsets].map(|region| {
+                    (region.bytes != 0).then(|| self.scratch.region(region).at(0, 0).cast_const())
+                });
+                let picked = Picked {
+                    words: words.map_or(Picked::INSIDE.words, <*const u8>::cast),
+                    steps: words.map_or([0; 3], |_| picks.steps),
+                    row_offsets: offsets.unwrap_or_default().cast(),
+                    otherwise: picks.otherwise.unwrap_or(0.0),
+                };
+                self.scratch.region(picks.port).fill(1, picked);
+                port.picked = self.scratch.region(picks.port).items(1);
             }
         }
     }
 
+    /// The address of a temp at the present pieces.
     #[inline]
-    pub(super) fn origin(&self, feed: &Feed) -> *mut u8 {
-        match feed.source {
-            Source::Operand(access) => {
-                feed.array.origin(&self.call.request.operands[access.operand.index()])
-            }
-            Source::Index(_) => core::ptr::null_mut(),
-            Source::Temp(temp) => {
-                let place = &self.plan.temps[temp.index()];
-                self.scratch.region(place.region).at(feed.walk.dtype.bytes_for(place.first), 0)
-            }
-        }
+    fn in_temp(&self, feed: &Feed) -> Option<*mut u8> {
+        let Source::Temp(temp) = feed.source else { return None };
+        Some(self.scratch.region(self.plan.temps[temp.index()].region).at(self.offset_in(temp), 0))
     }
 
     #[inline]
-    pub(super) fn reader(&self, feed: usize) -> Reader<'_> {
-        let (origin, feed) = (self.origins[feed], &self.plan.feeds[feed]);
-        let digits = if feed.is_temp() { &[][..] } else { &*self.digits };
-        // SAFETY: the plan's walks stay within the operands, or within their temps.
-        unsafe { Reader::new(self.call.cpu, self.plan.nest, digits, &feed.walk, origin) }
-    }
-
-    pub(super) fn factor(&self, stream: StreamId) -> Factor<'_> {
-        let (mut feeds, access) = (self.plan.feeds_of(stream), self.program.access(stream));
-        let raw =
-            &self.call.request.operands[access.expect("a product takes operands").operand.index()];
-        let elements = self.reader(feeds.start);
-        let [_, scales, zeros] = [(); 3].map(|()| feeds.next().map(|feed| self.reader(feed)));
-        Factor { elements, scales, zeros, raw }
+    pub(super) fn reader(&self, i: usize) -> Reader<'_> {
+        let feed = &self.plan.feeds[i];
+        let (digits, origin) =
+            self.in_temp(feed).map_or((Some(&*self.digits), self.feeds[i].origin), |at| (None, at));
+        // SAFETY: what is inside of the plan's walks stays within the operands, or within their temps.
+        let mut reader =
+            unsafe { Reader::new(self.call.cpu, self.plan.nest, digits, &feed.walk, origin) };
+        reader.picking = self.plan.picks_of(feed).map(|picks| &picks.picking).zip(self.scope);
+        reader
     }
 
     /// The stretches of the present piece that a feed's buffer holds.
@@ -127,6 +142,7 @@ impl<'a> Runner<'a> {
         };
         let mut cols = self.piece(geometry.cols);
         let lanes = match feed.lanes {
+            Lanes::Each if feed.picks.is_some() || feed.is_temp() => cols,
             Lanes::Each => {
                 // Rows that only repeat hold the same elements from any start that is alike.
                 let dims = self.plan.nest.loops[cols.id]
@@ -148,11 +164,21 @@ impl<'a> Runner<'a> {
     pub(super) fn point(&mut self, stream: StreamId, is_used: bool) {
         for i in self.plan.feeds_of(stream) {
             let feed = &self.plan.feeds[i];
+            let looked_up = match self.plan.picks_of(feed) {
+                Some(picks) if feed.array == Array::Elements => self.point_picks(i, picks),
+                _ => 0,
+            };
+            if feed.has_uneven_taps {
+                self.point_taps(i);
+            }
             let at = match feed.is_staged {
                 true if is_used => self.stage(i),
-                false if !feed.is_temp() => self.origins[i]
-                    .wrapping_offset(feed.walk.dtype.byte_of(feed.walk.offset_at(self.digits))),
-                _ => continue,
+                true => continue,
+                false => self.in_temp(feed).unwrap_or_else(|| {
+                    self.feeds[i].origin.wrapping_offset(
+                        feed.dtype.byte_of(feed.walk.offset_at(self.digits) + looked_up),
+                    )
+                }),
             };
             let port = &mut self.ports[stream.index()];
             match (feed.array, &mut port.arrays) {
@@ -163,26 +189,125 @@ impl<'a> Runner<'a> {
         }
     }
 
+    #[inline(never)]
+    fn point_taps(&mut self, i: usize) {
+        let (feed, nest) = (&self.plan.feeds[i], self.plan.nest);
+        let Stretch { id, start, len, .. } = self.piece(self.plan.geometry(feed.stream.frame).taps);
+        if core::mem::replace(&mut self.feeds[i].taps, (start, len)) != (start, len) {
+            let offset = |position| {
+                nest.digits(id, position)
+                    .map(|(dim, digit)| feed.walk.reach(dim, digit))
+                    .sum::<isize>()
+            };
+            let taps = self.scratch.region(feed.taps).items::<isize>(len);
+            // SAFETY: the buffer has an aligned place for each tap.
+            (0..len).for_each(|tap| unsafe {
+                taps.add(tap).write(feed.dtype.byte_of(offset(start + tap) - offset(start)))
+            });
+        }
+    }
+
+    /// Writes the words of a feed and the offsets of its rows, and gives what the other lookups add.
+    #[inline(never)]
+    fn point_picks(&mut self, i: usize, picks: &Picks) -> isize {
+        let (feed, nest) = (&self.plan.feeds[i], self.plan.nest);
+        let (geometry, number, picking) = (
+            self.plan.geometry(feed.stream.frame),
+            feed.picks.map_or(0, usize::from),
+            &picks.picking,
+        );
+        if picks.words.bytes != 0 {
+            let side = |step: usize, id: LoopId, pitch: usize, otherwise: usize| {
+                if picks.steps[step] == 0 {
+                    Stretch::repeat(otherwise)
+                } else {
+                    self.piece(id).pitch(pitch)
+                }
+            };
+            let stretches = [
+                side(0, geometry.rows, CHUNK * picks.steps[0], 1),
+                side(1, geometry.taps, CHUNK * picks.steps[1], 1),
+                side(2, geometry.cols, 1, CHUNK),
+            ];
+            let reader = self.reader(i);
+            let wanted = Some((
+                reader.identity(&stretches).of_picks(),
+                stretches.map(|stretch| stretch.len),
+            ));
+            if self.picks[number].words != wanted {
+                let (words, len) =
+                    (self.scratch.region(picks.words), picks.words.bytes as usize / 4);
+                words.fill(len, u32::MAX);
+                // SAFETY: the words have just been written, and nothing else refers to them.
+                reader.clear_outside(&stretches, unsafe {
+                    core::slice::from_raw_parts_mut(words.items(len), len)
+                });
+                self.picks[number].words = wanted;
+            }
+        }
+        let Some(scope) = self.scope.filter(|_| feed.is_data() && !feed.is_staged) else {
+            return 0;
+        };
+        let lookups = |by_row: bool| {
+            picking
+                .lookups
+                .iter()
+                .filter(move |lookup| lookup.dims.meets(&nest.loops[geometry.rows]) == by_row)
+        };
+        // What is outside is masked, or else has been refused.
+        let offset = |by_row: bool, digits: &[usize]| {
+            lookups(by_row)
+                .filter_map(|lookup| picking.look_up(lookup, scope, nest, digits))
+                .sum::<isize>()
+        };
+        let (rows, dims) = (
+            self.piece(geometry.rows),
+            lookups(true).fold(DimSet::default(), |dims, lookup| dims.with(lookup.dims)),
+        );
+        let wanted = (
+            nest.number(
+                dims.with(DimSet::of(nest.loops[rows.id].dims.iter().copied())),
+                self.digits,
+            ),
+            rows.len,
+        );
+        if picks.row_offsets.bytes != 0
+            && core::mem::replace(&mut self.picks[number].row_offsets, wanted) != wanted
+        {
+            let (offsets, mut digits) = (
+                self.scratch.region(picks.row_offsets).items::<isize>(rows.len),
+                ArrayVec::<_, MAX_DIMS>::from_iter(self.digits.iter().copied()),
+            );
+            for row in 0..rows.len {
+                nest.digits(rows.id, rows.start + row)
+                    .for_each(|(dim, digit)| digits[dim.index()] = digit);
+                // SAFETY: the buffer has an aligned place for each row.
+                unsafe { offsets.add(row).write(feed.dtype.byte_of(offset(true, &digits))) }
+            }
+        }
+        offset(false, self.digits)
+    }
+
     /// Makes a feed's buffer hold the present piece, unless it is written, and gives its address.
     #[inline(never)]
     fn stage(&mut self, i: usize) -> *mut u8 {
         let feed = &self.plan.feeds[i];
         let buffer = self.scratch.region(feed.buffer);
-        if !feed.is_output() {
+        if feed.array != Array::Elements || !feed.stream.is_written {
             let (reader, stretches) = (self.reader(i), self.stretches(feed));
-            let wanted = Held(
-                reader.offset_outside(&stretches),
+            let wanted = Some((
+                reader.identity(&stretches),
                 stretches.map(|stretch| (stretch.start, stretch.len)),
-            );
-            if self.held[i] != wanted || feed.is_temp() {
-                reader.fill(&stretches, buffer, feed.dtype());
-                self.held[i] = wanted;
+            ));
+            if self.feeds[i].buffer != wanted || feed.is_temp() {
+                reader.fill(&stretches, buffer, feed.dtype, None);
+                self.feeds[i].buffer = wanted;
             }
         }
         buffer.at(0, 0)
     }
 
-    /// Moves what a tile function wrote to a stream's buffer to its place in the output.
+    /// Moves what a tile function wrote to a stream's buffer to its place.
     #[inline]
     pub(super) fn write_back(&self, stream: StreamId) {
         let i = self.plan.feeds_of(stream).start;

@@ -1,23 +1,17 @@
-//! Adds up the results of a fold whose list takes several runs or pieces, in the order of
-//! [`order`](crate::tile::order).
+//! Runs folds. Where a list takes several runs or pieces, their results are added up in the order of
+//! [`order`](crate::words::order).
 
 use super::runner::Runner;
-use crate::plan::feed::TempPlace;
-use crate::read::nest::LoopId;
+use crate::plan::Geometry;
 use crate::simd::CHUNK;
-use crate::tile::order::{RUN, SPAN};
 use crate::words::Dtype;
-use crate::words::program::{Fold, Reduction, Source, Step, StreamId};
+use crate::words::order::{RUN, SPAN, exceeds};
+use crate::words::program::{Fold, Reduction, StreamId, TempId};
 
 /// A fold of the first part of a list. It holds the sums of the spans that have ended and of the
 /// present one, or else the extreme's position and the extreme.
 #[derive(Clone, Copy)]
 pub(super) struct Total([f64; 2]);
-
-/// Whether `later` takes the place of `earlier` as a maximum.
-fn exceeds(later: f64, earlier: f64) -> bool {
-    !earlier.is_nan() && (later.is_nan() || later.total_cmp(&earlier).is_gt())
-}
 
 impl Total {
     /// The fold of no elements.
@@ -50,13 +44,13 @@ impl Total {
     }
 }
 
-/// A plane of a temp.
+/// Elements of a temp.
 #[derive(Clone, Copy)]
 struct Numbers(*mut u8, Dtype);
 
 impl Numbers {
     /// # Safety
-    /// The plane must have the element, and it must have been written.
+    /// The element must be there, and have been written.
     #[inline(always)]
     unsafe fn get(self, i: usize) -> f64 {
         // SAFETY: the contract is the same.
@@ -70,144 +64,163 @@ impl Numbers {
     }
 }
 
-impl Runner<'_> {
-    fn place(&self, stream: StreamId) -> (&TempPlace, Dtype) {
-        let Source::Temp(temp) = self.program.streams[stream].source else {
-            unreachable!("a fold writes temps")
-        };
-        (
-            &self.plan.temps[temp.index()],
-            self.plan.feeds[self.plan.feeds_of(stream).start].walk.dtype,
-        )
+impl<'a> Runner<'a> {
+    fn temp_of(&self, result: StreamId) -> TempId {
+        self.program.temp_of(result).expect("a fold writes temps")
     }
 
-    /// Whether some row of the piece has a use for a fold.
-    pub(super) fn is_wanted(&mut self, step: &Step) -> bool {
-        let Some((temp, set)) = step.guard else { return true };
-        self.provide(set.0);
-        let (place, dtype) = (&self.plan.temps[temp.index()], self.call.request.working_type);
-        let [rows, _, cols] = place.pitches.map(|(id, pitch)| self.piece(id).pitch(pitch));
-        (0..rows.len).any(|row| {
-            let bytes = dtype.bytes_for(cols.len);
-            let first =
-                self.scratch.region(place.region).at(dtype.bytes_for(row * rows.pitch), bytes);
-            // SAFETY: the step that was just provided has written these.
-            unsafe { core::slice::from_raw_parts(first, bytes) }
-                .iter()
-                .fold(0, |any, byte| any | byte)
-                != 0
-        })
+    fn geometry_of_fold(&self, fold: &Fold) -> &'a Geometry {
+        self.plan.geometry(self.program.streams[fold.result].frame)
     }
 
-    /// Gives a fold that is not wanted results of 0.
-    pub(super) fn clear(&self, fold: &Fold) {
-        let (place, dtype) = self.place(fold.result);
-        let bytes = place.plane.map_or(place.region.bytes as usize, |plane| dtype.bytes_for(plane));
-        self.scratch.region(place.region).fill(bytes, 0_u8);
+    pub(super) fn has_runs(&self, fold: &Fold) -> bool {
+        self.plan.temps[self.temp_of(fold.result).index()].runs.bytes != 0
     }
 
-    pub(super) fn is_merged(&self, fold: &Fold) -> bool {
-        self.place(fold.result).0.plane.is_some()
+    /// Points the ports of a fold's results at the present tile, or at the room for its runs.
+    #[inline]
+    pub(super) fn point_results(&mut self, fold: &Fold, into_runs: bool) {
+        for stream in
+            (fold.result.0..=fold.result.0 + u8::from(fold.kind.gives_position())).map(StreamId)
+        {
+            let (temp, feed) =
+                (self.temp_of(stream), &self.plan.feeds[self.plan.feeds_of(stream).start]);
+            let place = &self.plan.temps[temp.index()];
+            let (at, row) = match into_runs {
+                true => (
+                    self.scratch.region(place.runs).at(0, 1),
+                    self.geometry_of_fold(fold).pieces[1].next_multiple_of(CHUNK) as isize,
+                ),
+                false => {
+                    (self.scratch.region(place.region).at(self.offset_in(temp), 1), feed.steps[0])
+                }
+            };
+            let data = &mut self.ports[stream.index()].data;
+            (data.at, data.row) = (at, feed.dtype.byte_of(row));
+        }
     }
 
-    /// The results, or with `runs` those of that many runs of a piece, which follow.
-    fn plane(&self, stream: StreamId, runs: usize) -> Numbers {
-        let (place, dtype) = self.place(stream);
-        let bytes = dtype.bytes_for(place.plane.unwrap_or(0));
-        Numbers(
-            self.scratch.region(place.region).at(runs.min(1) * bytes, runs.max(1) * bytes),
-            dtype,
-        )
-    }
-
-    /// Calls `work` with the offset of each row of a fold's results for this piece, and its totals.
-    #[inline(always)]
-    fn each_row(&self, fold: &Fold, mut work: impl FnMut(usize, *mut Total, usize)) {
-        let place = self.place(fold.result).0;
-        let [(rows, pitch), _, (cols, _)] =
-            place.pitches.map(|(id, pitch)| (self.piece(id), pitch));
-        let is_along = place.pitches[2].1 == 0;
-        let (rows, len) =
-            if is_along { (1, rows.len) } else { (rows.len, cols.len.next_multiple_of(CHUNK)) };
-        let totals = self.scratch.region(place.totals).items::<Total>((rows - 1) * pitch + len);
-        (0..rows).for_each(|row| work(row * pitch, totals.wrapping_add(row * pitch), len));
-    }
-
-    /// Runs a fold over a range of its list, which must start a span, and leaves its totals.
-    pub(super) fn total(&mut self, step: usize, folds: &[Fold], range: (usize, usize)) {
+    /// Runs folds over the present piece of their list, for a tile.
+    pub(super) fn fold(&mut self, i: usize, folds: &[Fold], holds_all: bool) {
+        let geometry = self.geometry_of_fold(&folds[0]);
+        let (start, len) = self.pieces[geometry.list.index()];
+        if self.program.steps[i].takes_at_once(len, geometry.piece(geometry.list))
+            && (start % RUN == 0 || start % RUN + len <= RUN)
+        {
+            self.note_piece(i, holds_all);
+            return self.run_tile(i, false);
+        }
+        self.total(i, folds, holds_all);
         for fold in folds {
-            self.each_row(fold, |_, totals, len| {
-                // SAFETY: the row lies in the buffer.
-                (0..len).for_each(|i| unsafe { totals.add(i).write(Total::new(fold.kind)) })
+            let (totals, pitch) = (self.totals(fold), geometry.pieces[1].next_multiple_of(CHUNK));
+            // SAFETY: the totals of the tile have been set.
+            self.store_results(fold, |row, col| {
+                unsafe { totals.add(row * pitch + col).read() }.result(fold.kind)
             });
         }
-        let list = self.list_of(&self.program.steps[step]);
-        self.each_piece(list, range, |runner| {
-            runner.run_piece(step);
-            folds.iter().for_each(|fold| runner.add_piece(fold, list));
+    }
+
+    /// The rows of a fold's results in the present tile, their length and their pitch.
+    fn rows_of(&self, fold: &Fold) -> [usize; 3] {
+        let geometry = self.geometry_of_fold(fold);
+        let (rows, cols) = (self.piece(geometry.rows).len, self.piece(geometry.cols).len);
+        if geometry.is_along() {
+            [1, rows, 0]
+        } else {
+            [rows, cols, geometry.pieces[1].next_multiple_of(CHUNK)]
+        }
+    }
+
+    fn totals(&self, fold: &Fold) -> *mut Total {
+        let [rows, len, pitch] = self.rows_of(fold);
+        self.scratch
+            .region(self.plan.temps[self.temp_of(fold.result).index()].totals)
+            .items((rows - 1) * pitch + len)
+    }
+
+    /// Calls `work` with the place among the runs of each result of the present tile, and its total.
+    #[inline(always)]
+    fn each_total(&self, fold: &Fold, mut work: impl FnMut(usize, *mut Total)) {
+        let ([rows, len, pitch], totals) = (self.rows_of(fold), self.totals(fold));
+        (0..rows).for_each(|row| {
+            (row * pitch..row * pitch + len).for_each(|i| work(i, totals.wrapping_add(i)))
         });
     }
 
-    fn add_piece(&self, fold: &Fold, list: LoopId) {
-        let (piece, kind) = (self.piece(list), fold.kind);
-        debug_assert!(piece.start % SPAN + piece.len <= SPAN);
-        self.each_row(fold, |first, totals, len| {
-            // SAFETY: `total` has set the row's totals, and the tile function has written its planes.
-            unsafe {
-                let totals = core::slice::from_raw_parts_mut(totals, len);
-                if kind != Reduction::Sum {
-                    let (results, extremes) = (
-                        self.plane(fold.result, 1),
-                        self.plane(StreamId(fold.result.0 + u8::from(kind.gives_position())), 1),
-                    );
-                    for (i, total) in (first..).zip(totals) {
-                        total.extend(
-                            kind,
-                            Total([piece.start as f64 + results.get(i), extremes.get(i)]),
-                        );
-                    }
-                    return;
-                }
-                let runs = piece.len.div_ceil(RUN);
-                let sums = self.plane(fold.result, runs);
-                if piece.start % SPAN == 0 && piece.start != 0 {
-                    totals.iter_mut().for_each(|total| *total = Total([total.result(kind), 0.0]));
-                }
-                for (i, total) in (first..).zip(totals) {
-                    total.0[1] =
-                        (0..runs).fold(total.0[1], |sum, run| sum + sums.get(i * runs + run));
-                }
-            }
+    /// As [`fold`](Self::fold), but it leaves the totals.
+    pub(super) fn total(&mut self, step: usize, folds: &[Fold], holds_all: bool) {
+        for fold in folds {
+            // SAFETY: the total lies in the buffer.
+            self.each_total(fold, |_, total| unsafe { total.write(Total::new(fold.kind)) });
+        }
+        let geometry = self.geometry_of_fold(&folds[0]);
+        let most = |start: usize| {
+            geometry.piece(geometry.list).min(if start % RUN == 0 {
+                SPAN - start % SPAN
+            } else {
+                RUN - start % RUN
+            })
+        };
+        self.provide_whole_list(step);
+        self.each_piece(geometry.list, most, |runner| {
+            runner.note_piece(step, holds_all);
+            runner.run_tile(step, true);
+            folds.iter().for_each(|fold| runner.add_piece(fold));
         });
+    }
+
+    fn add_piece(&self, fold: &Fold) {
+        let (piece, kind, [rows, len, pitch]) =
+            (self.piece(self.geometry_of_fold(fold).list), fold.kind, self.rows_of(fold));
+        let count = if kind == Reduction::Sum { piece.len.div_ceil(RUN) } else { 1 };
+        let runs = |stream: StreamId| {
+            let (temp, dtype) = (self.temp_of(stream), self.dtype_of(self.temp_of(stream)));
+            Numbers(
+                self.scratch
+                    .region(self.plan.temps[temp.index()].runs)
+                    .at(0, dtype.bytes_for(((rows - 1) * pitch + len) * count)),
+                dtype,
+            )
+        };
+        let (results, extremes) =
+            (runs(fold.result), runs(StreamId(fold.result.0 + u8::from(kind.gives_position()))));
+        // SAFETY: `total` has set the totals, and the tile function has written the runs.
+        unsafe {
+            if kind != Reduction::Sum {
+                return self.each_total(fold, |i, total| {
+                    (*total)
+                        .extend(kind, Total([piece.start as f64 + results.get(i), extremes.get(i)]))
+                });
+            }
+            if piece.start % SPAN == 0 && piece.start != 0 {
+                self.each_total(fold, |_, total| *total = Total([(*total).result(kind), 0.0]));
+            }
+            self.each_total(fold, |i, total| {
+                (*total).0[1] =
+                    (0..count).fold((*total).0[1], |sum, run| sum + results.get(i * count + run))
+            });
+        }
     }
 
     /// The total of the one row of a piece, which [`total`](Self::total) must have left.
     pub(super) fn first_total(&self, fold: &Fold) -> Total {
         // SAFETY: the buffer has a total, which has been set.
-        unsafe { self.scratch.region(self.place(fold.result).0.totals).items::<Total>(1).read() }
+        unsafe { self.totals(fold).read() }
     }
 
-    /// Makes the totals that [`total`](Self::total) left the results that later steps read.
-    pub(super) fn store_totals(&self, fold: &Fold) {
-        // SAFETY: the row's totals have been set.
-        self.store_results(fold, |totals, i| unsafe { totals.add(i).read() }.result(fold.kind));
-    }
-
+    /// Sets the results of the present tile, from the row and the column of each.
     #[inline(always)]
-    pub(super) fn store_results(&self, fold: &Fold, result: impl Fn(*mut Total, usize) -> f64) {
-        let Numbers(at, dtype) = self.plane(fold.result, 0);
-        self.each_row(fold, |first, totals, len| {
-            for i in 0..len {
-                // SAFETY: the plane has as many elements as there are totals.
+    pub(super) fn store_results(&self, fold: &Fold, result: impl Fn(usize, usize) -> f64) {
+        let temp = self.temp_of(fold.result);
+        let dtype = self.dtype_of(temp);
+        self.each_row_of(temp, self.geometry_of_fold(fold), |row, at, len| {
+            for col in 0..len {
+                // SAFETY: the row lies in the temp.
                 unsafe {
                     match dtype {
-                        Dtype::F32 => {
-                            at.cast::<f32>().add(first + i).write(result(totals, i) as f32)
-                        }
-                        Dtype::I32 => {
-                            at.cast::<i32>().add(first + i).write(result(totals, i) as i32)
-                        }
-                        _ => at.cast::<f64>().add(first + i).write(result(totals, i)),
+                        Dtype::F32 => at.cast::<f32>().add(col).write(result(row, col) as f32),
+                        Dtype::I32 => at.cast::<i32>().add(col).write(result(row, col) as i32),
+                        _ => at.cast::<f64>().add(col).write(result(row, col)),
                     }
                 }
             }

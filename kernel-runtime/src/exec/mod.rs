@@ -4,24 +4,27 @@ mod check;
 pub(crate) mod dense;
 mod feeding;
 mod merge;
+mod multiply;
 pub(crate) mod pool;
 #[cfg(feature = "rayon")]
 pub(crate) mod rayon;
 mod runner;
 mod share;
+mod shelves;
 mod streaming;
 mod table;
 mod way;
 
 use crate::dot::Microkernels;
-use crate::plan::bind::Binding;
 use crate::plan::{self, Plan, Planner, Request};
 use crate::tile::TileFns;
+use crate::words::binding::Binding;
+use crate::words::exact::Scope;
 use crate::words::program::Program;
 use crate::words::scratch::{MAX_SCRATCH, with_scratch};
 use crate::words::{Backend, Cpu, Dtype, Error, Raw};
 #[cfg(feature = "alloc")]
-pub(crate) use check::{check_parameters, common_zero_point};
+pub(crate) use check::{check_parameters, common_zero_point, widened};
 use pool::{Pool, parts_for, run_parts};
 use runner::Runner;
 
@@ -101,26 +104,38 @@ impl<'a> Call<'a> {
         self.cpu
     }
 
-    /// Refuses a bad call.
+    #[cfg(feature = "alloc")]
+    pub(crate) fn attributes(&self) -> &[f64] {
+        self.request.attributes
+    }
+
+    /// Refuses a bad call, without reading an element.
     pub(crate) fn check(&self) -> Result<Binding, Error> {
         let binding = plan::check(&self.request)?;
-        self.check_values(Some(&binding))?;
+        self.check_values(&binding)?;
         Ok(binding)
     }
 
     /// Checks and plans the call, and gives the plan to `work`.
-    pub(crate) fn with_plan(&self, work: &mut dyn FnMut(&Plan<'_>)) -> Result<(), Error> {
+    pub(crate) fn with_plan(
+        &self,
+        work: &mut dyn FnMut(&Plan<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let (binding, feeds) = (self.check()?, self.request.count_feeds());
         let (bytes, room) = (
             self.request.bytes_to_plan(feeds),
-            MAX_SCRATCH.saturating_sub(Runner::own_bytes(self.machine.program, feeds)),
+            MAX_SCRATCH.saturating_sub(Runner::own_bytes(
+                &self.request,
+                feeds,
+                self.request.count_picks(),
+            )),
         );
         ensure!(bytes <= MAX_PLAN_BYTES, Unsupported, "the call has too many arrays to plan");
         let mut result = Ok(());
         with_scratch(bytes, &mut |mut memory| {
-            result = Planner::new(self.request, room)
-                .plan(&binding, &mut memory)
-                .map(|plan| work(&plan));
+            result = Planner::new(self.request, &binding, room)
+                .plan(&mut memory)
+                .and_then(|plan| work(&plan));
         });
         result
     }
@@ -136,13 +151,33 @@ impl<'a> Call<'a> {
     /// The operands must have the forms that it was made for.
     #[cfg(feature = "alloc")]
     pub(crate) unsafe fn run_plan(&self, plan: &Plan<'_>) -> Result<(), Error> {
-        self.check_values(None).map(|()| self.follow(plan))
+        self.check_values(plan.binding).and_then(|()| self.follow(plan))
     }
 
-    fn follow(&self, plan: &Plan<'_>) {
-        if plan.outline.is_empty {
-            return;
+    /// What formulas can use while the call is run.
+    fn scope<'s>(&'s self, binding: &'s Binding) -> Scope<'s> {
+        // SAFETY: a call that is run has live operands.
+        unsafe { self.request.scope(binding).reading(self.request.operands) }
+    }
+
+    /// Refuses a position that comes from data. It is the first thing that a run does.
+    pub(crate) fn check_data(&self, binding: &Binding) -> Result<(), Error> {
+        if self.machine.program.in_positions == 0 {
+            Ok(())
+        } else {
+            self.request.check_positions(&self.scope(binding), true)
         }
+    }
+
+    fn follow(&self, plan: &Plan<'_>) -> Result<(), Error> {
+        self.check_data(plan.binding)?;
+        if !plan.outline.is_empty {
+            self.split(plan);
+        }
+        Ok(())
+    }
+
+    fn split(&self, plan: &Plan<'_>) {
         let moves_bits = plan.outline.may_move_bits && self.parameters_agree();
         let run = |part| {
             Runner::with(self, plan, !moves_bits, &mut |runner| {
@@ -150,11 +185,11 @@ impl<'a> Call<'a> {
             })
         };
         let Some(pool) = self.pool else { return run(None) };
-        let (rows, row) = (plan.rows(), plan.work_per_row());
-        if plan.is_along_rows() && rows < parts_for(pool, row) {
-            return share::run(self, plan, parts_for(pool, row));
+        let (rows, work) = (plan.rows(), plan.work());
+        if plan.is_along_rows() && rows < parts_for(pool, work / rows) {
+            return share::run(self, plan, parts_for(pool, work / rows));
         }
-        let parts = parts_for(pool, rows.saturating_mul(row));
+        let parts = parts_for(pool, work);
         let id = plan.loop_to_cut(parts);
         let cuts = plan.cuts(id, parts, None);
         // SAFETY: parts have different elements, and the cuts keep their bytes apart.

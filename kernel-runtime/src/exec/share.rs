@@ -5,34 +5,35 @@ use super::Call;
 use super::merge::Total;
 use super::pool::run_parts;
 use super::runner::Runner;
-use crate::plan::{Plan, loop_of};
+use crate::plan::Plan;
 use crate::read::nest::{LoopId, MAX_DIMS};
-use crate::tile::order::SPAN;
+use crate::words::order::SPAN;
 use crate::words::program::{Fold, StepKind};
 use arrayvec::ArrayVec;
 
 /// The most totals that the threads leave before they are added.
 const TOTALS: usize = 512;
 /// The most folds in a program.
-const FOLDS: usize = 16;
+const FOLDS: usize = 32;
 
-/// One position of the kept loops, and the results of its folds so far.
+/// One position of the kept loops, and the results of its folds so far, each with its step.
 struct Row<'a> {
     call: &'a Call<'a>,
     plan: &'a Plan<'a>,
     number: usize,
-    results: ArrayVec<(&'static Fold, f64), FOLDS>,
-    at_hand: u64,
+    results: ArrayVec<(usize, &'static Fold, f64), FOLDS>,
 }
 
 #[inline(never)]
 pub(super) fn run(call: &Call<'_>, plan: &Plan<'_>, parts: usize) {
     let (program, Some(pool)) = (call.request.program, call.pool) else { return };
     for number in 0..plan.rows() {
-        let mut row = Row { call, plan, number, results: ArrayVec::new(), at_hand: 0 };
+        let mut row = Row { call, plan, number, results: ArrayVec::new() };
         for (i, step) in program.steps.iter().enumerate() {
-            let list = program.frames[step.frame].list().map_or(LoopId::UNIT, loop_of);
-            if let StepKind::Fold(folds) = step.kind {
+            let list = plan.geometry(step.frame).list;
+            if let StepKind::Fold(folds) = step.kind
+                && plan.nest.loops[list].len > SPAN
+            {
                 let mut is_wanted = false;
                 row.with_runner(&mut |runner| is_wanted = runner.is_wanted(step));
                 row.fold(i, folds, if is_wanted { plan.nest.loops[list].len } else { 0 }, parts);
@@ -47,9 +48,8 @@ pub(super) fn run(call: &Call<'_>, plan: &Plan<'_>, parts: usize) {
             let cuts = plan.cuts(list, parts, Some(&digits[..plan.nest.lens.len()]));
             let map = |part: usize| {
                 row.with_runner(&mut |runner| {
-                    runner.each_piece(list, (cuts[part], cuts[part + 1]), |runner| {
-                        runner.run_piece(i)
-                    })
+                    runner.move_to(list, (cuts[part], cuts[part + 1] - cuts[part]));
+                    runner.map(i, false);
                 })
             };
             // SAFETY: parts have different elements, and the cuts keep their bytes apart.
@@ -66,13 +66,23 @@ impl Row<'_> {
         })
     }
 
+    fn list_of(&self, step: usize) -> LoopId {
+        self.plan.geometry(self.call.request.program.steps[step].frame).list
+    }
+
     fn with_runner(&self, work: &mut dyn FnMut(&mut Runner<'_>)) {
         Runner::with(self.call, self.plan, true, &mut |runner| {
-            self.positions().for_each(|(id, position)| runner.move_to(id, position, 1));
-            self.results
-                .iter()
-                .for_each(|&(fold, result)| runner.store_results(fold, |_, _| result));
-            runner.at_hand = self.at_hand;
+            self.positions().for_each(|(id, position)| runner.move_to(id, (position, 1)));
+            for &(step, fold, result) in &self.results {
+                let list = self.list_of(step);
+                runner.move_to(list, (0, self.plan.nest.loops[list].len));
+                runner.open_shelves(step, true);
+                runner.store_results(fold, |_, _| result);
+                runner.close_shelf(2 * step);
+                if self.plan.shelves[2 * step + 1].is_in_output {
+                    runner.close_shelf(2 * step + 1);
+                }
+            }
             work(runner);
         });
     }
@@ -89,7 +99,9 @@ impl Row<'_> {
                 self.with_runner(&mut |runner| {
                     for span in spans * part / parts..spans * (part + 1) / parts {
                         let start = (first + span) * SPAN;
-                        runner.total(step, folds, (start, len.min(start + SPAN)));
+                        runner.move_to(self.list_of(step), (start, SPAN.min(len - start)));
+                        let holds_all = runner.open_shelves(step, true);
+                        runner.total(step, folds, holds_all);
                         for (i, fold) in folds.iter().enumerate() {
                             // SAFETY: each span has places of its own in the array.
                             unsafe {
@@ -105,8 +117,8 @@ impl Row<'_> {
                 totals[i % folds.len()].extend(folds[i % folds.len()].kind, next);
             }
         }
-        self.results
-            .extend(folds.iter().zip(totals).map(|(fold, total)| (fold, total.result(fold.kind))));
-        self.at_hand |= 2 << (2 * step) | self.plan.outline.lasting & 1 << (2 * step);
+        self.results.extend(
+            folds.iter().zip(totals).map(|(fold, total)| (step, fold, total.result(fold.kind))),
+        );
     }
 }

@@ -1,23 +1,11 @@
-//! Matches shapes to a signature: which axis each dimension is, and how long each axis is.
-//!
-//! The named axes keep their numbers. Those of `..` follow, so that its last is always `AXES - 1`,
-//! which lines them up for broadcasting.
+//! Matches shapes to a signature, and works out the lengths that they leave open.
 
+use crate::words::binding::{AXES, Binding, spelled_out};
+use crate::words::error::Listed;
+use crate::words::exact::Scope;
 use crate::words::layout::{check_rank, resolve_axis};
-use crate::words::program::{AxisId, AxisSet, MAX_NAMED_AXES, MAX_OPERANDS, Program};
+use crate::words::program::{AxisId, Formula, MAX_OPERANDS, Program};
 use crate::words::{Error, MAX_RANK, Shape};
-
-pub(crate) const AXES: usize = MAX_NAMED_AXES + MAX_RANK;
-
-pub(crate) struct Binding {
-    /// 1 for an axis that is not known.
-    lens: [usize; AXES],
-    /// A bit for each axis that is fixed, or that a known shape has.
-    known: u32,
-    /// The axis of each dimension of each operand whose shape was known.
-    pub(crate) axes: [[AxisId; MAX_RANK]; MAX_OPERANDS],
-    rest_rank: usize,
-}
 
 /// The shape of each operand, where it is known.
 pub(crate) type Shapes<'a, 'b> = &'a dyn Fn(usize) -> Option<&'b [usize]>;
@@ -26,9 +14,10 @@ pub(crate) fn bind(
     program: &'static Program,
     shapes: Shapes<'_, '_>,
     attributes: &[f64],
+    wide: bool,
 ) -> Result<Binding, Error> {
     let axes = [[AxisId(0); MAX_RANK]; MAX_OPERANDS];
-    let mut binding = Binding { lens: [1; AXES], known: 0, axes, rest_rank: 0 };
+    let mut binding = Binding { program, lens: [1; AXES], known: 0, axes, rest_rank: 0 };
     for (axis, spec) in (0..).zip(program.axes) {
         if let Some(len) = spec.fixed {
             binding.len_or_insert(AxisId(axis), len);
@@ -44,19 +33,16 @@ pub(crate) fn bind(
         bound.map_err(|error| error.of(&spec.name))?;
         rest_is_settled |= spec.has_rest();
     }
-    binding.check_sizes(program)?;
-    binding.check_picks(program)?;
+    if program.operands.iter().any(|spec| spec.joined != 0)
+        || program.axes.iter().any(|spec| spec.length.is_some())
+    {
+        binding.solve(shapes, attributes, wide)?;
+    }
+    binding.check_sizes()?;
     Ok(binding)
 }
 
-/// The axes that one of the signature stands for, if `..` has this rank.
-#[inline]
-fn spelled_out(axis: AxisId, rest_rank: usize) -> impl Iterator<Item = AxisId> + Clone {
-    if axis.is_named() { axis.0..axis.0 + 1 } else { (AXES - rest_rank) as u8..AXES as u8 }
-        .map(AxisId)
-}
-
-/// The axis of each dimension of an operand of this rank.
+/// The first axis of each dimension of an operand of this rank.
 fn place_axes(
     program: &'static Program,
     operand: usize,
@@ -64,16 +50,16 @@ fn place_axes(
     shapes: Shapes<'_, '_>,
     attributes: &[f64],
 ) -> Result<[AxisId; MAX_RANK], Error> {
-    let (written, has_rest) =
-        (program.operands[operand].axes, program.operands[operand].has_rest());
-    let named = written.len() - usize::from(has_rest);
+    let spec = &program.operands[operand];
+    let (written, has_rest) = (spec.dimensions().map(|axes| axes[0]), spec.has_rest());
+    let named = written.clone().count() - usize::from(has_rest);
     check_rank(rank)?;
     ensure!(has_rest || rank == named, Shape, "the rank is {}, but must be {}", rank, named);
     ensure!(rank >= named, Shape, "the rank is {}, but must be at least {}", rank, named);
 
     let placed_by = |axis: AxisId| program.axes.get(axis.index())?.placed_by.filter(|_| has_rest);
     let (mut places, mut taken) = ([AxisId(0); MAX_RANK], 0_u32);
-    for &axis in written {
+    for axis in written.clone() {
         if let Some(attribute) = placed_by(axis) {
             // The attribute counts within the operand of highest rank. Others line up from the end.
             let operands = program.operands.iter().enumerate();
@@ -86,7 +72,7 @@ fn place_axes(
             (places[place], taken) = (axis, taken | 1 << place);
         }
     }
-    for &axis in written.iter().filter(|&&axis| placed_by(axis).is_none()) {
+    for axis in written.filter(|&axis| placed_by(axis).is_none()) {
         for axis in spelled_out(axis, rank - named) {
             let place = taken.trailing_ones();
             (places[place as usize], taken) = (axis, taken | 1 << place);
@@ -98,7 +84,7 @@ fn place_axes(
 impl Binding {
     #[inline]
     fn len_or_insert(&mut self, axis: AxisId, len: usize) -> &mut usize {
-        if self.known >> axis.0 & 1 == 0 {
+        if !self.knows(axis) {
             (self.lens[axis.index()], self.known) = (len, self.known | 1 << axis.0);
         }
         &mut self.lens[axis.index()]
@@ -120,6 +106,9 @@ impl Binding {
         }
         self.rest_rank = self.rest_rank.max(rest_rank);
         for (i, (&axis, &len)) in axes.iter().zip(shape).enumerate() {
+            if self.axes_of(operand, i).len() > 1 {
+                continue;
+            }
             let slot = self.len_or_insert(axis, len);
             match *slot {
                 known if known == len => {}
@@ -144,45 +133,140 @@ impl Binding {
         Ok(())
     }
 
-    fn check_picks(&self, program: &'static Program) -> Result<(), Error> {
-        for access in program.stream_ids().filter_map(|stream| program.access(stream)) {
-            for pick in access.picks {
-                let (len, name) = (self.len(pick.axis), &program.axes[pick.axis].name);
-                let last =
-                    pick.offset.checked_add_signed(pick.slope * len.saturating_sub(1) as isize);
-                if pick.offset >= len || last.is_none_or(|last| last >= len) {
-                    let error = error!(
-                        Shape,
-                        "axis `{}` has length {}, which does not fit a pick of position {}",
-                        name,
-                        len,
-                        pick.offset
-                    );
-                    return Err(error.of(&program.operands[access.operand].name));
+    /// Applies the formulas and the splits, each as soon as it can be.
+    #[inline(never)]
+    fn solve(
+        &mut self,
+        shapes: Shapes<'_, '_>,
+        attributes: &[f64],
+        wide: bool,
+    ) -> Result<(), Error> {
+        let (program, mut applied) = (self.program, 0_u32);
+        // A length that is multiplied by 0 could be anything. It is 0 if nothing else tells.
+        let mut may_guess = false;
+        loop {
+            let known = self.known;
+            for (axis, spec) in (0..).map(AxisId).zip(program.axes) {
+                let is_ready = |formula: &&Formula| {
+                    applied >> axis.0 & 1 == 0
+                        && self.members(formula.lens).all(|axis| self.knows(axis))
+                };
+                if let Some(formula) = spec.length.filter(is_ready) {
+                    self.apply(axis, formula, attributes, wide)
+                        .map_err(|error| error.of(&program.owner(axis).name))?;
+                    applied |= 1 << axis.0;
                 }
             }
+            for (i, spec) in program.operands.iter().enumerate() {
+                for (dimension, &len) in shapes(i).unwrap_or_default().iter().enumerate() {
+                    self.split(i, dimension, len, may_guess)
+                        .map_err(|error| error.of(&spec.name))?;
+                }
+            }
+            if self.known == known && core::mem::replace(&mut may_guess, true) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn apply(
+        &mut self,
+        axis: AxisId,
+        formula: &Formula,
+        attributes: &[f64],
+        wide: bool,
+    ) -> Result<(), Error> {
+        let (program, scope) = (self.program, Scope::new(self, attributes, wide));
+        let (value, name) = ((formula.function)(&scope), &program.axes[axis].name);
+        scope.take_fault()?;
+        let used = (0..)
+            .zip(program.attributes.iter().zip(attributes))
+            .filter(|(i, _)| formula.attributes >> i & 1 == 1);
+        let given = |error: Error| match formula.attributes {
+            0 => error,
+            _ => error.adding(format_args!(
+                ", where {}",
+                Listed(used.map(|(_, (spec, &value))| spec.showing(value)))
+            )),
+        };
+        let is_in_operand = program.operands.iter().any(|spec| spec.axes.contains(&axis));
+        let most = if is_in_operand { isize::MAX as usize } else { i32::MAX as usize };
+        let Some(len) = value.inside(most + 1) else {
+            let shown = scope.real(value) as f32;
+            return Err(given(match shown > 1e9 && shown.is_finite() {
+                true => error!(
+                    Overflow,
+                    "axis `{}` would have length {}, which is above {}", name, shown, most
+                ),
+                false => error!(Shape, "axis `{}` would have length {}", name, shown),
+            }));
+        };
+        match *self.len_or_insert(axis, len) {
+            own if own == len => Ok(()),
+            own => Err(given(error!(
+                Shape,
+                "axis `{}` has length {}, but must have {}", name, own, len
+            ))),
+        }
+    }
+
+    fn split(
+        &mut self,
+        operand: usize,
+        dimension: usize,
+        len: usize,
+        may_guess: bool,
+    ) -> Result<(), Error> {
+        let axes = self.axes_of(operand, dimension);
+        let (mut open, known) = (
+            axes.iter().copied().filter(|&axis| !self.knows(axis)),
+            axes.iter().fold(1, |len, &axis| usize::saturating_mul(len, self.len(axis))),
+        );
+        match (open.next(), open.next()) {
+            (None, _) if axes.len() > 1 => ensure!(
+                len == known,
+                Shape,
+                "axis {} has length {}, but must have {}",
+                dimension,
+                len,
+                known
+            ),
+            (Some(axis), None) if known != 0 || len != 0 || may_guess => {
+                ensure!(
+                    len.is_multiple_of(known),
+                    Shape,
+                    "axis {} has length {}, which is not a multiple of {}",
+                    dimension,
+                    len,
+                    known
+                );
+                self.len_or_insert(axis, len.checked_div(known).unwrap_or(0));
+            }
+            _ => {}
         }
         Ok(())
     }
 
     /// An overflow is blamed on the first operand that has the axis at which it happens.
-    fn check_sizes(&self, program: &'static Program) -> Result<(), Error> {
-        let blame = |error: Error, axis: AxisId| {
-            let written = if axis.is_named() { axis } else { AxisId::REST };
-            let owner = program.operands.iter().find(|spec| spec.axes.contains(&written));
-            owner.iter().fold(error, |error, spec| error.of(&spec.name))
-        };
+    fn check_sizes(&self) -> Result<(), Error> {
+        let program = self.program;
+        let blame = |error: Error, axis: AxisId| error.of(&program.owner(axis).name);
         let extend = |volume: isize, axis: AxisId| {
             let overflow =
                 || blame(error!(Overflow, "the number of elements to compute overflows"), axis);
             volume.checked_mul(self.len(axis).max(1) as isize).ok_or_else(overflow)
         };
-        let kept = self.members(program.kept).try_fold(1, extend)?;
-        for list in program.lists {
-            self.in_order(list.0).try_fold(kept, extend)?;
+        for frame in program.frames {
+            let lists = frame
+                .context
+                .iter()
+                .chain(&frame.list)
+                .flat_map(|&list| self.in_order(program.lists[list].0));
+            self.members(frame.kept).chain(lists).try_fold(1, extend)?;
         }
-        for (_, list) in program.folds().filter(|(fold, _)| fold.kind.gives_position()) {
-            let (axes, len) = (program.lists[list].0, self.volume_of(program.lists[list].0));
+        for (_, frame) in program.folds().filter(|(fold, _)| fold.kind.gives_position()) {
+            let axes = program.frames[frame].list.map_or(&[][..], |list| program.lists[list].0);
+            let len = self.volume_of(axes);
             if len > i32::MAX as usize {
                 return Err(blame(
                     error!(Overflow, "positions among {} elements overflow i32", len),
@@ -190,75 +274,42 @@ impl Binding {
                 ));
             }
         }
-        let too_long =
-            self.members(program.indexed).find(|&axis| self.len(axis) > i32::MAX as usize);
-        too_long.map_or(Ok(()), |axis| {
-            Err(blame(
+        match self.members(program.indexed).find(|&axis| self.len(axis) > i32::MAX as usize) {
+            Some(axis) => Err(blame(
                 error!(
                     Overflow,
                     "positions along an axis of length {} overflow i32",
                     self.len(axis)
                 ),
                 axis,
-            ))
-        })
-    }
-
-    #[inline]
-    pub(crate) fn len(&self, axis: AxisId) -> usize {
-        self.lens[axis.index()]
-    }
-
-    /// The axes of a set from the signature, with `..` spelled out.
-    #[inline]
-    pub(crate) fn members(&self, set: AxisSet) -> impl Iterator<Item = AxisId> + Clone + use<> {
-        let rest = if set.has(AxisId::REST) { self.rest_rank } else { 0 };
-        let mut left = (set.0 % (1 << MAX_NAMED_AXES)) | (((1 << rest) - 1) << (AXES - rest));
-        core::iter::from_fn(move || {
-            let axis = (left != 0).then_some(AxisId(left.trailing_zeros() as u8));
-            left &= left.wrapping_sub(1);
-            axis
-        })
-    }
-
-    /// The same for a list, in its order.
-    #[inline]
-    pub(crate) fn in_order<'a>(
-        &self,
-        list: &'a [AxisId],
-    ) -> impl Iterator<Item = AxisId> + use<'a> {
-        let rest_rank = self.rest_rank;
-        list.iter().flat_map(move |&axis| spelled_out(axis, rest_rank))
-    }
-
-    /// The number of positions in a list of axes.
-    pub(crate) fn volume_of(&self, list: &[AxisId]) -> usize {
-        self.in_order(list).fold(1, |volume, axis| volume.saturating_mul(self.len(axis)))
-    }
-
-    /// The dimension of an operand that is an axis, if it has one.
-    pub(crate) fn dimension_of(&self, operand: usize, rank: usize, axis: AxisId) -> Option<usize> {
-        self.axes[operand][..rank].iter().position(|&own| own == axis)
+            )),
+            None => Ok(()),
+        }
     }
 
     /// The shape that an output must have.
     pub(crate) fn shape_of(
-        &self,
-        program: &'static Program,
+        mut self,
         operand: usize,
         shapes: Shapes<'_, '_>,
         attributes: &[f64],
     ) -> Result<Shape, Error> {
+        let (program, undetermined) =
+            (self.program, || error!(Shape, "the inputs do not determine this shape"));
         let spec = &program.operands[operand];
-        let rank = spec.axes.len() + if spec.has_rest() { self.rest_rank } else { 1 } - 1;
-        let is_determined = !spec.has_rest()
-            || program.operands[..program.inputs].iter().any(|input| input.has_rest());
-        let axes = is_determined
-            .then(|| place_axes(program, operand, rank, shapes, attributes))
-            .transpose()?;
-        match axes.filter(|axes| axes[..rank].iter().all(|axis| self.known >> axis.0 & 1 == 1)) {
-            Some(axes) => Shape::new(&axes.map(|axis| self.len(axis))[..rank]),
-            None => bail!(Shape, "the inputs do not determine this shape"),
+        if spec.has_rest()
+            && !program.operands[..program.inputs].iter().any(|input| input.has_rest())
+        {
+            return Err(undetermined());
         }
+        let rank = spec.dimensions().count() + if spec.has_rest() { self.rest_rank } else { 1 } - 1;
+        self.axes[operand] = place_axes(program, operand, rank, shapes, attributes)?;
+        let mut lens = [0; MAX_RANK];
+        for (dimension, len) in lens[..rank].iter_mut().enumerate() {
+            let axes = self.axes_of(operand, dimension);
+            axes.iter().all(|&axis| self.knows(axis)).then_some(()).ok_or_else(undetermined)?;
+            *len = axes.iter().fold(1, |len, &axis| usize::saturating_mul(len, self.len(axis)));
+        }
+        Shape::new(&lens[..rank])
     }
 }

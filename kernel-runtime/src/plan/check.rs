@@ -1,30 +1,45 @@
-//! The rules about how operands go together. None depends on an address or on a value.
+//! The rules about how operands go together. None depends on an address or on an element.
 
 use super::Request;
-use super::bind::{Binding, bind};
+use super::bind::bind;
 use crate::dot::Variation;
+use crate::words::binding::Binding;
+use crate::words::error::Listed;
 use crate::words::layout::resolve_axis;
-use crate::words::program::{Frame, ListId, OperandId, StepKind};
+use crate::words::program::{Access, AxisId, FrameId, StreamId};
 use crate::words::{Dtype, Error, Raw};
 
 /// Binds the shapes, and refuses a call that no values could make good.
 pub(crate) fn check(request: &Request<'_>) -> Result<Binding, Error> {
-    let &Request { program, operands, attributes, .. } = request;
+    let &Request { program, operands, attributes, working_type, .. } = request;
     for (i, (raw, spec)) in operands.iter().zip(program.operands).enumerate() {
         raw.check_form()
             .and_then(|()| check_packed(request, i))
             .map_err(|error| error.of(&spec.name))?;
     }
-    let binding = bind(program, &|i| Some(&operands[i].layout.shape), attributes)?;
-    for (sides, list) in program.dots() {
-        variations(request, &binding, sides, list)?;
+    let binding = bind(
+        program,
+        &|i| Some(&operands[i].layout.shape),
+        attributes,
+        working_type == Dtype::F64,
+    )?;
+    for (sides, frame) in program.dots() {
+        variations(request, &binding, sides, frame)?;
     }
-    if let Some(empty) = operands.iter().position(|raw| raw.layout.elements == 0)
+    let is_empty = |axis: &AxisId| binding.volume_of(&[*axis]) == 0;
+    if let Some(&axis) = program.filled.iter().flat_map(|list| list.0).find(|axis| is_empty(axis))
         && operands[program.inputs..].iter().any(|raw| raw.layout.elements != 0)
-        && program.filled.iter().any(|list| binding.volume_of(list.0) == 0)
     {
-        return Err(error!(Empty, "a maximum or a minimum needs at least one element")
-            .of(&program.operands[empty].name));
+        let empty = operands
+            .iter()
+            .position(|raw| raw.layout.elements == 0)
+            .map_or(program.owner(axis), |i| &program.operands[i]);
+        return Err(
+            error!(Empty, "a maximum or a minimum needs at least one element").of(&empty.name)
+        );
+    }
+    if !program.picked.is_empty() {
+        request.check_positions(&request.scope(&binding), false)?;
     }
     Ok(binding)
 }
@@ -36,12 +51,12 @@ fn check_packed(
     if operands[operand].packed.is_none() {
         return Ok(());
     }
-    let is_last = |stream| {
-        program.steps.iter().any(|step| matches!(step.kind, StepKind::Product([left, right, _]) if right == stream && left != stream))
-    };
-    let mut uses = program.streams_of(operand).map(|(stream, _)| is_last(stream)).peekable();
+    let is_last = |stream| program.dots().any(|([_, right], _)| right == stream);
+    let mut uses = program.streams_of(operand).map(is_last).peekable();
     ensure!(
-        uses.peek().is_some() && uses.all(|is_last| is_last),
+        uses.peek().is_some()
+            && uses.all(|is_last| is_last)
+            && program.in_positions >> operand & 1 == 0,
         Unsupported,
         "a packed operand can only be the last argument of `dot`"
     );
@@ -53,46 +68,121 @@ fn check_packed(
 pub(super) fn variations(
     request: &Request<'_>,
     binding: &Binding,
-    sides: [OperandId; 2],
-    list: ListId,
+    sides: [StreamId; 2],
+    frame: FrameId,
 ) -> Result<[Variation; 2], Error> {
-    let raws = sides.map(|side| &request.operands[side.index()]);
-    let (axis, are_integers) =
-        (request.program.lists[list].0[0], raws.iter().all(|raw| raw.dtype.int_range().is_some()));
+    let program = request.program;
+    let list = program.frames[frame].list.map_or(&[][..], |list| program.lists[list].0);
+    let operand_of =
+        |side: usize| program.streams[sides[side]].source.operand().map(|operand| operand.index());
+    let are_integers = (0..2).all(|side| {
+        operand_of(side).is_some_and(|i| request.operands[i].dtype.int_range().is_some())
+    });
     let of_side = |side: usize, other: Variation| {
-        let raw = raws[side];
-        let summed =
-            binding.dimension_of(sides[side].index(), raw.layout.shape.len(), axis).unwrap_or(0);
-        let packed = raw.packed.map_or(summed, usize::from);
-        ensure!(
-            packed == summed,
-            Axis,
-            "it is packed along axis {}, but summed along axis {}",
-            packed,
-            summed
-        );
-        match (Variation::of(raw, summed)?, other) {
-            (Variation::Elements, _) if are_integers => {
-                bail!(
-                    Quantization,
-                    "in a `dot` of two integer operands, scales can vary along the summed axis only in blocks"
-                )
+        let (Some(operand), Some(access)) = (operand_of(side), program.access(sides[side])) else {
+            return Ok(Variation::Constant);
+        };
+        let summed = Summed { raw: &request.operands[operand], operand, access, list, binding };
+        let checked = summed.check_packing().and_then(|()| match (summed.variation()?, other) {
+            (own, _) if !are_integers => Ok(own),
+            _ if access.otherwise.is_some() && summed.raw.arrays().is_some() => {
+                bail!(Quantization, "in a `dot` of two integer operands, one with `else` can have only one scale")
             }
-            (Variation::Blocks(own), Variation::Blocks(other)) if are_integers && own != other => {
-                bail!(
-                    Quantization,
-                    "its blocks have length {}, but those of the other operand of `dot` have {}",
-                    own,
-                    other
-                )
+            (Variation::Elements, _) => {
+                bail!(Quantization, "in a `dot` of two integer operands, scales can vary along the summed axis only in blocks")
+            }
+            (Variation::Blocks(own), Variation::Blocks(other)) if own != other => {
+                bail!(Quantization, "its blocks have length {}, but those of the other operand of `dot` have {}", own, other)
             }
             (own, _) => Ok(own),
-        }
+        });
+        checked.map_err(|error| error.of(&program.operands[operand].name))
     };
-    let blame =
-        |side: usize| move |error: Error| error.of(&request.program.operands[sides[side]].name);
-    let left = of_side(0, Variation::Constant).map_err(blame(0))?;
-    Ok([left, of_side(1, left).map_err(blame(1))?])
+    let left = of_side(0, Variation::Constant)?;
+    Ok([left, of_side(1, left)?])
+}
+
+/// An operand of a `dot`, and the list of that.
+struct Summed<'a> {
+    raw: &'a Raw,
+    operand: usize,
+    access: Access,
+    list: &'a [AxisId],
+    binding: &'a Binding,
+}
+
+impl Summed<'_> {
+    fn axes(&self, dimension: usize) -> &[AxisId] {
+        self.binding.axes_of(self.operand, dimension)
+    }
+
+    fn is_picked(&self, axis: AxisId) -> bool {
+        self.access.picks.iter().any(|pick| pick.axis == Some(axis))
+    }
+
+    /// Whether the pick of an axis, or of any, varies along the list.
+    fn is_picked_along_list(&self, axis: Option<AxisId>) -> bool {
+        let mut picks = self.access.picks.iter().filter(|pick| axis.is_none() || pick.axis == axis);
+        picks.any(|pick| self.list.iter().any(|&axis| pick.position.axes.has(axis)))
+    }
+
+    fn variation(&self) -> Result<Variation, Error> {
+        let Some(arrays) = self.raw.arrays() else { return Ok(Variation::Constant) };
+        let axes = self.axes(arrays.sharing(&self.raw.layout.shape)?.dimension);
+        let varies = |&axis: &AxisId| match self.is_picked(axis) {
+            true => self.is_picked_along_list(Some(axis)),
+            false => self.binding.in_order(self.list).any(|own| own == axis),
+        };
+        let is_whole = matches!(axes, [axis] if !self.is_picked(*axis))
+            || axes.len() > 1 && self.raw.packed.is_some();
+        Ok(match arrays.block {
+            None if !axes.iter().any(varies) => Variation::Constant,
+            Some(len) if is_whole && axes == self.list && !self.is_picked_along_list(None) => {
+                Variation::Blocks(len)
+            }
+            _ => Variation::Elements,
+        })
+    }
+
+    fn check_packing(&self) -> Result<(), Error> {
+        let Some(packed) = self.raw.packed else { return Ok(()) };
+        let list = self.binding.in_order(self.list);
+        if !packed.dimensions().flat_map(|dimension| self.axes(dimension)).copied().eq(list.clone())
+        {
+            let summed = list.filter_map(|axis| {
+                self.binding.dimension_of(self.operand, self.raw.layout.shape.len(), axis)
+            });
+            return Err(
+                match (
+                    packed.dimensions().count(),
+                    summed.clone().count(),
+                    packed.dimensions().zip(summed.clone()).next(),
+                ) {
+                    (1, 1, Some((packed, summed))) if packed != summed => error!(
+                        Axis,
+                        "it is packed along axis {}, but summed along axis {}", packed, summed
+                    ),
+                    _ => error!(
+                        Axis,
+                        "it is not packed over the axes that are summed, whole and in their order"
+                    )
+                    .adding(format_args!(
+                        ": [{}] against [{}]",
+                        Listed(packed.dimensions()),
+                        Listed(summed)
+                    )),
+                },
+            );
+        }
+        ensure!(
+            self.access.otherwise.is_none()
+                && !self.is_picked_along_list(None)
+                && !list.clone().any(|axis| self.is_picked(axis)),
+            Unsupported,
+            "a packed operand cannot have `else`, or a pick along the summed axes"
+        );
+        Ok(())
+    }
 }
 
 /// A `bool` is always converted: its bytes may come from a file, and go to a `&mut [bool]`.
@@ -100,7 +190,11 @@ pub(super) fn may_move_bits(
     &Request { program, operands, .. }: &Request<'_>,
     binding: &Binding,
 ) -> bool {
-    let Some(input) = program.copy_of.map(OperandId::index) else { return false };
+    let (Some(input), Some(access)) =
+        (program.copied(), program.copy_of.and_then(|stream| program.access(stream)))
+    else {
+        return false;
+    };
     let sharing = |i: usize| {
         let (raw, axes): (&Raw, _) =
             (&operands[i], &binding.axes[i][..operands[i].layout.shape.len()]);
@@ -110,7 +204,9 @@ pub(super) fn may_move_bits(
         });
         (raw.dtype, raw.quant.is_some(), arrays)
     };
-    matches!(program.frames, [Frame::Kept])
-        && operands[input].dtype != Dtype::Bool
+    let is_rearranged = !access.picks.is_empty()
+        || [input, program.inputs].iter().any(|&i| program.operands[i].joined != 0);
+    operands[input].dtype != Dtype::Bool
         && sharing(input) == sharing(program.inputs)
+        && !(is_rearranged && operands[input].arrays().is_some())
 }

@@ -90,6 +90,6 @@ impl Row {
     #[inline(always)]
     pub(crate) fn may_move_bits(program: &Program, operands: &[Dense<'_>]) -> bool {
         let storage = |i: usize| (operands[i].dtype, operands[i].scale, operands[i].zero);
-        program.copy_of.is_some_and(|input| storage(input.index()) == storage(program.inputs))
+        program.copy_of.is_some_and(|own| storage(own.index()) == storage(program.inputs))
     }
 }

@@ -1,15 +1,16 @@
-//! Says how each walk reaches a tile function, and lays out the scratch for that and for the temps.
+//! Says how each walk reaches a tile function, and lays out the scratch for that.
 //!
 //! What the function can step through, it reads and writes where it lies. The rest (a transpose, an
 //! odd nibble, a broadcast, narrow scales) is *staged* through a buffer that stays in cache.
 
-use super::{Geometry, Planner, loop_of};
-use crate::dot::{PANEL, SPARE_ROWS};
-use crate::read::nest::{Array, LoopId, Nest, Walk};
+use super::{Geometry, Planner};
+use crate::read::nest::{Array, DimSet, LoopId, Nest, Walk};
+use crate::read::picking::Picking;
 use crate::simd::CHUNK;
-use crate::tile::order::RUN;
+use crate::tile::Picked;
 use crate::words::Dtype;
-use crate::words::program::{Frame, Source, Stream, StreamId};
+use crate::words::exact::Scope;
+use crate::words::program::{FrameId, Source, Stream, StreamId};
 use crate::words::scratch::{Budget, Region};
 
 /// One array of a stream.
@@ -21,12 +22,20 @@ pub(crate) struct Feed {
     /// That of the stream, unless it is a temp that is kept in an output.
     pub(crate) source: Source,
     pub(crate) array: Array,
+    /// Its place among the [`Picks`], and the dims of their bounds and of their lookups.
+    pub(crate) picks: Option<u8>,
+    pub(super) bounded: DimSet,
+    pub(super) looked_up: DimSet,
+    /// What the tile function sees.
+    pub(crate) dtype: Dtype,
     pub(crate) lanes: Lanes,
     pub(crate) is_staged: bool,
     /// Whether it moves from row to row, and from tap to tap.
     pub(crate) moves: [bool; 2],
     /// The elements from row to row and from tap to tap, as the tile function finds them.
     pub(crate) steps: [isize; 2],
+    /// Whether the walk gives the offset of each tap, in the place of that step.
+    pub(crate) has_uneven_taps: bool,
     pub(crate) buffer: Region,
     /// The offset of each tap, if it moves along them.
     pub(crate) taps: Region,
@@ -45,60 +54,99 @@ pub(crate) enum Lanes {
     Copies,
 }
 
-/// Where a temp is, counted in elements.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct TempPlace {
-    pub(crate) region: Region,
-    pub(crate) first: usize,
-    /// The distance along each loop that it has.
-    pub(crate) pitches: [(LoopId, usize); 3],
-    /// If a fold takes several runs or pieces: the distance from its results to those of the first
-    /// run of a piece, and from there to the next.
-    pub(crate) plane: Option<usize>,
-    /// What those add up to so far.
-    pub(crate) totals: Region,
+/// What a feed with bounds or lookups has beside its walk.
+#[derive(Clone, Copy)]
+pub(crate) struct Picks {
+    pub(crate) picking: Picking,
+    pub(crate) otherwise: Option<f64>,
+    /// Room for a [`Picked`], and for what that points to if there is any.
+    pub(crate) port: Region,
+    pub(crate) words: Region,
+    pub(crate) row_offsets: Region,
+    /// The words to the next row, tap and chunk.
+    pub(crate) steps: [usize; 3],
+}
+
+impl Picks {
+    pub(super) fn new(picking: Picking, scope: &Scope<'_>) -> Self {
+        let otherwise =
+            picking.access.otherwise.map(|formula| scope.real((formula.function)(scope)));
+        let (port, words, row_offsets, steps) = Default::default();
+        Self { picking, otherwise, port, words, row_offsets, steps }
+    }
+
+    fn lay_out(&mut self, feed: &Feed, nest: Nest<'_>, geometry: &Geometry, budget: &mut Budget) {
+        let ([rows, cols, taps], mut words) = (geometry.pieces, 1);
+        for (step, id, count) in [
+            (2, geometry.cols, cols.div_ceil(CHUNK)),
+            (1, geometry.taps, taps),
+            (0, geometry.rows, rows),
+        ] {
+            let varies = self.picking.dims().meets(&nest.loops[id]);
+            self.steps[step] = if varies { words } else { 0 };
+            words = words.saturating_mul(if varies { count } else { 1 });
+        }
+        let has_row_offsets =
+            !feed.is_staged && feed.is_data() && feed.looked_up.meets(&nest.loops[geometry.rows]);
+        self.port = budget.take_array::<Picked>(1);
+        self.words = budget.take_array::<u32>(if self.otherwise.is_some() { words } else { 0 });
+        self.row_offsets = budget.take_array::<isize>(if has_row_offsets { rows } else { 0 });
+    }
 }
 
 impl Feed {
     #[inline(always)]
-    pub(super) fn new(id: StreamId, stream: &'static Stream, array: Array, walk: Walk) -> Self {
-        let (buffer, taps) = Default::default();
+    pub(super) fn new(id: StreamId, stream: &'static Stream, array: Array) -> Self {
+        let (buffer, taps, bounded, looked_up) = Default::default();
         Self {
-            walk,
+            walk: Walk::still(Dtype::I32),
             id,
             stream,
             source: stream.source,
             array,
+            picks: None,
+            bounded,
+            looked_up,
+            dtype: Dtype::I32,
             lanes: Lanes::Each,
             is_staged: false,
             moves: [false; 2],
             steps: [0; 2],
+            has_uneven_taps: false,
             buffer,
             taps,
         }
     }
 
     /// Whether it has an operand's elements.
-    pub(super) fn is_data(&self) -> bool {
-        self.array == Array::Elements && matches!(self.source, Source::Operand(_))
+    #[inline]
+    pub(crate) fn is_data(&self) -> bool {
+        self.array == Array::Elements && self.source.operand().is_some()
     }
 
     pub(crate) fn is_output(&self) -> bool {
         self.is_data() && self.stream.is_written
     }
 
+    #[inline]
     pub(crate) fn is_temp(&self) -> bool {
         matches!(self.source, Source::Temp(_))
     }
 
-    /// The dtype that a tile function sees.
+    /// Whether it has only the picks of a test, and no elements.
+    fn is_test(&self) -> bool {
+        matches!(self.source, Source::Operand(access) if access.operand.is_none())
+    }
+
+    /// The step from each position of a loop to the next, if that is all that changes along it.
     #[inline]
-    pub(crate) fn dtype(&self) -> Dtype {
-        match self.array {
-            Array::Elements => self.walk.dtype,
-            Array::Scales => Dtype::F32,
-            Array::Zeros => Dtype::I32,
-        }
+    pub(super) fn step(&self, nest: Nest<'_>, id: LoopId) -> Option<isize> {
+        let is_plain = |&step: &isize| {
+            self.picks.is_none()
+                || !(self.looked_up.meets(&nest.loops[id])
+                    || step == 0 && self.bounded.meets(&nest.loops[id]))
+        };
+        self.walk.step(nest, id).filter(is_plain)
     }
 
     /// Whether each row of a 4-bit walk starts on a byte.
@@ -106,6 +154,7 @@ impl Feed {
         let along = nest.loops[cols].dims;
         let mut strides = self.walk.strides.iter().zip(nest.lens).enumerate();
         self.walk.offset % 2 == 0
+            && self.picks.is_none()
             && strides.all(|(dim, (stride, &len))| {
                 len == 1 || stride % 2 == 0 || along.iter().any(|own| own.index() == dim)
             })
@@ -113,16 +162,15 @@ impl Feed {
 
     /// `is_single` says that the tile function reads one element for a row, and `starts_anywhere`
     /// that a piece's rows need not start on a chunk.
-    fn classify(
+    pub(super) fn classify(
         &mut self,
         nest: Nest<'_>,
-        geometry: Geometry,
+        geometry: &Geometry,
         is_single: bool,
         starts_anywhere: bool,
     ) {
-        let [row, tap, col] =
-            [geometry.rows, geometry.taps, geometry.cols].map(|id| self.walk.step(nest, id));
-        let cols = &nest.loops[geometry.cols];
+        let [row, col, tap] = geometry.sides().map(|id| self.step(nest, id));
+        let (cols, taps) = (&nest.loops[geometry.cols], &nest.loops[geometry.taps]);
         let block = self.walk.block.filter(|block| {
             *cols.dims == [block.dim]
                 && (block.len | block.phase).is_multiple_of(CHUNK)
@@ -144,20 +192,22 @@ impl Feed {
             ),
         };
         let is_direct = is_direct
-            && self.walk.dtype == self.dtype()
+            && self.walk.dtype == self.dtype
             && !matches!(self.source, Source::Index(_))
+            && (is_data || self.picks.is_none())
+            && (tap.is_some() || is_data && !self.looked_up.meets(taps))
             && (self.walk.dtype.bits() > 4
                 || col == Some(1) && !starts_anywhere && self.starts_on_bytes(nest, geometry.cols));
         (self.lanes, self.moves) = (lanes, [row != Some(0), tap != Some(0)]);
-        (self.is_staged, self.steps) = match (row, tap) {
-            (Some(row), Some(tap)) if is_direct => (false, [row, tap]),
+        (self.is_staged, self.steps) = match self.walk.step(nest, geometry.rows) {
+            Some(row) if is_direct => (false, [row, tap.unwrap_or(0)]),
             _ => (true, [0; 2]),
         };
+        self.has_uneven_taps = !self.is_staged && tap.is_none();
     }
 
-    fn lay_out(&mut self, nest: Nest<'_>, geometry: Geometry, budget: &mut Budget) {
-        let [rows, taps, cols] =
-            [geometry.rows, geometry.taps, geometry.cols].map(|id| nest.loops[id].piece);
+    fn lay_out(&mut self, geometry: &Geometry, budget: &mut Budget) {
+        let [rows, cols, taps] = geometry.pieces;
         if self.is_staged {
             let width = match self.lanes {
                 Lanes::Each => cols.next_multiple_of(CHUNK),
@@ -170,31 +220,58 @@ impl Feed {
                 if self.moves[0] { row as isize } else { 0 },
                 if self.moves[1] { width as isize } else { 0 },
             ];
-            self.buffer =
-                budget.take(self.dtype().bytes_for(row.saturating_mul(if self.moves[0] {
-                    rows
-                } else {
-                    1
-                })));
+            self.buffer = budget.take(self.dtype.bytes_for(row.saturating_mul(if self.moves[0] {
+                rows
+            } else {
+                1
+            })));
         }
         self.taps = budget.take_array::<isize>(if self.moves[1] { taps } else { 0 });
     }
 }
 
-impl Planner<'_, '_> {
+impl Planner<'_> {
+    /// Whether the pieces that a frame gets of its columns need not start on a chunk.
+    pub(super) fn starts_anywhere(&self, frame: FrameId) -> bool {
+        let (program, cols) = (self.request.program, self.geometry(frame).cols);
+        let is_asked_for = || {
+            !program.frames[frame].context.is_empty()
+                || program
+                    .temps
+                    .iter()
+                    .any(|temp| temp.has_list && program.steps[temp.step].frame == frame)
+        };
+        cols != LoopId::UNIT
+            && (self.outline.is_cut_anywhere
+                || !self.outline.aligned.contains(&cols)
+                || self.geometries.iter().any(|other| other.cols != cols && other.has(cols))
+                    && is_asked_for())
+    }
+
     /// Classifies the feeds of operands and indices, once the geometries are set.
     pub(super) fn classify_feeds(&mut self) {
-        let (nest, frames) =
-            (Nest { lens: self.lens, loops: self.loops }, self.request.program.frames);
         for is_cut_anywhere in [false, true] {
             self.outline.is_cut_anywhere = is_cut_anywhere;
-            for feed in self.feeds.iter_mut().filter(|feed| !feed.is_temp()) {
-                let geometry = self.geometries[feed.stream.frame.index()];
-                // Lanes that are another frame's rows come in pieces of any length.
-                let starts_anywhere = is_cut_anywhere
-                    || self.geometries.iter().any(|other| other.rows == geometry.cols);
-                if !matches!(frames[feed.stream.frame], Frame::Product(_)) {
-                    feed.classify(nest, geometry, false, starts_anywhere);
+            for frame in self.request.program.frame_ids() {
+                let (starts_anywhere, geometry) =
+                    (self.starts_anywhere(frame), &self.geometries[frame.index()]);
+                let nest = Nest { lens: self.lens, axes: &self.axes, loops: self.loops };
+                for feed in self.feeds.iter_mut().filter(|feed| feed.stream.frame == frame) {
+                    (feed.is_staged, feed.moves, feed.has_uneven_taps) = Default::default();
+                    feed.dtype = match (feed.array, geometry.multiplying) {
+                        (Array::Scales, _) => Dtype::F32,
+                        (Array::Zeros, _) => Dtype::I32,
+                        (_, Some(own)) if own.is_lanewise && !feed.is_test() => {
+                            crate::dot::lanewise::dtype_read(
+                                feed.walk.dtype,
+                                feed.id == own.sides[0],
+                            )
+                        }
+                        _ => feed.walk.dtype,
+                    };
+                    if geometry.has_ports() && !feed.is_temp() && !feed.is_test() {
+                        feed.classify(nest, geometry, false, starts_anywhere);
+                    }
                 }
             }
             if !self
@@ -207,78 +284,16 @@ impl Planner<'_, '_> {
         }
     }
 
-    /// Lays out the scratch for the present pieces, and says whether it fits.
-    pub(super) fn lay_out(&mut self) -> bool {
-        let (program, mut budget) = (self.request.program, Budget::default());
-        let nest = Nest { lens: self.lens, loops: self.loops };
-        let mut products = self.products.iter_mut();
-        for (temp, place) in program.temps.iter().zip(self.temps.iter_mut()) {
-            let frame = program.streams[temp.writer].frame;
-            let Geometry { rows, cols, taps } = self.geometries[frame.index()];
-            let (list, piece) =
-                (program.frames[frame].list().map_or(LoopId::UNIT, loop_of), |id: LoopId| {
-                    nest.loops[id].piece
-                });
-            let (mut width, is_along) = (piece(cols).next_multiple_of(CHUNK), cols == list);
-            if let Frame::Product(_) = program.frames[frame]
-                && let Some((product, _)) = products.next()
-            {
-                place.first = if product.right.packing.is_some() && !product.right.is_direct {
-                    PANEL
-                } else {
-                    0
-                };
-                width += 2 * place.first;
-                product.lay_out(piece(rows), width, piece(taps), &mut budget);
-            }
-            let depth = if temp.has_list { piece(taps) } else { 1 };
-            place.pitches = match temp.has_list {
-                false if is_along => [(rows, 1), (LoopId::UNIT, 0), (LoopId::UNIT, 0)],
-                has_list => [
-                    (rows, width * depth),
-                    (if has_list { taps } else { LoopId::UNIT }, width),
-                    (cols, 1),
-                ],
-            };
-            let is_elsewhere = temp.has_list && self.outline.lasting != 0;
-            let len = if is_elsewhere {
-                0
-            } else {
-                (piece(rows) * place.pitches[0].1).next_multiple_of(CHUNK)
-            };
-            let is_fold = !temp.has_list && matches!(program.frames[frame], Frame::Fold(_));
-            let is_whole = (1..=piece(list)).contains(&nest.loops[list].len)
-                && (piece(list) <= RUN || !program.sums_over(frame));
-            place.plane = (is_fold && !is_whole).then_some(len);
-            let planes = place.plane.map_or(1, |_| 1 + piece(list).div_ceil(RUN));
-            let dtype = temp.dtype.unwrap_or(self.request.working_type);
-            let spare = if matches!(program.frames[frame], Frame::Product(_)) {
-                SPARE_ROWS * width
-            } else {
-                0
-            };
-            place.region = budget.take(dtype.bytes_for(place.first + planes * len + spare));
-            place.totals = budget.take_array::<[f64; 2]>(place.plane.unwrap_or(0));
-        }
+    pub(super) fn lay_out_feeds(&mut self, budget: &mut Budget) {
+        let nest = Nest { lens: self.lens, axes: &self.axes, loops: self.loops };
         for feed in self.feeds.iter_mut() {
-            let (frame, geometry) =
-                (program.frames[feed.stream.frame], self.geometries[feed.stream.frame.index()]);
-            if let Source::Temp(temp) = feed.source {
-                for (id, mut pitch) in self.temps[temp.index()].pitches {
-                    for dim in nest.loops[id].dims.iter().rev() {
-                        feed.walk.strides[dim.index()] = pitch as isize;
-                        pitch = pitch.wrapping_mul(nest.lens[dim.index()]);
-                    }
+            let geometry = &self.geometries[feed.stream.frame.index()];
+            if geometry.has_ports() {
+                feed.lay_out(geometry, budget);
+                if let Some(number) = feed.picks.filter(|_| feed.array == Array::Elements) {
+                    self.picks[usize::from(number)].lay_out(feed, nest, geometry, budget);
                 }
-                let is_single = !program.temps[temp].has_list
-                    && frame.list().map(loop_of) == Some(geometry.cols);
-                feed.classify(nest, geometry, is_single, false);
-            }
-            if !matches!(frame, Frame::Product(_)) {
-                feed.lay_out(nest, geometry, &mut budget);
             }
         }
-        self.outline.scratch = budget.0;
-        budget.0 <= self.room
     }
 }

@@ -1,8 +1,9 @@
 //! Decides how a call runs, from shapes and strides alone. Nothing here can touch an element.
 //!
-//! [`bind`] matches shapes to a signature, and [`check`] refuses what cannot run. [`loops`] then
-//! turns axes into loops and operands into walks, [`tiles`] or [`product`] chooses the loops and the
-//! size of a tile, and [`feed`] says how each walk reaches its port and lays out the scratch.
+//! [`bind`] matches shapes to a signature, and [`check`] refuses what cannot run. [`loops`] and
+//! [`positions`] turn axes into loops and operands into walks. [`tiles`] and [`product`] choose the
+//! loops of each frame's tiles, and [`pieces`] their size. [`feed`] says how each walk reaches its
+//! port, and [`temps`] lays out what steps leave for each other.
 
 #![forbid(unsafe_code)]
 
@@ -10,21 +11,31 @@ pub(crate) mod bind;
 mod check;
 pub(crate) mod dense;
 pub(crate) mod feed;
+#[cfg(feature = "alloc")]
+mod kept;
 mod loops;
+mod pieces;
+pub(crate) mod positions;
 mod product;
 pub(crate) mod split;
+pub(crate) mod temps;
 #[cfg(feature = "alloc")]
 mod text;
 mod tiles;
 
 use crate::dot::{Microkernels, Product};
 use crate::read::nest::{Array, Few, Loop, LoopId, MAX_DIMS, Nest};
-use crate::words::program::{FrameId, ListId, Program, Source, StreamId};
+use crate::words::binding::Binding;
+use crate::words::exact::Scope;
+use crate::words::program::{AxisId, FrameId, ListId, Program, Source, StreamId};
 use crate::words::scratch::{LINE, Scratch};
 use crate::words::{Dtype, Error, Raw};
 pub(crate) use check::check;
 pub(crate) use dense::Way;
-use feed::{Feed, TempPlace};
+use feed::{Feed, Picks};
+#[cfg(feature = "alloc")]
+pub(crate) use kept::KeptPlan;
+use temps::{Shelf, TempPlace};
 
 /// All that a plan depends on.
 #[derive(Clone, Copy)]
@@ -40,15 +51,18 @@ pub(crate) struct Request<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Plan<'a> {
     pub(crate) outline: &'a Outline,
+    pub(crate) binding: &'a Binding,
     pub(crate) nest: Nest<'a>,
     /// Those of each stream in turn.
     pub(crate) feeds: &'a [Feed],
     /// Where each stream's feeds start, and the last ones end.
     first_feeds: &'a [u16],
+    pub(crate) picks: &'a [Picks],
     geometries: &'a [Geometry],
+    /// Two for each step: of its results, and of its temps with a list.
+    pub(crate) shelves: &'a [Shelf],
     pub(crate) temps: &'a [TempPlace],
-    /// One for each product step, with whether its operands have changed sides.
-    pub(crate) products: &'a [(Product, bool)],
+    pub(crate) products: &'a [Product],
     /// The attributes, and the lengths that the body measures.
     pub(crate) numbers: &'a [f64],
 }
@@ -59,6 +73,10 @@ pub(crate) struct Outline {
     pub(crate) is_empty: bool,
     /// The loops over the kept axes, the outermost first.
     pub(crate) kept: Few<LoopId>,
+    /// The frame with the most work, which the others follow.
+    main: FrameId,
+    /// The loops whose pieces start on chunks.
+    aligned: Few<LoopId>,
     /// Whether the body is an operand that is stored as the output is, but for the values of their
     /// parameters. If those agree too, its bits move unchanged.
     pub(crate) may_move_bits: bool,
@@ -66,83 +84,167 @@ pub(crate) struct Outline {
     pub(crate) is_cut_anywhere: bool,
     /// Whether each feed of a map can go back by any number of elements.
     pub(crate) may_overlap: bool,
-    /// The bit of a `TempSet` for the one temp with a list, if all of that is kept in an output.
-    pub(crate) lasting: u64,
     /// How the last step runs.
     pub(crate) way: Way,
     pub(crate) scratch: usize,
 }
 
-/// The loops that a frame's tiles run along. Any other has pieces of one position.
+/// The loops that a frame's tiles run along. It takes any other a position at a time.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Geometry {
     pub(crate) rows: LoopId,
     pub(crate) cols: LoopId,
     /// The list, if it runs across rows or is summed by a product.
     pub(crate) taps: LoopId,
+    pub(crate) list: LoopId,
+    /// Those that its results vary along, the outermost first.
+    pub(crate) loops: Few<LoopId>,
+    /// The most positions of a tile along those three that suit the frame, and that the plan allows.
+    wanted: [usize; 3],
+    pub(crate) pieces: [usize; 3],
+    pub(crate) multiplying: Option<Multiplying>,
+}
+
+/// How a frame's product runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Multiplying {
+    /// Its place among the products.
+    pub(crate) number: u8,
+    /// The left operand and the right one.
+    pub(crate) sides: [StreamId; 2],
+    /// Whether each lane has a product of its own, whose operands come through ports.
+    pub(crate) is_lanewise: bool,
+}
+
+impl Geometry {
+    #[inline]
+    pub(crate) fn sides(&self) -> [LoopId; 3] {
+        [self.rows, self.cols, self.taps]
+    }
+
+    /// The most positions of a loop in a tile.
+    #[inline]
+    pub(crate) fn piece(&self, id: LoopId) -> usize {
+        self.sides().iter().position(|&side| side == id).map_or(1, |side| self.pieces[side])
+    }
+
+    #[inline]
+    fn has(&self, id: LoopId) -> bool {
+        self.list == id || self.loops.contains(&id)
+    }
+
+    #[inline]
+    pub(crate) fn is_along(&self) -> bool {
+        self.list != LoopId::UNIT && self.cols == self.list
+    }
+
+    /// Whether its operands go through ports, and not to a microkernel.
+    #[inline]
+    fn has_ports(&self) -> bool {
+        self.multiplying.is_none_or(|own| own.is_lanewise)
+    }
 }
 
 /// The loop of a list.
 #[inline]
-pub(crate) fn loop_of(list: ListId) -> LoopId {
+fn loop_of(list: ListId) -> LoopId {
     LoopId(list.0 + 1)
 }
 
 /// A plan while it is made.
-pub(crate) struct Planner<'a, 'r> {
-    request: Request<'r>,
+pub(crate) struct Planner<'a> {
+    request: Request<'a>,
+    binding: &'a Binding,
     outline: Outline,
     lens: &'a mut [usize],
+    axes: Few<AxisId>,
     loops: &'a mut [Loop],
     feeds: &'a mut [Feed],
     first_feeds: &'a mut [u16],
+    picks: &'a mut [Picks],
     geometries: &'a mut [Geometry],
+    shelves: &'a mut [Shelf],
     temps: &'a mut [TempPlace],
-    products: &'a mut [(Product, bool)],
+    products: &'a mut [Product],
     numbers: &'a mut [f64],
     /// The most scratch that the plan may ask for.
     room: usize,
 }
 
 impl Request<'_> {
+    #[inline]
+    pub(crate) fn scope<'a>(&'a self, binding: &'a Binding) -> Scope<'a> {
+        Scope::new(binding, self.attributes, self.working_type == Dtype::F64)
+    }
+
     fn arrays_of(&self, source: Source) -> &'static [Array] {
-        match source {
-            Source::Operand(access) => Array::all_of(&self.operands[access.operand.index()]),
-            _ => &[Array::Elements],
-        }
+        source
+            .operand()
+            .map_or(&[Array::Elements], |operand| Array::all_of(&self.operands[operand.index()]))
     }
 
     pub(crate) fn count_feeds(&self) -> usize {
         self.program.streams.iter().map(|stream| self.arrays_of(stream.source).len()).sum()
     }
 
-    /// The scratch that [`Planner::new`] takes, for this many feeds.
-    pub(crate) fn bytes_to_plan(&self, feeds: usize) -> usize {
-        let Program { lists, streams, frames, temps, measured, axes, .. } = self.program;
+    /// The most feeds that have bounds or lookups.
+    pub(crate) fn count_picks(&self) -> usize {
+        let may_pick = |source: &Source| match source {
+            Source::Operand(access) => {
+                !access.picks.is_empty()
+                    || access
+                        .operand
+                        .is_some_and(|operand| self.program.operands[operand].joined != 0)
+            }
+            _ => false,
+        };
+        self.program
+            .streams
+            .iter()
+            .map(|stream| stream.source)
+            .filter(may_pick)
+            .map(|source| self.arrays_of(source).len())
+            .sum()
+    }
+
+    /// The most loops in a plan.
+    pub(crate) fn count_loops(&self) -> usize {
         let rank = self.operands.iter().map(|raw| raw.layout.shape.len()).max().unwrap_or(0);
+        1 + self.program.lists.len() + self.program.axes.len() + rank
+    }
+
+    /// The scratch that [`Planner::plan`] takes, for this many feeds.
+    pub(crate) fn bytes_to_plan(&self, feeds: usize) -> usize {
+        let Program { streams, frames, temps, steps, measured, .. } = self.program;
         let products = if self.microkernels.is_some() { self.program.dots().count() } else { 0 };
-        8 * LINE
+        10 * LINE
             + size_of::<[usize; MAX_DIMS]>()
-            + (1 + lists.len() + axes.len() + rank) * size_of::<Loop>()
+            + self.count_loops() * size_of::<Loop>()
             + feeds * size_of::<Feed>()
             + 2 * (streams.len() + 1)
+            + self.count_picks() * size_of::<Picks>()
             + frames.len() * size_of::<Geometry>()
+            + steps.len() * size_of::<[Shelf; 2]>()
             + temps.len() * size_of::<TempPlace>()
-            + products * size_of::<(Product, bool)>()
+            + products * size_of::<Product>()
             + 8 * (self.attributes.len() + measured.len())
     }
 }
 
-impl<'a, 'r> Planner<'a, 'r> {
-    pub(crate) fn new(request: Request<'r>, room: usize) -> Self {
+impl<'a> Planner<'a> {
+    pub(crate) fn new(request: Request<'a>, binding: &'a Binding, room: usize) -> Self {
         Self {
             request,
+            binding,
             outline: Outline::default(),
             lens: &mut [],
+            axes: Few::default(),
             loops: &mut [],
             feeds: &mut [],
             first_feeds: &mut [],
+            picks: &mut [],
             geometries: &mut [],
+            shelves: &mut [],
             temps: &mut [],
             products: &mut [],
             numbers: &mut [],
@@ -150,49 +252,71 @@ impl<'a, 'r> Planner<'a, 'r> {
         }
     }
 
-    /// Checks the call and plans it, with lists that it keeps in `memory`.
-    pub(crate) fn plan(
-        &mut self,
-        binding: &bind::Binding,
-        memory: &mut Scratch<'a>,
-    ) -> Result<Plan<'_>, Error> {
+    /// Plans a call that has been checked, with lists that it keeps in `memory`.
+    pub(crate) fn plan<'m: 'a>(&mut self, memory: &mut Scratch<'m>) -> Result<Plan<'_>, Error> {
         let Request { program, operands, attributes, .. } = self.request;
         self.outline.is_empty =
             operands[program.inputs..].iter().all(|raw| raw.layout.elements == 0);
-        if !self.outline.is_empty {
-            let mut numbers = memory.list(attributes.len() + program.measured.len());
-            attributes.iter().for_each(|&attribute| _ = numbers.push(attribute));
-            program
-                .measured
-                .iter()
-                .for_each(|&axis| _ = numbers.push(binding.volume_of(&[axis]) as f64));
-            self.numbers = numbers.finish();
-            self.geometries = memory.array(program.frames.len(), Geometry::default());
-            self.temps = memory.array(program.temps.len(), TempPlace::default());
-            self.outline.may_move_bits = check::may_move_bits(&self.request, binding);
-            self.make_loops(binding, memory)?;
-            let fits = match self.request.microkernels {
-                Some(microkernels) => self.tile_products(microkernels, binding, memory)?,
-                None => self.tile_elements(),
-            };
-            let can_go_back = |feed: &Feed| {
-                feed.dtype().bits() > 4
-                    && (feed.array == Array::Elements || feed.lanes == feed::Lanes::One)
-            };
-            self.outline.may_overlap = self.feeds.iter().all(can_go_back);
-            ensure!(fits, Unsupported, "the call needs more than {} bytes of scratch", self.room);
+        if self.outline.is_empty {
+            return Ok(self.view());
         }
+        let mut numbers = memory.list(attributes.len() + program.measured.len());
+        attributes.iter().for_each(|&attribute| _ = numbers.push(attribute));
+        program
+            .measured
+            .iter()
+            .for_each(|&axis| _ = numbers.push(self.binding.volume_of(&[axis]) as f64));
+        self.numbers = numbers.finish();
+        self.geometries = memory.array(program.frames.len(), Geometry::default());
+        self.shelves = memory.array(
+            if program.temps.is_empty() { 0 } else { 2 * program.steps.len() },
+            Shelf::default(),
+        );
+        self.temps = memory.array(program.temps.len(), TempPlace::default());
+        self.outline.may_move_bits = check::may_move_bits(&self.request, self.binding);
+        self.make_loops(memory)?;
+        self.make_products(memory)?;
+
+        // Tiles across rows take a whole run of each of 32 rows, which may be too much.
+        let fits = [true, false].into_iter().any(|may_cross| {
+            let order = self.shape_tiles(may_cross);
+            self.classify_feeds();
+            self.size_pieces(&order)
+        });
+        ensure!(fits, Unsupported, "the call needs more than {} bytes of scratch", self.room);
+        let can_go_back = |feed: &Feed| {
+            feed.dtype.bits() > 4
+                && (feed.array == Array::Elements || feed.lanes == feed::Lanes::One)
+        };
+        self.outline.may_overlap = self.feeds.iter().all(can_go_back)
+            && self.picks.iter().all(|picks| picks.words.bytes == 0);
+        self.outline.way = self.choose_way().unwrap_or_default();
         Ok(self.view())
     }
 
     fn view(&self) -> Plan<'_> {
-        let Self { outline, feeds, first_feeds, geometries, temps, products, numbers, .. } = self;
+        let Self {
+            outline,
+            binding,
+            feeds,
+            first_feeds,
+            picks,
+            geometries,
+            shelves,
+            temps,
+            products,
+            numbers,
+            ..
+        } = self;
         Plan {
             outline,
+            binding,
             nest: self.nest(),
             feeds,
             first_feeds,
+            picks,
             geometries,
+            shelves,
             temps,
             products,
             numbers,
@@ -201,7 +325,34 @@ impl<'a, 'r> Planner<'a, 'r> {
 
     #[inline]
     fn nest(&self) -> Nest<'_> {
-        Nest { lens: self.lens, loops: self.loops }
+        Nest { lens: self.lens, axes: &self.axes, loops: self.loops }
+    }
+
+    #[inline]
+    fn len(&self, id: LoopId) -> usize {
+        self.loops[id].len
+    }
+
+    #[inline]
+    fn geometry(&self, frame: FrameId) -> &Geometry {
+        &self.geometries[frame.index()]
+    }
+
+    #[inline]
+    fn feeds_of(&self, stream: StreamId) -> &[Feed] {
+        &self.feeds
+            [self.first_feeds[stream.index()].into()..self.first_feeds[stream.index() + 1].into()]
+    }
+
+    #[inline]
+    fn feeds_in(&self, frame: FrameId) -> impl Iterator<Item = &Feed> + Clone {
+        self.feeds.iter().filter(move |feed| feed.stream.frame == frame)
+    }
+
+    /// The step of a feed along a loop, if it is the same throughout.
+    #[inline]
+    fn step(&self, feed: &Feed, id: LoopId) -> Option<isize> {
+        feed.step(self.nest(), id)
     }
 }
 
@@ -213,70 +364,12 @@ impl<'a> Plan<'a> {
     }
 
     #[inline]
-    pub(crate) fn geometry(&self, frame: FrameId) -> Geometry {
-        self.geometries[frame.index()]
-    }
-}
-
-#[cfg(feature = "alloc")]
-pub(crate) use kept::KeptPlan;
-
-#[cfg(feature = "alloc")]
-mod kept {
-    use super::{Feed, Geometry, Loop, Nest, Outline, Plan, Product, TempPlace};
-    use alloc::boxed::Box;
-
-    /// A [`Plan`] that owns its lists.
-    #[derive(Clone)]
-    pub(crate) struct KeptPlan {
-        outline: Outline,
-        lens: Box<[usize]>,
-        loops: Box<[Loop]>,
-        feeds: Box<[Feed]>,
-        first_feeds: Box<[u16]>,
-        geometries: Box<[Geometry]>,
-        temps: Box<[TempPlace]>,
-        products: Box<[(Product, bool)]>,
-        numbers: Box<[f64]>,
+    pub(crate) fn geometry(&self, frame: FrameId) -> &'a Geometry {
+        &self.geometries[frame.index()]
     }
 
-    impl KeptPlan {
-        pub(crate) fn new(plan: &Plan<'_>) -> Self {
-            Self {
-                outline: *plan.outline,
-                lens: plan.nest.lens.into(),
-                loops: plan.nest.loops.into(),
-                feeds: plan.feeds.into(),
-                first_feeds: plan.first_feeds.into(),
-                geometries: plan.geometries.into(),
-                temps: plan.temps.into(),
-                products: plan.products.into(),
-                numbers: plan.numbers.into(),
-            }
-        }
-
-        pub(crate) fn view(&self) -> Plan<'_> {
-            let Self {
-                outline,
-                lens,
-                loops,
-                feeds,
-                first_feeds,
-                geometries,
-                temps,
-                products,
-                numbers,
-            } = self;
-            Plan {
-                outline,
-                nest: Nest { lens, loops },
-                feeds,
-                first_feeds,
-                geometries,
-                temps,
-                products,
-                numbers,
-            }
-        }
+    #[inline]
+    pub(crate) fn picks_of(&self, feed: &Feed) -> Option<&'a Picks> {
+        feed.picks.map(|number| &self.picks[usize::from(number)])
     }
 }

@@ -1,24 +1,27 @@
 //! Chooses the loops and the size of the tiles of products. No result depends on the choice.
 //!
 //! Only the left operand moves along the rows, and only the right one along the columns. Every other
-//! kept loop is a batch.
+//! loop is a batch. Where that leaves too few columns, the product is *lanewise*.
 
-use super::bind::Binding;
 use super::check::variations;
 use super::feed::Feed;
-use super::{Geometry, Planner, loop_of};
-use crate::dot::{Form, Microkernels, PANEL, Product};
-use crate::read::nest::LoopId;
+use super::pieces::REUSED;
+use super::{Geometry, Multiplying, Planner};
+use crate::dot::{Form, LAP, PANEL, Product, lanewise};
+use crate::read::nest::{Array, LoopId};
 use crate::simd::CHUNK;
-use crate::words::program::{Frame, ListId, StepKind, StreamId};
-use crate::words::scratch::Scratch;
+use crate::words::order::RUN;
+use crate::words::program::{FrameId, StepKind, StreamId};
+use crate::words::scratch::{Budget, Scratch};
 use crate::words::{Dtype, Error};
 
 /// The rows of a piece are a multiple of this, as are those of most microkernels.
 pub(super) const ROW_GRAIN: usize = 24;
 const MOST_ROWS: usize = 10 * ROW_GRAIN;
 /// The columns that the widest microkernel takes.
-const COL_GRAIN: usize = 4 * PANEL;
+pub(super) const COL_GRAIN: usize = 4 * PANEL;
+/// Fewer columns than this leave a panel mostly padding.
+const NARROW: usize = PANEL / 2;
 /// The most results in a piece. Small pieces would stay in the first-level cache, but that gains
 /// less than each costs to set up.
 const MOST_RESULTS: usize = MOST_ROWS * COL_GRAIN;
@@ -30,176 +33,338 @@ fn even_piece(len: usize, most: usize, grain: usize) -> usize {
     len.div_ceil(len.div_ceil(most.max(grain)).max(1)).next_multiple_of(grain)
 }
 
-impl<'a> Planner<'a, '_> {
-    /// The streams on the left and on the right of each product.
-    fn sides(&self, is_swapped: bool) -> impl Iterator<Item = [StreamId; 2]> + use<> {
-        self.request.program.steps.iter().filter_map(move |step| match step.kind {
-            StepKind::Product([left, right, _]) => {
-                Some(if is_swapped { [right, left] } else { [left, right] })
-            }
-            _ => None,
-        })
+impl<'a> Planner<'a> {
+    pub(super) fn make_products<'m: 'a>(&mut self, memory: &mut Scratch<'m>) -> Result<(), Error> {
+        let (program, Some(microkernels)) = (self.request.program, self.request.microkernels)
+        else {
+            return Ok(());
+        };
+        let mut products = memory.list(program.dots().count());
+        for (sides, frame) in program.dots() {
+            let variations = variations(&self.request, self.binding, sides, frame)?;
+            let depth = program.frames[frame].list.map_or(1, |list| self.len(super::loop_of(list)));
+            let form = |side: usize| match program.streams[sides[side]].source.operand() {
+                Some(operand) => Form {
+                    may_leave: self.may_leave(sides[side]),
+                    ..Form::of(&self.request.operands[operand.index()], variations[side], depth)
+                },
+                None => Form::plain(self.feeds_of(sides[side])[0].walk.dtype, depth),
+            };
+            products.push(Product::new(microkernels, [form(0), form(1)], depth));
+        }
+        self.products = products.finish();
+        Ok(())
     }
 
-    fn feeds_of(&self, stream: StreamId) -> &[Feed] {
-        &self.feeds[self.view().feeds_of(stream)]
+    fn may_leave(&self, stream: StreamId) -> bool {
+        self.feeds_of(stream)[0]
+            .picks
+            .is_some_and(|number| self.picks[usize::from(number)].otherwise.is_some())
     }
 
     fn is_packed(&self, stream: StreamId) -> bool {
-        self.request
-            .program
-            .access(stream)
-            .is_some_and(|access| self.request.operands[access.operand.index()].packed.is_some())
+        self.request.program.streams[stream]
+            .source
+            .operand()
+            .is_some_and(|operand| self.request.operands[operand.index()].packed.is_some())
+    }
+
+    /// The best of a frame's loops that suit.
+    fn best(&self, frame: FrameId, earlier: &[FrameId], suits: impl Fn(LoopId) -> bool) -> LoopId {
+        let loops = self.geometry(frame).loops.iter().copied().filter(|&id| suits(id));
+        loops.max_by_key(|&id| (self.is_tiled(id, earlier), self.len(id))).unwrap_or(LoopId::UNIT)
     }
 
     /// The loops of the rows and of the columns.
-    fn choose_loops(&self, is_swapped: bool) -> (LoopId, LoopId) {
-        let is_still =
-            |stream, id| self.feeds_of(stream).iter().all(|feed| self.step(feed, id) == Some(0));
-        let longest = |suits: &dyn Fn([StreamId; 2], LoopId) -> bool| {
-            let loops = self
-                .outline
-                .kept
-                .iter()
-                .copied()
-                .filter(|&id| self.sides(is_swapped).all(|sides| suits(sides, id)));
-            loops.max_by_key(|&id| self.len(id)).unwrap_or(LoopId::UNIT)
-        };
-        let follows_panels = |right, id| {
-            !self.is_packed(right) || self.step(&self.feeds_of(right)[0], id) == Some(1)
-        };
-        let cols = longest(&|[left, right], id| is_still(left, id) && follows_panels(right, id));
-        (longest(&|[_, right], id| id != cols && is_still(right, id)), cols)
-    }
-
-    /// Plans a program that has products, and says whether it fits the scratch.
-    pub(super) fn tile_products(
-        &mut self,
-        microkernels: &'static Microkernels,
-        binding: &Binding,
-        memory: &mut Scratch<'a>,
-    ) -> Result<bool, Error> {
-        let (program, depth) = (self.request.program, loop_of(ListId(0)));
-        let (rows, cols) = self.choose_loops(false);
-        // A narrow panel is mostly padding, and neither rule of arithmetic favours a side.
-        let is_swapped = self.len(cols) < PANEL / 2
-            && self.len(rows) > self.len(cols)
-            && !self.sides(false).any(|[_, right]| self.is_packed(right));
-        let (rows, cols) = if is_swapped { self.choose_loops(true) } else { (rows, cols) };
-        for (geometry, frame) in self.geometries.iter_mut().zip(program.frames) {
-            *geometry = Geometry {
-                rows,
-                cols,
-                taps: if let Frame::Product(_) = frame { depth } else { LoopId::UNIT },
-            };
-        }
-        self.classify_feeds();
-
-        let mut products = memory.list(program.dots().count());
-        for ((operands, list), streams) in program.dots().zip(self.sides(is_swapped)) {
-            let variations = variations(&self.request, binding, operands, list)?;
-            let form = |side: usize| {
-                Form::of(
-                    &self.request.operands[operands[side].index()],
-                    variations[side],
-                    self.len(depth),
-                )
-            };
-            let mut product = Product::new(
-                microkernels,
-                [form(is_swapped.into()), form((!is_swapped).into())],
-                self.len(depth),
-            );
-            self.choose_direct(&mut product, streams, [rows, cols, depth]);
-            products.push((product, is_swapped));
-        }
-        self.products = products.finish();
-        self.choose_pieces(rows, cols, depth);
-        Ok(self.shrink(&[(cols, COL_GRAIN), (depth, 256), (rows, 1), (depth, 8), (cols, CHUNK)]))
-    }
-
-    /// Packed weights are direct if each piece starts a panel.
-    fn choose_direct(
+    fn choose_loops(
         &self,
-        product: &mut Product,
-        streams: [StreamId; 2],
-        [rows, cols, depth]: [LoopId; 3],
-    ) {
-        let [left, right] = streams.map(|stream| &self.feeds_of(stream)[0]);
-        let is_even = |feed: &Feed, lines| {
-            self.step(feed, lines).is_some() && self.step(feed, depth).is_some()
+        frame: FrameId,
+        earlier: &[FrameId],
+        [left, right]: [StreamId; 2],
+    ) -> (LoopId, LoopId) {
+        let follows_panels =
+            |id| !self.is_packed(right) || self.step(&self.feeds_of(right)[0], id) == Some(1);
+        let cols = self.best(frame, earlier, |id| !self.moves(left, id) && follows_panels(id));
+        (self.best(frame, earlier, |id| id != cols && !self.moves(right, id)), cols)
+    }
+
+    /// The loop to take lanes from, for a product with few columns whose operands allow it.
+    fn choose_lanes(
+        &self,
+        frame: FrameId,
+        earlier: &[FrameId],
+        [left, right]: [StreamId; 2],
+        rows: LoopId,
+    ) -> Option<LoopId> {
+        let (feeds, depth) =
+            ([left, right].map(|side| self.feeds_of(side)), self.geometry(frame).list);
+        let are_integers = feeds.iter().all(|feeds| feeds[0].walk.dtype.int_range().is_some());
+        let is_fixed = |feed: &Feed| {
+            feed.array == Array::Elements
+                || self.step(feed, depth) == Some(0) && feed.picks.is_none()
         };
-        product.left.is_direct = is_even(left, rows)
-            && left.walk.dtype == Dtype::F32
-            && self.step(left, depth).is_some_and(|step| step.abs() <= 64);
-        product.right.is_direct = if product.right.packing.is_some() {
+        let suits = lanewise::takes(feeds.map(|feeds| feeds[0].walk.dtype))
+            && (1..=if are_integers { RUN } else { LAP }).contains(&self.len(depth))
+            && (feeds[0].len() == 1 && feeds[1].iter().all(is_fixed))
+            && (!self.may_leave(right) && feeds[1][0].picks.is_none());
+        let is_dense =
+            |id| self.is_dense(&feeds[0][0], id) && (self.moves(right, id) || self.may_leave(left));
+        let dense = self.best(frame, earlier, is_dense);
+        let batch =
+            self.best(frame, earlier, |id| self.len(rows) < NARROW && self.moves(right, id));
+        [dense, batch]
+            .into_iter()
+            .find(|&id| suits && self.len(id) >= NARROW / 2 * if id == dense { 1 } else { 2 })
+    }
+
+    /// Lengthens a loop of the main frame with others that suit, in the order of the kept loops.
+    fn lengthen(
+        &mut self,
+        mut id: LoopId,
+        suits: impl Fn(&Self, LoopId, LoopId) -> bool,
+    ) -> LoopId {
+        let kept = self.outline.kept;
+        let Some(place) = kept.iter().position(|&own| own == id) else { return id };
+        for &inner in &kept[place + 1..] {
+            if suits(self, id, inner) && self.flatten(id, inner) {
+                id = inner;
+            }
+        }
+        for &outer in kept[..place].iter().rev() {
+            _ = suits(self, outer, id) && self.flatten(outer, id);
+        }
+        id
+    }
+
+    pub(super) fn shape_product(&mut self, frame: FrameId, earlier: &[FrameId]) {
+        let mut dots = self.request.program.dots().enumerate();
+        let Some((number, (written, _))) = dots.find(|(_, (_, own))| *own == frame) else { return };
+        // Neither rule of arithmetic favours a side, and a window is best gathered on the left.
+        let swapped = |[left, right]: [StreamId; 2]| [right, left];
+        let mut sides = if self.may_leave(written[1]) && !self.may_leave(written[0]) {
+            swapped(written)
+        } else {
+            written
+        };
+        let ((mut rows, mut cols), mut lanes) = (self.choose_loops(frame, earlier, sides), None);
+        if self.len(cols) < NARROW && !self.is_packed(sides[1]) {
+            lanes = self.choose_lanes(frame, earlier, sides, rows);
+            if lanes.is_none() && self.len(rows) > self.len(cols) {
+                sides = swapped(sides);
+                (rows, cols) = self.choose_loops(frame, earlier, sides);
+            }
+        }
+        let [left, right] = sides;
+        let is_only_of = |planner: &Self, other: StreamId, loops: [LoopId; 2]| {
+            earlier.is_empty()
+                && loops
+                    .iter()
+                    .all(|&id| planner.geometry(frame).has(id) && !planner.moves(other, id))
+        };
+        if let Some(lanes) = lanes {
+            let continues = |planner: &Self, outer: LoopId, inner: LoopId| {
+                let (feed, dim) = (&planner.feeds_of(left)[0], planner.loops[inner].dims[0]);
+                is_only_of(planner, right, [outer, inner])
+                    && !feed.is_temp()
+                    && planner.loops[outer].dims.last().is_some_and(|&outer| {
+                        feed.walk.continues(outer, dim, planner.lens[dim.index()])
+                    })
+            };
+            cols = self.lengthen(lanes, continues);
+            rows = self.best(frame, earlier, |id| id != cols && !self.moves(right, id));
+        } else {
+            let gains = |planner: &Self, side: StreamId, [outer, inner]: [LoopId; 2]| {
+                planner.may_leave(side)
+                    || planner.len(outer).max(planner.len(inner)) < 2 * ROW_GRAIN
+            };
+            rows = self.lengthen(rows, |planner, a, b| {
+                a != cols
+                    && b != cols
+                    && is_only_of(planner, right, [a, b])
+                    && gains(planner, left, [a, b])
+            });
+            cols = self.lengthen(cols, |planner, a, b| {
+                a != rows
+                    && b != rows
+                    && is_only_of(planner, left, [a, b])
+                    && planner.may_leave(right)
+            });
+        }
+        let product = &mut self.products[number];
+        if product.is_swapped != (sides != written) {
+            (product.left, product.right, product.is_swapped) =
+                (product.right, product.left, !product.is_swapped);
+        }
+        let geometry = &mut self.geometries[frame.index()];
+        (geometry.rows, geometry.cols, geometry.taps) = (rows, cols, geometry.list);
+        geometry.multiplying =
+            Some(Multiplying { number: number as u8, sides, is_lanewise: lanes.is_some() });
+    }
+
+    /// Whether microkernels read each side where it lies. Packed weights are direct if each piece
+    /// starts a panel.
+    fn are_direct(&self, frame: FrameId, sides: [StreamId; 2]) -> [bool; 2] {
+        let &Geometry { rows, cols, taps: depth, loops, .. } = self.geometry(frame);
+        let [left, right] = sides.map(|stream| &self.feeds_of(stream)[0]);
+        let is_even = |feed: &Feed, lines| {
+            feed.walk.dtype == Dtype::F32
+                && !self.may_leave(feed.id)
+                && self.step(feed, lines).is_some()
+                && self.step(feed, depth).is_some()
+        };
+        let is_ragged = self.starts_anywhere(frame)
+            || !self.outline.kept.contains(&cols) && cols != LoopId::UNIT;
+        let right = if self.is_packed(right.id) {
             let mut batches =
-                self.outline.kept.iter().filter(|&&id| id != cols).map(|&id| self.step(right, id));
-            !self.outline.is_cut_anywhere
-                && right.walk.offset == 0
+                loops.iter().filter(|&&id| id != cols).map(|&id| self.step(right, id));
+            right.walk.offset == 0
+                && right.picks.is_none()
                 && batches.all(|step| step.is_some_and(|step| step % PANEL as isize == 0))
         } else {
             // Far-apart rows of a panel would evict each other before they are used again.
             let is_compact =
-                self.step(right, depth).is_some_and(|step| step.unsigned_abs() <= 2 * COL_GRAIN);
-            right.walk.dtype == Dtype::F32
+                self.step(right, depth).is_some_and(|step| step.unsigned_abs() <= 4 * COL_GRAIN);
+            !right.is_temp()
                 && is_even(right, cols)
                 && self.step(right, cols) == Some(1)
                 && self.len(cols).is_multiple_of(PANEL)
-                && !self.outline.is_cut_anywhere
                 && (is_compact || self.len(rows) <= 6)
         };
+        [
+            is_even(left, rows)
+                && (left.is_temp() || self.step(left, depth).is_some_and(|step| step.abs() <= 64)),
+            right && !is_ragged,
+        ]
     }
 
-    fn choose_pieces(&mut self, rows: LoopId, cols: LoopId, depth: LoopId) {
-        let Product { left, right, microkernels, .. } = self.products[0].0;
-        let is_integer = self.products[0].0.is_integer();
-        let left_bytes = match is_integer {
-            true => microkernels.left_bytes(),
-            false => {
-                if left.is_direct {
-                    0
-                } else {
-                    4
-                }
-            }
-        };
+    pub(super) fn size_product(
+        &mut self,
+        frame: FrameId,
+        Multiplying { number, sides, is_lanewise }: Multiplying,
+    ) -> [usize; 3] {
+        let (&Geometry { rows, cols, taps: depth, .. }, program) =
+            (self.geometry(frame), self.request.program);
+        if is_lanewise {
+            return self.size_lanewise(frame, sides);
+        }
+        let are_direct = self.are_direct(frame, sides);
+        let product = &mut self.products[usize::from(number)];
+        [product.left.is_direct, product.right.is_direct] = are_direct;
+        let (Product { left, right, microkernels, .. }, is_integer) =
+            (*product, product.is_integer());
+        // It only stands in for another where that gives NaN.
+        if program.steps_in(frame).all(|step| step.guard.is_some())
+            && sides.iter().all(|&side| program.temp_of(side).is_some())
+        {
+            return [
+                self.at_most(rows, 6, 1),
+                self.at_most(cols, CHUNK, CHUNK),
+                self.at_most(depth, CHUNK / 2, 8),
+            ];
+        }
+        let left_bytes =
+            if is_integer { microkernels.left_bytes() } else { 4 * usize::from(!left.is_direct) };
         let stages_right = right.packing.is_none() && !right.is_direct;
         let right_bytes = if is_integer {
             usize::from(stages_right)
-        } else if stages_right || right.dtype != Dtype::F32 && self.len(rows) > 1 {
-            4
         } else {
-            0
+            4 * usize::from(stages_right || right.dtype != Dtype::F32 && self.len(rows) > 1)
         };
+        let is_follower = frame != self.outline.main && program.temp_of(sides[0]).is_some();
 
         let most_depth = match (right_bytes, self.len(rows)) {
+            (1.., _) if is_follower => 64,
             (1.., _) => STAGED_BYTES / (right_bytes * COL_GRAIN) + 64,
+            (0, 7..) if is_follower => 96,
             (0, ..=6) => 8192,
             _ if is_integer => 1536,
+            _ if left_bytes != 0 => 256,
             _ => 512,
         };
+        // Pieces of a window are best cut between its rows.
+        let runs = self.loops[depth].dims.iter().rev().scan(1, |run, dim| {
+            *run *= self.lens[dim.index()];
+            Some(*run)
+        });
+        let grain = runs
+            .filter(|&run| left.may_leave && (8..=most_depth).contains(&run) && run % 8 == 0)
+            .last()
+            .unwrap_or(CHUNK);
         let piece = if self.len(depth) <= most_depth {
             most_depth
         } else {
-            even_piece(self.len(depth), most_depth, CHUNK)
+            even_piece(self.len(depth), most_depth / grain * grain, grain)
         };
-        self.set_piece(depth, piece, 8);
-        let piece = self.loops[depth].piece;
+        let piece = self.at_most(depth, piece, 8);
         let most_cols = STAGED_BYTES.checked_div(right_bytes * piece).unwrap_or(1024);
         // An epilogue is faster on whole rows, and with a short depth it takes much of the time.
-        let takes_rows = self.len(cols) <= most_cols.min(4 * COL_GRAIN) && piece < 256;
+        let takes_rows =
+            self.len(cols) <= most_cols.min(4 * COL_GRAIN) && (piece < 256 || left.may_leave);
         let least_cols =
             if takes_rows { self.len(cols).next_multiple_of(CHUNK) } else { COL_GRAIN };
         let most_rows = STAGED_BYTES.checked_div(left_bytes * piece).unwrap_or(MOST_ROWS);
         let most_rows =
             most_rows.min(MOST_ROWS).min(MOST_RESULTS / least_cols) / ROW_GRAIN * ROW_GRAIN;
-        self.set_piece(rows, even_piece(self.len(rows), most_rows, ROW_GRAIN), 1);
-        let most_cols = most_cols.min(MOST_RESULTS / self.loops[rows].piece);
-        self.set_piece(cols, most_cols.max(least_cols), COL_GRAIN);
+        let most_rows = self.at_most(rows, even_piece(self.len(rows), most_rows, ROW_GRAIN), 1);
+        let most_cols = most_cols.min(MOST_RESULTS / most_rows);
 
         // What is staged serves every piece of the innermost loop, if the depth is one piece.
-        let order = if right_bytes != 0 { [cols, rows] } else { [rows, cols] };
-        order.into_iter().for_each(|id| self.make_innermost(id));
+        if right_bytes != 0 {
+            self.geometries[frame.index()].loops.make_last(rows);
+        }
+        let most_cols = if program.frames[frame].context.is_empty() {
+            most_cols
+        } else {
+            most_cols.max(4 * COL_GRAIN)
+        };
+        [most_rows, self.at_most(cols, most_cols.max(least_cols), COL_GRAIN), piece]
+    }
+
+    fn size_lanewise(&mut self, frame: FrameId, [left, right]: [StreamId; 2]) -> [usize; 3] {
+        let &Geometry { rows, cols, taps, loops, .. } = self.geometry(frame);
+        let (taps, [left, right]) =
+            (self.at_most(taps, RUN, RUN), [left, right].map(|side| &self.feeds_of(side)[0]));
+        let is_shared = !self.moves(right.id, cols);
+        let most_cols = self.at_most(
+            cols,
+            if is_shared && !left.is_staged { REUSED } else { REUSED / taps },
+            CHUNK,
+        );
+        let most_rows = if left.is_staged { REUSED / taps } else { REUSED + REUSED / 2 }
+            / most_cols.next_multiple_of(CHUNK);
+        // The right side is staged once for each piece of the columns, if they are outermost.
+        if right.is_staged && !is_shared {
+            let right = right.id;
+            loops
+                .iter()
+                .filter(|&&id| id != cols && !self.moves(right, id))
+                .copied()
+                .collect::<crate::read::nest::Few<_>>()
+                .iter()
+                .for_each(|&id| self.geometries[frame.index()].loops.make_last(id));
+        }
+        [self.at_most(rows, even_piece(self.len(rows), most_rows, 4), 1), most_cols, taps]
+    }
+
+    pub(super) fn lay_out_products(&mut self, budget: &mut Budget) {
+        for (i, step) in self
+            .request
+            .program
+            .steps
+            .iter()
+            .enumerate()
+            .filter(|(_, step)| matches!(step.kind, StepKind::Product(_)))
+        {
+            let (geometry, shelf) = (&self.geometries[step.frame.index()], &self.shelves[2 * i]);
+            if let Some(own) = geometry.multiplying.filter(|own| !own.is_lanewise) {
+                let [rows, cols, depth] = geometry.pieces;
+                let width = cols.next_multiple_of(CHUNK) + 2 * shelf.margin;
+                self.products[usize::from(own.number)].lay_out(
+                    [rows, width, depth],
+                    shelf.width,
+                    budget,
+                );
+            }
+        }
     }
 }

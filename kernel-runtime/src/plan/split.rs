@@ -22,19 +22,20 @@ impl Plan<'_> {
         self.outline.kept.iter().map(|&id| self.nest.loops[id].len).product()
     }
 
-    /// About how many elements of an elementwise kernel take as long as each of those.
-    pub(crate) fn work_per_row(&self) -> usize {
-        let lens = self.geometries.iter().flat_map(|geometry| [geometry.cols, geometry.taps]);
-        let longest = lens
-            .filter(|id| !self.outline.kept.contains(id))
-            .map(|id| self.nest.loops[id].len)
-            .fold(1, usize::max);
-        if self.products.is_empty() { longest } else { longest.div_ceil(PRODUCTS_PER_ELEMENT) }
+    /// About how many elements of an elementwise kernel take as long as the call.
+    pub(crate) fn work(&self) -> usize {
+        let main = self.geometry(self.outline.main);
+        let positions: usize =
+            main.loops.iter().chain([&main.list]).map(|&id| self.nest.loops[id].len).product();
+        self.rows().max(if main.has_ports() { positions } else { positions / PRODUCTS_PER_ELEMENT })
     }
 
-    /// Whether no list runs across rows, so that threads can share a row.
+    /// Whether each list runs along the rows of all the kept loops, so that threads can share a row.
     pub(crate) fn is_along_rows(&self) -> bool {
+        let program = self.binding.program;
         self.geometries.iter().all(|geometry| geometry.taps == LoopId::UNIT)
+            && program.frames.iter().all(|frame| frame.context.is_empty())
+            && program.steps.iter().all(|step| step.only.is_none())
     }
 
     fn nibble_outputs(&self) -> impl Iterator<Item = &Feed> {
@@ -43,18 +44,12 @@ impl Plan<'_> {
 
     /// What cuts of a loop are multiples of, so that pieces start on chunks and on panels.
     fn grain(&self, id: LoopId) -> usize {
-        let is_lanes = self.geometries.iter().any(|own| own.cols == id)
-            && self.geometries.iter().all(|own| own.rows != id);
-        match self.geometries[0].rows == id && !self.products.is_empty() {
+        let main = self.geometry(self.outline.main);
+        match id {
             _ if self.outline.is_cut_anywhere => 1,
-            true => ROW_GRAIN,
-            false => {
-                if is_lanes {
-                    2 * CHUNK
-                } else {
-                    1
-                }
-            }
+            _ if self.outline.aligned.contains(&id) => 2 * CHUNK,
+            _ if id == main.rows && !main.has_ports() => ROW_GRAIN,
+            _ => 1,
         }
     }
 
@@ -65,8 +60,11 @@ impl Plan<'_> {
             Some(feed) => {
                 loops.max_by_key(|&id| feed.walk.stride(self.nest.loops[id].dims[0]).abs())
             }
-            None => loops
-                .max_by_key(|&id| self.nest.loops[id].len.div_ceil(self.grain(id)).min(4 * parts)),
+            // Each part of a loop that the main frame lacks would repeat its work.
+            None => loops.max_by_key(|&id| {
+                let grains = self.nest.loops[id].len.div_ceil(self.grain(id)).min(4 * parts);
+                (grains > 1 && self.geometry(self.outline.main).has(id), grains)
+            }),
         };
         chosen.unwrap_or(LoopId::UNIT)
     }

@@ -2,7 +2,7 @@
 
 use super::dense::Row;
 use super::feed::{Feed, Lanes};
-use super::{Geometry, Plan, Way};
+use super::{Plan, Way};
 use crate::dot::Form;
 use crate::read::nest::{Array, LoopId};
 use crate::words::error::Listed;
@@ -35,43 +35,52 @@ impl Plan<'_> {
         if self.outline.may_move_bits {
             writeln!(f, "move bits if the parameters agree, or else:")?;
         }
-        let loops: Vec<_> = self.outline.kept.iter().map(|&id| self.describe(id)).collect();
+        let loops: Vec<_> = self
+            .outline
+            .kept
+            .iter()
+            .map(|&id| self.describe(id, self.nest.loops[id].piece))
+            .collect();
         let loops = if loops.is_empty() { "one position".into() } else { loops.join(", then ") };
         writeln!(f, "for {loops}; {} bytes of scratch", self.outline.scratch)?;
-        let mut products = self.products.iter();
         for step in program.steps {
-            let Geometry { rows, cols, taps } = self.geometry(step.frame);
-            let piece = |id: LoopId| self.nest.loops[id].piece;
-            let tile = format!("tiles of {} x {}", piece(rows), piece(cols));
-            let list = program.frames[step.frame].list().map(super::loop_of);
-            let over = match list {
-                Some(list) if list == taps => format!(" across rows, over {}", self.describe(list)),
-                Some(list) => format!(" along rows of {}", self.describe(list)),
-                None if matches!(step.kind, StepKind::Share) => " of what rows share".into(),
-                None => format!("{}", self.outline.way),
+            let geometry = self.geometry(step.frame);
+            let (tile, list) = (
+                format!("tiles of {} x {}", geometry.pieces[0], geometry.pieces[1]),
+                self.describe(geometry.list, geometry.piece(geometry.list)),
+            );
+            let over = match step.kind {
+                _ if geometry.is_along() => format!(" along rows of {list}"),
+                _ if geometry.list != LoopId::UNIT => format!(" across rows, over {list}"),
+                StepKind::Share => " of what positions share".into(),
+                _ => format!("{}", self.outline.way),
             };
-            match (
-                &step.kind,
-                matches!(step.kind, StepKind::Product(_)).then(|| products.next()).flatten(),
-            ) {
-                (&StepKind::Product([left, right, _]), Some((product, is_swapped))) => {
+            let when = match (step.guard, step.only) {
+                (Some(_), _) => ", where it is needed",
+                (_, Some(_)) => ", as far as `only` reaches",
+                _ => "",
+            };
+            match (&step.kind, geometry.multiplying) {
+                (_, Some(own)) if own.is_lanewise => {
+                    writeln!(f, "  product in each lane, over {list}, {tile}{when}")?
+                }
+                (_, Some(own)) => {
+                    let product = &self.products[usize::from(own.number)];
                     let (name, kind) = (product.microkernels.name, product.kind());
                     writeln!(
                         f,
-                        "  product over {}, {tile}, by the {name} microkernel for {kind}",
-                        self.describe(taps)
+                        "  product over {list}, {tile}, by the {name} microkernel for {kind}{when}"
                     )?;
-                    let (left, right) = if *is_swapped { (right, left) } else { (left, right) };
                     writeln!(
                         f,
                         "    {}: rows, {}",
-                        name_of(program, left),
+                        name_of(program, own.sides[0]),
                         reading(&product.left)
                     )?;
                     writeln!(
                         f,
                         "    {}: columns, {}",
-                        name_of(program, right),
+                        name_of(program, own.sides[1]),
                         reading(&product.right)
                     )?;
                     continue;
@@ -81,7 +90,7 @@ impl Plan<'_> {
                         .iter()
                         .map(|fold| format!("{:?}", fold.kind).to_lowercase())
                         .collect();
-                    writeln!(f, "  fold ({}){over}, {tile}", Listed(&kinds))?;
+                    writeln!(f, "  fold ({}){over}, {tile}{when}", Listed(&kinds))?;
                 }
                 _ => writeln!(f, "  map{over}, {tile}")?,
             }
@@ -91,37 +100,42 @@ impl Plan<'_> {
     }
 
     /// A loop's dims, and its pieces if it has several.
-    fn describe(&self, id: LoopId) -> String {
+    fn describe(&self, id: LoopId, piece: usize) -> String {
         let own = &self.nest.loops[id];
         let lens: Vec<_> =
             own.dims.iter().map(|dim| format!("{}", self.nest.lens[dim.index()])).collect();
         let lens = if lens.is_empty() { "1".into() } else { lens.join(" x ") };
-        if own.piece >= own.len { lens } else { format!("{lens} by {}", own.piece) }
+        if piece >= own.len { lens } else { format!("{lens} by {piece}") }
     }
 
     fn print_feeds(&self, program: &Program, step: &Step, f: &mut Formatter<'_>) -> fmt::Result {
         let feeds = step.streams.iter().flat_map(|&stream| &self.feeds[self.feeds_of(stream)]);
-        for feed in feeds.filter(|feed| feed.is_staged || !feed.is_temp()) {
+        for feed in feeds.filter(|feed| feed.is_staged || feed.source.operand().is_some()) {
             let array = ["", "'s scales", "'s zero points"][feed.array as usize];
             write!(f, "    {}{array}: ", name_of(program, feed.id))?;
             match feed.is_staged {
                 true => {
                     writeln!(f, "staged in {} bytes, {}", feed.buffer.bytes, self.why_staged(feed))?
                 }
-                false => writeln!(f, "in place")?,
+                false if feed.picks.is_none() => writeln!(f, "in place")?,
+                false if feed.looked_up == Default::default() => {
+                    writeln!(f, "in place, masked at its edges")?
+                }
+                false => writeln!(f, "in place, where it is looked up")?,
             }
         }
         Ok(())
     }
 
     fn why_staged(&self, feed: &Feed) -> String {
-        let step = feed.walk.step(self.nest, self.geometry(feed.stream.frame).cols);
+        let step = feed.step(self.nest, self.geometry(feed.stream.frame).cols);
         match (feed.lanes, step) {
             _ if matches!(feed.source, Source::Index(_)) => "as it is counted".into(),
             (Lanes::Copies, _) => "as it is broadcast".into(),
-            _ if feed.walk.dtype != feed.dtype() => {
+            _ if feed.walk.dtype != feed.dtype => {
                 format!("as it is widened from {}", feed.walk.dtype)
             }
+            _ if feed.looked_up != Default::default() => "as its positions are looked up".into(),
             (Lanes::Each, Some(step)) if step != 1 => {
                 format!("as its stride along a row is {step}")
             }
@@ -134,7 +148,9 @@ impl Plan<'_> {
 
 fn name_of(program: &Program, stream: StreamId) -> String {
     match program.streams[stream].source {
-        Source::Operand(access) => program.operands[access.operand].name.into(),
+        Source::Operand(access) => {
+            access.operand.map_or("a test", |operand| program.operands[operand].name).into()
+        }
         Source::Index(axis) => format!("index({})", program.axes[axis].name),
         Source::Temp(temp) => format!("temp {}", temp.0),
     }
@@ -144,6 +160,7 @@ fn reading(form: &Form) -> &'static str {
     match (form.packing, form.is_direct) {
         (Some(_), _) => "packed",
         (None, true) => "in place",
+        (None, false) if form.may_leave => "gathered",
         (None, false) => "staged",
     }
 }

@@ -133,10 +133,10 @@ fn copy_elements<S: RoutineSimd, T: Copy>(s: S, &elements: &Move) {
                 let (from, to) = (from.at::<T>(row, 0).cast(), to.at::<T>(row, 0).cast());
                 // SAFETY: the row is in the rectangle.
                 unsafe {
-                    if cols * size < 64 {
-                        s.copy_short(from, to, cols * size)
-                    } else {
-                        to.copy_from_nonoverlapping(from, cols * size)
+                    match cols * size {
+                        bytes @ ..64 => s.copy_short(from, to, bytes),
+                        bytes @ ..2048 => copy_lines(s, from, to, bytes),
+                        bytes => to.copy_from_nonoverlapping(from, bytes),
                     }
                 }
             }
@@ -157,6 +157,19 @@ fn copy_elements<S: RoutineSimd, T: Copy>(s: S, &elements: &Move) {
         (4, 1) => strided::<T>(stepping(4)),
         _ => strided::<T>(elements),
     }
+}
+
+/// Copies at least 64 bytes, which both sides must have, without the cost of a call.
+#[inline(always)]
+unsafe fn copy_lines<S: RoutineSimd>(s: S, from: *const u8, to: *mut u8, bytes: usize) {
+    // SAFETY: the caller vouches for the bytes.
+    let copy = |at: usize| unsafe { to.add(at).copy_from_nonoverlapping(from.add(at), 64) };
+    let mut at = 0;
+    while at < bytes - 64 {
+        copy(at);
+        at = s.opaque(at + 64);
+    }
+    copy(bytes - 64);
 }
 
 #[inline(always)]

@@ -2,11 +2,13 @@
 //!
 //! It knows loops and walks, and nothing of programs or plans.
 
+mod area;
 pub(crate) mod copy;
 pub(crate) mod nest;
 mod nibbles;
+pub(crate) mod picking;
 mod reader;
 mod widen;
 
-pub(crate) use reader::{Reader, Stretch};
+pub(crate) use reader::{Identity, Reader, Stretch};
 pub(crate) use widen::convert;

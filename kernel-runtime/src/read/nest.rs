@@ -4,8 +4,9 @@
 //! evenly. A *loop* counts through one or more dims as if they were one, the last fastest.
 
 use crate::words::operand::{Parameters, Sharing};
-use crate::words::{Dtype, Layout, Raw};
-use core::ops::{Deref, Index, IndexMut};
+use crate::words::program::AxisId;
+use crate::words::{Dtype, Layout, MAX_RANK, Raw};
+use core::ops::{Deref, DerefMut, Index, IndexMut};
 
 pub(crate) const MAX_DIMS: usize = 31;
 
@@ -33,10 +34,17 @@ impl LoopId {
 }
 
 /// A short list that is `Copy`.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Few<T>(u8, [T; MAX_DIMS]);
+#[derive(Clone, Copy)]
+pub(crate) struct Few<T, const MOST: usize = MAX_DIMS>(u8, [T; MOST]);
 
-impl<T: Copy> Few<T> {
+impl<T: Copy + Default, const MOST: usize> Default for Few<T, MOST> {
+    #[inline]
+    fn default() -> Self {
+        Self(0, [T::default(); MOST])
+    }
+}
+
+impl<T: Copy, const MOST: usize> Few<T, MOST> {
     #[inline]
     pub(crate) fn insert(&mut self, place: usize, item: T) {
         for i in (place..self.len()).rev() {
@@ -50,6 +58,12 @@ impl<T: Copy> Few<T> {
         self.insert(self.len(), item);
     }
 
+    /// Pushes an item if there is room.
+    #[inline]
+    pub(crate) fn try_push(&mut self, item: T) -> Option<()> {
+        (self.len() < MOST).then(|| self.push(item))
+    }
+
     #[inline]
     pub(crate) fn remove(&mut self, place: usize) -> T {
         let item = self[place];
@@ -61,12 +75,79 @@ impl<T: Copy> Few<T> {
     }
 }
 
-impl<T> Deref for Few<T> {
+impl<T: Copy + PartialEq, const MOST: usize> Few<T, MOST> {
+    /// Removes an item, and says whether it was there.
+    #[inline]
+    pub(crate) fn take_out(&mut self, item: T) -> bool {
+        self.iter().position(|&other| other == item).map(|place| self.remove(place)).is_some()
+    }
+
+    /// Moves an item to the end, if it is there.
+    #[inline]
+    pub(crate) fn make_last(&mut self, item: T) {
+        if self.take_out(item) {
+            self.push(item);
+        }
+    }
+}
+
+impl<T, const MOST: usize> DerefMut for Few<T, MOST> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.1[..usize::from(self.0).min(MOST)]
+    }
+}
+
+impl<T: Copy + Default, const MOST: usize> FromIterator<T> for Few<T, MOST> {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let mut few = Self::default();
+        items.into_iter().for_each(|item| few.push(item));
+        few
+    }
+}
+
+impl<T, const MOST: usize> Deref for Few<T, MOST> {
     type Target = [T];
 
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        &self.1[..usize::from(self.0) % (MAX_DIMS + 1)]
+        &self.1[..usize::from(self.0).min(MOST)]
+    }
+}
+
+/// A bit for each dim.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct DimSet(u32);
+
+impl DimSet {
+    #[inline]
+    pub(crate) fn of(dims: impl IntoIterator<Item = DimId>) -> Self {
+        Self(dims.into_iter().fold(0, |set, dim| set | 1 << dim.0))
+    }
+
+    #[inline]
+    pub(crate) fn has(self, dim: DimId) -> bool {
+        self.0 >> dim.0 & 1 == 1
+    }
+
+    #[inline]
+    pub(crate) fn meets(self, own: &Loop) -> bool {
+        own.dims.iter().any(|&dim| self.has(dim))
+    }
+
+    #[inline]
+    pub(crate) fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    #[inline]
+    pub(crate) fn members(mut self) -> impl Iterator<Item = DimId> {
+        core::iter::from_fn(move || {
+            let dim = (self.0 != 0).then_some(DimId(self.0.trailing_zeros() as u8));
+            self.0 &= self.0.wrapping_sub(1);
+            dim
+        })
     }
 }
 
@@ -74,7 +155,7 @@ impl<T> Deref for Few<T> {
 pub(crate) struct Loop {
     pub(crate) dims: Few<DimId>,
     pub(crate) len: usize,
-    /// The most positions in a piece.
+    /// The most positions that are asked of a step at a time.
     pub(crate) piece: usize,
 }
 
@@ -104,10 +185,32 @@ impl IndexMut<LoopId> for [Loop] {
 pub(crate) struct Nest<'a> {
     /// The length of each dim.
     pub(crate) lens: &'a [usize],
+    /// The axis of each dim, or one of them.
+    pub(crate) axes: &'a [AxisId],
     pub(crate) loops: &'a [Loop],
 }
 
 impl Nest<'_> {
+    /// The place of a position among all those of some dims.
+    #[inline]
+    pub(crate) fn number(&self, dims: DimSet, digits: &[usize]) -> usize {
+        dims.members().fold(0, |number, dim| number * self.lens[dim.index()] + digits[dim.index()])
+    }
+
+    /// The least and the greatest position along a dim, in some positions of its loop.
+    pub(crate) fn range_along(
+        &self,
+        dim: DimId,
+        id: LoopId,
+        (start, len): (usize, usize),
+    ) -> (usize, usize) {
+        let inner = self.loops[id].dims.iter().rev().take_while(|&&other| other != dim);
+        let (inner, own) =
+            (inner.map(|dim| self.lens[dim.index()]).product::<usize>(), self.lens[dim.index()]);
+        let (first, last) = (start / inner, (start + len - 1) / inner);
+        if first / own == last / own { (first % own, last % own) } else { (0, own - 1) }
+    }
+
     /// Each dim of a loop, from the last, with its position when the loop is at `position`.
     #[inline]
     pub(crate) fn digits(
@@ -144,12 +247,76 @@ pub(crate) struct Walk {
     pub(crate) dtype: Dtype,
 }
 
-/// Where a dimension of an operand is: at `offset`, plus `slope` for each position along `dim`.
-#[derive(Clone, Copy)]
-pub(crate) struct Along {
-    pub(crate) offset: usize,
-    pub(crate) slope: isize,
-    pub(crate) dim: Option<DimId>,
+/// A number that is `offset`, plus a slope for each position along some dims.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Linear {
+    pub(crate) offset: isize,
+    pub(crate) terms: Few<(DimId, isize), 4>,
+}
+
+impl Linear {
+    pub(crate) fn along(dim: Option<DimId>) -> Self {
+        Self { offset: 0, terms: dim.map(|dim| (dim, 1)).into_iter().collect() }
+    }
+
+    /// Adds a multiple of another, unless that takes too many terms.
+    pub(crate) fn add(&mut self, other: &Self, times: isize) -> Option<()> {
+        self.offset = self.offset.checked_add(other.offset.checked_mul(times)?)?;
+        for &(dim, slope) in other.terms.iter() {
+            let earlier = self
+                .terms
+                .iter()
+                .position(|term| term.0 == dim)
+                .map_or(0, |place| self.terms.remove(place).1);
+            self.terms.try_push((dim, slope.checked_mul(times)?.checked_add(earlier)?))?;
+        }
+        Some(())
+    }
+
+    #[inline]
+    pub(crate) fn at(&self, digits: &[usize]) -> isize {
+        self.terms
+            .iter()
+            .fold(self.offset, |sum, &(dim, slope)| sum + slope * digits[dim.index()] as isize)
+    }
+
+    #[inline]
+    pub(crate) fn slope(&self, dim: DimId) -> isize {
+        self.terms.iter().find(|term| term.0 == dim).map_or(0, |term| term.1)
+    }
+
+    pub(crate) fn dims(&self) -> DimSet {
+        DimSet::of(self.terms.iter().map(|term| term.0))
+    }
+}
+
+/// How the elements of an array follow the dimensions of its operand.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Spacing {
+    /// 0 where they do not vary.
+    pub(crate) strides: [isize; MAX_RANK],
+    /// A dimension, and how many of its positions share an element.
+    blocked: (usize, usize),
+}
+
+impl Spacing {
+    /// `layout` counts `step`s.
+    #[inline]
+    pub(crate) fn new(layout: &Layout, step: isize, blocked: (usize, usize)) -> Self {
+        let stride = |i: usize| {
+            if layout.shape.get(i).is_some_and(|&len| len > 1) {
+                layout.strides[i] * step
+            } else {
+                0
+            }
+        };
+        Self { strides: core::array::from_fn(stride), blocked }
+    }
+
+    #[inline]
+    pub(crate) fn block(&self, dimension: usize) -> usize {
+        if self.blocked.0 == dimension { self.blocked.1.max(1) } else { 1 }
+    }
 }
 
 /// One of the arrays of an operand.
@@ -195,45 +362,59 @@ impl Walk {
         Self { offset: 0, strides: [0; MAX_DIMS], block: None, dtype }
     }
 
-    /// Makes a still walk follow an array of an operand whose form has been checked.
+    /// Starts a still walk at the first element of an array, of an operand whose form has been checked.
     #[inline]
-    pub(crate) fn follow(&mut self, raw: &Raw, array: Array, along: impl Fn(usize) -> Along) {
-        let sharing = || raw.arrays().and_then(|arrays| arrays.sharing(&raw.layout.shape).ok());
-        match array.parameters(raw).and_then(|own| Some((own, sharing()?))) {
-            None => self.lay_out(&raw.layout, (raw.dtype, raw.layout.offset, 1), None, along),
-            Some((own, Sharing { layout, dimension, block })) => {
-                self.lay_out(
-                    &layout,
-                    (own.dtype, own.offset, own.step),
-                    Some((dimension, block)),
-                    along,
-                );
-            }
+    pub(crate) fn start(&mut self, raw: &Raw, array: Array) -> Spacing {
+        let of_parameters = |own: &Parameters| {
+            let Sharing { layout, dimension, block } =
+                raw.arrays()?.sharing(&raw.layout.shape).ok()?;
+            own.laid_out(layout).map(|(layout, step)| {
+                (own.dtype, own.offset, Spacing::new(&layout, step, (dimension, block)))
+            })
+        };
+        let (dtype, first, spacing) = match array.parameters(raw) {
+            None => (raw.dtype, raw.layout.offset, Spacing::new(&raw.layout, 1, (0, 1))),
+            Some(own) => of_parameters(own).expect("the form has been checked"),
+        };
+        (self.dtype, self.offset) = (dtype, if dtype.bits() == 4 { first & 1 } else { 0 });
+        spacing
+    }
+
+    /// Makes the walk take a `stride` for each `block` along a dim of its own.
+    #[inline]
+    pub(crate) fn step_along(&mut self, dim: DimId, stride: isize, block: usize) {
+        self.strides[dim.index()] = stride;
+        if block != 1 {
+            self.block = Some(Block { dim, len: block, phase: 0 });
         }
     }
 
-    /// `layout` counts `step`s, and `blocked` gives a dimension whose positions share elements.
+    /// Makes the walk take a `stride` for each `block` of a position. It gives up, and changes
+    /// nothing, if strides and one block cannot say that.
     #[inline]
-    pub(crate) fn lay_out(
-        &mut self,
-        layout: &Layout,
-        (dtype, first, step): (Dtype, isize, isize),
-        blocked: Option<(usize, usize)>,
-        along: impl Fn(usize) -> Along,
-    ) {
-        (self.dtype, self.offset) = (dtype, if dtype.bits() == 4 { first & 1 } else { 0 });
-        for (dimension, _) in layout.shape.iter().enumerate().filter(|&(_, &len)| len > 1) {
-            let (Along { offset, slope, dim }, stride) =
-                (along(dimension), layout.strides[dimension] * step);
-            let len = blocked.filter(|&(own, _)| own == dimension).map_or(1, |(_, len)| len);
-            self.offset += if offset == 0 { 0 } else { (offset / len) as isize * stride };
-            let Some(dim) = dim.filter(|_| slope != 0 && stride != 0) else { continue };
-            self.strides[dim.index()] += slope * stride;
-            if len > 1 {
-                let phase = if slope < 0 { len - 1 - offset % len } else { offset % len };
-                self.block = Some(Block { dim, len, phase });
+    pub(crate) fn follow(&mut self, position: &Linear, stride: isize, block: usize) -> Option<()> {
+        let len = isize::try_from(block).ok()?;
+        let mut uneven = position.terms.iter().filter(|term| len != 1 && term.1 % len != 0);
+        match (uneven.next(), uneven.next()) {
+            (None, _) => {}
+            (Some(&(dim, slope @ (-1 | 1))), None) if self.stride(dim) == 0 => {
+                let within = position.offset.rem_euclid(len) as usize;
+                self.block = Some(Block {
+                    dim,
+                    len: block,
+                    phase: if slope < 0 { block - 1 - within } else { within },
+                });
             }
+            _ => return None,
         }
+        // Outside, an offset is never used, and may be anything.
+        let steps = |count: isize| if len == 1 { count } else { count.div_euclid(len) };
+        self.offset = self.offset.wrapping_add(steps(position.offset).wrapping_mul(stride));
+        for &(dim, slope) in position.terms.iter() {
+            let slope = if slope.abs() == 1 { slope } else { steps(slope) };
+            self.strides[dim.index()] = self.stride(dim).wrapping_add(slope.wrapping_mul(stride));
+        }
+        Some(())
     }
 
     #[inline(always)]

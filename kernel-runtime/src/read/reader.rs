@@ -1,8 +1,11 @@
 //! Moves a piece of a walk to or from a buffer, a box with even strides at a time.
 
+use super::area::{Area, Edge};
 use super::convert;
 use super::copy::{Grid, Move};
-use super::nest::{Block, DimId, LoopId, MAX_DIMS, Nest, Walk};
+use super::nest::{Block, DimId, DimSet, LoopId, Nest, Walk};
+use super::picking::{Bound, Picking, Visit};
+use crate::words::exact::Scope;
 use crate::words::scratch::Buffer;
 use crate::words::{Cpu, Dtype};
 use arrayvec::ArrayVec;
@@ -42,26 +45,34 @@ impl Stretch {
     }
 }
 
+/// An offset, a bit for each bound that is crossed, and the position along the dims of those and of lookups.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Identity {
+    offset: isize,
+    crossed: u8,
+    position: usize,
+}
+
+impl Identity {
+    /// All that decides which positions are inside.
+    pub(crate) fn of_picks(self) -> Self {
+        Self { offset: 0, ..self }
+    }
+}
+
 /// An array, and a position in its nest. Stretches take the place of that along their loops.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
     pub(crate) cpu: Cpu,
     pub(crate) walk: &'a Walk,
     nest: Nest<'a>,
-    /// Empty for a temp, which holds only the present piece.
+    /// Empty for a temp, whose origin is at the present piece.
     digits: &'a [usize],
+    is_temp: bool,
     /// Null for offsets that stand for themselves.
     origin: *mut u8,
+    pub(crate) picking: Option<(&'a Picking, &'a Scope<'a>)>,
 }
-
-/// A side of a box: its length, and its strides in the array and on the other side.
-#[derive(Clone, Copy)]
-struct Edge {
-    len: usize,
-    strides: [isize; 2],
-}
-
-type Edges = ArrayVec<Edge, { MAX_DIMS + 4 }>;
 
 impl<'a> Reader<'a> {
     /// # Safety
@@ -71,11 +82,19 @@ impl<'a> Reader<'a> {
     pub(crate) unsafe fn new(
         cpu: Cpu,
         nest: Nest<'a>,
-        digits: &'a [usize],
+        digits: Option<&'a [usize]>,
         walk: &'a Walk,
         origin: *mut u8,
     ) -> Self {
-        Self { cpu, walk, nest, digits, origin }
+        Self {
+            cpu,
+            walk,
+            nest,
+            digits: digits.unwrap_or_default(),
+            is_temp: digits.is_none(),
+            origin,
+            picking: None,
+        }
     }
 
     /// The offset where the loops of the stretches are at 0.
@@ -91,128 +110,254 @@ impl<'a> Reader<'a> {
     fn start_of(&self, stretch: &Stretch) -> usize {
         let end = (stretch.start + stretch.len - 1) * stretch.unit;
         assert!(stretch.id == LoopId::UNIT || end < self.nest.loops[stretch.id].len);
-        if self.digits.is_empty() { 0 } else { stretch.start }
+        if self.is_temp { 0 } else { stretch.start }
+    }
+
+    /// The offset that lookups add to all of some stretches, if that is one offset and all is inside.
+    #[inline]
+    fn looked_up(&self, stretches: [Stretch; 2]) -> Option<isize> {
+        let Some((picking, scope)) = self.picking else { return Some(0) };
+        let varies = stretches
+            .iter()
+            .any(|stretch| picking.looked_up_dims().meets(&self.nest.loops[stretch.id]));
+        let offsets = picking
+            .lookups
+            .iter()
+            .map(|lookup| picking.look_up(lookup, scope, self.nest, self.digits));
+        (picking.bounds.is_empty() && !varies).then(|| offsets.sum())?
     }
 
     /// Where two stretches lie, if the walk steps through both evenly.
     #[inline]
     pub(crate) fn in_place(&self, rows: Stretch, cols: Stretch) -> Option<Grid> {
         let (row, col) = (self.walk.step(self.nest, rows.id)?, self.walk.step(self.nest, cols.id)?);
-        let grid = Grid { base: self.origin, offset: self.offset_outside(&[rows, cols]), row, col };
-        Some(grid.from(self.start_of(&rows), self.start_of(&cols)))
+        let offset = self.offset_outside(&[rows, cols]) + self.looked_up([rows, cols])?;
+        Some(
+            Grid { base: self.origin, offset, row, col }
+                .from(self.start_of(&rows), self.start_of(&cols)),
+        )
     }
 
-    /// Copies a piece to a buffer, as its own dtype or as one that [`convert`] gives.
-    pub(crate) fn fill(&self, stretches: &[Stretch], to: Buffer<'_>, dtype: Dtype) {
+    /// What tells some stretches here from the same ones at other positions of the outer loops.
+    #[inline]
+    pub(crate) fn identity(&self, stretches: &[Stretch]) -> Identity {
+        let mut identity =
+            Identity { offset: self.offset_outside(stretches), ..Identity::default() };
+        let Some((picking, _)) = self.picking else { return identity };
+        let range = |dim: DimId| match stretches
+            .iter()
+            .find(|stretch| self.nest.loops[stretch.id].dims.contains(&dim))
+        {
+            Some(own) => self.nest.range_along(
+                dim,
+                own.id,
+                (own.start * own.unit, (own.len - 1) * own.unit + 1),
+            ),
+            None => (self.digits[dim.index()], self.digits[dim.index()]),
+        };
+        let is_crossed = |bound: &&Bound| matches!(bound.span(range), (least, most) if least < 0 || most >= bound.len);
+        let mut dims = picking.looked_up_dims();
+        for (i, bound) in picking.bounds.iter().enumerate().filter(|(_, bound)| is_crossed(bound)) {
+            (identity.crossed, dims) =
+                (identity.crossed | 1 << i, dims.with(bound.position.dims()));
+        }
+        // Where a stretch goes next depends on all the dims of its loop.
+        for own in stretches.iter().map(|stretch| &self.nest.loops[stretch.id]) {
+            dims = if dims.meets(own) {
+                dims.with(DimSet::of(own.dims.iter().copied()))
+            } else {
+                dims
+            };
+        }
+        Identity { position: self.nest.number(dims, self.digits), ..identity }
+    }
+
+    /// Whether it holds only the present piece, which may change while its place stays the same.
+    #[inline]
+    pub(crate) fn is_temp(&self) -> bool {
+        self.is_temp
+    }
+
+    /// Copies a piece to a buffer, as its own dtype or as one that [`convert`] gives. What is outside
+    /// gets the low bits of `outside`, or is left as it is.
+    pub(crate) fn fill(
+        &self,
+        stretches: &[Stretch],
+        to: Buffer<'_>,
+        dtype: Dtype,
+        outside: Option<u32>,
+    ) {
         let buffer = covering(to, stretches, dtype);
-        self.each_rectangle(stretches, None, &mut |[own, other], rows, cols| {
-            let to = Grid { base: buffer, ..other };
-            if self.origin.is_null() {
-                return write_offsets(own, to, rows, cols);
+        self.each_area(stretches, None, &mut |area, is_inside| {
+            if !is_inside {
+                return outside.into_iter().for_each(|bits| self.splat(area, buffer, dtype, bits));
             }
-            // SAFETY: the rectangle lies in the nest, and in the buffer.
-            convert(self.cpu, [self.walk.dtype, dtype], unsafe { Move::new(own, to, rows, cols) });
+            area.each_rectangle(&mut |[own, other], rows, cols| {
+                let (own, to) = (Grid { base: self.origin, ..own }, Grid { base: buffer, ..other });
+                if self.origin.is_null() {
+                    return write_offsets(own, to, rows, cols);
+                }
+                // SAFETY: the rectangle lies in the buffer, and in the nest.
+                convert(self.cpu, [self.walk.dtype, dtype], unsafe {
+                    Move::new(own, to, rows, cols)
+                });
+            });
+        });
+    }
+
+    /// Sets what is outside of a piece, in a buffer of `f32`.
+    pub(crate) fn fill_outside(&self, stretches: &[Stretch], to: Buffer<'_>, number: f32) {
+        let buffer = covering(to, stretches, Dtype::F32);
+        self.each_area(stretches, None, &mut |area, is_inside| {
+            if !is_inside {
+                self.splat(area, buffer, Dtype::F32, number.to_bits());
+            }
+        });
+    }
+
+    /// `buffer` must cover the area.
+    fn splat(&self, area: &Area, buffer: *mut u8, dtype: Dtype, bits: u32) {
+        assert!(dtype.bits() <= 32);
+        let mut element =
+            if cfg!(target_endian = "big") { bits << (32 - dtype.bits().max(8)) } else { bits };
+        let from = Grid { base: (&raw mut element).cast(), offset: 0, row: 0, col: 0 };
+        area.each_rectangle_there(&mut |to, rows, cols| {
+            // SAFETY: the rectangle lies in the buffer, and on the one element.
+            unsafe { Move::new(from, Grid { base: buffer, ..to }, rows, cols) }
+                .copy(self.cpu, dtype);
+        });
+    }
+
+    /// Clears the bit of each position of a piece that is outside. The pitches count bits.
+    pub(crate) fn clear_outside(&self, stretches: &[Stretch], words: &mut [u32]) {
+        let mut clear = |first: usize, end: usize| {
+            for word in first / 32..end.div_ceil(32) {
+                let below =
+                    |bit: usize| (1_u64 << (bit.clamp(32 * word, 32 * word + 32) - 32 * word)) - 1;
+                words[word] &= !((below(end) ^ below(first)) as u32);
+            }
+        };
+        self.each_area(stretches, None, &mut |area, is_inside| {
+            if !is_inside {
+                area.each_rectangle_there(&mut |bits, rows, cols| {
+                    let (count, len) = if bits.col == 1 { (1, cols) } else { (cols, 1) };
+                    for (row, col) in
+                        (0..rows).flat_map(|row| (0..count).map(move |col| (row, col)))
+                    {
+                        let first = bits.from(row, col).offset as usize;
+                        clear(first, first + len);
+                    }
+                });
+            }
         });
     }
 
     /// Copies a piece from a buffer that holds all of it.
     pub(crate) fn write_back(&self, stretches: &[Stretch], from: Buffer<'_>) {
         let base = covering(from, stretches, self.walk.dtype);
-        self.each_rectangle(stretches, None, &mut |[own, other], rows, cols| {
-            // SAFETY: the rectangle lies in the nest, and in the buffer.
-            unsafe { Move::new(Grid { base, ..other }, own, rows, cols) }
-                .copy(self.cpu, self.walk.dtype);
+        self.each_area(stretches, None, &mut |area, _| {
+            area.each_rectangle(&mut |[own, other], rows, cols| {
+                let (from, to) = (Grid { base, ..other }, Grid { base: self.origin, ..own });
+                // SAFETY: the rectangle lies in the nest, and in the buffer. An output has no picks.
+                unsafe { Move::new(from, to, rows, cols) }.copy(self.cpu, self.walk.dtype);
+            });
         });
     }
 
-    /// Copies a piece to an array of the same dtype and nest, apart from this one. Neither has blocks.
+    /// Copies what is inside of a piece to an array of the same dtype and nest, apart from this one.
+    /// Neither has blocks.
     pub(crate) fn copy_to(&self, stretches: &[Stretch], to: &Self) {
-        assert!(self.walk.dtype == to.walk.dtype && to.walk.block.is_none());
-        self.each_rectangle(stretches, Some(to), &mut |[own, other], rows, cols| {
-            // SAFETY: the rectangle lies in the nest on both sides.
-            unsafe { Move::new(own, Grid { base: to.origin, ..other }, rows, cols) }
-                .copy(self.cpu, self.walk.dtype);
+        assert!(
+            self.walk.dtype == to.walk.dtype && to.walk.block.is_none() && to.picking.is_none()
+        );
+        self.each_area(stretches, Some(to), &mut |area, is_inside| {
+            if is_inside {
+                area.each_rectangle(&mut |[own, other], rows, cols| {
+                    let (from, to) =
+                        (Grid { base: self.origin, ..own }, Grid { base: to.origin, ..other });
+                    // SAFETY: the rectangle lies in the nest on both sides.
+                    unsafe { Move::new(from, to, rows, cols) }.copy(self.cpu, self.walk.dtype);
+                });
+            }
         });
     }
 
-    /// Visits rectangles that cover the piece, here and in `other` or else in a buffer.
-    fn each_rectangle(
-        &self,
-        stretches: &[Stretch],
-        other: Option<&Self>,
-        visit: &mut dyn FnMut([Grid; 2], usize, usize),
-    ) {
+    /// Visits boxes that cover the piece, here and in `other` or else in a buffer.
+    fn each_area(&self, stretches: &[Stretch], other: Option<&Self>, visit: Visit<'_>) {
         let offsets =
             [self.offset_outside(stretches), other.map_or(0, |to| to.offset_outside(stretches))];
-        self.each_box(
-            stretches,
-            other.map(|to| to.walk),
-            offsets,
-            &mut Edges::new(),
-            &mut |edges, offsets| {
-                let ([rows, cols], outer) = choose_rectangle(edges);
-                each_position(&outer, offsets, &mut |offsets| {
-                    let grid = |i: usize| Grid {
-                        base: self.origin,
-                        offset: offsets[i],
-                        row: rows.strides[i],
-                        col: cols.strides[i],
-                    };
-                    visit([grid(0), grid(1)], rows.len, cols.len);
-                });
-            },
-        );
+        let mut area = Area { edges: ArrayVec::new(), offsets, digits: ArrayVec::new() };
+        if self.picking.is_some() {
+            area.digits.extend(self.digits.iter().copied());
+        }
+        self.extend(&mut area, stretches, other.map(|to| to.walk), visit);
     }
 
-    fn each_box(
+    fn extend(
         &self,
+        area: &mut Area,
         stretches: &[Stretch],
         other: Option<&Walk>,
-        offsets: [isize; 2],
-        edges: &mut Edges,
-        visit: &mut dyn FnMut(&Edges, [isize; 2]),
+        visit: Visit<'_>,
     ) {
-        let Some((stretch, rest)) = stretches.split_first() else { return visit(edges, offsets) };
-        let (start, before, mut done) = (self.start_of(stretch), edges.len(), 0);
+        let Some((stretch, rest)) = stretches.split_first() else {
+            return match self.picking {
+                Some((picking, scope)) => picking.cut(area, scope, self.nest, visit),
+                None => visit(area, true),
+            };
+        };
+        let (start, before, offsets, mut done) =
+            (self.start_of(stretch), area.edges.len(), area.offsets, 0);
         while done < stretch.len {
             let left = Stretch { start: start + done, len: stretch.len - done, ..*stretch };
-            let reach = |walk: &Walk| {
-                let digits = self.nest.digits(left.id, left.start * left.unit);
-                digits.map(|(dim, digit)| walk.reach(dim, digit)).sum::<isize>()
-            };
-            let there = other.map_or((done * stretch.pitch) as isize, reach);
-            let offsets = [offsets[0] + reach(self.walk), offsets[1] + there];
-            done += self.first_box(left, other, edges);
-            self.each_box(rest, other, offsets, edges, visit);
-            edges.truncate(before);
+            area.offsets = [
+                offsets[0],
+                offsets[1] + if other.is_none() { (done * stretch.pitch) as isize } else { 0 },
+            ];
+            for (dim, digit) in self.nest.digits(left.id, left.start * left.unit) {
+                area.offsets[0] += self.walk.reach(dim, digit);
+                area.offsets[1] += other.map_or(0, |walk| walk.reach(dim, digit));
+                if let Some(own) = area.digits.get_mut(dim.index()) {
+                    *own = digit;
+                }
+            }
+            done += self.first_box(left, other, area);
+            self.extend(area, rest, other, visit);
+            area.edges.truncate(before);
         }
     }
 
     /// Adds the edges of the largest box at the start of a stretch, and gives its positions.
-    fn first_box(&self, stretch: Stretch, other: Option<&Walk>, edges: &mut Edges) -> usize {
-        let mut add = |len: usize, own: isize, there: isize| {
-            edges.extend((len > 1).then_some(Edge { len, strides: [own, there] }));
+    #[inline]
+    fn first_box(&self, stretch: Stretch, other: Option<&Walk>, area: &mut Area) -> usize {
+        let mut add = |len: usize, own: isize, there: isize, dim: Option<DimId>| {
+            if len > 1 {
+                area.edges.push(Edge { len, strides: [own, there], dim });
+            }
         };
-        let (dims, mut taken) = (self.nest.loops[stretch.id].dims, 1);
+        let (own, mut taken) = (&self.nest.loops[stretch.id], 1);
         if other.is_none()
+            && self.picking.is_none_or(|(picking, _)| !picking.dims().meets(own))
             && let Some(step) = self.walk.step(self.nest, stretch.id)
         {
-            add(stretch.len, step * stretch.unit as isize, stretch.pitch as isize);
+            add(stretch.len, step * stretch.unit as isize, stretch.pitch as isize, None);
             return stretch.len;
         }
         for (dim, digit) in self.nest.digits(stretch.id, stretch.start) {
-            let len = if dim == dims[0] { usize::MAX } else { self.nest.lens[dim.index()] };
+            let len = if dim == own.dims[0] { usize::MAX } else { self.nest.lens[dim.index()] };
             let mut count = (len - digit).min(stretch.len / taken);
             let there = other.map_or((taken * stretch.pitch) as isize, |walk| walk.stride(dim));
             let block = self.block_in_units(dim, stretch.unit);
             let within = if block.len == 1 { 0 } else { (digit + block.phase) % block.len };
-            if within != 0 || count < block.len {
+            if block.len == 1 {
+                add(count, self.walk.stride(dim), there, Some(dim));
+            } else if within != 0 || count < block.len {
                 count = count.min(block.len - within);
-                add(count, 0, there);
+                add(count, 0, there, None);
             } else {
                 count -= count % block.len;
-                add(block.len, 0, there);
-                add(count / block.len, self.walk.stride(dim), there * block.len as isize);
+                add(block.len, 0, there, None);
+                add(count / block.len, self.walk.stride(dim), there * block.len as isize, None);
             }
             taken *= count;
             if count != len {
@@ -235,30 +380,6 @@ impl<'a> Reader<'a> {
 fn covering(buffer: Buffer<'_>, stretches: &[Stretch], dtype: Dtype) -> *mut u8 {
     let last: usize = stretches.iter().map(|stretch| (stretch.len - 1) * stretch.pitch).sum();
     buffer.at(0, dtype.bytes_for(last + 1))
-}
-
-/// The two edges to copy at a time, and the others. Those that are densest on each side make
-/// transposes fast, unless they are so short that a long one does better.
-fn choose_rectangle(edges: &Edges) -> ([Edge; 2], Edges) {
-    let mut others = edges.clone();
-    let mut take = |key: &dyn Fn(&Edge) -> usize| {
-        let place = (0..others.len()).min_by_key(|&i| key(&others[i]));
-        place.map_or(Edge { len: 1, strides: [0; 2] }, |place| others.swap_remove(place))
-    };
-    let cols = take(&|edge| edge.strides[1].unsigned_abs());
-    let rows = take(&|edge| match edge.len * cols.len {
-        ..64 => usize::MAX - edge.len,
-        _ => edge.strides[0].unsigned_abs().wrapping_sub(1).min(usize::MAX / 2),
-    });
-    others.sort_unstable_by_key(|edge| core::cmp::Reverse(edge.strides[1].unsigned_abs()));
-    ([rows, cols], others)
-}
-
-fn each_position(edges: &[Edge], offsets: [isize; 2], visit: &mut dyn FnMut([isize; 2])) {
-    let Some((edge, inner)) = edges.split_first() else { return visit(offsets) };
-    for i in 0..edge.len as isize {
-        each_position(inner, [0, 1].map(|side| offsets[side] + i * edge.strides[side]), visit);
-    }
 }
 
 /// Writes the offset of each element of `from`, as `i32`.

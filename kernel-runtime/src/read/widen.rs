@@ -12,13 +12,16 @@ use half::{bf16, f16};
 /// The elements that are widened at a time.
 const BLOCK: usize = 1024;
 
-/// Copies elements to their own dtype, a float of up to 32 bits to `f32`, an integer to `i32`, or
+/// Copies elements to their own dtype, a float to `f32`, an integer to `i32`, or
 /// the bits of a 4-bit dtype to `u8`.
 pub(crate) fn convert(cpu: Cpu, [from, to]: [Dtype; 2], elements: Move) {
     if from.bits() == to.bits() {
         return elements.copy(cpu, from);
     }
     let elements = elements.straightened();
+    if from == Dtype::F64 {
+        return narrow(elements);
+    }
     if to == Dtype::U8 {
         return nibbles::unpack(cpu, &elements);
     }
@@ -35,6 +38,15 @@ pub(crate) fn convert(cpu: Cpu, [from, to]: [Dtype; 2], elements: Move) {
         let cols = (block.rows * block.cols).next_multiple_of(CHUNK);
         widen(cpu, from, &Move { from: narrow, to: wide, rows: 1, cols });
         Move { from: wide, ..block }.copy(cpu, to);
+    }
+}
+
+fn narrow(Move { from, to, rows, cols }: Move) {
+    for (row, col) in (0..rows).flat_map(|row| (0..cols).map(move |col| (row, col))) {
+        // SAFETY: the element is in the rectangle.
+        unsafe {
+            to.at::<f32>(row, col).write_unaligned(from.at::<f64>(row, col).read_unaligned() as f32)
+        }
     }
 }
 

@@ -79,6 +79,10 @@ macro_rules! real {
                 fn max(self, other: Self) -> Self {
                     (self.at_least(other) & other.at_least(self)) | Self($cmp::<_CMP_UNORD_Q>(self.0, other.0))
                 }
+                fn lanes_in(self, bits: u32) -> Lanes {
+                    let own = if size_of::<$lane>() == 4 { _mm256_setr_epi32(1, 2, 4, 8, 16, 32, 64, 128) } else { _mm256_setr_epi32(1, 1, 2, 2, 4, 4, 8, 8) };
+                    Lanes(_mm256_castsi256_ps(_mm256_cmpeq_epi32(_mm256_and_si256(_mm256_set1_epi32(bits as i32), own), own)))
+                }
                 fn at_most(self, limit: Self) -> Self { Self($min(limit.0, self.0)) }
                 fn at_least(self, limit: Self) -> Self { Self($max(limit.0, self.0)) }
                 fn less(self, other: Self) -> Lanes { Lanes($to_mask($cmp::<_CMP_LT_OQ>(self.0, other.0))) }
@@ -305,16 +309,18 @@ impl Simd for Avx2 {
     /// Masked stores are left out: before Zen 4 they are slower than a copy.
     #[inline(always)]
     fn load_tail<D: Width>(self, tail: Tail<D>) {
-        if const { D::BITS < 32 } {
+        if const { D::BITS != 32 } {
             return tail.copy_in();
         }
         let mut nth = 0;
         while nth < D::CHUNK_BYTES / 32 {
-            let left = self.i32((tail.len * D::BITS as usize / 32) as i32 - 8 * nth as i32);
+            let present = self.f32(0.0).lanes_in(tail.present >> (8 * nth));
             // SAFETY: `self` proves AVX2. Masked-off words are not touched, and cannot fault.
             unsafe {
-                let present = _mm256_cmpgt_epi32(left.0, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-                let words = _mm256_maskload_epi32(tail.at.wrapping_add(32 * nth).cast(), present);
+                let words = _mm256_maskload_epi32(
+                    tail.at.wrapping_add(32 * nth).cast(),
+                    _mm256_castps_si256(present.0),
+                );
                 super::store(tail.spare, nth, words);
             }
             nth += 1;

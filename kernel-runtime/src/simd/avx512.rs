@@ -81,6 +81,7 @@ macro_rules! real {
                         _ => _mm512_permute_ps::<0b10_11_00_01>(v),
                     }]))
                 }
+                fn lanes_in(self, bits: u32) -> $mask { $mask(bits as $bits) }
                 fn at_most(self, limit: Self) -> Self { Self($min(limit.0, self.0)) }
                 fn at_least(self, limit: Self) -> Self { Self($max(limit.0, self.0)) }
                 fn less(self, other: Self) -> $mask { $mask($cmp::<_CMP_LT_OQ>(self.0, other.0)) }
@@ -260,7 +261,7 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn load_tail<D: Width>(self, tail: Tail<D>) {
-        let (from, to, present) = (tail.at, tail.spare, (1_u32 << (tail.len % 32)) - 1);
+        let (from, to, present) = (tail.at, tail.spare, tail.present);
         // SAFETY: `self` proves AVX-512. Masked-off elements are not touched, and cannot fault.
         unsafe {
             if const { D::BITS == 8 } {
@@ -282,7 +283,7 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn store_tail<D: Width>(self, tail: Tail<D>) {
-        let (from, to, present) = (tail.spare, tail.at, (1_u32 << (tail.len % 32)) - 1);
+        let (from, to, present) = (tail.spare, tail.at, tail.present);
         // SAFETY: as for the load.
         unsafe {
             if const { D::BITS == 8 } {

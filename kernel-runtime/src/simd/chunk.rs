@@ -26,11 +26,12 @@ pub struct In<D>(pub(super) *const u8, PhantomData<D>);
 #[derive(Clone, Copy)]
 pub struct Out<D>(pub(super) *mut u8, PhantomData<D>);
 
-/// Fewer elements than a chunk, at the end of a row, and room for a whole chunk elsewhere.
+/// Some elements of a chunk, such as those before the end of a row, and room for a whole chunk elsewhere.
 #[derive(Clone, Copy)]
 pub struct Tail<D> {
     pub(super) at: *mut u8,
-    pub(super) len: usize,
+    /// A bit for each of them. Those that are stored are the first.
+    pub(super) present: u32,
     pub(super) spare: *mut u8,
     dtype: PhantomData<D>,
 }
@@ -69,32 +70,41 @@ impl<D: Width> Out<D> {
 
 impl<D: Width> Tail<D> {
     /// # Safety
-    /// While the result is in use, `len` elements at `at` must be readable if it is loaded and
-    /// writable if it is stored, and `spare` must be a chunk apart from them that can be both.
+    /// While the result is in use, the elements at `at` that are `present` must be readable if it is
+    /// loaded and writable if it is stored, and `spare` must be a chunk apart from them that can be both.
     #[inline(always)]
-    pub(crate) unsafe fn new(at: *mut u8, len: usize, spare: *mut u8) -> Self {
-        debug_assert!(len < CHUNK);
-        Self { at, len, spare, dtype: PhantomData }
+    pub(crate) unsafe fn new(at: *mut u8, present: u32, spare: *mut u8) -> Self {
+        Self { at, present, spare, dtype: PhantomData }
     }
 
     /// Loads by copying, for a backend that cannot mask.
     #[inline(never)]
     pub(super) fn copy_in(self) {
-        // SAFETY: both sides have these bytes.
+        let mut left = self.present;
+        // SAFETY: both sides have the bytes of each run of elements.
         unsafe {
             self.spare.write_bytes(0, D::CHUNK_BYTES);
-            self.spare.copy_from_nonoverlapping(self.at, D::DTYPE.bytes_for(self.len));
+            while left != 0 {
+                let first = left.trailing_zeros();
+                let end = first + (left >> first).trailing_ones();
+                let (from, to) = ((first * D::BITS / 8) as usize, D::DTYPE.bytes_for(end as usize));
+                self.spare
+                    .add(from)
+                    .copy_from_nonoverlapping(self.at.wrapping_add(from), to - from);
+                left &= left.wrapping_add(1 << first);
+            }
         }
     }
 
     /// Stores by copying. A last nibble leaves the other half of its byte as it is.
     #[inline(never)]
     pub(super) fn copy_out(self) {
-        let whole = self.len * D::BITS as usize / 8;
+        let len = self.present.trailing_ones() as usize;
+        let whole = len * D::BITS as usize / 8;
         // SAFETY: both sides have these bytes, and 4-bit data is always initialized.
         unsafe {
             self.at.copy_from_nonoverlapping(self.spare, whole);
-            if D::BITS == 4 && self.len % 2 == 1 {
+            if D::BITS == 4 && len % 2 == 1 {
                 *self.at.add(whole) = *self.at.add(whole) & 0xf0 | *self.spare.add(whole) & 15;
             }
         }

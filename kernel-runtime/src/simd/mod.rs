@@ -169,6 +169,8 @@ pub trait Real:
     fn equal(self, other: Self) -> Self::Mask;
     /// `yes` where `mask` is true, and `no` elsewhere.
     fn select(mask: Self::Mask, yes: Self, no: Self) -> Self;
+    /// True in each lane whose bit is set, from the lowest.
+    fn lanes_in(self, bits: u32) -> Self::Mask;
     /// Exchanges each lane `i` with lane `i ^ distance`, for a power of two below their number.
     fn swap_lanes(self, distance: usize) -> Self;
 
@@ -390,11 +392,20 @@ pub unsafe fn store<V: Copy>(to: *mut u8, nth: usize, v: V) {
 /// Applies a scalar function to each lane.
 #[inline(always)]
 pub fn each_lane<V: Real>(mut v: V, function: fn(V::Lane) -> V::Lane) -> V {
-    let count = size_of::<V>() / size_of::<V::Lane>();
-    // SAFETY: every vector type is laid out as an array of its lanes.
-    let lanes = unsafe { core::slice::from_raw_parts_mut((&raw mut v).cast::<V::Lane>(), count) };
-    apply(lanes, function);
+    apply(lanes(&mut v), function);
     v
+}
+
+/// The lanes of a vector.
+#[inline(always)]
+pub fn lanes<V: Real>(v: &mut V) -> &mut [V::Lane] {
+    // SAFETY: every vector type is laid out as an array of its lanes.
+    unsafe {
+        core::slice::from_raw_parts_mut(
+            core::ptr::from_mut(v).cast(),
+            size_of::<V>() / size_of::<V::Lane>(),
+        )
+    }
 }
 
 #[inline(never)]

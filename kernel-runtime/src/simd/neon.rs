@@ -81,6 +81,10 @@ macro_rules! real {
                 fn less_equal(self, other: Self) -> Lanes { Lanes($to_mask($less_equal(self.0, other.0))) }
                 fn equal(self, other: Self) -> Lanes { Lanes($to_mask($equal(self.0, other.0))) }
                 fn select(mask: Lanes, yes: Self, no: Self) -> Self { Self($select($from_mask(mask.0), yes.0, no.0)) }
+                fn lanes_in(self, bits: u32) -> Lanes {
+                    let own: [u32; 4] = if size_of::<$lane>() == 4 { [1, 2, 4, 8] } else { [1, 1, 2, 2] };
+                    Lanes(vtstq_u32(vdupq_n_u32(bits), vld1q_u32(own.as_ptr())))
+                }
                 fn swap_lanes(self, distance: usize) -> Self {
                     let v = $to_bits(self.0);
                     Self($from_bits(if distance * size_of::<$lane>() == 8 { vextq_u32::<2>(v, v) } else { vrev64q_u32(v) }))

@@ -69,6 +69,14 @@ impl<T: Real> Real for Pair<T> {
     }
 
     #[inline(always)]
+    fn lanes_in(self, bits: u32) -> Self::Mask {
+        Pair(
+            self.0.lanes_in(bits),
+            self.1.lanes_in(bits >> (size_of::<T>() / size_of::<T::Lane>())),
+        )
+    }
+
+    #[inline(always)]
     fn swap_lanes(self, distance: usize) -> Self {
         if distance * size_of::<T::Lane>() == size_of::<T>() {
             Self(self.1, self.0)

@@ -74,6 +74,7 @@ macro_rules! real {
                 fn less(self, other: Self) -> bool { self.0 < other.0 }
                 fn less_equal(self, other: Self) -> bool { self.0 <= other.0 }
                 fn equal(self, other: Self) -> bool { self.0 == other.0 }
+                fn lanes_in(self, bits: u32) -> bool { bits & 1 == 1 }
                 fn swap_lanes(self, _distance: usize) -> Self { self }
                 fn select(mask: bool, yes: Self, no: Self) -> Self { if mask { yes } else { no } }
             }

@@ -245,10 +245,13 @@ fn packed<S: Simd, D: Width>(s: S, log: &mut Log, inputs: &Inputs) {
     let name = |primitive| format!("{primitive} of {}", D::DTYPE);
     let len = usize::from(inputs.bytes[0]) % CHUNK;
     let bytes = inputs.bytes[1..].as_ptr().cast_mut();
+    let some = u32::from_le_bytes([1, 2, 3, 4].map(|i| inputs.bytes[i]));
     // SAFETY: both buffers hold a chunk, and the inputs are only read.
     unsafe {
-        written(log, name("load_tail"), |to| s.load_tail(Tail::<D>::new(bytes, len, to)));
-        written(log, name("store_tail"), |to| s.store_tail(Tail::<D>::new(to, len, bytes)));
+        written(log, name("load_tail"), |to| s.load_tail(Tail::<D>::new(bytes, some, to)));
+        written(log, name("store_tail"), |to| {
+            s.store_tail(Tail::<D>::new(to, (1 << len) - 1, bytes))
+        });
     }
     written(log, name("load_ints"), |to| {
         for nth in (0..S::VECTORS).filter(|_| D::BITS <= 32) {

@@ -99,7 +99,7 @@ impl<'a, S: Simd, W: Work, F: Folding<W>, const PARTS: usize> Batch<'a, S, W, F,
     }
 }
 
-/// A state whose lane `i` has all the lanes of `row(i)`, merged as [`order`](super::order) says.
+/// A state whose lane `i` has all the lanes of `row(i)`, merged as [`order`](crate::words::order) says.
 #[inline(always)]
 fn merged<S: Simd, W: Work, F: Folding<W>>(
     s: S,

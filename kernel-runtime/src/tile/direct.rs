@@ -4,6 +4,7 @@ use super::{Coder, Cursor, Place, Plain, Port, Quotient, Spare};
 use crate::codec::Codec;
 use crate::math::Work;
 use crate::simd::{CHUNK, In, Out, Simd, Tail, Width};
+use crate::words::{Dtype, Element};
 
 /// A way to store numbers: [`Plain`] or [`Scaled`](super::Scaled).
 pub trait Codable {
@@ -114,7 +115,33 @@ impl<S: Simd, A: Codable> Place<S> for Direct<S, A> {
     fn read_short(&mut self, spare: &mut Spare, len: usize) {
         self.write_short(spare, len);
         // SAFETY: whoever opened the place vouches for the elements.
-        self.s.load_tail(unsafe { Tail::<A::Element>::new(self.home, len, self.data.at) });
+        self.s
+            .load_tail(unsafe { Tail::<A::Element>::new(self.home, (1 << len) - 1, self.data.at) });
+    }
+
+    #[inline(always)]
+    unsafe fn follow_lookups(&mut self, port: *const Port, row: usize) {
+        // SAFETY: the caller vouches for the port, which has an offset for each row or none.
+        unsafe {
+            let offsets = (*(*port).picked).row_offsets;
+            if !offsets.is_null() {
+                self.data.at = self.data.at.wrapping_offset(*offsets.add(row));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn masked(&self, spare: &mut Spare, bits: u32) -> Self {
+        const NOTHING: &[u64; CHUNK] = &[0; CHUNK];
+        let mut data = self.data;
+        if bits == 0 {
+            data.at = NOTHING.as_ptr().cast_mut().cast();
+        } else if bits != u32::MAX {
+            data.at = spare.address();
+            // SAFETY: whoever opened the place vouches for the elements that are inside.
+            self.s.load_tail(unsafe { Tail::<A::Element>::new(self.data.at, bits, data.at) });
+        }
+        Self { data, ..*self }
     }
 
     #[inline(always)]
@@ -125,7 +152,9 @@ impl<S: Simd, A: Codable> Place<S> for Direct<S, A> {
     #[inline(always)]
     fn finish_short(&self, spare: &mut Spare, len: usize) {
         // SAFETY: whoever opened the place vouches for the elements.
-        self.s.store_tail(unsafe { Tail::<A::Element>::new(self.home, len, spare.address()) });
+        self.s.store_tail(unsafe {
+            Tail::<A::Element>::new(self.home, (1 << len) - 1, spare.address())
+        });
     }
 
     #[inline(always)]
@@ -145,6 +174,12 @@ impl<S: Simd, A: Codable> Place<S> for Direct<S, A> {
     fn store_positions<W: Work>(&self, positions: S::Chunk<S::I32>) {
         if const { A::IS_PLAIN && A::Element::HOLDS_INDEX } {
             return self.target().set(0, positions);
+        }
+        if const { A::IS_PLAIN && matches!(<A::Element as Element>::DTYPE, Dtype::I64 | Dtype::U32) }
+        {
+            let mut v = self.s.chunk(self.s.f64(0.0));
+            each_vector!(nth of S { v[nth] = self.s.int_to_f64(positions[nth]) });
+            return self.store::<f64>(v);
         }
         let mut v = self.s.chunk(W::constant(self.s, 0.0, 0.0));
         each_vector!(nth of S { v[nth] = W::from_int(self.s, positions[nth]) });

@@ -1,9 +1,10 @@
 //! Folds, with their accumulators in registers. Each lane folds the numbers that it is given; along
 //! a row, the lanes are then merged.
 
-use super::order::{Tap, WAITING};
+use super::Inside;
 use crate::math::Work;
 use crate::simd::{self, CHUNK, Int, Real, Simd};
+use crate::words::order::{Tap, WAITING};
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
@@ -211,9 +212,8 @@ impl<S: Simd, W: Work, F: Folding<W>> Lanes<S, W, F> {
     /// Undoes all since `before` in the lanes past the end of a short chunk.
     #[inline(always)]
     pub fn keep_only(&mut self, len: usize, before: &Self) {
-        let end = W::from_int(self.1, self.1.i32(len as i32));
         each_vector!(nth of S {
-            let (is_present, new, old) = (lane_numbers::<S, W>(self.1, nth).less(end), self.get(nth), before.get(nth));
+            let (is_present, new, old) = (Inside::mask::<S, W>(self.1, (1 << len) - 1, nth), self.get(nth), before.get(nth));
             self.set(nth, [
                 Real::select(is_present, new[0], old[0]),
                 Real::select(is_present, new[1], old[1]),
@@ -229,7 +229,7 @@ impl<S: Simd, W: Work, F: Folding<W>> Lanes<S, W, F> {
         self.0
     }
 
-    /// Merges the registers of the chunk into one, as [`order`](super::order) says. The lanes start again.
+    /// Merges the registers of the chunk into one, as [`order`](crate::words::order) says. The lanes start again.
     #[inline(always)]
     pub fn along(&mut self) -> State<S::Native, W> {
         let (s, chunks) = (self.1.native(), core::mem::replace(self, Self::new(self.1)).0);

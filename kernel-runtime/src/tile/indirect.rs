@@ -22,7 +22,8 @@ pub struct Indirect {
     row: usize,
     chunk: isize,
     tap: usize,
-    len: usize,
+    /// A bit for each element of the chunk that is read or written.
+    present: u32,
     fetched: *const u8,
 }
 
@@ -32,6 +33,8 @@ impl Indirect {
         // SAFETY: whoever opened this place vouches for the port, and for `A` with the coder.
         let mut place: Direct<_, _> =
             unsafe { Place::open::<WRITE>(Scalar, self.port, &self.coder, self.row) };
+        // SAFETY: it was just opened.
+        unsafe { place.follow_lookups(self.port, self.row) };
         place.advance(self.chunk);
         place.at_tap::<WRITE>(self.tap)
     }
@@ -39,22 +42,21 @@ impl Indirect {
     #[inline(always)]
     fn write<A: Codable>(&self, store: impl FnOnce(&Direct<Scalar, A>)) {
         let (mut place, mut spare) = (self.direct::<A, true>(), Spare::empty());
-        if self.len < CHUNK {
-            place.write_short(&mut spare, self.len);
+        let len = self.present.trailing_ones() as usize;
+        if len < CHUNK {
+            place.write_short(&mut spare, len);
         }
         store(&place);
-        if self.len < CHUNK {
-            place.finish_short(&mut spare, self.len);
+        if len < CHUNK {
+            place.finish_short(&mut spare, len);
         }
     }
 }
 
 /// The coder of an input.
 pub fn read_chunk<A: Codable, W: Work>(from: &Indirect, to: Numbers) {
-    let (mut place, mut spare) = (from.direct::<A, false>(), Spare::empty());
-    if from.len < CHUNK {
-        place.read_short(&mut spare, from.len);
-    }
+    let mut spare = Spare::empty();
+    let place = from.direct::<A, false>().masked(&mut spare, from.present);
     let mut numbers = [W::constant(Scalar, 0.0, 0.0); CHUNK];
     numbers.iter_mut().enumerate().for_each(|(nth, number)| *number = place.load::<W>(nth));
     // SAFETY: `to` is a chunk of the working type.
@@ -83,7 +85,7 @@ impl Place<Scalar> for Indirect {
     ) -> Self {
         // SAFETY: the caller vouches for the coder.
         let coder = unsafe { *coder };
-        Self { port, coder, row, chunk: 0, tap: 0, len: CHUNK, fetched: core::ptr::null() }
+        Self { port, coder, row, chunk: 0, tap: 0, present: u32::MAX, fetched: core::ptr::null() }
     }
 
     #[inline(always)]
@@ -103,12 +105,20 @@ impl Place<Scalar> for Indirect {
 
     #[inline(always)]
     fn read_short(&mut self, _: &mut Spare, len: usize) {
-        self.len = len;
+        self.present = (1 << len) - 1;
+    }
+
+    #[inline(always)]
+    unsafe fn follow_lookups(&mut self, _: *const Port, _: usize) {}
+
+    #[inline(always)]
+    fn masked(&self, _: &mut Spare, bits: u32) -> Self {
+        Self { present: bits, ..*self }
     }
 
     #[inline(always)]
     fn write_short(&mut self, _: &mut Spare, len: usize) {
-        self.len = len;
+        self.present = (1 << len) - 1;
     }
 
     #[inline(always)]

@@ -10,7 +10,7 @@ pub(crate) mod batch;
 mod direct;
 pub(crate) mod fold;
 mod indirect;
-pub(crate) mod order;
+mod inside;
 mod place;
 mod plain;
 mod scaled;
@@ -18,11 +18,13 @@ mod strip;
 
 use crate::math::Work;
 use crate::simd::{BACKENDS, Simd};
+use crate::words::order::{RUN, Tap};
 pub use direct::{Codable, Direct};
 pub use indirect::{Coder, Indirect, read_chunk, write_chunk, write_positions};
-use order::{RUN, Tap};
+pub use inside::Inside;
+pub(crate) use inside::Picked;
 pub use place::{Place, Spare};
-pub use plain::{Plain, Quotient};
+pub use plain::{Odd, Plain, Quotient};
 pub use scaled::Scaled;
 pub use strip::{STRIP, Strip};
 
@@ -127,6 +129,7 @@ pub struct Port {
     pub(crate) ties_away: bool,
     /// They take the place of `scale` and `zero`.
     pub(crate) arrays: Option<PortArrays>,
+    pub(crate) picked: *const Picked,
 }
 
 /// Scales as `f32` and zero points as `i32`.
@@ -145,6 +148,7 @@ impl Port {
         zero: 0,
         ties_away: false,
         arrays: None,
+        picked: &Picked::INSIDE,
     };
 
     /// Moves the port's start by rows and chunks.

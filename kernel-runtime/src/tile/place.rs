@@ -50,6 +50,15 @@ pub trait Place<S: Simd>: Sized {
     /// Gets ready to read the `len` elements of a short chunk.
     fn read_short(&mut self, spare: &mut Spare, len: usize);
 
+    /// Moves a place that was just opened to where its row has been looked up.
+    ///
+    /// # Safety
+    /// The port and the row must be those that it was opened with.
+    unsafe fn follow_lookups(&mut self, port: *const Port, row: usize);
+
+    /// The same chunk, of which only the elements with a bit are read.
+    fn masked(&self, spare: &mut Spare, bits: u32) -> Self;
+
     /// Gets ready to write the `len` elements of a short chunk.
     fn write_short(&mut self, spare: &mut Spare, len: usize);
 

@@ -1,8 +1,8 @@
 //! Reads and writes a port whose elements stand for themselves.
 
 use super::{Codable, Port};
-use crate::codec::Codec;
 use crate::codec::scaled::Reciprocal;
+use crate::codec::{Codec, load_lanes};
 use crate::math::Work;
 use crate::simd::{In, Out, Real, Simd};
 use core::marker::PhantomData;
@@ -26,6 +26,33 @@ impl<D: Codec, const IS_TAME: bool> Codable for Plain<D, IS_TAME> {
     #[inline(always)]
     fn store<S: Simd, W: Work>(s: S, to: Out<D>, (): &(), v: S::Chunk<W::Vector<S>>) {
         if IS_TAME { D::store_tame::<S, W>(s, to, v) } else { D::store::<S, W>(s, to, v) }
+    }
+}
+
+/// An input of `i64` whose numbers go on to fewer digits. They are rounded to odd, so that the
+/// store's rounding acts as the only one.
+pub struct Odd;
+
+impl Codable for Odd {
+    type Element = i64;
+    type State<S: Simd> = ();
+    const IS_PLAIN: bool = true;
+
+    #[inline(always)]
+    fn open<S: Simd, const WRITE: bool>(_: S, _: &Port, _: usize) {}
+
+    #[inline(always)]
+    fn load<S: Simd, W: Work>(s: S, from: In<i64>, (): &(), nth: usize) -> W::Vector<S> {
+        let to_odd = |whole: i64| {
+            let dropped = (1 << 11_u32.saturating_sub(whole.unsigned_abs().leading_zeros())) - 1;
+            (if whole & dropped == 0 { whole } else { whole & !dropped | (dropped + 1) }) as f64
+        };
+        W::from_f64(s, load_lanes(s, from, nth, to_odd))
+    }
+
+    #[inline(always)]
+    fn store<S: Simd, W: Work>(s: S, to: Out<i64>, (): &(), v: S::Chunk<W::Vector<S>>) {
+        i64::store::<S, W>(s, to, v);
     }
 }
 

@@ -86,6 +86,10 @@ dtypes! {
     U4 U4 "u4" 4,
     /// One byte. Any byte but 0 reads as true.
     Bool bool "bool" 8,
+    /// A signed 64-bit integer, for positions, copies and casts.
+    I64 i64 "i64" 64,
+    /// An unsigned 32-bit integer, for positions, copies and casts.
+    U32 u32 "u32" 32,
 }
 
 macro_rules! byte_types {
@@ -130,7 +134,7 @@ impl Dtype {
         if self.bits() == 4 { element >> 1 } else { element.wrapping_mul(self.bits() as isize / 8) }
     }
 
-    /// The least and the greatest value of an integer dtype.
+    /// The least and the greatest value of an integer dtype that can hold codes.
     #[inline]
     pub(crate) const fn int_range(self) -> Option<(i32, i32)> {
         match self {

@@ -108,6 +108,7 @@ values!(
     Count(usize),
     Offset(isize),
     Int(i32),
+    Long(i64),
     Float(f32),
     Name(Name),
     Dtype(Dtype),

@@ -4,9 +4,12 @@
 pub(crate) mod error;
 
 pub(crate) mod backend;
+pub(crate) mod binding;
 pub(crate) mod dtype;
+pub(crate) mod exact;
 pub(crate) mod layout;
 pub(crate) mod operand;
+pub(crate) mod order;
 pub(crate) mod program;
 #[cfg(feature = "alloc")]
 pub(crate) mod random;

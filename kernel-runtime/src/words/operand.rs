@@ -16,9 +16,23 @@ pub struct Raw {
     pub(crate) may_alias: bool,
     /// Why the operand cannot be used, found where there was no way to return an error.
     pub(crate) flaw: Option<Flaw>,
-    /// The dimension that it is packed along. Then `base` leads to panels, which hold the arrays
+    /// The dimensions that it is packed over. Then `base` leads to panels, which hold the arrays
     /// of `quant` too.
-    pub(crate) packed: Option<u8>,
+    pub(crate) packed: Option<Summed>,
+}
+
+/// Some dimensions in the order of a sum over them: one more than each, in a nibble.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Summed(u32);
+
+impl Summed {
+    pub(crate) fn of(dimensions: impl DoubleEndedIterator<Item = usize>) -> Self {
+        Self(dimensions.rev().fold(0, |rest, dimension| rest << 4 | (dimension as u32 + 1)))
+    }
+
+    pub(crate) fn dimensions(self) -> impl Iterator<Item = usize> + Clone {
+        (0..MAX_RANK).map_while(move |place| (self.0 as usize >> (4 * place) & 15).checked_sub(1))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -50,14 +64,93 @@ pub(crate) struct Arrays {
     pub(crate) zeros: Option<Parameters>,
 }
 
-/// Evenly spaced scales or zero points.
+/// Scales or zero points, in row-major order.
 #[derive(Clone, Copy)]
 pub(crate) struct Parameters {
     pub(crate) base: *mut u8,
     pub(crate) offset: isize,
-    pub(crate) step: isize,
     pub(crate) len: usize,
     pub(crate) dtype: Dtype,
+    /// The step within a run of evenly spaced ones.
+    pub(crate) step: isize,
+    /// The count and the step of runs, of lists of those, and so on. An unused level has one.
+    pub(crate) outer: [(u32, i32); 3],
+}
+
+impl Parameters {
+    pub(crate) fn even(base: *mut u8, dtype: Dtype, len: usize) -> Self {
+        Self { base, offset: 0, len, dtype, step: 1, outer: [(1, 0); 3] }
+    }
+
+    /// The elements of a layout, unless its strides take too many levels.
+    pub(crate) fn of(base: *mut u8, dtype: Dtype, layout: &Layout) -> Option<Self> {
+        let mut own = Self { offset: layout.offset, ..Self::even(base, dtype, layout.elements) };
+        let mut long = layout
+            .shape
+            .iter()
+            .zip(layout.strides)
+            .rev()
+            .filter(|&(&len, _)| len > 1 && !layout.is_dense)
+            .peekable();
+        for level in 0_usize.. {
+            let Some((&(mut len), step)) = long.next() else { break };
+            while let Some((more, _)) =
+                long.next_if(|&(_, outer)| Some(outer) == step.checked_mul(len as isize))
+            {
+                len *= more;
+            }
+            match level.checked_sub(1) {
+                None => own.step = step,
+                Some(level) => {
+                    *own.outer.get_mut(level)? = (len.try_into().ok()?, step.try_into().ok()?)
+                }
+            }
+        }
+        Some(own)
+    }
+
+    pub(crate) fn is_even(&self) -> bool {
+        self.outer[0].0 == 1
+    }
+
+    /// The length of a run.
+    #[inline]
+    pub(crate) fn run(&self) -> usize {
+        if self.is_even() {
+            self.len
+        } else {
+            self.outer.iter().fold(self.len, |len, level| len / level.0 as usize)
+        }
+    }
+
+    #[inline]
+    pub(crate) fn offset_of(&self, number: usize) -> isize {
+        if self.is_even() {
+            return self.offset + number as isize * self.step;
+        }
+        let first = (self.offset + (number % self.run()) as isize * self.step, number / self.run());
+        self.outer
+            .iter()
+            .fold(first, |(offset, rest), &(len, step)| {
+                (offset + (rest % len as usize) as isize * step as isize, rest / len as usize)
+            })
+            .0
+    }
+
+    /// Their layout as a tensor of the shape that a dense one has, and the step that it counts.
+    #[inline]
+    pub(crate) fn laid_out(&self, dense: Layout) -> Option<(Layout, isize)> {
+        if self.is_even() {
+            return Some((dense, self.step));
+        }
+        let [a, b, c] = self.outer;
+        let shape = Shape::new(&[c.0 as usize, b.0 as usize, a.0 as usize, self.run()]).ok()?;
+        Some((
+            Layout::strided(shape, &[c.1 as isize, b.1 as isize, a.1 as isize, self.step], 0)
+                .reshape(dense.shape)?,
+            1,
+        ))
+    }
 }
 
 /// How the parameters of a tensor follow its dimensions.
@@ -81,8 +174,9 @@ impl Arrays {
 
     /// Checks the counts and the dtypes.
     fn check(&self, shape: &[usize]) -> Result<(), Error> {
-        let (count, scales) = (self.sharing(shape)?.layout.elements, self.scales);
-        let counted = |given: usize, what: Name| {
+        let (dense, scales) = (self.sharing(shape)?.layout, self.scales);
+        let counted = |own: &Parameters, what: Name| {
+            let (given, count) = (own.len, dense.elements);
             ensure!(
                 given == count,
                 Quantization,
@@ -91,17 +185,23 @@ impl Arrays {
                 what,
                 count
             );
+            ensure!(
+                own.laid_out(dense).is_some(),
+                Quantization,
+                "{} must be evenly spaced along each axis of the codes",
+                what
+            );
             Ok(())
         };
-        counted(scales.len, &"scales")?;
+        counted(&scales, &"scales")?;
         let is_scale = matches!(scales.dtype, Dtype::F32 | Dtype::F16 | Dtype::Bf16 | Dtype::E8M0);
         ensure!(is_scale, Quantization, "scales are f32, f16, bf16 or e8m0, not {}", scales.dtype);
-        let Some(Parameters { len, dtype, .. }) = self.zeros else { return Ok(()) };
-        counted(len, &"zero points")?;
+        let Some(zeros @ Parameters { dtype, .. }) = self.zeros else { return Ok(()) };
+        counted(&zeros, &"zero points")?;
         ensure!(
             dtype.int_range().is_some(),
             Quantization,
-            "zero points are integers, not {}",
+            "zero points are integers that fit i32, not {}",
             dtype
         );
         Ok(())
@@ -183,7 +283,7 @@ impl Raw {
     #[inline]
     pub(crate) fn has_form_of(&self, other: &Self) -> bool {
         let is_odd = |dtype: Dtype, offset: isize| dtype.bits() == 4 && offset % 2 != 0;
-        let form = |p: &Parameters| (p.dtype, p.len, p.step, is_odd(p.dtype, p.offset));
+        let form = |p: &Parameters| (p.dtype, p.len, p.step, p.outer, is_odd(p.dtype, p.offset));
         let arrays = |raw: &Self| {
             raw.arrays().map(|a| (a.axis, a.block, form(&a.scales), a.zeros.as_ref().map(form)))
         };

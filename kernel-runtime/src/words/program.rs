@@ -4,13 +4,16 @@
 
 #![allow(missing_docs, reason = "hidden; the types say what the fields do not")]
 
+use super::exact::{Exact, Scope};
 use super::{Dtype, Error};
 use core::ops::Index;
 
 // The compiler enforces these. Its copies are in `limits.rs`.
-pub const MAX_NAMED_AXES: usize = 8;
+pub const MAX_NAMED_AXES: usize = 16;
+pub const MAX_FRAMES: usize = 96;
 pub const MAX_OPERANDS: usize = 16;
-pub const MAX_ATTRIBUTES: usize = 16;
+/// Each element of an array counts.
+pub const MAX_ATTRIBUTES: usize = 48;
 
 /// Defines the number of an item in a list, which can index no other list.
 macro_rules! ids {
@@ -44,6 +47,7 @@ ids! {
     FrameId(u8) of Frame;
     StreamId(u8) of Stream;
     TempId(u8) of Temp;
+    StepId(u8) of Step;
     NodeId(u16) of Node;
 }
 
@@ -75,7 +79,7 @@ pub struct Program {
     pub inputs: usize,
     pub attributes: &'static [AttributeSpec],
     pub axes: &'static [AxisSpec],
-    /// The axes that every output has.
+    /// The axes that every output has, and that the outermost loops run over.
     pub kept: AxisSet,
     /// The axes whose positions are held as `i32`.
     pub indexed: AxisSet,
@@ -83,14 +87,18 @@ pub struct Program {
     pub measured: &'static [AxisId],
     /// The lists that a maximum or its kin needs an element of.
     pub filled: &'static [List],
+    /// Every access with picks, whether or not a result needs it.
+    pub picked: &'static [Access],
+    /// A bit for each input that a position depends on.
+    pub in_positions: u16,
     pub lists: &'static [List],
     pub frames: &'static [Frame],
     pub streams: &'static [Stream],
     pub temps: &'static [Temp],
     /// Each needs only those before it.
     pub steps: &'static [Step],
-    /// The operand that the whole body is, if it is one.
-    pub copy_of: Option<OperandId>,
+    /// The stream that the whole body is, if it is an operand's with no `else`.
+    pub copy_of: Option<StreamId>,
     /// Whether the program is one map, whose streams are its operands, in order, with only `..`.
     pub is_simple: bool,
 }
@@ -98,6 +106,8 @@ pub struct Program {
 pub struct OperandSpec {
     pub name: &'static str,
     pub axes: &'static [AxisId],
+    /// A bit for each of those that shares a dimension with the one before it.
+    pub joined: u32,
 }
 
 impl OperandSpec {
@@ -105,11 +115,43 @@ impl OperandSpec {
     pub(crate) fn has_rest(&self) -> bool {
         self.axes.contains(&AxisId::REST)
     }
+
+    /// The axes of each dimension, with `..` as one.
+    #[inline]
+    pub(crate) fn dimensions(&self) -> impl Iterator<Item = &'static [AxisId]> + Clone + use<> {
+        let (mut axes, mut joined) = (self.axes, self.joined);
+        core::iter::from_fn(move || {
+            let count = 1 + (joined >> 1).trailing_ones();
+            joined >>= count;
+            axes.split_off(..count as usize)
+        })
+    }
 }
 
+/// One number of the attributes.
 pub struct AttributeSpec {
     pub name: &'static str,
     pub kind: AttributeKind,
+    /// Its place in an array, and the length of that.
+    pub element: Option<(u8, u8)>,
+    /// For an `enum`, the names whose place it holds.
+    pub choices: &'static [&'static str],
+}
+
+impl AttributeSpec {
+    /// Displays as `name = value`.
+    pub(crate) fn showing(&self, value: f64) -> impl core::fmt::Display {
+        struct Shown(&'static str, Option<(u8, u8)>, f64);
+        impl core::fmt::Display for Shown {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                match *self {
+                    Self(name, Some((i, _)), value) => write!(f, "{name}[{i}] = {value}"),
+                    Self(name, None, value) => write!(f, "{name} = {value}"),
+                }
+            }
+        }
+        Shown(self.name, self.element, value)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -126,42 +168,55 @@ pub struct AxisSpec {
     pub fixed: Option<usize>,
     /// The attribute that says where the axis sits.
     pub placed_by: Option<AttributeId>,
+    pub length: Option<&'static Formula>,
+}
+
+/// A position, a length or an `else`, computed one number at a time.
+pub struct Formula {
+    pub function: fn(&Scope<'_>) -> Exact,
+    /// The axes that it varies along.
+    pub axes: AxisSet,
+    /// The axes whose lengths it uses.
+    pub lens: AxisSet,
+    /// A bit for each attribute that it uses.
+    pub attributes: u64,
+    /// A bit for each input that it reads.
+    pub inputs: u16,
+    /// Whether it is a whole number plus a whole multiple of each of its axes.
+    pub is_linear: bool,
 }
 
 /// Axes that run as one loop, in the order written, the last fastest.
 #[derive(Clone, Copy)]
 pub struct List(pub &'static [AxisId]);
 
-/// The positions that some steps run over: the kept axes, and perhaps a list.
+/// The positions that some steps run over.
 #[derive(Clone, Copy)]
-pub enum Frame {
-    Kept,
-    Fold(ListId),
-    Product(ListId),
+pub struct Frame {
+    /// Those of the kept axes that it has.
+    pub kept: AxisSet,
+    /// The lists of later steps that its results vary along. An axis belongs to the last that has it.
+    pub context: &'static [ListId],
+    /// The list that it folds, sums or writes outputs along.
+    pub list: Option<ListId>,
+    pub is_product: bool,
 }
 
-impl Frame {
-    pub(crate) fn list(self) -> Option<ListId> {
-        match self {
-            Self::Kept => None,
-            Self::Fold(list) | Self::Product(list) => Some(list),
-        }
-    }
-}
-
-/// An operand's element for each position of a frame.
+/// An element for each position of a frame.
 #[derive(Clone, Copy)]
 pub struct Access {
-    pub operand: OperandId,
+    /// Without one, only whether the picks are inside counts.
+    pub operand: Option<OperandId>,
     /// Any other axis of the operand is at the frame's position along it.
     pub picks: &'static [Pick],
+    /// What it gives outside. Without that, a position outside is an error.
+    pub otherwise: Option<&'static Formula>,
 }
 
-/// The position along `axis` is `offset + slope * index(axis)`.
 pub struct Pick {
-    pub axis: AxisId,
-    pub offset: usize,
-    pub slope: isize,
+    /// Without one, every whole position from 0 up is inside.
+    pub axis: Option<AxisId>,
+    pub position: &'static Formula,
 }
 
 /// What the steps of one frame read or write through one port.
@@ -179,11 +234,19 @@ pub enum Source {
     Temp(TempId),
 }
 
+impl Source {
+    #[inline]
+    pub(crate) fn operand(self) -> Option<OperandId> {
+        if let Self::Operand(access) = self { access.operand } else { None }
+    }
+}
+
 /// What a step leaves in scratch for later ones.
 pub struct Temp {
+    pub step: StepId,
     /// The stream that writes it.
     pub writer: StreamId,
-    /// Whether it has a number for each position of the writer's list too.
+    /// Whether it has a number for each position of the step's list too.
     pub has_list: bool,
     /// `None` for the working type.
     pub dtype: Option<Dtype>,
@@ -194,17 +257,14 @@ pub struct Step {
     pub streams: &'static [StreamId],
     /// Streams of its frame that it prefetches for other steps.
     pub ahead: &'static [StreamId],
-    /// What earlier steps must have left.
-    pub needs: TempSet,
-    /// A temp that is 0 for each row that has no use for this fold, and the set of just that.
-    pub guard: Option<(TempId, TempSet)>,
+    /// The temps that it reads, the latest first.
+    pub needs: &'static [TempId],
+    /// A temp that is 0 wherever this step's results have no use.
+    pub guard: Option<TempId>,
+    /// A stream outside of which the positions of its list have no effect.
+    pub only: Option<StreamId>,
     pub kind: StepKind,
 }
-
-/// Two bits for each step: one for the temps that it writes on its way, and above it one for its
-/// results.
-#[derive(Clone, Copy)]
-pub struct TempSet(pub u64);
 
 pub enum StepKind {
     /// Writes outputs.
@@ -220,6 +280,8 @@ pub struct Fold {
     pub kind: Reduction,
     /// For a position, the stream after this one holds the extreme.
     pub result: StreamId,
+    /// The stream that its terms are, if they need no arithmetic and any `else` changes no result.
+    pub terms: Option<StreamId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -242,7 +304,8 @@ impl Reduction {
 pub enum Node {
     /// In both working types.
     Constant(f32, f64),
-    Load(Access),
+    /// An operand, each picked axis with its position, and any `else`. See [`Access`].
+    Load(Option<OperandId>, &'static [(Option<AxisId>, NodeId)], Option<NodeId>),
     Attribute(AttributeId),
     Len(AxisId),
     Index(AxisId),
@@ -261,6 +324,8 @@ pub enum Function {
     Less, LessEqual, Equal, NotEqual, IsNan, And, Or, Not, Select,
     /// A term, which a reduction takes in only where the condition before it holds.
     Only,
+    /// Its second argument. The first is a pick that must be inside.
+    Checked,
 }
 
 impl Program {
@@ -286,18 +351,8 @@ impl Program {
         Ok(())
     }
 
-    pub(crate) fn folds(&self) -> impl Iterator<Item = (&'static Fold, ListId)> + use<> {
-        let frames = self.frames;
-        self.steps.iter().flat_map(move |step| {
-            let folds = if let StepKind::Fold(folds) = step.kind { folds } else { &[] };
-            folds.iter().filter_map(move |fold| Some((fold, frames[step.frame].list()?)))
-        })
-    }
-
-    pub(crate) fn sums_over(&self, frame: FrameId) -> bool {
-        self.folds().any(|(fold, list)| {
-            fold.kind == Reduction::Sum && Some(list) == self.frames[frame].list()
-        })
+    pub(crate) fn folds(&self) -> impl Iterator<Item = (&'static Fold, FrameId)> + use<> {
+        self.steps.iter().flat_map(|step| step.folds().iter().map(|fold| (fold, step.frame)))
     }
 
     #[inline]
@@ -305,12 +360,30 @@ impl Program {
         (0..self.streams.len() as u8).map(StreamId)
     }
 
-    /// The operands of each `dot`, and the list that it sums over.
-    pub(crate) fn dots(&self) -> impl Iterator<Item = ([OperandId; 2], ListId)> + Clone {
-        self.steps.iter().filter_map(|step| {
-            let StepKind::Product([left, right, _]) = step.kind else { return None };
-            let sides = [self.access(left)?.operand, self.access(right)?.operand];
-            Some((sides, self.frames[step.frame].list()?))
+    #[inline]
+    pub(crate) fn frame_ids(&self) -> impl Iterator<Item = FrameId> + use<> {
+        (0..self.frames.len() as u8).map(FrameId)
+    }
+
+    #[inline]
+    pub(crate) fn steps_in(
+        &self,
+        frame: FrameId,
+    ) -> impl Iterator<Item = &'static Step> + Clone + use<> {
+        self.steps.iter().filter(move |step| step.frame == frame)
+    }
+
+    /// The input that the whole body is, but for any picks.
+    #[inline]
+    pub(crate) fn copied(&self) -> Option<usize> {
+        Some(self.streams[self.copy_of?].source.operand()?.index())
+    }
+
+    /// The streams of the operands of each `dot`, and its frame.
+    pub(crate) fn dots(&self) -> impl Iterator<Item = ([StreamId; 2], FrameId)> + Clone + use<> {
+        self.steps.iter().filter_map(|step| match step.kind {
+            StepKind::Product([left, right, _]) => Some(([left, right], step.frame)),
+            _ => None,
         })
     }
 
@@ -319,10 +392,35 @@ impl Program {
         if let Source::Operand(access) = self.streams[stream].source { Some(access) } else { None }
     }
 
-    /// Each stream of an operand, with its picks.
-    pub(crate) fn streams_of(&self, operand: usize) -> impl Iterator<Item = (StreamId, Access)> {
+    #[inline]
+    pub(crate) fn temp_of(&self, stream: StreamId) -> Option<TempId> {
+        if let Source::Temp(temp) = self.streams[stream].source { Some(temp) } else { None }
+    }
+
+    pub(crate) fn streams_of(&self, operand: usize) -> impl Iterator<Item = StreamId> {
         self.stream_ids()
-            .filter_map(|id| Some((id, self.access(id)?)))
-            .filter(move |(_, access)| access.operand.index() == operand)
+            .filter(move |&id| self.streams[id].source.operand() == Some(OperandId(operand as u8)))
+    }
+
+    /// The operand to blame for an axis: the first that has it, or else the first output.
+    pub(crate) fn owner(&self, axis: AxisId) -> &'static OperandSpec {
+        let written = if axis.is_named() { axis } else { AxisId::REST };
+        self.operands
+            .iter()
+            .find(|spec| spec.axes.contains(&written))
+            .unwrap_or(&self.operands[self.inputs])
+    }
+}
+
+impl Step {
+    /// The temps that it needs, and its guard.
+    #[inline]
+    pub(crate) fn reads(&self) -> impl Iterator<Item = TempId> + use<> {
+        self.needs.iter().copied().chain(self.guard)
+    }
+
+    #[inline]
+    pub(crate) fn folds(&self) -> &'static [Fold] {
+        if let StepKind::Fold(folds) = self.kind { folds } else { &[] }
     }
 }

@@ -4,7 +4,9 @@ mod names;
 mod operators;
 
 use super::signature::{AttributeKind, Signature};
-use crate::ir::{Access, AttributeId, Body, Constant, Function, List, NodeId, Op, OperandId};
+use crate::ir::{
+    Access, AttributeId, AxisId, Body, Constant, Function, List, NodeId, Op, OperandId,
+};
 use crate::limits;
 use crate::syntax::{Block, Expr, File, Helper, Kernel, Pattern};
 use proc_macro2::Span;
@@ -13,6 +15,7 @@ use syn::{Error, Ident, Result};
 
 pub(super) struct Lowered {
     pub(super) body: Body,
+    pub(super) lengths: Vec<Option<NodeId>>,
     pub(super) helpers: Vec<String>,
     /// Where each output's value is written.
     pub(super) spans: Vec<Span>,
@@ -30,6 +33,10 @@ pub(super) enum Value {
     Number(NodeId),
     Condition(NodeId),
     Tuple(Vec<Spanned>),
+    /// An attribute that is an array.
+    Array(Vec<NodeId>),
+    /// A value of the `enum` of this name.
+    Choice(String, NodeId),
     Axes(List),
     /// Axes, without the positions where a condition fails.
     Only(List, NodeId),
@@ -82,14 +89,40 @@ pub(super) fn lower(
         let value = lowerer.leaf(Op::Load(Access::whole(i)), is_bool);
         lowerer.names.push((name, value));
     }
-    for (i, (name, kind)) in signature
+    for (i, own) in signature
         .attributes
         .iter()
         .enumerate()
-        .filter(|(_, (_, kind))| *kind != AttributeKind::Axis)
+        .filter(|(_, own)| own.kind != AttributeKind::Axis && own.is_first())
     {
-        let value = lowerer.leaf(Op::Attribute(AttributeId(i)), *kind == AttributeKind::Bool);
-        lowerer.names.push((name, value));
+        let value = match own.element {
+            Some((_, len)) => Value::Array(
+                (i..i + len).map(|i| lowerer.body.intern(Op::Attribute(AttributeId(i)))).collect(),
+            ),
+            None => match &own.choices {
+                Some((name, _)) => Value::Choice(
+                    name.to_string(),
+                    lowerer.body.intern(Op::Attribute(AttributeId(i))),
+                ),
+                None => {
+                    lowerer.leaf(Op::Attribute(AttributeId(i)), own.kind == AttributeKind::Bool)
+                }
+            },
+        };
+        lowerer.names.push((&own.name, value));
+    }
+    let mut lengths = vec![None; signature.axes.len()];
+    for length in &kernel.lengths {
+        let value = lowerer.expression(&length.formula)?;
+        let id = lowerer.number(&value)?;
+        super::pick::check_formula(&lowerer, id, value.1)?;
+        if !lowerer.body.is_uniform(id) {
+            return Err(Error::new(
+                value.1,
+                "a length comes from attributes and other lengths, such as `len(k)`, and not from inputs or positions",
+            ));
+        }
+        lengths[signature.find_axis(&length.axis)?.0] = Some(id);
     }
     let span = kernel.body.result.span();
     let results = match lowerer.block(&kernel.body)? {
@@ -110,7 +143,8 @@ pub(super) fn lower(
     lowerer.body.results =
         results.iter().map(|result| lowerer.number(result)).collect::<Result<_>>()?;
     Ok(Lowered {
-        body: lowerer.body.without_dead_code(),
+        body: lowerer.body.compacted(&mut lengths.iter_mut().flatten().collect::<Vec<_>>()),
+        lengths,
         helpers: lowerer.helpers.iter().map(|(name, helper)| as_written(name, helper)).collect(),
         shadowings: lowerer.shadowings,
         spans: results.iter().map(|(_, span)| *span).collect(),
@@ -149,9 +183,22 @@ impl<'a> Lowerer<'a> {
                 *span,
                 "expected a number, but this is a tuple; take it apart with `let (a, b) = ...`",
             )),
+            Value::Choice(name, _) => Err(Error::new(
+                *span,
+                format!(
+                    "expected a number, but this is a `{name}`; compare it with one of its choices, by `==` or `!=`"
+                ),
+            )),
+            Value::Array(_) => Err(Error::new(
+                *span,
+                "expected a number, but this is an array; read one of its elements, as in `steps[0]`",
+            )),
+            Value::Axes(axes) if axes.len() == 1 && axes[0] != AxisId::REST => {
+                Ok(self.body.intern(Op::Index(axes[0])))
+            }
             Value::Axes(_) | Value::Only(..) => Err(Error::new(
                 *span,
-                "expected a number, but this is an axis; `len(k)` is its length, and `index(k)` the position along it",
+                "expected a number, but these are axes; only one named axis stands for the position along it",
             )),
         }
     }

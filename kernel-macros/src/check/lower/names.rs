@@ -25,6 +25,16 @@ impl<'a> Lowerer<'a> {
         if let Ok(axis) = self.signature.find_axis(name) {
             return Ok(Value::Axes(vec![axis]));
         }
+        let enums = self
+            .file
+            .enums
+            .iter()
+            .filter_map(|(own, declared)| Some((own, &declared.as_ref().ok()?.variants)));
+        if let Some((own, place)) = enums.clone().find_map(|(own, choices)| {
+            Some((own, choices.iter().position(|(_, choice)| choice == name)?))
+        }) {
+            return Ok(Value::Choice(own.to_string(), self.body.number(place as f64)));
+        }
         if name == "INF" {
             return Ok(Value::Number(self.body.number(f64::INFINITY)));
         }
@@ -43,7 +53,12 @@ impl<'a> Lowerer<'a> {
             () if known.is_empty() => "pass it as a parameter".into(),
             () => format!("the names here are {}", quoted(&known)),
         };
-        known.push("INF".into());
+        known.extend(
+            enums
+                .flat_map(|(_, choices)| choices)
+                .map(|(_, choice)| choice.to_string())
+                .chain(["INF".into()]),
+        );
         Err(unknown(name, &format!("there is no value `{name}`"), &known, &otherwise))
     }
 
@@ -82,7 +97,7 @@ impl<'a> Lowerer<'a> {
             Some(Value::Only(..)) => Err(Error::new(
                 name.span(),
                 format!(
-                    "`{name}` is an `only`, which stands just as the first argument of a reduction"
+                    "`{name}` is an `only`, which stands just as the first argument of a reduction or a `dot`"
                 ),
             )),
             Some(_) if self.signature.find_axis(name).is_err() => Err(Error::new(

@@ -71,7 +71,7 @@ impl<'a> Lowerer<'a> {
         Ok(value.0)
     }
 
-    pub(super) fn suffixed(&mut self, inner: &'a Expr, suffixes: &[Suffix]) -> Result<Value> {
+    pub(super) fn suffixed(&mut self, inner: &'a Expr, suffixes: &'a [Suffix]) -> Result<Value> {
         let mut value = self.expression(inner)?;
         for suffix in suffixes {
             value.0 = match (suffix, &value.0) {
@@ -88,12 +88,34 @@ impl<'a> Lowerer<'a> {
                     let number = self.number(&value)?;
                     self.leaf(Op::As(dtype, number), dtype.name == "bool")
                 }
-                (Suffix::Pick { axis, position, mirrored }, &Value::Condition(id)) => {
-                    Value::Condition(pick::pick(self, id, axis, *position, *mirrored)?)
+                (Suffix::Picks(picks, otherwise), _) => {
+                    pick::pick(self, &value, picks, otherwise.as_ref())?
                 }
-                (Suffix::Pick { axis, position, mirrored }, _) => {
-                    let id = self.number(&value)?;
-                    Value::Number(pick::pick(self, id, axis, *position, *mirrored)?)
+                (Suffix::Element(place), Value::Array(elements)) => {
+                    let place = self.expression(place)?;
+                    let id = self.number(&place)?;
+                    let literal = self
+                        .body
+                        .constant(id)
+                        .map(|constant| constant.wide())
+                        .filter(|place| place.fract() == 0.0);
+                    let message = || {
+                        format!(
+                            "this array is read with a literal from 0 to {}",
+                            elements.len() - 1
+                        )
+                    };
+                    Value::Number(
+                        *literal
+                            .and_then(|place| elements.get(place as usize))
+                            .ok_or_else(|| Error::new(place.1, message()))?,
+                    )
+                }
+                (Suffix::Element(place), _) => {
+                    return Err(Error::new(
+                        place.span(),
+                        "a pick names an axis and a position, as in `x[c = 0]` or `x[h = i + r, else 0.0]`",
+                    ));
                 }
             };
             self.check_size()?;
@@ -135,7 +157,12 @@ impl<'a> Lowerer<'a> {
                     .apply(if operator == "&&" { Function::And } else { Function::Or }, &arguments),
             ));
         }
-        let (a, b) = (self.number(left)?, self.number(right)?);
+        let (a, b) = match (operator, &left.0, &right.0) {
+            ("==" | "!=", Value::Choice(own, a), Value::Choice(other, b)) if own == other => {
+                (*a, *b)
+            }
+            _ => (self.number(left)?, self.number(right)?),
+        };
         let mut apply = |name, a, b| self.body.apply(name, &[a, b]);
         Ok(match operator {
             "+" => Value::Number(apply(Function::Add, a, b)),

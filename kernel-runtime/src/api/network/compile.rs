@@ -85,12 +85,6 @@ fn check(
             id.0
         );
     }
-    let taken = configured.program().inputs;
-    if let Some(id) =
-        inputs[taken.min(inputs.len())..].iter().find(|id| values[id.0].role != Role::Constant)
-    {
-        bail!(Shape, "value {} gives a shape, so it must be a constant", id.0);
-    }
     // Only constants have addresses yet, and a plan needs none.
     let read: Vec<_> = inputs.iter().map(|id| Tensor(values[id.0].raw, PhantomData)).collect();
     let mut written = Vec::new();
@@ -103,6 +97,15 @@ fn check(
         );
         let given = network.values[id.0].shape.clone();
         values[id.0].define(given.unwrap_or_else(|| configured.output_shape_for(i, &read))?);
+        if let Some(order) = &network.values[id.0].order {
+            ensure!(
+                values[id.0].role == Role::Intermediate,
+                Network,
+                "value {} is an output, so it must be row-major",
+                id.0
+            );
+            values[id.0].reorder(order)?;
+        }
         let bytes = values[id.0].bytes();
         ensure!(
             bytes <= isize::MAX as usize,
@@ -128,7 +131,10 @@ fn share_memory(step: &CompiledNode, values: &mut [Value]) -> bool {
     let encoding = |raw: &Raw| (raw.dtype, raw.quant.map(|quant| (quant.scale, quant.zero)));
     // An owner hands its memory over at most once, to an output.
     let (raw, owner) = (values[x.0].raw, values[values[x.0].owner].owner);
-    if !raw.layout.is_dense || encoding(&raw) != encoding(&values[y.0].raw) {
+    if !raw.layout.is_dense
+        || !values[y.0].raw.layout.is_dense
+        || encoding(&raw) != encoding(&values[y.0].raw)
+    {
         return false;
     }
     match (values[owner].role, values[y.0].role) {

@@ -12,7 +12,7 @@ pub use encoding::Encoding;
 pub use run::{CompiledNetwork, CompiledNode};
 
 use crate::words::Raw;
-use crate::words::layout::Layout;
+use crate::words::layout::{Layout, resolve_axis};
 use crate::{Attribute, Backend, Configured, Error, Input, Kernel, Shape, Storage};
 use alloc::{string::String, vec::Vec};
 use core::fmt;
@@ -86,6 +86,8 @@ struct Declared {
     /// Only a constant has its memory and layout yet.
     raw: Raw,
     shape: Option<Result<Shape, Error>>,
+    /// The axes in memory, the slowest first, unless it is row-major.
+    order: Option<Vec<isize>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,6 +139,18 @@ impl<'a> Network<'a> {
         self.declare(Role::Intermediate, encoding.into().0, Some(shape))
     }
 
+    /// As [`value`](Self::value), with its axes in memory in the order given, the last fastest. With
+    /// `[0, 2, 3, 1]` an image is channels-last. It cannot be an output.
+    pub fn value_in_order(
+        &mut self,
+        encoding: impl Into<Encoding<'a>>,
+        order: &[isize],
+    ) -> ValueId {
+        let id = self.value(encoding);
+        self.values[id.0].order = Some(order.into());
+        id
+    }
+
     /// Adds a call of `kernel`. Nodes run in the order they are added, and errors give their `name`.
     pub fn node(
         &mut self,
@@ -175,7 +189,7 @@ impl<'a> Network<'a> {
 
     fn declare(&mut self, role: Role, raw: Raw, shape: Option<&[usize]>) -> ValueId {
         let id = ValueId(self.values.len(), Stamp::new());
-        self.values.push(Declared { id, role, raw, shape: shape.map(Shape::new) });
+        self.values.push(Declared { id, role, raw, shape: shape.map(Shape::new), order: None });
         id
     }
 
@@ -210,6 +224,15 @@ impl Value {
             self.raw.layout = Layout::dense(shape);
         }
         self.is_defined = true;
+    }
+
+    fn reorder(&mut self, order: &[isize]) -> Result<(), Error> {
+        let (own, mut strides) = (&mut self.raw.layout, [0; crate::MAX_RANK]);
+        for (&axis, stride) in order.iter().zip(Layout::dense(own.permute(order)?.shape).strides) {
+            strides[resolve_axis(axis, order.len())?] = stride;
+        }
+        *own = Layout::strided(own.shape, &strides, 0);
+        Ok(())
     }
 
     fn bytes(&self) -> usize {

@@ -109,7 +109,8 @@ impl CompiledNetwork<'_> {
     ///
     /// # Errors
     /// Unless each input and each output is given once, with a tensor that fits it and is not
-    /// [`InPlace`](crate::InPlace). Nothing has then been written.
+    /// [`InPlace`](crate::InPlace). Nothing has then been written. A position that comes from data
+    /// is checked when its node runs, so earlier nodes may have written by then.
     pub fn run(
         &mut self,
         inputs: &[(ValueId, Tensor<'_>)],

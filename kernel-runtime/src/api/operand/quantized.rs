@@ -4,21 +4,15 @@ use super::{Dense, Input, Output, Raw, Readable, Writable};
 use crate::Scheme;
 use crate::exec::Options;
 use crate::marker::{self, Affine, Blocked, PerAxis, PerTensor, Symmetric};
-use crate::words::Layout;
 use crate::words::operand::{Arrays, Flaw, Parameters, Quant};
 use core::fmt;
 use core::marker::PhantomData;
 
-fn parameters(raw: &Raw) -> Option<Parameters> {
-    let line = raw.layout.reshape(Layout::line(raw.layout.elements).shape)?;
+/// Only blocks have parameters of several axes.
+fn parameters(raw: &Raw, is_blocked: bool) -> Option<Parameters> {
     let is_plain = raw.quant.is_none() && raw.flaw.is_none() && raw.packed.is_none();
-    is_plain.then_some(Parameters {
-        base: raw.base,
-        offset: line.offset,
-        step: line.strides[0],
-        len: line.elements,
-        dtype: raw.dtype,
-    })
+    Parameters::of(raw.base, raw.dtype, &raw.layout)
+        .filter(|own| is_plain && (is_blocked || own.is_even()))
 }
 
 /// Codes `V` with their scales and zero points, as an input or an output.
@@ -58,15 +52,16 @@ impl<V, S, G> Quantized<'_, V, S, G> {
             1.0,
             0,
         );
-        let (even_scales, even_zeros) = (parameters(scales), zeros.map(parameters));
+        let (even_scales, even_zeros) = (
+            parameters(scales, block.is_some()),
+            zeros.map(|zeros| parameters(zeros, block.is_some())),
+        );
         new.flaw =
             (even_scales.is_none() || matches!(even_zeros, Some(None))).then_some(Flaw::Parameters);
-        let none =
-            Parameters { base: scales.base, offset: 0, step: 0, len: 0, dtype: scales.dtype };
         new.quant.arrays = Some(Arrays {
             axis,
             block,
-            scales: even_scales.unwrap_or(none),
+            scales: even_scales.unwrap_or(Parameters::even(scales.base, scales.dtype, 0)),
             zeros: even_zeros.flatten(),
         });
         new
@@ -156,7 +151,8 @@ pub fn symmetric_per_axis<'a, V>(
 /// Codes with a scale and a zero point for each run of `block` elements along `axis`.
 ///
 /// The last block may be short. The parameters are as for [`affine_per_axis`], and are row-major
-/// in the shape of the codes, with `axis` shortened to its number of blocks.
+/// in the shape of the codes, with `axis` shortened to its number of blocks. A view of that shape
+/// may be sliced and permuted as the codes are.
 pub fn affine_blocked<'a, V>(
     codes: V,
     axis: isize,

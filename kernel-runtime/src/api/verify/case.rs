@@ -5,11 +5,11 @@ use super::numbers::{decode, encode, limits, power_of_two};
 use super::shapes::{Request, Shapes};
 use super::values::{self, Values};
 use crate::api::kernel::Compiled;
-use crate::words::program::{AttributeKind, AxisId, OperandId, Program};
+use crate::words::program::{AxisId, OperandId, Program};
 use crate::words::random::Random;
 use crate::{
-    Attribute, Configured, Dtype, Error, Granularity, Kernel, Scheme, Storage, Tensor, TensorMut,
-    affine, affine_blocked, affine_per_axis, symmetric, symmetric_blocked, symmetric_per_axis,
+    Configured, Dtype, Error, Granularity, Kernel, Scheme, Storage, Tensor, TensorMut, affine,
+    affine_blocked, affine_per_axis, symmetric, symmetric_blocked, symmetric_per_axis,
 };
 use alloc::{vec, vec::Vec};
 
@@ -69,16 +69,16 @@ macro_rules! quantized {
 }
 
 impl Case {
+    /// Positions in its data are as cautious as [`values::position`] says.
     pub(super) fn new(
         kernel: Kernel,
         variant: Compiled,
-        request: &Request,
+        (request, shapes): (&Request, &Shapes),
+        caution: usize,
         random: &mut Random,
-    ) -> Result<Self, Error> {
+    ) -> Self {
         let (program, storages) = (kernel.program(), variant.storages());
-        let shapes = Shapes::new(program, kernel.definition.body, request, random);
-        let mut configured =
-            Configured::__new(variant, None, &attributes(program, &shapes, random))?;
+        let mut configured = Configured::with_numbers(variant, &shapes.attributes);
         configured.definition = Some(kernel.definition);
 
         // Operands that draw from one seed get the same parameters, if their storages allow it.
@@ -103,13 +103,16 @@ impl Case {
                 blanks.push(buffer);
                 continue;
             }
-            buffer.fill(&mut || values.next(storage.dtype(), random));
+            buffer.fill(&mut || match program.in_positions >> i & 1 {
+                0 => values.next(storage.dtype(), random),
+                _ => values::position(storage.dtype(), shapes.least_picked, caution, random),
+            });
             if !is_dense && !shape.is_empty() && random.one_in(10) {
                 buffer.repeat_along(random.below(shape.len()));
             }
             inputs.push(buffer);
         }
-        Ok(Self { configured, inputs, blanks, quantizations })
+        Self { configured, inputs, blanks, quantizations }
     }
 
     pub(super) fn blank_outputs(&self) -> Vec<Buffer> {
@@ -133,47 +136,34 @@ impl Case {
     }
 }
 
-fn attributes(
-    program: &Program,
-    shapes: &Shapes,
-    random: &mut Random,
-) -> Vec<(&'static str, Attribute<'static>)> {
-    let value = |(spec, &place): (&crate::words::program::AttributeSpec, &i64)| {
-        let value = match spec.kind {
-            AttributeKind::F32 | AttributeKind::F64 => Attribute::Float(values::attribute(random)),
-            AttributeKind::I32 => {
-                let limit = random.pick(&[4, 4, 200, i32::MAX / 2]);
-                Attribute::Int(random.around_zero(limit).into())
-            }
-            AttributeKind::Bool => Attribute::Bool(random.one_in(2)),
-            AttributeKind::Axis => Attribute::Int(place),
-        };
-        (spec.name, value)
-    };
-    program.attributes.iter().zip(&shapes.places).map(value).collect()
-}
-
 /// The dimension that an operand's scales follow, and their block. An integer `dot` limits both.
 fn choose_sharing(
     program: &Program,
     storages: &[Storage],
     operand: usize,
-    shape: &[(usize, usize)],
+    shape: &[(Vec<usize>, usize)],
     dot_block: usize,
     random: &mut Random,
 ) -> (usize, usize) {
-    let is_integer = |side: &OperandId| limits(storages[side.index()].dtype()).is_some();
-    let mut dots = program
+    let is_integer = |side: &Option<OperandId>| {
+        side.is_some_and(|side| limits(storages[side.index()].dtype()).is_some())
+    };
+    let dots = program
         .dots()
-        .map(|(sides, _)| sides)
-        .filter(|sides| sides.contains(&OperandId(operand as u8)));
+        .map(|(sides, frame)| (sides.map(|side| program.streams[side].source.operand()), frame));
+    let mut dots = dots.filter(|(sides, _)| sides.contains(&Some(OperandId(operand as u8))));
+    let list = dots
+        .clone()
+        .find_map(|(_, frame)| program.frames[frame].list)
+        .map_or(&[][..], |list| program.lists[list].0);
     let (in_dot, in_integer_dot) =
-        (dots.clone().next().is_some(), dots.any(|sides| sides.iter().all(is_integer)));
+        (!list.is_empty(), dots.any(|(sides, _)| sides.iter().all(is_integer)));
     let is_blocked = matches!(storages[operand].quantization(), Some((_, Granularity::Blocked)));
     let is_limited = in_integer_dot || in_dot && random.one_in(2);
-    let is_reduced = |axis: usize| !program.kept.has(AxisId(axis as u8));
-    let dimensions: Vec<_> =
-        (0..shape.len()).filter(|&i| !is_limited || is_reduced(shape[i].0) == is_blocked).collect();
+    let is_reduced = |axes: &[usize]| axes.iter().any(|&axis| list.contains(&AxisId(axis as u8)));
+    let dimensions: Vec<_> = (0..shape.len())
+        .filter(|&i| !is_limited || is_reduced(&shape[i].0) == is_blocked)
+        .collect();
     let dimension = dimensions.get(random.below(dimensions.len())).copied().unwrap_or(0);
     let block = if is_limited { dot_block } else { random.pick(BLOCKS) };
     (dimension, if is_blocked { block } else { 1 })
@@ -182,7 +172,7 @@ fn choose_sharing(
 impl Quantization {
     fn new(
         storage: Storage,
-        shape: &[(usize, usize)],
+        shape: &[(Vec<usize>, usize)],
         (dimension, block): (usize, usize),
         is_output: bool,
         random: &mut Random,

@@ -42,7 +42,9 @@ pub(super) fn difference(
         let name = program.operands[i].name;
         let mut text = match &place {
             Some(at) => {
-                let index: Vec<_> = output.axes.iter().map(|&axis| at[axis]).collect();
+                let index: Vec<_> = (0..output.dimensions.len())
+                    .map(|dimension| output.index(dimension, at))
+                    .collect();
                 let [actual, expected] =
                     [actual, expected].map(|buffer| element(output, at, buffer.bits(first)));
                 format!("`{name}`{index:?} is {actual}, but the reference gives {expected}")
@@ -52,12 +54,12 @@ pub(super) fn difference(
         text += &format!(" ({} differ)", (first..actual.capacity).filter(differs).count());
         for (n, (spec, operand)) in program.operands.iter().zip(&reference.operands).enumerate() {
             text += &format!("\n  `{}`: {}", spec.name, layout(operand));
-            if let Some(at) = place.filter(|_| n < program.inputs) {
+            if let Some(at) = place.filter(|_| n < program.inputs && program.picked.is_empty()) {
                 text += &format!("; it holds {}", sources(&reference.axes, operand, output, at));
             }
         }
         for (spec, value) in program.attributes.iter().zip(&configured.attributes) {
-            text += &format!("\n  `{}`: {value:?}", spec.name);
+            text += &format!("\n  {}", spec.showing(*value));
         }
         return Ok(Some(text));
     }
@@ -73,7 +75,7 @@ fn element(operand: &Elements<'_>, at: &Position, bits: u64) -> String {
 }
 
 fn layout(operand: &Elements<'_>) -> String {
-    let (raw, strides) = (operand.raw, &operand.raw.layout.strides[..operand.axes.len()]);
+    let (raw, strides) = (operand.raw, &operand.raw.layout.strides[..operand.dimensions.len()]);
     let mut text = format!("{raw:?}, strides {strides:?}, offset {}", raw.layout.offset);
     let Some(quant) = &raw.quant else { return text };
     if let Some(arrays) = quant.arrays {

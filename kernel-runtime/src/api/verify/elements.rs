@@ -1,6 +1,6 @@
 //! Finds an operand's element, and its scale and zero point, from a position along each axis.
 
-use super::axes::Position;
+use super::axes::{Axes, Dimensions, Position};
 use super::numbers::{self, Step};
 use crate::Granularity;
 use crate::words::Raw;
@@ -10,8 +10,10 @@ use alloc::vec::Vec;
 /// An operand of a checked call.
 pub(super) struct Elements<'a> {
     pub(super) raw: &'a Raw,
-    /// The axis of each dimension.
+    pub(super) dimensions: Dimensions,
+    /// Those of all the dimensions, and the length of every axis.
     pub(super) axes: Vec<usize>,
+    lens: Position,
     /// Every scale with its zero point. A plain operand has none.
     steps: Vec<Step>,
 }
@@ -19,12 +21,10 @@ pub(super) struct Elements<'a> {
 impl<'a> Elements<'a> {
     /// # Safety
     /// The operand must be alive for `'a`, not packed, and have passed the checks of a call.
-    pub(super) unsafe fn new(raw: &'a Raw, axes: Vec<usize>) -> Self {
+    pub(super) unsafe fn new(raw: &'a Raw, axes: &Axes, dimensions: Dimensions) -> Self {
         let parameter = |list: Parameters, i: usize| {
             // SAFETY: there are as many zero points as scales, and both are alive.
-            let bits = unsafe {
-                numbers::read(list.base, list.dtype, list.offset + i as isize * list.step)
-            };
+            let bits = unsafe { numbers::read(list.base, list.dtype, list.offset_of(i)) };
             numbers::decode(list.dtype, bits)
         };
         let steps = raw.quant.iter().flat_map(|quant| {
@@ -38,34 +38,40 @@ impl<'a> Elements<'a> {
                     .map_or(quant.zero.into(), |zeros| parameter(zeros, i)),
             })
         });
-        Self { raw, axes, steps: steps.collect() }
+        Self { raw, axes: dimensions.concat(), dimensions, lens: axes.lens, steps: steps.collect() }
     }
 
     /// The index along a dimension, which is 0 where it broadcasts.
-    fn index(&self, dimension: usize, at: &Position) -> usize {
+    pub(super) fn index(&self, dimension: usize, at: &Position) -> usize {
         let len = self.raw.layout.shape[dimension];
-        let index = if len == 1 { 0 } else { at[self.axes[dimension]] };
+        let index = if len == 1 {
+            0
+        } else {
+            self.dimensions[dimension]
+                .iter()
+                .fold(0, |index, &axis| index * self.lens[axis] + at[axis])
+        };
         assert!(index < len, "the reference left an operand");
         index
     }
 
     pub(super) fn offset(&self, at: &Position) -> isize {
         let layout = &self.raw.layout;
-        (0..self.axes.len()).fold(layout.offset, |offset, dimension| {
+        (0..self.dimensions.len()).fold(layout.offset, |offset, dimension| {
             offset + self.index(dimension, at) as isize * layout.strides[dimension]
         })
     }
 
     fn dimension_of(&self, arrays: &Arrays) -> usize {
-        arrays.axis.rem_euclid(self.axes.len() as isize) as usize
+        arrays.axis.rem_euclid(self.dimensions.len() as isize) as usize
     }
 
-    /// How the scales are shared, along which axis, and in runs of what length.
-    pub(super) fn sharing(&self) -> Option<(Granularity, usize, usize)> {
+    /// How the scales are shared, along which axes, and in runs of what length.
+    pub(super) fn sharing(&self) -> Option<(Granularity, &[usize], usize)> {
         let arrays = self.raw.arrays()?;
         Some((
             self.raw.quant?.granularity(),
-            self.axes[self.dimension_of(arrays)],
+            &self.dimensions[self.dimension_of(arrays)],
             arrays.block.unwrap_or(1),
         ))
     }
@@ -75,7 +81,7 @@ impl<'a> Elements<'a> {
             None => 0,
             Some(arrays @ Arrays { block: None, .. }) => self.index(self.dimension_of(arrays), at),
             Some(arrays @ &Arrays { block: Some(block), .. }) => {
-                (0..self.axes.len()).fold(0, |number, dimension| {
+                (0..self.dimensions.len()).fold(0, |number, dimension| {
                     let block = if dimension == self.dimension_of(arrays) { block } else { 1 };
                     number * self.raw.layout.shape[dimension].div_ceil(block)
                         + self.index(dimension, at) / block
@@ -91,6 +97,8 @@ impl<'a> Elements<'a> {
         (self.raw.dtype, self.sharing(), &self.steps)
             == (other.raw.dtype, other.sharing(), &other.steps)
             && (!is_blocked || self.axes == other.axes)
+            && (self.sharing().is_none()
+                || [self, other].iter().all(|own| own.axes.len() == own.dimensions.len()))
     }
 
     pub(super) fn bits(&self, at: &Position) -> u64 {

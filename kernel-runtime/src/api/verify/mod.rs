@@ -12,6 +12,7 @@ mod case;
 mod compare;
 mod dot;
 mod elements;
+mod exact;
 mod functions;
 mod numbers;
 mod reference;
@@ -27,6 +28,7 @@ use crate::{Backend, Error, Kernel};
 use alloc::{format, vec::Vec};
 use case::Case;
 use core::fmt;
+use shapes::Shapes;
 
 /// What [`verify`] checked. It prints as one line.
 #[derive(Clone, Debug)]
@@ -79,7 +81,8 @@ impl fmt::Display for Verified {
 /// plain interpreter of the body as written. Any NaN may stand for any NaN.
 ///
 /// The calls are the same each time. They cover ties, NaN, infinities, subnormals, saturation,
-/// extreme scales, every tail length, long rows, broadcasting and odd strides.
+/// extreme scales, every tail length, long rows, broadcasting and odd strides. Attributes, lengths
+/// and positions that make good calls are searched for among small numbers.
 ///
 /// ```
 /// kernelsmith::kernel! {
@@ -94,7 +97,7 @@ impl fmt::Display for Verified {
 ///
 /// # Errors
 /// [`Mismatch`](crate::ErrorKind::Mismatch), with the variant, the backend, the input and both
-/// results, at the first difference. If a variant refuses every call, the error that it gives.
+/// results, at the first difference. If no good call of a variant is found, the error of a bad one.
 /// [`Overflow`](crate::ErrorKind::Overflow) if the fixed axes make every call too large to interpret.
 pub fn verify(kernel: Kernel) -> Result<Verified, Error> {
     verify_sample(kernel, 0, usize::MAX)
@@ -135,35 +138,65 @@ fn verify_variant(
     most: usize,
     random: &mut Random,
 ) -> Result<usize, Error> {
-    let (mut calls, mut refusal) = (0, None);
+    let (mut calls, mut has_written, mut refusal) = (0, false, None);
     let requests = shapes::requests(kernel.program(), random);
     for request in requests.iter().step_by(requests.len().div_ceil(most)) {
-        let case = Case::new(kernel, variant, request, random)?;
-        let mut expected = case.blank_outputs();
-        let (inputs, mut outputs) = case.tensors(&mut expected)?;
-        let reference = run_reference(&case.configured, &inputs, &mut outputs);
-        for backend in Backend::available() {
-            let mut actual = case.blank_outputs();
-            let (inputs, mut outputs) = case.tensors(&mut actual)?;
-            let result = case.configured.clone().with_backend(backend)?.run(&inputs, &mut outputs);
-            let difference = match (&result, &reference) {
-                (Ok(()), Ok(())) => compare::difference(&case, &actual, &expected)?,
-                (Err(error), Err(_)) => {
-                    (actual != expected).then(|| format!("it wrote, and then gave {error:?}"))
+        let Some(shapes) =
+            Shapes::search(kernel.definition, variant.machine().wide, request, random)
+        else {
+            continue;
+        };
+        let cautions = if kernel.program().in_positions == 0 { 0..1 } else { random.below(3)..6 };
+        for caution in cautions {
+            match compare_case(
+                kernel,
+                &Case::new(kernel, variant, (request, &shapes), caution, random),
+            )? {
+                Ok(()) => {
+                    calls += Backend::available().count();
+                    has_written |= shapes.operands[kernel.program().inputs..]
+                        .iter()
+                        .any(|shape| shape.iter().all(|own| own.1 != 0));
+                    break;
                 }
-                _ => Some(format!(
-                    "{inputs:?} to {outputs:?} gives {result:?}, but the reference {reference:?}"
-                )),
-            };
-            if let Some(difference) = difference {
-                let storages = variant.describe();
-                return Err(error!(Mismatch, "")
-                    .adding(format_args!("{storages} on {backend}: {difference}"))
-                    .in_kernel(kernel.name_in_errors()));
+                Err(error) => refusal = Some(error),
             }
-            calls += usize::from(result.is_ok());
         }
-        refusal = reference.err().or(refusal);
     }
-    refusal.filter(|_| calls == 0).map_or(Ok(calls), Err)
+    match refusal {
+        Some(error) if !has_written => Err(error),
+        _ if calls == 0 => {
+            Err(error!(Shape, "no lengths and attributes were found that make a good call")
+                .in_kernel(kernel.name_in_errors()))
+        }
+        _ => Ok(calls),
+    }
+}
+
+/// Gives what the reference and each backend all give, or else a mismatch.
+fn compare_case(kernel: Kernel, case: &Case) -> Result<Result<(), Error>, Error> {
+    let mut expected = case.blank_outputs();
+    let (inputs, mut outputs) = case.tensors(&mut expected)?;
+    let reference = run_reference(&case.configured, &inputs, &mut outputs);
+    for backend in Backend::available() {
+        let mut actual = case.blank_outputs();
+        let (inputs, mut outputs) = case.tensors(&mut actual)?;
+        let result = case.configured.clone().with_backend(backend)?.run(&inputs, &mut outputs);
+        let difference = match (&result, &reference) {
+            (Ok(()), Ok(())) => compare::difference(case, &actual, &expected)?,
+            (Err(error), Err(_)) => {
+                (actual != expected).then(|| format!("it wrote, and then gave {error:?}"))
+            }
+            _ => Some(format!(
+                "{inputs:?} to {outputs:?} gives {result:?}, but the reference {reference:?}"
+            )),
+        };
+        if let Some(difference) = difference {
+            let storages = case.configured.variant.describe();
+            return Err(error!(Mismatch, "")
+                .adding(format_args!("{storages} on {backend}: {difference}"))
+                .in_kernel(kernel.name_in_errors()));
+        }
+    }
+    Ok(reference)
 }

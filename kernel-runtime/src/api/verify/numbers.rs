@@ -1,6 +1,6 @@
 //! The reference's loads and stores: one element at a time, straight from the definitions.
 //!
-//! An element is its *bits*, in the low end of a `u64`. Every dtype's values fit an `f64` exactly.
+//! An element is its *bits*, in the low end of a `u64`. The values of every dtype but `i64` fit an `f64` exactly.
 
 use crate::Dtype;
 
@@ -63,17 +63,35 @@ pub(super) fn mask(dtype: Dtype) -> u64 {
 pub(super) fn limits(dtype: Dtype) -> Option<(i64, i64)> {
     let all = mask(dtype) as i64;
     match dtype {
+        Dtype::I64 => Some((i64::MIN, i64::MAX)),
         Dtype::I32 | Dtype::I16 | Dtype::I8 | Dtype::I4 => Some((-(all / 2) - 1, all / 2)),
-        Dtype::U16 | Dtype::U8 | Dtype::U4 => Some((0, all)),
+        Dtype::U32 | Dtype::U16 | Dtype::U8 | Dtype::U4 => Some((0, all)),
         _ => None,
+    }
+}
+
+/// The value of an integer or a `bool`.
+pub(super) fn whole_of(dtype: Dtype, bits: u64) -> Option<i64> {
+    let code = bits as i64;
+    limits(dtype)
+        .map(|(low, high)| if code > high { code + 2 * low } else { code })
+        .or((dtype == Dtype::Bool).then_some((bits != 0).into()))
+}
+
+/// The neighbour in `f64` with an odd significand, if the number is not there itself.
+pub(super) fn to_odd(whole: i64) -> f64 {
+    let nearest = whole as f64;
+    match (nearest as i128).cmp(&whole.into()) {
+        core::cmp::Ordering::Less if nearest.to_bits() % 2 == 0 => nearest.next_up(),
+        core::cmp::Ordering::Greater if nearest.to_bits() % 2 == 0 => nearest.next_down(),
+        _ => nearest,
     }
 }
 
 /// The plain load.
 pub(super) fn decode(dtype: Dtype, bits: u64) -> f64 {
-    if let Some((low, high)) = limits(dtype) {
-        let code = bits as i64;
-        return if code > high { code + 2 * low } else { code } as f64;
+    if let Some(whole) = whole_of(dtype, bits) {
+        return whole as f64;
     }
     if let Some(format) = Format::of(dtype) {
         let unsigned = bits & mask(dtype) >> 1;
@@ -82,7 +100,6 @@ pub(super) fn decode(dtype: Dtype, bits: u64) -> f64 {
     match dtype {
         Dtype::F64 => f64::from_bits(bits),
         Dtype::F32 => f32::from_bits(bits as u32).into(),
-        Dtype::Bool => f64::from(bits != 0),
         Dtype::E8M0 if bits == 255 => f64::NAN,
         Dtype::E8M0 => power_of_two(bits as i32 - 127),
         _ => unreachable!("the reference cannot load {dtype}"),

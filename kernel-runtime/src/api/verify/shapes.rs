@@ -1,18 +1,24 @@
-//! Makes up shapes that fit a signature.
+//! Makes up shapes and attributes that fit a signature.
 
-use super::axes::{AXES, place, spelled_out};
+use super::axes::{AXES, Axes, Dimensions, dimensions, place, spelled_out};
+use super::values;
 use crate::api::kernel::Definition;
+use crate::plan::Request as Call;
 use crate::simd::CHUNK;
-use crate::tile::order::SPAN;
-use crate::words::program::{AxisId, MAX_NAMED_AXES as REST, Node, Program};
+use crate::words::order::SPAN;
+use crate::words::program::{AttributeKind, AxisId, MAX_NAMED_AXES as REST, Node, Program};
 use crate::words::random::Random;
-use crate::{Error, MAX_RANK};
+use crate::words::{Layout, Raw};
+use crate::{Dtype, Error, MAX_RANK, Shape};
 use alloc::{vec, vec::Vec};
 
 /// Lengths are halved until a call has no more elements than this.
 const MOST_ELEMENTS: usize = 1 << 16;
 /// The same for most calls with a `dot`, whose many variants share their microkernels.
 const USUAL_PRODUCTS: usize = 1 << 11;
+
+/// How often lengths and attributes are drawn, until their formulas and picks allow them.
+const DRAWS: usize = 300;
 
 /// The most numbers that the reference holds for one call, at eight bytes each.
 const MOST_NUMBERS: usize = 1 << 25;
@@ -76,50 +82,151 @@ pub(super) fn requests(program: &Program, random: &mut Random) -> Vec<Request> {
     requests
 }
 
-/// The shapes of one call.
+/// The shapes of one call, and its attributes.
 pub(super) struct Shapes {
-    /// The axis and the length of each dimension of each operand.
-    pub(super) operands: Vec<Vec<(usize, usize)>>,
-    /// The value of each attribute that places an axis.
-    pub(super) places: Vec<i64>,
+    /// The axes and the length of each dimension of each operand.
+    pub(super) operands: Vec<Vec<(Vec<usize>, usize)>>,
+    pub(super) attributes: Vec<f64>,
     /// The elements that a reduction takes in.
     pub(super) row_len: usize,
+    /// The length of the shortest axis that data picks from.
+    pub(super) least_picked: usize,
 }
 
 impl Shapes {
-    pub(super) fn new(
-        program: &Program,
-        body: &[Node],
+    /// Some that make a good call, if any are found. Failing that, any that are not too large.
+    pub(super) fn search(
+        definition: &'static Definition,
+        wide: bool,
         request: &Request,
         random: &mut Random,
-    ) -> Self {
+    ) -> Option<Self> {
+        let (program, mut last) = (definition.program, None);
+        let is_free =
+            program.picked.is_empty() && program.axes.iter().all(|axis| axis.length.is_none());
+        for draw in 0..DRAWS {
+            let Some(shapes) = Self::draw(definition, wide, request, draw, random) else {
+                continue;
+            };
+            if is_free || shapes.are_good(program, wide) || draw == 0 && random.one_in(8) {
+                return Some(shapes);
+            }
+            last = Some(shapes);
+        }
+        last
+    }
+
+    fn are_good(&self, program: &'static Program, wide: bool) -> bool {
+        let raw = |shape: &Vec<(_, usize)>| {
+            Shape::new(&shape.iter().map(|own| own.1).collect::<Vec<_>>())
+                .map(|shape| Raw::new(core::ptr::null_mut(), Dtype::F32, Layout::dense(shape)))
+        };
+        let working_type = if wide { Dtype::F64 } else { Dtype::F32 };
+        let check = |operands: Vec<Raw>| {
+            crate::plan::check(&Call {
+                program,
+                operands: &operands,
+                attributes: &self.attributes,
+                working_type,
+                microkernels: None,
+            })
+        };
+        self.operands.iter().map(raw).collect::<Result<_, _>>().and_then(check).is_ok()
+    }
+
+    fn draw(
+        definition: &'static Definition,
+        wide: bool,
+        request: &Request,
+        draw: usize,
+        random: &mut Random,
+    ) -> Option<Self> {
+        let program = definition.program;
         let with_rest = |operand: &usize| program.operands[*operand].has_rest();
         let written = (0..program.operands.len()).filter(with_rest);
-        let room = written.map(|i| MAX_RANK + 1 - program.operands[i].axes.len()).min();
+        let room = written.map(|i| MAX_RANK + 1 - program.operands[i].dimensions().count()).min();
         let needed = request.lens.len().saturating_sub(program.axes.len());
         let rest_rank = random.pick(&[0, 1, 1, 1, 2, 2, 3]).max(needed).min(room.unwrap_or(0));
-        let (axes, places) = place_axes(program, rest_rank, random);
-        let lens = choose_lens(program, body, &axes, request, random);
+        let (of_operands, places) = place_axes(program, rest_rank, random);
+        let attributes = attributes(program, &places, random);
+        let mut axes = Axes { lens: [1; AXES], of_operands };
+        choose_lens(definition, &mut axes, request, draw, random, &|axes, axis| {
+            axes.length_of(axis, definition, &attributes, wide)
+        })?;
 
         let inputs: Vec<_> = (0..program.inputs).filter(with_rest).collect();
         let whole = inputs.get(random.below(inputs.len())).copied();
         let mut operands = Vec::new();
-        for (i, axes) in axes.iter().enumerate() {
-            let mut shape: Vec<_> = axes.iter().map(|&axis| (axis, lens[axis])).collect();
+        for (i, own) in axes.of_operands.iter().enumerate() {
+            let mut shape: Vec<_> = own.iter().map(|own| (own.clone(), axes.volume(own))).collect();
             if i < program.inputs && Some(i) != whole && random.one_in(4) {
-                let is_placed = |axis: usize| axis < REST && program.axes[axis].placed_by.is_some();
-                let can_shrink = !axes.iter().copied().any(is_placed);
-                let absent = if can_shrink { random.below(rest_rank.max(1)) } else { 0 };
-                shape.retain(|&(axis, _)| axis < REST || axis >= AXES - rest_rank + absent);
-                for (_, len) in shape.iter_mut().filter(|(axis, _)| *axis >= REST) {
+                let is_placed =
+                    |own: &Vec<usize>| own[0] < REST && program.axes[own[0]].placed_by.is_some();
+                let absent =
+                    if own.iter().any(is_placed) { 0 } else { random.below(rest_rank.max(1)) };
+                shape.retain(|(own, _)| own[0] < REST || own[0] >= AXES - rest_rank + absent);
+                for (_, len) in shape.iter_mut().filter(|(own, _)| own[0] >= REST) {
                     *len = random.pick(&[1, *len]);
                 }
             }
             operands.push(shape);
         }
-        let reduced = program.lists.iter().take(1).flat_map(|list| spelled_out(list.0, rest_rank));
-        Self { operands, places, row_len: reduced.map(|axis| lens[axis]).product() }
+        let row_len =
+            program.lists.first().map_or(1, |list| axes.volume(&spelled_out(list.0, rest_rank)));
+        let from_data = program
+            .picked
+            .iter()
+            .flat_map(|access| access.picks)
+            .filter(|pick| pick.position.inputs != 0);
+        let least_picked = from_data
+            .filter_map(|pick| Some(axes.lens[pick.axis?.index()]))
+            .min()
+            .unwrap_or(row_len);
+        Some(Self { operands, attributes, row_len, least_picked })
     }
+}
+
+/// Those that formulas use are small, and often alike, so that many can be right at once.
+fn attributes(program: &Program, places: &[i64], random: &mut Random) -> Vec<f64> {
+    let formulas = program
+        .picked
+        .iter()
+        .flat_map(|access| access.picks)
+        .map(|pick| pick.position)
+        .chain(program.axes.iter().filter_map(|axis| axis.length));
+    let in_formulas = formulas.fold(0, |set, formula| set | formula.attributes);
+    let small: &[i32] = random.pick(&[
+        &[-2, -1, 0, 1, 2, 3, 5, 8, 40][..],
+        &[0, 1, 1, 2, 3, 4],
+        &[1, 1, 2, 3],
+        &[1, 1, 2],
+        &[0, 1],
+        &[0, 0, 0, 1, 2],
+        &[1],
+    ]);
+    let value = |(i, (spec, &place)): (usize, (&crate::words::program::AttributeSpec, &i64))| {
+        let is_small = in_formulas >> i & 1 == 1;
+        let float = if is_small {
+            f64::from(random.pick(small)) * random.pick(&[1.0, 1.0, 0.5, 0.7])
+        } else {
+            values::attribute(random)
+        };
+        match spec.kind {
+            AttributeKind::F32 => (float as f32).into(),
+            AttributeKind::F64 => float,
+            AttributeKind::I32 if !spec.choices.is_empty() => {
+                random.below(spec.choices.len()) as f64
+            }
+            AttributeKind::I32 if is_small => random.pick(small).into(),
+            AttributeKind::I32 => {
+                let limit = random.pick(&[4, 4, 200, i32::MAX / 2]);
+                random.around_zero(limit).into()
+            }
+            AttributeKind::Bool => random.one_in(2).into(),
+            AttributeKind::Axis => place as f64,
+        }
+    };
+    program.attributes.iter().zip(places).enumerate().map(value).collect()
 }
 
 /// The axes of each operand in order, and the attributes that put them so.
@@ -127,7 +234,7 @@ fn place_axes(
     program: &Program,
     rest_rank: usize,
     random: &mut Random,
-) -> (Vec<Vec<usize>>, Vec<i64>) {
+) -> (Vec<Dimensions>, Vec<i64>) {
     let mut places = vec![0; program.attributes.len()];
     // Each placed axis, after its distance from the end.
     let mut placed: Vec<(usize, usize)> = Vec::new();
@@ -137,7 +244,7 @@ fn place_axes(
             .operands
             .iter()
             .filter(|spec| spec.axes.contains(&AxisId(axis as u8)) && spec.has_rest());
-        let ranks = peers.map(|spec| spec.axes.len() - 1 + rest_rank);
+        let ranks = peers.map(|spec| spec.dimensions().count() - 1 + rest_rank);
         let (Some(lowest), Some(highest)) = (ranks.clone().min(), ranks.max()) else { continue };
         let free: Vec<_> =
             (1..=lowest).filter(|&end| placed.iter().all(|taken| taken.0 != end)).collect();
@@ -146,11 +253,11 @@ fn place_axes(
         places[attribute.index()] = random.pick(&[0, highest as i64]) - from_end as i64;
     }
     let axes = program.operands.iter().map(|operand| {
-        let mut axes = spelled_out(operand.axes, rest_rank);
+        let mut axes = dimensions(operand, rest_rank);
         let moved = placed
             .iter()
             .copied()
-            .filter(|(_, axis)| operand.has_rest() && axes.contains(axis))
+            .filter(|(_, axis)| operand.has_rest() && axes.contains(&vec![*axis]))
             .collect();
         place(&mut axes, moved);
         axes
@@ -158,43 +265,85 @@ fn place_axes(
     (axes.collect(), places)
 }
 
+/// Gives up if a formula gives no length, or if no choice is small enough.
 fn choose_lens(
-    program: &Program,
-    body: &[Node],
-    operands: &[Vec<usize>],
+    definition: &Definition,
+    axes: &mut Axes,
     request: &Request,
+    draw: usize,
     random: &mut Random,
-) -> [usize; AXES] {
-    let (mut fixed, mut least) = ([None; AXES], [0; AXES]);
-    fixed.iter_mut().zip(program.axes).for_each(|(fixed, axis)| *fixed = axis.fixed);
-    for node in body {
-        let Node::Load(access) = node else { continue };
-        for pick in access.picks {
-            least[pick.axis.index()] = least[pick.axis.index()].max(pick.offset + 1);
+    formula: &dyn Fn(&Axes, usize) -> Option<usize>,
+) -> Option<()> {
+    let (program, mut least) = (definition.program, [0; AXES]);
+    for node in definition.body {
+        let Node::Load(_, picks, None) = node else { continue };
+        for &(axis, position) in *picks {
+            if let (Some(axis), Node::Constant(_, position)) = (axis, definition.body[position]) {
+                least[axis.index()] =
+                    least[axis.index()].max((position as usize).saturating_add(1));
+            }
         }
     }
     let mut free = Vec::new();
-    for axis in operands.iter().flat_map(|axes| axes.iter().rev()).copied() {
-        if fixed[axis].is_none() && !free.contains(&axis) {
+    for &axis in axes.of_operands.iter().flat_map(|own| own.iter().flatten().rev()) {
+        if program.axes.get(axis).is_none_or(|spec| spec.fixed.is_none() && spec.length.is_none())
+            && !free.contains(&axis)
+        {
             free.push(axis);
         }
     }
-    if !request.is_dense {
+    if !request.is_dense || free.len() > 4 && random.one_in(2) {
         random.shuffle(&mut free);
     }
-    let mut lens = fixed.map(|len| len.unwrap_or(1));
+    axes.lens.iter_mut().zip(program.axes).for_each(|(len, spec)| *len = spec.fixed.unwrap_or(1));
+    // Later draws try longer axes, rounder ones and equal ones.
+    let (grain, common) = (
+        if draw % 3 == 2 { random.pick(&[2, 3, 4, 6, 8, 16, 32, 64, 256]) } else { 1 },
+        (draw % 7 == 6).then(|| random.within(1..=9)),
+    );
     for (i, &axis) in free.iter().enumerate() {
-        let short = if i < 3 { random.pick(&[1, 1, 2, 3, 3, 5]) } else { random.within(1..=2) };
-        lens[axis] = request.lens.get(i).copied().unwrap_or(short).max(least[axis]);
-    }
-    let is_usual_dot = program.dots().next().is_some() && !random.one_in(5);
-    let most = if is_usual_dot { USUAL_PRODUCTS } else { MOST_ELEMENTS };
-    while lens.iter().fold(1_usize, |volume, &len| volume.saturating_mul(len)) > most {
-        let can_halve = |axis: &&usize| lens[**axis] / 2 >= least[**axis].max(1);
-        let Some(&axis) = free.iter().filter(can_halve).max_by_key(|&&axis| lens[axis]) else {
-            break;
+        let short = if i < 3 || !program.picked.is_empty() {
+            random.pick(&[1, 1, 2, 3, 3, 5])
+        } else {
+            random.within(1..=2)
         };
-        lens[axis] /= 2;
+        let len = request.lens.get(i).copied().unwrap_or(short)
+            + if random.one_in(2) { random.below(draw / 4 + 1) } else { 0 };
+        axes.lens[axis] = common
+            .unwrap_or(len.next_multiple_of(if random.one_in(2) { grain } else { 1 }))
+            .max(least[axis]);
     }
-    lens
+    let is_usual_dot = program.dots().next().is_some()
+        && !random.one_in(if program.picked.is_empty() { 5 } else { 2 });
+    let most = if is_usual_dot { USUAL_PRODUCTS } else { MOST_ELEMENTS };
+    let derived: Vec<_> =
+        (0..program.axes.len()).filter(|&axis| program.axes[axis].length.is_some()).collect();
+    loop {
+        for round in (0..derived.len()).rev() {
+            for &axis in &derived {
+                axes.lens[axis] = formula(axes, axis).or((round != 0).then_some(1))?;
+            }
+        }
+        let frames = program.frames.iter().map(|frame| {
+            let kept = (0..=REST as u8).map(AxisId).filter(|&axis| frame.kept.has(axis));
+            let listed = frame
+                .context
+                .iter()
+                .chain(&frame.list)
+                .flat_map(|&list| program.lists[list].0)
+                .copied();
+            axes.members(&kept.chain(listed).collect::<Vec<_>>())
+        });
+        let volume = frames
+            .chain(axes.of_operands.iter().map(|own| own.concat()))
+            .map(|own| {
+                own.iter().fold(1, |volume, &axis| axes.lens[axis].max(1).saturating_mul(volume))
+            })
+            .max()?;
+        let can_halve = |axis: &&usize| axes.lens[**axis] / 2 >= least[**axis].max(1);
+        match free.iter().filter(can_halve).max_by_key(|&&axis| axes.lens[axis]) {
+            Some(&axis) if volume > most => axes.lens[axis] /= 2,
+            _ => return (volume <= MOST_NUMBERS).then_some(()),
+        }
+    }
 }

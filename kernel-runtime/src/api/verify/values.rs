@@ -93,7 +93,8 @@ impl Values {
         let code = match limits(dtype) {
             // A zero point can move the codes by their whole range.
             Some((low, high)) => {
-                let reach = random.pick(&[8.0, (high - low) as f64 / 2.0, (high - low + 2) as f64]);
+                let range = high as f64 - low as f64;
+                let reach = random.pick(&[8.0, range / 2.0, range + 2.0]);
                 libm::round(reach * (2.0 * random.fraction() - 1.0)) + random.pick(&[0.0, 0.5, 0.5])
             }
             None if dtype.bits() > 16 && random.one_in(2) => {
@@ -110,6 +111,21 @@ impl Values {
 
 fn special(random: &mut Random) -> f64 {
     random.pick(SPECIALS) * random.pick(&[1.0, -1.0])
+}
+
+/// The bits of an element that a position depends on, for axes of at least `len`. The higher the
+/// `caution`, the likelier the position is inside.
+pub(super) fn position(dtype: Dtype, len: usize, caution: usize, random: &mut Random) -> u64 {
+    let within = random.below(len) as f64;
+    let number = match caution {
+        0 if random.one_in(50) => return random.bits() & mask(dtype),
+        0 => f64::from(random.around_zero(len as i32 + 1)) + random.pick(&[0.0, 0.0, 0.0, 0.5]),
+        1 => within - random.pick(&[0.0, len as f64]),
+        2 => within,
+        3 => within.min(1.0),
+        _ => (caution % 2) as f64,
+    };
+    encode(dtype, number)
 }
 
 /// The value of a float attribute.

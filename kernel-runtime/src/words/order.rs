@@ -5,14 +5,20 @@
 //! upper half of the lanes to the lower half until one is left, all in the working type. The runs
 //! of a *span* of 16,384 terms are added in turn, and then the spans in turn, both in `f64`.
 
-use crate::simd::CHUNK;
-
+/// The lanes of a run, which are those of a chunk.
+const LANES: usize = 32;
 /// The terms in a run.
 pub const RUN: usize = 256;
 /// The terms in a span.
 pub(crate) const SPAN: usize = 64 * RUN;
 /// The most sums that wait at once in [`write_taps`]'s order.
-pub(super) const WAITING: usize = CHUNK.ilog2() as usize;
+pub(crate) const WAITING: usize = LANES.ilog2() as usize;
+
+/// Whether `later` takes the place of `earlier` as a maximum.
+#[inline]
+pub(crate) fn exceeds(later: f64, earlier: f64) -> bool {
+    !earlier.is_nan() && (later.is_nan() || later.total_cmp(&earlier).is_gt())
+}
 
 /// A term of a run, and what follows once it is added to the present sum.
 #[derive(Clone, Copy, Default)]
@@ -20,7 +26,7 @@ pub struct Tap {
     position: u8,
     /// Twice the number of waiting sums that are then added in, plus 1 if the present sum then
     /// waits too, and a new one starts.
-    pub(super) then: u8,
+    pub(crate) then: u8,
 }
 
 impl Tap {
@@ -36,7 +42,7 @@ pub(crate) fn write_taps(taps: &mut [Tap]) {
     /// Lists lanes `first`, `first + step` and so on.
     fn visit(taps: &mut [Tap], count: &mut usize, first: usize, step: usize) {
         let second = first + step;
-        if step == CHUNK || second + step >= taps.len() {
+        if step == LANES || second + step >= taps.len() {
             for position in (first..taps.len()).step_by(step) {
                 taps[*count] = Tap { position: position as u8, then: 0 };
                 *count += 1;

@@ -1,0 +1,93 @@
+//! What the nodes of a position or a length are like. The body must be one that no pass has copied.
+
+use super::{AxisSet, Body, Function, NodeId, Op};
+
+impl Body {
+    /// The nodes that `roots` need, in order, with those of their formulas.
+    pub(crate) fn reached_from(&self, roots: &[NodeId]) -> Vec<NodeId> {
+        let mut reached = vec![false; self.len()];
+        roots.iter().for_each(|root| reached[root.0] = true);
+        for id in (0..self.len()).rev().map(NodeId) {
+            if reached[id.0] {
+                self.op(id)
+                    .arguments()
+                    .iter()
+                    .chain(&self.op(id).formulas())
+                    .for_each(|other| reached[other.0] = true);
+            }
+        }
+        (0..self.len()).filter(|&id| reached[id]).map(NodeId).collect()
+    }
+
+    fn bits_of(&self, roots: &[NodeId], bit: impl Fn(&Op) -> Option<usize>) -> u64 {
+        self.reached_from(roots)
+            .into_iter()
+            .filter_map(|id| bit(self.op(id)))
+            .fold(0, |set, bit| set | 1 << bit)
+    }
+
+    /// A bit for each input that some nodes read.
+    pub(crate) fn inputs_of(&self, roots: &[NodeId]) -> u16 {
+        self.bits_of(roots, |op| op.operand().map(|operand| operand.0)) as u16
+    }
+
+    pub(crate) fn attributes_of(&self, root: NodeId) -> u64 {
+        self.bits_of(&[root], |op| {
+            if let Op::Attribute(attribute) = op { Some(attribute.0) } else { None }
+        })
+    }
+
+    /// The axes whose lengths a node depends on.
+    pub(crate) fn lens_of(&self, root: NodeId) -> AxisSet {
+        self.reached_from(&[root]).into_iter().fold(AxisSet::default(), |lens, id| {
+            match self.op(id) {
+                Op::Len(axis) => lens | AxisSet::of(&[*axis]),
+                Op::Load(access) => {
+                    lens | AxisSet::of(
+                        &access.picks.iter().filter_map(|pick| pick.axis).collect::<Vec<_>>(),
+                    )
+                }
+                op => lens | AxisSet::of(op.list().map_or(&[], |list| list)),
+            }
+        })
+    }
+
+    /// Whether a rule holds for a node, given for which earlier ones it does.
+    pub(crate) fn holds_for(
+        &self,
+        root: NodeId,
+        rule: impl Fn(NodeId, &dyn Fn(&NodeId) -> bool) -> bool,
+    ) -> bool {
+        let mut holds = vec![false; root.0 + 1];
+        for id in self.reached_from(&[root]) {
+            holds[id.0] = rule(id, &|other| holds[other.0]);
+        }
+        holds[root.0]
+    }
+
+    /// Whether it is the same number throughout a call, whatever the data.
+    pub(crate) fn is_uniform(&self, id: NodeId) -> bool {
+        self.axes(id).is_empty() && self.inputs_of(&[id]) == 0
+    }
+
+    /// Whether it is a uniform number, plus a uniform multiple of each of its axes.
+    pub(crate) fn is_linear(&self, root: NodeId) -> bool {
+        let is_uniform = |id: &NodeId| self.axes(*id).is_empty();
+        self.inputs_of(&[root]) == 0
+            && self.holds_for(root, |id, is_linear| match self.op(id) {
+                _ if is_uniform(&id) => true,
+                Op::Index(_) => true,
+                Op::Checked(_, value) => is_linear(value),
+                Op::Apply(Function::Add | Function::Sub | Function::Neg, terms) => {
+                    terms.iter().all(is_linear)
+                }
+                Op::Apply(Function::Mul, factors) => {
+                    factors.iter().any(is_uniform) && factors.iter().all(is_linear)
+                }
+                Op::Apply(Function::Select, arguments) => {
+                    is_uniform(&arguments[0]) && arguments.iter().all(is_linear)
+                }
+                _ => false,
+            })
+    }
+}

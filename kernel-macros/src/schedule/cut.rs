@@ -1,0 +1,367 @@
+//! Finds each reduction and `dot` in each of its contexts, and adds the steps in their order.
+
+use super::{Fold, Frame, Schedule, Source, Step, StepKind, Stream, Temp, place_of, test_of};
+use crate::check::{Checked, at_most};
+use crate::guards::{Guard, guards};
+use crate::ir::{
+    Access, AxisId, AxisSet, Body, FrameId, List, ListId, NodeId, Op, Reduction, StreamId, TempId,
+};
+use crate::limits;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The kept axes of a value, and the lists around it that it varies along, the innermost last.
+pub(super) type Site = (AxisSet, Vec<ListId>);
+
+pub(super) struct Scheduler<'a> {
+    pub(super) checked: &'a Checked<'a>,
+    pub(super) out: Schedule,
+    pub(super) guards: Vec<Option<Guard>>,
+    /// What has a temp so far.
+    pub(super) results: BTreeMap<(NodeId, Site), TempId>,
+    /// The costly values that a fold could leave in a temp, each with its step.
+    pub(super) terms: BTreeMap<(NodeId, Site), usize>,
+}
+
+/// What the reductions of one step have in common, in the order of the steps.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    depth: usize,
+    /// A `dot` has a step of its own, after the folds whose terms it may share.
+    dot: Option<NodeId>,
+    list: ListId,
+    site: Site,
+    /// Across rows a sum takes its terms out of order, which a position cannot.
+    is_position: bool,
+    guard: Option<Guard>,
+    only: Option<NodeId>,
+}
+
+pub(crate) fn schedule(checked: &Checked<'_>, body: Body) -> syn::Result<Schedule> {
+    let measured: Vec<_> = body
+        .ops()
+        .filter_map(|(_, op)| if let Op::Len(axis) = op { Some(*axis) } else { None })
+        .collect();
+    let (signature, span) = (&checked.signature, checked.syntax.name.span());
+    let is_simple = measured.is_empty()
+        && signature.axes.is_empty()
+        && checked.body.ops().all(|(_, op)| op.list().is_none() && !op.is_test())
+        && signature.operands.iter().all(|operand| operand.axes == [AxisId::REST]);
+    let (guards, (lists, frames, streams, temps, steps)) = (guards(&body), Default::default());
+    let out = Schedule { body, lists, frames, streams, temps, steps, measured, is_simple };
+    let mut scheduler =
+        Scheduler { checked, out, guards, results: BTreeMap::new(), terms: BTreeMap::new() };
+    for operand in (0..signature.operands.len()).filter(|_| is_simple) {
+        scheduler.stream(
+            Source::Operand(Access::whole(operand)),
+            FrameId(0),
+            operand >= signature.inputs,
+        );
+    }
+
+    // The outputs of elements come first: one of rows may take the place of an input that they need.
+    let groups = [true, false].map(|has_list| {
+        let outputs = (signature.inputs..signature.operands.len())
+            .filter(|&i| has_list == (signature.operands[i].axis_set() != checked.kept));
+        let outputs: Vec<_> =
+            outputs.map(|i| (i, scheduler.out.body.results[i - signature.inputs])).collect();
+        let inner = |&(i, _): &(usize, _)| {
+            signature.operands[i]
+                .axes
+                .iter()
+                .copied()
+                .filter(|&axis| checked.inner.has(axis))
+                .collect()
+        };
+        (
+            outputs.first().filter(|_| has_list).map(|first| scheduler.list_like(&inner(first))),
+            outputs,
+        )
+    });
+    let roots = groups.iter().flat_map(|(list, outputs)| {
+        outputs.iter().map(move |&(_, id)| (id, Vec::from_iter(*list)))
+    });
+    for (key, reductions) in scheduler.find_reductions(roots.collect()) {
+        at_most(scheduler.out.steps.len(), limits::STEPS, "steps or more", span)?;
+        scheduler.add_reductions(&key, &reductions);
+    }
+    groups
+        .into_iter()
+        .filter(|(_, outputs)| !outputs.is_empty())
+        .for_each(|(list, outputs)| scheduler.add_outputs(list, &outputs));
+    scheduler.look_ahead();
+    at_most(scheduler.out.steps.len(), limits::STEPS, "steps", span)?;
+    at_most(
+        scheduler.out.streams.len(),
+        limits::STREAMS,
+        "arrays to read and write in its steps",
+        span,
+    )?;
+    Ok(scheduler.out)
+}
+
+impl Scheduler<'_> {
+    fn list(&mut self, list: &List) -> ListId {
+        ListId(place_of(&mut self.out.lists, list.clone()))
+    }
+
+    /// A list of the same axes, for what has no order of its own: that of a fold that has, if it can.
+    fn list_like(&mut self, own: &List) -> ListId {
+        let alike = self
+            .out
+            .body
+            .ops()
+            .map(|(_, op)| op)
+            .filter(|op| op.list().is_some_and(|list| AxisSet::of(list) == AxisSet::of(own)));
+        let chosen = alike
+            .min_by_key(|op| matches!(op, Op::Reduce(Reduction::Min | Reduction::Max, ..)))
+            .and_then(Op::list)
+            .unwrap_or(own)
+            .clone();
+        self.list(&chosen)
+    }
+
+    /// The site of a node within some lists.
+    pub(super) fn site(&self, id: NodeId, lists: &[ListId]) -> Site {
+        let (mut axes, mut context) = (self.out.body.axes(id), Vec::new());
+        for &list in lists.iter().rev() {
+            let own = AxisSet::of(&self.out.lists[list]);
+            if axes.meets(own) {
+                context.insert(0, list);
+                axes = axes - own;
+            }
+        }
+        (axes, context)
+    }
+
+    pub(super) fn frame(&mut self, (kept, context): Site, list: Option<ListId>) -> FrameId {
+        FrameId(place_of(&mut self.out.frames, Frame { kept, context, list, is_product: false }))
+    }
+
+    /// The lists that the values of a frame are within.
+    pub(super) fn lists_of(&self, frame: FrameId) -> Vec<ListId> {
+        self.out.frames[frame].context.iter().copied().chain(self.out.frames[frame].list).collect()
+    }
+
+    pub(super) fn stream(&mut self, source: Source, frame: FrameId, is_written: bool) -> StreamId {
+        StreamId(place_of(&mut self.out.streams, Stream { source, frame, is_written }))
+    }
+
+    /// A temp that a step writes, and the stream for that.
+    pub(super) fn temp(
+        &mut self,
+        step: usize,
+        frame: FrameId,
+        has_list: bool,
+        dtype: Option<&'static str>,
+    ) -> (TempId, StreamId) {
+        let temp = TempId(self.out.temps.len());
+        let writer = self.stream(Source::Temp(temp), frame, true);
+        self.out.temps.push(Temp { writer, step, has_list, dtype });
+        (temp, writer)
+    }
+
+    fn guard_of(&self, id: NodeId) -> Option<Guard> {
+        self.guards[id.0]
+            .filter(|&(condition, _)| condition < id && self.out.body.op(id).list().is_some())
+    }
+
+    /// Groups the reductions that some values need, each within some lists.
+    fn find_reductions(
+        &mut self,
+        mut pending: Vec<(NodeId, Vec<ListId>)>,
+    ) -> BTreeMap<Key, BTreeSet<NodeId>> {
+        let (body, mut depths, mut found) =
+            (self.out.body.clone(), Vec::<usize>::new(), BTreeMap::<_, BTreeSet<_>>::new());
+        for (id, op) in body.ops() {
+            let needed =
+                op.arguments().iter().copied().chain(self.guard_of(id).map(|guard| guard.0));
+            depths.push(
+                needed.map(|argument| depths[argument.0]).max().unwrap_or(0)
+                    + usize::from(op.list().is_some()),
+            );
+        }
+        let has_sum = body.ops().any(|(_, op)| matches!(op, Op::Reduce(Reduction::Sum, ..)));
+        while let Some((root, lists)) = pending.pop().filter(|_| found.len() <= limits::STEPS + 1) {
+            for id in body.needed_by(&[root], |id| body.op(id).list().is_some()) {
+                let (op, site, guard) = (body.op(id), self.site(id, &lists), self.guard_of(id));
+                let (list, only) = match op {
+                    Op::Reduce(Reduction::Min | Reduction::Max, list, term) => {
+                        (self.list_like(list), test_of(&body, *term))
+                    }
+                    Op::Reduce(_, list, term) => {
+                        (self.list(list), test_of(&body, *term).filter(|_| !op.is_position()))
+                    }
+                    Op::Dot(list, sides) => (
+                        self.list(list),
+                        sides
+                            .iter()
+                            .find_map(|&side| test_of(&body, *body.op(side).arguments().first()?)),
+                    ),
+                    _ => continue,
+                };
+                let (context, dot) = (site.1.clone(), matches!(op, Op::Dot(..)).then_some(id));
+                if found
+                    .entry(Key {
+                        depth: depths[id.0],
+                        dot,
+                        list,
+                        site,
+                        is_position: has_sum && op.is_position(),
+                        guard,
+                        only,
+                    })
+                    .or_default()
+                    .insert(id)
+                {
+                    pending.extend(
+                        op.arguments()
+                            .iter()
+                            .map(|&argument| (argument, [&context[..], &[list]].concat())),
+                    );
+                    pending.extend(guard.map(|guard| (guard.0, context)));
+                }
+            }
+        }
+        found
+    }
+
+    fn add_reductions(&mut self, key: &Key, reductions: &BTreeSet<NodeId>) {
+        let guard = key.guard.map(|(condition, truth)| {
+            let body = &mut self.out.body;
+            let arguments = [condition, body.number(truth.into()), body.number((!truth).into())];
+            body.apply(crate::ir::Function::Select, &arguments)
+        });
+        let mut step = match key.dot {
+            Some(id) => self.product(key, id, guard),
+            None => self.folds(key, reductions, guard),
+        };
+        step.guard = guard.map(|id| self.results[&(id, self.site(id, &key.site.1))]);
+        step.only = key
+            .only
+            .and_then(|id| {
+                if let Op::Load(access) = self.out.body.op(id) {
+                    Some(access.clone())
+                } else {
+                    None
+                }
+            })
+            .map(|access| self.stream(Source::Operand(access), step.frame, false));
+        if key.dot.is_none() && guard.is_none() {
+            self.offer_terms(&step);
+        }
+        self.out.steps.push(step);
+    }
+
+    fn product(&mut self, key: &Key, id: NodeId, guard: Option<NodeId>) -> Step {
+        let frame = FrameId(self.out.frames.len());
+        self.out.frames.push(Frame {
+            kept: key.site.0,
+            context: key.site.1.clone(),
+            list: Some(key.list),
+            is_product: true,
+        });
+        self.share(frame, &[], guard);
+        let [left, right] = [0, 1].map(|side| {
+            let side = self.out.body.op(id).arguments()[side];
+            let source = match self.out.body.op(side).clone() {
+                Op::Load(access) => Source::Operand(access),
+                Op::As(_, computed) => Source::Temp(self.computed_operand(computed, frame)),
+                _ => unreachable!("a pass has marked each operand that is computed"),
+            };
+            // Each side has a stream of its own, even of the same source.
+            self.out.streams.push(Stream { source, frame, is_written: false });
+            StreamId(self.out.streams.len() - 1)
+        });
+        let (temp, result) = self.temp(self.out.steps.len(), frame, false, Some("f32"));
+        self.results.insert((id, key.site.clone()), temp);
+        Step::new(frame, StepKind::Product([left, right, result]), Vec::new())
+    }
+
+    /// The temp that holds an operand of a `dot`. If no step leaves one, a map is added that does.
+    fn computed_operand(&mut self, id: NodeId, product: FrameId) -> TempId {
+        let (kept, mut lists) = self.site(id, &self.lists_of(product));
+        if let Some(temp) =
+            self.temp_for(id, &lists).filter(|_| !self.out.body.op(id).is_position())
+        {
+            return temp;
+        }
+        let (site, list) = ((kept, lists.clone()), lists.pop());
+        let frame = self.frame((kept, lists), list);
+        self.share(frame, &[id], None);
+        let mut step = Step::new(frame, StepKind::Share, self.lines(frame, &[id]));
+        let (temp, writer) = self.temp(self.out.steps.len(), frame, true, None);
+        step.stores.push((writer, id));
+        self.out.steps.push(step);
+        if !self.out.body.op(id).is_position() {
+            self.results.insert((id, site), temp);
+        }
+        temp
+    }
+
+    fn folds(&mut self, key: &Key, reductions: &BTreeSet<NodeId>, guard: Option<NodeId>) -> Step {
+        let of = |&id: &NodeId| {
+            if let Op::Reduce(kind, _, term) = self.out.body.op(id) {
+                Some((id, *kind, *term))
+            } else {
+                None
+            }
+        };
+        let reductions: Vec<_> = reductions.iter().filter_map(of).collect();
+        let (terms, frame) = (
+            Vec::from_iter(reductions.iter().map(|own| own.2)),
+            self.frame(key.site.clone(), Some(key.list)),
+        );
+        self.share(frame, &terms, guard);
+        let (lines, step, mut folds) =
+            (self.lines(frame, &terms), self.out.steps.len(), Vec::<Fold>::new());
+        for (id, kind, term) in reductions {
+            let is_position = self.out.body.op(id).is_position();
+            let (temp, result) = self.temp(step, frame, false, is_position.then_some("i32"));
+            if is_position {
+                self.temp(step, frame, false, None);
+            }
+            self.results.insert((id, key.site.clone()), temp);
+            let is_extreme = |kind| matches!(kind, Reduction::Min | Reduction::Max);
+            match folds
+                .iter_mut()
+                .find(|fold| fold.term == term && is_extreme(kind) && is_extreme(fold.results[0].0))
+            {
+                Some(fold) => fold.results.push((kind, result)),
+                None => folds.push(Fold { term, results: vec![(kind, result)] }),
+            }
+        }
+        Step::new(frame, StepKind::Fold(folds), lines)
+    }
+
+    fn add_outputs(&mut self, list: Option<ListId>, outputs: &[(usize, NodeId)]) {
+        let (frame, roots) = (
+            self.frame((self.checked.kept, Vec::new()), list),
+            Vec::from_iter(outputs.iter().map(|own| own.1)),
+        );
+        self.share(frame, &roots, None);
+        let mut step = Step::new(frame, StepKind::Map, self.lines(frame, &roots));
+        step.stores = outputs
+            .iter()
+            .map(|&(operand, id)| {
+                (self.stream(Source::Operand(Access::whole(operand)), frame, true), id)
+            })
+            .collect();
+        self.out.steps.push(step);
+    }
+
+    /// Lets the first fold or map over a list that runs a polynomial prefetch the first input and output.
+    fn look_ahead(&mut self) {
+        let Schedule { body, steps, streams, frames, .. } = &mut self.out;
+        let is_slow = |step: &&mut Step| {
+            frames[step.frame].list.is_some() && step.lines.iter().any(|line| line.runs_math(body))
+        };
+        let Some(slow) = steps.iter_mut().find(is_slow) else { return };
+        let first = |is_written| {
+            let is_whole = |own: &Stream| matches!(&own.source, Source::Operand(access) if access.picks.is_empty());
+            streams.iter().position(|own| {
+                is_whole(own) && (own.frame, own.is_written) == (slow.frame, is_written)
+            })
+        };
+        slow.ahead = [false, true].into_iter().filter_map(first).map(StreamId).collect();
+    }
+}

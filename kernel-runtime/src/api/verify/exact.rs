@@ -1,0 +1,231 @@
+//! The reference's positions and lengths: one number at a time, and exact on whole numbers.
+
+use super::axes::{Axes, Position};
+use super::elements::Elements;
+use super::functions::{function, reduce, rounded};
+use super::numbers::{decode, encode, whole_of};
+use crate::api::kernel::Definition;
+use crate::words::program::{AttributeKind, AxisId, Function, Node, NodeId, OperandId};
+use super::reference::arguments;
+use alloc::vec::Vec;
+use arrayvec::ArrayVec;
+use core::cell::Cell;
+
+#[derive(Clone, Copy)]
+pub(super) enum Number {
+    Whole(i128),
+    /// Of whole numbers, with a divisor above 1 that leaves a remainder.
+    Quotient(i128, i128),
+    Real(f64),
+}
+
+use Number::{Quotient, Real, Whole};
+
+impl Number {
+    fn whole_if_it_is(real: f64) -> Self {
+        if real == libm::trunc(real) && real.abs() < 1e38 {
+            Whole(real as i128)
+        } else {
+            Real(real)
+        }
+    }
+
+    /// The number, if it is whole and not negative.
+    pub(super) fn count(self) -> Option<u128> {
+        match if let Real(real) = self { Self::whole_if_it_is(real) } else { self } {
+            Whole(whole) => whole.try_into().ok(),
+            _ => None,
+        }
+    }
+}
+
+pub(super) struct Formulas<'a> {
+    definition: &'static Definition,
+    attributes: &'a [f64],
+    wide: bool,
+    axes: &'a Axes,
+    /// Empty for lengths, which read none.
+    operands: &'a [Elements<'a>],
+    /// For each node, the axes that it may vary along, and its last value with the place of that.
+    memos: Vec<(Vec<usize>, Memo)>,
+}
+
+type Memo = Cell<Option<(usize, Number)>>;
+
+impl<'a> Formulas<'a> {
+    pub(super) fn new(definition: &'static Definition, attributes: &'a [f64], wide: bool, axes: &'a Axes, operands: &'a [Elements<'a>]) -> Self {
+        let mut memos: Vec<(Vec<usize>, Memo)> = Vec::new();
+        for node in definition.body {
+            let of = |ids: &mut dyn Iterator<Item = NodeId>| ids.flat_map(|id| memos[id.index()].0.clone()).collect::<Vec<_>>();
+            let mut varying = match *node {
+                Node::Index(axis) => alloc::vec![axis.index()],
+                Node::Load(operand, picks, _) => {
+                    let own = operand.map(|operand| axes.of_operands[operand.index()].concat());
+                    [own.unwrap_or_default(), of(&mut picks.iter().map(|pick| pick.1))].concat()
+                }
+                _ => of(&mut arguments(node).iter().copied()),
+            };
+            varying.sort_unstable();
+            varying.dedup();
+            memos.push((varying, Cell::new(None)));
+        }
+        Self { definition, attributes, wide, axes, operands, memos }
+    }
+
+    pub(super) fn real(&self, number: Number) -> f64 {
+        match number {
+            Whole(whole) if self.wide => whole as f64,
+            Whole(whole) => (whole as f32).into(),
+            Quotient(a, b) => rounded(self.wide, self.real(Whole(a)) / self.real(Whole(b))),
+            Real(real) => real,
+        }
+    }
+
+    /// The position with the picks applied, unless one is outside.
+    pub(super) fn picked(
+        &self,
+        picks: &[(Option<AxisId>, NodeId)],
+        at: &Position,
+    ) -> Option<Position> {
+        picks.iter().try_fold(*at, |mut moved, &(axis, position)| {
+            let position = self.value(position, at).count()?;
+            if let Some(axis) = axis {
+                moved[axis.index()] = usize::try_from(position)
+                    .ok()
+                    .filter(|&position| position < self.axes.lens[axis.index()])?;
+            }
+            Some(moved)
+        })
+    }
+
+    /// The condition of a term, if it has one, and the term.
+    pub(super) fn masked(&self, term: NodeId) -> (Option<NodeId>, NodeId) {
+        match self.definition.body[term] {
+            Node::Apply(Function::Only, &[condition, term]) => (Some(condition), term),
+            _ => (None, term),
+        }
+    }
+
+    fn element(&self, operand: OperandId, at: &Position) -> Number {
+        let operand = &self.operands[operand.index()];
+        whole_of(operand.raw.dtype, operand.bits(at))
+            .map_or_else(|| Real(rounded(self.wide, operand.load(at))), |whole| Whole(whole.into()))
+    }
+
+    pub(super) fn value(&self, id: NodeId, at: &Position) -> Number {
+        let (varying, memo) = &self.memos[id.index()];
+        let place = self.axes.number(varying, at);
+        let number = memo.get().filter(|memo| memo.0 == place).map_or_else(|| self.compute(id, at), |memo| memo.1);
+        memo.set(Some((place, number)));
+        number
+    }
+
+    fn compute(&self, id: NodeId, at: &Position) -> Number {
+        match self.definition.body[id] {
+            Node::Constant(narrow, wide) => match Number::whole_if_it_is(wide) {
+                Whole(whole) if whole != 0 || wide.is_sign_positive() => Whole(whole),
+                _ => Real(if self.wide { wide } else { narrow.into() }),
+            },
+            Node::Attribute(attribute) => match (
+                self.definition.program.attributes[attribute].kind,
+                self.attributes[attribute.index()],
+            ) {
+                (AttributeKind::F32 | AttributeKind::F64, real) => Real(real),
+                (_, whole) => Whole(whole as i128),
+            },
+            Node::Len(axis) => Whole(self.axes.volume(&self.axes.members(&[axis])) as i128),
+            Node::Index(axis) => Whole(at[axis.index()] as i128),
+            Node::Load(operand, picks, otherwise) => match self.picked(picks, at) {
+                Some(at) => operand.map_or(Whole(1), |operand| self.element(operand, &at)),
+                None => self.value(otherwise.expect("the call has been checked"), at),
+            },
+            Node::As(dtype, argument) => Real(rounded(
+                self.wide,
+                decode(dtype, encode(dtype, self.real(self.value(argument, at)))),
+            )),
+            Node::Apply(Function::Checked, arguments) => self.value(arguments[1], at),
+            Node::Apply(own, arguments) => self.apply(
+                own,
+                &arguments.iter().map(|&argument| self.value(argument, at)).collect::<ArrayVec<_, 3>>(),
+            ),
+            Node::Reduce(kind, list, term) => {
+                let ((condition, term), mut terms) = (self.masked(term), Vec::new());
+                self.axes.each(&self.axes.members(list.0), *at, &mut |at| {
+                    terms.push(
+                        condition
+                            .is_none_or(|id| self.real(self.value(id, at)) != 0.0)
+                            .then(|| self.real(self.value(term, at))),
+                    );
+                });
+                let result = reduce(kind, self.wide, &terms);
+                if kind.gives_position() { Whole(result as i128) } else { Real(result) }
+            }
+            Node::Dot(..) => unreachable!("the compiler refuses a `dot` in a position"),
+        }
+    }
+
+    /// The runtime refuses what overflows, so here that only must not panic.
+    fn apply(&self, own: Function, arguments: &[Number]) -> Number {
+        use Function::*;
+        // A quotient lies just above its floor.
+        let rank = |number| match number {
+            Whole(whole) => (whole, false),
+            Quotient(a, b) => (a.div_euclid(b), true),
+            Real(_) => unreachable!(),
+        };
+        match (own, arguments) {
+            (Add, &[Whole(a), Whole(b)]) => Whole(a.saturating_add(b)),
+            (Sub, &[Whole(a), Whole(b)]) => Whole(a.saturating_sub(b)),
+            (Mul, &[Whole(a), Whole(b)]) => Whole(a.saturating_mul(b)),
+            (Min, &[Whole(a), Whole(b)]) => Whole(a.min(b)),
+            (Max, &[Whole(a), Whole(b)]) => Whole(a.max(b)),
+            (Neg, &[Whole(a)]) => Whole(a.saturating_neg()),
+            (Abs, &[Whole(a)]) => Whole(a.saturating_abs()),
+            (Div, &[Whole(a), Whole(b)]) if b != 0 && a.wrapping_rem(b) == 0 => {
+                Whole(a.saturating_div(b))
+            }
+            (Div, &[Whole(a), Whole(b)]) if b != 0 => {
+                Quotient(a.saturating_mul(b.signum()), b.saturating_abs())
+            }
+            (Floor | Ceil | Trunc | Round | RoundAway, &[whole @ Whole(_)]) => whole,
+            (Floor | Ceil, &[Quotient(a, b)]) => Whole(a.div_euclid(b) + i128::from(own == Ceil)),
+            (
+                Less | LessEqual | Equal | NotEqual,
+                &[a @ Whole(_), b @ (Whole(_) | Quotient(..))] | &[a @ Quotient(..), b @ Whole(_)],
+            ) => Whole(function(own, true)([rank(a).cmp(&rank(b)) as i8 as f64, 0.0, 0.0]) as i128),
+            (Select, &[condition, yes, no]) => {
+                if self.real(condition) != 0.0 {
+                    yes
+                } else {
+                    no
+                }
+            }
+            _ => {
+                let real = rounded(
+                    self.wide,
+                    function(own, self.wide)(
+                        [0, 1, 2]
+                            .map(|i| arguments.get(i).map_or(0.0, |&argument| self.real(argument))),
+                    ),
+                );
+                let is_whole = matches!(
+                    own,
+                    Floor
+                        | Ceil
+                        | Trunc
+                        | Round
+                        | RoundAway
+                        | Less
+                        | LessEqual
+                        | Equal
+                        | NotEqual
+                        | IsNan
+                        | And
+                        | Or
+                        | Not
+                );
+                if is_whole { Number::whole_if_it_is(real) } else { Real(real) }
+            }
+        }
+    }
+}

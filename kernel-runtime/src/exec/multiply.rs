@@ -1,0 +1,73 @@
+//! Runs a product over a tile, a piece of its list at a time.
+
+use super::runner::Runner;
+use crate::dot::lanewise::Lanewise;
+use crate::dot::{Factor, Piece};
+use crate::plan::Multiplying;
+use crate::words::program::StreamId;
+
+impl Runner<'_> {
+    /// Sums over the present piece of the list.
+    pub(super) fn multiply(&mut self, i: usize, result: StreamId) {
+        let (step, geometry) =
+            (&self.program.steps[i], self.plan.geometry(self.program.steps[i].frame));
+        let (Some(Multiplying { number, sides, is_lanewise }), Some(temp)) =
+            (geometry.multiplying, self.program.temp_of(result))
+        else {
+            return;
+        };
+        let (product, summed) =
+            (&self.plan.products[usize::from(number)], self.piece(geometry.list));
+        if summed.len == 0 {
+            return self.clear_results(step);
+        }
+        self.provide_whole_list(i);
+        let most = |start| if is_lanewise { geometry.pieces[2] } else { product.piece_at(start) };
+        self.each_piece(geometry.list, most, |runner| {
+            step.needs.iter().for_each(|&temp| runner.provide(temp));
+            let depth = runner.piece(geometry.list);
+            if is_lanewise {
+                let streams = [sides[0], sides[1], result];
+                streams.into_iter().for_each(|stream| runner.point(stream, true));
+                let ports = streams.map(|stream| &runner.ports[stream.index()]);
+                // SAFETY: the ports have just been pointed at the piece, and have the dtypes that it reads.
+                return unsafe {
+                    product.run_lanewise(&Lanewise {
+                        ports,
+                        extent: runner.extent_of(geometry),
+                        resumes: depth.start != summed.start,
+                    })
+                };
+            }
+            let mut held = runner.sides[usize::from(number)];
+            let piece = Piece {
+                left: runner.factor(sides[0]),
+                right: runner.factor(sides[1]),
+                rows: runner.piece(geometry.rows),
+                cols: runner.piece(geometry.cols),
+                depth,
+                summed,
+                scratch: runner.scratch,
+                results: runner.scratch.region(runner.plan.temps[temp.index()].region),
+                first_result: runner.offset_in(temp) / 4,
+            };
+            product.run(&piece, &mut held);
+            runner.sides[usize::from(number)] = held;
+        });
+    }
+
+    fn factor(&self, stream: StreamId) -> Factor<'_> {
+        let mut feeds = self.plan.feeds_of(stream);
+        let (elements, picks) =
+            (self.reader(feeds.start), self.plan.picks_of(&self.plan.feeds[feeds.start]));
+        let [_, scales, zeros] = [(); 3].map(|()| feeds.next().map(|feed| self.reader(feed)));
+        let raw = self.program.streams[stream]
+            .source
+            .operand()
+            .map(|operand| &self.call.request.operands[operand.index()]);
+        Factor {
+            otherwise: picks.and_then(|picks| picks.otherwise).map(|number| number as f32),
+            ..Factor::new(elements, [scales, zeros], raw)
+        }
+    }
+}

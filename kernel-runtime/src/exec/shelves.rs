@@ -1,0 +1,269 @@
+//! Knows which positions the temps of each step hold, and runs the step when others are needed.
+
+use super::runner::{Piece, Runner};
+use crate::plan::Geometry;
+use crate::read::nest::{DimId, LoopId};
+use crate::simd::CHUNK;
+use crate::words::Dtype;
+use crate::words::program::{Step, StepKind, TempId};
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct ShelfState {
+    is_filled: bool,
+    /// The shelf that last wrote to this one's memory.
+    occupant: u8,
+}
+
+impl<'a> Runner<'a> {
+    #[inline]
+    fn geometry_of(&self, shelf: usize) -> &'a Geometry {
+        self.plan.geometry(self.program.steps[shelf / 2].frame)
+    }
+
+    /// The loops that the temps of a shelf vary along.
+    #[inline]
+    fn loops_of(&self, shelf: usize) -> impl Iterator<Item = LoopId> + use<'a> {
+        let geometry = self.geometry_of(shelf);
+        geometry.loops.iter().copied().chain((shelf % 2 == 1).then_some(geometry.list))
+    }
+
+    #[inline]
+    fn held(&self, shelf: usize, id: LoopId) -> Piece {
+        self.held[shelf * self.pieces.len() + id.index()]
+    }
+
+    #[inline]
+    fn holds(&self, shelf: usize) -> bool {
+        let contains = |id: LoopId| {
+            let ((first, count), (start, len)) = (self.held(shelf, id), self.pieces[id.index()]);
+            first <= start && start + len <= first + count
+        };
+        self.shelves[shelf].is_filled
+            && usize::from(self.shelves[usize::from(self.plan.shelves[shelf].home)].occupant)
+                == shelf
+            && self.loops_of(shelf).all(contains)
+    }
+
+    #[inline]
+    fn has_room(&self, shelf: usize, id: LoopId) -> bool {
+        self.pieces[id.index()].1 <= self.plan.shelves[shelf].extent(id)
+    }
+
+    #[inline]
+    fn hold_along(&mut self, shelf: usize, id: LoopId) {
+        assert!(self.has_room(shelf, id), "a temp is too small for what the plan puts in it");
+        self.held[shelf * self.pieces.len() + id.index()] = self.pieces[id.index()];
+    }
+
+    /// Makes the shelves of a step start at the present pieces, and says whether the one with its
+    /// list has room for all of that. It holds nothing until it has been filled.
+    pub(super) fn open_shelves(&mut self, step: usize, with_results: bool) -> bool {
+        let (geometry, terms) = (self.geometry_of(2 * step), 2 * step + 1);
+        let has_terms = self.plan.shelves[terms].is_used;
+        for &id in geometry.loops.iter() {
+            [(2 * step, with_results), (terms, has_terms)]
+                .into_iter()
+                .filter(|own| own.1)
+                .for_each(|(shelf, _)| self.hold_along(shelf, id));
+        }
+        self.shelves[terms].is_filled = false;
+        let holds_all = has_terms && self.has_room(terms, geometry.list);
+        if holds_all {
+            self.hold_along(terms, geometry.list);
+        }
+        holds_all
+    }
+
+    /// Gets a step's temps with a list ready for the present piece of that.
+    #[inline]
+    pub(super) fn note_piece(&mut self, step: usize, holds_all: bool) {
+        if !holds_all && self.plan.shelves.get(2 * step + 1).is_some_and(|terms| terms.is_used) {
+            self.hold_along(2 * step + 1, self.geometry_of(2 * step).list);
+        }
+    }
+
+    #[inline]
+    pub(super) fn close_shelf(&mut self, shelf: usize) {
+        self.shelves[shelf].is_filled = true;
+        self.shelves[usize::from(self.plan.shelves[shelf].home)].occupant = shelf as u8;
+    }
+
+    #[inline]
+    pub(super) fn dtype_of(&self, temp: TempId) -> Dtype {
+        self.program.temps[temp].dtype.unwrap_or(self.call.request.working_type)
+    }
+
+    /// The bytes from the start of a temp's region to the present pieces.
+    #[inline]
+    pub(super) fn offset_in(&self, temp: TempId) -> usize {
+        let number = self.program.temps[temp].shelf();
+        let shelf = &self.plan.shelves[number];
+        let offsets = shelf.edges.iter().map(|edge| {
+            (self.pieces[edge.id.index()].0 - self.held(number, edge.id).0) * edge.pitch as usize
+        });
+        self.dtype_of(temp).bytes_for(shelf.margin + offsets.sum::<usize>())
+    }
+
+    /// Calls `work` with the number, the address and the length of each row that a frame's present
+    /// tile has of a temp without its list. Along a list, the results are one row.
+    #[inline]
+    pub(super) fn each_row_of(
+        &self,
+        temp: TempId,
+        geometry: &Geometry,
+        mut work: impl FnMut(usize, *mut u8, usize),
+    ) {
+        let (shelf, dtype) =
+            (&self.plan.shelves[self.program.temps[temp].shelf()], self.dtype_of(temp));
+        let (region, first) =
+            (self.scratch.region(self.plan.temps[temp.index()].region), self.offset_in(temp));
+        let side = |id: LoopId| {
+            if id == geometry.list || shelf.pitch(id) == 0 {
+                (1, 0)
+            } else {
+                (self.pieces[id.index()].1, shelf.pitch(id))
+            }
+        };
+        let (outer, inner) = if geometry.is_along() {
+            ((1, 0), side(geometry.rows))
+        } else {
+            (side(geometry.rows), side(geometry.cols))
+        };
+        for row in 0..outer.0 {
+            let (count, len) = if inner.1 == 1 { (1, inner.0) } else { (inner.0, 1) };
+            for col in 0..count {
+                work(
+                    row,
+                    region.at(
+                        first + dtype.bytes_for(row * outer.1 + col * inner.1),
+                        dtype.bytes_for(len),
+                    ),
+                    len,
+                );
+            }
+        }
+    }
+
+    /// Makes a temp hold the present pieces.
+    #[inline]
+    pub(super) fn provide(&mut self, temp: TempId) {
+        self.provide_shelf(self.program.temps[temp].shelf());
+    }
+
+    #[inline]
+    pub(super) fn provide_shelf(&mut self, shelf: usize) {
+        if !self.holds(shelf) {
+            self.produce(shelf / 2, shelf % 2 == 0);
+        }
+    }
+
+    /// Provides what a step needs for all of the present piece of its list, where there is room.
+    pub(super) fn provide_whole_list(&mut self, step: usize) {
+        let list = self.geometry_of(2 * step).list;
+        for &temp in self.program.steps[step].needs {
+            let shelf = self.program.temps[temp].shelf();
+            if self.pieces[list.index()].1 != 0
+                && self.loops_of(shelf).all(|id| self.has_room(shelf, id))
+            {
+                self.provide_shelf(shelf);
+            }
+        }
+    }
+
+    /// Runs a step for the present pieces: over all of its list if it gives `results`.
+    #[inline(never)]
+    fn produce(&mut self, i: usize, results: bool) {
+        let (step, geometry) = (&self.program.steps[i], self.geometry_of(2 * i));
+        let results = results || step.folds().first().is_some_and(|fold| !self.has_runs(fold));
+        let before = self.pieces[geometry.list.index()];
+        if results {
+            self.move_to(geometry.list, self.reach_of(step, geometry.list));
+        }
+        let holds_all = self.open_shelves(i, results);
+        if let Some(old) =
+            self.plan.shelves[2 * i + 1].replaces.map(|old| self.program.temps[old].shelf())
+        {
+            self.shelves[old].is_filled &=
+                self.loops_of(old).all(|id| self.held(old, id).0 == self.pieces[id.index()].0);
+        }
+        self.each_tile(geometry, &geometry.loops, &mut |runner| match step.kind {
+            _ if results && !runner.is_wanted(step) => runner.clear_results(step),
+            StepKind::Product([.., result]) => runner.multiply(i, result),
+            StepKind::Fold(folds) if results => runner.fold(i, folds, holds_all),
+            _ => runner.map(i, holds_all),
+        });
+        [(2 * i, results), (2 * i + 1, holds_all)]
+            .into_iter()
+            .filter(|own| own.1)
+            .for_each(|(shelf, _)| self.close_shelf(shelf));
+        self.move_to(geometry.list, before);
+    }
+
+    /// Whether some position of the present tile has a use for a step.
+    pub(super) fn is_wanted(&mut self, step: &Step) -> bool {
+        let Some(guard) = step.guard else { return true };
+        self.provide(guard);
+        let (mut any, size) = (0, self.dtype_of(guard).bytes_for(1));
+        self.each_row_of(guard, self.plan.geometry(step.frame), |_, first, len| {
+            // SAFETY: the step that was just provided has written these.
+            any = unsafe { core::slice::from_raw_parts(first, len * size) }
+                .iter()
+                .fold(any, |any, byte| any | byte);
+        });
+        any != 0
+    }
+
+    /// Makes the results of the present tile 0.
+    pub(super) fn clear_results(&self, step: &Step) {
+        let product =
+            if let StepKind::Product([.., result]) = step.kind { Some(result) } else { None };
+        for temp in step
+            .folds()
+            .iter()
+            .map(|fold| fold.result)
+            .chain(product)
+            .filter_map(|stream| self.program.temp_of(stream))
+        {
+            let size = self.dtype_of(temp).bytes_for(1);
+            // SAFETY: the row lies in the temp.
+            self.each_row_of(temp, self.plan.geometry(step.frame), |_, first, len| unsafe {
+                first.write_bytes(0, len * size)
+            });
+        }
+    }
+
+    /// The positions of a step's list that `only` may keep, at any position of the present pieces.
+    /// They start on a chunk, which keeps the order of sums.
+    fn reach_of(&self, step: &Step, list: LoopId) -> Piece {
+        let (nest, own) = (self.plan.nest, &self.plan.nest.loops[list]);
+        let picks = step.only.and_then(|stream| {
+            self.plan.picks_of(&self.plan.feeds[self.plan.feeds_of(stream).start])
+        });
+        let (Some(picks), Some(&outer), 1..) = (picks, own.dims.first(), own.len) else {
+            return (0, own.len);
+        };
+        let range = |dim: DimId| match self
+            .plan
+            .geometry(step.frame)
+            .loops
+            .iter()
+            .find(|&&id| nest.loops[id].dims.contains(&dim))
+        {
+            Some(&id) => nest.range_along(dim, id, self.pieces[id.index()]),
+            None => (0, if dim == outer { 0 } else { nest.lens[dim.index()] - 1 }),
+        };
+        let (mut start, mut end) = (0, nest.lens[outer.index()]);
+        for bound in picks.picking.bounds.iter().filter(|bound| bound.position.slope(outer) != 0) {
+            let (least, most) = bound.span(range);
+            let (first, last) = bound.steps_inside(
+                (most, least),
+                bound.position.slope(outer),
+                nest.lens[outer.index()],
+            );
+            (start, end) = (start.max(first), end.min(last));
+        }
+        let inner = own.len / nest.lens[outer.index()];
+        let first = start * inner / CHUNK * CHUNK;
+        if start < end { (first, end * inner - first) } else { (0, 0) }
+    }
+}

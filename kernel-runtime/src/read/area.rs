@@ -1,0 +1,108 @@
+//! A box of positions with even strides, in an array and on the other side of a copy.
+
+use super::copy::Grid;
+use super::nest::{DimId, MAX_DIMS};
+use arrayvec::ArrayVec;
+
+/// A side of a box: its length, its strides on both sides, and the dim that it runs along if it is one.
+#[derive(Clone, Copy)]
+pub(super) struct Edge {
+    pub(super) len: usize,
+    pub(super) strides: [isize; 2],
+    pub(super) dim: Option<DimId>,
+}
+
+type Edges = ArrayVec<Edge, { MAX_DIMS + 4 }>;
+
+pub(super) struct Area {
+    pub(super) edges: Edges,
+    /// Of the first corner.
+    pub(super) offsets: [isize; 2],
+    /// The position of that corner along each dim, where picks need it.
+    pub(super) digits: ArrayVec<usize, MAX_DIMS>,
+}
+
+impl Area {
+    /// Calls `work` with an edge cut down to `len` positions from `start`, if there are any.
+    #[inline]
+    pub(super) fn narrowed(
+        &mut self,
+        place: usize,
+        start: usize,
+        len: usize,
+        work: impl FnOnce(&mut Self),
+    ) {
+        let (edge, offsets) = (self.edges[place], self.offsets);
+        let Some(dim) = edge.dim.filter(|_| len != 0) else { return };
+        self.offsets = [0, 1].map(|side| offsets[side] + start as isize * edge.strides[side]);
+        self.edges[place].len = len;
+        self.digits[dim.index()] += start;
+        work(self);
+        self.digits[dim.index()] -= start;
+        (self.edges[place], self.offsets) = (edge, offsets);
+    }
+
+    /// Visits rectangles that cover the box, as grids with no base, rows and columns.
+    pub(super) fn each_rectangle(&self, visit: &mut dyn FnMut([Grid; 2], usize, usize)) {
+        let mut others = self.merged_edges();
+        let mut take = |key: &dyn Fn(&Edge) -> usize| {
+            let place = (0..others.len()).min_by_key(|&i| key(&others[i]));
+            place.map_or(Edge { len: 1, strides: [0; 2], dim: None }, |place| others.remove(place))
+        };
+        // The densest on each side make transposes fast. Otherwise a long edge does better.
+        let cols = take(&|edge| edge.strides[1].unsigned_abs());
+        let rows = take(&|edge| match edge.len * cols.len {
+            64.. if cols.strides[0] != 1 => {
+                edge.strides[0].unsigned_abs().wrapping_sub(1).min(usize::MAX / 2)
+            }
+            _ => usize::MAX - edge.len,
+        });
+        each_position(&others, self.offsets, &mut |offsets| {
+            let grid = |i: usize| Grid {
+                base: core::ptr::null_mut(),
+                offset: offsets[i],
+                row: rows.strides[i],
+                col: cols.strides[i],
+            };
+            visit([grid(0), grid(1)], rows.len, cols.len);
+        });
+    }
+
+    /// The same for the other side alone.
+    pub(super) fn each_rectangle_there(&self, visit: &mut dyn FnMut(Grid, usize, usize)) {
+        let edges =
+            self.edges.iter().map(|edge| Edge { strides: [0, edge.strides[1]], ..*edge }).collect();
+        Self { edges, offsets: self.offsets, digits: ArrayVec::new() }
+            .each_rectangle(&mut |[_, there], rows, cols| visit(there, rows, cols));
+    }
+
+    /// The long edges, the other side's widest first, with those that continue each other as one.
+    #[inline]
+    fn merged_edges(&self) -> Edges {
+        let mut edges = Edges::new();
+        for edge in self.edges.iter().filter(|edge| edge.len > 1) {
+            let place = edges
+                .iter()
+                .take_while(|other| other.strides[1].abs() > edge.strides[1].abs())
+                .count();
+            edges.insert(place, *edge);
+        }
+        for place in (1..edges.len()).rev() {
+            let inner = edges[place];
+            if inner.strides.map(|stride| stride.wrapping_mul(inner.len as isize))
+                == edges[place - 1].strides
+            {
+                edges[place].len *= edges[place - 1].len;
+                edges.remove(place - 1);
+            }
+        }
+        edges
+    }
+}
+
+fn each_position(edges: &[Edge], offsets: [isize; 2], visit: &mut dyn FnMut([isize; 2])) {
+    let Some((edge, inner)) = edges.split_first() else { return visit(offsets) };
+    for i in 0..edge.len as isize {
+        each_position(inner, [0, 1].map(|side| offsets[side] + i * edge.strides[side]), visit);
+    }
+}
