@@ -81,7 +81,7 @@ pub(super) const KERNELS: &[Kernel] = &[GATHER, GATHER_F32, GATHER_ELEMENTS, CON
 type Run = fn(&[Tensor<'_>], &mut [TensorMut<'_>], &mut Spec<'_, '_>) -> Result<(), Error>;
 
 const fn lookup(name: &'static str, shape: fn(Known<'_>) -> Result<Shape, Error>, run: Run) -> ViewLogic {
-    ViewLogic { name, list: None, keeps_order: false, storages: |inputs| Ok(inputs), shape, run }
+    ViewLogic { name, list: None, keeps_order: false, reads_shape: false, storages: |inputs| Ok(inputs), shape, run }
 }
 
 fn shape_of_slices(known: Known<'_>) -> Result<Shape, Error> {
@@ -128,7 +128,7 @@ fn take_elements(inputs: &[Tensor<'_>], outputs: &mut [TensorMut<'_>], spec: &mu
 static CONCATENATING: ViewLogic = ViewLogic {
     name: "concat",
     list: Some(ListSpec { name: "axis", is_required: true, most: 1 }),
-    keeps_order: false,
+    keeps_order: false, reads_shape: false,
     storages: |inputs| {
         let kind = |storage: &Storage| (storage.dtype(), storage.quantization().map(|(_, granularity)| granularity));
         match inputs {

@@ -90,7 +90,7 @@ pub(super) const KERNELS: &[Kernel] = &[PAD, PAD_EDGE, PAD_REFLECT];
 
 const fn logic(name: &'static str) -> ViewLogic {
     let list = Some(ListSpec { name: "pads", is_required: true, most: 2 * MAX_RANK });
-    ViewLogic { name, list, keeps_order: false, storages: |inputs| Ok(inputs), shape, run }
+    ViewLogic { name, list, keeps_order: false, reads_shape: false, storages: |inputs| Ok(inputs), shape, run }
 }
 
 fn shape(known: Known<'_>) -> Result<Shape, Error> {

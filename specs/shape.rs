@@ -34,7 +34,7 @@ const BETWEEN: usize = 16 << 10;
 static FILLING: ViewLogic = ViewLogic {
     name: "fill",
     list: None,
-    keeps_order: false,
+    keeps_order: false, reads_shape: true,
     storages: |inputs| match inputs {
         [shape] if *shape != Dtype::I32.into() => Err(refusal(ErrorKind::Unsupported, &"shape", "a shape is plain i32", &[])),
         [_] => Ok(&[]),
@@ -53,7 +53,7 @@ static FILLING: ViewLogic = ViewLogic {
 static RESHAPING: ViewLogic = ViewLogic {
     name: "reshape",
     list: Some(ListSpec { name: "shape", is_required: false, most: MAX_RANK }),
-    keeps_order: true,
+    keeps_order: true, reads_shape: true,
     storages: |inputs| Ok(inputs),
     shape: |known| {
         let message = "without the attribute `shape`, the input does not determine this shape";
@@ -70,7 +70,7 @@ static RESHAPING: ViewLogic = ViewLogic {
 static PERMUTING: ViewLogic = ViewLogic {
     name: "permute",
     list: Some(ListSpec { name: "perm", is_required: true, most: MAX_RANK }),
-    keeps_order: false,
+    keeps_order: false, reads_shape: true,
     storages: |inputs| Ok(inputs),
     shape: |known| shapes::<1>(known)?[0].__permuted(known.given.list.unwrap_or_default()),
     run: |inputs, outputs, spec| match inputs {

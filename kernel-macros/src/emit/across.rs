@@ -75,10 +75,15 @@ pub(super) fn across(schedule: &Schedule, step: &Step) -> TokenStream {
             .iter()
             .all(|line| line.varies != Varies::ByRow && !schedule.body.op(line.id).is_costly())
         && step.lines.iter().filter(|line| line.varies == Varies::ByElement).count() <= CHEAP;
-    let side_by_side = is_cheap.then(|| {
+    let has_picks = step
+        .streams()
+        .into_iter()
+        .any(|stream| schedule.access_of(stream).is_some_and(|access| !access.picks.is_empty()));
+    let halvings = 0..usize::from(is_cheap) << usize::from(has_picks);
+    let side_by_side = halvings.map(|halvings| {
         quote! {
-            if const { S::SIDE_BY_SIDE > 1 && W::BITS == 32 } {
-                let sides = S::SIDE_BY_SIDE;
+            if const { S::SIDE_BY_SIDE >> #halvings > 1 && W::BITS == 32 } {
+                let sides = S::SIDE_BY_SIDE >> #halvings;
                 while left >= 32 * sides {
                     #start
                     let mut tap = 0;
@@ -101,7 +106,7 @@ pub(super) fn across(schedule: &Schedule, step: &Step) -> TokenStream {
         let taps = tile.taps;
         #outer_row
         #each_row
-        #side_by_side
+        #(#side_by_side)*
         let (side, sides) = (0, 1);
         while left != 0 {
             let (is_short, len) = (left < 32, left);

@@ -97,6 +97,8 @@ pub struct ViewLogic {
     pub list: Option<ListSpec>,
     /// Whether the output is the one input's elements in row-major order, and so can share its memory.
     pub keeps_order: bool,
+    /// Whether an input past those of the spec gives a shape.
+    pub reads_shape: bool,
     /// The storages that the spec gets, of those of the inputs.
     pub storages: fn(&[Storage]) -> Result<&[Storage], Error>,
     /// The shape of the output.
@@ -226,7 +228,7 @@ impl Tensor<'_> {
                 "a shape is a list of at most {} plain i32",
                 MAX_RANK
             );
-            ensure!(!raw.base.is_null(), Network, "it gives a shape, so it must be a constant");
+            ensure!(!raw.base.is_null(), Shape, "it gives a shape, so it must be a constant");
             for (i, len) in (0..).zip(&mut lens[..raw.layout.elements]) {
                 // SAFETY: the element is one of the tensor's, which is alive unless its address is null.
                 let given = unsafe {

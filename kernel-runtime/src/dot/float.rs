@@ -14,7 +14,10 @@ pub(super) fn lay_out(
     budget: &mut Budget,
 ) -> Buffers {
     let mut buffers = Buffers::default();
-    if !left.is_direct {
+    if let Some(runs) = left.runs {
+        buffers.runs = budget.take_array::<*const f32>(rows * (piece / runs.len));
+        buffers.left.elements = budget.take_array::<f32>(runs.room(rows, piece));
+    } else if !left.is_direct {
         buffers.left.elements = budget.take_array::<f32>(rows * piece);
         buffers.left.planes = left.take_spares(rows * piece, budget);
     }
@@ -49,6 +52,10 @@ pub(super) fn multiply(
         panels: progress.panels,
         steps: depth.len,
         left: left(product, piece, &mut held[0]),
+        runs: product.left.runs.map(|runs| {
+            (scratch.region(product.buffers.runs).items::<*const u8>(0).cast_const(), runs.len)
+        }),
+        destination: piece.destination,
         half: 0,
         right: Plane {
             at: floats.at(0, 0),
@@ -122,12 +129,19 @@ fn left(product: &Product, piece: &Piece<'_>, held: &mut Held) -> Plane {
         };
     }
     let buffer = scratch.region(product.buffers.left.elements);
-    if left.is_new(held, rows, depth) {
-        left.fill_numbers(
+    match (left.is_new(held, rows, depth), form.runs) {
+        (false, _) => {}
+        (true, Some(runs)) => left.elements.find_runs(
+            [rows, depth],
+            runs,
+            (scratch.region(product.buffers.runs), buffer),
+            left.otherwise.unwrap_or(0.0),
+        ),
+        (true, None) => left.fill_numbers(
             [rows.pitch(depth.len), depth],
             buffer,
             product.buffers.left.planes.map(|region| scratch.region(region)),
-        );
+        ),
     }
     Plane { at: buffer.at(0, 0), deeper: 4, further: 4 * depth.len as isize }
 }

@@ -139,6 +139,8 @@ pub(super) fn multiply(
         panels: progress.panels,
         steps: (arranged.lead + depth.len).div_ceil(step),
         left: arranged.codes,
+        runs: None,
+        destination: piece.destination,
         half: arranged.half as isize,
         right: panels.words,
         results: progress.results,
@@ -176,7 +178,13 @@ pub(super) fn multiply(
                 // SAFETY: the row, the panels and the sums were found or filled for this piece.
                 unsafe {
                     (product.microkernels.arrange)(&ones);
-                    microkernel(&Job { rows: 1, left: ones.codes, groups: summing, ..job });
+                    microkernel(&Job {
+                        rows: 1,
+                        destination: None,
+                        left: ones.codes,
+                        groups: summing,
+                        ..job
+                    });
                 }
             }
             Some(Plane {

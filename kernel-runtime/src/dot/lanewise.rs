@@ -1,10 +1,10 @@
 //! A product in which each lane has its own operands, as a depthwise convolution has. They come
 //! through ports, whose taps are the summed loop.
 //!
-//! Sums of up to 256 products of bytes are exact in `f32`, so integers use the same loop.
+//! Integers take all their taps at once, as `Σ (a - za) b = Σ ab - za Σ b`.
 
-use crate::codec::Codec;
-use crate::simd::{self, CHUNK, In, Real, Simd, Tail};
+use super::{PANEL, Plane};
+use crate::simd::{self, CHUNK, In, Real, RoutineSimd, Simd, Tail, Width};
 use crate::tile::{Cursor, Inside, Port};
 use crate::words::Dtype;
 use core::mem::MaybeUninit;
@@ -20,6 +20,8 @@ pub(crate) struct Lanewise<'a> {
     pub(crate) extent: [usize; 3],
     /// Whether the results hold what this is added to.
     pub(crate) resumes: bool,
+    /// What is prefetched for each row and panel.
+    pub(crate) destination: Option<Plane>,
 }
 
 /// Whether it can multiply operands of these dtypes.
@@ -70,67 +72,92 @@ impl Strand {
     }
 }
 
+/// How many lanes of a chunk can be outside, or past the end of its row.
+const NO_LANE: u8 = 0;
+const ALL_OR_NONE: u8 = 1;
+const ANY_LANES: u8 = 2;
+
 /// The ports must cover the tile. `D` is the dtype of the left one.
 #[inline(always)]
-pub(super) unsafe fn multiply<S: Simd, D: Codec>(s: S, tile: &Lanewise<'_>) {
+pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_>) {
     let ([left, right, _], [rows, cols, taps], strands) =
         (tile.ports, tile.extent, S::SIDE_BY_SIDE);
     // SAFETY: the caller vouches for the port.
     let picked = unsafe { &*left.picked };
     let ([row_words, tap_words, chunk_words], chunks) = (picked.steps, cols.div_ceil(CHUNK));
     // Doing some lanes twice is faster than masking a short chunk.
-    let last = if cols > CHUNK && chunk_words == 0 && !tile.resumes {
-        cols - CHUNK
-    } else {
-        (chunks - 1) * CHUNK
-    };
+    let is_ragged = cols % CHUNK != 0 && (cols < CHUNK || chunk_words != 0 || tile.resumes);
+    let last = if is_ragged { (chunks - 1) * CHUNK } else { cols - CHUNK };
     let by_rows = rows > 1 && right.data.row == 0;
     let is_shared =
         by_rows || right.data.chunk == 0 && right.arrays.is_none_or(|arrays| !arrays.by_element);
     let (row_step, chunk_step) = if by_rows { (strands, 1) } else { (1, strands) };
-    for row in (0..rows).step_by(row_step) {
+    let outside = [if D::BITS == 8 {
+        u32::from_ne_bytes([left.zero as u8; 4])
+    } else {
+        (picked.otherwise as f32).to_bits()
+    }; CHUNK];
+    // With many taps, only one chunk of them stays in the first-level cache from row to row.
+    let span = if by_rows && taps > 16 { 1 } else { chunks };
+    let spans = (0..chunks).step_by(span);
+    for (first, row) in
+        spans.flat_map(|first| (0..rows).step_by(row_step).map(move |row| (first, row)))
+    {
         let count = (row_step.min(rows - row) * row_words).max(taps * tap_words).max(1);
         // SAFETY: these are the words of the rows.
         let words =
             || unsafe { core::slice::from_raw_parts(picked.words.add(row * row_words), count) };
-        let is_inside =
-            chunk_words == 0 && words().iter().fold(u32::MAX, |all, word| all & word) == u32::MAX;
-        for chunk in (0..chunks).step_by(chunk_step) {
-            let mut own = [Strand { row, col: 0 }; STRANDS];
-            each!(i < strands => own[i] = Strand { row: (row + i % row_step).min(rows - 1), col: ((chunk + i % chunk_step) * CHUNK).min(last) });
-            // SAFETY: the strands lie in the tile.
-            unsafe {
-                match (is_shared, is_inside && own[strands - 1].col + CHUNK <= cols) {
-                    (true, true) => add_taps::<S, D, true, true>(s, tile, &own),
-                    (true, false) => add_taps::<S, D, true, false>(s, tile, &own),
-                    (false, _) => add_taps::<S, D, false, false>(s, tile, &own),
-                }
-            }
+        let masked = match (
+            chunk_words != 0 || is_ragged || !is_shared,
+            words().iter().fold(u32::MAX, |all, word| all & word),
+        ) {
+            (true, _) => ANY_LANES,
+            (_, u32::MAX) => NO_LANE,
+            _ => ALL_OR_NONE,
+        };
+        macro_rules! each_chunk {
+            ($is_shared:literal, $masked:ident) => {
+                s.out_of_line(#[inline(always)] || for chunk in (first..first + span).step_by(chunk_step) {
+                    let mut own = [Strand { row, col: 0 }; STRANDS];
+                    each!(i < S::SIDE_BY_SIDE => own[i] = match by_rows {
+                        true => Strand { row: (row + i).min(rows - 1), col: (chunk * CHUNK).min(last) },
+                        false => Strand { row, col: ((chunk + i) * CHUNK).min(last) },
+                    });
+                    // SAFETY: the strands lie in the tile.
+                    unsafe { add_taps::<S, D, $is_shared, $masked>(s, tile, &own, outside.as_ptr().cast()) }
+                })
+            };
+        }
+        match (masked, is_shared) {
+            (NO_LANE, _) => each_chunk!(true, NO_LANE),
+            (ALL_OR_NONE, _) => each_chunk!(true, ALL_OR_NONE),
+            (_, true) => each_chunk!(true, ANY_LANES),
+            (_, false) => each_chunk!(false, ANY_LANES),
         }
     }
 }
 
+/// A vector of codes, or the bits of one of floats.
 #[inline(always)]
-fn number<S: Simd, D: Codec>(s: S, from: In<D>, nth: usize, zero: S::I32) -> S::F32 {
-    if const { D::BITS == 8 } {
-        s.int_to_f32(s.load_ints(from, nth) - zero)
-    } else {
-        D::load::<S, f32>(s, from, nth)
-    }
+unsafe fn element<S: Simd, D: Width>(s: S, from: *const u8, nth: usize) -> S::I32 {
+    // SAFETY: the caller vouches for the chunk.
+    s.load_ints(unsafe { In::<D>::new(from) }, nth)
 }
 
-/// With `IS_SHARED` the strands have the same right side, and with `IS_WHOLE` no lane is masked.
+/// With `IS_SHARED` the strands have the same right side. `outside` is a chunk of the left one.
 #[inline(always)]
-unsafe fn add_taps<S: Simd, D: Codec, const IS_SHARED: bool, const IS_WHOLE: bool>(
+unsafe fn add_taps<S: RoutineSimd, D: Width, const IS_SHARED: bool, const MASKED: u8>(
     s: S,
     tile: &Lanewise<'_>,
     own: &[Strand; STRANDS],
+    outside: *const u8,
 ) {
     let ([left, right, results], [_, cols, taps], strands) =
         (tile.ports, tile.extent, S::SIDE_BY_SIDE);
     let (is_integer, mut sums, mut spare) =
-        (D::BITS == 8, [s.chunk(s.f32(0.0)); STRANDS], MaybeUninit::<[u32; CHUNK]>::uninit());
-    let (spare, zero) = (spare.as_mut_ptr().cast::<u8>(), s.i32(left.zero));
+        (D::BITS == 8, [s.chunk(s.i32(0)); STRANDS], MaybeUninit::<[u32; CHUNK]>::uninit());
+    let (spare, zero, mut excess) =
+        (spare.as_mut_ptr().cast::<u8>(), s.i32(left.zero), s.chunk(s.i32(0)));
     // SAFETY: the caller vouches for the strands, and only lanes that are inside and in the row are read.
     unsafe {
         let picked = &*left.picked;
@@ -143,46 +170,67 @@ unsafe fn add_taps<S: Simd, D: Codec, const IS_SHARED: bool, const IS_WHOLE: boo
             }
             words[i] = picked.words.add(own[i].row * picked.steps[0] + own[i].col / CHUNK * picked.steps[2]);
             present[i] = u32::MAX >> CHUNK.saturating_sub(cols - own[i].col);
-            if tile.resumes {
+            if !is_integer && tile.resumes {
                 sums[i] = simd::load(s, own[i].at(&results.data), 0);
             }
+            if let Some(plane) = tile.destination {
+                let next = lefts[i].wrapping_offset(*left.data.taps.add(taps - 1) + strands as isize * left.data.row);
+                each!(half < D::CHUNK_BYTES.div_ceil(64) => s.prefetch(next.wrapping_add(64 * half)));
+                each!(half < if is_integer { 1 } else { 2 } => s.prefetch(plane.from(own[i].row, own[i].col / PANEL + half).at));
+            }
         });
-        let (otherwise, mut zeros) =
-            (s.f32(if is_integer { 0.0 } else { picked.otherwise as f32 }), s.chunk(zero));
+        let mut zeros = s.chunk(zero);
         each_vector!(nth of S { zeros[nth] = own[0].parameters(s, right, nth).1 });
-        let mut tap = 0;
+        let (mut tap, mut word) = (0, 0);
         while tap < taps {
             let (from, by, mut weights) =
-                (*left.data.taps.add(tap), *right.data.taps.add(tap), s.chunk(s.f32(0.0)));
+                (*left.data.taps.add(tap), *right.data.taps.add(tap), s.chunk(zero));
             each!(i < strands => {
                 if i == 0 || !IS_SHARED {
                     let mut at = rights[i].wrapping_offset(by);
-                    if !IS_WHOLE && present[i] != u32::MAX && right.data.chunk != 0 {
+                    if MASKED == ANY_LANES && present[i] != u32::MAX && right.data.chunk != 0 {
                         s.load_tail(Tail::<f32>::new(core::mem::replace(&mut at, spare), present[i], spare));
                     }
                     each_vector!(nth of S {
-                        weights[nth] = match is_integer {
-                            true => s.int_to_f32(simd::load::<S, S::I32>(s, at, nth) - if IS_SHARED { zeros[nth] } else { own[i].parameters(s, right, nth).1 }),
-                            false => simd::load(s, at, nth),
+                        weights[nth] = simd::load(s, at, nth);
+                        if is_integer {
+                            weights[nth] = s.short(weights[nth] - if IS_SHARED { zeros[nth] } else { own[i].parameters(s, right, nth).1 });
+                            let own = if IS_SHARED { &mut excess[nth] } else { &mut sums[i][nth] };
+                            *own = s.add_short_product(*own, s.i32(0) - zero, weights[nth]);
                         }
                     });
                 }
-                let (at, bits) = (lefts[i].wrapping_offset(from), if IS_WHOLE { u32::MAX } else { *words[i].add(tap * picked.steps[1]) & present[i] });
-                if bits == u32::MAX {
-                    each_vector!(nth of S { sums[i][nth] = number(s, In::<D>::new(at), nth, zero).fma(weights[nth], sums[i][nth]) });
-                } else if bits == 0 {
-                    each_vector!(nth of S { sums[i][nth] = otherwise.fma(weights[nth], sums[i][nth]) });
+                let bits = match MASKED { NO_LANE => u32::MAX, ALL_OR_NONE => *words[i].add(word), _ => *words[i].add(word) & present[i] };
+                let at = core::hint::select_unpredictable(bits == 0, outside, lefts[i].wrapping_offset(from).cast_const());
+                let mut numbers = s.chunk(zero);
+                if MASKED == ANY_LANES && bits != u32::MAX && bits != 0 {
+                    s.load_tail(Tail::<D>::new(at.cast_mut(), bits, spare));
+                    each_vector!(nth of S {
+                        let [inside, otherwise] = [s.with_bits(element::<S, D>(s, spare, nth)), s.with_bits(element::<S, D>(s, outside, nth))];
+                        numbers[nth] = s.bits(Real::select(Inside::mask::<S, f32>(s, bits, nth), inside, otherwise));
+                    });
                 } else {
-                    s.load_tail(Tail::<D>::new(at, bits, spare));
-                    each_vector!(nth of S { sums[i][nth] = Real::select(Inside::mask::<S, f32>(s, bits, nth), number(s, In::<D>::new(spare), nth, zero), otherwise).fma(weights[nth], sums[i][nth]) });
+                    each_vector!(nth of S { numbers[nth] = element::<S, D>(s, at, nth) });
+                }
+                each_vector!(nth of S {
+                    sums[i][nth] = match is_integer {
+                        true => s.add_short_product(sums[i][nth], numbers[nth], weights[nth]),
+                        false => s.bits(s.with_bits(numbers[nth]).fma(s.with_bits(weights[nth]), s.with_bits(sums[i][nth]))),
+                    };
+                });
+            });
+            (tap, word) = (s.opaque(tap + 1), word + picked.steps[1]);
+        }
+        let mut scales = s.chunk(s.f32(0.0));
+        each!(i < strands => {
+            each_vector!(nth of S {
+                if is_integer {
+                    if i == 0 || !IS_SHARED {
+                        scales[nth] = s.f32(left.scale) * own[i].parameters(s, right, nth).0;
+                    }
+                    sums[i][nth] = s.bits(s.int_to_f32(sums[i][nth] + excess[nth]) * scales[nth]);
                 }
             });
-            tap = s.opaque(tap + 1);
-        }
-        each!(i < strands => {
-            if is_integer {
-                each_vector!(nth of S { sums[i][nth] = sums[i][nth] * (s.f32(left.scale) * own[i].parameters(s, right, nth).0) });
-            }
             simd::store(own[i].at(&results.data), 0, sums[i]);
         });
     }

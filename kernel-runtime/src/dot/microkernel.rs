@@ -19,6 +19,10 @@ pub(super) struct Job {
     pub(super) panels: usize,
     pub(super) steps: usize,
     pub(super) left: Plane,
+    /// For floats, in the place of its rows: the address of each row for each run of so many steps.
+    pub(super) runs: Option<(*const *const u8, usize)>,
+    /// What is prefetched for each row and panel.
+    pub(super) destination: Option<Plane>,
     /// The bytes from the left word for the first half of a step to that for the second.
     pub(super) half: isize,
     pub(super) right: Plane,
@@ -137,7 +141,11 @@ unsafe fn run_rows<S: RoutineSimd, K: Words, const R: usize, const V: usize>(
 ) -> usize {
     let (mut job, span) = (*job, (V * S::LANES / PANEL) as isize);
     let Groups { scales, zeros, column_sums, carried, unscaled, .. } = &mut job.groups;
-    for plane in [&mut job.right, &mut scales[1], &mut zeros[1]].into_iter().chain(column_sums) {
+    for plane in [&mut job.right, &mut scales[1], &mut zeros[1]]
+        .into_iter()
+        .chain(column_sums)
+        .chain(&mut job.destination)
+    {
         *plane = plane.from(0, panel);
     }
     job.results = job.results.wrapping_add(panel * PANEL);
@@ -215,14 +223,27 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
     #[inline(always)]
     fn run<K: Words>(&self) {
         let (s, job, groups) = (self.s, self.job, &self.job.groups);
-        let mut rows = [0; R];
-        each!(r < R => rows[r] = (self.first + r).min(job.rows - 1) as isize * job.left.further);
+        let mut rows = [job.left.at; R];
+        each!(r < R => rows[r] = job.left.from(0, (self.first + r).min(job.rows - 1)).at);
+        if let Some(plane) = job.destination {
+            each!(r < R, panel < V * S::LANES / PANEL => s.prefetch_far(plane.from(self.first + r, panel).at));
+        }
         if const { K::IS_FLOAT } {
             let (mut sums, last) = ([[s.i32(0); V]; R], job.rows - 1 - self.first);
             if job.resumes {
                 each!(r < R, v < V => sums[r][v] = self.load(job.results, r.min(last), v));
             }
-            self.add_steps::<K>(&mut sums, &rows, 0, job.steps);
+            let ((mut table, len), mut start) =
+                (job.runs.unwrap_or((core::ptr::null(), job.steps)), 0);
+            while start < job.steps {
+                if !table.is_null() {
+                    // SAFETY: the table has each row of each run.
+                    each!(r < R => rows[r] = unsafe { *table.add(self.first + r.min(last)) });
+                    table = table.wrapping_add(job.rows);
+                }
+                self.add_steps::<K>(&mut sums, &rows, [0, start], len);
+                start = s.opaque(start + len);
+            }
             // SAFETY: the results cover the rows of the job.
             return each!(r < R, v < V => unsafe { simd::store(self.place(job.results, r.min(last)), v, sums[r][v]) });
         }
@@ -233,12 +254,12 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             if const { K::ARE_NIBBLES && S::SPREADS_BYTES } {
                 while start < end {
                     let mut narrow = [[s.i32(0); V]; R];
-                    self.add_steps::<K>(&mut narrow, &rows, start, end.min(start + 4));
+                    self.add_steps::<K>(&mut narrow, &rows, [start; 2], (end - start).min(4));
                     each!(r < R, v < V => sums[r][v] = sums[r][v] + s.widen_nibble_sums(narrow[r][v]));
                     start += 4;
                 }
             } else {
-                self.add_steps::<K>(&mut sums, &rows, start, end);
+                self.add_steps::<K>(&mut sums, &rows, [start; 2], end - start);
             }
             match groups.unscaled {
                 Some((to, next)) => self.store(to.wrapping_add(group * next), &sums),
@@ -251,19 +272,19 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         }
     }
 
-    /// Takes at least one step.
+    /// Takes at least one step, from one on each side.
     #[inline(always)]
     fn add_steps<K: Words>(
         &self,
         sums: &mut Sums<S, R, V>,
-        rows: &[isize; R],
-        start: usize,
-        end: usize,
+        rows: &[*const u8; R],
+        starts: [usize; 2],
+        mut steps: usize,
     ) {
         let (s, job) = (self.s, self.job);
         let halves = if K::ARE_NIBBLES || !K::IS_FLOAT && S::SPREADS_BYTES { 2 } else { 1 };
-        let (mut left, mut right, mut steps) =
-            (job.left.from(start, 0), job.right.from(start, 0), end - start);
+        let (mut left, mut right) =
+            (job.left.deeper * starts[0] as isize, job.right.from(starts[1], 0));
         while {
             if R <= 2 {
                 each!(panel < V * S::LANES / PANEL => s.prefetch(right.from(0, panel).at.wrapping_offset(PREFETCH)));
@@ -278,7 +299,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                     words => s.right_bytes(words, half),
                 });
                 each!(r < R => {
-                    let word = self.splat(left.at.wrapping_offset(half as isize * job.half).wrapping_offset(rows[r]));
+                    let word = self.splat(rows[r].wrapping_offset(left + half as isize * job.half));
                     each!(v < V => sums[r][v] = match (sums[r][v], columns[v]) {
                         (sum, column) if K::IS_FLOAT => s.bits(s.with_bits(word).fma(s.with_bits(column), s.with_bits(sum))),
                         (sum, column) if K::ARE_NIBBLES => s.dot_nibbles(sum, word, column),
@@ -286,7 +307,11 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                     });
                 });
             });
-            (left, right, steps) = (left.from(1, 0), right.from(1, 0), s.opaque(steps - 1));
+            (left, right, steps) = (
+                s.opaque((left + job.left.deeper) as usize) as isize,
+                right.from(1, 0),
+                s.opaque(steps - 1),
+            );
             steps != 0
         } {}
     }

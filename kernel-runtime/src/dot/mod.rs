@@ -20,7 +20,7 @@ use crate::words::Dtype;
 use crate::words::scratch::{Budget, Buffer, Region};
 use microkernel::SPARE_ROWS;
 pub(crate) use panel::PANEL;
-pub(crate) use side::{Factor, Form, Held, Variation};
+pub(crate) use side::{Factor, Form, Held, Plane, Variation};
 pub use table::{Microkernels, microkernels};
 
 /// The most products that are added in `f32` or `i32`. The sums of such *laps* are added in `f64`.
@@ -54,6 +54,8 @@ struct Buffers {
     /// The right side as `f32`.
     floats: Region,
     ones: Region,
+    /// The address of each run of a window.
+    runs: Region,
     /// For each result, its sum so far in this lap, and that of earlier laps.
     sums: Region,
     totals: Region,
@@ -72,6 +74,8 @@ pub(crate) struct Piece<'a> {
     /// Rows of `f32`. With packed weights the first result is a panel in, unless it starts one.
     pub(crate) results: Buffer<'a>,
     pub(crate) first_result: usize,
+    /// Where a later step will write what it makes of each row and panel, if that is worth a prefetch.
+    pub(crate) destination: Option<Plane>,
 }
 
 impl Product {

@@ -4,6 +4,7 @@
 //! share a scale and a zero point are a *group*.
 
 use super::packing::Packing;
+use crate::read::runs::Runs;
 use crate::read::{Identity, Reader, Stretch};
 use crate::simd::Simd;
 use crate::words::scratch::{Budget, Buffer, Region};
@@ -31,6 +32,8 @@ pub(crate) struct Form {
     pub(crate) is_direct: bool,
     /// Whether some positions may be outside.
     pub(crate) may_leave: bool,
+    /// How a microkernel finds a window where it lies.
+    pub(crate) runs: Option<Runs>,
 }
 
 impl Form {
@@ -53,6 +56,7 @@ impl Form {
             packing: None,
             is_direct: false,
             may_leave: false,
+            runs: None,
         }
     }
 
@@ -106,12 +110,12 @@ pub(crate) struct Factor<'a> {
 
 /// A 32-bit number for each group of each line.
 #[derive(Clone, Copy)]
-pub(super) struct Plane {
-    pub(super) at: *const u8,
+pub(crate) struct Plane {
+    pub(crate) at: *const u8,
     /// The bytes to the next group, or to the next step of words.
-    pub(super) deeper: isize,
+    pub(crate) deeper: isize,
     /// The bytes to the next row, or the next panel. It is 0 only if all lines have one number.
-    pub(super) further: isize,
+    pub(crate) further: isize,
 }
 
 impl Plane {

@@ -118,6 +118,15 @@ impl Runner<'_> {
         Some(self.scratch.region(self.plan.temps[temp.index()].region).at(self.offset_in(temp), 0))
     }
 
+    /// The address of an operand's feed at the present pieces, with what its lookups add.
+    #[inline]
+    pub(super) fn address_of(&self, i: usize, looked_up: isize) -> *mut u8 {
+        let walk = &self.plan.feeds[i].walk;
+        self.feeds[i]
+            .origin
+            .wrapping_offset(walk.dtype.byte_of(walk.offset_at(self.digits) + looked_up))
+    }
+
     #[inline]
     pub(super) fn reader(&self, i: usize) -> Reader<'_> {
         let feed = &self.plan.feeds[i];
@@ -174,11 +183,7 @@ impl Runner<'_> {
             let at = match feed.is_staged {
                 true if is_used => self.stage(i),
                 true => continue,
-                false => self.in_temp(feed).unwrap_or_else(|| {
-                    self.feeds[i].origin.wrapping_offset(
-                        feed.dtype.byte_of(feed.walk.offset_at(self.digits) + looked_up),
-                    )
-                }),
+                false => self.in_temp(feed).unwrap_or_else(|| self.address_of(i, looked_up)),
             };
             let port = &mut self.ports[stream.index()];
             match (feed.array, &mut port.arrays) {
@@ -295,11 +300,17 @@ impl Runner<'_> {
         let buffer = self.scratch.region(feed.buffer);
         if feed.array != Array::Elements || !feed.stream.is_written {
             let (reader, stretches) = (self.reader(i), self.stretches(feed));
-            let wanted = Some((
-                reader.identity(&stretches),
-                stretches.map(|stretch| (stretch.start, stretch.len)),
-            ));
-            if self.feeds[i].buffer != wanted || feed.is_temp() {
+            let identity = match feed.source {
+                Source::Temp(temp) => Identity::of_temp(
+                    self.offset_in(temp),
+                    self.shelves[self.program.temps[temp].shelf()].fills,
+                ),
+                _ => reader.identity(&stretches),
+            };
+            let wanted = Some((identity, stretches.map(|stretch| (stretch.start, stretch.len))));
+            if self.feeds[i].buffer != wanted
+                || matches!(feed.source, Source::Temp(temp) if self.program.temps[temp].has_list)
+            {
                 reader.fill(&stretches, buffer, feed.dtype, None);
                 self.feeds[i].buffer = wanted;
             }

@@ -1,6 +1,7 @@
 //! Runs a plan: checks what depends on values, splits it among threads, and walks its steps.
 
 mod check;
+mod codes;
 pub(crate) mod dense;
 mod feeding;
 mod merge;
@@ -21,7 +22,7 @@ use crate::tile::TileFns;
 use crate::words::binding::Binding;
 use crate::words::exact::Scope;
 use crate::words::program::Program;
-use crate::words::scratch::{MAX_SCRATCH, with_scratch};
+use crate::words::scratch::{LARGEST_SCRATCH, MAX_SCRATCH, SMALL_SCRATCH, with_scratch};
 use crate::words::{Backend, Cpu, Dtype, Error, Raw};
 #[cfg(feature = "alloc")]
 pub(crate) use check::{check_parameters, common_zero_point, widened};
@@ -133,9 +134,13 @@ impl<'a> Call<'a> {
         ensure!(bytes <= MAX_PLAN_BYTES, Unsupported, "the call has too many arrays to plan");
         let mut result = Ok(());
         with_scratch(bytes, &mut |mut memory| {
-            result = Planner::new(self.request, &binding, room)
-                .plan(&mut memory)
-                .and_then(|plan| work(&plan));
+            result = Planner::new(
+                self.request,
+                &binding,
+                [room, if bytes <= SMALL_SCRATCH { LARGEST_SCRATCH - MAX_SCRATCH } else { 0 }],
+            )
+            .plan(&mut memory)
+            .and_then(|plan| work(&plan));
         });
         result
     }

@@ -2,8 +2,8 @@
 
 use super::runner::Runner;
 use crate::dot::lanewise::Lanewise;
-use crate::dot::{Factor, Piece};
-use crate::plan::Multiplying;
+use crate::dot::{Factor, PANEL, Piece, Plane};
+use crate::plan::{Geometry, Multiplying};
 use crate::words::program::StreamId;
 
 impl Runner<'_> {
@@ -11,7 +11,7 @@ impl Runner<'_> {
     pub(super) fn multiply(&mut self, i: usize, result: StreamId) {
         let (step, geometry) =
             (&self.program.steps[i], self.plan.geometry(self.program.steps[i].frame));
-        let (Some(Multiplying { number, sides, is_lanewise }), Some(temp)) =
+        let (Some(Multiplying { number, sides, is_lanewise, .. }), Some(temp)) =
             (geometry.multiplying, self.program.temp_of(result))
         else {
             return;
@@ -26,6 +26,12 @@ impl Runner<'_> {
         self.each_piece(geometry.list, most, |runner| {
             step.needs.iter().for_each(|&temp| runner.provide(temp));
             let depth = runner.piece(geometry.list);
+            let is_last = depth.start + depth.len == summed.start + summed.len;
+            let destination = geometry
+                .multiplying
+                .and_then(|own| own.destination)
+                .filter(|_| is_last)
+                .map(|feed| runner.destination(feed.into(), geometry));
             if is_lanewise {
                 let streams = [sides[0], sides[1], result];
                 streams.into_iter().for_each(|stream| runner.point(stream, true));
@@ -34,6 +40,7 @@ impl Runner<'_> {
                 return unsafe {
                     product.run_lanewise(&Lanewise {
                         ports,
+                        destination,
                         extent: runner.extent_of(geometry),
                         resumes: depth.start != summed.start,
                     })
@@ -47,6 +54,7 @@ impl Runner<'_> {
                 cols: runner.piece(geometry.cols),
                 depth,
                 summed,
+                destination,
                 scratch: runner.scratch,
                 results: runner.scratch.region(runner.plan.temps[temp.index()].region),
                 first_result: runner.offset_in(temp) / 4,
@@ -54,6 +62,13 @@ impl Runner<'_> {
             product.run(&piece, &mut held);
             runner.sides[usize::from(number)] = held;
         });
+    }
+
+    /// Where the feed of an output has the rows and the panels of the present tile.
+    fn destination(&self, i: usize, geometry: &Geometry) -> Plane {
+        let (walk, at) = (&self.plan.feeds[i].walk, self.address_of(i, 0));
+        let row = walk.step(self.plan.nest, geometry.rows).unwrap_or(0);
+        Plane { at, deeper: walk.dtype.byte_of(row), further: walk.dtype.byte_of(PANEL as isize) }
     }
 
     fn factor(&self, stream: StreamId) -> Factor<'_> {

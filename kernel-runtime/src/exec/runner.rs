@@ -5,6 +5,7 @@
 //! each step.
 
 use super::Call;
+use super::codes::Ranked;
 use super::feeding::{FeedState, PickState};
 use super::shelves::ShelfState;
 use super::way::Shortcut;
@@ -186,14 +187,20 @@ impl Runner<'_> {
 
     /// Runs the program.
     pub(super) fn run(&mut self, part: Part) {
-        self.run_within(&self.plan.outline.kept, part);
+        let ranked = self.rank_codes();
+        self.run_within(&self.plan.outline.kept, part, ranked.as_ref());
     }
 
-    fn run_within(&mut self, loops: &[LoopId], part: Part) {
+    fn run_within(&mut self, loops: &[LoopId], part: Part, ranked: Option<&Ranked>) {
         if let Some((&id, inner)) = loops.split_first() {
             let piece = self.plan.nest.loops[id].piece;
             self.move_to(id, self.share_of(id, part));
-            return self.each_piece(id, |_| piece, |runner| runner.run_within(inner, part));
+            return self.each_piece(id, |_| piece, |runner| runner.run_within(inner, part, ranked));
+        }
+        let is_long =
+            || self.piece(self.plan.geometry(self.program.steps[0].frame).cols).len >= CHUNK;
+        if let Some(ranked) = ranked.filter(|_| is_long()) {
+            return self.run_on_codes(ranked);
         }
         // What can be is computed before any output, which may take the place of its input.
         for (i, step) in self.program.steps.iter().enumerate() {

@@ -2,16 +2,26 @@
 
 use super::runner::{Piece, Runner};
 use crate::plan::Geometry;
+use crate::plan::temps::Edge;
 use crate::read::nest::{DimId, LoopId};
 use crate::simd::CHUNK;
 use crate::words::Dtype;
-use crate::words::program::{Step, StepKind, TempId};
+use crate::words::program::{Step, StepKind, StreamId, TempId};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct ShelfState {
     is_filled: bool,
+    /// Whether all its room is 0.
+    is_clear: bool,
+    /// How often it has been filled.
+    pub(super) fills: usize,
     /// The shelf that last wrote to this one's memory.
     occupant: u8,
+}
+
+fn results_of(step: &Step) -> impl Iterator<Item = StreamId> {
+    let product = if let StepKind::Product([.., result]) = step.kind { Some(result) } else { None };
+    step.folds().iter().map(|fold| fold.result).chain(product)
 }
 
 impl<'a> Runner<'a> {
@@ -85,6 +95,7 @@ impl<'a> Runner<'a> {
     #[inline]
     pub(super) fn close_shelf(&mut self, shelf: usize) {
         self.shelves[shelf].is_filled = true;
+        self.shelves[shelf].fills += 1;
         self.shelves[usize::from(self.plan.shelves[shelf].home)].occupant = shelf as u8;
     }
 
@@ -186,12 +197,21 @@ impl<'a> Runner<'a> {
             self.shelves[old].is_filled &=
                 self.loops_of(old).all(|id| self.held(old, id).0 == self.pieces[id.index()].0);
         }
-        self.each_tile(geometry, &geometry.loops, &mut |runner| match step.kind {
-            _ if results && !runner.is_wanted(step) => runner.clear_results(step),
-            StepKind::Product([.., result]) => runner.multiply(i, result),
-            StepKind::Fold(folds) if results => runner.fold(i, folds, holds_all),
-            _ => runner.map(i, holds_all),
-        });
+        let is_idle = results && !self.is_wanted(step);
+        let stays_clear = is_idle && self.is_own_home(2 * i);
+        let was_clear = core::mem::replace(&mut self.shelves[2 * i].is_clear, stays_clear);
+        if !is_idle {
+            self.each_tile(geometry, &geometry.loops, &mut |runner| match step.kind {
+                _ if results && !runner.is_wanted(step) => runner.clear_results(step),
+                StepKind::Product([.., result]) => runner.multiply(i, result),
+                StepKind::Fold(folds) if results => runner.fold(i, folds, holds_all),
+                _ => runner.map(i, holds_all),
+            });
+        } else if !was_clear {
+            results_of(step)
+                .filter_map(|stream| self.program.temp_of(stream))
+                .for_each(|temp| self.scratch.region(self.plan.temps[temp.index()].region).clear());
+        }
         [(2 * i, results), (2 * i + 1, holds_all)]
             .into_iter()
             .filter(|own| own.1)
@@ -199,31 +219,57 @@ impl<'a> Runner<'a> {
         self.move_to(geometry.list, before);
     }
 
-    /// Whether some position of the present tile has a use for a step.
+    /// Whether no other shelf is written over this one.
+    fn is_own_home(&self, shelf: usize) -> bool {
+        self.plan
+            .shelves
+            .iter()
+            .all(|other| other.replaces.is_none_or(|old| self.program.temps[old].shelf() != shelf))
+    }
+
+    /// Whether some position of the present pieces may have a use for a step.
+    #[inline]
     pub(super) fn is_wanted(&mut self, step: &Step) -> bool {
         let Some(guard) = step.guard else { return true };
+        let shelf = self.program.temps[guard].shelf();
+        if !self.loops_of(shelf).all(|id| self.has_room(shelf, id)) {
+            return true;
+        }
         self.provide(guard);
-        let (mut any, size) = (0, self.dtype_of(guard).bytes_for(1));
-        self.each_row_of(guard, self.plan.geometry(step.frame), |_, first, len| {
-            // SAFETY: the step that was just provided has written these.
-            any = unsafe { core::slice::from_raw_parts(first, len * size) }
-                .iter()
-                .fold(any, |any, byte| any | byte);
-        });
-        any != 0
+        self.has_any(guard, &self.plan.shelves[shelf].edges, self.offset_in(guard))
+    }
+
+    /// Whether a temp that has been provided is not 0 throughout the present pieces of some edges.
+    fn has_any(&self, temp: TempId, edges: &[Edge], first: usize) -> bool {
+        let (size, len) =
+            (self.dtype_of(temp).bytes_for(1), |edge: &Edge| self.pieces[edge.id.index()].1);
+        let mut run = 1;
+        let dense = edges
+            .iter()
+            .take_while(|edge| {
+                edge.pitch as usize == run && {
+                    run *= len(edge);
+                    true
+                }
+            })
+            .count();
+        if let [inner @ .., outer] = edges
+            && edges.len() > dense
+        {
+            return (0..len(outer))
+                .any(|i| self.has_any(temp, inner, first + i * outer.pitch as usize * size));
+        }
+        let words = self.scratch.region(self.plan.temps[temp.index()].region).at(first, run * size);
+        // SAFETY: the step that was provided has written these.
+        unsafe { core::slice::from_raw_parts(words.cast::<u32>(), run * size / 4) }
+            .iter()
+            .fold(0, |any, word| any | word)
+            != 0
     }
 
     /// Makes the results of the present tile 0.
     pub(super) fn clear_results(&self, step: &Step) {
-        let product =
-            if let StepKind::Product([.., result]) = step.kind { Some(result) } else { None };
-        for temp in step
-            .folds()
-            .iter()
-            .map(|fold| fold.result)
-            .chain(product)
-            .filter_map(|stream| self.program.temp_of(stream))
-        {
+        for temp in results_of(step).filter_map(|stream| self.program.temp_of(stream)) {
             let size = self.dtype_of(temp).bytes_for(1);
             // SAFETY: the row lies in the temp.
             self.each_row_of(temp, self.plan.geometry(step.frame), |_, first, len| unsafe {

@@ -27,7 +27,7 @@ use crate::dot::{Microkernels, Product};
 use crate::read::nest::{Array, Few, Loop, LoopId, MAX_DIMS, Nest};
 use crate::words::binding::Binding;
 use crate::words::exact::Scope;
-use crate::words::program::{AxisId, FrameId, ListId, Program, Source, StreamId};
+use crate::words::program::{AxisId, FrameId, ListId, Program, Reduction, Source, StreamId};
 use crate::words::scratch::{LINE, Scratch};
 use crate::words::{Dtype, Error, Raw};
 pub(crate) use check::check;
@@ -86,7 +86,17 @@ pub(crate) struct Outline {
     pub(crate) may_overlap: bool,
     /// How the last step runs.
     pub(crate) way: Way,
+    pub(crate) on_codes: Option<OnCodes>,
     pub(crate) scratch: usize,
+}
+
+/// A program that is one extreme of 8-bit codes and a map of that to 8 bits, with their streams.
+#[derive(Clone, Copy)]
+pub(crate) struct OnCodes {
+    pub(crate) kind: Reduction,
+    pub(crate) terms: StreamId,
+    pub(crate) result: StreamId,
+    pub(crate) output: StreamId,
 }
 
 /// The loops that a frame's tiles run along. It takes any other a position at a time.
@@ -114,6 +124,8 @@ pub(crate) struct Multiplying {
     pub(crate) sides: [StreamId; 2],
     /// Whether each lane has a product of its own, whose operands come through ports.
     pub(crate) is_lanewise: bool,
+    /// The feed of an output whose tiles are those of the product, and are worth a prefetch.
+    pub(crate) destination: Option<u16>,
 }
 
 impl Geometry {
@@ -169,6 +181,8 @@ pub(crate) struct Planner<'a> {
     numbers: &'a mut [f64],
     /// The most scratch that the plan may ask for.
     room: usize,
+    /// How much more it may, to save computing a list twice.
+    spare_room: usize,
 }
 
 impl Request<'_> {
@@ -232,7 +246,11 @@ impl Request<'_> {
 }
 
 impl<'a> Planner<'a> {
-    pub(crate) fn new(request: Request<'a>, binding: &'a Binding, room: usize) -> Self {
+    pub(crate) fn new(
+        request: Request<'a>,
+        binding: &'a Binding,
+        [room, spare_room]: [usize; 2],
+    ) -> Self {
         Self {
             request,
             binding,
@@ -249,6 +267,7 @@ impl<'a> Planner<'a> {
             products: &mut [],
             numbers: &mut [],
             room,
+            spare_room,
         }
     }
 
@@ -291,6 +310,7 @@ impl<'a> Planner<'a> {
         self.outline.may_overlap = self.feeds.iter().all(can_go_back)
             && self.picks.iter().all(|picks| picks.words.bytes == 0);
         self.outline.way = self.choose_way().unwrap_or_default();
+        self.outline.on_codes = self.find_codes();
         Ok(self.view())
     }
 

@@ -4,7 +4,7 @@
 //! shrink until the scratch fits.
 
 use super::feed::{Feed, Lanes};
-use super::product::{COL_GRAIN, ROW_GRAIN};
+use super::product::{COL_GRAIN, ROW_GRAIN, even_piece};
 use super::{Geometry, Planner};
 use crate::read::nest::{Few, LoopId};
 use crate::simd::CHUNK;
@@ -49,7 +49,9 @@ impl Planner<'_> {
             }
             self.geometries[frame.index()].wanted = wanted;
             for (id, wanted) in geometry.sides().into_iter().zip(wanted) {
-                if !self.is_tiled(id, &order[..place]) || !self.outline.kept.contains(&id) {
+                let is_free = !self.is_tiled(id, &order[..place])
+                    && (place == 0 || !self.geometry(self.outline.main).has(id));
+                if is_free || !self.outline.kept.contains(&id) {
                     self.loops[id].piece = self.loops[id].piece.max(wanted);
                 }
             }
@@ -85,9 +87,11 @@ impl Planner<'_> {
         let own = main.loops.iter().filter(|id| before.contains(id));
         self.outline.kept =
             own.chain(before.iter().filter(|&&id| !main.has(id))).copied().collect();
-        // So do lookups along the rows, if those are outermost.
-        if self.feeds.iter().any(|feed| feed.looked_up.meets(&self.loops[main.rows]))
-            && main.multiplying.is_none()
+        // So do the lookups and the words of a piece of the rows, if those are outermost.
+        let is_picked =
+            |feed: &Feed| feed.looked_up.with(feed.bounded).meets(&self.loops[main.rows]);
+        if self.feeds.iter().any(is_picked)
+            && main.has_ports()
             && self.outline.kept.take_out(main.rows)
         {
             self.outline.kept.insert(0, main.rows);
@@ -156,12 +160,20 @@ impl Planner<'_> {
         let lanes = if self.is_reused(frame) {
             (REUSED / taps).min(REUSED / 2)
         } else if has_words {
-            REUSED
+            2 * REUSED
         } else {
             REUSED / 2
         };
         let cols = self.at_most(cols, lanes, CHUNK);
-        [self.at_most(rows, lanes / cols.next_multiple_of(CHUNK), 1), cols, taps]
+        [
+            self.at_most(
+                rows,
+                even_piece(self.len(rows), lanes / cols.next_multiple_of(CHUNK), 1),
+                1,
+            ),
+            cols,
+            taps,
+        ]
     }
 
     fn size_along(&mut self, frame: FrameId) -> [usize; 3] {
@@ -210,7 +222,10 @@ impl Planner<'_> {
         match side {
             0 => 1,
             2 if geometry.multiplying.is_some_and(|own| own.is_lanewise) => RUN,
-            2 if geometry.multiplying.is_some() => 8,
+            2 if geometry.multiplying.is_some() => geometry
+                .multiplying
+                .and_then(|own| self.products[usize::from(own.number)].left.runs)
+                .map_or(8, |runs| runs.len),
             _ if geometry.sides()[side] == geometry.list
                 && steps.any(|step| !step.folds().is_empty()) =>
             {
@@ -284,7 +299,9 @@ impl Planner<'_> {
             return false;
         }
         lists.iter().for_each(|&(id, _)| self.loops[id].piece = self.len(id).min(MAX_SCRATCH / 4));
+        self.room += self.spare_room;
         for (most_rows, most_cols) in [
+            (72, 256),
             (48, 256),
             (48, 128),
             (36, 128),
@@ -307,6 +324,7 @@ impl Planner<'_> {
                 return true;
             }
         }
+        self.room -= self.spare_room;
         self.loops[rows].piece = wanted[0].min(ROW_GRAIN);
         self.shrink(&lists)
     }

@@ -9,10 +9,11 @@ use super::pieces::REUSED;
 use super::{Geometry, Multiplying, Planner};
 use crate::dot::{Form, LAP, PANEL, Product, lanewise};
 use crate::read::nest::{Array, LoopId};
+use crate::read::runs::{MOST_RUNS, Runs};
 use crate::simd::CHUNK;
 use crate::words::order::RUN;
 use crate::words::program::{FrameId, StepKind, StreamId};
-use crate::words::scratch::{Budget, Scratch};
+use crate::words::scratch::{Budget, MAX_SCRATCH, Scratch};
 use crate::words::{Dtype, Error};
 
 /// The rows of a piece are a multiple of this, as are those of most microkernels.
@@ -28,8 +29,11 @@ const MOST_RESULTS: usize = MOST_ROWS * COL_GRAIN;
 /// The most bytes of either operand that are staged at a time.
 const STAGED_BYTES: usize = 48 << 10;
 
+/// A smaller output stays in the second-level cache from call to call.
+const LEAST_TO_PREFETCH: usize = 256 << 10;
+
 /// The length of equal pieces of at most `most` that cover `len`, in whole `grain`s.
-fn even_piece(len: usize, most: usize, grain: usize) -> usize {
+pub(super) fn even_piece(len: usize, most: usize, grain: usize) -> usize {
     len.div_ceil(len.div_ceil(most.max(grain)).max(1)).next_multiple_of(grain)
 }
 
@@ -195,10 +199,27 @@ impl<'a> Planner<'a> {
             (product.left, product.right, product.is_swapped) =
                 (product.right, product.left, !product.is_swapped);
         }
+        let is_far = |feed: &Feed| {
+            feed.source.operand().is_some_and(|own| {
+                feed.walk.dtype.bytes_for(self.request.operands[own.index()].layout.elements)
+                    >= LEAST_TO_PREFETCH
+            })
+        };
+        let is_destination = |feed: &Feed| {
+            feed.is_output()
+                && is_far(feed)
+                && self.step(feed, cols) == Some(1)
+                && self.step(feed, rows).is_some()
+        };
+        let destination = self.feeds.iter().position(is_destination).map(|feed| feed as u16);
         let geometry = &mut self.geometries[frame.index()];
         (geometry.rows, geometry.cols, geometry.taps) = (rows, cols, geometry.list);
-        geometry.multiplying =
-            Some(Multiplying { number: number as u8, sides, is_lanewise: lanes.is_some() });
+        geometry.multiplying = Some(Multiplying {
+            number: number as u8,
+            sides,
+            is_lanewise: lanes.is_some(),
+            destination,
+        });
     }
 
     /// Whether microkernels read each side where it lies. Packed weights are direct if each piece
@@ -237,19 +258,47 @@ impl<'a> Planner<'a> {
         ]
     }
 
+    /// How microkernels can read a window of the left side where it lies. Pieces of the summed loop
+    /// are then whole runs, so nothing else may cut it.
+    fn runs_of_window(&self, frame: FrameId, number: u8, left: StreamId) -> Option<Runs> {
+        let (feed, depth, right) = (
+            &self.feeds_of(left)[0],
+            self.geometry(frame).list,
+            &self.products[usize::from(number)].right,
+        );
+        let is_alone = self
+            .request
+            .program
+            .frames
+            .iter()
+            .filter(|other| other.list.is_some() || !other.context.is_empty())
+            .count()
+            == 1
+            && self.request.program.steps_in(frame).all(|step| step.only.is_none());
+        let suits = is_alone
+            && feed.walk.dtype == Dtype::F32
+            && right.dtype == Dtype::F32
+            && self.len(depth) <= LAP
+            && self.room >= MAX_SCRATCH / 2
+            && self.len(self.geometry(frame).rows) > 1;
+        let picks = &self.picks[usize::from(feed.picks.filter(|_| suits)?)];
+        Runs::of(&feed.walk, &picks.picking, self.nest(), depth).filter(|runs| runs.len <= 2048)
+    }
+
     pub(super) fn size_product(
         &mut self,
         frame: FrameId,
-        Multiplying { number, sides, is_lanewise }: Multiplying,
+        Multiplying { number, sides, is_lanewise, .. }: Multiplying,
     ) -> [usize; 3] {
         let (&Geometry { rows, cols, taps: depth, .. }, program) =
             (self.geometry(frame), self.request.program);
         if is_lanewise {
             return self.size_lanewise(frame, sides);
         }
-        let are_direct = self.are_direct(frame, sides);
+        let (are_direct, runs) =
+            (self.are_direct(frame, sides), self.runs_of_window(frame, number, sides[0]));
         let product = &mut self.products[usize::from(number)];
-        [product.left.is_direct, product.right.is_direct] = are_direct;
+        ([product.left.is_direct, product.right.is_direct], product.left.runs) = (are_direct, runs);
         let (Product { left, right, microkernels, .. }, is_integer) =
             (*product, product.is_integer());
         // It only stands in for another where that gives NaN.
@@ -262,8 +311,11 @@ impl<'a> Planner<'a> {
                 self.at_most(depth, CHUNK / 2, 8),
             ];
         }
-        let left_bytes =
-            if is_integer { microkernels.left_bytes() } else { 4 * usize::from(!left.is_direct) };
+        let left_bytes = if is_integer {
+            microkernels.left_bytes()
+        } else {
+            4 * usize::from(!left.is_direct && runs.is_none_or(|runs| runs.crossed.is_some()))
+        };
         let stages_right = right.packing.is_none() && !right.is_direct;
         let right_bytes = if is_integer {
             usize::from(stages_right)
@@ -282,11 +334,11 @@ impl<'a> Planner<'a> {
             _ => 512,
         };
         // Pieces of a window are best cut between its rows.
-        let runs = self.loops[depth].dims.iter().rev().scan(1, |run, dim| {
+        let lens = self.loops[depth].dims.iter().rev().scan(1, |run, dim| {
             *run *= self.lens[dim.index()];
             Some(*run)
         });
-        let grain = runs
+        let grain = lens
             .filter(|&run| left.may_leave && (8..=most_depth).contains(&run) && run % 8 == 0)
             .last()
             .unwrap_or(CHUNK);
@@ -295,7 +347,14 @@ impl<'a> Planner<'a> {
         } else {
             even_piece(self.len(depth), most_depth / grain * grain, grain)
         };
-        let piece = self.at_most(depth, piece, 8);
+        let piece = match runs {
+            Some(Runs { len, .. }) => even_piece(
+                self.len(depth),
+                (most_depth + most_depth / 4).min(MOST_RUNS * len) / len * len,
+                len,
+            ),
+            None => self.at_most(depth, piece, 8),
+        };
         let most_cols = STAGED_BYTES.checked_div(right_bytes * piece).unwrap_or(1024);
         // An epilogue is faster on whole rows, and with a short depth it takes much of the time.
         let takes_rows =
@@ -305,6 +364,9 @@ impl<'a> Planner<'a> {
         let most_rows = STAGED_BYTES.checked_div(left_bytes * piece).unwrap_or(MOST_ROWS);
         let most_rows =
             most_rows.min(MOST_ROWS).min(MOST_RESULTS / least_cols) / ROW_GRAIN * ROW_GRAIN;
+        // A last piece of a few rows would read all of the right side again.
+        let most_rows =
+            most_rows + if self.len(rows) < most_rows + ROW_GRAIN / 2 { ROW_GRAIN } else { 0 };
         let most_rows = self.at_most(rows, even_piece(self.len(rows), most_rows, ROW_GRAIN), 1);
         let most_cols = most_cols.min(MOST_RESULTS / most_rows);
 
@@ -327,10 +389,16 @@ impl<'a> Planner<'a> {
         let is_shared = !self.moves(right.id, cols);
         let most_cols = self.at_most(
             cols,
-            if is_shared && !left.is_staged { REUSED } else { REUSED / taps },
+            if left.is_staged || right.is_staged && !is_shared {
+                REUSED / taps
+            } else if is_shared {
+                REUSED
+            } else {
+                8 * CHUNK
+            },
             CHUNK,
         );
-        let most_rows = if left.is_staged { REUSED / taps } else { REUSED + REUSED / 2 }
+        let most_rows = if left.is_staged { REUSED / taps } else { 2 * REUSED + REUSED / 4 }
             / most_cols.next_multiple_of(CHUNK);
         // The right side is staged once for each piece of the columns, if they are outermost.
         if right.is_staged && !is_shared {

@@ -93,11 +93,18 @@ impl Planner<'_> {
             .filter(move |reader| reader.reads().any(|temp| program.temps[temp].step == step))
     }
 
-    /// Whether it would be computed again for another step, if it did not hold all of a list.
+    /// Whether it would be computed again for another step, if it did not hold all of a list. That
+    /// goes too for what a fold's terms can take the place of.
     pub(super) fn is_read_twice(&self, step: StepId) -> bool {
+        let program = self.request.program;
+        let keeps_terms = |step: &Step| {
+            !step.folds().is_empty()
+                && step.streams.iter().any(|&stream| program.streams[stream].is_written)
+        };
         self.readers(step).count() > 1
-            || self.shelves[2 * step.index() + 1].is_used
-                && !self.request.program.steps[step].folds().is_empty()
+            || keeps_terms(&program.steps[step])
+            || self.readers(step).any(keeps_terms)
+                && program.frames[program.steps[step].frame].is_product
     }
 
     /// The most positions of a loop that a step is asked for at a time.

@@ -35,6 +35,9 @@ impl Plan<'_> {
         if self.outline.may_move_bits {
             writeln!(f, "move bits if the parameters agree, or else:")?;
         }
+        if self.outline.on_codes.is_some() {
+            writeln!(f, "compare codes if the parameters allow it, or else:")?;
+        }
         let loops: Vec<_> = self
             .outline
             .kept
@@ -160,6 +163,7 @@ fn reading(form: &Form) -> &'static str {
     match (form.packing, form.is_direct) {
         (Some(_), _) => "packed",
         (None, true) => "in place",
+        (None, false) if form.runs.is_some() => "in place, by the address of each run",
         (None, false) if form.may_leave => "gathered",
         (None, false) => "staged",
     }

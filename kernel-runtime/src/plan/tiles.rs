@@ -5,10 +5,11 @@
 
 use super::dense::{MAX_TABLES, Way};
 use super::feed::{Feed, Lanes};
-use super::{Geometry, Planner, loop_of};
-use crate::read::nest::{Few, LoopId};
+use super::{Geometry, OnCodes, Planner, loop_of};
+use crate::read::nest::{DimSet, Few, LoopId};
 use crate::simd::CHUNK;
-use crate::words::program::{FrameId, MAX_FRAMES, StepKind};
+use crate::words::Dtype;
+use crate::words::program::{Fold, FrameId, MAX_FRAMES, StepKind};
 
 /// Fewer positions than this leave too many lanes of a chunk idle.
 pub(super) const SHORT: usize = 16;
@@ -297,6 +298,44 @@ impl Planner<'_> {
             elements,
             row,
         ))
+    }
+
+    /// Whether an extreme can be found among codes, with dense rows of which all or none are inside.
+    pub(super) fn find_codes(&self) -> Option<OnCodes> {
+        let [fold, map] = self.request.program.steps else { return None };
+        let ([Fold { kind, terms: Some(terms), .. }], &[result, output], None) =
+            (fold.folds(), map.streams, fold.only)
+        else {
+            return None;
+        };
+        let ([codes], [written], [from, to]) = (
+            self.feeds_of(*terms),
+            self.feeds_of(output),
+            [fold, map].map(|step| self.geometry(step.frame)),
+        ) else {
+            return None;
+        };
+        let is_plain = |feed: &Feed| {
+            matches!(feed.dtype, Dtype::U8 | Dtype::I8)
+                && !feed.is_staged
+                && feed.lanes == Lanes::Each
+                && feed.looked_up == DimSet::default()
+        };
+        let suits = is_plain(codes)
+            && is_plain(written)
+            && !codes.bounded.meets(&self.loops[from.cols])
+            && self.request.working_type == Dtype::F32
+            && self.feeds_of(result)[0].is_temp()
+            && self.request.operands.iter().all(|raw| !raw.may_alias)
+            && (from.rows, from.cols, from.taps, LoopId::UNIT)
+                == (to.rows, to.cols, from.list, to.list)
+            && from.pieces[2] == self.len(from.list)
+            && self
+                .outline
+                .kept
+                .iter()
+                .all(|&id| self.loops[id].piece <= from.piece(id).min(to.piece(id)));
+        suits.then_some(OnCodes { kind: *kind, terms: *terms, result, output })
     }
 
     /// Whether a stream may differ from one position of a loop to the next.

@@ -43,11 +43,38 @@ impl Area {
     }
 
     /// Visits rectangles that cover the box, as grids with no base, rows and columns.
+    #[inline]
     pub(super) fn each_rectangle(&self, visit: &mut dyn FnMut([Grid; 2], usize, usize)) {
-        let mut others = self.merged_edges();
+        self.each_rectangle_with(1, visit);
+    }
+
+    /// The same for the other side alone.
+    #[inline]
+    pub(super) fn each_rectangle_there(&self, visit: &mut dyn FnMut(Grid, usize, usize)) {
+        self.each_rectangle_with(0, &mut |[_, there], rows, cols| visit(there, rows, cols));
+    }
+
+    /// The array's strides count `weight` times.
+    fn each_rectangle_with(&self, weight: isize, visit: &mut dyn FnMut([Grid; 2], usize, usize)) {
+        let mut long = self.edges.iter().filter(|edge| edge.len > 1);
+        if let (Some(edge), None) = (long.next(), long.next()) {
+            let grid = |offset, col| Grid { base: core::ptr::null_mut(), offset, row: 0, col };
+            return visit(
+                [
+                    grid(self.offsets[0], weight * edge.strides[0]),
+                    grid(self.offsets[1], edge.strides[1]),
+                ],
+                1,
+                edge.len,
+            );
+        }
+        let mut others = Edges::new();
+        self.merge_edges(weight, &mut others);
         let mut take = |key: &dyn Fn(&Edge) -> usize| {
             let place = (0..others.len()).min_by_key(|&i| key(&others[i]));
-            place.map_or(Edge { len: 1, strides: [0; 2], dim: None }, |place| others.remove(place))
+            place.map_or(Edge { len: 1, strides: [0; 2], dim: None }, |place| {
+                remove(&mut others, place)
+            })
         };
         // The densest on each side make transposes fast. Otherwise a long edge does better.
         let cols = take(&|edge| edge.strides[1].unsigned_abs());
@@ -68,24 +95,16 @@ impl Area {
         });
     }
 
-    /// The same for the other side alone.
-    pub(super) fn each_rectangle_there(&self, visit: &mut dyn FnMut(Grid, usize, usize)) {
-        let edges =
-            self.edges.iter().map(|edge| Edge { strides: [0, edge.strides[1]], ..*edge }).collect();
-        Self { edges, offsets: self.offsets, digits: ArrayVec::new() }
-            .each_rectangle(&mut |[_, there], rows, cols| visit(there, rows, cols));
-    }
-
     /// The long edges, the other side's widest first, with those that continue each other as one.
     #[inline]
-    fn merged_edges(&self) -> Edges {
-        let mut edges = Edges::new();
+    fn merge_edges(&self, weight: isize, edges: &mut Edges) {
         for edge in self.edges.iter().filter(|edge| edge.len > 1) {
-            let place = edges
-                .iter()
-                .take_while(|other| other.strides[1].abs() > edge.strides[1].abs())
-                .count();
-            edges.insert(place, *edge);
+            edges.push(Edge { strides: [weight * edge.strides[0], edge.strides[1]], ..*edge });
+            for place in (1..edges.len()).rev() {
+                if edges[place - 1].strides[1].abs() <= edges[place].strides[1].abs() {
+                    edges.swap(place - 1, place);
+                }
+            }
         }
         for place in (1..edges.len()).rev() {
             let inner = edges[place];
@@ -93,11 +112,17 @@ impl Area {
                 == edges[place - 1].strides
             {
                 edges[place].len *= edges[place - 1].len;
-                edges.remove(place - 1);
+                remove(edges, place - 1);
             }
         }
-        edges
     }
+}
+
+/// As `ArrayVec::remove`, whose call of `memmove` costs more than a few edges do.
+#[inline]
+fn remove(edges: &mut Edges, place: usize) -> Edge {
+    (place + 1..edges.len()).for_each(|later| edges.swap(later - 1, later));
+    edges.pop().expect("the place is that of an edge")
 }
 
 fn each_position(edges: &[Edge], offsets: [isize; 2], visit: &mut dyn FnMut([isize; 2])) {

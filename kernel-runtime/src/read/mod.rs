@@ -8,6 +8,7 @@ pub(crate) mod nest;
 mod nibbles;
 pub(crate) mod picking;
 mod reader;
+pub(crate) mod runs;
 mod widen;
 
 pub(crate) use reader::{Identity, Reader, Stretch};

@@ -204,6 +204,9 @@ impl Nest<'_> {
         id: LoopId,
         (start, len): (usize, usize),
     ) -> (usize, usize) {
+        if self.loops[id].dims.len() == 1 {
+            return (start, start + len - 1);
+        }
         let inner = self.loops[id].dims.iter().rev().take_while(|&&other| other != dim);
         let (inner, own) =
             (inner.map(|dim| self.lens[dim.index()]).product::<usize>(), self.lens[dim.index()]);
@@ -438,8 +441,16 @@ impl Walk {
     /// The offset at a position along each dim.
     #[inline(always)]
     pub(crate) fn offset_at(&self, digits: &[usize]) -> isize {
-        let reaches = (0..).zip(digits).map(|(dim, &digit)| self.reach(DimId(dim), digit));
-        self.offset + reaches.sum::<isize>()
+        let mut offset = self.offset;
+        for (&digit, stride) in digits.iter().zip(&self.strides).filter(|(digit, _)| **digit != 0) {
+            offset = offset.wrapping_add(stride.wrapping_mul(digit as isize));
+        }
+        match self.block.and_then(|block| Some((block.dim, *digits.get(block.dim.index())?))) {
+            Some((dim, digit)) => offset
+                .wrapping_sub(self.stride(dim).wrapping_mul(digit as isize))
+                .wrapping_add(self.reach(dim, digit)),
+            None => offset,
+        }
     }
 
     /// Whether the walk goes on along `outer` as it would along a longer `inner`.

@@ -9,6 +9,9 @@ use crate::words::MAX_RANK;
 use crate::words::exact::Scope;
 use crate::words::program::Access;
 
+/// Any further picks that can leave their axes are looked up.
+pub(super) const MOST_BOUNDS: usize = 4;
+
 /// A position, which is inside if it is in `0..len`.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Bound {
@@ -28,7 +31,7 @@ pub(crate) struct Lookup {
 pub(crate) struct Picking {
     pub(crate) access: Access,
     pub(crate) spacing: Spacing,
-    pub(crate) bounds: Few<Bound, 4>,
+    pub(crate) bounds: Few<Bound, MOST_BOUNDS>,
     pub(crate) lookups: Few<Lookup, MAX_RANK>,
 }
 
@@ -109,17 +112,19 @@ impl Picking {
                 .find(|pick| pick.axis == Some(axis))
                 .map(|pick| (pick.position.function)(scope))
         };
-        (0..MAX_RANK).filter(|&i| finds(i)).try_fold(0, |offset, dimension| {
-            let (position, block) = (
-                scope.locate(operand.index(), dimension, pick).ok()?,
-                self.spacing.block(dimension),
-            );
-            Some(
-                offset
-                    + (if block == 1 { position } else { position / block }) as isize
-                        * self.spacing.strides[dimension],
-            )
-        })
+        (lookup.finds.trailing_zeros() as usize..=lookup.finds.ilog2() as usize)
+            .filter(|&i| finds(i))
+            .try_fold(0, |offset, dimension| {
+                let (position, block) = (
+                    scope.locate(operand.index(), dimension, pick).ok()?,
+                    self.spacing.block(dimension),
+                );
+                Some(
+                    offset
+                        + (if block == 1 { position } else { position / block }) as isize
+                            * self.spacing.strides[dimension],
+                )
+            })
     }
 
     /// Cuts a box into some that are all inside, with even strides, and some that are all outside.

@@ -54,6 +54,11 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
+    /// A place in a temp that has been filled so many times.
+    pub(crate) fn of_temp(offset: usize, fills: usize) -> Self {
+        Self { offset: offset as isize, crossed: 0, position: fills }
+    }
+
     /// All that decides which positions are inside.
     pub(crate) fn of_picks(self) -> Self {
         Self { offset: 0, ..self }
@@ -65,12 +70,12 @@ impl Identity {
 pub(crate) struct Reader<'a> {
     pub(crate) cpu: Cpu,
     pub(crate) walk: &'a Walk,
-    nest: Nest<'a>,
+    pub(super) nest: Nest<'a>,
     /// Empty for a temp, whose origin is at the present piece.
-    digits: &'a [usize],
+    pub(super) digits: &'a [usize],
     is_temp: bool,
     /// Null for offsets that stand for themselves.
-    origin: *mut u8,
+    pub(super) origin: *mut u8,
     pub(crate) picking: Option<(&'a Picking, &'a Scope<'a>)>,
 }
 
@@ -188,20 +193,26 @@ impl<'a> Reader<'a> {
         outside: Option<u32>,
     ) {
         let buffer = covering(to, stretches, dtype);
+        let copy = |own: Grid, other: Grid, rows, cols| {
+            let (own, to) = (Grid { base: self.origin, ..own }, Grid { base: buffer, ..other });
+            if self.origin.is_null() {
+                return write_offsets(own, to, rows, cols);
+            }
+            // SAFETY: the rectangle lies in the buffer, and in the nest.
+            convert(self.cpu, [self.walk.dtype, dtype], unsafe { Move::new(own, to, rows, cols) });
+        };
+        if let &[rows, cols] | &[rows, Stretch { id: LoopId::UNIT, len: 1, .. }, cols] = stretches
+            && (rows.unit, cols.unit) == (1, 1)
+            && let Some(own) = self.in_place(rows, cols)
+        {
+            let other = Grid { col: cols.pitch as isize, ..Grid::rows(buffer, rows.pitch) };
+            return copy(own, other, rows.len, cols.len);
+        }
         self.each_area(stretches, None, &mut |area, is_inside| {
             if !is_inside {
                 return outside.into_iter().for_each(|bits| self.splat(area, buffer, dtype, bits));
             }
-            area.each_rectangle(&mut |[own, other], rows, cols| {
-                let (own, to) = (Grid { base: self.origin, ..own }, Grid { base: buffer, ..other });
-                if self.origin.is_null() {
-                    return write_offsets(own, to, rows, cols);
-                }
-                // SAFETY: the rectangle lies in the buffer, and in the nest.
-                convert(self.cpu, [self.walk.dtype, dtype], unsafe {
-                    Move::new(own, to, rows, cols)
-                });
-            });
+            area.each_rectangle(&mut |[own, other], rows, cols| copy(own, other, rows, cols));
         });
     }
 

@@ -307,6 +307,8 @@ impl Simd for Avx512 {
 impl RoutineSimd for Avx512 {
     primitives! {
         fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 { I32(_mm512_dpbusd_epi32(sum.0, right.0, left.0)) }
+        fn short(self, right: I32) -> I32 { right & self.i32(0xffff) }
+        fn add_short_product(self, sum: I32, left: I32, right: I32) -> I32 { I32(_mm512_dpwssd_epi32(sum.0, left.0, right.0)) }
         fn prefetch_far(self, address: *const u8) -> () { self.0.prefetch_far(address) }
         fn end_streaming(self) -> () { self.0.end_streaming() }
     }

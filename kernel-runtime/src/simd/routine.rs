@@ -62,6 +62,18 @@ pub trait RoutineSimd: Simd {
         sum
     }
 
+    /// Makes numbers that fit `i16` ready for [`add_short_product`](Self::add_short_product).
+    #[inline(always)]
+    fn short(self, right: Self::I32) -> Self::I32 {
+        right
+    }
+
+    /// `sum + left * right`, where `left` fits `i16`.
+    #[inline(always)]
+    fn add_short_product(self, sum: Self::I32, left: Self::I32, right: Self::I32) -> Self::I32 {
+        sum + left * right
+    }
+
     /// Hints that `address`, which need not be valid, will be read in a while.
     #[inline(always)]
     fn prefetch_far(self, _address: *const u8) {}

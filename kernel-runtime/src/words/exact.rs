@@ -270,14 +270,21 @@ impl<'a> Scope<'a> {
         dimension: usize,
         pick: impl Fn(AxisId) -> Option<Exact>,
     ) -> Result<usize, (AxisId, Exact)> {
-        self.binding.axes_of(operand, dimension).iter().try_fold(0, |outer, &axis| {
-            let (position, len) =
-                (pick(axis).unwrap_or_else(|| self.index(axis)), self.binding.len(axis));
-            Ok(outer * len + position.inside(len).ok_or((axis, position))?)
-        })
+        let mut located = 0;
+        for &axis in self.binding.axes_of(operand, dimension) {
+            let (len, own) = (self.binding.len(axis), self.at[axis.index()].get());
+            located = located * len
+                + match pick(axis) {
+                    Some(position) => position.inside(len).ok_or((axis, position))?,
+                    None if own < len => own,
+                    None => return Err((axis, self.index(axis))),
+                };
+        }
+        Ok(located)
     }
 
     /// An element of an input, which is plain.
+    #[inline(always)]
     pub fn load(
         &self,
         operand: OperandId,
@@ -321,8 +328,8 @@ impl<'a> Scope<'a> {
             Dtype::I4 => Whole((read!(i8) << (4 - 4 * (offset & 1)) >> 4).into()),
             Dtype::U4 => Whole((read!(u8) >> (4 * (offset & 1)) & 15).into()),
             Dtype::Bool => Exact::of(read!(u8) != 0),
-            Dtype::F16 => Real(read!(f16).to_f64_const()),
-            Dtype::Bf16 => Real(read!(bf16).to_f64_const()),
+            Dtype::F16 => Real(read!(f16).to_f64()),
+            Dtype::Bf16 => Real(read!(bf16).to_f64()),
             Dtype::F32 => Real(read!(f32).into()),
             Dtype::F64 => self.rounded(read!(f64)),
             dtype => unreachable!("the compiler refuses {dtype} in a position"),

@@ -6,8 +6,10 @@
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
-/// The most scratch that can be taken at once.
+/// The most scratch that a call takes, unless its plan fits the small one and has a use for the largest.
 pub(crate) const MAX_SCRATCH: usize = 128 << 10;
+pub(crate) const SMALL_SCRATCH: usize = 20 << 10;
+pub(crate) const LARGEST_SCRATCH: usize = 192 << 10;
 /// Each buffer starts on a cache line.
 pub(crate) const LINE: usize = 64;
 
@@ -143,7 +145,7 @@ impl<'a, T> Stack<'a, T> {
     }
 }
 
-/// Calls `work` with at least `bytes` of scratch, if that is no more than [`MAX_SCRATCH`].
+/// Calls `work` with at least `bytes` of scratch, if that is no more than [`LARGEST_SCRATCH`].
 pub(crate) fn with_scratch(bytes: usize, work: &mut dyn FnMut(Scratch<'_>)) {
     #[repr(align(64))]
     struct Aligned<const BYTES: usize>([MaybeUninit<u8>; BYTES]);
@@ -156,9 +158,10 @@ pub(crate) fn with_scratch(bytes: usize, work: &mut dyn FnMut(Scratch<'_>)) {
 
     match bytes {
         0..=3584 => with::<3584>(work),
-        3585..=16_384 => with::<16_384>(work),
-        16_385..=49_152 => with::<49_152>(work),
-        _ => with::<MAX_SCRATCH>(work),
+        _ if bytes <= SMALL_SCRATCH => with::<SMALL_SCRATCH>(work),
+        _ if bytes <= 48 << 10 => with::<{ 48 << 10 }>(work),
+        _ if bytes <= MAX_SCRATCH => with::<MAX_SCRATCH>(work),
+        _ => with::<LARGEST_SCRATCH>(work),
     }
 }
 

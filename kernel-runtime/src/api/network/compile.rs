@@ -85,6 +85,18 @@ fn check(
             id.0
         );
     }
+    let shapes = inputs
+        .iter()
+        .skip(configured.program().inputs)
+        .filter(|_| configured.view_logic.is_some_and(|logic| logic.reads_shape));
+    for id in shapes {
+        ensure!(
+            values[id.0].role == Role::Constant,
+            Shape,
+            "value {} gives a shape, so it must be a constant",
+            id.0
+        );
+    }
     // Only constants have addresses yet, and a plan needs none.
     let read: Vec<_> = inputs.iter().map(|id| Tensor(values[id.0].raw, PhantomData)).collect();
     let mut written = Vec::new();

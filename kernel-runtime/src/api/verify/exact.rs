@@ -4,9 +4,9 @@ use super::axes::{Axes, Position};
 use super::elements::Elements;
 use super::functions::{function, reduce, rounded};
 use super::numbers::{decode, encode, whole_of};
+use super::reference::arguments;
 use crate::api::kernel::Definition;
 use crate::words::program::{AttributeKind, AxisId, Function, Node, NodeId, OperandId};
-use super::reference::arguments;
 use alloc::vec::Vec;
 use arrayvec::ArrayVec;
 use core::cell::Cell;
@@ -53,10 +53,18 @@ pub(super) struct Formulas<'a> {
 type Memo = Cell<Option<(usize, Number)>>;
 
 impl<'a> Formulas<'a> {
-    pub(super) fn new(definition: &'static Definition, attributes: &'a [f64], wide: bool, axes: &'a Axes, operands: &'a [Elements<'a>]) -> Self {
+    pub(super) fn new(
+        definition: &'static Definition,
+        attributes: &'a [f64],
+        wide: bool,
+        axes: &'a Axes,
+        operands: &'a [Elements<'a>],
+    ) -> Self {
         let mut memos: Vec<(Vec<usize>, Memo)> = Vec::new();
         for node in definition.body {
-            let of = |ids: &mut dyn Iterator<Item = NodeId>| ids.flat_map(|id| memos[id.index()].0.clone()).collect::<Vec<_>>();
+            let of = |ids: &mut dyn Iterator<Item = NodeId>| {
+                ids.flat_map(|id| memos[id.index()].0.clone()).collect::<Vec<_>>()
+            };
             let mut varying = match *node {
                 Node::Index(axis) => alloc::vec![axis.index()],
                 Node::Load(operand, picks, _) => {
@@ -115,7 +123,10 @@ impl<'a> Formulas<'a> {
     pub(super) fn value(&self, id: NodeId, at: &Position) -> Number {
         let (varying, memo) = &self.memos[id.index()];
         let place = self.axes.number(varying, at);
-        let number = memo.get().filter(|memo| memo.0 == place).map_or_else(|| self.compute(id, at), |memo| memo.1);
+        let number = memo
+            .get()
+            .filter(|memo| memo.0 == place)
+            .map_or_else(|| self.compute(id, at), |memo| memo.1);
         memo.set(Some((place, number)));
         number
     }
@@ -146,7 +157,10 @@ impl<'a> Formulas<'a> {
             Node::Apply(Function::Checked, arguments) => self.value(arguments[1], at),
             Node::Apply(own, arguments) => self.apply(
                 own,
-                &arguments.iter().map(|&argument| self.value(argument, at)).collect::<ArrayVec<_, 3>>(),
+                &arguments
+                    .iter()
+                    .map(|&argument| self.value(argument, at))
+                    .collect::<ArrayVec<_, 3>>(),
             ),
             Node::Reduce(kind, list, term) => {
                 let ((condition, term), mut terms) = (self.masked(term), Vec::new());

@@ -94,7 +94,8 @@ impl<'a> Reference<'a> {
     /// The outputs must be writable.
     unsafe fn run(&self) -> Result<(), Error> {
         let (Definition { body, results, program, .. }, mut tables) = (self.definition, Vec::new());
-        let (outputs, copied, formulas) = (&self.operands[program.inputs..], self.copied(), self.formulas());
+        let (outputs, copied, formulas) =
+            (&self.operands[program.inputs..], self.copied(), self.formulas());
         if outputs.iter().all(|output| output.raw.layout.elements == 0) {
             return Ok(());
         }
@@ -107,7 +108,8 @@ impl<'a> Reference<'a> {
         }
         for (node, is_needed) in body.iter().zip(is_needed) {
             let axes = self.axes_of(node, &tables);
-            let numbers = if is_needed { self.numbers(&formulas, node, &axes, &tables)? } else { Vec::new() };
+            let numbers =
+                if is_needed { self.numbers(&formulas, node, &axes, &tables)? } else { Vec::new() };
             tables.push(Table { axes, numbers });
         }
         for (output, &result) in outputs.iter().zip(*results) {
@@ -117,9 +119,9 @@ impl<'a> Reference<'a> {
                     && matches!(output.raw.dtype, Dtype::I32 | Dtype::I64 | Dtype::U32);
             self.axes.each(&output.axes, [0; AXES], &mut |at| {
                 let bits = match (copied, body[result]) {
-                    (Some(input), Node::Load(_, picks, _)) => input.bits(
-                        &formulas.picked(picks, at).expect("the call has been checked"),
-                    ),
+                    (Some(input), Node::Load(_, picks, _)) => {
+                        input.bits(&formulas.picked(picks, at).expect("the call has been checked"))
+                    }
                     _ => output
                         .encode(at, rounded(is_exact, self.exact(&tables[result.index()], at))),
                 };
@@ -169,7 +171,13 @@ impl<'a> Reference<'a> {
         numbers
     }
 
-    fn numbers(&self, formulas: &Formulas<'_>, node: &Node, axes: &[usize], earlier: &[Table]) -> Result<Vec<f64>, Error> {
+    fn numbers(
+        &self,
+        formulas: &Formulas<'_>,
+        node: &Node,
+        axes: &[usize],
+        earlier: &[Table],
+    ) -> Result<Vec<f64>, Error> {
         let round = |number| rounded(self.wide, number);
         let read = |id: NodeId, at: &Position| round(self.exact(&earlier[id.index()], at));
         let apply = |function: &dyn Fn([f64; 3]) -> f64| {

@@ -1,0 +1,171 @@
+//! Finds a window where it lies, as *runs* of neighbouring `f32`: one for each tap, or row of taps.
+
+use super::nest::{DimId, LoopId, MAX_DIMS, Nest, Walk};
+use super::picking::{MOST_BOUNDS, Picking};
+use super::{Reader, Stretch};
+use crate::words::scratch::Buffer;
+
+/// The most runs in a piece of a row.
+pub(crate) const MOST_RUNS: usize = 64;
+/// A shorter run is not worth its address.
+const LEAST_LEN: usize = 16;
+
+/// How a loop falls into runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Runs {
+    pub(crate) len: usize,
+    /// The dim along which a run may be partly outside, which is its first.
+    pub(crate) crossed: Option<DimId>,
+}
+
+impl Runs {
+    /// The shortest that are worth it, if a walk has any along a loop.
+    pub(crate) fn of(walk: &Walk, picking: &Picking, nest: Nest<'_>, id: LoopId) -> Option<Self> {
+        let mut runs = Self { len: 1, crossed: None };
+        for &dim in nest.loops[id].dims.iter().rev() {
+            let is_bounded = picking.bounded_dims().has(dim);
+            if runs.crossed.is_some()
+                || walk.stride(dim) != runs.len as isize
+                || is_bounded && runs.len >= LEAST_LEN
+            {
+                break;
+            }
+            runs =
+                Self { len: runs.len * nest.lens[dim.index()], crossed: is_bounded.then_some(dim) };
+        }
+        Some(runs).filter(|runs| runs.len >= LEAST_LEN && picking.lookups.is_empty())
+    }
+
+    /// The numbers that [`Reader::find_runs`] may have to write out for a piece.
+    pub(crate) fn room(self, rows: usize, depth: usize) -> usize {
+        self.len + if self.crossed.is_some() { rows * depth } else { 0 }
+    }
+}
+
+/// What some positions add to a walk's offset, and to the position of each bound.
+#[derive(Clone, Copy, Default)]
+struct Reach(isize, [isize; MOST_BOUNDS]);
+
+impl Reach {
+    #[inline(always)]
+    fn plus(self, other: Self, times: isize) -> Self {
+        Self(self.0 + other.0 * times, core::array::from_fn(|i| self.1[i] + other.1[i] * times))
+    }
+}
+
+impl Reader<'_> {
+    /// Calls `visit` with the number and the reach of each `step`th position of a stretch.
+    #[inline(always)]
+    fn each_reach(
+        &self,
+        picking: &Picking,
+        stretch: Stretch,
+        step: usize,
+        mut visit: impl FnMut(usize, Reach),
+    ) {
+        let along = |dim: DimId| {
+            Reach(
+                self.walk.stride(dim),
+                core::array::from_fn(|i| {
+                    picking.bounds.get(i).map_or(0, |bound| bound.position.slope(dim))
+                }),
+            )
+        };
+        let (mut done, count) = (0, stretch.len / step);
+        while done < count {
+            let (mut reach, mut inner, mut line) = (Reach::default(), 1, (Reach::default(), 1));
+            for (dim, digit) in self.nest.digits(stretch.id, stretch.start + done * step) {
+                let len = self.nest.lens[dim.index()];
+                reach = reach.plus(along(dim), digit as isize);
+                if inner == step {
+                    line = (along(dim), len - digit);
+                }
+                inner *= len;
+            }
+            for _ in 0..line.1.min(count - done) {
+                visit(done, reach);
+                (done, reach) = (done + 1, reach.plus(line.0, 1));
+            }
+        }
+    }
+
+    /// Lists the address of each run of each row, which `depth` must be a whole number of. One that is
+    /// not all inside is written out in `spare`.
+    pub(crate) fn find_runs(
+        &self,
+        [rows, depth]: [Stretch; 2],
+        runs: Runs,
+        (table, spare): (Buffer<'_>, Buffer<'_>),
+        outside: f32,
+    ) {
+        let (picking, _) = self.picking.expect("a window has bounds");
+        let (count, mut digits) = (depth.len / runs.len, [0; MAX_DIMS]);
+        assert!(count * runs.len == depth.len && depth.start % runs.len == 0);
+        digits[..self.digits.len()].copy_from_slice(self.digits);
+        [rows.id, depth.id]
+            .iter()
+            .flat_map(|&id| self.nest.loops[id].dims.iter())
+            .for_each(|dim| digits[dim.index()] = 0);
+        let bound = |i: usize| picking.bounds.get(i);
+        let corner = Reach(
+            self.offset_outside(&[rows, depth]),
+            core::array::from_fn(|i| bound(i).map_or(0, |bound| bound.position.at(&digits))),
+        );
+        let lens: [isize; MOST_BOUNDS] =
+            core::array::from_fn(|i| bound(i).map_or(1, |bound| bound.len));
+        let slopes: [isize; MOST_BOUNDS] = core::array::from_fn(|i| {
+            bound(i).zip(runs.crossed).map_or(0, |(bound, dim)| bound.position.slope(dim))
+        });
+        let parts = runs.crossed.map_or(1, |dim| self.nest.lens[dim.index()]);
+        let is_inside = |reach: Reach, part: usize| {
+            (0..MOST_BOUNDS).fold(true, |all, i| {
+                all & (((reach.1[i] + slopes[i] * part as isize) as usize) < lens[i] as usize)
+            })
+        };
+
+        let mut firsts = arrayvec::ArrayVec::<_, MOST_RUNS>::new();
+        self.each_reach(picking, depth, runs.len, |_, reach| firsts.push(corner.plus(reach, 1)));
+        let extreme = |pick: fn(isize, isize) -> isize| {
+            let all = firsts
+                .iter()
+                .fold(firsts[0].1, |all, first| core::array::from_fn(|i| pick(all[i], first.1[i])));
+            Reach(0, all)
+        };
+        let extremes = [extreme(isize::min), extreme(isize::max)];
+        spare.fill(runs.len, outside);
+        let (table, spare) = (
+            table.items::<*const f32>(count * rows.len),
+            spare.items::<f32>(runs.room(rows.len, depth.len)),
+        );
+        let (origin, part_len, mut unused) =
+            (self.origin.cast::<f32>(), runs.len / parts, spare.wrapping_add(runs.len));
+        self.each_reach(picking, rows, 1, |row, reach| {
+            let is_whole = |first: Reach| {
+                is_inside(first.plus(reach, 1), 0) & is_inside(first.plus(reach, 1), parts - 1)
+            };
+            let are_whole = is_whole(extremes[0]) & is_whole(extremes[1]);
+            for (run, &first) in firsts.iter().enumerate() {
+                let mut at = origin.wrapping_offset(first.0 + reach.0);
+                if !are_whole && !is_whole(first) {
+                    let own = core::mem::replace(&mut at, spare);
+                    let mut inside =
+                        (0..parts).filter(|&part| is_inside(first.plus(reach, 1), part));
+                    if let Some(start) = inside.next() {
+                        let end = inside.next_back().unwrap_or(start) + 1;
+                        (at, unused) = (unused, unused.wrapping_add(runs.len));
+                        // SAFETY: there is room for each run that is partly outside, and these parts are inside.
+                        unsafe {
+                            at.copy_from_nonoverlapping(spare, runs.len);
+                            at.add(start * part_len).cast::<u8>().copy_from_nonoverlapping(
+                                own.wrapping_add(start * part_len).cast(),
+                                4 * (end - start) * part_len,
+                            );
+                        }
+                    }
+                }
+                // SAFETY: the table has an aligned place for each run of each row.
+                unsafe { table.add(run * rows.len + row).write(at) }
+            }
+        });
+    }
+}
