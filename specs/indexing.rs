@@ -21,7 +21,7 @@ mod specs {
             table[axis = wrapped(axis, positions)]
         }
 
-        pub fn gather_f32(table: f16 | bf16 | affine<u8 | i8 | u4 | i4, per_tensor | per_axis | blocked>[.., axis], positions: Position; axis: axis) -> f32 {
+        pub fn gather_f32(table: f16 | bf16 | Table[.., axis], positions: Position; axis: axis) -> f32 {
             table[axis = wrapped(axis, positions)]
         }
 

@@ -23,7 +23,7 @@ library! {
     }
 
     /// A fully connected layer, with a row of `weights` for each output. They may be a `Packed`.
-    pub fn linear(x: Float | Bytes[.., k], weights: Weights[n, k], bias: f32[n]) -> Float | affine<u8 | i8>[.., n] {
+    pub fn linear(x: Float | Bytes[.., k], weights: Float | Table[n, k], bias: f32[n]) -> Float | affine<u8 | i8>[.., n] {
         dot(k, x, weights) + bias
     }
 }

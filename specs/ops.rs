@@ -33,6 +33,7 @@ families! {
     pad "window" "pad.rs",
     indexing "indexing" "indexing.rs",
     attention "attention" "attention.rs",
+    gguf "gguf" "gguf.rs",
 }
 
 /// Every op of the enabled families. Using it links all their variants.

@@ -1,5 +1,6 @@
 //! Picks the library's op for a case, whose one name may stand for several.
 
+use kernelsmith::formats;
 use serde_json::{Map, Value};
 
 /// The name of the op, with the attributes changed to those that it takes.
@@ -18,6 +19,10 @@ pub(super) fn choose(op: &str, case: &Value, attributes: &mut Map<String, Value>
             }
         },
         "gather" if inputs[0]["dtype"] != *output => "gather_f32".into(),
+        "quantize" => output
+            .as_str()
+            .and_then(formats::find)
+            .map_or(op.into(), |format| format!("{op}_{format}")),
         "argmax" if output == "i64" => "argmax_i64".into(),
         "rotary" if attributes.remove("interleaved") == Some(true.into()) => {
             "rotary_interleaved".into()

@@ -5,8 +5,8 @@ mod support;
 
 use super::{Result, integer, list};
 use kernelsmith::{
-    Dtype, Tensor, TensorMut, View, ViewMut, affine, affine_blocked, affine_per_axis, kernel,
-    symmetric, symmetric_blocked, symmetric_per_axis,
+    Blocks, BlocksMut, Dtype, Format, Tensor, TensorMut, View, ViewMut, affine, affine_blocked,
+    affine_per_axis, formats, kernel, symmetric, symmetric_blocked, symmetric_per_axis,
 };
 use serde_json::{Value, json};
 use support::{Data, Random};
@@ -20,6 +20,8 @@ pub fn bits(element: &Value) -> Option<u64> {
 
 pub(super) struct Operand {
     pub(super) dtype: Dtype,
+    /// With one, the dtype is that of its bytes.
+    format: Option<Format>,
     pub(super) quant: Option<Quant>,
     pub(super) is_constant: bool,
     /// The shape that an input is repeated to fill.
@@ -78,6 +80,7 @@ impl Operand {
         let bytes = Data::zeros(&[dtype.bytes_for(1)]);
         Self {
             dtype,
+            format: None,
             quant: None,
             is_constant: false,
             broadcast: None,
@@ -88,7 +91,9 @@ impl Operand {
     }
 
     pub(super) fn parse(tensor: &Value) -> Result<Self> {
-        let dtype: Dtype = tensor["dtype"].as_str().ok_or("`dtype` must be a string")?.parse()?;
+        let name = tensor["dtype"].as_str().ok_or("`dtype` must be a string")?;
+        let format = formats::find(name);
+        let dtype = format.map_or_else(|| name.parse(), |_| Ok(Dtype::U8))?;
         let mut stored: Vec<usize> = list(tensor, "shape", integer)?;
         let mut order: Vec<_> = (0..).take(stored.len()).collect();
         if tensor["channels_last"] == true && stored.len() > 1 {
@@ -109,10 +114,13 @@ impl Operand {
         } else {
             let elements =
                 stored.iter().fold(1, |product, &len| usize::saturating_mul(product, len));
-            let mut bytes = Vec::new();
-            bytes.try_reserve_exact(dtype.bytes_for(elements))?;
+            let (mut bytes, len) = (
+                Vec::new(),
+                format.map_or(dtype.bytes_for(elements), |format| format.bytes_for(elements)),
+            );
+            bytes.try_reserve_exact(len)?;
             // Not zeros, which an element that was never written would often get right.
-            bytes.resize(dtype.bytes_for(elements), 0xa5);
+            bytes.resize(len, 0xa5);
             bytes
         };
         let mut aligned = Data::zeros(&[bytes.len()]);
@@ -120,6 +128,7 @@ impl Operand {
         let is_constant = tensor["constant"] == true;
         Ok(Self {
             dtype,
+            format,
             quant: quant.transpose()?,
             is_constant,
             broadcast: None,
@@ -162,6 +171,9 @@ impl Operand {
     }
 
     pub(super) fn tensor(&self) -> Result<Tensor<'_>> {
+        if let Some(format) = self.format {
+            return Ok(Tensor::new(Blocks::from_format(format, self.bytes(), &self.stored)?));
+        }
         let view = View::from_dtype(self.dtype, self.bytes(), &self.stored)?;
         let view = view.permute(&self.order)?;
         tensor!(
@@ -172,6 +184,13 @@ impl Operand {
     }
 
     pub(super) fn tensor_mut(&mut self) -> Result<TensorMut<'_>> {
+        if let Some(format) = self.format {
+            return Ok(TensorMut::new(BlocksMut::from_format(
+                format,
+                self.bytes.slice_mut(),
+                &self.stored,
+            )?));
+        }
         let view = ViewMut::from_dtype(self.dtype, self.bytes.slice_mut(), &self.stored)?;
         tensor!(TensorMut, view.permute(&self.order)?, &self.quant)
     }
@@ -191,7 +210,9 @@ impl Operand {
                 json!(top >> (64 - width))
             }
         };
-        (0..self.stored.iter().product()).map(element).collect()
+        (0..self.format.map_or(self.stored.iter().product(), |_| self.bytes().len()))
+            .map(element)
+            .collect()
     }
 }
 

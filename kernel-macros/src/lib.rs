@@ -4,6 +4,7 @@
 mod check;
 mod dtype;
 mod emit;
+mod format;
 mod guards;
 mod ir;
 mod limits;
@@ -26,6 +27,15 @@ pub fn compile(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand(&root, tokens.collect()).into()
 }
 
+/// Declares the formats of GGUF, and gives their names to the macro `all`. The input is the path of `kernelsmith`.
+#[proc_macro]
+pub fn gguf_formats(root: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    let formats = expand(&root.into(), format::GGUF.parse().unwrap_or_default());
+    let names = format::FormatName::built_in()
+        .map(|format| quote::format_ident!("{}", format.name.to_uppercase()));
+    quote::quote!(#formats all!(#(#names)*);).into()
+}
+
 fn expand(root: &TokenStream, specs: TokenStream) -> TokenStream {
     let file = syntax::parse(specs);
     let mut scope = check::Scope::new(&file);
@@ -33,6 +43,21 @@ fn expand(root: &TokenStream, specs: TokenStream) -> TokenStream {
     output.extend(
         file.enums.iter().filter_map(|(name, own)| Some(emit::choices(name, own.as_ref().ok()?))),
     );
+    let parent =
+        file.formats.first().map(|(heading, _)| quote::format_ident!("__formats_{}", heading.name));
+    let mut halves = Vec::new();
+    for (place, ((heading, format), parent)) in
+        file.formats.iter().zip(parent.iter().cycle()).enumerate()
+    {
+        if file.formats[..place].iter().all(|(earlier, _)| earlier.name != heading.name) {
+            halves.push(emit::format(
+                root,
+                parent,
+                heading,
+                scope.check_format(&heading.name, format),
+            ));
+        }
+    }
     for (place, (outline, kernel)) in file.kernels.iter().enumerate() {
         if let Err(error) = scope.check_name(place) {
             output.extend(error.to_compile_error());
@@ -40,9 +65,21 @@ fn expand(root: &TokenStream, specs: TokenStream) -> TokenStream {
         }
         let compiled = scope.check(kernel).and_then(|checked| {
             let schedule = schedule::schedule(&checked, passes::optimize(&checked))?;
-            Ok(emit::kernel(root, &checked, &variants::expand(&checked), &schedule))
+            Ok(emit::kernel(
+                root,
+                parent.as_ref(),
+                &checked,
+                &variants::expand(&checked),
+                &schedule,
+            ))
         });
-        output.extend(compiled.unwrap_or_else(|error| emit::stub(root, outline, &error)));
+        halves.push(
+            compiled
+                .unwrap_or_else(|error| [emit::stub(root, outline, &error), TokenStream::new()]),
+        );
     }
+    let (seen, hidden): (TokenStream, TokenStream) =
+        halves.into_iter().map(|[seen, hidden]| (seen, hidden)).collect();
+    output.extend([seen, emit::hidden(parent.as_ref(), hidden)]);
     output
 }

@@ -14,6 +14,11 @@ pub(crate) const DOTS: usize = 4;
 pub(crate) const VARIABLES: usize = 32;
 /// Sets, helpers and kernels in one `kernel!`.
 pub(crate) const ITEMS: usize = 1024;
+/// Of a format: the elements and the bytes of a block, and the operations and the terms of its formula.
+pub(crate) const BLOCK_LEN: usize = 1024;
+pub(crate) const BLOCK_BYTES: usize = 512;
+pub(crate) const FORMULA: usize = 256;
+pub(crate) const TERMS: usize = 4;
 pub(crate) const VARIANTS: u128 = 4096;
 pub(crate) const NESTING: usize = 128;
 /// After helpers are inlined.

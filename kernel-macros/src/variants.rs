@@ -22,8 +22,10 @@ pub(crate) fn expand(checked: &Checked<'_>) -> Vec<Variant> {
             operand.terms.iter().filter_map(|term| storage(term.value(&values))).collect()
         });
         for storages in combinations(choices) {
-            let key: Vec<_> =
-                storages.iter().map(|storage| (storage.dtype, storage.granularity)).collect();
+            let key: Vec<_> = storages
+                .iter()
+                .map(|storage| (storage.dtype, storage.granularity, storage.format))
+                .collect();
             let place = *places.entry(key).or_insert(variants.len());
             match variants.get_mut(place) {
                 Some(same) => same

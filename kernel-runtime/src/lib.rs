@@ -41,6 +41,7 @@ mod api;
 
 pub use api::configured::Configured;
 pub use api::kernel::{Attribute, Kernel, Variant};
+pub use api::operand::blocks::{BlockFormat, Blocks, BlocksMut};
 pub use api::operand::options::{Directed, in_pool, on_backend};
 pub use api::operand::quantized::{
     Quantized, affine, affine_blocked, affine_per_axis, symmetric, symmetric_blocked,
@@ -63,6 +64,7 @@ pub use half::{bf16, f16};
 pub use words::backend::Backend;
 pub use words::dtype::{Dtype, E8M0, Element, F4E2M1, F8E4M3, F8E5M2, I4, U4};
 pub use words::error::{Error, ErrorKind};
+pub use words::format::Format;
 pub use words::layout::{MAX_RANK, Shape};
 pub use words::storage::{Granularity, Scheme, Storage, marker};
 
@@ -78,11 +80,12 @@ pub mod __private {
         Given, Known, ListSpec, Rearrangement, Spec, ViewLogic, refusal,
     };
     pub use crate::codec::Codec;
-    pub use crate::dot::microkernels;
+    pub use crate::codec::block::{BlockLanes, Layout, Units};
+    pub use crate::dot::{block_kernels, microkernels};
     pub use crate::exec::{Machine, Options, dense::try_dense};
     pub use crate::math::Work;
     pub use crate::simd::tokens::*;
-    pub use crate::simd::{Mask, Real, Simd, Width, assume, rarely};
+    pub use crate::simd::{Int, Mask, Real, RoutineSimd, Simd, Width, assume, rarely};
     pub use crate::tile::batch::Batch;
     pub use crate::tile::fold::{
         Extremes, Folding, Greatest, Lanes, Least, MOST_SIDE_BY_SIDE, Peak, Sum, Waiting,
@@ -93,6 +96,7 @@ pub mod __private {
         Strip, Tile, TileFn, TileFns, read_chunk, write_chunk, write_positions,
     };
     pub use crate::words::exact::{Exact, Scope};
+    pub use crate::words::format::{Declaration, Field, Parts, Routines};
     pub use crate::words::operand::{Dense, Raw};
     pub use crate::words::order::RUN;
     pub use crate::words::program::*;
@@ -103,8 +107,9 @@ pub mod __private {
         pub use super::*;
         pub use crate::marker::{Blocked, PerAxis, PerTensor, Quant, Symmetric};
         pub use crate::{
-            Dtype, E8M0, F4E2M1, F8E4M3, F8E5M2, Granularity, I4, Storage, U4, bf16, f16,
+            BlockFormat, Dtype, E8M0, F4E2M1, F8E4M3, F8E5M2, Format, Granularity, I4, Storage, U4,
+            bf16, f16,
         };
-        pub use core::option::Option::{None, Some};
+        pub use core::option::Option::{self, None, Some};
     }
 }

@@ -1,7 +1,7 @@
 //! Checks that the results fit the outputs' axes, and that the body fits the runtime's limits.
 
 use super::at_most;
-use super::lower::Lowered;
+use super::lower::{Lowered, Target};
 use super::signature::Signature;
 use super::suggest::quoted;
 use crate::ir::{AxisId, AxisSet, Op};
@@ -34,8 +34,9 @@ pub(super) fn check(
     let names = |axes| quoted(signature.axis_names(axes));
     let outputs: Vec<_> =
         signature.operands[signature.inputs..].iter().map(|output| output.axis_set()).collect();
-    for ((&result, &span), axes) in body.results.iter().zip(&lowered.spans).zip(&outputs) {
-        let extra = body.axes(result) - *axes;
+    for (&result, &Target { operand, span, .. }) in body.results.iter().zip(&lowered.targets) {
+        let axes = signature.operands[operand].axis_set();
+        let extra = body.axes(result) - axes;
         let bare = kernel.inputs.iter().find(|(_, written)| written.dimensions.is_none());
         if let Some((name, _)) =
             bare.filter(|_| extra == AxisSet::of(&[AxisId::REST]) && !axes.is_empty())

@@ -118,6 +118,9 @@ pub(super) fn call<'a>(
     arguments: &'a [Expr],
 ) -> Result<Value> {
     check_count(builtin.name(), span, arguments.len(), builtin.arguments())?;
+    if let Builtin::Reduce(_) | Builtin::Dot | Builtin::Only = builtin {
+        lowerer.check_is_kernel(span, &format!("`{}`", builtin.name()))?;
+    }
     let mut numbers = || -> Result<Vec<_>> {
         arguments
             .iter()

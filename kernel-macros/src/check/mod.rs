@@ -3,6 +3,7 @@
 
 mod axes;
 mod builtins;
+mod format;
 mod lengths;
 mod lower;
 mod only;
@@ -11,10 +12,11 @@ mod signature;
 mod suggest;
 mod types;
 
-pub(crate) use lower::Shadowing;
+pub(crate) use lower::{Shadowing, Target};
 pub(crate) use signature::{Attribute, AttributeKind, Axis, Operand, Signature};
 pub(crate) use types::{Atom, Term};
 
+use crate::format::Block;
 use crate::ir::{AxisSet, Body, NodeId, Op};
 use crate::syntax::{self, File, Outline};
 use std::collections::BTreeSet;
@@ -27,6 +29,8 @@ pub(crate) struct Checked<'a> {
     pub(crate) signature: Signature,
     /// As written, but without dead code.
     pub(crate) body: Body,
+    /// Where each of its results goes.
+    pub(crate) targets: Vec<Target>,
     /// The formula of each axis that has one.
     pub(crate) lengths: Vec<Option<NodeId>>,
     /// A bit for each input that a position depends on, and for each that nothing else does.
@@ -55,6 +59,7 @@ impl<'a> Scope<'a> {
         let duplicates = [
             distinct(file.sets.iter().map(|(name, _)| name), "`type` set"),
             distinct(helpers, "helper"),
+            distinct(file.formats.iter().map(|(heading, _)| &heading.name), "format"),
             distinct(
                 file.enums
                     .iter()
@@ -66,7 +71,7 @@ impl<'a> Scope<'a> {
         ];
         Self {
             file,
-            sets: types::Sets::new(&file.sets),
+            sets: types::Sets::new(file),
             duplicates: duplicates.into_iter().filter_map(Result::err).collect(),
             mistakes: lower::Mistakes::new(),
         }
@@ -103,6 +108,15 @@ impl<'a> Scope<'a> {
         }
     }
 
+    pub(crate) fn check_format(
+        &mut self,
+        name: &Ident,
+        format: &'a Result<syntax::Format>,
+    ) -> Result<(&'a syntax::Format, Block)> {
+        let format = format.as_ref().map_err(Clone::clone)?;
+        Ok((format, format::check(self.file, &mut self.mistakes, name, format)?))
+    }
+
     /// A stray item may be what a kernel misses, so it takes the blame.
     pub(crate) fn check(&mut self, kernel: &'a Result<syntax::Kernel>) -> Result<Checked<'a>> {
         let kernel = kernel.as_ref().map_err(Clone::clone);
@@ -131,6 +145,7 @@ impl<'a> Scope<'a> {
             only_in_positions: loaded.fold(in_positions, |set, operand| set & !(1 << operand.0)),
             in_positions,
             lengths: lowered.lengths,
+            targets: lowered.targets,
             syntax: kernel,
             signature,
             body: lowered.body,

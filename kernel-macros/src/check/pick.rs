@@ -14,6 +14,7 @@ pub(super) fn pick<'a>(
     written: &'a [(Ident, Expr)],
     otherwise: Option<&'a Expr>,
 ) -> Result<Value> {
+    lowerer.check_is_kernel(value.1, "picks")?;
     let otherwise = otherwise.map(|expr| lowerer.expression(expr)).transpose()?;
     let is_condition =
         otherwise.iter().chain([value]).all(|(value, _)| matches!(value, Value::Condition(_)));
@@ -51,7 +52,7 @@ pub(super) fn pick<'a>(
 }
 
 /// A number as written, with its sign.
-fn literal(body: &Body, id: NodeId) -> Option<Constant> {
+pub(super) fn literal(body: &Body, id: NodeId) -> Option<Constant> {
     match body.op(id) {
         Op::Apply(Function::Neg, arguments) => {
             body.constant(arguments[0]).map(|size| Constant::new(-size.narrow(), -size.wide()))
@@ -98,9 +99,11 @@ pub(super) fn check_formula(lowerer: &Lowerer<'_>, id: NodeId, span: Span) -> Re
         }
         let mut storages =
             op.operand().into_iter().flat_map(|operand| lowerer.signature.storages(operand));
-        if let Some(storage) = storages
-            .find(|storage| storage.granularity.is_some() || !storage.dtype.suits_positions())
-        {
+        if let Some(storage) = storages.find(|storage| {
+            storage.granularity.is_some()
+                || storage.format.is_some()
+                || !storage.dtype.suits_positions()
+        }) {
             return Err(Error::new(
                 span,
                 format!(

@@ -10,6 +10,7 @@ use crate::syntax::{Dimension, File, Kernel, Setting, Type};
 use syn::ext::IdentExt;
 use syn::{Error, Ident, Result};
 
+#[derive(Default)]
 pub(crate) struct Signature {
     /// The inputs, then the outputs.
     pub(crate) operands: Vec<Operand>,
@@ -278,13 +279,7 @@ pub(super) fn check(kernel: &Kernel, file: &File, sets: &Sets) -> Result<Signatu
     at_most(kernel.variables.len(), limits::VARIABLES, "variables", span)?;
     at_most(kernel.settings.len(), limits::ATTRIBUTES, "attributes", span)?;
 
-    let mut signature = Signature {
-        operands: Vec::new(),
-        inputs: kernel.inputs.len(),
-        attributes: Vec::new(),
-        axes: Vec::new(),
-        variables: Vec::new(),
-    };
+    let mut signature = Signature { inputs: kernel.inputs.len(), ..Signature::default() };
     for (variable, choices) in &kernel.variables {
         if let Some(other) = choices
             .iter()

@@ -2,7 +2,9 @@
 
 use super::suggest::{quoted, unknown};
 use crate::dtype::{DTYPES, Dtype, Granularity, Storage};
-use crate::syntax::Choice;
+use crate::format::FormatName;
+use crate::syntax::{Choice, File};
+use syn::ext::IdentExt;
 use syn::{Error, Ident, Result};
 
 /// One choice of a set or a variable.
@@ -51,11 +53,12 @@ impl Term {
 
 pub(super) type Variables = [(Ident, Vec<Atom>)];
 
-pub(super) struct Sets(Vec<(Ident, Result<Vec<Atom>>)>);
+/// The sets of a `kernel!`, and the formats that it knows.
+pub(super) struct Sets(Vec<(Ident, Result<Vec<Atom>>)>, Vec<FormatName>);
 
 impl Sets {
-    pub(super) fn new(definitions: &[(Ident, Result<Vec<Choice>>)]) -> Self {
-        let mut sets = Self(Vec::new());
+    pub(super) fn new(file: &File) -> Self {
+        let (definitions, mut sets) = (&file.sets, Self(Vec::new(), file.format_names()));
         for (name, choices) in definitions {
             let atoms = choices.as_ref().map_err(Clone::clone).and_then(|choices| {
                 let mut used = choices.iter().flat_map(|choice| {
@@ -160,6 +163,12 @@ impl Sets {
                 (None, Some((_, atoms))) => atoms.clone()?,
                 (None, None) => vec![
                     built_in(&name.to_string())
+                        .or_else(|| {
+                            self.1
+                                .iter()
+                                .find(|format| name.unraw() == format.name)
+                                .map(|&format| Atom::Storage(Storage::blocks(format)))
+                        })
                         .ok_or_else(|| self.unknown(name, variables, check))?,
                 ],
             };
@@ -184,7 +193,13 @@ impl Sets {
             .collect();
         let declared =
             variables.iter().map(|(name, _)| name).chain(self.0.iter().map(|(name, _)| name));
-        let known: Vec<_> = declared.map(Ident::to_string).chain(fitting.clone()).collect();
+        let formats = self
+            .1
+            .iter()
+            .filter(|&&format| check(Atom::Storage(Storage::blocks(format))).is_ok())
+            .map(|format| format.name.into());
+        let known: Vec<_> =
+            declared.map(Ident::to_string).chain(fitting.clone()).chain(formats).collect();
         let takes_dtypes = fitting.iter().any(|name| Dtype::named(name).is_some());
         let otherwise = match name.to_string().starts_with(char::is_uppercase) {
             true => format!("declare it, as in `where {name}: {} | {}`", fitting[1], fitting[2]),

@@ -1,9 +1,11 @@
 //! Compiles the steps for each variant, and writes the two ways to find a variant's code.
 
+use super::data::option;
 use super::tile::{self, Shape};
 use super::{split, word};
 use crate::check::Checked;
 use crate::dtype::{Granularity, Storage};
+use crate::format::FormatName;
 use crate::ir::StreamId;
 use crate::ranges::{Range, Ranges};
 use crate::schedule::{Schedule, Step};
@@ -37,10 +39,16 @@ impl Items {
 
 /// The operands of a variant that are plain integers, and need no clamp or check for NaN.
 fn tame_outputs(checked: &Checked<'_>, schedule: &Schedule, storages: &[Storage]) -> Vec<usize> {
-    let (inputs, outputs) = storages.split_at(checked.signature.inputs);
-    let loaded: Vec<_> = inputs.iter().map(|&input| Range::of_storages(&[input])).collect();
+    let loaded: Vec<_> = storages[..checked.signature.inputs]
+        .iter()
+        .map(|&input| Range::of_storages(&[input]))
+        .collect();
     let (body, mut ranges) = (&schedule.body, Ranges::new(&loaded));
-    let outputs = (inputs.len()..).zip(outputs.iter().zip(&body.results));
+    let outputs = checked
+        .targets
+        .iter()
+        .zip(&body.results)
+        .map(|(own, result)| (own.operand.0, (&storages[own.operand.0], result)));
     let is_bounded =
         |output: &Storage| output.granularity.is_none() && output.dtype.bounds.is_some();
     outputs
@@ -52,6 +60,7 @@ fn tame_outputs(checked: &Checked<'_>, schedule: &Schedule, storages: &[Storage]
 /// The tile functions, and the two ways to them: a trait for the typed call, a table for the
 /// dynamic one. Variants that differ only in scheme or granularity share their code.
 pub(super) fn code(
+    root: &TokenStream,
     checked: &Checked<'_>,
     variants: &[Variant],
     schedule: &Schedule,
@@ -112,14 +121,15 @@ pub(super) fn code(
             });
             steps.push(quote!(&[#(#tiles),*]));
         }
-        let microkernels = if schedule.frames.iter().any(|frame| frame.is_product) {
-            quote!(Some(self::microkernels!()))
-        } else {
-            quote!(None)
-        };
-        let value = quote!(&Machine { program: PROGRAM, wide: #wide, steps: &[#(#steps),*], microkernels: #microkernels });
+        let has_dot = schedule.frames.iter().any(|frame| frame.is_product);
+        let has_format = storages[..inputs].iter().any(|storage| storage.format.is_some());
+        let (microkernels, block_kernels) = (
+            option(has_dot.then(|| quote!(self::microkernels!()))),
+            option((has_dot && has_format).then(|| quote!(block_kernels))),
+        );
+        let value = quote!(&Machine { program: PROGRAM, wide: #wide, steps: &[#(#steps),*], microkernels: #microkernels, block_kernels: #block_kernels });
         let machine = items.name("MACHINE", &value, |name| quote!(const #name: &Machine = #value;));
-        let values = storages.iter().map(|storage| storage_value(*storage));
+        let values = storages.iter().map(|storage| storage_value(root, *storage));
         let values: Vec<_> = values
             .map(|value| {
                 items.name("STORAGE", &value, |name| quote!(const #name: Storage = #value;))
@@ -129,7 +139,7 @@ pub(super) fn code(
 
         let any_schemes =
             (0..storages.len()).filter(|&i| storages[i].is_affine).map(|i| format_ident!("S{i}"));
-        let types = storages.iter().enumerate().map(|(i, storage)| marker(i, *storage));
+        let types = storages.iter().enumerate().map(|(i, storage)| marker(root, i, *storage));
         implementations.push(quote! {
             unsafe impl<#(#any_schemes),*> Takes<(#(#types,)*)> for Marker { const VARIANT: Compiled = #compiled; }
         });
@@ -171,16 +181,24 @@ fn decoys(operands: usize) -> TokenStream {
     ["Decoy0", "Decoy1"].map(word).map(decoy).into_iter().collect()
 }
 
-fn marker(operand: usize, storage: Storage) -> TokenStream {
+fn format_type(root: &TokenStream, format: FormatName) -> TokenStream {
+    let name = word(&format.name.to_uppercase());
+    if format.is_own { quote!(super::#name) } else { quote!(#root::formats::#name) }
+}
+
+fn marker(root: &TokenStream, operand: usize, storage: Storage) -> TokenStream {
     let dtype = word(storage.dtype.rust);
     let Some(granularity) = storage.granularity.map(|granularity| word(granularity.rust())) else {
-        return quote!(#dtype);
+        return storage.format.map_or(quote!(#dtype), |format| format_type(root, format));
     };
     let scheme = if storage.is_affine { format_ident!("S{operand}") } else { word("Symmetric") };
     quote!(Quant<#scheme, #dtype, #granularity>)
 }
 
-fn storage_value(storage: Storage) -> TokenStream {
+fn storage_value(root: &TokenStream, storage: Storage) -> TokenStream {
+    if let Some(format) = storage.format.map(|format| format_type(root, format)) {
+        return quote!(Storage::blocks(<#format as BlockFormat>::FORMAT));
+    }
     let (dtype, scheme) = (word(storage.dtype.variant), word(storage.scheme()));
     match storage.granularity.map(|granularity| word(granularity.rust())) {
         None => quote!(Storage::plain(Dtype::#dtype)),

@@ -3,7 +3,7 @@
 use super::{formula, sweep, text, word};
 use crate::check::Checked;
 use crate::dtype::Dtype;
-use crate::ir::{Access, AxisSet, Function, Op, Reduction, StreamId, snake_case};
+use crate::ir::{Access, AxisSet, Body, Function, Op, Reduction, StreamId, snake_case};
 use crate::schedule::{Fold, Line, Schedule, Source, Step, StepKind};
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
@@ -124,8 +124,8 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
             Source::Index(axis) => same(format_args!("Index({axis:?})")),
             Source::Temp(temp) => same(format_args!("Temp({temp:?})")),
         };
-        let (frame, is_written) = (same(stream.frame), stream.is_written);
-        quote!(Stream { source: Source::#source, frame: #frame, is_written: #is_written })
+        let (frame, is_written, field) = (same(stream.frame), stream.is_written, stream.field);
+        quote!(Stream { source: Source::#source, frame: #frame, is_written: #is_written, field: #field })
     });
     let temps = schedule.temps.iter().map(|temp| {
         let dtype = temp.dtype.and_then(Dtype::named).map(|dtype| word(dtype.variant));
@@ -192,8 +192,9 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
     }
 }
 
-pub(super) fn definition(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream {
-    let nodes = checked.body.ops().map(|(_, op)| match op {
+/// A body as written, for `verify`.
+pub(super) fn nodes(body: &Body) -> TokenStream {
+    let nodes = body.ops().map(|(_, op)| match op {
         Op::Constant(constant) => {
             let constant = sweep::constant(*constant);
             quote!(Constant(#constant))
@@ -217,7 +218,12 @@ pub(super) fn definition(checked: &Checked<'_>, schedule: &Schedule) -> TokenStr
         }
         Op::Dot(list, sides) => same(format_args!("Dot(List(&{list:?}), {sides:?})")),
     });
-    let (signature, ir, results, lengths) = (
+    quote!(&[#(Node::#nodes),*])
+}
+
+pub(super) fn definition(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream {
+    let (body, signature, ir, results, lengths) = (
+        nodes(&checked.body),
         text::signature(checked),
         text::steps(checked, schedule),
         same(&checked.body.results),
@@ -228,7 +234,7 @@ pub(super) fn definition(checked: &Checked<'_>, schedule: &Schedule) -> TokenStr
             program: PROGRAM,
             signature: #signature,
             ir: #ir,
-            body: &[#(Node::#nodes),*],
+            body: #body,
             results: &#results,
             lengths: &#lengths,
             variants: VARIANTS,

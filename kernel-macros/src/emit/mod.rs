@@ -3,12 +3,15 @@
 mod across;
 mod code;
 mod data;
+mod format;
 mod formula;
 mod hygiene;
 mod split;
 mod sweep;
 pub(crate) mod text;
 mod tile;
+
+pub(crate) use format::format;
 
 use crate::check::{AttributeKind, Checked};
 use crate::schedule::Schedule;
@@ -58,23 +61,39 @@ fn trait_name(function: &Ident) -> Ident {
     )
 }
 
+/// The lints that generated code need not heed.
+fn allowances() -> TokenStream {
+    quote!(#[allow(unused_mut, unused_variables, unused_assignments, unused_imports, unused_unsafe, unreachable_pub, non_snake_case, non_camel_case_types, clippy::all, clippy::pedantic, clippy::undocumented_unsafe_blocks)])
+}
+
+/// A module cannot name the items of a function, so kernels share one with the formats that they use.
+pub(crate) fn hidden(parent: Option<&Ident>, items: TokenStream) -> TokenStream {
+    let allowances = allowances();
+    parent.map_or(items.clone(), |parent| quote!(#allowances mod #parent { #items }))
+}
+
+/// What is seen of a kernel, and its module, which goes in `parent` if there is one.
 pub(crate) fn kernel(
     root: &TokenStream,
+    parent: Option<&Ident>,
     checked: &Checked<'_>,
     variants: &[Variant],
     schedule: &Schedule,
-) -> TokenStream {
+) -> [TokenStream; 2] {
     let (syntax, signature) = (checked.syntax, &checked.signature);
     let (name, visibility, attributes) = (&syntax.name, &syntax.visibility, &syntax.attributes);
     let conditions: Vec<_> =
         attributes.iter().filter(|attribute| attribute.path().is_ident("cfg")).collect();
-    let (module, constant, name_text) = (
+    let (module_name, constant, name_text) = (
         format_ident!("__kernel_{}", name.unraw(), span = Span::call_site()),
         constant_name(name),
         name.unraw().to_string(),
     );
 
-    let code = code::code(checked, variants, schedule);
+    let module = parent.map_or(quote!(#module_name), |parent| quote!(#parent::#module_name));
+    let (allowances, reach) = (allowances(), parent.map(|_| quote!(pub(super))));
+
+    let code = code::code(root, checked, variants, schedule);
     let (program, definition) =
         (data::program(checked, schedule), data::definition(checked, schedule));
     let hygiene = hygiene::checks(root, &checked.shadowings);
@@ -146,7 +165,7 @@ pub(crate) fn kernel(
         }
     });
 
-    quote! {
+    let seen = quote! {
         #(#attributes)*
         #[doc = #documentation]
         #[inline]
@@ -180,11 +199,12 @@ pub(crate) fn kernel(
         #(#conditions)*
         #[allow(unused_imports, unreachable_pub, clippy::all, clippy::pedantic)]
         #visibility use #module::bound::*;
-
+    };
+    let hidden = quote! {
         #(#conditions)*
         #[doc(hidden)]
-        #[allow(unused_mut, unused_variables, unused_assignments, unused_imports, unused_unsafe, unreachable_pub, non_snake_case, non_camel_case_types, clippy::all, clippy::pedantic, clippy::undocumented_unsafe_blocks)]
-        mod #module {
+        #allowances
+        #reach mod #module_name {
             use #root::__private::prelude::*;
 
             pub mod bound {
@@ -205,7 +225,8 @@ pub(crate) fn kernel(
             #code
             #hygiene
         }
-    }
+    };
+    [seen, hidden]
 }
 
 /// The Rust type of an `enum`.

@@ -2,7 +2,7 @@
 
 use crate::check::{Atom, Checked, Term};
 use crate::dtype::{Granularity, Storage};
-use crate::ir::{Access, AttributeId, AxisId, Function, ListId, NodeId, Op, StreamId, snake_case};
+use crate::ir::{Access, AttributeId, AxisId, ListId, NodeId, Op, StreamId, snake_case};
 use crate::schedule::{Input, Schedule, Source, StepKind, Varies};
 use crate::variants::Variant;
 use std::fmt::Write;
@@ -28,7 +28,7 @@ fn choices(checked: &Checked<'_>, terms: impl IntoIterator<Item = Term>) -> Stri
     let name = |term: &Term| match term {
         Term::Variable(variable) => checked.signature.variables[*variable].0.to_string(),
         Term::Atom(Atom::Granularity(granularity)) => granularity.name().into(),
-        Term::Atom(Atom::Storage(storage)) => storage.dtype.name.into(),
+        Term::Atom(Atom::Storage(storage)) => storage.name().into(),
         Term::Scheme(..) => String::new(),
     };
     let parts = terms.into_iter().map(|term| match &term {
@@ -189,17 +189,10 @@ fn formula(checked: &Checked<'_>, id: NodeId, depth: usize) -> String {
         Op::Index(axis) => checked.signature.axis_name(*axis),
         Op::Len(axis) => format!("len({})", checked.signature.axis_name(*axis)),
         Op::Load(own) if depth != 0 => access(checked, own, depth - 1),
-        Op::Apply(function, _) if depth != 0 => {
-            match [Function::Add, Function::Sub, Function::Mul, Function::Div]
-                .iter()
-                .position(|own| own == function)
-            {
-                Some(operator) => {
-                    format!("({})", joined(arguments(), [" + ", " - ", " * ", " / "][operator]))
-                }
-                None => format!("{}({})", snake_case(function), joined(arguments(), ", ")),
-            }
-        }
+        Op::Apply(function, _) if depth != 0 => match function.operator() {
+            Some(operator) => format!("({})", joined(arguments(), &format!(" {operator} "))),
+            None => format!("{}({})", snake_case(function), joined(arguments(), ", ")),
+        },
         _ => "...".into(),
     }
 }

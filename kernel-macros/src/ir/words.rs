@@ -132,12 +132,32 @@ pub(crate) enum Function {
     Masked,
     /// `Min` and `Max` for a second argument that is not NaN. Only a pass makes these three.
     AtMost, AtLeast,
+    /// In a format, the one of its later arguments that the first counts to.
+    Table,
 }
 
 impl Function {
     /// Whether it is a polynomial rather than an instruction.
     pub(crate) fn is_math(self) -> bool {
         (Self::Exp..=Self::Cos).contains(&self)
+    }
+
+    /// Rust's operator for it, on numbers or on truths.
+    pub(crate) fn operator(self) -> Option<&'static str> {
+        use Function::*;
+        let operators = [
+            (Add, "+"),
+            (Sub, "-"),
+            (Mul, "*"),
+            (Div, "/"),
+            (Less, "<"),
+            (LessEqual, "<="),
+            (Equal, "=="),
+            (NotEqual, "!="),
+            (And, "&&"),
+            (Or, "||"),
+        ];
+        operators.into_iter().find(|own| own.0 == self).map(|own| own.1)
     }
 
     pub(crate) fn gives_condition(self) -> bool {

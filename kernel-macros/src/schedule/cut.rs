@@ -1,7 +1,7 @@
 //! Finds each reduction and `dot` in each of its contexts, and adds the steps in their order.
 
 use super::{Fold, Frame, Schedule, Source, Step, StepKind, Stream, Temp, place_of, test_of};
-use crate::check::{Checked, at_most};
+use crate::check::{Checked, Target, at_most};
 use crate::guards::{Guard, guards};
 use crate::ir::{
     Access, AxisId, AxisSet, Body, FrameId, List, ListId, NodeId, Op, Reduction, StreamId, TempId,
@@ -44,6 +44,10 @@ pub(crate) fn schedule(checked: &Checked<'_>, body: Body) -> syn::Result<Schedul
     let (signature, span) = (&checked.signature, checked.syntax.name.span());
     let is_simple = measured.is_empty()
         && signature.axes.is_empty()
+        && checked
+            .targets
+            .iter()
+            .all(|target| signature.storages(target.operand)[0].format.is_none())
         && checked.body.ops().all(|(_, op)| op.list().is_none() && !op.is_test())
         && signature.operands.iter().all(|operand| operand.axes == [AxisId::REST]);
     let (guards, (lists, frames, streams, temps, steps)) = (guards(&body), Default::default());
@@ -60,12 +64,15 @@ pub(crate) fn schedule(checked: &Checked<'_>, body: Body) -> syn::Result<Schedul
 
     // The outputs of elements come first: one of rows may take the place of an input that they need.
     let groups = [true, false].map(|has_list| {
-        let outputs = (signature.inputs..signature.operands.len())
-            .filter(|&i| has_list == (signature.operands[i].axis_set() != checked.kept));
-        let outputs: Vec<_> =
-            outputs.map(|i| (i, scheduler.out.body.results[i - signature.inputs])).collect();
-        let inner = |&(i, _): &(usize, _)| {
-            signature.operands[i]
+        let outputs =
+            checked.targets.iter().copied().zip(scheduler.out.body.results.iter().copied());
+        let outputs: Vec<_> = outputs
+            .filter(|(own, _)| {
+                has_list == (signature.operands[own.operand].axis_set() != checked.kept)
+            })
+            .collect();
+        let inner = |(own, _): &(Target, _)| {
+            signature.operands[own.operand]
                 .axes
                 .iter()
                 .copied()
@@ -143,7 +150,7 @@ impl Scheduler<'_> {
     }
 
     pub(super) fn stream(&mut self, source: Source, frame: FrameId, is_written: bool) -> StreamId {
-        StreamId(place_of(&mut self.out.streams, Stream { source, frame, is_written }))
+        StreamId(place_of(&mut self.out.streams, Stream { source, frame, is_written, field: 0 }))
     }
 
     /// A temp that a step writes, and the stream for that.
@@ -269,7 +276,7 @@ impl Scheduler<'_> {
                 _ => unreachable!("a pass has marked each operand that is computed"),
             };
             // Each side has a stream of its own, even of the same source.
-            self.out.streams.push(Stream { source, frame, is_written: false });
+            self.out.streams.push(Stream { source, frame, is_written: false, field: 0 });
             StreamId(self.out.streams.len() - 1)
         });
         let (temp, result) = self.temp(self.out.steps.len(), frame, false, Some("f32"));
@@ -333,7 +340,7 @@ impl Scheduler<'_> {
         Step::new(frame, StepKind::Fold(folds), lines)
     }
 
-    fn add_outputs(&mut self, list: Option<ListId>, outputs: &[(usize, NodeId)]) {
+    fn add_outputs(&mut self, list: Option<ListId>, outputs: &[(Target, NodeId)]) {
         let (frame, roots) = (
             self.frame((self.checked.kept, Vec::new()), list),
             Vec::from_iter(outputs.iter().map(|own| own.1)),
@@ -342,8 +349,14 @@ impl Scheduler<'_> {
         let mut step = Step::new(frame, StepKind::Map, self.lines(frame, &roots));
         step.stores = outputs
             .iter()
-            .map(|&(operand, id)| {
-                (self.stream(Source::Operand(Access::whole(operand)), frame, true), id)
+            .map(|&(Target { operand, field, .. }, id)| {
+                let stream = Stream {
+                    source: Source::Operand(Access::whole(operand.0)),
+                    frame,
+                    is_written: true,
+                    field,
+                };
+                (StreamId(place_of(&mut self.out.streams, stream)), id)
             })
             .collect();
         self.out.steps.push(step);

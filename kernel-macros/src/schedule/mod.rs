@@ -46,6 +46,7 @@ pub(crate) struct Stream {
     pub(crate) source: Source,
     pub(crate) frame: FrameId,
     pub(crate) is_written: bool,
+    pub(crate) field: u8,
 }
 
 #[derive(Clone, PartialEq, Eq)]

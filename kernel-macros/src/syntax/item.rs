@@ -3,6 +3,7 @@
 use super::expression::{block, expression};
 use super::{Choice, Dimension, Enum, Helper, Kernel, Length, Named, Setting, Type, expected};
 use crate::dtype::Dtype;
+use syn::buffer::Cursor;
 use syn::parse::ParseStream;
 use syn::{Error, Ident, LitInt, Result, Token, bracketed, parenthesized, token};
 
@@ -175,17 +176,18 @@ fn is_length(input: ParseStream<'_>) -> bool {
 
 fn length(input: ParseStream<'_>) -> Result<Length> {
     let (axis, _): (Ident, Token![=]) = (input.parse()?, input.parse()?);
-    let (mut rest, formula, mut tokens) =
-        (input.cursor(), expression(input, 1)?, proc_macro2::TokenStream::new());
-    while let Some((token, next)) = rest.token_tree().filter(|_| rest < input.cursor()) {
+    let (start, formula) = (input.cursor(), expression(input, 1)?);
+    Ok(Length { axis, formula, text: text_between(start, input.cursor()) })
+}
+
+/// Some tokens on one line.
+pub(super) fn text_between(mut start: Cursor<'_>, end: Cursor<'_>) -> String {
+    let mut tokens = proc_macro2::TokenStream::new();
+    while let Some((token, next)) = start.token_tree().filter(|_| start < end) {
         tokens.extend([token]);
-        rest = next;
+        start = next;
     }
-    Ok(Length {
-        axis,
-        formula,
-        text: tokens.to_string().split_whitespace().collect::<Vec<_>>().join(" "),
-    })
+    tokens.to_string().split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 fn variable(input: ParseStream<'_>) -> Result<(Ident, Vec<Choice>)> {
@@ -196,7 +198,7 @@ fn variable(input: ParseStream<'_>) -> Result<(Ident, Vec<Choice>)> {
     Ok((typed_name(input, "f32 | f16")?, choices(input)?))
 }
 
-fn typed_name(input: ParseStream<'_>, example: &str) -> Result<Ident> {
+pub(super) fn typed_name(input: ParseStream<'_>, example: &str) -> Result<Ident> {
     let name: Ident = input.parse()?;
     match input.parse::<Option<Token![:]>>()? {
         Some(_) => Ok(name),
@@ -238,7 +240,7 @@ fn dimension(input: ParseStream<'_>) -> Result<Dimension> {
         .ok_or_else(|| Error::new(span, "brackets split an axis in two or more, as in `(g, c)`"))
 }
 
-fn named(input: ParseStream<'_>) -> Result<Named> {
+pub(super) fn named(input: ParseStream<'_>) -> Result<Named> {
     if input.peek(Token![..]) || input.peek(token::Paren) {
         return Err(input.error("the parts of a split axis are names, as in `(g, c)`"));
     }

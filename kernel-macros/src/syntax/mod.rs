@@ -1,12 +1,17 @@
 //! Tokens to a syntax tree. Each item is parsed alone, so one mistake spoils only that item.
 
 mod expression;
+mod format;
 mod item;
 
 pub(crate) use expression::{Axes, Block, Expr, Operator, Pattern, Suffix};
+pub(crate) use format::{Format, Heading};
 
+use crate::format::{FormatName, GGUF};
 use crate::limits;
 use proc_macro2::{Delimiter, Span, TokenStream, TokenTree};
+use std::cell::OnceCell;
+use syn::ext::IdentExt;
 use syn::parse::Parser;
 use syn::{Error, Ident, Result};
 
@@ -14,10 +19,39 @@ use syn::{Error, Ident, Result};
 pub(crate) struct File {
     pub(crate) sets: Vec<(Ident, Result<Vec<Choice>>)>,
     pub(crate) enums: Vec<(Ident, Result<Enum>)>,
+    pub(crate) formats: Vec<(Heading, Result<Format>)>,
+    /// The formats that every spec knows, once one is written.
+    built_in: OnceCell<Box<File>>,
     pub(crate) helpers: Vec<(Ident, Result<Helper>)>,
     pub(crate) kernels: Vec<(Outline, Result<Kernel>)>,
     /// The first item that is of no known kind, or has no name.
     pub(crate) stray: Option<Error>,
+}
+
+impl File {
+    /// Its own formats, and then those that they may shadow.
+    pub(crate) fn format_names(&self) -> Vec<FormatName> {
+        let own = self
+            .formats
+            .iter()
+            .map(|(heading, _)| FormatName::own(heading.name.unraw().to_string()));
+        own.chain(FormatName::built_in()).collect()
+    }
+
+    pub(crate) fn format(
+        &self,
+        FormatName { name, is_own }: FormatName,
+    ) -> Option<&Result<Format>> {
+        let file = if is_own {
+            self
+        } else {
+            self.built_in.get_or_init(|| Box::new(parse(GGUF.parse().unwrap_or_default())))
+        };
+        file.formats
+            .iter()
+            .find(|(heading, _)| heading.name.unraw() == name)
+            .map(|(_, format)| format)
+    }
 }
 
 /// `name`, or `name<dtypes, granularities>`.
@@ -97,7 +131,7 @@ pub(crate) fn parse(tokens: TokenStream) -> File {
         return File { stray: Some(Error::new(item[0].span(), message)), ..file };
     }
     for item in items {
-        let keyword = item.iter().position(is_keyword);
+        let keyword = format_keyword(&item).or_else(|| item.iter().position(is_keyword));
         let named = keyword.and_then(|at| {
             Some((at, syn::parse2::<Ident>(item.get(at + 1)?.clone().into()).ok()?))
         });
@@ -118,6 +152,13 @@ pub(crate) fn parse(tokens: TokenStream) -> File {
             file.sets.push((name, tokens.and_then(|tokens| item::set.parse2(tokens))));
         } else if is_word(&item[at], "enum") {
             file.enums.push((name, tokens.and_then(|tokens| item::choices_of_enum.parse2(tokens))));
+        } else if is_word(&item[at], "format") {
+            match format::heading.parse2(item[..at + 2].iter().cloned().collect()) {
+                Ok(heading) => file
+                    .formats
+                    .push((heading, tokens.and_then(|tokens| format::format.parse2(tokens)))),
+                Err(error) => drop(file.stray.get_or_insert(error)),
+            }
         } else if let Some(outline) = outline(&item, at, &name) {
             file.kernels.push((outline, tokens.and_then(|tokens| item::kernel.parse2(tokens))));
         } else {
@@ -133,6 +174,13 @@ fn is_word(token: &TokenTree, word: &str) -> bool {
 
 fn is_keyword(token: &TokenTree) -> bool {
     ["fn", "type", "enum"].iter().any(|word| is_word(token, word))
+}
+
+/// `format` is a keyword only after an item's attributes and visibility.
+fn format_keyword(item: &[TokenTree]) -> Option<usize> {
+    let first =
+        item.iter().position(|token| matches!(token, TokenTree::Ident(word) if word != "pub"));
+    first.filter(|&at| is_word(&item[at], "format"))
 }
 
 fn is_mark(token: &TokenTree, mark: char) -> bool {
@@ -154,22 +202,29 @@ fn without_fragments(tokens: TokenStream) -> Vec<TokenTree> {
     flat
 }
 
-/// An item ends at a `;` or a body, or else where the next one's keyword is.
+/// An item ends at a `;` or a function's body, or else where the next one's keyword is.
 fn split_items(tokens: Vec<TokenTree>) -> Vec<Vec<TokenTree>> {
     // The formula of a length may have blocks of its own.
     let (mut items, mut branches) = (vec![Vec::<TokenTree>::new()], 0_usize);
     for token in tokens {
         let starts = is_keyword(&token) || is_word(&token, "pub") || is_mark(&token, '#');
-        if starts && items.last().is_some_and(|item| item.iter().any(is_keyword)) {
+        if starts
+            && items
+                .last()
+                .is_some_and(|item| format_keyword(item).is_some() || item.iter().any(is_keyword))
+        {
             items.push(Vec::new());
         }
         let follows_else =
             items.last().and_then(|item| item.last()).is_some_and(|last| is_word(last, "else"));
         let is_block =
             matches!(&token, TokenTree::Group(group) if group.delimiter() == Delimiter::Brace);
-        let ends = is_mark(&token, ';') || is_block && branches == 0;
+        let ends = is_mark(&token, ';')
+            || is_block
+                && branches == 0
+                && items.last().is_none_or(|item| format_keyword(item).is_none());
         branches += usize::from(is_word(&token, "else") || is_word(&token, "if") && !follows_else);
-        branches = if ends || starts { 0 } else { branches - usize::from(is_block) };
+        branches = if ends || starts { 0 } else { branches.saturating_sub(is_block.into()) };
         items.last_mut().into_iter().for_each(|item| item.push(token.clone()));
         if ends {
             items.push(Vec::new());

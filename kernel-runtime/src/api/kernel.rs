@@ -255,7 +255,10 @@ impl Kernel {
             pairs
                 .map(|(own, given)| {
                     2 + usize::from(own.dtype() != given.dtype())
-                        + usize::from(own.quantization() != given.quantization())
+                        + usize::from(
+                            (own.quantization(), own.format())
+                                != (given.quantization(), given.format()),
+                        )
                 })
                 .sum()
         };

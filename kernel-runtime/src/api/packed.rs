@@ -151,6 +151,11 @@ unsafe fn packed(mut raw: Raw, axes: &[isize]) -> Result<(Raw, Memory), Error> {
     let is_list =
         (0..order.len()).all(|place| !order[..place].contains(&order[place])) && !order.is_empty();
     ensure!(is_list, Axis, "weights are packed over at least one axis, and over none twice");
+    ensure!(
+        raw.format.is_none() || order == [shape.len() - 1],
+        Axis,
+        "blocks are packed along their last axis"
+    );
     let (summed, depth) =
         (Summed::of(order.iter().copied()), order.iter().map(|&i| shape[i]).product::<usize>());
     let mut numbers = column_numbers(&shape, summed);

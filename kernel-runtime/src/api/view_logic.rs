@@ -136,7 +136,8 @@ impl Rearrangement<'_> {
             raw.check_form()?;
             ensure!(
                 raw.packed.is_none()
-                    && (raw.arrays().is_none() || matches!(self, Self::Insert(..))),
+                    && (raw.arrays().is_none() && raw.format.is_none()
+                        || matches!(self, Self::Insert(..))),
                 Unsupported,
                 "only a plain or per-tensor operand can be rearranged"
             );

@@ -1,5 +1,6 @@
 //! How each dtype is loaded and stored, written once over the SIMD layer.
 
+pub mod block;
 pub mod scaled;
 
 use crate::math::Work;
@@ -28,9 +29,27 @@ pub trait Codec: Width {
     fn round_trip<S: Simd, W: Work>(s: S, v: W::Vector<S>) -> W::Vector<S>;
 }
 
-/// A dtype of at most 16 bits, from its conversions between `f32` and codes.
+/// The conversions between `f32` and the codes of a dtype of at most 16 bits.
+trait Narrow {
+    fn decode<S: Simd>(s: S, code: S::I32) -> S::F32;
+    fn encode<S: Simd>(s: S, v: S::F32) -> S::I32;
+}
+
+/// Such a dtype, from those.
 macro_rules! narrow {
     ($type:ty: |$s:ident, $code:ident| $decode:expr, |$v:ident| $encode:expr $(, $($items:tt)*)?) => {
+        impl Narrow for $type {
+            #[inline(always)]
+            fn decode<S: Simd>($s: S, $code: S::I32) -> S::F32 {
+                $decode
+            }
+
+            #[inline(always)]
+            fn encode<S: Simd>($s: S, $v: S::F32) -> S::I32 {
+                $encode
+            }
+        }
+
         impl Codec for $type {
             $($($items)*)?
 

@@ -28,7 +28,9 @@ pub(super) fn lay_out(
         buffers.right.planes = right.take_spares(piece * width, budget);
     }
     let is_narrow = has_codes(&right) || right.packing.is_some() && right.dtype != Dtype::F32;
-    if is_narrow && rows > 1 || !is_narrow && !right.is_direct && right.packing.is_none() {
+    if is_narrow && rows > 1
+        || !is_narrow && !right.is_direct && (right.packing.is_none() || right.format.is_some())
+    {
         buffers.floats = budget.take_array::<f32>(piece * width);
     }
     buffers
@@ -36,7 +38,7 @@ pub(super) fn lay_out(
 
 /// Whether the right side is read as panels of codes, which cannot hold an `else`.
 fn has_codes(right: &Form) -> bool {
-    right.is_integer() && !right.may_leave
+    right.dtype.int_range().is_some() && !right.may_leave
 }
 
 pub(super) fn multiply(
@@ -65,12 +67,37 @@ pub(super) fn multiply(
         results: progress.results,
         pitch: product.pitch,
         resumes: !progress.opens_lap,
-        looks_ahead: form.packing.is_some() && form.dtype == Dtype::F32,
+        looks_ahead: form.packing.is_some() && form.dtype == Dtype::F32 && form.format.is_none(),
         groups: Groups::NONE,
+        multipliers: None,
     };
     let (shared, mut narrow) = (Shared::of(right), None);
     if has_codes(form) {
         narrow = Some(panel::of_piece(product, piece, &shared, &mut held[1]).0);
+    } else if let Some((packing, format)) = form.packing.zip(form.format) {
+        let (len, end, first) =
+            (format.block_len(), depth.start + depth.len, right.first_column(cols) / PANEL);
+        let (to, decode) = (
+            floats.items::<f32>(depth.len * pitch),
+            format.0.routines.decode[right.elements.cpu.slot()],
+        );
+        for panel in 0..if right.is_new(&mut held[1], cols, depth) { job.panels } else { 0 } {
+            for block in depth.start / len..end.div_ceil(len) {
+                let (from, start) = (
+                    packing.elements(right.packed).from(block, first + panel),
+                    depth.start.max(block * len),
+                );
+                // SAFETY: the weights have the panel, and the buffer a row for each of these elements.
+                unsafe {
+                    decode(
+                        from.at,
+                        start - block * len..len.min(end - block * len),
+                        to.add((start - depth.start) * pitch + panel * PANEL),
+                        pitch,
+                    )
+                }
+            }
+        }
     } else if let Some(packing) = &form.packing {
         let words =
             packing.elements(right.packed).from(depth.start, right.first_column(cols) / PANEL);

@@ -15,11 +15,17 @@ impl Product {
     }
 
     /// The bytes to the second half of an arranged row, and to the next row.
-    fn row_bytes(&self) -> (usize, usize) {
+    pub(super) fn row_bytes(&self) -> (usize, usize) {
         // An odd number of lines keeps the rows of a tile in different sets of the cache.
         let half = ((self.piece + 16).div_ceil(SLACK) | 1) * SLACK;
-        let is_spread = self.microkernels.spreads_bytes && self.right.dtype.bits() == 8;
-        if is_spread { (half, 2 * half) } else { (4, half) }
+        if self.spreads_left() { (half, 2 * half) } else { (4, half) }
+    }
+
+    /// Whether each step of the left side is arranged in two halves.
+    pub(crate) fn spreads_left(&self) -> bool {
+        self.microkernels.spreads_bytes
+            && self.right.dtype.bits() != 4
+            && self.parts().is_none_or(|parts| parts.narrow_steps().is_none())
     }
 }
 
@@ -44,12 +50,12 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
 }
 
 /// The rows that a plane of the left side has room for.
-fn padded_rows(rows: usize) -> usize {
+pub(super) fn padded_rows(rows: usize) -> usize {
     (rows + SPARE_ROWS).next_multiple_of(PANEL)
 }
 
 /// Where `count` arranged rows of a piece go.
-fn rows_in(
+pub(super) fn rows_in(
     product: &Product,
     depth: Stretch,
     count: usize,
@@ -62,12 +68,14 @@ fn rows_in(
         deeper: step as isize,
         further: further as isize,
     };
-    let deeper = 4 * padded_rows(count);
-    let sums = Plane {
-        at: sums.at(0, deeper * depth.len.div_ceil(product.group())),
-        deeper: deeper as isize,
-        further: 4,
+    let (deeper, group) =
+        (4 * padded_rows(count), product.parts().map_or(product.group(), |parts| parts.len));
+    let groups = if product.right.format.is_some() && product.parts().is_none() {
+        0
+    } else {
+        depth.len.div_ceil(group)
     };
+    let sums = Plane { at: sums.at(0, deeper * groups), deeper: deeper as isize, further: 4 };
     let (lead, flip) = (depth.start % step, left::bias(product.left.dtype) as u8);
     assert!(depth.len <= product.piece);
     Rows {
@@ -76,7 +84,8 @@ fn rows_in(
         len: depth.len,
         flip,
         lead,
-        group: product.group(),
+        group,
+        is_spread: product.spreads_left(),
         meets_nibbles: step == 8,
         half,
         sums,
@@ -148,6 +157,7 @@ pub(super) fn multiply(
         resumes: depth.start >= group,
         looks_ahead: product.right.packing.is_some(),
         groups,
+        multipliers: None,
     };
     let microkernel =
         if step == 8 { product.microkernels.nibbles } else { product.microkernels.bytes };

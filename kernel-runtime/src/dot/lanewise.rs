@@ -20,6 +20,8 @@ pub(crate) struct Lanewise<'a> {
     pub(crate) extent: [usize; 3],
     /// Whether the results hold what this is added to.
     pub(crate) resumes: bool,
+    /// The taps come in runs of this many, in which each finds what the one before it does in the next row.
+    pub(crate) sliding: usize,
     /// What is prefetched for each row and panel.
     pub(crate) destination: Option<Plane>,
 }
@@ -92,6 +94,7 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
     let is_shared =
         by_rows || right.data.chunk == 0 && right.arrays.is_none_or(|arrays| !arrays.by_element);
     let (row_step, chunk_step) = if by_rows { (strands, 1) } else { (1, strands) };
+    let slides = by_rows && rows >= strands && !tile.resumes;
     let outside = [if D::BITS == 8 {
         u32::from_ne_bytes([left.zero as u8; 4])
     } else {
@@ -103,6 +106,8 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
     for (first, row) in
         spans.flat_map(|first| (0..rows).step_by(row_step).map(move |row| (first, row)))
     {
+        let (row, sliding) =
+            if slides { (row.min(rows - strands), tile.sliding) } else { (row, 1) };
         let count = (row_step.min(rows - row) * row_words).max(taps * tap_words).max(1);
         // SAFETY: these are the words of the rows.
         let words =
@@ -124,7 +129,7 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
                         false => Strand { row, col: ((chunk + i) * CHUNK).min(last) },
                     });
                     // SAFETY: the strands lie in the tile.
-                    unsafe { add_taps::<S, D, $is_shared, $masked>(s, tile, &own, outside.as_ptr().cast()) }
+                    unsafe { add_taps::<S, D, $is_shared, $masked>(s, tile, &own, outside.as_ptr().cast(), sliding) }
                 })
             };
         }
@@ -151,6 +156,7 @@ unsafe fn add_taps<S: RoutineSimd, D: Width, const IS_SHARED: bool, const MASKED
     tile: &Lanewise<'_>,
     own: &[Strand; STRANDS],
     outside: *const u8,
+    sliding: usize,
 ) {
     let ([left, right, results], [_, cols, taps], strands) =
         (tile.ports, tile.extent, S::SIDE_BY_SIDE);
@@ -181,45 +187,55 @@ unsafe fn add_taps<S: RoutineSimd, D: Width, const IS_SHARED: bool, const MASKED
         });
         let mut zeros = s.chunk(zero);
         each_vector!(nth of S { zeros[nth] = own[0].parameters(s, right, nth).1 });
-        let (mut tap, mut word) = (0, 0);
-        while tap < taps {
-            let (from, by, mut weights) =
-                (*left.data.taps.add(tap), *right.data.taps.add(tap), s.chunk(zero));
-            each!(i < strands => {
-                if i == 0 || !IS_SHARED {
-                    let mut at = rights[i].wrapping_offset(by);
-                    if MASKED == ANY_LANES && present[i] != u32::MAX && right.data.chunk != 0 {
-                        s.load_tail(Tail::<f32>::new(core::mem::replace(&mut at, spare), present[i], spare));
+        let (mut tap, mut word, mut numbers) = (0, 0, [s.chunk(zero); STRANDS]);
+        // Only the strands from `$first` read their left side. Any other has that of the next.
+        macro_rules! add_tap {
+            ($first:expr) => {{
+                let (from, by, mut weights) = (*left.data.taps.add(tap), *right.data.taps.add(tap), s.chunk(zero));
+                each!(i < strands => {
+                    if i == 0 || !IS_SHARED {
+                        let mut at = rights[i].wrapping_offset(by);
+                        if MASKED == ANY_LANES && present[i] != u32::MAX && right.data.chunk != 0 {
+                            s.load_tail(Tail::<f32>::new(core::mem::replace(&mut at, spare), present[i], spare));
+                        }
+                        each_vector!(nth of S {
+                            weights[nth] = simd::load(s, at, nth);
+                            if is_integer {
+                                weights[nth] = s.short(weights[nth] - if IS_SHARED { zeros[nth] } else { own[i].parameters(s, right, nth).1 });
+                                let own = if IS_SHARED { &mut excess[nth] } else { &mut sums[i][nth] };
+                                *own = s.add_short_product(*own, s.i32(0) - zero, weights[nth]);
+                            }
+                        });
+                    }
+                    let bits = match MASKED { NO_LANE => u32::MAX, ALL_OR_NONE => *words[i].add(word), _ => *words[i].add(word) & present[i] };
+                    let at = core::hint::select_unpredictable(bits == 0, outside, lefts[i].wrapping_offset(from).cast_const());
+                    if i + 1 <= $first {
+                        numbers[i] = numbers[i + 1];
+                    } else if MASKED == ANY_LANES && bits != u32::MAX && bits != 0 {
+                        s.load_tail(Tail::<D>::new(at.cast_mut(), bits, spare));
+                        each_vector!(nth of S {
+                            let [inside, otherwise] = [s.with_bits(element::<S, D>(s, spare, nth)), s.with_bits(element::<S, D>(s, outside, nth))];
+                            numbers[i][nth] = s.bits(Real::select(Inside::mask::<S, f32>(s, bits, nth), inside, otherwise));
+                        });
+                    } else {
+                        each_vector!(nth of S { numbers[i][nth] = element::<S, D>(s, at, nth) });
                     }
                     each_vector!(nth of S {
-                        weights[nth] = simd::load(s, at, nth);
-                        if is_integer {
-                            weights[nth] = s.short(weights[nth] - if IS_SHARED { zeros[nth] } else { own[i].parameters(s, right, nth).1 });
-                            let own = if IS_SHARED { &mut excess[nth] } else { &mut sums[i][nth] };
-                            *own = s.add_short_product(*own, s.i32(0) - zero, weights[nth]);
-                        }
+                        sums[i][nth] = match is_integer {
+                            true => s.add_short_product(sums[i][nth], numbers[i][nth], weights[nth]),
+                            false => s.bits(s.with_bits(numbers[i][nth]).fma(s.with_bits(weights[nth]), s.with_bits(sums[i][nth]))),
+                        };
                     });
-                }
-                let bits = match MASKED { NO_LANE => u32::MAX, ALL_OR_NONE => *words[i].add(word), _ => *words[i].add(word) & present[i] };
-                let at = core::hint::select_unpredictable(bits == 0, outside, lefts[i].wrapping_offset(from).cast_const());
-                let mut numbers = s.chunk(zero);
-                if MASKED == ANY_LANES && bits != u32::MAX && bits != 0 {
-                    s.load_tail(Tail::<D>::new(at.cast_mut(), bits, spare));
-                    each_vector!(nth of S {
-                        let [inside, otherwise] = [s.with_bits(element::<S, D>(s, spare, nth)), s.with_bits(element::<S, D>(s, outside, nth))];
-                        numbers[nth] = s.bits(Real::select(Inside::mask::<S, f32>(s, bits, nth), inside, otherwise));
-                    });
-                } else {
-                    each_vector!(nth of S { numbers[nth] = element::<S, D>(s, at, nth) });
-                }
-                each_vector!(nth of S {
-                    sums[i][nth] = match is_integer {
-                        true => s.add_short_product(sums[i][nth], numbers[nth], weights[nth]),
-                        false => s.bits(s.with_bits(numbers[nth]).fma(s.with_bits(weights[nth]), s.with_bits(sums[i][nth]))),
-                    };
                 });
-            });
-            (tap, word) = (s.opaque(tap + 1), word + picked.steps[1]);
+                (tap, word) = (s.opaque(tap + 1), word + picked.steps[1]);
+            }};
+        }
+        while tap < taps {
+            let end = tap + sliding;
+            add_tap!(0);
+            while const { S::SIDE_BY_SIDE == STRANDS && MASKED != ANY_LANES } && tap < end {
+                add_tap!(strands - 1);
+            }
         }
         let mut scales = s.chunk(s.f32(0.0));
         each!(i < strands => {

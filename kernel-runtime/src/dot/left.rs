@@ -34,6 +34,7 @@ pub(super) struct Rows {
     pub(super) lead: usize,
     pub(super) group: usize,
     pub(super) meets_nibbles: bool,
+    pub(super) is_spread: bool,
     /// The bytes to a row's second half.
     pub(super) half: usize,
     /// It has room for whole chunks of rows.
@@ -79,7 +80,13 @@ pub(super) unsafe fn arrange<S: RoutineSimd>(s: S, rows: &Rows) {
                 for (number, codes) in
                     core::slice::from_raw_parts(to.cast::<i8>(), len).chunks(group).enumerate()
                 {
-                    let sum: i32 = codes.iter().map(|&code| i32::from(code)).sum();
+                    let (lines, rest) = codes.as_chunks::<16>();
+                    let of_lines = lines.iter().map(|line| {
+                        line.iter().map(|&code| i32::from(code as u8 ^ 128)).sum::<i32>() - 16 * 128
+                    });
+                    let sum = of_lines
+                        .chain(rest.iter().map(|&code| i32::from(code)))
+                        .fold(0, |sum, more| sum + s.opaque(more as usize) as i32);
                     *rows.sums.from(number, row).at.cast::<i32>().cast_mut() = sum * factor;
                 }
             }
@@ -91,7 +98,7 @@ pub(super) unsafe fn arrange<S: RoutineSimd>(s: S, rows: &Rows) {
                         16,
                     ));
                 }
-            } else if S::SPREADS_BYTES {
+            } else if S::SPREADS_BYTES && rows.is_spread {
                 for nth in 0..=last {
                     let bytes = simd::load(s, to, nth);
                     simd::store(to, nth, s.left_bytes(bytes, 0));

@@ -6,6 +6,7 @@
 use super::panel::PANEL;
 use super::side::Plane;
 use crate::simd::{self, Int, Real, RoutineSimd};
+use crate::words::format::{Grouping, Parts};
 
 /// How far ahead a few rows ask for each panel, which they read only once.
 const PREFETCH: isize = 1024;
@@ -34,6 +35,18 @@ pub(super) struct Job {
     /// Whether the right side is weights, which are read once and followed by more.
     pub(super) looks_ahead: bool,
     pub(super) groups: Groups,
+    /// For a block format. Each of `groups` is then a part, but for the scales and zero points of the rows.
+    pub(super) multipliers: Option<Multipliers>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Multipliers {
+    pub(super) parts: Parts,
+    pub(super) grouping: Grouping,
+    /// The multipliers of the first term and of the second, and the factors of that.
+    pub(super) planes: [Plane; 3],
+    /// Room for the sums of a tile.
+    pub(super) totals: *mut u8,
 }
 
 /// What integers need beside their words. The planes of rows have room for the spare ones.
@@ -72,11 +85,21 @@ impl Groups {
 pub(super) trait Words {
     const IS_FLOAT: bool = false;
     const ARE_NIBBLES: bool = false;
+    /// Whether the right side is below 128, and its products are summed as those of nibbles are.
+    const ARE_SMALL: bool = Self::ARE_NIBBLES;
+    const ARE_PARTS: bool = false;
 }
 
 pub(super) enum Floats {}
 pub(super) enum Bytes {}
 pub(super) enum Nibbles {}
+/// The bytes of a block format.
+pub(super) enum Unpacked<const ARE_SMALL: bool> {}
+
+impl<const ARE_SMALL: bool> Words for Unpacked<ARE_SMALL> {
+    const ARE_SMALL: bool = ARE_SMALL;
+    const ARE_PARTS: bool = true;
+}
 
 impl Words for Floats {
     const IS_FLOAT: bool = true;
@@ -105,7 +128,15 @@ pub(super) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
     }
     while panel < job.panels {
         let left = job.panels - panel;
-        if const { S::LANES == 16 } {
+        if const { S::LANES == 16 && K::ARE_PARTS } {
+            match left {
+                4.. => tiles!(4 by 6 from 5, 4 from 3, 2 from 1),
+                2.. => tiles!(2 by 6 from 1),
+                _ => tiles!(1 by 6 from 1),
+            }
+        } else if const { S::LANES == 8 && K::ARE_PARTS } {
+            tiles!(2 by 4 from 3, 2 from 1);
+        } else if const { S::LANES == 16 } {
             match left {
                 4 | 7.. => tiles!(4 by 6 from 5, 4 from 3, 2 from 2, 1 from 1),
                 3 | 5 | 6 => tiles!(3 by 8 from 5, 4 from 2, 1 from 1),
@@ -148,6 +179,10 @@ unsafe fn run_rows<S: RoutineSimd, K: Words, const R: usize, const V: usize>(
     {
         *plane = plane.from(0, panel);
     }
+    job.multipliers
+        .iter_mut()
+        .flat_map(|own| &mut own.planes)
+        .for_each(|plane| *plane = plane.from(0, panel));
     job.results = job.results.wrapping_add(panel * PANEL);
     *carried = carried.map(|sums| sums.wrapping_add(panel * PANEL));
     *unscaled = unscaled.map(|(sums, next)| (sums.wrapping_add(panel * PANEL), next));
@@ -247,28 +282,117 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             // SAFETY: the results cover the rows of the job.
             return each!(r < R, v < V => unsafe { simd::store(self.place(job.results, r.min(last)), v, sums[r][v]) });
         }
+        if const { K::ARE_PARTS } {
+            return job.multipliers.iter().for_each(
+                #[inline(always)]
+                |multipliers| self.run_parts::<K>(&rows, multipliers),
+            );
+        }
         let (mut group, mut start) = (0, 0);
         loop {
-            let end = job.steps.min(start + groups.steps);
-            let mut sums = self.corrections::<K>(groups, group);
-            if const { K::ARE_NIBBLES && S::SPREADS_BYTES } {
-                while start < end {
-                    let mut narrow = [[s.i32(0); V]; R];
-                    self.add_steps::<K>(&mut narrow, &rows, [start; 2], (end - start).min(4));
-                    each!(r < R, v < V => sums[r][v] = sums[r][v] + s.widen_nibble_sums(narrow[r][v]));
-                    start += 4;
-                }
-            } else {
-                self.add_steps::<K>(&mut sums, &rows, [start; 2], end - start);
-            }
+            let (end, mut sums) =
+                (job.steps.min(start + groups.steps), self.corrections::<K>(groups, [group; 2], 0));
+            self.add_integers::<K>(&mut sums, &rows, start..end, 4);
             match groups.unscaled {
                 Some((to, next)) => self.store(to.wrapping_add(group * next), &sums),
-                None => self.scale(sums, groups, group),
+                None => self.scale(
+                    sums,
+                    [groups.scales[0].from(group, 0), groups.scales[1].from(group, 0)],
+                    job.resumes || group != 0,
+                ),
             }
             if end == job.steps {
                 return;
             }
             (group, start) = (s.opaque(group + 1), end);
+        }
+    }
+
+    /// Each group has an exact sum of its parts for each term, which is scaled and added to the results.
+    #[inline(always)]
+    fn run_parts<K: Words>(
+        &self,
+        rows: &[*const u8; R],
+        &Multipliers { parts, grouping, planes, totals }: &Multipliers,
+    ) {
+        let (s, groups, Grouping { per_group, per_scale, mut left_of_scale }) =
+            (self.s, &self.job.groups, grouping);
+        let (mut part, mut first, mut scale, batch) = (0, 0, 0, parts.narrow_steps().unwrap_or(1));
+        while part * groups.steps < self.job.steps {
+            let mut sums = self.corrections::<K>(groups, [scale, part], parts.bias);
+            self.add_integers::<K>(
+                &mut sums,
+                rows,
+                part * groups.steps..(part + 1) * groups.steps,
+                batch,
+            );
+            let (own, scales) = (part, groups.scales[0].from(scale, 0));
+            part = s.opaque(part + 1);
+            if let Some((to, next)) = groups.unscaled {
+                self.store(to.wrapping_add(own * next), &sums);
+                continue;
+            }
+            if parts.has_multiplier {
+                each!(v < V, r < R => sums[r][v] = sums[r][v] * self.of_columns(planes[0].from(own, 0), v));
+            }
+            // SAFETY: there is room for the sums, which the first part of a group writes.
+            unsafe {
+                if own != first {
+                    each!(r < R, v < V => sums[r][v] = sums[r][v] + simd::load(s, totals, r * V + v));
+                }
+                if part - first < per_group {
+                    each!(r < R, v < V => simd::store(totals, r * V + v, sums[r][v]));
+                    continue;
+                }
+            }
+            self.scale(
+                sums,
+                [scales, groups.scales[1].from(own, 0)],
+                self.job.resumes || first != 0,
+            );
+            if parts.has_second {
+                let (mut sums, zeros) = ([[s.i32(0); V]; R], groups.zeros[0].from(scale, 0));
+                while first < part {
+                    each!(r < R => {
+                        let mut sum = self.of_row(groups.row_sums.from(first, 0), r);
+                        if groups.column_sums.is_some() {
+                            sum = sum - self.splat(zeros.from(0, self.first + r).at) * s.i32(parts.len as i32);
+                        }
+                        each!(v < V => sums[r][v] = s.add_short_product(sums[r][v], sum, s.short(self.of_columns(planes[1].from(first, 0), v))));
+                    });
+                    first = s.opaque(first + 1);
+                }
+                self.scale(sums, [scales, planes[2].from(own, 0)], true);
+            }
+            (first, left_of_scale) = (part, left_of_scale - per_group);
+            if left_of_scale == 0 {
+                (scale, left_of_scale) = (scale + 1, per_scale);
+            }
+        }
+    }
+
+    /// Sums that are kept narrow take a `batch` of steps at a time.
+    #[inline(always)]
+    fn add_integers<K: Words>(
+        &self,
+        sums: &mut Sums<S, R, V>,
+        rows: &[*const u8; R],
+        mut steps: core::ops::Range<usize>,
+        batch: usize,
+    ) {
+        if const { !(K::ARE_SMALL && S::SPREADS_BYTES) } {
+            return self.add_steps::<K>(sums, rows, [steps.start; 2], steps.end - steps.start);
+        }
+        while steps.start < steps.end {
+            let mut narrow = [[self.s.i32(0); V]; R];
+            self.add_steps::<K>(
+                &mut narrow,
+                rows,
+                [steps.start; 2],
+                (steps.end - steps.start).min(batch),
+            );
+            each!(r < R, v < V => sums[r][v] = sums[r][v] + self.s.widen_nibble_sums(narrow[r][v]));
+            steps.start += batch;
         }
     }
 
@@ -282,7 +406,8 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         mut steps: usize,
     ) {
         let (s, job) = (self.s, self.job);
-        let halves = if K::ARE_NIBBLES || !K::IS_FLOAT && S::SPREADS_BYTES { 2 } else { 1 };
+        let halves =
+            if K::ARE_NIBBLES || !K::IS_FLOAT && !K::ARE_SMALL && S::SPREADS_BYTES { 2 } else { 1 };
         let (mut left, mut right) =
             (job.left.deeper * starts[0] as isize, job.right.from(starts[1], 0));
         while {
@@ -296,13 +421,14 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                 each!(v < V => columns[v] = match self.of_columns(right, v) {
                     words if K::IS_FLOAT => words,
                     words if K::ARE_NIBBLES => words.shift_right(4 * half as u32) & s.i32(0x0f0f_0f0f),
+                    words if K::ARE_SMALL => words,
                     words => s.right_bytes(words, half),
                 });
                 each!(r < R => {
                     let word = self.splat(rows[r].wrapping_offset(left + half as isize * job.half));
                     each!(v < V => sums[r][v] = match (sums[r][v], columns[v]) {
                         (sum, column) if K::IS_FLOAT => s.bits(s.with_bits(word).fma(s.with_bits(column), s.with_bits(sum))),
-                        (sum, column) if K::ARE_NIBBLES => s.dot_nibbles(sum, word, column),
+                        (sum, column) if K::ARE_SMALL => s.dot_nibbles(sum, word, column),
                         (sum, column) => s.dot_bytes(sum, word, column),
                     });
                 });
@@ -316,17 +442,24 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         } {}
     }
 
-    /// All of a group's sum but `Σ ab`.
+    /// All of a group's sum but `Σ ab`, for its number on each side. Only parts have a `bias`.
     #[inline(always)]
-    fn corrections<K: Words>(&self, groups: &Groups, group: usize) -> Sums<S, R, V> {
+    fn corrections<K: Words>(
+        &self,
+        groups: &Groups,
+        [of_rows, group]: [usize; 2],
+        bias: i32,
+    ) -> Sums<S, R, V> {
         let (s, mut sums) = (self.s, [[self.s.i32(0); V]; R]);
-        let [left, right] = [groups.zeros[0].from(group, 0), groups.zeros[1].from(group, 0)];
+        let [left, right] = [groups.zeros[0].from(of_rows, 0), groups.zeros[1].from(group, 0)];
         let row_sums = groups.row_sums.from(group, 0);
         let column_sums = groups.column_sums.map(|plane| plane.from(group, 0));
-        if right.further == 0 {
+        let bias = s.i32(if K::ARE_SMALL { 0 } else { S::RIGHT_BIAS } - bias);
+        if const { K::ARE_PARTS } {
+            each!(r < R => sums[r] = [self.of_row(row_sums, r) * bias; V]);
+        } else if right.further == 0 {
             each!(r < R => sums[r] = [self.of_row(row_sums, r); V]);
         } else {
-            let bias = s.i32(if K::ARE_NIBBLES { 0 } else { S::RIGHT_BIAS });
             each!(r < R, v < V => sums[r][v] = (bias - self.of_columns(right, v)) * self.of_row(row_sums, r));
         }
         match column_sums {
@@ -339,7 +472,9 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                 each!(r < R, v < V => sums[r][v] = sums[r][v] - self.of_row(left, r) * self.of_columns(columns, v))
             }
         }
-        if let Some(carried) = groups.carried {
+        if !K::ARE_PARTS
+            && let Some(carried) = groups.carried
+        {
             simd::rarely();
             each!(r < R, v < V => sums[r][v] = sums[r][v] + self.load(carried, r, v));
         }
@@ -348,9 +483,8 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
 
     /// Adds `f32(sum) * (row's scale * column's scale)` to each result, or makes it the first.
     #[inline(always)]
-    fn scale(&self, mut sums: Sums<S, R, V>, groups: &Groups, group: usize) {
+    fn scale(&self, mut sums: Sums<S, R, V>, [left, right]: [Plane; 2], resumes: bool) {
         let (s, results) = (self.s, self.job.results);
-        let [left, right] = [groups.scales[0].from(group, 0), groups.scales[1].from(group, 0)];
         macro_rules! scale_by {
             (|$r:ident| $of_row:expr) => {
                 each!(v < V, $r < R => {
@@ -364,7 +498,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         } else {
             scale_by!(|r| self.of_row(left, r))
         }
-        if self.job.resumes || group != 0 {
+        if resumes {
             each!(r < R, v < V => sums[r][v] = s.bits(s.with_bits(self.load(results, r, v)) + s.with_bits(sums[r][v])));
         }
         self.store(results, &sums);

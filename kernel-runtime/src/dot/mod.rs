@@ -4,6 +4,10 @@
 //! microkernels read in [`panel`]s. Each result has a lane of its own from start to end, so no way
 //! of cutting a product changes a bit.
 
+#[macro_use]
+mod table;
+
+mod blocks;
 mod decode;
 mod float;
 mod integer;
@@ -13,7 +17,6 @@ mod microkernel;
 pub(crate) mod packing;
 mod panel;
 mod side;
-mod table;
 
 use crate::read::Stretch;
 use crate::words::Dtype;
@@ -21,7 +24,10 @@ use crate::words::scratch::{Budget, Buffer, Region};
 use microkernel::SPARE_ROWS;
 pub(crate) use panel::PANEL;
 pub(crate) use side::{Factor, Form, Held, Plane, Variation};
-pub use table::{Microkernels, microkernels};
+pub use {
+    blocks::BlockKernels,
+    table::{Microkernels, block_kernels, microkernels},
+};
 
 /// The most products that are added in `f32` or `i32`. The sums of such *laps* are added in `f64`.
 pub(crate) const LAP: usize = 32_768;
@@ -30,6 +36,8 @@ pub(crate) const LAP: usize = 32_768;
 #[derive(Clone, Copy)]
 pub(crate) struct Product {
     pub(crate) microkernels: &'static Microkernels,
+    /// Present if both sides are integers, and the right one is in a format.
+    pub(crate) block_kernels: Option<&'static BlockKernels>,
     pub(crate) left: Form,
     pub(crate) right: Form,
     /// Whether those are not in the order written.
@@ -81,11 +89,15 @@ pub(crate) struct Piece<'a> {
 impl Product {
     pub(crate) fn new(
         microkernels: &'static Microkernels,
+        block_kernels: Option<&'static BlockKernels>,
         [left, right]: [Form; 2],
         depth: usize,
     ) -> Self {
         Self {
             microkernels,
+            block_kernels: block_kernels.filter(|_| {
+                left.is_integer() && right.is_integer() && left.format.or(right.format).is_some()
+            }),
             left,
             right,
             is_swapped: false,
@@ -101,9 +113,16 @@ impl Product {
         self.left.is_integer() && self.right.is_integer()
     }
 
-    /// The positions that go into each sum before it is scaled.
-    fn group(&self) -> usize {
-        if self.is_integer() { self.left.group.min(self.right.group) } else { self.depth }
+    /// The positions that go into each sum before it is scaled, or for formats into whole blocks.
+    pub(crate) fn group(&self) -> usize {
+        match self.block_kernels {
+            Some(_) => [self.left, self.right]
+                .iter()
+                .filter_map(|side| side.format)
+                .fold(1, |len, format| format.block_len().max(len)),
+            None if self.is_integer() => self.left.group.min(self.right.group),
+            None => self.depth,
+        }
     }
 
     /// Takes the buffers for pieces of this size, whose rows of results are `pitch` apart.
@@ -114,13 +133,22 @@ impl Product {
         budget: &mut Budget,
     ) {
         (self.pitch, self.width, self.piece) = (pitch, width, piece);
-        self.buffers = if self.is_integer() {
+        self.buffers = if self.block_kernels.is_some() {
+            blocks::lay_out(self, rows, budget)
+        } else if self.is_integer() {
             integer::lay_out(self, rows, budget)
         } else {
             float::lay_out(self, rows, budget)
         };
         self.buffers.totals =
             budget.take_array::<f64>(if self.group() > LAP { rows * pitch } else { 0 });
+    }
+
+    /// What pieces of the summed loop are multiples of.
+    pub(crate) fn grain(&self) -> usize {
+        self.left
+            .runs
+            .map_or(if self.block_kernels.is_some() { self.group() } else { 8 }, |runs| runs.len)
     }
 
     /// The rows past the last that the results must have room for.
@@ -130,7 +158,9 @@ impl Product {
 
     /// Whether a piece holds several groups, each in whole steps.
     fn takes_whole_groups(&self) -> bool {
-        self.group() <= self.piece && self.group().is_multiple_of(panel::step(self.right.dtype))
+        self.block_kernels.is_some()
+            || self.group() <= self.piece
+                && self.group().is_multiple_of(panel::step(self.right.dtype))
     }
 
     /// The length of the piece that starts at a position: whole groups, or else a part of one lap.
@@ -165,6 +195,8 @@ impl Product {
     pub(crate) fn kind(&self) -> &'static str {
         match self.right.dtype {
             _ if !self.is_integer() => "f32",
+            _ if self.parts().is_some() => "blocks",
+            _ if self.block_kernels.is_some() => "any terms, which is slow",
             Dtype::I4 | Dtype::U4 => "4-bit",
             _ => "8-bit",
         }
@@ -192,7 +224,7 @@ fn run(product: &Product, piece: &Piece<'_>, held: &mut [Held; 2]) {
         lap: (group > LAP).then_some(within / LAP - piece.summed.start / LAP),
     };
     let multiply = if product.is_integer() { integer::multiply } else { float::multiply };
-    multiply(product, piece, &progress, held);
+    product.block_kernels.map_or(multiply, |kernels| kernels.run)(product, piece, &progress, held);
 }
 
 /// Where a piece stands in its sums, and the results that it has in whole panels.

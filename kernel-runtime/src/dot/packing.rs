@@ -26,13 +26,14 @@ pub(crate) fn column_numbers(shape: &Shape, summed: Summed) -> Layout {
 
 impl Packing {
     pub(super) fn new(form: &Form, depth: usize) -> Self {
-        let (row, rows) = match form.is_integer() {
-            true => (ROW_BYTES, depth.div_ceil(panel::step(form.dtype))),
-            false => (form.dtype.bytes_for(PANEL), depth),
+        let (row, rows) = match (form.format, form.is_integer()) {
+            (Some(format), _) => (format.panel_bytes(), depth / format.block_len()),
+            (_, true) => (ROW_BYTES, depth.div_ceil(panel::step(form.dtype))),
+            (_, false) => (form.dtype.bytes_for(PANEL), depth),
         };
         let [scales, zeros] =
             form.arrays.map(|has| if has { depth.div_ceil(form.group) } else { 0 });
-        let has_sums = form.is_integer() && form.group == depth && depth <= LAP;
+        let has_sums = form.dtype.int_range().is_some() && form.group == depth && depth <= LAP;
         let mut end = rows.saturating_mul(row).div_ceil(ROW_BYTES);
         let starts = [0, scales, zeros, usize::from(has_sums)].map(|rows| {
             end = end.saturating_add(rows);
@@ -82,6 +83,7 @@ mod pack {
     use super::super::side::{Factor, Form};
     use super::{PANEL, Packing, ROW_BYTES, panel};
     use crate::read::Stretch;
+    use crate::read::blocks::write_panels;
     use crate::simd::CHUNK;
     use crate::words::scratch::{Buffer, with_scratch};
 
@@ -103,6 +105,10 @@ mod pack {
             for start in (0..cols.len).step_by(PANEL) {
                 let cols = Stretch { start, len: PANEL.min(cols.len - start), ..cols };
                 let to = to.skip(packing.bytes_for(start));
+                if form.format.is_some() {
+                    write_panels(factor.elements.cpu, &factor.elements.lines(cols, depth), to);
+                    continue;
+                }
                 if !form.is_integer() {
                     factor.elements.fill(&[depth.pitch(PANEL), cols], to, form.dtype, None);
                     continue;

@@ -8,7 +8,7 @@ use crate::read::runs::Runs;
 use crate::read::{Identity, Reader, Stretch};
 use crate::simd::Simd;
 use crate::words::scratch::{Budget, Buffer, Region};
-use crate::words::{Dtype, Raw};
+use crate::words::{Dtype, Format, Raw};
 
 /// How an operand's scales vary along the summed loop.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub(crate) enum Variation {
 #[derive(Clone, Copy)]
 pub(crate) struct Form {
     pub(crate) dtype: Dtype,
+    /// With one, the dtype is `f32`.
+    pub(crate) format: Option<Format>,
     /// The length of a group: at least 1, and at most the depth unless that is 0.
     pub(crate) group: usize,
     /// Whether it has an array of scales, and one of zero points.
@@ -44,13 +46,18 @@ impl Form {
             Variation::Elements => 1,
         };
         let arrays = raw.arrays().map_or([false; 2], |arrays| [true, arrays.zeros.is_some()]);
-        let form = Self { arrays, ..Self::plain(raw.dtype, group) };
+        let form = Self {
+            arrays,
+            format: raw.format,
+            ..Self::plain(raw.dtype_read(), raw.format.map_or(group, |format| format.0.run))
+        };
         Self { packing: raw.packed.map(|_| Packing::new(&form, depth)), ..form }
     }
 
     pub(crate) fn plain(dtype: Dtype, group: usize) -> Self {
         Self {
             dtype,
+            format: None,
             group: group.max(1),
             arrays: [false; 2],
             packing: None,
@@ -66,7 +73,7 @@ impl Form {
     }
 
     pub(crate) fn is_integer(&self) -> bool {
-        self.dtype.int_range().is_some()
+        self.format.map_or(self.dtype.int_range().is_some(), Format::is_integer)
     }
 
     /// Takes room for the parameters of `lines` lines, over any `piece` positions.
@@ -77,7 +84,8 @@ impl Form {
         budget: &mut Budget,
     ) -> [Region; 2] {
         let len = if self.packing.is_some() { 0 } else { lines * (piece.div_ceil(self.group) + 1) };
-        self.arrays.map(|has| budget.take_array::<f32>(if has { len } else { 0 }))
+        [self.arrays[0] || self.format.is_some(), self.arrays[1]]
+            .map(|has| budget.take_array::<f32>(if has { len } else { 0 }))
     }
 }
 

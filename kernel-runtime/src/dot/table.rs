@@ -3,9 +3,9 @@
 use super::decode::{Narrow, decode};
 use super::lanewise::{Lanewise, multiply as in_lanes};
 use super::left::{Rows, arrange};
-use super::microkernel::{Bytes, Floats, Job, Nibbles, multiply};
-use super::{Held, Piece, Product};
-use crate::simd::{RoutineSimd, tokens};
+use super::microkernel::{Bytes, Floats, Job, Nibbles, Unpacked, multiply};
+use super::{BlockKernels, Held, Piece, Product};
+use crate::simd::{RoutineSimd, tokens::Scalar};
 use crate::words::{Backend, Cpu};
 
 /// The code of products for one kind of CPU. A program links it only if it has a `dot`.
@@ -26,10 +26,31 @@ pub struct Microkernels {
     pub(super) lanewise: [unsafe fn(&Lanewise<'_>); 3],
 }
 
-/// A row whose floats are those of its backend, and whose integers may use further `$features`.
-macro_rules! row {
-    ($backend:ident: $base:ident $base_token:ty, $features:ident $token:ty, $is_available:expr) => {
-        Microkernels {
+/// Gives a macro each row but the scalar one, the best first. The floats of a row are those of its
+/// backend, and its integers may use further features.
+macro_rules! with_vector_rows {
+    ($then:ident $($rest:tt)*) => {{
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        let rows = $then! {
+            Avx512: avx512 crate::simd::tokens::Avx512, avx512 crate::simd::tokens::Avx512, || true;
+            Avx2: avx2 crate::simd::tokens::Avx2, avx2 crate::simd::tokens::Avx2, || true;
+            $($rest)*
+        };
+        #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+        let rows = $then! {
+            Neon: neon crate::simd::tokens::Neon, sdot crate::simd::tokens::Neon<true>, crate::simd::neon::has_sdot;
+            Neon: neon crate::simd::tokens::Neon, neon crate::simd::tokens::Neon, || true;
+            $($rest)*
+        };
+        #[cfg(not(any(all(target_arch = "x86_64", target_feature = "sse2"), all(target_arch = "aarch64", target_feature = "neon"))))]
+        let rows = $then! { $($rest)* };
+        rows
+    }};
+}
+
+macro_rules! microkernels {
+    ($($backend:ident: $base:ident $base_token:ty, $features:ident $token:ty, $is_available:expr;)*) => {
+        &[$(Microkernels {
             name: stringify!($features),
             backend: Backend::$backend,
             is_available: $is_available,
@@ -45,25 +66,31 @@ macro_rules! row {
                 compile_for!($base $base_token, in_lanes[i8] (tile: &Lanewise<'_>)),
                 compile_for!($base $base_token, in_lanes[f32] (tile: &Lanewise<'_>)),
             ],
-        }
-    };
-    ($backend:ident: $base:ident $token:ty) => {
-        row!($backend: $base $token, $base $token, || true)
+        }),*]
     };
 }
 
-/// The best first.
-static TABLE: &[Microkernels] = &[
-    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-    row!(Avx512: avx512 tokens::Avx512),
-    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-    row!(Avx2: avx2 tokens::Avx2),
-    #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
-    row!(Neon: neon tokens::Neon, sdot tokens::Neon<true>, crate::simd::neon::has_sdot),
-    #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
-    row!(Neon: neon tokens::Neon),
-    row!(Scalar: scalar tokens::Scalar),
-];
+macro_rules! block_kernels {
+    ($($backend:ident: $base:ident $base_token:ty, $features:ident $token:ty, $is_available:expr;)*) => {
+        &[$(BlockKernels {
+            run: super::blocks::multiply,
+            parts: [
+                compile_for!($features $token, multiply[Unpacked<false>] (job: &Job)),
+                compile_for!($features $token, multiply[Unpacked<{ <$token>::SPREADS_BYTES }>] (job: &Job)),
+            ],
+        }),*]
+    };
+}
+
+static TABLE: &[Microkernels] =
+    with_vector_rows!(microkernels Scalar: scalar Scalar, scalar Scalar, || true;);
+static FOR_BLOCKS: &[BlockKernels] =
+    with_vector_rows!(block_kernels Scalar: scalar Scalar, scalar Scalar, || true;);
+
+/// What goes with a row for block formats.
+pub fn block_kernels(row: &Microkernels) -> &'static BlockKernels {
+    &FOR_BLOCKS[row.number()]
+}
 
 /// The best row that a backend can use on this CPU.
 pub fn microkernels(cpu: Cpu) -> &'static Microkernels {
@@ -91,8 +118,8 @@ macro_rules! __microkernels {
 }
 
 impl Microkernels {
-    /// The bytes that an integer on the left takes once it is arranged.
-    pub(crate) fn left_bytes(&self) -> usize {
-        1 + usize::from(self.spreads_bytes)
+    /// Its place in the table.
+    pub(super) fn number(&self) -> usize {
+        TABLE.iter().take_while(|&row| !core::ptr::eq(row, self)).count()
     }
 }

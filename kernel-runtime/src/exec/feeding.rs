@@ -324,7 +324,11 @@ impl Runner<'_> {
         let i = self.plan.feeds_of(stream).start;
         let feed = &self.plan.feeds[i];
         if feed.is_staged && feed.stream.is_written {
-            self.reader(i).write_back(&self.stretches(feed), self.scratch.region(feed.buffer));
+            self.reader(i).write_back(
+                &self.stretches(feed),
+                self.scratch.region(feed.buffer),
+                feed.stream.field.into(),
+            );
         }
     }
 }

@@ -16,7 +16,7 @@ mod streaming;
 mod table;
 mod way;
 
-use crate::dot::Microkernels;
+use crate::dot::{BlockKernels, Microkernels};
 use crate::plan::{self, Plan, Planner, Request};
 use crate::tile::TileFns;
 use crate::words::binding::Binding;
@@ -42,6 +42,8 @@ pub struct Machine {
     pub steps: &'static [&'static [TileFns]],
     /// Present if a step is a product.
     pub microkernels: Option<fn(Cpu) -> &'static Microkernels>,
+    /// Present if it may be of integers in a format.
+    pub block_kernels: Option<fn(&Microkernels) -> &'static BlockKernels>,
 }
 
 /// What an output asks of its call.
@@ -94,6 +96,10 @@ impl<'a> Call<'a> {
                 attributes,
                 working_type,
                 microkernels,
+                block_kernels: machine
+                    .block_kernels
+                    .zip(microkernels)
+                    .map(|(choose, row)| choose(row)),
             },
             cpu,
             pool,

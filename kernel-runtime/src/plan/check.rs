@@ -4,7 +4,7 @@ use super::Request;
 use super::bind::bind;
 use crate::dot::Variation;
 use crate::words::binding::Binding;
-use crate::words::error::Listed;
+use crate::words::error::{ErrorKind, Listed};
 use crate::words::layout::resolve_axis;
 use crate::words::program::{Access, AxisId, FrameId, StreamId};
 use crate::words::{Dtype, Error, Raw};
@@ -75,9 +75,10 @@ pub(super) fn variations(
     let list = program.frames[frame].list.map_or(&[][..], |list| program.lists[list].0);
     let operand_of =
         |side: usize| program.streams[sides[side]].source.operand().map(|operand| operand.index());
-    let are_integers = (0..2).all(|side| {
-        operand_of(side).is_some_and(|i| request.operands[i].dtype.int_range().is_some())
-    });
+    let are_integers =
+        (0..2).all(|side| operand_of(side).is_some_and(|i| request.operands[i].is_integer()));
+    let has_format =
+        |side: usize| operand_of(side).is_some_and(|i| request.operands[i].format.is_some());
     let of_side = |side: usize, other: Variation| {
         let (Some(operand), Some(access)) = (operand_of(side), program.access(sides[side])) else {
             return Ok(Variation::Constant);
@@ -85,11 +86,18 @@ pub(super) fn variations(
         let summed = Summed { raw: &request.operands[operand], operand, access, list, binding };
         let checked = summed.check_packing().and_then(|()| match (summed.variation()?, other) {
             (own, _) if !are_integers => Ok(own),
-            _ if access.otherwise.is_some() && summed.raw.arrays().is_some() => {
+            _ if summed.raw.packed.is_some() && has_format(0) && !has_format(1) => {
+                bail!(Unsupported, "packed integers cannot be multiplied by a format; make the format the last argument of `dot`")
+            }
+            _ if access.otherwise.is_some() && (summed.raw.arrays().is_some() || summed.raw.format.is_some()) => {
                 bail!(Quantization, "in a `dot` of two integer operands, one with `else` can have only one scale")
             }
             (Variation::Elements, _) => {
                 bail!(Quantization, "in a `dot` of two integer operands, scales can vary along the summed axis only in blocks")
+            }
+            (Variation::Blocks(own), Variation::Blocks(other)) if has_format(0) || has_format(1) => {
+                let template = "its blocks have length {} and those of the other operand of `dot` {}, but one must divide the other";
+                (own.max(other).is_multiple_of(own.min(other))).then_some(Variation::Blocks(own)).ok_or_else(|| Error::new(ErrorKind::Quantization, template, &[own.into(), other.into()]))
             }
             (Variation::Blocks(own), Variation::Blocks(other)) if own != other => {
                 bail!(Quantization, "its blocks have length {}, but those of the other operand of `dot` have {}", own, other)
@@ -127,15 +135,22 @@ impl Summed<'_> {
     }
 
     fn variation(&self) -> Result<Variation, Error> {
-        let Some(arrays) = self.raw.arrays() else { return Ok(Variation::Constant) };
-        let axes = self.axes(arrays.sharing(&self.raw.layout.shape)?.dimension);
+        let (dimension, block) =
+            match (self.raw.format.zip(self.raw.blocked_dimension()), self.raw.arrays()) {
+                (Some((format, dimension)), _) => (dimension, Some(format.block_len())),
+                (_, Some(arrays)) => {
+                    (arrays.sharing(&self.raw.layout.shape)?.dimension, arrays.block)
+                }
+                _ => return Ok(Variation::Constant),
+            };
+        let axes = self.axes(dimension);
         let varies = |&axis: &AxisId| match self.is_picked(axis) {
             true => self.is_picked_along_list(Some(axis)),
             false => self.binding.in_order(self.list).any(|own| own == axis),
         };
         let is_whole = matches!(axes, [axis] if !self.is_picked(*axis))
             || axes.len() > 1 && self.raw.packed.is_some();
-        Ok(match arrays.block {
+        Ok(match block {
             None if !axes.iter().any(varies) => Variation::Constant,
             Some(len) if is_whole && axes == self.list && !self.is_picked_along_list(None) => {
                 Variation::Blocks(len)
@@ -207,6 +222,7 @@ pub(super) fn may_move_bits(
     let is_rearranged = !access.picks.is_empty()
         || [input, program.inputs].iter().any(|&i| program.operands[i].joined != 0);
     operands[input].dtype != Dtype::Bool
+        && operands[input].format.or(operands[program.inputs].format).is_none()
         && sharing(input) == sharing(program.inputs)
         && !(is_rearranged && operands[input].arrays().is_some())
 }

@@ -192,7 +192,7 @@ impl Feed {
             ),
         };
         let is_direct = is_direct
-            && self.walk.dtype == self.dtype
+            && (self.walk.dtype, self.walk.format) == (self.dtype, None)
             && !matches!(self.source, Source::Index(_))
             && (is_data || self.picks.is_none())
             && (tap.is_some() || is_data && !self.looked_up.meets(taps))

@@ -23,7 +23,7 @@ pub(crate) mod temps;
 mod text;
 mod tiles;
 
-use crate::dot::{Microkernels, Product};
+use crate::dot::{BlockKernels, Microkernels, Product};
 use crate::read::nest::{Array, Few, Loop, LoopId, MAX_DIMS, Nest};
 use crate::words::binding::Binding;
 use crate::words::exact::Scope;
@@ -45,6 +45,7 @@ pub(crate) struct Request<'a> {
     pub(crate) attributes: &'a [f64],
     pub(crate) working_type: Dtype,
     pub(crate) microkernels: Option<&'static Microkernels>,
+    pub(crate) block_kernels: Option<&'static BlockKernels>,
 }
 
 /// What a call will do. It serves any call whose operands have the same forms.
@@ -124,6 +125,8 @@ pub(crate) struct Multiplying {
     pub(crate) sides: [StreamId; 2],
     /// Whether each lane has a product of its own, whose operands come through ports.
     pub(crate) is_lanewise: bool,
+    /// For such a product, the taps in each run along which the left side moves as it does along the rows.
+    pub(crate) sliding: u8,
     /// The feed of an output whose tiles are those of the product, and are worth a prefetch.
     pub(crate) destination: Option<u16>,
 }

@@ -222,10 +222,9 @@ impl Planner<'_> {
         match side {
             0 => 1,
             2 if geometry.multiplying.is_some_and(|own| own.is_lanewise) => RUN,
-            2 if geometry.multiplying.is_some() => geometry
-                .multiplying
-                .and_then(|own| self.products[usize::from(own.number)].left.runs)
-                .map_or(8, |runs| runs.len),
+            2 if geometry.multiplying.is_some() => {
+                geometry.multiplying.map_or(1, |own| self.products[usize::from(own.number)].grain())
+            }
             _ if geometry.sides()[side] == geometry.list
                 && steps.any(|step| !step.folds().is_empty()) =>
             {

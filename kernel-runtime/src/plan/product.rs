@@ -9,6 +9,7 @@ use super::pieces::REUSED;
 use super::{Geometry, Multiplying, Planner};
 use crate::dot::{Form, LAP, PANEL, Product, lanewise};
 use crate::read::nest::{Array, LoopId};
+use crate::read::picking::Picking;
 use crate::read::runs::{MOST_RUNS, Runs};
 use crate::simd::CHUNK;
 use crate::words::order::RUN;
@@ -54,7 +55,12 @@ impl<'a> Planner<'a> {
                 },
                 None => Form::plain(self.feeds_of(sides[side])[0].walk.dtype, depth),
             };
-            products.push(Product::new(microkernels, [form(0), form(1)], depth));
+            products.push(Product::new(
+                microkernels,
+                self.request.block_kernels,
+                [form(0), form(1)],
+                depth,
+            ));
         }
         self.products = products.finish();
         Ok(())
@@ -140,18 +146,47 @@ impl<'a> Planner<'a> {
         id
     }
 
+    /// The length of the last dim of the taps, if a step along it is the same as one along the rows.
+    fn sliding(&self, stream: StreamId, rows: LoopId, taps: LoopId) -> Option<u8> {
+        let (feed, &[row], &tap) =
+            (&self.feeds_of(stream)[0], &*self.loops[rows].dims, self.loops[taps].dims.last()?)
+        else {
+            return None;
+        };
+        let picking = feed.picks.map(|number| &self.picks[usize::from(number)].picking);
+        let agrees = |picking: &Picking| {
+            picking.lookups.is_empty()
+                && picking
+                    .bounds
+                    .iter()
+                    .all(|bound| bound.position.slope(row) == bound.position.slope(tap))
+        };
+        let is_whole = self.len(taps) <= RUN
+            && self.request.program.steps_in(feed.stream.frame).all(|step| step.only.is_none());
+        (is_whole
+            && !feed.is_temp()
+            && feed.walk.stride(row) == feed.walk.stride(tap)
+            && picking.is_none_or(agrees))
+        .then(|| self.lens[tap.index()].try_into().ok())?
+    }
+
     pub(super) fn shape_product(&mut self, frame: FrameId, earlier: &[FrameId]) {
         let mut dots = self.request.program.dots().enumerate();
         let Some((number, (written, _))) = dots.find(|(_, (_, own))| *own == frame) else { return };
         // Neither rule of arithmetic favours a side, and a window is best gathered on the left.
         let swapped = |[left, right]: [StreamId; 2]| [right, left];
-        let mut sides = if self.may_leave(written[1]) && !self.may_leave(written[0]) {
+        // Nor has a format on the right any `else`, if the product is of integers.
+        let has_blocks = self.products[number].block_kernels.is_some();
+        let is_plain = self.feeds_of(written[1])[0].walk.format.is_none();
+        let mut sides = if has_blocks && is_plain
+            || self.may_leave(written[1]) && !self.may_leave(written[0])
+        {
             swapped(written)
         } else {
             written
         };
         let ((mut rows, mut cols), mut lanes) = (self.choose_loops(frame, earlier, sides), None);
-        if self.len(cols) < NARROW && !self.is_packed(sides[1]) {
+        if self.len(cols) < NARROW && !self.is_packed(sides[1]) && !has_blocks {
             lanes = self.choose_lanes(frame, earlier, sides, rows);
             if lanes.is_none() && self.len(rows) > self.len(cols) {
                 sides = swapped(sides);
@@ -199,14 +234,16 @@ impl<'a> Planner<'a> {
             (product.left, product.right, product.is_swapped) =
                 (product.right, product.left, !product.is_swapped);
         }
+        let sliding =
+            lanes.and_then(|_| self.sliding(left, rows, self.geometry(frame).list)).unwrap_or(1);
         let is_far = |feed: &Feed| {
-            feed.source.operand().is_some_and(|own| {
-                feed.walk.dtype.bytes_for(self.request.operands[own.index()].layout.elements)
-                    >= LEAST_TO_PREFETCH
-            })
+            feed.source
+                .operand()
+                .is_some_and(|own| self.request.operands[own.index()].bytes() >= LEAST_TO_PREFETCH)
         };
         let is_destination = |feed: &Feed| {
             feed.is_output()
+                && feed.walk.format.is_none()
                 && is_far(feed)
                 && self.step(feed, cols) == Some(1)
                 && self.step(feed, rows).is_some()
@@ -218,6 +255,7 @@ impl<'a> Planner<'a> {
             number: number as u8,
             sides,
             is_lanewise: lanes.is_some(),
+            sliding,
             destination,
         });
     }
@@ -228,7 +266,7 @@ impl<'a> Planner<'a> {
         let &Geometry { rows, cols, taps: depth, loops, .. } = self.geometry(frame);
         let [left, right] = sides.map(|stream| &self.feeds_of(stream)[0]);
         let is_even = |feed: &Feed, lines| {
-            feed.walk.dtype == Dtype::F32
+            (feed.walk.dtype, feed.walk.format) == (Dtype::F32, None)
                 && !self.may_leave(feed.id)
                 && self.step(feed, lines).is_some()
                 && self.step(feed, depth).is_some()
@@ -276,7 +314,7 @@ impl<'a> Planner<'a> {
             == 1
             && self.request.program.steps_in(frame).all(|step| step.only.is_none());
         let suits = is_alone
-            && feed.walk.dtype == Dtype::F32
+            && (feed.walk.dtype, feed.walk.format) == (Dtype::F32, None)
             && right.dtype == Dtype::F32
             && self.len(depth) <= LAP
             && self.room >= MAX_SCRATCH / 2
@@ -299,8 +337,7 @@ impl<'a> Planner<'a> {
             (self.are_direct(frame, sides), self.runs_of_window(frame, number, sides[0]));
         let product = &mut self.products[usize::from(number)];
         ([product.left.is_direct, product.right.is_direct], product.left.runs) = (are_direct, runs);
-        let (Product { left, right, microkernels, .. }, is_integer) =
-            (*product, product.is_integer());
+        let (product @ Product { left, right, .. }, is_integer) = (*product, product.is_integer());
         // It only stands in for another where that gives NaN.
         if program.steps_in(frame).all(|step| step.guard.is_some())
             && sides.iter().all(|&side| program.temp_of(side).is_some())
@@ -312,15 +349,19 @@ impl<'a> Planner<'a> {
             ];
         }
         let left_bytes = if is_integer {
-            microkernels.left_bytes()
+            1 + usize::from(product.spreads_left())
         } else {
             4 * usize::from(!left.is_direct && runs.is_none_or(|runs| runs.crossed.is_some()))
         };
         let stages_right = right.packing.is_none() && !right.is_direct;
         let right_bytes = if is_integer {
-            usize::from(stages_right)
+            usize::from(stages_right && right.format.is_none())
         } else {
-            4 * usize::from(stages_right || right.dtype != Dtype::F32 && self.len(rows) > 1)
+            4 * usize::from(
+                stages_right
+                    || right.format.is_some()
+                    || right.dtype != Dtype::F32 && self.len(rows) > 1,
+            )
         };
         let is_follower = frame != self.outline.main && program.temp_of(sides[0]).is_some();
 
@@ -328,6 +369,8 @@ impl<'a> Planner<'a> {
             (1.., _) if is_follower => 64,
             (1.., _) => STAGED_BYTES / (right_bytes * COL_GRAIN) + 64,
             (0, 7..) if is_follower => 96,
+            (0, ..=2) if product.block_kernels.is_some() => 8192,
+            _ if product.block_kernels.is_some() => 256,
             (0, ..=6) => 8192,
             _ if is_integer => 1536,
             _ if left_bytes != 0 => 256,
@@ -353,14 +396,21 @@ impl<'a> Planner<'a> {
                 (most_depth + most_depth / 4).min(MOST_RUNS * len) / len * len,
                 len,
             ),
+            None if product.block_kernels.is_some() => {
+                self.at_most(depth, piece.next_multiple_of(product.group()), product.group())
+            }
             None => self.at_most(depth, piece, 8),
         };
         let most_cols = STAGED_BYTES.checked_div(right_bytes * piece).unwrap_or(1024);
         // An epilogue is faster on whole rows, and with a short depth it takes much of the time.
         let takes_rows =
             self.len(cols) <= most_cols.min(4 * COL_GRAIN) && (piece < 256 || left.may_leave);
-        let least_cols =
-            if takes_rows { self.len(cols).next_multiple_of(CHUNK) } else { COL_GRAIN };
+        let least_cols = match product.block_kernels {
+            _ if takes_rows => self.len(cols).next_multiple_of(CHUNK),
+            // Both sides are then staged for each piece.
+            Some(_) => 3 * COL_GRAIN,
+            None => COL_GRAIN,
+        };
         let most_rows = STAGED_BYTES.checked_div(left_bytes * piece).unwrap_or(MOST_ROWS);
         let most_rows =
             most_rows.min(MOST_ROWS).min(MOST_RESULTS / least_cols) / ROW_GRAIN * ROW_GRAIN;

@@ -36,6 +36,25 @@ impl Plan<'_> {
         self.geometries.iter().all(|geometry| geometry.taps == LoopId::UNIT)
             && program.frames.iter().all(|frame| frame.context.is_empty())
             && program.steps.iter().all(|step| step.only.is_none())
+            && self.block_outputs().next().is_none()
+    }
+
+    fn block_outputs(&self) -> impl Iterator<Item = (&Feed, usize)> {
+        self.feeds.iter().filter_map(|feed| {
+            Some((feed, feed.walk.format.filter(|_| feed.is_output())?.block_len()))
+        })
+    }
+
+    /// Whether each block of an output lies on one side of a cut. Such an output is row-major.
+    fn parts_blocks(&self, id: LoopId, at: usize) -> bool {
+        self.block_outputs().all(|(feed, block)| {
+            let is_whole = |step: isize| {
+                [at, self.nest.loops[id].len]
+                    .iter()
+                    .all(|&count| (count * step as usize).is_multiple_of(block))
+            };
+            feed.walk.step(self.nest, id).is_some_and(is_whole)
+        })
     }
 
     fn nibble_outputs(&self) -> impl Iterator<Item = &Feed> {
@@ -63,7 +82,11 @@ impl Plan<'_> {
             // Each part of a loop that the main frame lacks would repeat its work.
             None => loops.max_by_key(|&id| {
                 let grains = self.nest.loops[id].len.div_ceil(self.grain(id)).min(4 * parts);
-                (grains > 1 && self.geometry(self.outline.main).has(id), grains)
+                (
+                    self.parts_blocks(id, self.grain(id)),
+                    grains > 1 && self.geometry(self.outline.main).has(id),
+                    grains,
+                )
             }),
         };
         chosen.unwrap_or(LoopId::UNIT)
@@ -84,7 +107,7 @@ impl Plan<'_> {
             let found = [even, even + 1]
                 .into_iter()
                 .take(1 + usize::from(grain == 1))
-                .find(|&at| is_new(at) && parts_bytes(at));
+                .find(|&at| is_new(at) && parts_bytes(at) && self.parts_blocks(id, at));
             cuts.extend(found);
         }
         cuts.push(len);

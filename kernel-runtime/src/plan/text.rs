@@ -134,6 +134,7 @@ impl Plan<'_> {
         let step = feed.step(self.nest, self.geometry(feed.stream.frame).cols);
         match (feed.lanes, step) {
             _ if matches!(feed.source, Source::Index(_)) => "as it is counted".into(),
+            _ if feed.walk.format.is_some() => "as it is in blocks".into(),
             (Lanes::Copies, _) => "as it is broadcast".into(),
             _ if feed.walk.dtype != feed.dtype => {
                 format!("as it is widened from {}", feed.walk.dtype)
@@ -163,6 +164,7 @@ fn reading(form: &Form) -> &'static str {
     match (form.packing, form.is_direct) {
         (Some(_), _) => "packed",
         (None, true) => "in place",
+        (None, false) if form.format.is_some() => "in place, a panel of blocks at a time",
         (None, false) if form.runs.is_some() => "in place, by the address of each run",
         (None, false) if form.may_leave => "gathered",
         (None, false) => "staged",

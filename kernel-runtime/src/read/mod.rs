@@ -3,6 +3,7 @@
 //! It knows loops and walks, and nothing of programs or plans.
 
 mod area;
+pub(crate) mod blocks;
 pub(crate) mod copy;
 pub(crate) mod nest;
 mod nibbles;

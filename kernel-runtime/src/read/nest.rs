@@ -5,7 +5,7 @@
 
 use crate::words::operand::{Parameters, Sharing};
 use crate::words::program::AxisId;
-use crate::words::{Dtype, Layout, MAX_RANK, Raw};
+use crate::words::{Dtype, Format, Layout, MAX_RANK, Raw};
 use core::ops::{Deref, DerefMut, Index, IndexMut};
 
 pub(crate) const MAX_DIMS: usize = 31;
@@ -247,7 +247,9 @@ pub(crate) struct Walk {
     pub(crate) offset: isize,
     pub(crate) strides: [isize; MAX_DIMS],
     pub(crate) block: Option<Block>,
+    /// With a format, `f32`.
     pub(crate) dtype: Dtype,
+    pub(crate) format: Option<Format>,
 }
 
 /// A number that is `offset`, plus a slope for each position along some dims.
@@ -362,7 +364,7 @@ impl Walk {
     /// One that does not move.
     #[inline(always)]
     pub(crate) fn still(dtype: Dtype) -> Self {
-        Self { offset: 0, strides: [0; MAX_DIMS], block: None, dtype }
+        Self { offset: 0, strides: [0; MAX_DIMS], block: None, dtype, format: None }
     }
 
     /// Starts a still walk at the first element of an array, of an operand whose form has been checked.
@@ -376,9 +378,10 @@ impl Walk {
             })
         };
         let (dtype, first, spacing) = match array.parameters(raw) {
-            None => (raw.dtype, raw.layout.offset, Spacing::new(&raw.layout, 1, (0, 1))),
+            None => (raw.dtype_read(), raw.layout.offset, Spacing::new(&raw.layout, 1, (0, 1))),
             Some(own) => of_parameters(own).expect("the form has been checked"),
         };
+        self.format = raw.format;
         (self.dtype, self.offset) = (dtype, if dtype.bits() == 4 { first & 1 } else { 0 });
         spacing
     }

@@ -1,11 +1,13 @@
 //! Moves a piece of a walk to or from a buffer, a box with even strides at a time.
 
 use super::area::{Area, Edge};
+use super::blocks::{self, Lines};
 use super::convert;
 use super::copy::{Grid, Move};
 use super::nest::{Block, DimId, DimSet, LoopId, Nest, Walk};
 use super::picking::{Bound, Picking, Visit};
 use crate::words::exact::Scope;
+use crate::words::format::LANES;
 use crate::words::scratch::Buffer;
 use crate::words::{Cpu, Dtype};
 use arrayvec::ArrayVec;
@@ -199,7 +201,11 @@ impl<'a> Reader<'a> {
                 return write_offsets(own, to, rows, cols);
             }
             // SAFETY: the rectangle lies in the buffer, and in the nest.
-            convert(self.cpu, [self.walk.dtype, dtype], unsafe { Move::new(own, to, rows, cols) });
+            let elements = unsafe { Move::new(own, to, rows, cols) };
+            match self.walk.format.inspect(|_| assert!(dtype == Dtype::F32)) {
+                Some(format) => blocks::decode(self.cpu, format, elements),
+                None => convert(self.cpu, [self.walk.dtype, dtype], elements),
+            }
         };
         if let &[rows, cols] | &[rows, Stretch { id: LoopId::UNIT, len: 1, .. }, cols] = stretches
             && (rows.unit, cols.unit) == (1, 1)
@@ -263,14 +269,44 @@ impl<'a> Reader<'a> {
         });
     }
 
-    /// Copies a piece from a buffer that holds all of it.
-    pub(crate) fn write_back(&self, stretches: &[Stretch], from: Buffer<'_>) {
+    /// The blocks of a format that some lines have along a stretch, which must be whole ones.
+    pub(crate) fn lines(&self, lines: Stretch, blocks: Stretch) -> Lines {
+        let (format, mut starts) =
+            (self.walk.format.expect("only a format has blocks"), [core::ptr::null(); LANES]);
+        assert!(self.walk.step(self.nest, blocks.id) == Some(1) || blocks.len == 1);
+        self.start_of(&blocks);
+        let mut note = |own: Grid, lanes: Grid, rows, cols| {
+            for (row, col) in (0..rows).flat_map(|row| (0..cols).map(move |col| (row, col))) {
+                starts[lanes.from(row, col).offset as usize] =
+                    format.block_at(self.origin, own.from(row, col).offset).cast_const();
+            }
+        };
+        let first = Stretch { len: 1, ..blocks };
+        match self.in_place(first, lines) {
+            Some(own) => note(own, Grid::rows(self.origin, 0), 1, lines.len),
+            None => self.each_area(&[first, lines], None, &mut |area, is_inside| {
+                assert!(is_inside);
+                area.each_rectangle(&mut |[own, lanes], rows, cols| note(own, lanes, rows, cols));
+            }),
+        }
+        // SAFETY: each line has these blocks in the nest.
+        unsafe {
+            Lines::new(format, starts[..lines.len].iter().copied(), blocks.len / format.block_len())
+        }
+    }
+
+    /// Copies a piece from a buffer that holds all of it: for a format, to one field.
+    pub(crate) fn write_back(&self, stretches: &[Stretch], from: Buffer<'_>, field: usize) {
         let base = covering(from, stretches, self.walk.dtype);
         self.each_area(stretches, None, &mut |area, _| {
             area.each_rectangle(&mut |[own, other], rows, cols| {
                 let (from, to) = (Grid { base, ..other }, Grid { base: self.origin, ..own });
                 // SAFETY: the rectangle lies in the nest, and in the buffer. An output has no picks.
-                unsafe { Move::new(from, to, rows, cols) }.copy(self.cpu, self.walk.dtype);
+                let elements = unsafe { Move::new(from, to, rows, cols) };
+                match self.walk.format {
+                    Some(format) => blocks::encode(format, &format.0.fields[field], elements),
+                    None => elements.copy(self.cpu, self.walk.dtype),
+                }
             });
         });
     }

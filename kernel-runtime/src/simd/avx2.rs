@@ -345,6 +345,7 @@ impl RoutineSimd for Avx2 {
             I32(_mm256_add_epi16(sum.0, _mm256_maddubs_epi16(right.0, left.0)))
         }
         fn widen_nibble_sums(self, sum: I32) -> I32 { I32(_mm256_madd_epi16(sum.0, _mm256_set1_epi16(1))) }
+        fn look_up_nibbles(self, table: [u8; 16], bytes: I32) -> I32 { I32(_mm256_shuffle_epi8(self.rows(table), bytes.0)) }
         fn short(self, right: I32) -> I32 { right & self.i32(0xffff) }
         fn add_short_product(self, sum: I32, left: I32, right: I32) -> I32 { self.dot_bytes(sum, left, right) }
         fn prefetch_far(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }

@@ -307,6 +307,13 @@ impl Simd for Avx512 {
 impl RoutineSimd for Avx512 {
     primitives! {
         fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 { I32(_mm512_dpbusd_epi32(sum.0, right.0, left.0)) }
+        fn look_up_nibbles(self, table: [u8; 16], bytes: I32) -> I32 { I32(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(transmute::<[u8; 16], __m128i>(table)), bytes.0)) }
+        fn spread(self, word: I32, first: u32, stride: u32, bits: u32) -> I32 {
+            let starts = u64::from(first * 0x0101_0101 + stride * 0x0302_0100);
+            let starts = _mm512_set1_epi64((starts | (starts + 0x2020_2020) << 32) as i64);
+            let bytes = if stride == 8 { word.shift_right(first) } else { I32(_mm512_multishift_epi64_epi8(starts, word.0)) };
+            bytes & I32(_mm512_set1_epi8(((1 << bits) - 1) as i8))
+        }
         fn short(self, right: I32) -> I32 { right & self.i32(0xffff) }
         fn add_short_product(self, sum: I32, left: I32, right: I32) -> I32 { I32(_mm512_dpwssd_epi32(sum.0, left.0, right.0)) }
         fn prefetch_far(self, address: *const u8) -> () { self.0.prefetch_far(address) }

@@ -24,6 +24,15 @@ macro_rules! __with_features {
 
 /// Compiles `$function::<Token, ..>(token, ..)` for a backend, and gives a pointer to that.
 macro_rules! compile_for {
+    ($name:ident $token:ty, $function:ident <$generic:ident: $bound:path> ($($argument:ident: $argument_type:ty),*)) => {{
+        crate::__with_features! { $name
+            unsafe fn $name<$generic: $bound>($($argument: $argument_type),*) {
+                // SAFETY: as below.
+                unsafe { $function::<$token, $generic>(crate::simd::assume(), $($argument),*) }
+            }
+        }
+        $name::<$generic>
+    }};
     ($name:ident $token:ty, $function:ident [$($type:ty),*] ($($argument:ident: $argument_type:ty),*)) => {{
         crate::__with_features! { $name
             unsafe fn $name($($argument: $argument_type),*) {
@@ -38,6 +47,12 @@ macro_rules! compile_for {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __routines {
+    ([$($name:ident $token:ty, $_tiles:ty;)*] $function:ident <$generic:ident: $bound:path> $parameters:tt) => {
+        [
+            compile_for!(scalar $crate::simd::scalar::Scalar, $function <$generic: $bound> $parameters),
+            $(compile_for!($name $token, $function <$generic: $bound> $parameters)),*
+        ]
+    };
     ([$($name:ident $token:ty, $_tiles:ty;)*] $function:ident $types:tt $parameters:tt) => {
         [
             compile_for!(scalar $crate::simd::scalar::Scalar, $function $types $parameters),

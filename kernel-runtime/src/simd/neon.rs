@@ -315,6 +315,9 @@ impl<const SDOT: bool> RoutineSimd for Neon<SDOT> {
     const RIGHT_BIAS: i32 = 128;
 
     primitives! {
+        fn look_up_nibbles(self, table: [u8; 16], bytes: I32) -> I32 {
+            I32(vreinterpretq_s32_u8(vqtbl1q_u8(vld1q_u8(table.as_ptr()), vreinterpretq_u8_s32(bytes.0))))
+        }
         fn right_bytes(self, right: I32, _half: usize) -> I32 { right ^ self.i32(0x8080_8080_u32 as i32) }
         fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 {
             let (a, b) = (vreinterpretq_s8_s32(left.0), vreinterpretq_s8_s32(right.0));

@@ -1,6 +1,6 @@
 //! The primitives that only the runtime's own loops use: tables, moves and integer products.
 
-use super::{CHUNK, Ramp, Simd};
+use super::{CHUNK, Int, Ramp, Simd};
 
 /// The rest of a backend. Each pointer must be valid for what a method moves, at any alignment.
 #[allow(clippy::missing_safety_doc, reason = "stated once, above")]
@@ -60,6 +60,24 @@ pub trait RoutineSimd: Simd {
     #[inline(always)]
     fn widen_nibble_sums(self, sum: Self::I32) -> Self::I32 {
         sum
+    }
+
+    /// Replaces each byte, which is below 16, with its entry in `table`.
+    fn look_up_nibbles(self, table: [u8; 16], bytes: Self::I32) -> Self::I32;
+
+    /// A byte for each of four fields of up to 8 `bits`, which lie `stride` apart from bit `first`.
+    #[inline(always)]
+    fn spread(self, word: Self::I32, first: u32, stride: u32, bits: u32) -> Self::I32 {
+        let (word, mask) = (word.shift_right(first), (1 << bits) - 1);
+        match stride {
+            8 => word & self.i32(i32::from_ne_bytes([mask as u8; 4])),
+            1 => ((word & self.i32(15)) * self.i32(0x0020_4081)) & self.i32(0x0101_0101),
+            _ => {
+                let mut bytes = self.i32(0);
+                each!(i < 4 => bytes = bytes | (word.shift_right(i * stride) & self.i32(mask)).shift_left(8 * i));
+                bytes
+            }
+        }
     }
 
     /// Makes numbers that fit `i16` ready for [`add_short_product`](Self::add_short_product).

@@ -188,6 +188,9 @@ impl Simd for Scalar {
 
 impl RoutineSimd for Scalar {
     primitives! {
+        fn look_up_nibbles(self, table: [u8; 16], bytes: I32) -> I32 {
+            I32(i32::from_ne_bytes(bytes.0.to_ne_bytes().map(|byte| table[usize::from(byte & 15)])))
+        }
         fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 {
             let (left, right) = (left.0.to_le_bytes(), right.0.to_le_bytes());
             let product = |i: usize| i32::from(left[i] as i8) * i32::from(right[i]);

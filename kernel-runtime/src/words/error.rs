@@ -1,6 +1,6 @@
 //! The one error type. It needs no allocator: its message is a template and a few values.
 
-use super::{Backend, Dtype, Storage};
+use super::{Backend, Dtype, Granularity, Scheme, Storage};
 use core::fmt;
 
 /// Builds an [`Error`] from its kind and a message with up to three `{}`.
@@ -112,9 +112,36 @@ values!(
     Float(f32),
     Name(Name),
     Dtype(Dtype),
-    Storage(Storage),
+    Storage(Described),
     Backend(Backend)
 );
+
+/// A storage in half the bytes, which keeps `Error` small.
+#[derive(Clone, Copy)]
+pub(crate) struct Described(Dtype, Option<(Scheme, Granularity)>);
+
+impl From<Storage> for Value {
+    fn from(storage: Storage) -> Self {
+        storage
+            .format()
+            .map_or(Described(storage.dtype(), storage.quantization()).into(), |format| {
+                Self::Name(&format.0.name)
+            })
+    }
+}
+
+impl fmt::Display for Described {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self(dtype, None) => Storage::plain(dtype),
+            Self(dtype, Some((Scheme::Affine, granularity))) => Storage::affine(dtype, granularity),
+            Self(dtype, Some((Scheme::Symmetric, granularity))) => {
+                Storage::symmetric(dtype, granularity)
+            }
+        }
+        .fmt(f)
+    }
+}
 
 impl Error {
     #[cold]

@@ -46,7 +46,10 @@ impl Exact {
     pub(crate) fn whole(self) -> Option<i128> {
         match self {
             Whole(whole) => Some(whole),
-            Real(real) if real.abs() < 1e38 && real as i128 as f64 == real => Some(real as i128),
+            Real(real) if real.abs() < 1e18 => {
+                (real as i64 as f64 == real).then(|| (real as i64).into())
+            }
+            Real(real) if real.abs() < 1e38 => Some(huge_whole(real)),
             _ => None,
         }
     }
@@ -75,6 +78,19 @@ impl core::fmt::Display for Exact {
             Between(_, real) | Real(real) => real.fmt(f),
         }
     }
+}
+
+// Each of these is a call, which the optimizer would otherwise make whether or not it is needed.
+#[cold]
+#[inline(never)]
+fn huge_whole(real: f64) -> i128 {
+    real as i128
+}
+
+#[cold]
+#[inline(never)]
+fn huge_real(whole: i128, wide: bool) -> f64 {
+    if wide { whole as f64 } else { (whole as f32).into() }
 }
 
 /// Defines operations from what they do to whole numbers, and to any others.
@@ -132,8 +148,7 @@ impl<'a> Scope<'a> {
             Whole(whole) => match (i32::try_from(whole), self.wide) {
                 (Ok(small), true) => small.into(),
                 (Ok(small), false) => (small as f32).into(),
-                (_, true) => whole as f64,
-                (_, false) => (whole as f32).into(),
+                _ => huge_real(whole, self.wide),
             },
             Between(_, real) | Real(real) => real,
         }

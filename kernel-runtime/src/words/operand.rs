@@ -2,7 +2,7 @@
 
 use super::error::Name;
 use super::layout::resolve_axis;
-use super::{Dtype, Error, Granularity, Layout, MAX_RANK, Scheme, Shape, Storage};
+use super::{Dtype, Error, Format, Granularity, Layout, MAX_RANK, Scheme, Shape, Storage};
 use core::fmt;
 
 /// An operand, as every layer below the API sees it.
@@ -12,6 +12,8 @@ pub struct Raw {
     pub(crate) dtype: Dtype,
     pub(crate) layout: Layout,
     pub(crate) quant: Option<Quant>,
+    /// With one, the layout is dense and counts its elements, and the dtype is `u8`.
+    pub(crate) format: Option<Format>,
     /// Whether another operand may cover the same memory. Otherwise Rust's borrows rule that out.
     pub(crate) may_alias: bool,
     /// Why the operand cannot be used, found where there was no way to return an error.
@@ -222,13 +224,22 @@ impl Quant {
 impl Raw {
     #[inline]
     pub(crate) fn new(base: *mut u8, dtype: Dtype, layout: Layout) -> Self {
-        Self { base, dtype, layout, quant: None, may_alias: false, flaw: None, packed: None }
+        Self {
+            base,
+            dtype,
+            layout,
+            quant: None,
+            format: None,
+            may_alias: false,
+            flaw: None,
+            packed: None,
+        }
     }
 
     #[inline]
     pub(crate) fn storage(&self) -> Storage {
         match &self.quant {
-            None => Storage::plain(self.dtype),
+            None => self.format.map_or(Storage::plain(self.dtype), Storage::blocks),
             Some(quant) if quant.scheme == Scheme::Affine => {
                 Storage::affine(self.dtype, quant.granularity())
             }
@@ -250,8 +261,51 @@ impl Raw {
     #[inline(always)]
     pub(crate) fn dense(&self) -> Option<Dense<'_>> {
         let plain = Dense::of(self.base, self.dtype, &self.layout, self.may_alias)
-            .filter(|_| self.flaw.is_none() && self.packed.is_none())?;
+            .filter(|_| self.flaw.is_none() && self.packed.is_none() && self.format.is_none())?;
         self.quant.as_ref().map_or(Some(plain), |quant| plain.quantized(quant))
+    }
+
+    /// The dtype of what a reader finds in it.
+    #[inline]
+    pub(crate) fn dtype_read(&self) -> Dtype {
+        if self.format.is_some() { Dtype::F32 } else { self.dtype }
+    }
+
+    /// Whether a `dot` can sum it exactly.
+    pub(crate) fn is_integer(&self) -> bool {
+        self.format.map_or(self.dtype.int_range().is_some(), Format::is_integer)
+    }
+
+    /// The bytes that it takes if it is dense.
+    pub(crate) fn bytes(&self) -> usize {
+        self.format.map_or(self.dtype.bytes_for(self.layout.elements), |format| {
+            format.bytes_for(self.layout.elements)
+        })
+    }
+
+    /// The dimension that the blocks of a format run along. View logic may put some of length 1 after it.
+    pub(crate) fn blocked_dimension(&self) -> Option<usize> {
+        self.layout.shape.iter().rposition(|&len| len != 1).or(self
+            .layout
+            .shape
+            .len()
+            .checked_sub(1))
+    }
+
+    /// Checks that a dimension is whole blocks of any format.
+    pub(crate) fn check_blocks(&self, dimension: Option<usize>) -> Result<(), Error> {
+        let Some(format) = self.format else { return Ok(()) };
+        let len = dimension.map_or(1, |dimension| self.layout.shape[dimension]);
+        ensure!(
+            len.is_multiple_of(format.block_len()),
+            Shape,
+            "a row of {} elements is not whole blocks of {}, which have {}",
+            len,
+            &format.0.name,
+            format.block_len()
+        );
+        ensure!(self.layout.is_dense, Layout, "blocks must be row-major");
+        Ok(())
     }
 
     /// The byte that holds the element at `offset`.
@@ -264,6 +318,7 @@ impl Raw {
     #[inline]
     pub(crate) fn check_form(&self) -> Result<(), Error> {
         match self.flaw {
+            None if self.format.is_some() => self.check_blocks(self.blocked_dimension()),
             None => self.arrays().map_or(Ok(()), |arrays| arrays.check(&self.layout.shape)),
             Some(Flaw::Shape) => Err(error!(
                 Shape,
@@ -288,8 +343,14 @@ impl Raw {
             raw.arrays().map(|a| (a.axis, a.block, form(&a.scales), a.zeros.as_ref().map(form)))
         };
         let (own, others) = (&self.layout, &other.layout);
-        (self.dtype, self.packed, self.quant.is_some(), self.flaw.is_some())
-            == (other.dtype, other.packed, other.quant.is_some(), other.flaw.is_some())
+        (self.dtype, self.format, self.packed, self.quant.is_some(), self.flaw.is_some())
+            == (
+                other.dtype,
+                other.format,
+                other.packed,
+                other.quant.is_some(),
+                other.flaw.is_some(),
+            )
             && own.shape == others.shape
             && (own.is_dense && others.is_dense || own.strides == others.strides)
             && is_odd(self.dtype, own.offset) == is_odd(other.dtype, others.offset)

@@ -224,6 +224,8 @@ pub struct Stream {
     pub source: Source,
     pub frame: FrameId,
     pub is_written: bool,
+    /// For an output in a format, the field that it writes.
+    pub field: u8,
 }
 
 #[derive(Clone, Copy)]
@@ -326,6 +328,8 @@ pub enum Function {
     Only,
     /// Its second argument. The first is a pick that must be inside.
     Checked,
+    /// In a format, the one of its later arguments that the first counts to.
+    Table,
 }
 
 impl Program {

@@ -1,6 +1,6 @@
-//! How an operand's numbers are stored: a dtype, and perhaps a quantization scheme.
+//! How an operand's numbers are stored: a dtype, and perhaps a quantization scheme or a block format.
 
-use super::Dtype;
+use super::{Dtype, Format};
 use core::fmt;
 
 /// Which elements share a scale.
@@ -36,25 +36,38 @@ pub enum Scheme {
 pub struct Storage {
     dtype: Dtype,
     quantization: Option<(Scheme, Granularity)>,
+    format: Option<Format>,
 }
 
 impl Storage {
     /// Elements that stand for themselves.
     #[must_use]
     pub const fn plain(dtype: Dtype) -> Self {
-        Self { dtype, quantization: None }
+        Self { dtype, quantization: None, format: None }
     }
 
     /// Codes with scales and zero points.
     #[must_use]
     pub const fn affine(dtype: Dtype, granularity: Granularity) -> Self {
-        Self { dtype, quantization: Some((Scheme::Affine, granularity)) }
+        Self { dtype, quantization: Some((Scheme::Affine, granularity)), format: None }
     }
 
     /// Codes with scales.
     #[must_use]
     pub const fn symmetric(dtype: Dtype, granularity: Granularity) -> Self {
-        Self { dtype, quantization: Some((Scheme::Symmetric, granularity)) }
+        Self { dtype, quantization: Some((Scheme::Symmetric, granularity)), format: None }
+    }
+
+    /// Blocks of a format. Their dtype is `u8`.
+    #[must_use]
+    pub const fn blocks(format: Format) -> Self {
+        Self { format: Some(format), ..Self::plain(Dtype::U8) }
+    }
+
+    /// The format, if the storage is blocks of one.
+    #[must_use]
+    pub const fn format(self) -> Option<Format> {
+        self.format
     }
 
     /// The dtype of the elements or codes.
@@ -63,7 +76,7 @@ impl Storage {
         self.dtype
     }
 
-    /// The scheme and its granularity, unless the storage is plain.
+    /// The scheme and its granularity, if the storage is codes.
     #[must_use]
     pub const fn quantization(self) -> Option<(Scheme, Granularity)> {
         self.quantization
@@ -84,8 +97,17 @@ impl From<Dtype> for Storage {
     }
 }
 
+impl From<Format> for Storage {
+    fn from(format: Format) -> Self {
+        Self::blocks(format)
+    }
+}
+
 impl fmt::Display for Storage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(format) = self.format {
+            return format.fmt(f);
+        }
         let Some((scheme, granularity)) = self.quantization else { return self.dtype.fmt(f) };
         match granularity {
             Granularity::PerTensor => write!(f, "{scheme}<{}>", self.dtype),

@@ -4,11 +4,12 @@ mod names;
 mod operators;
 
 use super::signature::{AttributeKind, Signature};
+use crate::format::{FormatName, fields::Field};
 use crate::ir::{
     Access, AttributeId, AxisId, Body, Constant, Function, List, NodeId, Op, OperandId,
 };
 use crate::limits;
-use crate::syntax::{Block, Expr, File, Helper, Kernel, Pattern};
+use crate::syntax::{Block, Expr, File, Format, Helper, Kernel, Pattern};
 use proc_macro2::Span;
 use std::collections::BTreeMap;
 use syn::{Error, Ident, Result};
@@ -17,9 +18,16 @@ pub(super) struct Lowered {
     pub(super) body: Body,
     pub(super) lengths: Vec<Option<NodeId>>,
     pub(super) helpers: Vec<String>,
-    /// Where each output's value is written.
-    pub(super) spans: Vec<Span>,
+    pub(super) targets: Vec<Target>,
     pub(super) shadowings: Vec<Shadowing>,
+}
+
+/// Where a result goes: an output, and if that is in a format, one of its fields.
+#[derive(Clone, Copy)]
+pub(crate) struct Target {
+    pub(crate) operand: OperandId,
+    pub(crate) field: u8,
+    pub(super) span: Span,
 }
 
 /// A use of a name that several bindings have, of which it is taken to mean the last.
@@ -40,6 +48,8 @@ pub(super) enum Value {
     Axes(List),
     /// Axes, without the positions where a condition fails.
     Only(List, NodeId),
+    /// The fields of a format, to write.
+    Fields(FormatName, Vec<NodeId>),
 }
 
 pub(super) type Spanned = (Value, Span);
@@ -61,6 +71,8 @@ pub(super) struct Lowerer<'a> {
     depth: usize,
     steps: usize,
     kernel: Span,
+    /// In the formula of a format, its fields and the lengths of its axes.
+    block: Option<(&'a [Field], &'a [usize])>,
 }
 
 pub(super) fn lower(
@@ -69,26 +81,13 @@ pub(super) fn lower(
     kernel: &Kernel,
     signature: &Signature,
 ) -> Result<Lowered> {
-    let body = Body::new(signature.operands.iter().map(|operand| operand.axis_set()).collect());
-    let mut lowerer = Lowerer {
+    let mut lowerer = Lowerer::new(
         file,
         mistakes,
         signature,
-        body,
-        names: Vec::new(),
-        calls: Vec::new(),
-        helpers: Vec::new(),
-        shadowings: Vec::new(),
-        depth: 0,
-        steps: 0,
-        kernel: kernel.name.span(),
-    };
-    for (i, (name, _)) in kernel.inputs.iter().enumerate() {
-        let is_bool =
-            signature.storages(OperandId(i)).iter().all(|storage| storage.is_plain("bool"));
-        let value = lowerer.leaf(Op::Load(Access::whole(i)), is_bool);
-        lowerer.names.push((name, value));
-    }
+        &kernel.name,
+        kernel.inputs.iter().map(|(name, _)| name),
+    );
     for (i, own) in signature
         .attributes
         .iter()
@@ -140,15 +139,41 @@ pub(super) fn lower(
             ),
         ));
     }
-    lowerer.body.results =
-        results.iter().map(|result| lowerer.number(result)).collect::<Result<_>>()?;
+    let mut targets = Vec::new();
+    for (operand, result) in (signature.inputs..).map(OperandId).zip(&results) {
+        let numbers = lowerer.stored(operand, result)?;
+        targets.extend((0..numbers.len() as u8).map(|field| Target {
+            operand,
+            field,
+            span: result.1,
+        }));
+        lowerer.body.results.extend(numbers);
+    }
     Ok(Lowered {
         body: lowerer.body.compacted(&mut lengths.iter_mut().flatten().collect::<Vec<_>>()),
         lengths,
         helpers: lowerer.helpers.iter().map(|(name, helper)| as_written(name, helper)).collect(),
         shadowings: lowerer.shadowings,
-        spans: results.iter().map(|(_, span)| *span).collect(),
+        targets,
     })
+}
+
+/// The body of a format, and its value.
+pub(super) fn formula(
+    file: &File,
+    mistakes: &mut Mistakes,
+    name: &Ident,
+    format: &Format,
+    signature: &Signature,
+    block: (&[Field], &[usize]),
+) -> Result<(Body, NodeId)> {
+    let mut lowerer = Lowerer {
+        block: Some(block),
+        ..Lowerer::new(file, mistakes, signature, name, format.fields())
+    };
+    let value = lowerer.expression(&format.formula)?;
+    let mut value = lowerer.number(&value)?;
+    Ok((lowerer.body.compacted(&mut [&mut value]), value))
 }
 
 fn as_written(name: &Ident, helper: &Helper) -> String {
@@ -162,6 +187,80 @@ pub(super) fn counted(count: usize, noun: &str) -> String {
 }
 
 impl<'a> Lowerer<'a> {
+    fn new(
+        file: &'a File,
+        mistakes: &'a mut Mistakes,
+        signature: &'a Signature,
+        name: &Ident,
+        inputs: impl Iterator<Item = &'a Ident>,
+    ) -> Self {
+        let body = Body::new(signature.operands.iter().map(|operand| operand.axis_set()).collect());
+        let (names, calls, helpers, shadowings) = Default::default();
+        let mut lowerer = Self {
+            file,
+            mistakes,
+            signature,
+            body,
+            names,
+            calls,
+            helpers,
+            shadowings,
+            depth: 0,
+            steps: 0,
+            kernel: name.span(),
+            block: None,
+        };
+        for (i, name) in inputs.enumerate() {
+            let is_bool =
+                signature.storages(OperandId(i)).iter().all(|storage| storage.is_plain("bool"));
+            let value = lowerer.leaf(Op::Load(Access::whole(i)), is_bool);
+            lowerer.names.push((name, value));
+        }
+        lowerer
+    }
+
+    /// What an output is given: a number, or the fields of its format.
+    fn stored(&mut self, output: OperandId, result: &Spanned) -> Result<Vec<NodeId>> {
+        let storages = self.signature.storages(output);
+        let Some(format) = storages.iter().find_map(|storage| storage.format) else {
+            return Ok(vec![self.number(result)?]);
+        };
+        let message = match (&result.0, self.file.format(format)) {
+            _ if storages.iter().any(|storage| storage.format != Some(format)) => {
+                format!(
+                    "an output of `{}` can have no other choice, since the body gives its fields",
+                    format.name
+                )
+            }
+            (Value::Fields(given, fields), _) if *given == format => return Ok(fields.clone()),
+            (_, Some(Err(error))) => return Err(error.clone()),
+            (_, declared) => {
+                let fields: Vec<_> = declared
+                    .into_iter()
+                    .flatten()
+                    .flat_map(Format::fields)
+                    .map(Ident::to_string)
+                    .collect();
+                format!(
+                    "a format is written by giving its fields, as in `{}({})`",
+                    format.name,
+                    fields.join(", ")
+                )
+            }
+        };
+        Err(Error::new(result.1, message))
+    }
+
+    /// Refuses something in the formula of a format.
+    pub(super) fn check_is_kernel(&self, span: Span, what: &str) -> Result<()> {
+        let message = || {
+            format!(
+                "a format's formula is the value of one element, from its fields, and has no {what}"
+            )
+        };
+        self.block.map_or(Ok(()), |_| Err(Error::new(span, message())))
+    }
+
     fn leaf(&mut self, op: Op, is_bool: bool) -> Value {
         let id = self.body.intern(op);
         if !is_bool {
@@ -187,6 +286,13 @@ impl<'a> Lowerer<'a> {
                 *span,
                 format!(
                     "expected a number, but this is a `{name}`; compare it with one of its choices, by `==` or `!=`"
+                ),
+            )),
+            Value::Fields(format, _) => Err(Error::new(
+                *span,
+                format!(
+                    "expected a number, but these are fields, for an output of `{}`",
+                    format.name
                 ),
             )),
             Value::Array(_) => Err(Error::new(

@@ -2,11 +2,12 @@
 
 use super::{Lowerer, Shadowing, Value};
 use crate::check::builtins::{self, Builtin};
-use crate::check::distinct;
 use crate::check::suggest::{quoted, unknown};
+use crate::check::{distinct, format};
 use crate::ir::{AxisId, List, NodeId};
 use crate::limits;
 use crate::syntax::{Axes, Expr, Helper};
+use syn::ext::IdentExt;
 use syn::{Error, Ident, Result};
 
 /// The most bindings of a name that rustc is asked to choose among.
@@ -149,6 +150,19 @@ impl<'a> Lowerer<'a> {
         }
         if let Some(known) = Builtin::named(name) {
             return builtins::call(self, known, name.span(), arguments);
+        }
+        if let Some(block) = self.block.filter(|_| name == "table") {
+            return format::table(self, block, name.span(), arguments);
+        }
+        let own = self.file.format_names().into_iter().find(|format| name.unraw() == format.name);
+        if let Some((own, declared)) = own.and_then(|own| Some((own, self.file.format(own)?))) {
+            return format::fields(
+                self,
+                name,
+                own,
+                declared.as_ref().map_err(Clone::clone)?,
+                arguments,
+            );
         }
         if let Some((_, kernel)) =
             self.file.kernels.iter().find(|(outline, _)| outline.name == *name)

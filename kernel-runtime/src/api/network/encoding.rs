@@ -2,13 +2,13 @@
 
 use crate::words::Raw;
 use crate::words::layout::Layout;
-use crate::{Dtype, Quantized};
+use crate::{Dtype, Format, Quantized};
 use core::fmt;
 use core::marker::PhantomData;
 
 /// A dtype, and for codes their scales and zero points.
 ///
-/// It is made from a [`Dtype`], or from [`affine`](crate::affine) or its kin with a `Dtype` in
+/// It is made from a [`Dtype`], a [`Format`], or from [`affine`](crate::affine) or its kin with a `Dtype` in
 /// place of the codes.
 ///
 /// ```
@@ -37,6 +37,12 @@ impl Encoding<'_> {
 impl From<Dtype> for Encoding<'_> {
     fn from(dtype: Dtype) -> Self {
         Self(Raw::new(core::ptr::null_mut(), dtype, Layout::line(0)), PhantomData)
+    }
+}
+
+impl From<Format> for Encoding<'_> {
+    fn from(format: Format) -> Self {
+        Self(Raw { format: Some(format), ..Self::from(Dtype::U8).0 }, PhantomData)
     }
 }
 

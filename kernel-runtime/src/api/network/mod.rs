@@ -236,6 +236,6 @@ impl Value {
     }
 
     fn bytes(&self) -> usize {
-        self.raw.dtype.bytes_for(self.raw.layout.elements)
+        self.raw.bytes()
     }
 }

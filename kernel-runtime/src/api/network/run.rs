@@ -154,14 +154,9 @@ impl CompiledNetwork<'_> {
         ensure!(!core::mem::replace(&mut self.ports[port].1, true), Network, "it is given twice");
         given.check_form()?;
         let own = &mut self.values[id.0].raw;
-        let is_bare = given.storage() == own.dtype.into() && given.packed.is_none();
-        ensure!(
-            is_bare,
-            Unsupported,
-            "it takes bare {} elements, not {}",
-            own.dtype,
-            given.storage()
-        );
+        let bare = Raw { quant: None, ..*own }.storage();
+        let is_bare = given.storage() == bare && given.packed.is_none();
+        ensure!(is_bare, Unsupported, "it takes bare {} elements, not {}", bare, given.storage());
         let (shape, expected) = (given.layout.shape, own.layout.shape);
         if shape != expected && *shape != [own.layout.elements] {
             return Err(

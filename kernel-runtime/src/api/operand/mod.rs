@@ -1,5 +1,6 @@
 //! What a kernel can be called on.
 
+pub(crate) mod blocks;
 #[cfg(feature = "ndarray-0_17")]
 mod ndarray;
 pub(crate) mod options;
@@ -58,7 +59,7 @@ pub unsafe trait Writable {
 }
 
 /// What a kernel can read: a slice, an array, a `Vec` or an ndarray by reference, a
-/// [`View`](crate::View), or one of those as [`Quantized`](crate::Quantized) codes.
+/// [`View`](crate::View), one of those as [`Quantized`](crate::Quantized) codes, or [`Blocks`](crate::Blocks).
 ///
 /// The trait is sealed.
 #[diagnostic::on_unimplemented(
@@ -66,12 +67,12 @@ pub unsafe trait Writable {
     note = "an input is a slice, a `View` or an ndarray view, such as `&x[..]`, or `affine(&x[..], scale, zero_point)`"
 )]
 pub trait Input: Readable {
-    /// An [`Element`], or a [`Quant`](crate::marker::Quant) of one.
+    /// An [`Element`], a [`Quant`](crate::marker::Quant) of one, or a [`BlockFormat`](crate::BlockFormat).
     type Storage;
 }
 
 /// What a kernel can write: a slice, an array, a `Vec` or an ndarray by mutable reference, a
-/// [`ViewMut`](crate::ViewMut), or one of those as [`Quantized`](crate::Quantized) codes.
+/// [`ViewMut`](crate::ViewMut), one of those as [`Quantized`](crate::Quantized) codes, or [`BlocksMut`](crate::BlocksMut).
 ///
 /// The trait is sealed.
 #[diagnostic::on_unimplemented(
@@ -79,7 +80,7 @@ pub trait Input: Readable {
     note = "an output is a mutable slice, a `ViewMut` or a mutable ndarray view, such as `&mut y[..]`, or `affine(&mut y[..], scale, zero_point)`"
 )]
 pub trait Output: Writable {
-    /// An [`Element`], or a [`Quant`](crate::marker::Quant) of one.
+    /// An [`Element`], a [`Quant`](crate::marker::Quant) of one, or a [`BlockFormat`](crate::BlockFormat).
     type Storage;
 }
 

@@ -10,7 +10,8 @@ use core::marker::PhantomData;
 
 /// Only blocks have parameters of several axes.
 fn parameters(raw: &Raw, is_blocked: bool) -> Option<Parameters> {
-    let is_plain = raw.quant.is_none() && raw.flaw.is_none() && raw.packed.is_none();
+    let is_plain =
+        raw.quant.is_none() && raw.flaw.is_none() && raw.packed.is_none() && raw.format.is_none();
     Parameters::of(raw.base, raw.dtype, &raw.layout)
         .filter(|own| is_plain && (is_blocked || own.is_even()))
 }
@@ -84,7 +85,7 @@ impl<V, S, G> Quantized<'_, V, S, G> {
 
     #[inline]
     fn attach(&self, mut raw: Raw) -> Raw {
-        let twice = raw.quant.is_some() || raw.packed.is_some();
+        let twice = raw.quant.is_some() || raw.packed.is_some() || raw.format.is_some();
         raw.flaw = raw.flaw.or(self.flaw).or(twice.then_some(Flaw::QuantizedTwice));
         raw.quant = Some(self.quant);
         raw

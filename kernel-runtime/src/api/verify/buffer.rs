@@ -17,7 +17,7 @@ pub(super) struct Buffer {
     skipped: usize,
     /// The elements there is room for, gaps and margins included.
     pub(super) capacity: usize,
-    offset: usize,
+    pub(super) offset: usize,
     shape: Vec<usize>,
     strides: Vec<isize>,
 }
@@ -70,6 +70,15 @@ impl Buffer {
         for i in 0..self.shape[dimension] as isize {
             self.fill_from(dimension + 1, offset + i * self.strides[dimension], bits);
         }
+    }
+
+    /// The bytes of a dense buffer's elements.
+    pub(super) fn blocks(&self) -> &[u8] {
+        &self.bytes[self.skipped + self.offset..][..self.shape[0]]
+    }
+
+    pub(super) fn blocks_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.skipped + self.offset..][..self.shape[0]]
     }
 
     /// Makes all positions along one dimension the same element, as only an input's can be.

@@ -1,5 +1,6 @@
 //! Makes up a whole call of one variant: its attributes, parameters, layouts and data.
 
+use super::blocks;
 use super::buffer::Buffer;
 use super::numbers::{decode, encode, limits, power_of_two};
 use super::shapes::{Request, Shapes};
@@ -8,12 +9,13 @@ use crate::api::kernel::Compiled;
 use crate::words::program::{AxisId, OperandId, Program};
 use crate::words::random::Random;
 use crate::{
-    Configured, Dtype, Error, Granularity, Kernel, Scheme, Storage, Tensor, TensorMut, affine,
-    affine_blocked, affine_per_axis, symmetric, symmetric_blocked, symmetric_per_axis,
+    Blocks, BlocksMut, Configured, Dtype, Error, Format, Granularity, Kernel, Scheme, Storage,
+    Tensor, TensorMut, affine, affine_blocked, affine_per_axis, symmetric, symmetric_blocked,
+    symmetric_per_axis,
 };
 use alloc::{vec, vec::Vec};
 
-const BLOCKS: &[usize] = &[1, 2, 3, 7, 16, 32, 32, 32, 33, 64, 128];
+const BLOCKS: &[usize] = &[1, 2, 3, 7, 16, 32, 32, 32, 33, 64, 128, 256];
 
 pub(super) struct Case {
     pub(super) configured: Configured,
@@ -21,6 +23,8 @@ pub(super) struct Case {
     /// The outputs before a call.
     blanks: Vec<Buffer>,
     quantizations: Vec<Option<Quantization>>,
+    /// The format and the shape of each operand whose buffer has the bytes of blocks.
+    formats: Vec<Option<(Format, Vec<usize>)>>,
 }
 
 struct Quantization {
@@ -95,12 +99,29 @@ impl Case {
         let target = random.within(program.inputs..=storages.len() - 1);
         let scale = quantizations[target].as_ref().map_or(1.0, |target| target.scale.into());
         let values = Values::new((storages[target].dtype(), scale), shapes.row_len, random);
-        let (mut inputs, mut blanks) = (Vec::new(), Vec::new());
+        let (mut inputs, mut blanks, mut formats) = (Vec::new(), Vec::new(), Vec::new());
         for (i, (storage, shape)) in storages.iter().zip(&shapes.operands).enumerate() {
-            let (lens, is_dense) = (shape.iter().map(|&(_, len)| len).collect(), request.is_dense);
-            let mut buffer = Buffer::new(storage.dtype(), lens, is_dense, random);
+            let (lens, is_dense) =
+                (Vec::from_iter(shape.iter().map(|&(_, len)| len)), request.is_dense);
+            formats.push(storage.format().map(|format| (format, lens.clone())));
+            let bytes =
+                storage.format().map(|format| vec![format.bytes_for(lens.iter().product())]);
+            let mut buffer = Buffer::new(
+                storage.dtype(),
+                bytes.clone().unwrap_or(lens),
+                is_dense || bytes.is_some(),
+                random,
+            );
             if i >= program.inputs {
                 blanks.push(buffer);
+                continue;
+            }
+            if let Some(format) = storage.format() {
+                buffer
+                    .blocks_mut()
+                    .chunks_mut(format.block_bytes())
+                    .for_each(|block| blocks::make_up(format, block, &values, random));
+                inputs.push(buffer);
                 continue;
             }
             buffer.fill(&mut || match program.in_positions >> i & 1 {
@@ -112,7 +133,7 @@ impl Case {
             }
             inputs.push(buffer);
         }
-        Self { configured, inputs, blanks, quantizations }
+        Self { configured, inputs, blanks, quantizations, formats }
     }
 
     pub(super) fn blank_outputs(&self) -> Vec<Buffer> {
@@ -124,13 +145,23 @@ impl Case {
         &'a self,
         outputs: &'a mut [Buffer],
     ) -> Result<(Vec<Tensor<'a>>, Vec<TensorMut<'a>>), Error> {
-        let (of_inputs, of_outputs) = self.quantizations.split_at(self.inputs.len());
-        let mut tensors = (Vec::new(), Vec::new());
-        for (buffer, quantization) in self.inputs.iter().zip(of_inputs) {
-            tensors.0.push(quantized!(buffer.view()?, quantization, Tensor::new));
+        let (mut tensors, mut storages) =
+            ((Vec::new(), Vec::new()), self.formats.iter().zip(&self.quantizations));
+        for (buffer, storage) in self.inputs.iter().zip(&mut storages) {
+            tensors.0.push(match storage {
+                (Some((format, shape)), _) => {
+                    Tensor::new(Blocks::from_format(*format, buffer.blocks(), shape)?)
+                }
+                (_, quantization) => quantized!(buffer.view()?, quantization, Tensor::new),
+            });
         }
-        for (buffer, quantization) in outputs.iter_mut().zip(of_outputs) {
-            tensors.1.push(quantized!(buffer.view_mut()?, quantization, TensorMut::new));
+        for (buffer, storage) in outputs.iter_mut().zip(storages) {
+            tensors.1.push(match storage {
+                (Some((format, shape)), _) => {
+                    TensorMut::new(BlocksMut::from_format(*format, buffer.blocks_mut(), shape)?)
+                }
+                (_, quantization) => quantized!(buffer.view_mut()?, quantization, TensorMut::new),
+            });
         }
         Ok(tensors)
     }
@@ -146,7 +177,11 @@ fn choose_sharing(
     random: &mut Random,
 ) -> (usize, usize) {
     let is_integer = |side: &Option<OperandId>| {
-        side.is_some_and(|side| limits(storages[side.index()].dtype()).is_some())
+        side.is_some_and(|side| {
+            storages[side.index()]
+                .format()
+                .map_or(limits(storages[side.index()].dtype()).is_some(), Format::is_integer)
+        })
     };
     let dots = program
         .dots()

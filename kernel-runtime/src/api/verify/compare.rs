@@ -36,6 +36,13 @@ pub(super) fn difference(
         };
         let Some(first) = (0..actual.capacity).find(differs) else { continue };
         let (output, mut place) = (&reference.operands[i], None);
+        if let Some(format) = output.raw.format {
+            let (byte, name) = (first.wrapping_sub(actual.offset), program.operands[i].name);
+            let [actual, expected] = [actual, expected].map(|buffer| buffer.bits(first));
+            return Ok(Some(format!(
+                "byte {byte} of `{name}`, in {format}, is {actual:#x}, but the reference gives {expected:#x}"
+            )));
+        }
         reference.axes.each(&output.axes, [0; AXES], &mut |at| {
             place = place.or((output.offset(at) == first as isize).then_some(*at));
         });
@@ -54,7 +61,9 @@ pub(super) fn difference(
         text += &format!(" ({} differ)", (first..actual.capacity).filter(differs).count());
         for (n, (spec, operand)) in program.operands.iter().zip(&reference.operands).enumerate() {
             text += &format!("\n  `{}`: {}", spec.name, layout(operand));
-            if let Some(at) = place.filter(|_| n < program.inputs && program.picked.is_empty()) {
+            if let Some(at) = place.filter(|_| {
+                n < program.inputs && program.picked.is_empty() && operand.raw.format.is_none()
+            }) {
                 text += &format!("; it holds {}", sources(&reference.axes, operand, output, at));
             }
         }

@@ -45,11 +45,17 @@ pub(super) fn of_floats(a: &[Term], b: &[Term], kept: Option<&[bool]>) -> f32 {
     if kept.is_some() { sum + 0.0 } else { sum }
 }
 
-/// A product of integers, with an exact sum for each `block`.
-pub(super) fn of_integers(a: &[Term], b: &[Term], block: usize) -> f32 {
-    a.chunks(block).zip(b.chunks(block)).fold(-0.0, |total, (a, b)| {
-        let products =
-            a.iter().zip(b).map(|(a, b)| i128::from(a.0 as i64) * i128::from(b.0 as i64));
-        total + products.sum::<i128>() as f32 * (a[0].1 * b[0].1)
-    })
+/// A product of integers, with an exact sum for each pair of terms until one of `runs` ends.
+pub(super) fn of_integers(a: &[Vec<Term>], b: &[Vec<Term>], runs: [usize; 2]) -> f32 {
+    let (mut total, mut start) = (-0.0, 0);
+    for end in (1..=a.len()).filter(|&end| end == a.len() || runs.iter().any(|&run| end % run == 0))
+    {
+        for (i, j) in (0..a[0].len()).flat_map(|i| (0..b[0].len()).map(move |j| (i, j))) {
+            let products =
+                (start..end).map(|k| i128::from(a[k][i].0 as i64) * i128::from(b[k][j].0 as i64));
+            total += products.sum::<i128>() as f32 * (a[start][i].1 * b[start][j].1);
+        }
+        start = end;
+    }
+    total
 }

@@ -2,9 +2,10 @@
 
 use super::axes::{Axes, Dimensions, Position};
 use super::numbers::{self, Step};
-use crate::Granularity;
+use super::{blocks, dot::Term};
 use crate::words::Raw;
 use crate::words::operand::{Arrays, Parameters};
+use crate::{Dtype, Format, Granularity};
 use alloc::vec::Vec;
 
 /// An operand of a checked call.
@@ -94,8 +95,9 @@ impl<'a> Elements<'a> {
     /// Whether the two have the same dtype, and the same parameters for each element.
     pub(super) fn is_stored_as(&self, other: &Self) -> bool {
         let is_blocked = matches!(self.sharing(), Some((Granularity::Blocked, ..)));
-        (self.raw.dtype, self.sharing(), &self.steps)
-            == (other.raw.dtype, other.sharing(), &other.steps)
+        self.raw.format.or(other.raw.format).is_none()
+            && (self.raw.dtype, self.sharing(), &self.steps)
+                == (other.raw.dtype, other.sharing(), &other.steps)
             && (!is_blocked || self.axes == other.axes)
             && (self.sharing().is_none()
                 || [self, other].iter().all(|own| own.axes.len() == own.dimensions.len()))
@@ -106,7 +108,32 @@ impl<'a> Elements<'a> {
         unsafe { numbers::read(self.raw.base, self.raw.dtype, self.offset(at)) }
     }
 
+    /// For a format, the block that has an element, and its place in that.
+    fn block(&self, at: &Position) -> Option<(Format, *mut [u8], usize)> {
+        let (format, offset) = (self.raw.format?, self.offset(at) as usize);
+        let first = self.raw.base.wrapping_add(offset / format.block_len() * format.block_bytes());
+        Some((
+            format,
+            core::ptr::slice_from_raw_parts_mut(first, format.block_bytes()),
+            offset % format.block_len(),
+        ))
+    }
+
+    /// The terms of an integer.
+    pub(super) fn terms(&self, at: &Position) -> Vec<Term> {
+        if let Some((format, block, element)) = self.block(at) {
+            // SAFETY: as for `load`.
+            return blocks::terms(format, unsafe { &*block }, element);
+        }
+        let step = self.step(at).unwrap_or(Step { scale: 1.0, zero: 0.0 });
+        alloc::vec![(numbers::decode(self.raw.dtype, self.bits(at)) - step.zero, step.scale)]
+    }
+
     pub(super) fn load(&self, at: &Position) -> f64 {
+        if let Some((format, block, element)) = self.block(at) {
+            // SAFETY: the block is one of the operand's, which is alive.
+            return blocks::value(format, unsafe { &*block }, element);
+        }
         match self.step(at) {
             Some(step) => step.decode(self.raw.dtype, self.bits(at)),
             None => numbers::decode(self.raw.dtype, self.bits(at)),
@@ -117,13 +144,25 @@ impl<'a> Elements<'a> {
     pub(super) fn encode(&self, at: &Position, value: f64) -> u64 {
         match (self.step(at), &self.raw.quant) {
             (Some(step), Some(quant)) => step.encode(self.raw.dtype, value, quant.ties_away),
-            _ => numbers::encode(self.raw.dtype, value),
+            _ => numbers::encode(self.raw.dtype_read(), value),
         }
     }
 
+    /// For a format, `bits` are those of an `f32` for one field.
+    ///
     /// # Safety
     /// The operand must be an output.
-    pub(super) unsafe fn set_bits(&self, at: &Position, bits: u64) {
+    pub(super) unsafe fn set_bits(&self, at: &Position, field: usize, bits: u64) {
+        if let Some((format, block, element)) = self.block(at) {
+            // SAFETY: the block is one of the operand's, which is alive and writable.
+            return blocks::write(
+                format,
+                unsafe { &mut *block },
+                element,
+                &format.0.fields[field],
+                numbers::decode(Dtype::F32, bits),
+            );
+        }
         // SAFETY: `offset` gives only elements of the operand, which is alive and writable.
         unsafe { numbers::write(self.raw.base, self.raw.dtype, self.offset(at), bits) }
     }

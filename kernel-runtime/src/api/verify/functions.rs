@@ -59,6 +59,7 @@ pub(super) fn function(function: Function, wide: bool) -> fn([f64; 3]) -> f64 {
         Function::Or => |[a, b, _]| (a != 0.0 || b != 0.0).into(),
         Function::Not => |[a, ..]| (a == 0.0).into(),
         Function::Only | Function::Checked => |[_, term, _]| term,
+        Function::Table => unreachable!("only a format has a table"),
         Function::Select => |[condition, yes, no]| if condition != 0.0 { yes } else { no },
     }
 }

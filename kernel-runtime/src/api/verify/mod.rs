@@ -7,6 +7,7 @@
 //! the checks that refuse a call, and the scalar math functions, which are tested on their own.
 
 mod axes;
+mod blocks;
 mod buffer;
 mod case;
 mod compare;
@@ -141,9 +142,7 @@ fn verify_variant(
     let (mut calls, mut has_written, mut refusal) = (0, false, None);
     let requests = shapes::requests(kernel.program(), random);
     for request in requests.iter().step_by(requests.len().div_ceil(most)) {
-        let Some(shapes) =
-            Shapes::search(kernel.definition, variant.machine().wide, request, random)
-        else {
+        let Some(shapes) = Shapes::search(kernel.definition, variant, request, random) else {
             continue;
         };
         let cautions = if kernel.program().in_positions == 0 { 0..1 } else { random.below(3)..6 };

@@ -5,7 +5,7 @@ use super::dot::{Side, of_floats, of_integers};
 use super::elements::Elements;
 use super::exact::Formulas;
 use super::functions::{function, reduce, rounded};
-use super::numbers::{self, Step};
+use super::numbers;
 use crate::api::kernel::Definition;
 use crate::exec::{Call, Options};
 use crate::words::Raw;
@@ -112,7 +112,11 @@ impl<'a> Reference<'a> {
                 if is_needed { self.numbers(&formulas, node, &axes, &tables)? } else { Vec::new() };
             tables.push(Table { axes, numbers });
         }
-        for (output, &result) in outputs.iter().zip(*results) {
+        let fields = outputs.iter().flat_map(|output| {
+            (0..output.raw.format.map_or(1, |format| format.0.fields.len()))
+                .map(move |field| (output, field))
+        });
+        for ((output, field), &result) in fields.zip(*results) {
             // Positions are exact, and rounded on any other use.
             let is_exact = self.wide
                 || output.raw.quant.is_none()
@@ -126,7 +130,7 @@ impl<'a> Reference<'a> {
                         .encode(at, rounded(is_exact, self.exact(&tables[result.index()], at))),
                 };
                 // SAFETY: the caller vouches for the outputs.
-                unsafe { output.set_bits(at, bits) }
+                unsafe { output.set_bits(at, field, bits) }
             });
         }
         Ok(())
@@ -254,8 +258,9 @@ impl<'a> Reference<'a> {
             core::iter::successors(Some(id), next).last().unwrap_or(id)
         };
         let codes = [left, sides[1]].map(|side| match self.definition.body[unchecked(side)] {
-            Node::Load(Some(operand), picks, _) => Some((&self.operands[operand.index()], picks))
-                .filter(|own| numbers::limits(own.0.raw.dtype).is_some()),
+            Node::Load(Some(operand), picks, _) => {
+                Some((&self.operands[operand.index()], picks)).filter(|own| own.0.raw.is_integer())
+            }
             _ => None,
         });
         let ([Some(a), Some(b)], None, 1..) = (codes, condition, self.axes.volume(&summed)) else {
@@ -278,23 +283,21 @@ impl<'a> Reference<'a> {
                 .into()
             });
         };
-        let blocks = [a, b].into_iter().filter_map(|(operand, _)| operand.sharing());
-        let block = blocks
-            .filter(|sharing| sharing.0 == Granularity::Blocked)
-            .map(|sharing| sharing.2)
-            .next()
-            .unwrap_or(usize::MAX);
+        let runs = [a, b].map(|(operand, _)| match (operand.raw.format, operand.sharing()) {
+            (Some(format), _) => format.0.run,
+            (_, Some((Granularity::Blocked, _, block))) => block,
+            _ => usize::MAX,
+        });
         let [a, b] = [(a, left), (b, sides[1])].map(|((operand, picks), id)| {
-            Side::new(&self.axes, &table(id).axes, &summed, |at| match formulas.picked(picks, at) {
-                Some(at) => {
-                    let step = operand.step(&at).unwrap_or(Step { scale: 1.0, zero: 0.0 });
-                    (numbers::decode(operand.raw.dtype, operand.bits(&at)) - step.zero, step.scale)
-                }
-                None => (0.0, operand.raw.shared_parameters().0),
+            Side::new(&self.axes, &table(id).axes, &summed, |at| {
+                formulas.picked(picks, at).map_or_else(
+                    || vec![(0.0, operand.raw.shared_parameters().0)],
+                    |at| operand.terms(&at),
+                )
             })
         });
         self.tabulate(axes, |at| {
-            of_integers(a.line(&self.axes, at), b.line(&self.axes, at), block).into()
+            of_integers(a.line(&self.axes, at), b.line(&self.axes, at), runs).into()
         })
     }
 }

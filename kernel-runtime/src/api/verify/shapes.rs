@@ -2,14 +2,14 @@
 
 use super::axes::{AXES, Axes, Dimensions, dimensions, place, spelled_out};
 use super::values;
-use crate::api::kernel::Definition;
+use crate::api::kernel::{Compiled, Definition};
 use crate::plan::Request as Call;
 use crate::simd::CHUNK;
 use crate::words::order::SPAN;
 use crate::words::program::{AttributeKind, AxisId, MAX_NAMED_AXES as REST, Node, Program};
 use crate::words::random::Random;
 use crate::words::{Layout, Raw};
-use crate::{Dtype, Error, MAX_RANK, Shape};
+use crate::{Dtype, Error, Format, MAX_RANK, Shape};
 use alloc::{vec, vec::Vec};
 
 /// Lengths are halved until a call has no more elements than this.
@@ -97,15 +97,15 @@ impl Shapes {
     /// Some that make a good call, if any are found. Failing that, any that are not too large.
     pub(super) fn search(
         definition: &'static Definition,
-        wide: bool,
+        variant: Compiled,
         request: &Request,
         random: &mut Random,
     ) -> Option<Self> {
-        let (program, mut last) = (definition.program, None);
+        let (program, wide, mut last) = (definition.program, variant.machine().wide, None);
         let is_free =
             program.picked.is_empty() && program.axes.iter().all(|axis| axis.length.is_none());
         for draw in 0..DRAWS {
-            let Some(shapes) = Self::draw(definition, wide, request, draw, random) else {
+            let Some(shapes) = Self::draw(definition, variant, request, draw, random) else {
                 continue;
             };
             if is_free || shapes.are_good(program, wide) || draw == 0 && random.one_in(8) {
@@ -129,6 +129,7 @@ impl Shapes {
                 attributes: &self.attributes,
                 working_type,
                 microkernels: None,
+                block_kernels: None,
             })
         };
         self.operands.iter().map(raw).collect::<Result<_, _>>().and_then(check).is_ok()
@@ -136,12 +137,17 @@ impl Shapes {
 
     fn draw(
         definition: &'static Definition,
-        wide: bool,
+        variant: Compiled,
         request: &Request,
         draw: usize,
         random: &mut Random,
     ) -> Option<Self> {
-        let program = definition.program;
+        let (program, wide) = (definition.program, variant.machine().wide);
+        let blocks: Vec<_> = variant
+            .storages()
+            .iter()
+            .map(|storage| storage.format().map_or(1, Format::block_len))
+            .collect();
         let with_rest = |operand: &usize| program.operands[*operand].has_rest();
         let written = (0..program.operands.len()).filter(with_rest);
         let room = written.map(|i| MAX_RANK + 1 - program.operands[i].dimensions().count()).min();
@@ -150,7 +156,7 @@ impl Shapes {
         let (of_operands, places) = place_axes(program, rest_rank, random);
         let attributes = attributes(program, &places, random);
         let mut axes = Axes { lens: [1; AXES], of_operands };
-        choose_lens(definition, &mut axes, request, draw, random, &|axes, axis| {
+        choose_lens(definition, &mut axes, (request, &blocks), draw, random, &|axes, axis| {
             axes.length_of(axis, definition, &attributes, wide)
         })?;
 
@@ -169,6 +175,7 @@ impl Shapes {
                     *len = random.pick(&[1, *len]);
                 }
             }
+            shape.last().map_or(1, |last| last.1).is_multiple_of(blocks[i]).then_some(())?;
             operands.push(shape);
         }
         let row_len =
@@ -269,7 +276,7 @@ fn place_axes(
 fn choose_lens(
     definition: &Definition,
     axes: &mut Axes,
-    request: &Request,
+    (request, blocks): (&Request, &[usize]),
     draw: usize,
     random: &mut Random,
     formula: &dyn Fn(&Axes, usize) -> Option<usize>,
@@ -313,9 +320,27 @@ fn choose_lens(
             .unwrap_or(len.next_multiple_of(if random.one_in(2) { grain } else { 1 }))
             .max(least[axis]);
     }
+    // The first free axis of a last dimension makes that whole blocks.
+    let mut grains = [1; AXES];
+    for (own, &block) in
+        axes.of_operands.iter().zip(blocks).filter_map(|(own, block)| Some((own.last()?, block)))
+    {
+        let fixed: usize = own.iter().filter_map(|&axis| program.axes.get(axis)?.fixed).product();
+        if let Some(&axis) = own.iter().find(|axis| free.contains(axis)) {
+            grains[axis] = (1..=block)
+                .map(|times| times * grains[axis])
+                .find(|grain| (grain * fixed).is_multiple_of(block))?;
+        }
+    }
+    for &axis in free.iter().filter(|&&axis| grains[axis] != 1) {
+        axes.lens[axis] =
+            (axes.lens[axis] + grains[axis] * random.below(3)).next_multiple_of(grains[axis]);
+        least[axis] = least[axis].max(grains[axis]);
+    }
     let is_usual_dot = program.dots().next().is_some()
         && !random.one_in(if program.picked.is_empty() { 5 } else { 2 });
-    let most = if is_usual_dot { USUAL_PRODUCTS } else { MOST_ELEMENTS };
+    let most =
+        if is_usual_dot { USUAL_PRODUCTS * blocks.iter().max()?.isqrt() } else { MOST_ELEMENTS };
     let derived: Vec<_> =
         (0..program.axes.len()).filter(|&axis| program.axes[axis].length.is_some()).collect();
     loop {
@@ -342,7 +367,13 @@ fn choose_lens(
             .max()?;
         let can_halve = |axis: &&usize| axes.lens[**axis] / 2 >= least[**axis].max(1);
         match free.iter().filter(can_halve).max_by_key(|&&axis| axes.lens[axis]) {
-            Some(&axis) if volume > most => axes.lens[axis] /= 2,
+            Some(&axis) if volume > most => {
+                axes.lens[axis] = axes.lens[axis] / 2 / grains[axis] * grains[axis]
+            }
+            // Other attributes are likely to give shorter axes.
+            _ if !derived.is_empty() && draw < DRAWS - 10 => {
+                return (volume <= MOST_ELEMENTS).then_some(());
+            }
             _ => return (volume <= MOST_NUMBERS).then_some(()),
         }
     }
