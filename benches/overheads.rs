@@ -7,32 +7,13 @@ use kernelsmith::__private::{
     BACKENDS, Machine, Options, Port, Readable, Tile, TileFn, Writable, call,
 };
 use kernelsmith::{
-    Backend, Dtype, Error, Granularity, Rayon, Storage, Tensor, TensorMut, affine, in_pool, ops,
+    Backend, Dtype, Error, Granularity, Pool, Rayon, Storage, Tensor, TensorMut, Workers, affine,
+    in_pool, ops,
 };
 use std::hint::black_box;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
-use support::{Data, Random};
-
-const ROUNDS: usize = 40;
-const BATCH: Duration = Duration::from_millis(2);
-
-type Call<'a> = &'a mut dyn FnMut() -> Result<(), Error>;
-
-/// The best time of each call, in nanoseconds.
-fn best<const N: usize>(mut calls: [Call<'_>; N]) -> Result<[f64; N], Error> {
-    let (mut best, mut repeats) = ([f64::INFINITY; N], [1_u32; N]);
-    for _ in 0..ROUNDS {
-        for ((call, best), repeats) in calls.iter_mut().zip(&mut best).zip(&mut repeats) {
-            let start = Instant::now();
-            (0..*repeats).try_for_each(|_| call())?;
-            let each = start.elapsed().as_secs_f64() / f64::from(*repeats);
-            *best = best.min(each * 1e9);
-            *repeats = (BATCH.as_secs_f64() / each).clamp(1.0, 1e5) as u32;
-        }
-    }
-    Ok(best)
-}
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use support::{Call, Data, Random, best};
 
 fn report(what: &str, time: f64, base: f64) {
     println!("  {what:<28} {:5.2}   ({time:.2} ns against {base:.2} ns)", time / base);
@@ -100,6 +81,7 @@ fn calls() -> Result<(), Error> {
 
 fn threads() -> Result<(), Box<dyn std::error::Error>> {
     let pool = rayon_core::ThreadPoolBuilder::new().num_threads(2).build()?;
+    let workers = Workers::new(2)?;
     println!("gelu_f32: time on one thread over time on two");
     for (size, rows) in [("16k", 16), ("1m", 1024)] {
         let x = Random::default().normal(&[rows, 1024]);
@@ -109,8 +91,24 @@ fn threads() -> Result<(), Box<dyn std::error::Error>> {
                 ops::gelu(x.view(), in_pool(&Rayon, shared.view_mut()))
             }])
         })?;
-        report(size, one, two);
+        report(&format!("{size}, Rayon"), one, two);
+        let [one, two] = best([&mut || ops::gelu(x.view(), alone.view_mut()), &mut || {
+            ops::gelu(x.view(), in_pool(&workers, shared.view_mut()))
+        }])?;
+        report(&format!("{size}, Workers"), one, two);
     }
+    let met = AtomicUsize::new(0);
+    let meet = |_| {
+        let both = (met.fetch_add(1, Relaxed) | 1) + 1;
+        while met.load(Relaxed) < both {
+            std::hint::spin_loop();
+        }
+    };
+    let [time] = best([&mut || {
+        workers.run(2, &meet);
+        Ok(())
+    }])?;
+    println!("Workers: {time:.0} ns for two parts that wait for each other");
     Ok(())
 }
 

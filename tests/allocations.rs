@@ -109,3 +109,34 @@ fn a_network_run() -> Result<(), Error> {
     assert_eq!((count, result[LEN - 1]), (0, 0.25));
     Ok(())
 }
+
+#[test]
+fn windows_blocks_and_attention_over_a_long_cache() -> Result<(), Error> {
+    let (ones, mut y) = (vec![1.0_f32; 100_000 * 8], vec![0.0_f32; 512]);
+    let (cache, bytes) = (View::new(&ones, &[1, 1, 100_000, 8])?, vec![0_u8; 64 * 144]);
+    let (image, filters) =
+        (View::new(&ones[..512], &[1, 8, 8, 8])?, View::new(&ones[..576], &[8, 8, 3, 3])?);
+    let count = allocations(|| {
+        ops::conv2d(
+            image,
+            filters,
+            &ones[..8],
+            ViewMut::new(&mut y, &[1, 8, 8, 8])?,
+            1,
+            [1; 2],
+            [1; 2],
+            [1; 4],
+        )?;
+        let weights = kernelsmith::Blocks::<kernelsmith::formats::Q4_K>::new(&bytes, &[64, 256])?;
+        ops::linear(
+            symmetric_blocked(&[1_i8; 256], 0, 256, &[1.0_f32]),
+            weights,
+            &ones[..64],
+            &mut y[..64],
+        )?;
+        let output = ViewMut::new(&mut y[..24], &[1, 1, 3, 8])?;
+        ops::attention(cache.slice(2, ..3)?, cache, cache, output, 1.0, 0.0, 99_997)
+    });
+    assert_eq!((count, y[0], y[63], y[511]), (0, 1.0, 1.0, 33.0));
+    Ok(())
+}

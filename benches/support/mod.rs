@@ -1,8 +1,29 @@
-//! Seeded tensors that start on a cache line.
+//! A timer, and seeded tensors that start on a cache line.
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
-use kernelsmith::{Element, View, ViewMut};
+use kernelsmith::{Element, Error, View, ViewMut};
+use std::time::{Duration, Instant};
+
+const ROUNDS: usize = 40;
+const BATCH: Duration = Duration::from_millis(2);
+
+pub type Call<'a> = &'a mut dyn FnMut() -> Result<(), Error>;
+
+/// The best time of each call as they take turns, in nanoseconds.
+pub fn best<const N: usize>(mut calls: [Call<'_>; N]) -> Result<[f64; N], Error> {
+    let (mut best, mut repeats) = ([f64::INFINITY; N], [1_u32; N]);
+    for _ in 0..ROUNDS {
+        for ((call, best), repeats) in calls.iter_mut().zip(&mut best).zip(&mut repeats) {
+            let start = Instant::now();
+            (0..*repeats).try_for_each(|_| call())?;
+            let each = start.elapsed().as_secs_f64() / f64::from(*repeats);
+            *best = best.min(each * 1e9);
+            *repeats = (BATCH.as_secs_f64() / each).clamp(1.0, 1e5) as u32;
+        }
+    }
+    Ok(best)
+}
 
 /// A dense tensor that owns its elements.
 pub struct Data<T> {

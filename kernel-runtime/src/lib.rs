@@ -57,9 +57,11 @@ pub use api::{
     registry::Registry,
     verify::{Verified, verify, verify_sample},
 };
-pub use exec::pool::Pool;
+pub use exec::pool::{InPlacePool, Pool};
 #[cfg(feature = "rayon")]
 pub use exec::rayon::Rayon;
+#[cfg(feature = "std")]
+pub use exec::workers::Workers;
 pub use half::{bf16, f16};
 pub use words::backend::Backend;
 pub use words::dtype::{Dtype, E8M0, Element, F4E2M1, F8E4M3, F8E5M2, I4, U4};

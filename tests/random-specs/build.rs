@@ -6,7 +6,7 @@ use fastrand::Rng;
 use std::fmt::Write;
 use std::{env, fs, path::Path};
 
-const SPECS: usize = 16;
+const SPECS: usize = 20;
 const AXES: [&str; 4] = ["i", "j", "k", ".."];
 const STORAGES: [&str; 8] = ["f32", "f32", "f32", "f16", "i8", "u4", "affine<u8>", "affine<i8>"];
 
@@ -62,14 +62,43 @@ impl Writer {
         Value(format!("{kind}_over({list}, {term})"), axes)
     }
 
+    /// A value with one of its axes shifted, reversed, stretched or looked up.
+    fn picked(&mut self, depth: usize) -> Value {
+        let Value(text, axes) = self.value(depth - 1);
+        let named: Axes = axes.iter().copied().filter(|&axis| axis != "..").collect();
+        if named.is_empty() {
+            return Value(text, axes);
+        }
+        let position = self.pick(&[
+            "_ + 1, else 0.5",
+            "len(_) - 1 - _",
+            "_ / 2, else -2.0",
+            "min(3 * _, len(_) - 1)",
+        ]);
+        let axis = self.pick(&named);
+        Value(format!("({text})[{axis} = {}]", position.replace('_', axis)), axes)
+    }
+
+    /// A reduction or a `dot` along one axis, whatever the others of the kernel run over.
+    fn chained(&mut self, depth: usize) -> Value {
+        let (Value(term, mut axes), all) = (self.fill("(_ + a)", depth), self.inputs[0].1.clone());
+        let axis = self.pick(&all);
+        axes.extend(all);
+        axes.retain(|&own| own != axis);
+        let text = self.pick(&["sum_over(#, @)", "max_over(#, @)", "dot(#, @, a * 0.5)"]);
+        let text = if axis == ".." { "sum_over(#, @)" } else { text };
+        Value(text.replace('#', axis).replace('@', &term), axes)
+    }
+
     fn value(&mut self, depth: usize) -> Value {
         match self.random.u8(..10) {
             0 => Value(self.pick(&["0.0", "-1.5", "3.0", "0.1"]).into(), vec![]),
             _ if depth == 0 => self.pick(&self.inputs.clone()),
             1..=3 if self.reductions > 0 => {
                 self.reductions -= 1;
-                self.reduction(depth)
+                if self.random.u8(..3) == 0 { self.chained(depth) } else { self.reduction(depth) }
             }
+            4 => self.picked(depth),
             _ => {
                 let pattern = self.pick(&[
                     "(_ + _)",

@@ -95,6 +95,11 @@ macro_rules! files {
 files! {
     arm_test_vectors: "arm-tests.jsonl" has 20,
     arm_nn: "armnn.jsonl" has 348,
+    attention: "attention.jsonl" has 60,
+    elementwise: "elementwise.jsonl" has 76,
+    gguf: "gguf.jsonl" has 92,
+    indexing: "indexing.jsonl" has 84,
+    windows: "windows.jsonl" has 211,
     faults_of_other_libraries: "faults.jsonl" has 21,
     faults_at_extremes: "more-faults.jsonl" has 5,
     ml_dtypes: "ml_dtypes.jsonl" has 265,

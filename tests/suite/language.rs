@@ -14,10 +14,20 @@ pub(crate) fn view_mut<'a, T: Element>(data: &'a mut [T], shape: &[usize]) -> Vi
 }
 
 #[track_caller]
-fn verified(kernels: &[Kernel]) {
+pub(crate) fn verified(kernels: &[Kernel]) {
     for &kernel in kernels {
         verify(kernel).unwrap();
     }
+}
+
+/// Numbers between -1 and 1 that a seed fixes.
+pub(crate) fn noise(len: usize, seed: u64) -> Vec<f32> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    (0..len).map(|_| 2.0 * random.f32() - 1.0).collect()
+}
+
+pub(crate) fn bits(numbers: &[f32]) -> Vec<u32> {
+    numbers.iter().map(|number| number.to_bits()).collect()
 }
 
 const SIX: [f32; 6] = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0];

@@ -32,6 +32,16 @@ fn large_calls_fit_a_stack_of_256_kib() {
         assert!(y.iter().all(|&y| y == 4.0 * 513.0));
         ops::matmul(square, twos, in_pool(&Here, view_mut(&mut y, &[513; 2]))).unwrap();
         assert!(y.iter().all(|&y| y == 2.0 * 513.0));
+
+        let heads = view(&x[..4 * 1000 * 64], &[1, 4, 1000, 64]);
+        let output = in_pool(&Here, view_mut(&mut y[..4 * 1000 * 64], &[1, 4, 1000, 64]));
+        ops::attention(heads, heads, heads, output, 0.125, 0.0, 0).unwrap();
+        assert!(y[..4 * 1000 * 64].iter().all(|&y| y == 1.0));
+        let (image, filters) =
+            (view(&x[..256 * 900], &[1, 256, 30, 30]), view(&x[..64 * 256 * 9], &[64, 256, 3, 3]));
+        let output = in_pool(&Here, view_mut(&mut y[..64 * 784], &[1, 64, 28, 28]));
+        ops::conv2d(image, filters, &x[..64], output, 1, [1; 2], [1; 2], [0; 4]).unwrap();
+        assert!(y[..64 * 784].iter().all(|&y| y == 2305.0));
     };
     std::thread::Builder::new().stack_size(256 << 10).spawn(calls).unwrap().join().unwrap();
 }

@@ -1,12 +1,14 @@
 //! The integration tests, in one binary so that they link once.
 
 mod arrays;
+mod chains;
 mod codes;
 mod conformance;
 mod dot;
 mod errors;
 mod extremes;
 mod faults;
+mod formats;
 mod guarded;
 mod language;
 mod layers;
@@ -19,6 +21,8 @@ mod network;
 mod op_table;
 mod operands;
 mod ops;
+mod plans;
+mod positions;
 mod prepared;
 mod registry;
 mod rust;

@@ -5,7 +5,7 @@ use std::{env, fs};
 
 const HEADER: &str = "| Op | Feature | Variants | Signature |\n| --- | --- | ---: | --- |\n";
 
-/// Each family is the file that lists the op's constant, and has a feature of its name.
+/// The feature of the file that lists the op's constant.
 fn family(kernel: Kernel) -> String {
     let constant = kernel.name().to_uppercase();
     let mut files = fs::read_dir("specs").unwrap().map(|entry| entry.unwrap().path());
@@ -13,10 +13,15 @@ fn family(kernel: Kernel) -> String {
         let text = fs::read_to_string(path).unwrap();
         let list = text.split_once("const KERNELS").and_then(|(_, rest)| rest.split_once(';'));
         list.is_some_and(|(list, _)| {
+            // A list that a macro fills has its names further on.
+            let list = if list.contains('$') { &text } else { list };
             list.split(['[', ']', ',', ' ', '\n']).any(|name| name == constant)
         })
     });
-    file.unwrap().file_stem().unwrap().to_string_lossy().into_owned()
+    let (name, families) =
+        (file.unwrap().file_name().unwrap().to_owned(), include_str!("../../specs/ops.rs"));
+    let line = families.lines().find(|line| line.ends_with(&format!("{name:?},")));
+    line.unwrap().split('"').nth(1).unwrap().into()
 }
 
 fn row(kernel: Kernel) -> String {

@@ -181,6 +181,53 @@ fn a_call_in_place_stays_on_the_calling_thread() {
 }
 
 #[test]
+fn a_pool_can_opt_in_to_small_parts_and_calls_in_place() {
+    struct Eager(Scheduled);
+    impl Pool for Eager {
+        fn max_parts(&self) -> usize {
+            self.0.max_parts()
+        }
+
+        fn run(&self, parts: usize, task: Task<'_>) {
+            self.0.run(parts, task);
+        }
+
+        fn least_part(&self) -> usize {
+            0
+        }
+
+        fn for_in_place(&self) -> Option<&dyn kernelsmith::InPlacePool> {
+            Some(self)
+        }
+    }
+    // SAFETY: its schedule runs only the task.
+    unsafe impl kernelsmith::InPlacePool for Eager {}
+
+    kernel! { fn onto(x: f32[k], w: f32[n, k], residual: f32[n]) -> f32[n] { dot(k, x, w) + residual } }
+    let start = crate::language::noise(3000, 1);
+    let calls: [fn(&dyn Pool, kernelsmith::InPlace<'_, f32>); 3] = [
+        |pool, x| ops::add(x, x, in_pool(pool, x)).unwrap(),
+        |pool, x| {
+            let rows = x.reshape(&[100, 30]).unwrap();
+            ops::softmax(rows, in_pool(pool, rows), 1).unwrap();
+        },
+        |pool, x| {
+            let weights = crate::language::noise(3000 * 5, 2);
+            onto(&[1.0_f32; 5], crate::language::view(&weights, &[3000, 5]), x, in_pool(pool, x))
+                .unwrap();
+        },
+    ];
+    for call in calls {
+        let (mut alone, mut split, pool) =
+            (start.clone(), start.clone(), Eager(Scheduled::new(3, all_at_once)));
+        call(&Scheduled::new(1, backwards), alone.as_mut_slice().into());
+        call(&pool, split.as_mut_slice().into());
+        assert!(alone == split && alone != start);
+        assert_eq!(pool.0.most_parts.get(), 3);
+    }
+}
+
+#[test]
 fn the_output_is_whole_whatever_the_pool_does() {
     let schedules: [(usize, Schedule); 3] =
         [(4, |_, _| {}), (0, backwards), (usize::MAX, backwards)];

@@ -65,8 +65,8 @@ fn part(block: &Block, terms: &[Term], run: usize) -> Option<usize> {
         .run_of(terms.iter().flat_map(|term| term.multiplier.into_iter().chain([term.factor])));
     let fits = high - low <= 255
         && greatest_sum <= i32::MAX.into()
-        && block.lens[block.last_axis().0] % 4 == 0;
-    [32, 16, 8, 4].into_iter().find(|len| shared % len == 0).filter(|_| suits && fits)
+        && block.lens[block.last_axis().0].is_multiple_of(4);
+    [32, 16, 8, 4].into_iter().find(|&len| shared.is_multiple_of(len)).filter(|_| suits && fits)
 }
 
 impl Expansion<'_> {

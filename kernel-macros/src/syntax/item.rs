@@ -187,7 +187,7 @@ pub(super) fn text_between(mut start: Cursor<'_>, end: Cursor<'_>) -> String {
         tokens.extend([token]);
         start = next;
     }
-    tokens.to_string().split_whitespace().collect::<Vec<_>>().join(" ")
+    tokens.to_string().split_whitespace().collect::<Vec<_>>().join(" ").replace(" [", "[")
 }
 
 fn variable(input: ParseStream<'_>) -> Result<(Ident, Vec<Choice>)> {

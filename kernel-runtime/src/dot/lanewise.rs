@@ -209,7 +209,7 @@ unsafe fn add_taps<S: RoutineSimd, D: Width, const IS_SHARED: bool, const MASKED
                     }
                     let bits = match MASKED { NO_LANE => u32::MAX, ALL_OR_NONE => *words[i].add(word), _ => *words[i].add(word) & present[i] };
                     let at = core::hint::select_unpredictable(bits == 0, outside, lefts[i].wrapping_offset(from).cast_const());
-                    if i + 1 <= $first {
+                    if (0..$first).contains(&i) {
                         numbers[i] = numbers[i + 1];
                     } else if MASKED == ANY_LANES && bits != u32::MAX && bits != 0 {
                         s.load_tail(Tail::<D>::new(at.cast_mut(), bits, spare));

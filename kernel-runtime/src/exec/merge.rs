@@ -105,7 +105,7 @@ impl<'a> Runner<'a> {
         let geometry = self.geometry_of_fold(&folds[0]);
         let (start, len) = self.pieces[geometry.list.index()];
         if self.program.steps[i].takes_at_once(len, geometry.piece(geometry.list))
-            && (start % RUN == 0 || start % RUN + len <= RUN)
+            && (start.is_multiple_of(RUN) || start % RUN + len <= RUN)
         {
             self.note_piece(i, holds_all);
             return self.run_tile(i, false);
@@ -113,8 +113,8 @@ impl<'a> Runner<'a> {
         self.total(i, folds, holds_all);
         for fold in folds {
             let (totals, pitch) = (self.totals(fold), geometry.pieces[1].next_multiple_of(CHUNK));
-            // SAFETY: the totals of the tile have been set.
             self.store_results(fold, |row, col| {
+                // SAFETY: the totals of the tile have been set.
                 unsafe { totals.add(row * pitch + col).read() }.result(fold.kind)
             });
         }
@@ -155,7 +155,7 @@ impl<'a> Runner<'a> {
         }
         let geometry = self.geometry_of_fold(&folds[0]);
         let most = |start: usize| {
-            geometry.piece(geometry.list).min(if start % RUN == 0 {
+            geometry.piece(geometry.list).min(if start.is_multiple_of(RUN) {
                 SPAN - start % SPAN
             } else {
                 RUN - start % RUN

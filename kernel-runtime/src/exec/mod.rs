@@ -15,6 +15,8 @@ mod shelves;
 mod streaming;
 mod table;
 mod way;
+#[cfg(feature = "std")]
+pub(crate) mod workers;
 
 use crate::dot::{BlockKernels, Microkernels};
 use crate::plan::{self, Plan, Planner, Request};
@@ -86,8 +88,12 @@ impl<'a> Call<'a> {
         let cpu = Cpu::choose(options.backend)?;
         let working_type = if machine.wide { Dtype::F64 } else { Dtype::F32 };
         let microkernels = machine.microkernels.map(|choose| choose(cpu));
-        // A pool runs the caller's code on this thread, which could use a copy of an `InPlace`.
-        let pool = options.pool.filter(|_| !operands.iter().any(|operand| operand.may_alias));
+        let pool = match options.pool {
+            Some(pool) if operands.iter().any(|operand| operand.may_alias) => {
+                pool.for_in_place().map(|pool| pool as &dyn Pool)
+            }
+            pool => pool,
+        };
         Ok(Self {
             machine,
             request: Request {

@@ -3,9 +3,6 @@
 use crate::plan::split::MAX_PARTS;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// Less work than this many elements is not worth waking a thread for.
-const LEAST_PART: usize = 1 << 16;
-
 /// Something that can run the parts of a call. The results do not depend on how it does so.
 ///
 /// ```
@@ -42,16 +39,55 @@ pub trait Pool {
     /// A number given twice or out of range is ignored, and one left out runs afterwards on the
     /// calling thread. If this panics, so does the call, and its outputs are partly written.
     fn run(&self, parts: usize, task: &(dyn Fn(usize) + Sync));
+
+    /// The least work that is worth a part, in elements of an elementwise kernel. By default it is
+    /// 65,536, which suits threads that must be woken.
+    fn least_part(&self) -> usize {
+        1 << 16
+    }
+
+    /// The pool for a call with an [`InPlace`](crate::InPlace) operand. By default there is none,
+    /// and such a call stays on its thread.
+    fn for_in_place(&self) -> Option<&dyn InPlacePool> {
+        None
+    }
 }
+
+/// A [`Pool`] that may split a call in place. It opts in with [`Pool::for_in_place`].
+///
+/// ```
+/// use kernelsmith::{InPlacePool, Pool};
+///
+/// struct Backwards;
+///
+/// impl Pool for Backwards {
+///     fn max_parts(&self) -> usize {
+///         4
+///     }
+///
+///     fn run(&self, parts: usize, task: &(dyn Fn(usize) + Sync)) {
+///         (0..parts).rev().for_each(task);
+///     }
+///
+///     fn for_in_place(&self) -> Option<&dyn InPlacePool> {
+///         Some(self)
+///     }
+/// }
+///
+/// // SAFETY: it runs nothing but the task.
+/// unsafe impl InPlacePool for Backwards {}
+/// ```
+///
+/// # Safety
+/// An `InPlace` can be copied, though not sent to another thread. So the methods of the pool must
+/// run no code on the calling thread that could use one, as a job from some other queue might.
+pub unsafe trait InPlacePool: Pool {}
 
 /// How many parts to make of `work` elements.
 #[inline]
 pub(super) fn parts_for(pool: &dyn Pool, work: usize) -> usize {
-    if work < 2 * LEAST_PART {
-        1
-    } else {
-        pool.max_parts().min(work / LEAST_PART).clamp(1, MAX_PARTS)
-    }
+    let least = pool.least_part().max(1);
+    if work / 2 < least { 1 } else { pool.max_parts().min(work / least).clamp(1, MAX_PARTS) }
 }
 
 /// Runs `task` exactly once for each part, whatever the pool does.

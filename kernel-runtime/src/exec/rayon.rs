@@ -1,6 +1,6 @@
 //! The pool that runs parts on rayon's threads.
 
-use super::pool::Pool;
+use super::pool::{InPlacePool, Pool};
 use std::boxed::Box;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -85,4 +85,11 @@ impl Pool for Rayon {
             resume_unwind(panic);
         }
     }
+
+    fn for_in_place(&self) -> Option<&dyn InPlacePool> {
+        Some(self)
+    }
 }
+
+// SAFETY: the calling thread runs only parts of the task.
+unsafe impl InPlacePool for Rayon {}

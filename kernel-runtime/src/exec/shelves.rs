@@ -164,7 +164,7 @@ impl<'a> Runner<'a> {
     #[inline]
     pub(super) fn provide_shelf(&mut self, shelf: usize) {
         if !self.holds(shelf) {
-            self.produce(shelf / 2, shelf % 2 == 0);
+            self.produce(shelf / 2, shelf.is_multiple_of(2));
         }
     }
 

@@ -27,7 +27,9 @@ impl Plan<'_> {
         let main = self.geometry(self.outline.main);
         let positions: usize =
             main.loops.iter().chain([&main.list]).map(|&id| self.nest.loops[id].len).product();
-        self.rows().max(if main.has_ports() { positions } else { positions / PRODUCTS_PER_ELEMENT })
+        // With few rows, the time goes into reading the right side.
+        let shared = self.nest.loops[main.rows].len.clamp(2, PRODUCTS_PER_ELEMENT);
+        self.rows().max(if main.has_ports() { positions } else { positions / shared })
     }
 
     /// Whether each list runs along the rows of all the kept loops, so that threads can share a row.

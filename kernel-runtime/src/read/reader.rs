@@ -248,10 +248,12 @@ impl<'a> Reader<'a> {
     /// Clears the bit of each position of a piece that is outside. The pitches count bits.
     pub(crate) fn clear_outside(&self, stretches: &[Stretch], words: &mut [u32]) {
         let mut clear = |first: usize, end: usize| {
-            for word in first / 32..end.div_ceil(32) {
+            for (word, bits) in
+                (first / 32..end.div_ceil(32)).zip(words.iter_mut().skip(first / 32))
+            {
                 let below =
                     |bit: usize| (1_u64 << (bit.clamp(32 * word, 32 * word + 32) - 32 * word)) - 1;
-                words[word] &= !((below(end) ^ below(first)) as u32);
+                *bits &= !((below(end) ^ below(first)) as u32);
             }
         };
         self.each_area(stretches, None, &mut |area, is_inside| {

@@ -76,15 +76,12 @@ impl Parts {
     }
 }
 
+/// Writes a row of 16 numbers for each of some elements, the rows so many numbers apart.
+type Decode = unsafe fn(panel: *const u8, elements: Range<usize>, to: *mut f32, pitch: usize);
+
 /// Each list has a function for each backend. Its arguments must be valid for all that they describe.
 pub struct Routines {
-    /// Writes a row of 16 numbers for each of some elements, the rows so many numbers apart.
-    pub(crate) decode: &'static [unsafe fn(
-        panel: *const u8,
-        elements: Range<usize>,
-        to: *mut f32,
-        pitch: usize,
-    )],
+    pub(crate) decode: &'static [Decode],
     /// Writes the terms of an element.
     pub(crate) split:
         &'static [unsafe fn(panel: *const u8, element: usize, to: *mut [Term; MAX_TERMS])],

@@ -29,11 +29,13 @@ pub trait BlockFormat: 'static {
 /// # Ok::<(), kernelsmith::Error>(())
 /// ```
 #[must_use]
-pub struct Blocks<'a, F>(Placed, PhantomData<(&'a [u8], fn() -> F)>);
+pub struct Blocks<'a, F>(Placed, PhantomData<(&'a [u8], Of<F>)>);
 
 /// Blocks of the format `F` for kernels to write.
 #[must_use]
-pub struct BlocksMut<'a, F>(Placed, PhantomData<(&'a mut [u8], fn() -> F)>);
+pub struct BlocksMut<'a, F>(Placed, PhantomData<(&'a mut [u8], Of<F>)>);
+
+type Of<F> = fn() -> F;
 
 #[derive(Clone, Copy)]
 struct Placed {

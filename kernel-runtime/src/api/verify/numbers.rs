@@ -82,8 +82,8 @@ pub(super) fn whole_of(dtype: Dtype, bits: u64) -> Option<i64> {
 pub(super) fn to_odd(whole: i64) -> f64 {
     let nearest = whole as f64;
     match (nearest as i128).cmp(&whole.into()) {
-        core::cmp::Ordering::Less if nearest.to_bits() % 2 == 0 => nearest.next_up(),
-        core::cmp::Ordering::Greater if nearest.to_bits() % 2 == 0 => nearest.next_down(),
+        core::cmp::Ordering::Less if nearest.to_bits().is_multiple_of(2) => nearest.next_up(),
+        core::cmp::Ordering::Greater if nearest.to_bits().is_multiple_of(2) => nearest.next_down(),
         _ => nearest,
     }
 }

@@ -17,9 +17,11 @@ pub(super) fn multiply(task: &Task<'_>) {
             .results
             .wrapping_add(row * product.pitch + panel * LANES)
             .cast::<[f32; LANES]>();
-        // SAFETY: the results have been checked, and any earlier piece has written them.
-        let mut totals =
-            if depth.start == 0 { [-0.0; LANES] } else { unsafe { results.read_unaligned() } };
+        let mut totals = match depth.start {
+            0 => [-0.0; LANES],
+            // SAFETY: the results have been checked, and an earlier piece has written them.
+            _ => unsafe { results.read_unaligned() },
+        };
         let (mut sums, mut terms) =
             ([[[0_i64; LANES]; MAX_TERMS]; MAX_TERMS], [[Term::default(); MAX_TERMS]; 2]);
         for start in (depth.start..depth.start + depth.len).step_by(block) {

@@ -1,0 +1,157 @@
+//! One sequence of tokens: its cache, and the forward pass.
+
+use crate::activations::{Activations, Rows, call};
+use crate::kernels::{EMBED, PROJECT, PROJECT_GATED, PROJECT_ONTO, rotate, turns};
+use crate::model::{Layer, Matrix, Model, Sizes};
+use anyhow::{Result, ensure};
+use kernelsmith::{Output, Tensor, View, ViewMut, f16, ops};
+use kernelsmith_models::Device;
+
+/// The most tokens in one pass, which bounds the memory of its activations.
+const BATCH: usize = 256;
+
+pub struct Session<'a> {
+    model: &'a Model<'a>,
+    device: &'a Device,
+    /// The tokens that have been read, and the most that the cache holds.
+    len: usize,
+    capacity: usize,
+    /// For each layer, its keys as `[head, element, token]` and its values as `[token, head, element]`.
+    cache: Vec<[Vec<f16>; 2]>,
+    turns: [Rows; 2],
+    stream: Rows,
+    spare: Rows,
+    queries: Rows,
+    normal: Activations,
+    inner: Activations,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(model: &'a Model<'a>, device: &'a Device, tokens: usize) -> Result<Self> {
+        let Sizes { context, cached_heads, head, .. } = model.sizes;
+        ensure!(tokens <= context, "{tokens} tokens do not fit the model's context of {context}");
+        let capacity = tokens.next_multiple_of(32);
+        let half = || vec![f16::ZERO; capacity * cached_heads * head];
+        Ok(Self {
+            model,
+            device,
+            len: 0,
+            capacity,
+            cache: model.layers.iter().map(|_| [half(), half()]).collect(),
+            turns: Default::default(),
+            stream: Rows::default(),
+            spare: Rows::default(),
+            queries: Rows::default(),
+            normal: Activations::default(),
+            inner: Activations::default(),
+        })
+    }
+
+    pub fn forget(&mut self) {
+        self.len = 0;
+    }
+
+    /// Reads tokens, and fills `logits` with those after as many of the last ones as it has room for.
+    pub fn read(&mut self, ids: &[u32], logits: &mut [f32]) -> Result<()> {
+        let vocabulary = self.model.sizes.vocabulary;
+        if let Some(id) = ids.iter().find(|&&id| id as usize >= vocabulary) {
+            anyhow::bail!("the id {id} is not among the model's {vocabulary} tokens");
+        }
+        let (mut unwanted, mut written) = (ids.len() - logits.len() / vocabulary, 0);
+        for ids in ids.chunks(BATCH) {
+            let wanted = ids.len().saturating_sub(unwanted);
+            self.pass(ids, &mut logits[written..][..wanted * vocabulary])?;
+            (unwanted, written) = (unwanted.saturating_sub(ids.len()), written + wanted * vocabulary);
+        }
+        Ok(())
+    }
+
+    fn pass(&mut self, ids: &[u32], logits: &mut [f32]) -> Result<()> {
+        let (&mut Self { model, device, .. }, tokens) = (self, ids.len());
+        let Sizes { vocabulary, hidden, head, .. } = model.sizes;
+        call(device, EMBED, [model.embedding, Tensor::new(ids)], self.stream.write(tokens, hidden)?)?;
+        let [own, other] = self.turns.each_mut().map(|turns| turns.write(tokens, head));
+        turns(model.rotary_slowing, device.to(own?), other?, self.len as i32, model.rotary_base)?;
+        self.len += tokens;
+
+        let wanted = logits.len() / vocabulary;
+        for (number, layer) in model.layers.iter().enumerate() {
+            self.remember(layer, number, tokens)?;
+            // Later tokens need only the keys and the values of the last layer.
+            let kept = if number + 1 == model.layers.len() { wanted } else { tokens };
+            self.attend(layer, number, tokens, kept)?;
+            self.feed_forward(layer, kept)?;
+        }
+        self.normal.normalize(device, &self.stream, model.final_gain, model.epsilon, &[&model.output])?;
+        project(device, &self.normal, &model.output, ViewMut::new(logits, &[wanted, vocabulary])?)
+    }
+
+    /// Computes the queries of the new tokens, and puts their keys and values in the cache.
+    fn remember(&mut self, layer: &Layer<'_>, number: usize, tokens: usize) -> Result<()> {
+        let &mut Self { model, device, capacity, len, .. } = self;
+        let Sizes { heads, cached_heads, head, .. } = model.sizes;
+        let (new, [keys, values]) = (len - tokens..len, &mut self.cache[number]);
+        let (own, other) = (self.turns[0].read()?, self.turns[1].read()?);
+        let weights = [&layer.query, &layer.key, &layer.value];
+        self.normal.normalize(device, &self.stream, layer.attention_gain, model.epsilon, &weights)?;
+
+        project(device, &self.normal, &layer.query, self.spare.write(tokens, heads * head)?)?;
+        let queries = by_head(self.queries.write(tokens, heads * head)?, heads, head)?;
+        rotate(self.spare.read()?, own, other, device.to(queries))?;
+
+        project(device, &self.normal, &layer.key, self.spare.write(tokens, cached_heads * head)?)?;
+        let keys = ViewMut::new(keys, &[cached_heads, head, capacity])?.permute(&[0, 2, 1])?;
+        rotate(self.spare.read()?, own, other, device.to(keys.slice(1, new.clone())?))?;
+
+        let values = ViewMut::new(values, &[capacity, cached_heads * head])?;
+        project(device, &self.normal, &layer.value, values.slice(0, new)?)
+    }
+
+    /// Adds attention to the stream, of which only the last `kept` tokens stay.
+    fn attend(&mut self, layer: &Layer<'_>, number: usize, tokens: usize, kept: usize) -> Result<()> {
+        let &mut Self { model, device, capacity, len, .. } = self;
+        let Sizes { hidden, heads, cached_heads, head, .. } = model.sizes;
+        let [keys, values] = &self.cache[number];
+        let queries = View::new(self.queries.elements(), &[1, tokens, heads, head])?.slice(1, tokens - kept..)?;
+        let keys = View::new(keys, &[1, cached_heads, head, capacity])?.slice(3, ..len)?;
+        let values = View::new(values, &[1, capacity, cached_heads, head])?.slice(1, ..len)?;
+        let mixed = self.inner.floats.write(kept, heads * head)?;
+        ops::attention(
+            queries.permute(&[0, 2, 1, 3])?,
+            keys.permute(&[0, 1, 3, 2])?,
+            values.permute(&[0, 2, 1, 3])?,
+            device.to(mixed.reshape(&[1, kept as isize, heads as isize, head as isize])?.permute(&[0, 2, 1, 3])?),
+            (head as f32).sqrt().recip(),
+            0.0,
+            (len - kept) as i32,
+        )?;
+        self.stream.keep_last(kept);
+        self.add_projection(&layer.mix, kept, hidden)
+    }
+
+    fn feed_forward(&mut self, layer: &Layer<'_>, tokens: usize) -> Result<()> {
+        let &mut Self { model, device, .. } = self;
+        let Sizes { hidden, inner, .. } = model.sizes;
+        self.normal.normalize(device, &self.stream, layer.feed_gain, model.epsilon, &[&layer.gate, &layer.up])?;
+        project(device, &self.normal, &layer.gate, self.spare.write(tokens, inner)?)?;
+        let inputs = [self.normal.meeting(&layer.up)?, Tensor::new(&layer.up), Tensor::new(self.spare.read()?)];
+        call(device, PROJECT_GATED, inputs, self.inner.floats.write(tokens, inner)?)?;
+        self.add_projection(&layer.down, tokens, hidden)
+    }
+
+    /// Adds the product of the inner activations and `weights` to the stream.
+    fn add_projection(&mut self, weights: &Matrix, tokens: usize, hidden: usize) -> Result<()> {
+        self.inner.quantize(self.device, &[weights])?;
+        let stream = kernelsmith::InPlace::from(self.stream.write(tokens, hidden)?);
+        let inputs = [self.inner.meeting(weights)?, Tensor::new(weights), Tensor::new(stream)];
+        call(self.device, PROJECT_ONTO, inputs, stream)
+    }
+}
+
+fn project(device: &Device, x: &Activations, weights: &Matrix, y: impl Output) -> Result<()> {
+    call(device, PROJECT, [x.meeting(weights)?, Tensor::new(weights)], y)
+}
+
+fn by_head(rows: ViewMut<'_, f32>, heads: usize, head: usize) -> Result<ViewMut<'_, f32>> {
+    Ok(rows.reshape(&[-1, heads as isize, head as isize])?.permute(&[1, 0, 2])?)
+}

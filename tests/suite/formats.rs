@@ -1,0 +1,184 @@
+//! Block formats: those of GGUF, and others as a user would declare them.
+
+use crate::guarded::Guarded;
+use crate::language::{bits, noise, verified, view, view_mut};
+use kernelsmith::formats::{self, Q4_0, Q8_0};
+use kernelsmith::{
+    Backend, BlockFormat, Blocks, BlocksMut, Dtype, Error, ErrorKind, Network, Packed, Tensor,
+    TensorMut, Workers, affine_blocked, f16, in_pool, kernel, on_backend, ops, symmetric_blocked,
+};
+
+kernel! {
+    format ternary[h = 4, j = 16] { d: f16, q: u2[j, h] } => d * (q - 1);
+    format levels[j = 8] { q: u3[j], e: e8m0 } => e * table(q, -1.0, -0.5, -0.3, 0.0, 0.1, 0.3, 0.6, 1.0);
+    format wide[j = 6] { d: f32, m: bf16, q: i16[j] } => d * q + m;
+    format curved[j = 4] { q: i8[j], d: f16 } => d * q * abs(q * d);
+    format paired[j = 16] { (a: u4, b: u4)[j], d: f16, e: f16, m: f16 } => d * a + e * b - m;
+
+    type Own = ternary | levels | wide | curved | paired;
+
+    fn decode(x: Own[.., k]) -> f32[.., k] { x }
+    fn own_product(x: f32 | affine<i8, per_tensor | blocked>[m, k], w: Own[n, k]) -> f32[m, n] { dot(k, x, w) }
+    fn block_product(x: q8_0 | q4_1[m, k], w: q4_0 | q4_k | symmetric<i8>[n, k]) -> f32[m, n] { dot(k, x, w) }
+
+    fn encode(x: f32[.., (b, k = 64)]) -> ternary[.., (b, k)] {
+        let scale = max_over(k, abs(x));
+        ternary(scale, round(x / scale) + 1)
+    }
+}
+
+#[test]
+fn each_kernel_matches_the_reference() {
+    verified(&[DECODE, OWN_PRODUCT, BLOCK_PRODUCT, ENCODE]);
+}
+
+#[test]
+fn a_format_is_written_and_read_as_declared() -> Result<(), Error> {
+    let (x, mut bytes, mut y) =
+        ([[2.0_f32; 16], [-1.9; 16], [0.4; 16], [1.5; 16]], [0; 18], [[0.0_f32; 16]; 4]);
+    encode(x.as_flattened(), BlocksMut::<TERNARY>::new(&mut bytes, &[64])?)?;
+    assert_eq!(
+        (f16::from_le_bytes([bytes[0], bytes[1]]).to_f32(), &bytes[2..]),
+        (2.0, &[0b10_01_00_10; 16][..])
+    );
+    decode(Blocks::<TERNARY>::new(&bytes, &[64])?, y.as_flattened_mut())?;
+    assert_eq!(y, [[2.0; 16], [-2.0; 16], [0.0; 16], [2.0; 16]]);
+    Ok(())
+}
+
+#[test]
+fn a_format_can_be_declared_in_a_function() -> Result<(), Error> {
+    kernel! {
+        format signs[j = 8] { bit: u1[j] } => 2 * bit - 1;
+        fn agreement(x: i8[k], w: signs[n, k]) -> i32[n] { dot(k, x, w) }
+    }
+    let mut y = [0; 2];
+    agreement(&[1_i8, 2, 3, 4, 5, 6, 7, 8], Blocks::<SIGNS>::new(&[0xff, 0x01], &[2, 8])?, &mut y)?;
+    assert_eq!(y, [36, -34]);
+    Ok(())
+}
+
+#[test]
+fn wrong_lengths_are_refused() {
+    let refusal = |bytes: usize, shape: &[usize]| {
+        let error = Blocks::<Q4_0>::new(&vec![0; bytes], shape).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Shape);
+        error.to_string()
+    };
+    assert!(refusal(35, &[2, 32]).contains("in 36 bytes, but the data has 35"));
+    assert!(refusal(18, &[2, 16]).contains("32"));
+    assert!(!refusal(18, &[]).is_empty());
+    let (weights, mut y) = (Blocks::<Q8_0>::new(&[0; 102], &[1, 96]).unwrap(), [7.0_f32]);
+    let unsuited = symmetric_blocked(&[0_i8; 96], 0, 48, &[1.0_f32; 2]);
+    assert_eq!(
+        ops::linear(unsuited, weights, &[0.0_f32], &mut y).unwrap_err().kind(),
+        ErrorKind::Quantization
+    );
+    assert_eq!(y, [7.0]);
+}
+
+fn linear(x: Tensor<'_>, weights: Tensor<'_>, y: TensorMut<'_>) -> Result<(), Error> {
+    let bias = vec![0.0_f32; weights.shape()[0]];
+    let inputs = [x, weights, Tensor::new(&bias)];
+    ops::LINEAR
+        .configure(&inputs.each_ref().map(Tensor::storage), &[y.storage()], &[])?
+        .run(&inputs, &mut [y])
+}
+
+/// Products as models have them, which are larger than those of `verify`.
+#[test]
+fn a_product_has_the_same_bits_packed_or_not_and_for_any_rows() -> Result<(), Error> {
+    const COLUMNS: usize = 83;
+    const DEPTH: usize = 1280;
+    const SHAPE: [usize; 2] = [COLUMNS, DEPTH];
+    let (workers, mut random) = (Workers::new(2).unwrap(), fastrand::Rng::with_seed(1));
+    for (&format, block) in formats::ALL.iter().flat_map(|format| [(format, 32), (format, 256)]) {
+        // Without their highest bits, exponents are neither infinite nor huge.
+        let len = COLUMNS * DEPTH / format.block_len() * format.block_bytes();
+        let bytes = Guarded::new(
+            &(0..len)
+                .map(|_| random.u8(..) & 0xbb)
+                .map(|b| if format.name() == "mxfp4" { b & 0x8f } else { b })
+                .collect::<Vec<_>>(),
+            block == 32,
+        );
+        let weights = Tensor::new(Blocks::from_format(format, &bytes, &SHAPE)?);
+        let (packed, mut decoded) = (Packed::new(weights, 1)?, vec![0.0_f32; COLUMNS * DEPTH]);
+        assert!(packed.size_in_bytes() <= len * 96 / COLUMNS + 64, "{format:?}");
+        let dequantize =
+            ops::DEQUANTIZE.configure(&[weights.storage()], &[Dtype::F32.into()], &[])?;
+        dequantize.run(&[weights], &mut [TensorMut::new(view_mut(&mut decoded, &SHAPE))])?;
+
+        let rows = 21;
+        let (codes, scales): (Vec<_>, _) =
+            ((0..rows * DEPTH).map(|_| random.i8(..)).collect(), noise(rows * DEPTH / block, 2));
+        let zeros: Vec<_> =
+            scales.iter().map(|_| if block == 32 { 0 } else { random.i8(..) }).collect();
+        let activations = |rows: usize, has_zeros: bool| {
+            let (codes, count) =
+                (view(&codes[..rows * DEPTH], &[rows, DEPTH]), rows * DEPTH / block);
+            match has_zeros {
+                true => {
+                    Tensor::new(affine_blocked(codes, 1, block, &scales[..count], &zeros[..count]))
+                }
+                false => Tensor::new(symmetric_blocked(codes, 1, block, &scales[..count])),
+            }
+        };
+        for has_zeros in [false, true] {
+            let mut expected = vec![0.0_f32; rows * COLUMNS];
+            linear(
+                activations(rows, has_zeros),
+                weights,
+                TensorMut::new(view_mut(&mut expected, &[rows, COLUMNS])),
+            )?;
+            for (i, &got) in expected.iter().enumerate() {
+                let terms = (0..DEPTH).map(|k| {
+                    let at = i / COLUMNS * DEPTH + k;
+                    let code = f64::from(codes[at])
+                        - if has_zeros { f64::from(zeros[at / block]) } else { 0.0 };
+                    code * f64::from(scales[at / block])
+                        * f64::from(decoded[i % COLUMNS * DEPTH + k])
+                });
+                let (sum, size) =
+                    terms.fold((0.0, 0.0), |(sum, size), term| (sum + term, size + term.abs()));
+                assert!(
+                    (f64::from(got) - sum).abs() <= 1e-5 * size,
+                    "{format:?} gives {got}, not {sum}"
+                );
+            }
+            for (rows, backend) in [1, 2, 5, rows]
+                .into_iter()
+                .flat_map(|rows| Backend::available().map(move |backend| (rows, backend)))
+            {
+                for weights in [weights, Tensor::new(&packed)] {
+                    let mut y = vec![0.0_f32; rows * COLUMNS];
+                    let output =
+                        in_pool(&workers, on_backend(backend, view_mut(&mut y, &[rows, COLUMNS])));
+                    linear(activations(rows, has_zeros), weights, TensorMut::new(output))?;
+                    assert!(
+                        bits(&y) == bits(&expected[..y.len()]),
+                        "{rows} rows by {weights:?} on {backend}"
+                    );
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_network_passes_blocks_between_nodes() -> Result<(), Error> {
+    let mut network = Network::new();
+    let x = network.input(Dtype::F32, &[2, 32]);
+    let (blocks, y) = (network.value(Q8_0::FORMAT), network.value(Dtype::F32));
+    network.node("write", ops::QUANTIZE_Q8_0, &[x], &[blocks], &[]);
+    network.node("read", ops::DEQUANTIZE, &[blocks], &[y], &[]);
+    network.output(y);
+    let (given, mut got) =
+        (std::array::from_fn::<_, 64, _>(|i| 127.0 - (i % 32) as f32), [0.0_f32; 64]);
+    network
+        .compile(Backend::ALL)?
+        .run(&[(x, Tensor::new(&given))], &mut [(y, TensorMut::new(&mut got))])?;
+    assert_eq!(got, given);
+    Ok(())
+}

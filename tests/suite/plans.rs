@@ -1,0 +1,106 @@
+//! What the planner decides, as text. `INSTA_UPDATE=always` rewrites the snapshots.
+
+use crate::language::{view, view_mut};
+use kernelsmith::formats::Q4_K;
+use kernelsmith::{
+    Attribute, Backend, Blocks, Kernel, Output, Packed, Tensor, TensorMut, affine, f16, ops,
+    symmetric_blocked,
+};
+
+/// The scalar backend's plans are the same on every CPU.
+fn plan(
+    kernel: Kernel,
+    inputs: &[Tensor<'_>],
+    output: impl Output,
+    attributes: &[(&str, Attribute<'_>)],
+) -> String {
+    let (storages, output): (Vec<_>, _) =
+        (inputs.iter().map(Tensor::storage).collect(), TensorMut::new(output));
+    let configured = kernel.configure(&storages, &[output.storage()], attributes).unwrap();
+    let prepared =
+        configured.with_backend(Backend::Scalar).unwrap().prepare(inputs, &[output]).unwrap();
+    prepared.explain().to_string()
+}
+
+const LEN: usize = 640 * 480;
+
+#[test]
+fn maps() {
+    let (x, mut y) = (vec![0.0_f32; LEN], vec![0_u8; LEN]);
+    insta::assert_snapshot!(
+        "dense",
+        plan(ops::QUANTIZE, &[Tensor::new(&x)], affine(&mut y, 1.0, 0), &[])
+    );
+    let transposed = Tensor::new(view(&x, &[640, 480]).permute(&[1, 0]).unwrap());
+    let output = affine(view_mut(&mut y, &[480, 640]), 1.0, 0);
+    insta::assert_snapshot!("transposed", plan(ops::QUANTIZE, &[transposed], output, &[]));
+}
+
+#[test]
+fn folds() {
+    let (x, mut y) = (vec![0.0_f32; LEN], vec![0.0_f32; LEN]);
+    for (name, axis) in [("along_rows", 1), ("across_rows", 0)] {
+        let (x, y) = (Tensor::new(view(&x, &[640, 480])), view_mut(&mut y, &[640, 480]));
+        insta::assert_snapshot!(
+            name,
+            plan(ops::SOFTMAX, &[x], y, &[("axis", Attribute::Int(axis))])
+        );
+    }
+}
+
+#[test]
+fn products() {
+    let (floats, codes, bytes, mut y) =
+        (vec![1.0_f32; LEN], vec![0_i8; 512], vec![0; 480 * 2 * 144], vec![0.0_f32; LEN]);
+    let (x, bias) = (Tensor::new(view(&floats, &[480, 640])), Tensor::new(&floats[..480]));
+    let packed = Packed::new(x, 1).unwrap();
+    for (name, weights) in [("unpacked_product", x), ("packed_product", Tensor::new(&packed))] {
+        let output = view_mut(&mut y[..480 * 480], &[480, 480]);
+        insta::assert_snapshot!(name, plan(ops::LINEAR, &[x, weights, bias], output, &[]));
+    }
+    let row = Tensor::new(symmetric_blocked(&codes, 0, 256, &floats[..2]));
+    let blocks = Tensor::new(Blocks::<Q4_K>::new(&bytes, &[480, 512]).unwrap());
+    insta::assert_snapshot!(
+        "one_row_by_blocks",
+        plan(ops::LINEAR, &[row, blocks, bias], &mut y[..480], &[])
+    );
+}
+
+#[test]
+fn a_convolution() {
+    let (x, mut y, order) = (vec![0.0_f32; LEN], vec![0.0_f32; 56 * 56 * 64], [0, 3, 1, 2]);
+    let filters = Packed::over(view(&x[..64 * 64 * 9], &[64, 64, 3, 3]), &[2, 3, 1]).unwrap();
+    let image = view(&x[..y.len()], &[1, 56, 56, 64]).permute(&order).unwrap();
+    let ones = |len| Attribute::Ints(&[1; 4][..len]);
+    let attributes = [
+        ("group", Attribute::Int(1)),
+        ("strides", ones(2)),
+        ("dilations", ones(2)),
+        ("pads", ones(4)),
+    ];
+    let (inputs, output) = (
+        [Tensor::new(image), Tensor::new(&filters), Tensor::new(&x[..64])],
+        view_mut(&mut y, &[1, 56, 56, 64]),
+    );
+    insta::assert_snapshot!(
+        "convolution",
+        plan(ops::CONV2D, &inputs, output.permute(&order).unwrap(), &attributes)
+    );
+}
+
+#[test]
+fn a_chain() {
+    let (q, cache, mut y) =
+        (vec![0.0_f32; 9 * 128 * 64], vec![f16::ZERO; 3 * 512 * 64], vec![0.0_f32; 9 * 128 * 64]);
+    let (q, cache) =
+        (Tensor::new(view(&q, &[1, 9, 128, 64])), Tensor::new(view(&cache, &[1, 3, 512, 64])));
+    let attributes = [
+        ("scale", Attribute::Float(0.125)),
+        ("softcap", Attribute::Float(0.0)),
+        ("causal_offset", Attribute::Int(384)),
+    ];
+    insta::assert_snapshot!(
+        "attention",
+        plan(ops::ATTENTION, &[q, cache, cache], view_mut(&mut y, &[1, 9, 128, 64]), &attributes)
+    );
+}

@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    fn f(x: f32; steps: [i32; 2]) -> f32 { x * steps[2] }
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    format f[j = 1024] { q: f32[j] } => q;
+}
+
+fn main() {}

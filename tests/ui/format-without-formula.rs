@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    format f[j = 32] { d: f16, q: i8[j] };
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    fn f(x: f32[k]) -> q8_0[k] { x }
+}
+
+fn main() {}

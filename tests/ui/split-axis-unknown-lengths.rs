@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    fn f(x: f32[(g, c)]) -> f32[g] { sum_over(c, x) }
+}
+
+fn main() {}
