@@ -23,7 +23,7 @@ library! {
     /// assert_eq!(y, [1.0, -1.0]);
     /// # Ok::<(), kernelsmith::Error>(())
     /// ```
-    pub fn dequantize(x: Coded) -> AnyFloat { x }
+    pub fn dequantize(x: affine<Code, per_tensor | per_axis | blocked>) -> AnyFloat { x }
 
     /// Converts between plain dtypes, rounding once. To an integer it truncates and saturates.
     ///

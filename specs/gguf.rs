@@ -1,4 +1,21 @@
-//! Quantizers for the formats of GGUF, with the results of its reference.
+//! Ops on the formats of GGUF. The quantizers give the results of its reference.
+
+library! {
+    type Gguf = q8_0 | q4_0 | q4_1 | q5_0 | q5_1 | q2_k | q3_k | q4_k | q5_k | q6_k | iq4_nl | iq4_xs | mxfp4;
+
+    /// The numbers that blocks stand for.
+    pub fn dequantize_blocks(x: Gguf) -> Float { x }
+
+    /// Decodes the rows of a table at some positions. A negative one counts from the end.
+    pub fn gather_blocks(table: Gguf[v, d], positions: Position) -> f32[.., d] { table[v = wrapped(v, positions)] }
+
+    /// A fully connected layer, with a row of `weights` for each output. They may be a `Packed`.
+    ///
+    /// It is fastest with `x` in blocks of `i8` as long as those of the weights.
+    pub fn linear_blocks(x: Float | Bytes[.., k], weights: Gguf[n, k], bias: f32[n]) -> Float[.., n] {
+        dot(k, x, weights) + bias
+    }
+}
 
 macro_rules! quantizers {
     ($($(#[$doc:meta])* $name:ident $constant:ident -> $format:ident |$x:ident, $k:ident| $body:block)*) => {
@@ -26,7 +43,7 @@ macro_rules! quantizers {
             )*
         }
 
-        pub(super) const KERNELS: &[crate::Kernel] = &[$($constant),*];
+        pub(super) const KERNELS: &[crate::Kernel] = &[DEQUANTIZE_BLOCKS, GATHER_BLOCKS, LINEAR_BLOCKS, $($constant),*];
     };
 }
 
@@ -38,7 +55,7 @@ quantizers! {
     ///
     /// let (x, mut bytes, mut y) = ([127.0_f32; 32], [0; 34], [0.0_f32; 32]);
     /// ops::quantize_q8_0(&x, BlocksMut::<Q8_0>::new(&mut bytes, &[32])?)?;
-    /// ops::dequantize(Blocks::<Q8_0>::new(&bytes, &[32])?, &mut y)?;
+    /// ops::dequantize_blocks(Blocks::<Q8_0>::new(&bytes, &[32])?, &mut y)?;
     /// assert_eq!(x, y);
     /// # Ok::<(), kernelsmith::Error>(())
     /// ```

@@ -12,11 +12,6 @@ pub use specs::{ARGMAX_I64, ArgmaxI64Variant, GatherF32Variant, GatherVariant, a
 #[allow(dead_code, reason = "the lookups are called through view logic")]
 mod specs {
     library! {
-        type Position = i32 | i64 | u32;
-
-        /// A negative position counts from the end.
-        fn wrapped(axis, at) { if at < 0 && at >= -len(axis) { at + len(axis) } else { at } }
-
         pub fn gather(table: T[.., axis], positions: Position; axis: axis) -> T where T: Float | i32 | i64 {
             table[axis = wrapped(axis, positions)]
         }

@@ -24,7 +24,7 @@ macro_rules! kernel {
 /// `kernel!` with the sets that the op library shares.
 #[allow(unused_macros, reason = "every family can be turned off")]
 macro_rules! library {
-    (@with [$($wide:tt)*] [$($narrow:tt)*] [$($scale:tt)*] [$($blocks:tt)*] $($specs:tt)*) => {
+    (@with [$($wide:tt)*] [$($narrow:tt)*] [$($scale:tt)*] $($specs:tt)*) => {
         $crate::__compile! {
             $crate;
             type Float = f32 | f16 | bf16;
@@ -32,13 +32,17 @@ macro_rules! library {
             type AnyFloat = Float $($wide)*;
             type Code = u8 | i8 | u4 | i4 | u16 | i16 | i32 $($narrow)*;
             type Plain = AnyFloat | Code | bool $($scale)*;
-            type Table = affine<u8 | i8 | u4 | i4, per_tensor | per_axis | blocked> $($blocks)*;
-            type Coded = affine<Code, per_tensor | per_axis | blocked> $($blocks)*;
+            type Bytes = affine<u8 | i8, per_tensor | per_axis | blocked>;
+            type Table = affine<u8 | i8 | u4 | i4, per_tensor | per_axis | blocked>;
+            type Position = i32 | i64 | u32;
 
             /// What takes any finite number to one whose square is finite too: 2^-80.
             fn shrink() { 8.271806125530277e-25 }
             fn is_finite(v) { abs(v) < INF }
             fn mean(k, v) { sum_over(k, v) / len(k) }
+
+            /// A negative position counts from the end.
+            fn wrapped(axis, at) { if at < 0 && at >= -len(axis) { at + len(axis) } else { at } }
 
             /// What the rounding of `1 + v` left out scales its logarithm.
             fn log_of_one_plus(v) {
@@ -54,20 +58,11 @@ macro_rules! library {
             $($specs)*
         }
     };
-    (@blocks $blocks:tt $($specs:tt)*) => {
-        #[cfg(feature = "all-dtypes")]
-        library! { @with [| f64] [| f8e4m3 | f8e5m2 | f4e2m1] [| e8m0 | i64 | u32] $blocks $($specs)* }
-        #[cfg(not(feature = "all-dtypes"))]
-        library! { @with [] [] [] $blocks $($specs)* }
-    };
     ($($specs:tt)*) => {
-        #[cfg(feature = "gguf")]
-        library! {
-            @blocks [| q8_0 | q4_0 | q4_1 | q5_0 | q5_1 | q2_k | q3_k | q4_k | q5_k | q6_k | iq4_nl | iq4_xs | mxfp4]
-            $($specs)*
-        }
-        #[cfg(not(feature = "gguf"))]
-        library! { @blocks [] $($specs)* }
+        #[cfg(feature = "all-dtypes")]
+        library! { @with [| f64] [| f8e4m3 | f8e5m2 | f4e2m1] [| e8m0 | i64 | u32] $($specs)* }
+        #[cfg(not(feature = "all-dtypes"))]
+        library! { @with [] [] [] $($specs)* }
     };
 }
 

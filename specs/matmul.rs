@@ -1,8 +1,7 @@
 //! Matrix products.
 
 library! {
-    type Bytes = affine<u8 | i8, per_tensor | per_axis | blocked>;
-    type Weights = Float | affine<u8 | i8 | u4 | i4, per_tensor | per_axis | blocked>;
+    type Weights = Float | Table;
 
     /// The matrix product. Leading axes batch, and broadcast.
     ///
@@ -23,7 +22,7 @@ library! {
     }
 
     /// A fully connected layer, with a row of `weights` for each output. They may be a `Packed`.
-    pub fn linear(x: Float | Bytes[.., k], weights: Float | Table[n, k], bias: f32[n]) -> Float | affine<u8 | i8>[.., n] {
+    pub fn linear(x: Float | Bytes[.., k], weights: Weights[n, k], bias: f32[n]) -> Float | affine<u8 | i8>[.., n] {
         dot(k, x, weights) + bias
     }
 }

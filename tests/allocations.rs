@@ -128,7 +128,7 @@ fn windows_blocks_and_attention_over_a_long_cache() -> Result<(), Error> {
             [1; 4],
         )?;
         let weights = kernelsmith::Blocks::<kernelsmith::formats::Q4_K>::new(&bytes, &[64, 256])?;
-        ops::linear(
+        ops::linear_blocks(
             symmetric_blocked(&[1_i8; 256], 0, 256, &[1.0_f32]),
             weights,
             &ones[..64],

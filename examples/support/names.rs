@@ -7,7 +7,12 @@ use serde_json::{Map, Value};
 pub(super) fn choose(op: &str, case: &Value, attributes: &mut Map<String, Value>) -> String {
     let (inputs, output) = (&case["inputs"], &case["outputs"][0]["dtype"]);
     let rank = inputs[0]["shape"].as_array().map_or(0, Vec::len);
+    let is_in_blocks = |i: usize| inputs[i]["dtype"].as_str().and_then(formats::find).is_some();
     match op {
+        "dequantize" | "gather" | "linear" if is_in_blocks(0) || is_in_blocks(1) => {
+            attributes.retain(|name, value| name != "axis" || *value != 0);
+            format!("{op}_blocks")
+        }
         "conv" | "conv_transpose" | "max_pool" | "avg_pool" => {
             format!("{op}{}d", rank.saturating_sub(2))
         }
@@ -42,7 +47,7 @@ pub(super) fn choose(op: &str, case: &Value, attributes: &mut Map<String, Value>
 /// The axes that an op sums its second input over, in order.
 pub(super) fn summed_axes(op: &str) -> Option<&'static [isize]> {
     match op {
-        "linear" => Some(&[-1]),
+        "linear" | "linear_blocks" => Some(&[-1]),
         "matmul" => Some(&[-2]),
         "conv1d" => Some(&[2, 1]),
         "conv2d" => Some(&[2, 3, 1]),

@@ -3,7 +3,7 @@
 #[path = "../../examples/support/cases.rs"]
 mod cases;
 
-use kernelsmith::{Backend, Dtype, Registry, ops};
+use kernelsmith::{Backend, Dtype, Registry, formats, ops};
 use serde_json::{Value, json};
 
 /// The number that an element of `data` stands for, worked out without the library.
@@ -56,7 +56,8 @@ fn parameters(tensor: &Value) -> (Option<f32>, &Value) {
 
 fn check(registry: &Registry, case: &Value) -> Result<(), String> {
     let want = &case["outputs"][0];
-    let dtype = want["dtype"].as_str().unwrap().parse().unwrap();
+    let name = want["dtype"].as_str().unwrap();
+    let dtype = formats::find(name).map_or_else(|| name.parse().unwrap(), |_| Dtype::U8);
     let mut question = case.clone();
     question["outputs"][0].as_object_mut().unwrap().remove("data");
     let mut first = None;

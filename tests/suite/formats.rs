@@ -71,7 +71,7 @@ fn wrong_lengths_are_refused() {
     let (weights, mut y) = (Blocks::<Q8_0>::new(&[0; 102], &[1, 96]).unwrap(), [7.0_f32]);
     let unsuited = symmetric_blocked(&[0_i8; 96], 0, 48, &[1.0_f32; 2]);
     assert_eq!(
-        ops::linear(unsuited, weights, &[0.0_f32], &mut y).unwrap_err().kind(),
+        ops::linear_blocks(unsuited, weights, &[0.0_f32], &mut y).unwrap_err().kind(),
         ErrorKind::Quantization
     );
     assert_eq!(y, [7.0]);
@@ -80,7 +80,7 @@ fn wrong_lengths_are_refused() {
 fn linear(x: Tensor<'_>, weights: Tensor<'_>, y: TensorMut<'_>) -> Result<(), Error> {
     let bias = vec![0.0_f32; weights.shape()[0]];
     let inputs = [x, weights, Tensor::new(&bias)];
-    ops::LINEAR
+    ops::LINEAR_BLOCKS
         .configure(&inputs.each_ref().map(Tensor::storage), &[y.storage()], &[])?
         .run(&inputs, &mut [y])
 }
@@ -104,9 +104,9 @@ fn a_product_has_the_same_bits_packed_or_not_and_for_any_rows() -> Result<(), Er
         );
         let weights = Tensor::new(Blocks::from_format(format, &bytes, &SHAPE)?);
         let (packed, mut decoded) = (Packed::new(weights, 1)?, vec![0.0_f32; COLUMNS * DEPTH]);
-        assert!(packed.size_in_bytes() <= len * 96 / COLUMNS + 64, "{format:?}");
+        assert!(packed.size_in_bytes() <= len * 97 / COLUMNS, "{format:?}");
         let dequantize =
-            ops::DEQUANTIZE.configure(&[weights.storage()], &[Dtype::F32.into()], &[])?;
+            ops::DEQUANTIZE_BLOCKS.configure(&[weights.storage()], &[Dtype::F32.into()], &[])?;
         dequantize.run(&[weights], &mut [TensorMut::new(view_mut(&mut decoded, &SHAPE))])?;
 
         let rows = 21;
@@ -172,7 +172,7 @@ fn a_network_passes_blocks_between_nodes() -> Result<(), Error> {
     let x = network.input(Dtype::F32, &[2, 32]);
     let (blocks, y) = (network.value(Q8_0::FORMAT), network.value(Dtype::F32));
     network.node("write", ops::QUANTIZE_Q8_0, &[x], &[blocks], &[]);
-    network.node("read", ops::DEQUANTIZE, &[blocks], &[y], &[]);
+    network.node("read", ops::DEQUANTIZE_BLOCKS, &[blocks], &[y], &[]);
     network.output(y);
     let (given, mut got) =
         (std::array::from_fn::<_, 64, _>(|i| 127.0 - (i % 32) as f32), [0.0_f32; 64]);

@@ -62,7 +62,7 @@ fn products() {
     let blocks = Tensor::new(Blocks::<Q4_K>::new(&bytes, &[480, 512]).unwrap());
     insta::assert_snapshot!(
         "one_row_by_blocks",
-        plan(ops::LINEAR, &[row, blocks, bias], &mut y[..480], &[])
+        plan(ops::LINEAR_BLOCKS, &[row, blocks, bias], &mut y[..480], &[])
     );
 }
 

@@ -17,7 +17,7 @@ impl Product {
     /// The bytes to the second half of an arranged row, and to the next row.
     pub(super) fn row_bytes(&self) -> (usize, usize) {
         // An odd number of lines keeps the rows of a tile in different sets of the cache.
-        let half = ((self.piece + 16).div_ceil(SLACK) | 1) * SLACK;
+        let half = ((self.piece + 8 + SLACK).div_ceil(SLACK) | 1) * SLACK;
         if self.spreads_left() { (half, 2 * half) } else { (4, half) }
     }
 
@@ -68,14 +68,17 @@ pub(super) fn rows_in(
         deeper: step as isize,
         further: further as isize,
     };
-    let (deeper, group) =
-        (4 * padded_rows(count), product.parts().map_or(product.group(), |parts| parts.len));
+    let group = product.parts().map_or(product.group(), |parts| parts.len);
     let groups = if product.right.format.is_some() && product.parts().is_none() {
         0
     } else {
         depth.len.div_ceil(group)
     };
-    let sums = Plane { at: sums.at(0, deeper * groups), deeper: deeper as isize, further: 4 };
+    let sums = Plane {
+        at: sums.at(0, 4 * padded_rows(count) * groups),
+        deeper: 4 * count as isize,
+        further: 4,
+    };
     let (lead, flip) = (depth.start % step, left::bias(product.left.dtype) as u8);
     assert!(depth.len <= product.piece);
     Rows {

@@ -11,7 +11,7 @@ use crate::tile::fold::Sum;
 use crate::words::Dtype;
 use core::mem::MaybeUninit;
 
-/// A row must have room for a multiple of this many bytes, and 8 more than its codes.
+/// A row must have room for this many bytes beyond its codes.
 pub(super) const SLACK: usize = 64;
 
 /// What makes the codes of a dtype signed bytes.
@@ -37,7 +37,7 @@ pub(super) struct Rows {
     pub(super) is_spread: bool,
     /// The bytes to a row's second half.
     pub(super) half: usize,
-    /// It has room for whole chunks of rows.
+    /// Those of each group follow one another, with room for whole chunks.
     pub(super) sums: Plane,
     /// The zero point of the right side, if it has just one. The sums are then their whole terms.
     pub(super) zero: Option<i32>,
@@ -46,50 +46,29 @@ pub(super) struct Rows {
 /// Each plane must cover the rows.
 #[inline(always)]
 pub(super) unsafe fn arrange<S: RoutineSimd>(s: S, rows: &Rows) {
-    const KEPT: &[u8] = [[255; SLACK], [0; SLACK]].as_flattened();
-    let &Rows { lead, group, flip, .. } = rows;
+    let &Rows { lead, flip, .. } = rows;
     let (width, len) = (4 * S::LANES, lead + rows.len);
     let (flips, last) = (s.i32(i32::from_ne_bytes([flip; 4])), (len - 1) / width);
-    let factor =
-        rows.zero.map_or(1, |zero| if rows.meets_nibbles { 0 } else { S::RIGHT_BIAS } - zero);
+    let (kept, start_of) =
+        (first_bytes(s, len - last * width), |row| rows.codes.from(0, row).at.cast_mut());
     // SAFETY: the caller vouches for each row, with its slack, and for the sums.
     unsafe {
-        let kept: S::I32 = simd::load(s, KEPT[SLACK - (len - last * width)..].as_ptr(), 0);
-        let (mut waiting, sums) = (MaybeUninit::uninit(), rows.sums.at.cast_mut());
-        let mut batch = Batch::<S, f32, Sum, 1>::at(s, &mut waiting, [sums]);
-        for row in 0..rows.count {
-            let (to, mut sums) = (rows.codes.from(0, row).at.cast_mut(), s.i32(0));
+        for to in (0..rows.count).map(start_of) {
             if lead != 0 {
                 to.write_bytes(flip, lead);
             }
-            let mut nth = 0;
+            let mut nth = if flip == 0 { last } else { 0 };
             while nth <= last {
                 let bytes = flips ^ simd::load(s, to, nth);
-                let bytes = if nth == last { bytes & kept } else { bytes };
-                simd::store(to, nth, bytes);
-                sums =
-                    sums + s.widen_nibble_sums(s.dot_nibbles(s.i32(0), bytes, s.i32(0x0101_0101)));
+                simd::store(to, nth, if nth == last { bytes & kept } else { bytes });
                 nth = s.opaque(nth + 1);
             }
             if width < 8 {
                 to.add(len).cast::<u64>().write_unaligned(0);
             }
-            if group >= rows.len {
-                batch.push([s.int_to_f32(sums)]);
-            } else {
-                for (number, codes) in
-                    core::slice::from_raw_parts(to.cast::<i8>(), len).chunks(group).enumerate()
-                {
-                    let (lines, rest) = codes.as_chunks::<16>();
-                    let of_lines = lines.iter().map(|line| {
-                        line.iter().map(|&code| i32::from(code as u8 ^ 128)).sum::<i32>() - 16 * 128
-                    });
-                    let sum = of_lines
-                        .chain(rest.iter().map(|&code| i32::from(code)))
-                        .fold(0, |sum, more| sum + s.opaque(more as usize) as i32);
-                    *rows.sums.from(number, row).at.cast::<i32>().cast_mut() = sum * factor;
-                }
-            }
+        }
+        sum_groups(s, rows);
+        for to in (0..rows.count).map(start_of) {
             if rows.meets_nibbles {
                 for step in (0..len.div_ceil(8)).map(|step| to.cast::<u64>().add(step)) {
                     step.write_unaligned(swap(
@@ -106,9 +85,54 @@ pub(super) unsafe fn arrange<S: RoutineSimd>(s: S, rows: &Rows) {
                 }
             }
         }
+    }
+}
+
+/// A mask for the first of a vector's bytes.
+#[inline(always)]
+fn first_bytes<S: RoutineSimd>(s: S, count: usize) -> S::I32 {
+    const KEPT: &[u8] = [[255; SLACK], [0; SLACK]].as_flattened();
+    // SAFETY: no vector is longer than the slice.
+    unsafe { simd::load(s, KEPT[SLACK - count..][..SLACK].as_ptr(), 0) }
+}
+
+/// As [`arrange`], for rows of signed bytes.
+#[inline(always)]
+unsafe fn sum_groups<S: RoutineSimd>(s: S, rows: &Rows) {
+    let (width, len, sums) = (4 * S::LANES, rows.lead + rows.len, rows.sums.at.cast_mut());
+    let (group, mut waiting, mut count) =
+        (if rows.group < rows.len { rows.group } else { len }, MaybeUninit::uninit(), 0);
+    let factor =
+        rows.zero.map_or(1, |zero| if rows.meets_nibbles { 0 } else { S::RIGHT_BIAS } - zero);
+    // SAFETY: the caller vouches for each row, with its slack, and for the sums.
+    unsafe {
+        let (mut batch, mut start) = (Batch::<S, f32, Sum, 1>::at(s, &mut waiting, [sums]), 0);
+        while start < len {
+            let (own, ones) = (group.min(len - start), s.i32(0x0101_0101));
+            let (last, kept) = ((own - 1) / width, first_bytes(s, (own - 1) % width + 1));
+            for row in 0..rows.count {
+                let (at, mut nth) = (rows.codes.from(0, row).at.add(start), 0);
+                let mut sum = s.widen_nibble_sums(s.dot_nibbles(
+                    s.i32(0),
+                    kept & simd::load(s, at, last),
+                    ones,
+                ));
+                while nth < last {
+                    sum = sum
+                        + s.widen_nibble_sums(s.dot_nibbles(
+                            s.i32(0),
+                            simd::load(s, at, nth),
+                            ones,
+                        ));
+                    nth = s.opaque(nth + 1);
+                }
+                batch.push([s.int_to_f32(sum)]);
+            }
+            (start, count) = (start + group, count + rows.count);
+        }
         batch.flush();
         // The sum of a piece has too few bits for `f32` to round it.
-        for nth in 0..if group >= rows.len { rows.count.div_ceil(S::LANES) } else { 0 } {
+        for nth in 0..count.div_ceil(S::LANES) {
             simd::store(sums, nth, s.truncate_f32(simd::load(s, sums, nth)) * s.i32(factor));
         }
     }

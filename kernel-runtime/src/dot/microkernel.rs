@@ -170,19 +170,18 @@ unsafe fn run_rows<S: RoutineSimd, K: Words, const R: usize, const V: usize>(
     least: usize,
     panel: usize,
 ) -> usize {
+    // Nothing may take the address of the copy, or each store would make a tile read it again.
     let (mut job, span) = (*job, (V * S::LANES / PANEL) as isize);
     let Groups { scales, zeros, column_sums, carried, unscaled, .. } = &mut job.groups;
-    for plane in [&mut job.right, &mut scales[1], &mut zeros[1]]
-        .into_iter()
-        .chain(column_sums)
-        .chain(&mut job.destination)
+    (job.right, scales[1], zeros[1]) =
+        (job.right.from(0, panel), scales[1].from(0, panel), zeros[1].from(0, panel));
+    *column_sums = column_sums.map(|plane| plane.from(0, panel));
+    job.destination = job.destination.map(|plane| plane.from(0, panel));
+    if const { K::ARE_PARTS }
+        && let Some(Multipliers { planes, .. }) = &mut job.multipliers
     {
-        *plane = plane.from(0, panel);
+        each!(i < 3 => planes[i] = planes[i].from(0, panel));
     }
-    job.multipliers
-        .iter_mut()
-        .flat_map(|own| &mut own.planes)
-        .for_each(|plane| *plane = plane.from(0, panel));
     job.results = job.results.wrapping_add(panel * PANEL);
     *carried = carried.map(|sums| sums.wrapping_add(panel * PANEL));
     *unscaled = unscaled.map(|(sums, next)| (sums.wrapping_add(panel * PANEL), next));
@@ -283,10 +282,8 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             return each!(r < R, v < V => unsafe { simd::store(self.place(job.results, r.min(last)), v, sums[r][v]) });
         }
         if const { K::ARE_PARTS } {
-            return job.multipliers.iter().for_each(
-                #[inline(always)]
-                |multipliers| self.run_parts::<K>(&rows, multipliers),
-            );
+            let Some(multipliers) = &job.multipliers else { return };
+            return self.run_parts::<K>(&rows, multipliers);
         }
         let (mut group, mut start) = (0, 0);
         loop {

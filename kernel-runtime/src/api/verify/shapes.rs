@@ -339,8 +339,14 @@ fn choose_lens(
     }
     let is_usual_dot = program.dots().next().is_some()
         && !random.one_in(if program.picked.is_empty() { 5 } else { 2 });
-    let most =
-        if is_usual_dot { USUAL_PRODUCTS * blocks.iter().max()?.isqrt() } else { MOST_ELEMENTS };
+    // The reference is slow at positions, and at the fields of a block.
+    let picks = program.picked.iter().map(|access| access.picks.len()).max().unwrap_or(0);
+    let block = blocks.iter().max()?.isqrt();
+    let most = if is_usual_dot {
+        USUAL_PRODUCTS * block
+    } else {
+        (MOST_ELEMENTS >> picks.saturating_sub(1).min(6)) / block
+    };
     let derived: Vec<_> =
         (0..program.axes.len()).filter(|&axis| program.axes[axis].length.is_some()).collect();
     loop {
@@ -372,7 +378,7 @@ fn choose_lens(
             }
             // Other attributes are likely to give shorter axes.
             _ if !derived.is_empty() && draw < DRAWS - 10 => {
-                return (volume <= MOST_ELEMENTS).then_some(());
+                return (volume <= MOST_ELEMENTS.min(8 * most)).then_some(());
             }
             _ => return (volume <= MOST_NUMBERS).then_some(()),
         }

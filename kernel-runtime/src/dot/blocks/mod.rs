@@ -23,7 +23,7 @@ use crate::words::{Dtype, Format};
 const ACROSS: usize = 4;
 const ALONG: usize = 256;
 /// How far ahead a lone row asks for packed panels.
-const PREFETCH: usize = 2048;
+const PREFETCH: usize = 4096;
 
 /// The microkernels for parts, on one kind of CPU. A program links them only if it has such a product.
 pub struct BlockKernels {
@@ -72,6 +72,12 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
     buffers
 }
 
+fn spans(depth: Stretch, span: usize) -> impl Iterator<Item = Stretch> {
+    let own =
+        move |done| Stretch { start: depth.start + done, len: span.min(depth.len - done), ..depth };
+    (0..depth.len).step_by(span).map(own)
+}
+
 /// An operand in a format, over the lines of a piece.
 #[derive(Clone, Copy)]
 struct Side<'a> {
@@ -83,30 +89,32 @@ struct Side<'a> {
 }
 
 impl Side<'_> {
-    /// The blocks of one of its panels, whose first has `lead` lanes before its lines, unless it is packed.
-    fn lines(&self, panel: usize, lead: usize, depth: Stretch) -> Option<Lines> {
-        let lines = || Stretch {
-            start: self.lines.start + panel * PANEL - lead,
-            len: PANEL.min(self.lines.len - panel * PANEL),
-            ..self.lines
-        };
-        self.packing.is_none().then(|| self.factor.elements.lines(lines(), depth))
+    /// The blocks of one of its panels, whose first has `lead` lanes before its lines.
+    fn lines(&self, panel: usize, lead: usize, depth: Stretch) -> Lines {
+        let (start, len) =
+            (self.lines.start + panel * PANEL - lead, PANEL.min(self.lines.len - panel * PANEL));
+        self.factor.elements.lines(Stretch { start, len, ..self.lines }, depth)
     }
 
-    /// The panels of some blocks along the summed loop, which are made of `lines` if it has those.
-    fn panels(&self, lines: Option<Lines>, panel: usize, depth: Stretch) -> *const u8 {
-        lines.inspect(|lines| write_panels(self.factor.elements.cpu, lines, self.buffer));
-        match self.packing {
-            Some(packing) => {
-                packing
-                    .elements(self.factor.packed)
-                    .from(
-                        depth.start / self.format.block_len(),
-                        self.factor.first_column(self.lines) / PANEL + panel,
-                    )
-                    .at
-            }
-            None => self.buffer.at(0, 0),
+    fn written(&self, lines: &Lines) -> *const u8 {
+        write_panels(self.factor.elements.cpu, lines, self.buffer);
+        self.buffer.at(0, 0)
+    }
+
+    /// Its panels from the start of some blocks, if it is packed.
+    fn packed(&self, depth: Stretch) -> Option<Plane> {
+        let plane = self.packing?.elements(self.factor.packed);
+        Some(plane.from(
+            depth.start / self.format.block_len(),
+            self.factor.first_column(self.lines) / PANEL,
+        ))
+    }
+
+    /// The panels of some blocks along the summed loop.
+    fn panels(&self, panel: usize, lead: usize, depth: Stretch) -> *const u8 {
+        match self.packed(depth) {
+            Some(plane) => plane.from(0, panel).at,
+            None => self.written(&self.lines(panel, lead, depth)),
         }
     }
 
@@ -217,7 +225,7 @@ fn write_bytes(
         .flat_map(|panel| (0..depth.len).step_by(block).map(move |start| (panel, start)))
     {
         let own = Stretch { start: depth.start + start, len: block, ..depth };
-        let panels = side.panels(side.lines(panel, 0, own), panel, own);
+        let panels = side.panels(panel, 0, own);
         for i in start..start + block {
             side.split(panels, i - start, &mut terms);
             for (row, &integer) in (panel * PANEL..side.lines.len).zip(&terms[0].integers) {
@@ -257,68 +265,58 @@ impl Task<'_> {
     }
 
     fn by_parts(&self, parts: Parts, kernels: &BlockKernels, has_zeros: bool) {
-        let (&Task { product, progress, right, .. }, depth, lead) =
-            (self, self.piece.depth, self.lead());
-        let lone = right
-            .format
-            .0
-            .routines
-            .multiply
-            .get(product.microkernels.number())
-            .filter(|_| progress.rows <= 2 && !has_zeros);
-        let (across, span) = (
-            if lone.is_some() { 1 } else { ACROSS },
-            if lone.is_some() && right.packing.is_some() { depth.len } else { product.span() },
-        );
-        for first in (0..progress.panels).step_by(across) {
-            let count = across.min(progress.panels - first);
-            let lines: [_; ACROSS] = core::array::from_fn(|i| {
-                (i < count).then(|| right.lines(first + i, lead, depth)).flatten()
-            });
-            for done in (0..depth.len).step_by(span) {
-                let own =
-                    Stretch { start: depth.start + done, len: span.min(depth.len - done), ..depth };
-                let blocks =
-                    done / right.format.block_len()..(done + own.len) / right.format.block_len();
-                let panels = |i: usize| {
-                    right.panels(lines[i].map(|lines| lines.slice(blocks.clone())), first + i, own)
-                };
-                let job = self.job(parts, first, count, own);
-                let Some((multiply, multipliers)) = lone.zip(job.multipliers) else {
-                    self.unpack(&job, blocks.len(), panels);
-                    self.run(
-                        job,
-                        kernels.parts[usize::from(parts.narrow_steps().is_some())],
-                        has_zeros,
-                    );
-                    continue;
-                };
-                let panels = panels(0);
-                let ahead = lines[0].map_or(panels.wrapping_add(PREFETCH), |lines| {
-                    lines.next().wrapping_add(blocks.start * right.format.panel_bytes())
+        let (&Task { product, progress, ref right, .. }, depth) = (self, self.piece.depth);
+        let lone = right.format.0.routines.multiply.get(product.microkernels.number());
+        if let Some(&multiply) = lone.filter(|_| progress.rows <= 2 && !has_zeros) {
+            return self.row_by_row(parts, multiply);
+        }
+        let (microkernel, lead) =
+            (kernels.parts[usize::from(parts.narrow_steps().is_some())], self.lead());
+        for first in (0..progress.panels).step_by(ACROSS) {
+            for own in spans(depth, product.span()) {
+                let job = self.job(parts, first, ACROSS.min(progress.panels - first), own);
+                self.unpack(&job, own.len / right.format.block_len(), |i| {
+                    right.panels(first + i, lead, own)
                 });
-                for row in 0..progress.rows {
-                    let [sums, scales] = [job.groups.row_sums, job.groups.scales[0]]
-                        .map(|plane| (plane.from(0, row).at, plane.deeper));
-                    let (codes, results) = (
-                        (job.left.from(0, row).at, job.half),
-                        job.results.wrapping_add(row * job.pitch),
-                    );
-                    // SAFETY: the panels and the row were found or filled for these blocks, and the results were checked.
-                    unsafe {
-                        multiply(&LoneRow {
-                            panels,
-                            count: blocks.len(),
-                            ahead,
-                            codes,
-                            sums,
-                            scales,
-                            groups: multipliers.grouping,
-                            results,
-                            resumes: job.resumes,
-                        })
-                    }
-                }
+                self.run(job, microkernel, has_zeros);
+            }
+        }
+    }
+
+    fn row_by_row(&self, parts: Parts, multiply: unsafe fn(&LoneRow)) {
+        let (&Task { product, progress, ref right, .. }, depth, lead) =
+            (self, self.piece.depth, self.lead());
+        let (job, block) = (self.job(parts, 0, 1, depth), right.format.block_len());
+        let run = |job: &Job, panel: usize, panels: *const u8, ahead: *const u8| {
+            let Some(Multipliers { grouping: groups, .. }) = job.multipliers else { return };
+            for row in 0..progress.rows {
+                let plane = |plane: Plane| (plane.from(0, row).at, plane.deeper);
+                let lone = LoneRow {
+                    panels,
+                    count: 4 * job.steps / block,
+                    ahead,
+                    codes: (job.left.from(0, row).at, job.half),
+                    sums: plane(job.groups.row_sums),
+                    scales: plane(job.groups.scales[0]),
+                    groups,
+                    results: job.results.wrapping_add(row * job.pitch + panel * PANEL),
+                    resumes: job.resumes,
+                };
+                // SAFETY: the panels and the row were found or filled for these blocks, and the results were checked.
+                unsafe { multiply(&lone) }
+            }
+        };
+        if let Some(plane) = right.packed(depth) {
+            let panels = (0..progress.panels).map(|panel| (panel, plane.from(0, panel).at));
+            return panels.for_each(|(panel, at)| run(&job, panel, at, at.wrapping_add(PREFETCH)));
+        }
+        for panel in 0..progress.panels {
+            let lines = right.lines(panel, lead, depth);
+            for own in spans(depth, product.span()) {
+                let first = (own.start - depth.start) / block;
+                let panels = right.written(&lines.slice(first..first + own.len / block));
+                let ahead = lines.next().wrapping_add(first * right.format.panel_bytes());
+                run(&self.job(parts, 0, 1, own), panel, panels, ahead);
             }
         }
     }

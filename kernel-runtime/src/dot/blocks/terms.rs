@@ -1,6 +1,6 @@
 //! The product of any integer format, straight from its terms. It serves what microkernels cannot.
 
-use super::{Side, Task};
+use super::Task;
 use crate::read::Stretch;
 use crate::words::format::{LANES, MAX_TERMS, Term};
 
@@ -26,13 +26,8 @@ pub(super) fn multiply(task: &Task<'_>) {
             ([[[0_i64; LANES]; MAX_TERMS]; MAX_TERMS], [[Term::default(); MAX_TERMS]; 2]);
         for start in (depth.start..depth.start + depth.len).step_by(block) {
             let own = Stretch { start, len: block, ..depth };
-            let panels = |side: &Side<'_>, panel, lead| {
-                side.panels(side.lines(panel, lead, own), panel, own)
-            };
-            let (left, right) = (
-                task.left.map(|left| panels(&left, row / LANES, 0)),
-                panels(&task.right, panel, lead),
-            );
+            let left = task.left.map(|left| left.panels(row / LANES, 0, own));
+            let right = task.right.panels(panel, lead, own);
             for i in 0..block {
                 match task.left.zip(left) {
                     Some((side, panels)) => side.split(panels, i, &mut terms[0]),

@@ -50,13 +50,15 @@ fn main() -> Result<()> {
         (Some(path), _) => read(path, picture::from_picture)?,
         (_, path) => read(path.as_ref().context("no image")?, picture::from_numbers)?,
     };
-    let load = |in_int8| read(&arguments.weights, |path| Weights::load(&std::fs::read(path)?, in_int8));
+    let load =
+        |in_int8| read(&arguments.weights, |path| Weights::load(&std::fs::read(path)?, in_int8));
     let calibrate = || {
         let others = arguments.calibrate.iter().map(|path| read(path, picture::from_picture));
         let others = others.collect::<Result<Vec<_>>>()?.concat();
         Calibration::new(&load(false)?, if others.is_empty() { &image } else { &others }, &device)
     };
-    let (calibration, weights) = (arguments.int8.then(calibrate).transpose()?, load(arguments.int8)?);
+    let (calibration, weights) =
+        (arguments.int8.then(calibrate).transpose()?, load(arguments.int8)?);
     let precision = calibration.as_ref().map_or(Precision::Float, Precision::Int8);
     let mut network = ResNet::new(&weights, precision, 1, &device)?;
 
@@ -73,7 +75,10 @@ fn main() -> Result<()> {
         kernels::softmax(&logits, device.to(&mut chances))?;
         let mut classes: Vec<_> = chances.into_iter().enumerate().collect();
         classes.sort_by(|a, b| b.1.total_cmp(&a.1));
-        classes.iter().take(5).for_each(|(class, chance)| println!("class {class:<4} {:5.1}%", 100.0 * chance));
+        classes
+            .iter()
+            .take(5)
+            .for_each(|(class, chance)| println!("class {class:<4} {:5.1}%", 100.0 * chance));
     }
     Ok(())
 }

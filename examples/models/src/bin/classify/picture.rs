@@ -31,7 +31,11 @@ pub fn from_picture(path: &Path) -> Result<Vec<f32>> {
 
 pub fn from_numbers(path: &Path) -> Result<Vec<f32>> {
     let bytes = std::fs::read(path)?;
-    ensure!(bytes.len() == 4 * IMAGE_LEN, "it has {} bytes, not those of [1, 3, {SIDE}, {SIDE}] f32", bytes.len());
+    ensure!(
+        bytes.len() == 4 * IMAGE_LEN,
+        "it has {} bytes, not those of [1, 3, {SIDE}, {SIDE}] f32",
+        bytes.len()
+    );
     let image: Vec<_> = bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
     ensure!(image.iter().all(|number| number.is_finite()), "it holds NaN or infinity");
     Ok(image)

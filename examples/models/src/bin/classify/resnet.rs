@@ -3,7 +3,10 @@
 use crate::kernels::{ARRANGE, AVERAGE, CALIBRATE, CONVOLVE, CONVOLVE_ONTO, MAX_POOL};
 use crate::weights::{Layer, Weights};
 use anyhow::Result;
-use kernelsmith::{Attribute, CompiledNetwork, Dtype, Encoding, Kernel, Network, Tensor, TensorMut, ValueId, affine};
+use kernelsmith::{
+    Attribute, CompiledNetwork, Dtype, Encoding, Kernel, Network, Tensor, TensorMut, ValueId,
+    affine,
+};
 use kernelsmith_models::Device;
 
 pub const SIDE: usize = 224;
@@ -37,8 +40,14 @@ struct Builder<'a> {
 }
 
 impl<'a> ResNet<'a> {
-    pub fn new(weights: &'a Weights, precision: Precision<'a>, batch: usize, device: &'a Device) -> Result<Self> {
-        let mut net = Builder { network: Network::new(), precision, activations: 0, observed: Vec::new() };
+    pub fn new(
+        weights: &'a Weights,
+        precision: Precision<'a>,
+        batch: usize,
+        device: &'a Device,
+    ) -> Result<Self> {
+        let mut net =
+            Builder { network: Network::new(), precision, activations: 0, observed: Vec::new() };
         let images = net.network.input(Dtype::F32, &[batch, 3, SIDE, SIDE]);
         let x = net.activation("arrange", ARRANGE, &[images], &[]);
         let stem = net.convolve(&weights.stem, x, None, 2, 0.0);
@@ -56,7 +65,8 @@ impl<'a> ResNet<'a> {
         }
         let features = net.activation("average", AVERAGE, &[x], &[]);
 
-        let (inputs, Builder { mut network, observed, .. }) = (net.operands(&weights.classifier, features), net);
+        let (inputs, Builder { mut network, observed, .. }) =
+            (net.operands(&weights.classifier, features), net);
         let logits = network.value(Dtype::F32);
         network.node("fc", CONVOLVE, &inputs, &[logits], &attributes(1, f64::NEG_INFINITY));
         observed.iter().chain([&logits]).for_each(|&id| network.output(id));
@@ -77,7 +87,8 @@ impl Calibration {
     /// Runs float weights on some images, and notes the range of each activation.
     pub fn new(weights: &Weights, images: &[f32], device: &Device) -> Result<Self> {
         let mut net = ResNet::new(weights, Precision::Observing, images.len() / IMAGE_LEN, device)?;
-        let (mut logits, mut parameters) = (net.new_logits(), vec![[0.0; 2]; net.observed.len() / 2]);
+        let (mut logits, mut parameters) =
+            (net.new_logits(), vec![[0.0; 2]; net.observed.len() / 2]);
         let places = parameters.as_flattened_mut().chunks_mut(1).map(TensorMut::new);
         let mut outputs: Vec<_> = net.observed.iter().copied().zip(places).collect();
         outputs.push((net.logits, TensorMut::new(device.to(&mut logits))));
@@ -91,7 +102,13 @@ fn attributes(stride: i64, least: f64) -> [(&'static str, Attribute<'static>); 2
 }
 
 impl<'a> Builder<'a> {
-    fn activation(&mut self, name: &str, kernel: Kernel, inputs: &[ValueId], attributes: &[(&str, Attribute<'_>)]) -> ValueId {
+    fn activation(
+        &mut self,
+        name: &str,
+        kernel: Kernel,
+        inputs: &[ValueId],
+        attributes: &[(&str, Attribute<'_>)],
+    ) -> ValueId {
         let encoding: Encoding<'_> = match self.precision {
             Precision::Int8(Calibration(all)) => {
                 let [scale, zero_point] = all[self.activations];
@@ -114,7 +131,14 @@ impl<'a> Builder<'a> {
         vec![x, self.network.constant(&layer.filters), self.network.constant(&layer.bias)]
     }
 
-    fn convolve(&mut self, layer: &'a Layer, x: ValueId, residual: Option<ValueId>, stride: i64, least: f64) -> ValueId {
+    fn convolve(
+        &mut self,
+        layer: &'a Layer,
+        x: ValueId,
+        residual: Option<ValueId>,
+        stride: i64,
+        least: f64,
+    ) -> ValueId {
         let mut inputs = self.operands(layer, x);
         inputs.extend(residual);
         let kernel = if residual.is_some() { CONVOLVE_ONTO } else { CONVOLVE };

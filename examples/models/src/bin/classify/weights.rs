@@ -32,12 +32,15 @@ struct Source<'a> {
 
 impl Weights {
     pub fn load(bytes: &[u8], in_int8: bool) -> Result<Self> {
-        let file = SafeTensors::deserialize(bytes).context("it is cut off, or not a safetensors file")?;
+        let file =
+            SafeTensors::deserialize(bytes).context("it is cut off, or not a safetensors file")?;
         let source = Source { file, in_int8 };
         ensure!(!source.has("layer1.0.conv3"), "ResNets with bottleneck blocks are not supported");
         let (stem, mut blocks) = (source.convolution("conv1", "bn1")?, Vec::new());
         for stage in 1..=4 {
-            for number in (0..).take_while(|&number| number == 0 || source.has(&format!("layer{stage}.{number}.conv1"))) {
+            for number in (0..).take_while(|&number| {
+                number == 0 || source.has(&format!("layer{stage}.{number}.conv1"))
+            }) {
                 let name = |part| format!("layer{stage}.{number}.{part}");
                 let layer = |filters, norm| source.convolution(&name(filters), &name(norm));
                 let shrinks = stage > 1 && number == 0;
@@ -49,7 +52,8 @@ impl Weights {
                 });
             }
         }
-        let ((filters, shape), (bias, _)) = (source.floats("fc.weight")?, source.floats("fc.bias")?);
+        let ((filters, shape), (bias, _)) =
+            (source.floats("fc.weight")?, source.floats("fc.bias")?);
         let classifier = source.layer("fc", &filters, &[&shape[..], &[1, 1]].concat(), bias)?;
         Ok(Self { stem, blocks, classifier })
     }
@@ -95,7 +99,11 @@ impl Source<'_> {
         let (mut codes, mut scales) = (Vec::new(), vec![0.0; rows[0]]);
         let filters = if self.in_int8 {
             codes.resize(filters.len(), 0);
-            quantize_filters(View::new(filters, &rows)?, ViewMut::new(&mut codes, &rows)?, &mut scales)?;
+            quantize_filters(
+                View::new(filters, &rows)?,
+                ViewMut::new(&mut codes, &rows)?,
+                &mut scales,
+            )?;
             pack(Tensor::new(symmetric_per_axis(View::new(&codes, shape)?, 0, &scales)))?
         } else {
             pack(Tensor::new(View::new(filters, shape)?))?

@@ -1,10 +1,11 @@
 //! Rows of numbers on their way from one kernel to the next.
 
-use crate::kernels::{normalize, quantize};
+use crate::calls::Calls;
+use crate::kernels::{NORMALIZE, QUANTIZE};
 use crate::model::Matrix;
 use anyhow::Result;
-use kernelsmith::{Kernel, Output, Tensor, TensorMut, View, ViewMut, symmetric_blocked};
-use kernelsmith_models::Device;
+use kernelsmith::Attribute::{Float, Int};
+use kernelsmith::{InPlace, Tensor, TensorMut, View, ViewMut, symmetric_blocked};
 
 /// A matrix whose memory is kept from one use to the next.
 #[derive(Default)]
@@ -26,6 +27,10 @@ impl<T: kernelsmith::Element + Default + Clone> Rows<T> {
 
     pub fn read(&self) -> Result<View<'_, T>> {
         Ok(View::new(self.elements(), &self.shape)?)
+    }
+
+    pub fn update(&mut self) -> Result<InPlace<'_, T>> {
+        Ok(InPlace::new(&mut self.data[..self.shape[0] * self.shape[1]], &self.shape)?)
     }
 
     pub fn keep_last(&mut self, rows: usize) {
@@ -51,17 +56,41 @@ fn block_for(weights: &[&Matrix]) -> usize {
 
 impl Activations {
     /// Makes the blocks from the floats.
-    pub fn quantize(&mut self, device: &Device, weights: &[&Matrix]) -> Result<()> {
+    pub fn quantize(&mut self, calls: &mut Calls<'_>, weights: &[&Matrix]) -> Result<()> {
         let ([rows, columns], block) = (self.floats.shape, block_for(weights));
-        let (codes, scales) = (self.codes.write(rows, columns)?, self.scales.write(rows, columns / block)?);
-        Ok(quantize(self.floats.read()?, device.to(codes), scales, block as i32)?)
+        let outputs = &mut [
+            TensorMut::new(calls.device.to(self.codes.write(rows, columns)?)),
+            TensorMut::new(self.scales.write(rows, columns / block)?),
+        ];
+        calls.run_with(
+            QUANTIZE,
+            &[Tensor::new(self.floats.read()?)],
+            outputs,
+            &[("block", Int(block as i64))],
+        )
     }
 
-    pub fn normalize(&mut self, device: &Device, x: &Rows, gain: View<'_, f32>, epsilon: f32, weights: &[&Matrix]) -> Result<()> {
+    pub fn normalize(
+        &mut self,
+        calls: &mut Calls<'_>,
+        x: &Rows,
+        gain: View<'_, f32>,
+        epsilon: f32,
+        weights: &[&Matrix],
+    ) -> Result<()> {
         let ([rows, columns], block) = (x.shape, block_for(weights));
-        let (codes, scales) = (self.codes.write(rows, columns)?, self.scales.write(rows, columns / block)?);
-        let floats = device.to(self.floats.write(rows, columns)?);
-        Ok(normalize(x.read()?, gain, floats, codes, scales, block as i32, epsilon)?)
+        let outputs = &mut [
+            TensorMut::new(calls.device.to(self.floats.write(rows, columns)?)),
+            TensorMut::new(self.codes.write(rows, columns)?),
+            TensorMut::new(self.scales.write(rows, columns / block)?),
+        ];
+        let attributes = [("block", Int(block as i64)), ("epsilon", Float(epsilon.into()))];
+        calls.run_with(
+            NORMALIZE,
+            &[Tensor::new(x.read()?), Tensor::new(gain)],
+            outputs,
+            &attributes,
+        )
     }
 
     /// These rows, as they suit `weights`.
@@ -72,11 +101,4 @@ impl Activations {
         let block = self.codes.shape[1] / self.scales.shape[1];
         Ok(Tensor::new(symmetric_blocked(self.codes.read()?, 1, block, self.scales.elements())))
     }
-}
-
-/// Calls the variant of `kernel` that the file's formats need.
-pub fn call<const N: usize>(device: &Device, kernel: Kernel, inputs: [Tensor<'_>; N], output: impl Output) -> Result<()> {
-    let output = TensorMut::new(device.to(output));
-    let storages = inputs.each_ref().map(Tensor::storage);
-    Ok(kernel.configure(&storages, &[output.storage()], &[])?.run(&inputs, &mut [output])?)
 }

@@ -41,7 +41,8 @@ impl<'a> Gguf<'a> {
 
     /// The lengths of a tensor's axes, the last fastest.
     pub fn shape(&self, name: &str) -> Result<Vec<usize>> {
-        let info = self.header.get_tensor_info(name).with_context(|| format!("it has no `{name}`"))?;
+        let info =
+            self.header.get_tensor_info(name).with_context(|| format!("it has no `{name}`"))?;
         info.shape().dims().iter().rev().map(|&len| Ok(len.try_into()?)).collect()
     }
 
@@ -50,8 +51,10 @@ impl<'a> Gguf<'a> {
         ensure!(own == shape, "`{name}` has the shape {own:?}, not {shape:?}");
         let info = self.header.get_tensor_info(name).context("no such tensor")?;
         let start = self.header.tensor_data_offset().saturating_add(info.data_offset());
-        let range = start.try_into()?..start.saturating_add(info.checked_expected_data_size()?).try_into()?;
-        let bytes = self.map.get(range).with_context(|| format!("it is cut off within `{name}`"))?;
+        let range = start.try_into()?
+            ..start.saturating_add(info.checked_expected_data_size()?).try_into()?;
+        let bytes =
+            self.map.get(range).with_context(|| format!("it is cut off within `{name}`"))?;
         self.used.borrow_mut().insert(name.into());
         Ok((info.tensor_type().name(), bytes))
     }
@@ -87,7 +90,12 @@ impl<'a> Gguf<'a> {
 
     /// Refuses a model with parts that would be ignored, such as biases.
     pub fn check_all_used(&self) -> Result<()> {
-        match self.header.tensor_names().into_iter().find(|&name| !self.used.borrow().contains(name)) {
+        match self
+            .header
+            .tensor_names()
+            .into_iter()
+            .find(|&name| !self.used.borrow().contains(name))
+        {
             Some(name) => bail!("its tensor `{name}` is not supported"),
             None => Ok(()),
         }

@@ -1,6 +1,7 @@
 //! Runs a Llama from a GGUF file. Its logits have the same bits on every CPU, however the work is split.
 
 mod activations;
+mod calls;
 mod file;
 mod kernels;
 mod model;
@@ -53,7 +54,8 @@ fn main() -> Result<()> {
     let model = file::Gguf::new(&map).and_then(|file| Model::load(&file)).with_context(unusable)?;
     match (&arguments.prompt, &arguments.logits) {
         (Some(prompt), _) => {
-            let tokenizer = Tokenizer::from_bytes(&map).context("cannot use the model's tokenizer")?;
+            let tokenizer =
+                Tokenizer::from_bytes(&map).context("cannot use the model's tokenizer")?;
             continue_text(&model, &device, &tokenizer, prompt, arguments.tokens)
         }
         (_, Some(path)) => write_logits(&model, &device, &arguments.ids, arguments.batch, path),
@@ -61,7 +63,13 @@ fn main() -> Result<()> {
     }
 }
 
-fn continue_text(model: &Model<'_>, device: &Device, tokenizer: &Tokenizer, prompt: &str, tokens: usize) -> Result<()> {
+fn continue_text(
+    model: &Model<'_>,
+    device: &Device,
+    tokenizer: &Tokenizer,
+    prompt: &str,
+    tokens: usize,
+) -> Result<()> {
     let mut ids = tokenizer.encode(prompt, true)?;
     ensure!(!ids.is_empty(), "the prompt is empty");
     let mut session = Session::new(model, device, ids.len().saturating_add(tokens))?;
@@ -86,8 +94,15 @@ fn continue_text(model: &Model<'_>, device: &Device, tokenizer: &Tokenizer, prom
     Ok(writeln!(out)?)
 }
 
-fn write_logits(model: &Model<'_>, device: &Device, ids: &[u32], batch: Option<NonZeroUsize>, path: &Path) -> Result<()> {
-    let (mut session, vocabulary) = (Session::new(model, device, ids.len())?, model.sizes.vocabulary);
+fn write_logits(
+    model: &Model<'_>,
+    device: &Device,
+    ids: &[u32],
+    batch: Option<NonZeroUsize>,
+    path: &Path,
+) -> Result<()> {
+    let (mut session, vocabulary) =
+        (Session::new(model, device, ids.len())?, model.sizes.vocabulary);
     let batch = batch.map_or(ids.len(), |batch| batch.get().min(ids.len()));
     let mut logits = vec![0.0; ids.len() * vocabulary];
     for (ids, logits) in ids.chunks(batch).zip(logits.chunks_mut(batch * vocabulary)) {
@@ -98,7 +113,8 @@ fn write_logits(model: &Model<'_>, device: &Device, ids: &[u32], batch: Option<N
 
 fn time(model: &Model<'_>, device: &Device) -> Result<()> {
     let ids: Vec<_> = (0..128).map(|id| id % model.sizes.vocabulary as u32).collect();
-    let (mut session, mut logits) = (Session::new(model, device, ids.len())?, vec![0.0; model.sizes.vocabulary]);
+    let (mut session, mut logits) =
+        (Session::new(model, device, ids.len())?, vec![0.0; model.sizes.vocabulary]);
     let mut rate = |ids: &[u32], batch| {
         let passes = best_rate(3, || {
             session.forget();

@@ -48,11 +48,13 @@ impl<'a> Model<'a> {
         let architecture = metadata.get_string("general.architecture").unwrap_or("not given");
         ensure!(architecture == "llama", "its architecture is `{architecture}`, not `llama`");
         let size = |key: &str| {
-            let size = metadata.get_u64(&format!("llama.{key}")).and_then(|size| size.try_into().ok());
+            let size =
+                metadata.get_u64(&format!("llama.{key}")).and_then(|size| size.try_into().ok());
             size.filter(|size: &usize| (1..1 << 30).contains(size))
                 .with_context(|| format!("it has no usable `llama.{key}`"))
         };
-        let number = |key: &str| metadata.get_f64(&format!("llama.{key}")).map(|number| number as f32);
+        let number =
+            |key: &str| metadata.get_f64(&format!("llama.{key}")).map(|number| number as f32);
 
         let (hidden, heads) = (size("embedding_length")?, size("attention.head_count")?);
         let sizes @ Sizes { vocabulary, inner, cached_heads, head, .. } = Sizes {
@@ -91,7 +93,8 @@ impl<'a> Model<'a> {
         let output = if file.has("output.weight") { "output.weight" } else { "token_embd.weight" };
         let model = Self {
             sizes,
-            epsilon: number("attention.layer_norm_rms_epsilon").context("it has no epsilon for its norms")?,
+            epsilon: number("attention.layer_norm_rms_epsilon")
+                .context("it has no epsilon for its norms")?,
             rotary_base: number("rope.freq_base").unwrap_or(10_000.0),
             rotary_slowing: if file.has("rope_freqs.weight") {
                 file.vector("rope_freqs.weight", head / 2)?

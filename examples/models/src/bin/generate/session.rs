@@ -1,10 +1,12 @@
 //! One sequence of tokens: its cache, and the forward pass.
 
-use crate::activations::{Activations, Rows, call};
-use crate::kernels::{EMBED, PROJECT, PROJECT_GATED, PROJECT_ONTO, rotate, turns};
+use crate::activations::{Activations, Rows};
+use crate::calls::Calls;
+use crate::kernels::{EMBED, PROJECT, PROJECT_GATED, PROJECT_ONTO, ROTATE, turns};
 use crate::model::{Layer, Matrix, Model, Sizes};
 use anyhow::{Result, ensure};
-use kernelsmith::{Output, Tensor, View, ViewMut, f16, ops};
+use kernelsmith::Attribute::{Float, Int};
+use kernelsmith::{Output, Tensor, TensorMut, View, ViewMut, f16, ops};
 use kernelsmith_models::Device;
 
 /// The most tokens in one pass, which bounds the memory of its activations.
@@ -12,7 +14,9 @@ const BATCH: usize = 256;
 
 pub struct Session<'a> {
     model: &'a Model<'a>,
-    device: &'a Device,
+    calls: Calls<'a>,
+    /// Its plan serves the layers of one pass, since the cache then grows.
+    attention: Calls<'a>,
     /// The tokens that have been read, and the most that the cache holds.
     len: usize,
     capacity: usize,
@@ -34,7 +38,8 @@ impl<'a> Session<'a> {
         let half = || vec![f16::ZERO; capacity * cached_heads * head];
         Ok(Self {
             model,
-            device,
+            calls: Calls::new(device),
+            attention: Calls::new(device),
             len: 0,
             capacity,
             cache: model.layers.iter().map(|_| [half(), half()]).collect(),
@@ -61,20 +66,26 @@ impl<'a> Session<'a> {
         for ids in ids.chunks(BATCH) {
             let wanted = ids.len().saturating_sub(unwanted);
             self.pass(ids, &mut logits[written..][..wanted * vocabulary])?;
-            (unwanted, written) = (unwanted.saturating_sub(ids.len()), written + wanted * vocabulary);
+            (unwanted, written) =
+                (unwanted.saturating_sub(ids.len()), written + wanted * vocabulary);
         }
         Ok(())
     }
 
     fn pass(&mut self, ids: &[u32], logits: &mut [f32]) -> Result<()> {
-        let (&mut Self { model, device, .. }, tokens) = (self, ids.len());
+        let (model, device, tokens) = (self.model, self.calls.device, ids.len());
         let Sizes { vocabulary, hidden, head, .. } = model.sizes;
-        call(device, EMBED, [model.embedding, Tensor::new(ids)], self.stream.write(tokens, hidden)?)?;
+        let wanted = logits.len() / vocabulary;
+        self.calls.start([tokens, wanted]);
+        self.calls.run(
+            EMBED,
+            &[model.embedding, Tensor::new(ids)],
+            self.stream.write(tokens, hidden)?,
+        )?;
         let [own, other] = self.turns.each_mut().map(|turns| turns.write(tokens, head));
         turns(model.rotary_slowing, device.to(own?), other?, self.len as i32, model.rotary_base)?;
         self.len += tokens;
 
-        let wanted = logits.len() / vocabulary;
         for (number, layer) in model.layers.iter().enumerate() {
             self.remember(layer, number, tokens)?;
             // Later tokens need only the keys and the values of the last layer.
@@ -82,74 +93,127 @@ impl<'a> Session<'a> {
             self.attend(layer, number, tokens, kept)?;
             self.feed_forward(layer, kept)?;
         }
-        self.normal.normalize(device, &self.stream, model.final_gain, model.epsilon, &[&model.output])?;
-        project(device, &self.normal, &model.output, ViewMut::new(logits, &[wanted, vocabulary])?)
+        self.normal.normalize(
+            &mut self.calls,
+            &self.stream,
+            model.final_gain,
+            model.epsilon,
+            &[&model.output],
+        )?;
+        project(
+            &mut self.calls,
+            &self.normal,
+            &model.output,
+            ViewMut::new(logits, &[wanted, vocabulary])?,
+        )
     }
 
     /// Computes the queries of the new tokens, and puts their keys and values in the cache.
     fn remember(&mut self, layer: &Layer<'_>, number: usize, tokens: usize) -> Result<()> {
-        let &mut Self { model, device, capacity, len, .. } = self;
+        let &mut Self { model, capacity, len, .. } = self;
         let Sizes { heads, cached_heads, head, .. } = model.sizes;
         let (new, [keys, values]) = (len - tokens..len, &mut self.cache[number]);
-        let (own, other) = (self.turns[0].read()?, self.turns[1].read()?);
+        let (own, other) = (Tensor::new(self.turns[0].read()?), Tensor::new(self.turns[1].read()?));
         let weights = [&layer.query, &layer.key, &layer.value];
-        self.normal.normalize(device, &self.stream, layer.attention_gain, model.epsilon, &weights)?;
+        self.normal.normalize(
+            &mut self.calls,
+            &self.stream,
+            layer.attention_gain,
+            model.epsilon,
+            &weights,
+        )?;
 
-        project(device, &self.normal, &layer.query, self.spare.write(tokens, heads * head)?)?;
+        project(
+            &mut self.calls,
+            &self.normal,
+            &layer.query,
+            self.spare.write(tokens, heads * head)?,
+        )?;
         let queries = by_head(self.queries.write(tokens, heads * head)?, heads, head)?;
-        rotate(self.spare.read()?, own, other, device.to(queries))?;
+        self.calls.run(ROTATE, &[Tensor::new(self.spare.read()?), own, other], queries)?;
 
-        project(device, &self.normal, &layer.key, self.spare.write(tokens, cached_heads * head)?)?;
+        project(
+            &mut self.calls,
+            &self.normal,
+            &layer.key,
+            self.spare.write(tokens, cached_heads * head)?,
+        )?;
         let keys = ViewMut::new(keys, &[cached_heads, head, capacity])?.permute(&[0, 2, 1])?;
-        rotate(self.spare.read()?, own, other, device.to(keys.slice(1, new.clone())?))?;
+        self.calls.run(
+            ROTATE,
+            &[Tensor::new(self.spare.read()?), own, other],
+            keys.slice(1, new.clone())?,
+        )?;
 
         let values = ViewMut::new(values, &[capacity, cached_heads * head])?;
-        project(device, &self.normal, &layer.value, values.slice(0, new)?)
+        project(&mut self.calls, &self.normal, &layer.value, values.slice(0, new)?)
     }
 
     /// Adds attention to the stream, of which only the last `kept` tokens stay.
-    fn attend(&mut self, layer: &Layer<'_>, number: usize, tokens: usize, kept: usize) -> Result<()> {
-        let &mut Self { model, device, capacity, len, .. } = self;
-        let Sizes { hidden, heads, cached_heads, head, .. } = model.sizes;
+    fn attend(
+        &mut self,
+        layer: &Layer<'_>,
+        number: usize,
+        tokens: usize,
+        kept: usize,
+    ) -> Result<()> {
+        let &mut Self { model, capacity, len, .. } = self;
+        let Sizes { heads, cached_heads, head, .. } = model.sizes;
         let [keys, values] = &self.cache[number];
-        let queries = View::new(self.queries.elements(), &[1, tokens, heads, head])?.slice(1, tokens - kept..)?;
+        let queries = View::new(self.queries.elements(), &[1, tokens, heads, head])?
+            .slice(1, tokens - kept..)?;
         let keys = View::new(keys, &[1, cached_heads, head, capacity])?.slice(3, ..len)?;
         let values = View::new(values, &[1, capacity, cached_heads, head])?.slice(1, ..len)?;
         let mixed = self.inner.floats.write(kept, heads * head)?;
-        ops::attention(
-            queries.permute(&[0, 2, 1, 3])?,
-            keys.permute(&[0, 1, 3, 2])?,
-            values.permute(&[0, 2, 1, 3])?,
-            device.to(mixed.reshape(&[1, kept as isize, heads as isize, head as isize])?.permute(&[0, 2, 1, 3])?),
-            (head as f32).sqrt().recip(),
-            0.0,
-            (len - kept) as i32,
-        )?;
+        let mixed = mixed.reshape(&[1, kept as isize, heads as isize, head as isize])?;
+        let inputs = [
+            Tensor::new(queries.permute(&[0, 2, 1, 3])?),
+            Tensor::new(keys.permute(&[0, 1, 3, 2])?),
+            Tensor::new(values.permute(&[0, 2, 1, 3])?),
+        ];
+        let outputs = &mut [TensorMut::new(self.calls.device.to(mixed.permute(&[0, 2, 1, 3])?))];
+        let attributes = [
+            ("scale", Float((head as f64).sqrt().recip())),
+            ("softcap", Float(0.0)),
+            ("causal_offset", Int((len - kept) as i64)),
+        ];
+        self.attention.start([len, kept]);
+        self.attention.run_with(ops::ATTENTION, &inputs, outputs, &attributes)?;
         self.stream.keep_last(kept);
-        self.add_projection(&layer.mix, kept, hidden)
+        self.add_projection(&layer.mix)
     }
 
     fn feed_forward(&mut self, layer: &Layer<'_>, tokens: usize) -> Result<()> {
-        let &mut Self { model, device, .. } = self;
-        let Sizes { hidden, inner, .. } = model.sizes;
-        self.normal.normalize(device, &self.stream, layer.feed_gain, model.epsilon, &[&layer.gate, &layer.up])?;
-        project(device, &self.normal, &layer.gate, self.spare.write(tokens, inner)?)?;
-        let inputs = [self.normal.meeting(&layer.up)?, Tensor::new(&layer.up), Tensor::new(self.spare.read()?)];
-        call(device, PROJECT_GATED, inputs, self.inner.floats.write(tokens, inner)?)?;
-        self.add_projection(&layer.down, tokens, hidden)
+        let model = self.model;
+        let inner = model.sizes.inner;
+        self.normal.normalize(
+            &mut self.calls,
+            &self.stream,
+            layer.feed_gain,
+            model.epsilon,
+            &[&layer.gate, &layer.up],
+        )?;
+        project(&mut self.calls, &self.normal, &layer.gate, self.spare.write(tokens, inner)?)?;
+        let inputs = [
+            self.normal.meeting(&layer.up)?,
+            Tensor::new(&layer.up),
+            Tensor::new(self.spare.read()?),
+        ];
+        self.calls.run(PROJECT_GATED, &inputs, self.inner.floats.write(tokens, inner)?)?;
+        self.add_projection(&layer.down)
     }
 
     /// Adds the product of the inner activations and `weights` to the stream.
-    fn add_projection(&mut self, weights: &Matrix, tokens: usize, hidden: usize) -> Result<()> {
-        self.inner.quantize(self.device, &[weights])?;
-        let stream = kernelsmith::InPlace::from(self.stream.write(tokens, hidden)?);
+    fn add_projection(&mut self, weights: &Matrix) -> Result<()> {
+        self.inner.quantize(&mut self.calls, &[weights])?;
+        let stream = self.stream.update()?;
         let inputs = [self.inner.meeting(weights)?, Tensor::new(weights), Tensor::new(stream)];
-        call(self.device, PROJECT_ONTO, inputs, stream)
+        self.calls.run(PROJECT_ONTO, &inputs, stream)
     }
 }
 
-fn project(device: &Device, x: &Activations, weights: &Matrix, y: impl Output) -> Result<()> {
-    call(device, PROJECT, [x.meeting(weights)?, Tensor::new(weights)], y)
+fn project(calls: &mut Calls<'_>, x: &Activations, weights: &Matrix, y: impl Output) -> Result<()> {
+    calls.run(PROJECT, &[x.meeting(weights)?, Tensor::new(weights)], y)
 }
 
 fn by_head(rows: ViewMut<'_, f32>, heads: usize, head: usize) -> Result<ViewMut<'_, f32>> {
