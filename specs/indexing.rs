@@ -25,7 +25,7 @@ mod specs {
     }
 }
 
-/// The most inputs of [`concat`].
+/// The most inputs of [`concat()`].
 const MOST_PARTS: usize = 16;
 
 /// Defines a lookup's constant and its function.
@@ -68,7 +68,7 @@ lookups! {
     gather_elements GATHER_ELEMENTS = GATHER GatherVariant, shape_of_elements take_elements;
 }
 
-/// [`concat`] for the dynamic call.
+/// [`concat()`] for the dynamic call.
 pub const CONCAT: Kernel = COPY.__with_view_logic(&CONCATENATING);
 
 pub(super) const KERNELS: &[Kernel] = &[GATHER, GATHER_F32, GATHER_ELEMENTS, CONCAT, ARGMAX_I64];

@@ -1,13 +1,11 @@
 //! Fused multiply-adds for any target, with the bits that hardware gives.
 
 /// Whether `mul_add` is an instruction. A library's may round a subnormal `f32` twice.
-pub(crate) const IS_NATIVE: bool = cfg!(all(
-    feature = "std",
-    any(
-        target_feature = "fma",
-        all(target_arch = "aarch64", target_feature = "neon"),
-        target_arch = "riscv64"
-    )
+#[cfg(feature = "std")]
+const IS_NATIVE: bool = cfg!(any(
+    target_feature = "fma",
+    all(target_arch = "aarch64", target_feature = "neon"),
+    target_arch = "riscv64"
 ));
 
 #[inline(always)]

@@ -28,6 +28,7 @@ pub struct Raw {
 pub(crate) struct Summed(u32);
 
 impl Summed {
+    #[cfg(feature = "alloc")]
     pub(crate) fn of(dimensions: impl DoubleEndedIterator<Item = usize>) -> Self {
         Self(dimensions.rev().fold(0, |rest, dimension| rest << 4 | (dimension as u32 + 1)))
     }
