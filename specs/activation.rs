@@ -49,7 +49,7 @@ library! {
         if x >= 3.0 { x } else { sixth(raised * (raised + 3.0)) }
     }
 
-    /// GELU in its exact form, `x * (1 + erf(x / sqrt(2))) / 2`, to within `3e-7 * abs(x)`.
+    /// GELU in its exact form, `x * (1 + erf(x / sqrt(2))) / 2`, to within `3.5e-7 * abs(x)`.
     pub fn gelu(x: T) -> T where T: Real {
         // The eighth root of the normal distribution's tail is nearly straight. This one is 0 at 8.
         let a = min(abs(x), 8.0);

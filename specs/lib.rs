@@ -81,5 +81,17 @@ pub mod manual {
             pub mod $page {}
         )*};
     }
-    pages!(guide, calling, ops, numbers, dot, engines, performance, stability, architecture);
+    pages!(
+        guide,
+        calling,
+        ops,
+        numbers,
+        dot,
+        formats,
+        engines,
+        models,
+        performance,
+        stability,
+        architecture
+    );
 }

@@ -30,11 +30,12 @@ impl<'a> Runner<'a> {
         self.plan.geometry(self.program.steps[shelf / 2].frame)
     }
 
-    /// The loops that the temps of a shelf vary along.
-    #[inline]
-    fn loops_of(&self, shelf: usize) -> impl Iterator<Item = LoopId> + use<'a> {
+    /// Whether something is true of each loop that the temps of a shelf vary along.
+    #[inline(always)]
+    fn along_all(&self, shelf: usize, test: impl Fn(LoopId) -> bool) -> bool {
         let geometry = self.geometry_of(shelf);
-        geometry.loops.iter().copied().chain((shelf % 2 == 1).then_some(geometry.list))
+        geometry.loops.iter().all(|&id| test(id))
+            && (shelf.is_multiple_of(2) || test(geometry.list))
     }
 
     #[inline]
@@ -51,7 +52,7 @@ impl<'a> Runner<'a> {
         self.shelves[shelf].is_filled
             && usize::from(self.shelves[usize::from(self.plan.shelves[shelf].home)].occupant)
                 == shelf
-            && self.loops_of(shelf).all(contains)
+            && self.along_all(shelf, contains)
     }
 
     #[inline]
@@ -174,7 +175,7 @@ impl<'a> Runner<'a> {
         for &temp in self.program.steps[step].needs {
             let shelf = self.program.temps[temp].shelf();
             if self.pieces[list.index()].1 != 0
-                && self.loops_of(shelf).all(|id| self.has_room(shelf, id))
+                && self.along_all(shelf, |id| self.has_room(shelf, id))
             {
                 self.provide_shelf(shelf);
             }
@@ -195,7 +196,7 @@ impl<'a> Runner<'a> {
             self.plan.shelves[2 * i + 1].replaces.map(|old| self.program.temps[old].shelf())
         {
             self.shelves[old].is_filled &=
-                self.loops_of(old).all(|id| self.held(old, id).0 == self.pieces[id.index()].0);
+                self.along_all(old, |id| self.held(old, id).0 == self.pieces[id.index()].0);
         }
         let is_idle = results && !self.is_wanted(step);
         let stays_clear = is_idle && self.is_own_home(2 * i);
@@ -232,7 +233,7 @@ impl<'a> Runner<'a> {
     pub(super) fn is_wanted(&mut self, step: &Step) -> bool {
         let Some(guard) = step.guard else { return true };
         let shelf = self.program.temps[guard].shelf();
-        if !self.loops_of(shelf).all(|id| self.has_room(shelf, id)) {
+        if !self.along_all(shelf, |id| self.has_room(shelf, id)) {
             return true;
         }
         self.provide(guard);

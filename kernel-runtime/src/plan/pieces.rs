@@ -201,7 +201,10 @@ impl Planner<'_> {
         if !is_main && self.loops[rows].piece > 1 {
             return [self.len(rows), piece, 1];
         }
-        let elements = if self.is_reused(frame) { REUSED } else { SPAN };
+        // Starting a step costs more than the second-level cache does, once there are several.
+        let steps = self.request.program.steps.len();
+        let elements =
+            if self.is_reused(frame) { (REUSED * steps / 2).clamp(REUSED, SPAN) } else { SPAN };
         let most_rows = (elements / piece.next_multiple_of(CHUNK)).clamp(least_rows, MOST_ROWS);
         // A last piece of a few rows is not worth its overhead.
         let pieces = (self.len(rows) / most_rows).max(1);

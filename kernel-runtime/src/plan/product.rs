@@ -24,6 +24,8 @@ const MOST_ROWS: usize = 10 * ROW_GRAIN;
 pub(super) const COL_GRAIN: usize = 4 * PANEL;
 /// Fewer columns than this leave a panel mostly padding.
 const NARROW: usize = PANEL / 2;
+/// A batch of products with no more results than this takes longer to start than to compute.
+const FEW_RESULTS: usize = 144;
 /// The most results in a piece. Small pieces would stay in the first-level cache, but that gains
 /// less than each costs to set up.
 const MOST_RESULTS: usize = MOST_ROWS * COL_GRAIN;
@@ -104,7 +106,7 @@ impl<'a> Planner<'a> {
         frame: FrameId,
         earlier: &[FrameId],
         [left, right]: [StreamId; 2],
-        rows: LoopId,
+        [rows, cols]: [LoopId; 2],
     ) -> Option<LoopId> {
         let (feeds, depth) =
             ([left, right].map(|side| self.feeds_of(side)), self.geometry(frame).list);
@@ -117,11 +119,16 @@ impl<'a> Planner<'a> {
             && (1..=if are_integers { RUN } else { LAP }).contains(&self.len(depth))
             && (feeds[0].len() == 1 && feeds[1].iter().all(is_fixed))
             && (!self.may_leave(right) && feeds[1][0].picks.is_none());
-        let is_dense =
-            |id| self.is_dense(&feeds[0][0], id) && (self.moves(right, id) || self.may_leave(left));
+        let is_dense = |id| {
+            self.len(cols) < NARROW
+                && self.is_dense(&feeds[0][0], id)
+                && (self.moves(right, id) || self.may_leave(left))
+        };
         let dense = self.best(frame, earlier, is_dense);
-        let batch =
-            self.best(frame, earlier, |id| self.len(rows) < NARROW && self.moves(right, id));
+        let is_small = self.len(rows).saturating_mul(self.len(cols)) <= FEW_RESULTS
+            && self.len(depth) <= PANEL
+            || self.len(rows).max(self.len(cols)) < NARROW;
+        let batch = self.best(frame, earlier, |id| is_small && self.moves(right, id));
         [dense, batch]
             .into_iter()
             .find(|&id| suits && self.len(id) >= NARROW / 2 * if id == dense { 1 } else { 2 })
@@ -186,9 +193,9 @@ impl<'a> Planner<'a> {
             written
         };
         let ((mut rows, mut cols), mut lanes) = (self.choose_loops(frame, earlier, sides), None);
-        if self.len(cols) < NARROW && !self.is_packed(sides[1]) && !has_blocks {
-            lanes = self.choose_lanes(frame, earlier, sides, rows);
-            if lanes.is_none() && self.len(rows) > self.len(cols) {
+        if self.len(cols) < PANEL && !self.is_packed(sides[1]) && !has_blocks {
+            lanes = self.choose_lanes(frame, earlier, sides, [rows, cols]);
+            if lanes.is_none() && self.len(cols) < NARROW.min(self.len(rows)) {
                 sides = swapped(sides);
                 (rows, cols) = self.choose_loops(frame, earlier, sides);
             }
@@ -411,7 +418,8 @@ impl<'a> Planner<'a> {
             Some(_) => 3 * COL_GRAIN,
             None => COL_GRAIN,
         };
-        let most_rows = STAGED_BYTES.checked_div(left_bytes * piece).unwrap_or(MOST_ROWS);
+        let room = if right_bytes == 0 { STAGED_BYTES + STAGED_BYTES / 4 } else { STAGED_BYTES };
+        let most_rows = room.checked_div(left_bytes * piece).unwrap_or(MOST_ROWS);
         let most_rows =
             most_rows.min(MOST_ROWS).min(MOST_RESULTS / least_cols) / ROW_GRAIN * ROW_GRAIN;
         // A last piece of a few rows would read all of the right side again.
