@@ -22,6 +22,9 @@ kernel! {
     fn two_layers(x: f32[m, k], a: f32[n, k], b: f32[o, n]) -> f32[m, o] { dot(n, max(dot(k, x, a), 0.0), b) }
     fn cosine(a: f32[m, k], b: f32[n, k]) -> f32[m, n] { dot(k, a, b) / sqrt(sum_over(k, a * a) * sum_over(k, b * b)) }
     fn nearest(a: f32[m, k], b: f32[n, k]) -> i32[m] { argmax_over(n, dot(k, a, b)) }
+    fn rejection(a: f32 | f64[m, k], b: f32[m, k], c: f32[k]) -> (f32[m, k], f32[]) {
+        (a - dot(k, b, c) * c, sum_over([m, k], a))
+    }
     fn heaviest(x: f32[m, k]) -> f32[] { max_over(m, sum_over(k, x)) }
     fn centred(x: f32[m, k]) -> f32[m, k] { x - sum_over(k, x) / len(k) - sum_over(m, x) / len(m) }
     fn positives(x: f32[k]) -> (f32[], f32[], f32[]) {
@@ -44,6 +47,7 @@ fn each_kernel_matches_the_reference() {
         TWO_LAYERS,
         COSINE,
         NEAREST,
+        REJECTION,
         HEAVIEST,
         CENTRED,
         POSITIVES,

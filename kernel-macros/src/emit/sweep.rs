@@ -158,6 +158,7 @@ impl Sweep {
                         (place, Some(_)) if schedule.body.op(line.id).is_position() => {
                             quote!(s.i32(#place.single()))
                         }
+                        (place, Some(temp)) if temp.dtype.is_some() => quote!(W::from_f32(s, s.f32(#place.single()))),
                         (place, Some(_)) => quote!(#place.single().splat(s)),
                         (place, None) if schedule.operand_of(stream).is_none() => {
                             quote!(#place.load_positions(0))
