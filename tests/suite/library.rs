@@ -13,7 +13,7 @@ fn usual_sample(kernel: Kernel) -> usize {
 }
 
 /// `KERNELSMITH_VERIFY_VARIANTS=n` takes a seeded sample of each op's variants, or with 4096 all.
-/// `KERNELSMITH_VERIFY_STEP=n` takes every nth op, for the slowest emulator.
+/// `KERNELSMITH_VERIFY_STEP=n` takes every nth op, for emulators.
 #[test]
 fn every_op_verifies() {
     let (sample, step) =
@@ -33,5 +33,6 @@ fn every_op_verifies() {
         scope.spawn(work);
         work();
     });
-    assert_eq!(failures.into_inner().unwrap(), []);
+    let failures = failures.into_inner().unwrap();
+    assert!(failures.is_empty(), "{failures:#?}");
 }

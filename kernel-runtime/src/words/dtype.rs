@@ -148,7 +148,11 @@ impl Dtype {
 
 /// The least and the greatest integer of a width below 32 bits.
 pub(crate) const fn int_range(bits: u32, signed: bool) -> (i32, i32) {
-    if signed { (-(1 << (bits - 1)), (1 << (bits - 1)) - 1) } else { (0, (1 << bits) - 1) }
+    if signed {
+        (i32::MIN >> (32 - bits), i32::MAX >> (32 - bits))
+    } else {
+        (0, (u32::MAX >> (32 - bits)) as i32)
+    }
 }
 
 impl fmt::Display for Dtype {

@@ -83,3 +83,19 @@ fn the_order_of_inputs_changes_no_bit() {
         assert!(are_same(dtype, &first, &run(twin, &inputs, &shapes[3])), "{}", kernel.explain());
     }
 }
+
+/// What the random specs lack. The sanitizer runs this crate, which builds without the op library.
+#[test]
+fn products_of_codes_and_blocks_match_the_reference() {
+    kernelsmith::kernel! {
+        fn convolve(x: T[h, w, c], f: T[o, r, s, c]) -> f32[h, w, o] where T: f32 | affine<u8> {
+            dot([r, s, c], x[h = h + r - 1, w = w + s - 1, else 0.0], f)
+        }
+        fn depthwise(x: affine<u8>[t, c], f: i8[r, c]) -> f32[t, c] { dot(r, x[t = t + r - 1, else 0.0], f) }
+        fn project(x: f16 | affine<i8, blocked>[m, k], w: q4_k | affine<u4, blocked>[n, k]) -> f32[m, n] { dot(k, x, w) }
+        fn rewrite(x: q5_0[v, k], ids: i32[t]) -> q8_0[t, k] { q8_0(1.0, x[v = ids]) }
+    }
+    for kernel in [CONVOLVE, DEPTHWISE, PROJECT, REWRITE] {
+        verify(kernel).unwrap();
+    }
+}

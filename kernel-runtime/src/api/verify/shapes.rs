@@ -19,6 +19,8 @@ const USUAL_PRODUCTS: usize = 1 << 11;
 
 /// How often lengths and attributes are drawn, until their formulas and picks allow them.
 const DRAWS: usize = 300;
+/// If formulas made all of those too large, some more may be as large as the reference can hold.
+const LARGE_DRAWS: usize = 10;
 
 /// The most numbers that the reference holds for one call, at eight bytes each.
 const MOST_NUMBERS: usize = 1 << 25;
@@ -104,7 +106,10 @@ impl Shapes {
         let (program, wide, mut last) = (definition.program, variant.machine().wide, None);
         let is_free =
             program.picked.is_empty() && program.axes.iter().all(|axis| axis.length.is_none());
-        for draw in 0..DRAWS {
+        for draw in 0..DRAWS + LARGE_DRAWS {
+            if draw == DRAWS && last.is_some() {
+                break;
+            }
             let Some(shapes) = Self::draw(definition, variant, request, draw, random) else {
                 continue;
             };
@@ -377,7 +382,7 @@ fn choose_lens(
                 axes.lens[axis] = axes.lens[axis] / 2 / grains[axis] * grains[axis]
             }
             // Other attributes are likely to give shorter axes.
-            _ if !derived.is_empty() && draw < DRAWS - 10 => {
+            _ if !derived.is_empty() && draw < DRAWS => {
                 return (volume <= MOST_ELEMENTS.min(8 * most)).then_some(());
             }
             _ => return (volume <= MOST_NUMBERS).then_some(()),
