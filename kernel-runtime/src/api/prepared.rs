@@ -120,7 +120,7 @@ impl Prepared {
                 Some(dense)
                     if is_alike
                         && !raw.may_alias
-                        && raw.layout.shape == form.layout.shape
+                        && raw.layout.shape.iter().eq(form.layout.shape.iter())
                         && dense.has_usable_parameters(i >= inputs.len()) =>
                 {
                     operands.push(dense)

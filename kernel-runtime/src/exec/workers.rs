@@ -161,7 +161,7 @@ impl Pool for Workers {
     }
 
     fn least_part(&self) -> usize {
-        1 << 13
+        1 << 14
     }
 
     fn for_in_place(&self) -> Option<&dyn InPlacePool> {
