@@ -21,7 +21,8 @@ library! {
     /// scale is always finite: NaN takes no part in it, and an infinity counts as the greatest `f32`.
     pub fn dynamic_quantize(x: Float) -> (u8, f32[], u8[]) {
         let all = only(.., true);
-        let has_nan = is_nan(max_over(all, x));
+        // Asking both extremes puts them in one pass.
+        let has_nan = is_nan(max_over(all, x)) || is_nan(min_over(all, x));
         let (below, high) = (top(all, -x, -min_over(all, x), has_nan), top(all, x, max_over(all, x), has_nan));
         let scale = if is_finite(high + below) { scale_for(high + below, 255.0) } else { high / 255.0 + below / 255.0 };
         let zero_point = round(below / scale) as u8;

@@ -8,8 +8,10 @@ use super::side::Plane;
 use crate::simd::{self, Int, Real, RoutineSimd};
 use crate::words::format::{Grouping, Parts};
 
-/// How far ahead a few rows ask for each panel, which they read only once.
-const PREFETCH: isize = 1024;
+/// How far ahead a few rows ask for their panels, which they read only once. Those of a tile share it.
+const PREFETCH: usize = 4096;
+/// Weights of more bytes than this come from memory, which is fastest when it is read in order.
+const CACHED: isize = 2 << 20;
 /// The most rows that a tile has beyond those of its job. Integer results must have room for them.
 pub(super) const SPARE_ROWS: usize = 6;
 
@@ -138,6 +140,12 @@ pub(super) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
             tiles!(2 by 4 from 3, 2 from 1);
         } else if const { S::LANES == 16 } {
             match left {
+                _ if job.rows == 1
+                    && job.looks_ahead
+                    && job.right.further * job.panels as isize >= CACHED =>
+                {
+                    tiles!(1 by 1 from 1)
+                }
                 4 | 7.. => tiles!(4 by 6 from 5, 4 from 3, 2 from 2, 1 from 1),
                 3 | 5 | 6 => tiles!(3 by 8 from 5, 4 from 2, 1 from 1),
                 2 => tiles!(2 by 8 from 5, 4 from 2, 1 from 1),
@@ -409,7 +417,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             (job.left.deeper * starts[0] as isize, job.right.from(starts[1], 0));
         while {
             if R <= 2 {
-                each!(panel < V * S::LANES / PANEL => s.prefetch(right.from(0, panel).at.wrapping_offset(PREFETCH)));
+                each!(panel < V * S::LANES / PANEL => s.prefetch(right.from(0, panel).at.wrapping_add(PREFETCH / (V * S::LANES / PANEL))));
             } else {
                 s.prefetch_far(right.at.wrapping_offset(self.ahead));
             }
