@@ -105,7 +105,7 @@ impl Axes {
                         .all(|used| lens[used].is_some() || !formula.lens.has(AxisId(used as u8)))
                 });
                 if lens[axis].is_none() && is_ready {
-                    lens[axis] = axes.length_of(axis, definition, attributes, wide);
+                    lens[axis] = axes.by_formulas(definition, attributes, wide)[axis];
                     axes.lens[axis] = lens[axis].unwrap_or(1);
                 }
             }
@@ -113,16 +113,16 @@ impl Axes {
         axes
     }
 
-    /// What the formula of an axis gives, if that is a length.
-    pub(super) fn length_of(
+    /// What the formula of each axis gives, if that is a length.
+    pub(super) fn by_formulas(
         &self,
-        axis: usize,
         definition: &'static Definition,
         attributes: &[f64],
         wide: bool,
-    ) -> Option<usize> {
+    ) -> Vec<Option<usize>> {
         let formulas = Formulas::new(definition, attributes, wide, self, &[]);
-        formulas.value(definition.lengths[axis]?, &[0; AXES]).count()?.try_into().ok()
+        let length = |formula| formulas.value(formula?, &[0; AXES]).count()?.try_into().ok();
+        definition.lengths.iter().copied().map(length).collect()
     }
 
     /// The axes of a list. Those of `..` that no operand has are as long as 1.

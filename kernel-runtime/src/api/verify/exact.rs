@@ -46,8 +46,8 @@ pub(super) struct Formulas<'a> {
     axes: &'a Axes,
     /// Empty for lengths, which read none.
     operands: &'a [Elements<'a>],
-    /// For each node, the axes that it may vary along, and its last value with the place of that.
-    memos: Vec<(Vec<usize>, Memo)>,
+    /// For each node, a bit for each axis that it may vary along, and its last value with the place of that.
+    memos: Vec<(u32, Memo)>,
 }
 
 type Memo = Cell<Option<(usize, Number)>>;
@@ -60,21 +60,18 @@ impl<'a> Formulas<'a> {
         axes: &'a Axes,
         operands: &'a [Elements<'a>],
     ) -> Self {
-        let mut memos: Vec<(Vec<usize>, Memo)> = Vec::new();
+        let mut memos: Vec<(u32, Memo)> = Vec::with_capacity(definition.body.len());
         for node in definition.body {
-            let of = |ids: &mut dyn Iterator<Item = NodeId>| {
-                ids.flat_map(|id| memos[id.index()].0.clone()).collect::<Vec<_>>()
-            };
-            let mut varying = match *node {
-                Node::Index(axis) => alloc::vec![axis.index()],
+            let with = |set: u32, id: NodeId| set | memos[id.index()].0;
+            let varying = match *node {
+                Node::Index(axis) => 1 << axis.index(),
                 Node::Load(operand, picks, _) => {
-                    let own = operand.map(|operand| axes.of_operands[operand.index()].concat());
-                    [own.unwrap_or_default(), of(&mut picks.iter().map(|pick| pick.1))].concat()
+                    let own = operand.iter().flat_map(|own| &axes.of_operands[own.index()]);
+                    let own = own.flatten().fold(0, |set, axis| set | 1 << axis);
+                    picks.iter().map(|pick| pick.1).fold(own, with)
                 }
-                _ => of(&mut arguments(node).iter().copied()),
+                _ => arguments(node).iter().copied().fold(0, with),
             };
-            varying.sort_unstable();
-            varying.dedup();
             memos.push((varying, Cell::new(None)));
         }
         Self { definition, attributes, wide, axes, operands, memos }
@@ -122,7 +119,9 @@ impl<'a> Formulas<'a> {
 
     pub(super) fn value(&self, id: NodeId, at: &Position) -> Number {
         let (varying, memo) = &self.memos[id.index()];
-        let place = self.axes.number(varying, at);
+        let rests = core::iter::successors(Some(*varying), |set| Some(set & set.wrapping_sub(1)));
+        let axes = rests.take_while(|&set| set != 0).map(|set| set.trailing_zeros() as usize);
+        let place = axes.fold(0, |place, axis| place * self.axes.lens[axis].max(1) + at[axis]);
         let number = memo
             .get()
             .filter(|memo| memo.0 == place)

@@ -161,8 +161,8 @@ impl Shapes {
         let (of_operands, places) = place_axes(program, rest_rank, random);
         let attributes = attributes(program, &places, random);
         let mut axes = Axes { lens: [1; AXES], of_operands };
-        choose_lens(definition, &mut axes, (request, &blocks), draw, random, &|axes, axis| {
-            axes.length_of(axis, definition, &attributes, wide)
+        choose_lens(definition, &mut axes, (request, &blocks), draw, random, &|axes| {
+            axes.by_formulas(definition, &attributes, wide)
         })?;
 
         let inputs: Vec<_> = (0..program.inputs).filter(with_rest).collect();
@@ -214,6 +214,7 @@ fn attributes(program: &Program, places: &[i64], random: &mut Random) -> Vec<f64
         &[1, 1, 2],
         &[0, 1],
         &[0, 0, 0, 1, 2],
+        &[0, 0, 0, 0, 0, 0, 0, 1],
         &[1],
     ]);
     let value = |(i, (spec, &place)): (usize, (&crate::words::program::AttributeSpec, &i64))| {
@@ -284,7 +285,7 @@ fn choose_lens(
     (request, blocks): (&Request, &[usize]),
     draw: usize,
     random: &mut Random,
-    formula: &dyn Fn(&Axes, usize) -> Option<usize>,
+    formulas: &dyn Fn(&Axes) -> Vec<Option<usize>>,
 ) -> Option<()> {
     let (program, mut least) = (definition.program, [0; AXES]);
     for node in definition.body {
@@ -355,9 +356,13 @@ fn choose_lens(
     let derived: Vec<_> =
         (0..program.axes.len()).filter(|&axis| program.axes[axis].length.is_some()).collect();
     loop {
-        for round in (0..derived.len()).rev() {
-            for &axis in &derived {
-                axes.lens[axis] = formula(axes, axis).or((round != 0).then_some(1))?;
+        // A formula may use the length that another gives.
+        for round in (0..=derived.len()).rev() {
+            let (lens, before) = (formulas(axes), axes.lens);
+            derived.iter().for_each(|&axis| axes.lens[axis] = lens[axis].unwrap_or(1));
+            if round == 0 || axes.lens == before {
+                derived.iter().all(|&axis| lens[axis].is_some()).then_some(())?;
+                break;
             }
         }
         let frames = program.frames.iter().map(|frame| {
