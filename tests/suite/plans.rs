@@ -3,8 +3,8 @@
 use crate::language::{view, view_mut};
 use kernelsmith::formats::Q4_K;
 use kernelsmith::{
-    Attribute, Backend, Blocks, Kernel, Output, Packed, Tensor, TensorMut, affine, f16, ops,
-    symmetric_blocked,
+    Attribute, Backend, Blocks, Kernel, Output, Packed, Tensor, TensorMut, affine, affine_per_axis,
+    f16, ops, symmetric_blocked,
 };
 
 /// The scalar backend's plans are the same on every CPU.
@@ -34,6 +34,15 @@ fn maps() {
     let transposed = Tensor::new(view(&x, &[640, 480]).permute(&[1, 0]).unwrap());
     let output = affine(view_mut(&mut y, &[480, 640]), 1.0, 0);
     insta::assert_snapshot!("transposed", plan(ops::QUANTIZE, &[transposed], output, &[]));
+}
+
+#[test]
+fn each_channel_of_a_picture_gets_a_table() {
+    let (x, mut y, scales) = (vec![0_u8; 3 * LEN], vec![0_i8; 3 * LEN], [0.5_f32, 1.0, 2.0]);
+    let planes = view(&x, &[LEN, 3]).permute(&[1, 0]).unwrap();
+    let output = affine_per_axis(view_mut(&mut y, &[3, LEN]), 0, &scales, &[0, 1, 2]);
+    let text = plan(ops::QUANTIZE, &[Tensor::new(affine(planes, 1.0, 0))], output, &[]);
+    assert!(text.contains("3 tables"), "{text}");
 }
 
 #[test]

@@ -121,7 +121,7 @@ impl Planner<'_> {
             } else {
                 1
             };
-            most_cols = self.len(cols).min(chunks * CHUNK / least_rows);
+            most_cols = self.len(cols).min(chunks / least_rows * CHUNK);
             if self.staged(frame).any(|feed| feed.moves[0] && bytes_per_chunk(feed) != 0) {
                 most_rows = chunks / most_cols.div_ceil(CHUNK);
             }
