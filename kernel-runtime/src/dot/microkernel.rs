@@ -155,7 +155,8 @@ pub(super) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
             match (job.rows, left) {
                 (1, 4..) if K::IS_FLOAT => tiles!(8 by 1 from 1),
                 (..=2, 2..) => tiles!(4 by 2 from 2, 1 from 1),
-                _ if K::ARE_NIBBLES => tiles!(2 by 4 from 3, 2 from 1),
+                // Integers also need registers for a mask, and for the words that it takes apart.
+                _ if !K::IS_FLOAT => tiles!(2 by 4 from 3, 2 from 1),
                 _ => tiles!(2 by 6 from 5, 4 from 3, 2 from 1),
             }
         } else if const { S::LANES == 4 } {
@@ -429,8 +430,9 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                     words if K::ARE_SMALL => words,
                     words => s.right_bytes(words, half),
                 });
+                let left = if half == 0 { left } else { s.opaque((left + job.half) as usize) as isize };
                 each!(r < R => {
-                    let word = self.splat(rows[r].wrapping_offset(left + half as isize * job.half));
+                    let word = self.splat(rows[r].wrapping_offset(left));
                     each!(v < V => sums[r][v] = match (sums[r][v], columns[v]) {
                         (sum, column) if K::IS_FLOAT => s.bits(s.with_bits(word).fma(s.with_bits(column), s.with_bits(sum))),
                         (sum, column) if K::ARE_SMALL => s.dot_nibbles(sum, word, column),
