@@ -223,11 +223,10 @@ fn separate<T: Copy, const N: usize>(Move { from, to, rows, cols }: Move) {
     for col in 0..cols {
         // SAFETY: the elements are in the rectangle.
         unsafe {
-            let column =
-                core::array::from_fn::<_, N, _>(|row| source.add(col * N + row).read_unaligned());
-            rows.iter()
-                .zip(column)
-                .for_each(|(row, element)| row.add(col).write_unaligned(element));
+            // In an array, the compiler would read two as one, and then find no shuffle.
+            let read = |row: usize| source.add(col * N + row.min(N - 1)).read_unaligned();
+            let (a, b, c, d) = (read(0), read(1), read(2), read(3));
+            each!(row < N => rows[row].add(col).write_unaligned(match row { 0 => a, 1 => b, 2 => c, _ => d }));
         }
     }
 }
