@@ -14,8 +14,9 @@ kernel! {
     format wide[j = 6] { d: f32, m: bf16, q: i16[j] } => d * q + m;
     format curved[j = 4] { q: i8[j], d: f16 } => d * q * abs(q * d);
     format paired[j = 16] { (a: u4, b: u4)[j], d: f16, e: f16, m: f16 } => d * a + e * b - m;
+    format raised[j = 32] { d: f16, q: u8[j] } => d * (q + 40000);
 
-    type Own = ternary | levels | wide | curved | paired;
+    type Own = ternary | levels | wide | curved | paired | raised;
 
     fn decode(x: Own[.., k]) -> f32[.., k] { x }
     fn own_product(x: f32 | affine<i8, per_tensor | blocked>[m, k], w: Own[n, k]) -> f32[m, n] { dot(k, x, w) }

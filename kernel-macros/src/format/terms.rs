@@ -64,6 +64,7 @@ fn part(block: &Block, terms: &[Term], run: usize) -> Option<usize> {
     let shared = block
         .run_of(terms.iter().flat_map(|term| term.multiplier.into_iter().chain([term.factor])));
     let fits = high - low <= 255
+        && low.abs() < 1 << 14
         && greatest_sum <= i32::MAX.into()
         && block.lens[block.last_axis().0].is_multiple_of(4);
     [32, 16, 8, 4].into_iter().find(|&len| shared.is_multiple_of(len)).filter(|_| suits && fits)

@@ -146,6 +146,9 @@ pub(super) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
                 {
                     tiles!(1 by 1 from 1)
                 }
+                // Words that are taken apart need registers too.
+                4.. if K::ARE_NIBBLES => tiles!(4 by 4 from 3, 2 from 2, 1 from 1),
+                3 if K::ARE_NIBBLES => tiles!(2 by 8 from 5, 4 from 2, 1 from 1),
                 4 | 7.. => tiles!(4 by 6 from 5, 4 from 3, 2 from 2, 1 from 1),
                 3 | 5 | 6 => tiles!(3 by 8 from 5, 4 from 2, 1 from 1),
                 2 => tiles!(2 by 8 from 5, 4 from 2, 1 from 1),
@@ -296,9 +299,8 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         }
         let (mut group, mut start) = (0, 0);
         loop {
-            let (end, mut sums) =
-                (job.steps.min(start + groups.steps), self.corrections::<K>(groups, [group; 2], 0));
-            self.add_integers::<K>(&mut sums, &rows, start..end, 4);
+            let end = job.steps.min(start + groups.steps);
+            let sums = self.sum_integers::<K>(&rows, start..end, 4, [group; 2], 0);
             match groups.unscaled {
                 Some((to, next)) => self.store(to.wrapping_add(group * next), &sums),
                 None => self.scale(
@@ -325,13 +327,8 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             (self.s, &self.job.groups, grouping);
         let (mut part, mut first, mut scale, batch) = (0, 0, 0, parts.narrow_steps().unwrap_or(1));
         while part * groups.steps < self.job.steps {
-            let mut sums = self.corrections::<K>(groups, [scale, part], parts.bias);
-            self.add_integers::<K>(
-                &mut sums,
-                rows,
-                part * groups.steps..(part + 1) * groups.steps,
-                batch,
-            );
+            let steps = part * groups.steps..(part + 1) * groups.steps;
+            let mut sums = self.sum_integers::<K>(rows, steps, batch, [scale, part], parts.bias);
             let (own, scales) = (part, groups.scales[0].from(scale, 0));
             part = s.opaque(part + 1);
             if let Some((to, next)) = groups.unscaled {
@@ -377,29 +374,45 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         }
     }
 
-    /// Sums that are kept narrow take a `batch` of steps at a time.
+    /// The exact sums of a group. Those that are kept narrow take a `batch` of steps at a time.
     #[inline(always)]
-    fn add_integers<K: Words>(
+    fn sum_integers<K: Words>(
         &self,
-        sums: &mut Sums<S, R, V>,
         rows: &[*const u8; R],
         mut steps: core::ops::Range<usize>,
         batch: usize,
-    ) {
+        group: [usize; 2],
+        bias: i32,
+    ) -> Sums<S, R, V> {
         if const { !(K::ARE_SMALL && S::SPREADS_BYTES) } {
-            return self.add_steps::<K>(sums, rows, [steps.start; 2], steps.end - steps.start);
+            let mut sums = self.corrections::<K>(group, bias);
+            self.add_steps::<K>(&mut sums, rows, [steps.start; 2], steps.end - steps.start);
+            return sums;
         }
+        // There is often one batch, and then nothing else needs a register during it.
+        let mut sums = self.sum_batch::<K>(rows, &mut steps, batch);
         while steps.start < steps.end {
-            let mut narrow = [[self.s.i32(0); V]; R];
-            self.add_steps::<K>(
-                &mut narrow,
-                rows,
-                [steps.start; 2],
-                (steps.end - steps.start).min(batch),
-            );
-            each!(r < R, v < V => sums[r][v] = sums[r][v] + self.s.widen_nibble_sums(narrow[r][v]));
-            steps.start += batch;
+            simd::rarely();
+            let more = self.sum_batch::<K>(rows, &mut steps, batch);
+            each!(r < R, v < V => sums[r][v] = sums[r][v] + more[r][v]);
         }
+        let corrections = self.corrections::<K>(group, bias);
+        each!(r < R, v < V => sums[r][v] = sums[r][v] + corrections[r][v]);
+        sums
+    }
+
+    #[inline(always)]
+    fn sum_batch<K: Words>(
+        &self,
+        rows: &[*const u8; R],
+        steps: &mut core::ops::Range<usize>,
+        batch: usize,
+    ) -> Sums<S, R, V> {
+        let (mut sums, count) = ([[self.s.i32(0); V]; R], (steps.end - steps.start).min(batch));
+        self.add_steps::<K>(&mut sums, rows, [steps.start; 2], count);
+        each!(r < R, v < V => sums[r][v] = self.s.widen_nibble_sums(sums[r][v]));
+        steps.start += count;
+        sums
     }
 
     /// Takes at least one step, from one on each side.
@@ -416,8 +429,12 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             if K::ARE_NIBBLES || !K::IS_FLOAT && !K::ARE_SMALL && S::SPREADS_BYTES { 2 } else { 1 };
         let (mut left, mut right) =
             (job.left.deeper * starts[0] as isize, job.right.from(starts[1], 0));
+        // The rows of integers are arranged, so their position can count the steps.
+        let end = left + job.left.deeper * steps as isize;
         while {
-            if R <= 2 {
+            if K::ARE_PARTS {
+                // They have just been unpacked.
+            } else if R <= 2 {
                 each!(panel < V * S::LANES / PANEL => s.prefetch(right.from(0, panel).at.wrapping_add(PREFETCH / (V * S::LANES / PANEL))));
             } else {
                 s.prefetch_far(right.at.wrapping_offset(self.ahead));
@@ -445,25 +462,20 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                 right.from(1, 0),
                 s.opaque(steps - 1),
             );
-            steps != 0
+            if K::IS_FLOAT { steps != 0 } else { left != end }
         } {}
     }
 
     /// All of a group's sum but `Σ ab`, for its number on each side. Only parts have a `bias`.
     #[inline(always)]
-    fn corrections<K: Words>(
-        &self,
-        groups: &Groups,
-        [of_rows, group]: [usize; 2],
-        bias: i32,
-    ) -> Sums<S, R, V> {
-        let (s, mut sums) = (self.s, [[self.s.i32(0); V]; R]);
+    fn corrections<K: Words>(&self, [of_rows, group]: [usize; 2], bias: i32) -> Sums<S, R, V> {
+        let (s, groups, mut sums) = (self.s, &self.job.groups, [[self.s.i32(0); V]; R]);
         let [left, right] = [groups.zeros[0].from(of_rows, 0), groups.zeros[1].from(group, 0)];
         let row_sums = groups.row_sums.from(group, 0);
         let column_sums = groups.column_sums.map(|plane| plane.from(group, 0));
         let bias = s.i32(if K::ARE_SMALL { 0 } else { S::RIGHT_BIAS } - bias);
         if const { K::ARE_PARTS } {
-            each!(r < R => sums[r] = [self.of_row(row_sums, r) * bias; V]);
+            each!(r < R => sums[r] = [s.add_short_product(s.i32(0), self.of_row(row_sums, r), s.short(bias)); V]);
         } else if right.further == 0 {
             each!(r < R => sums[r] = [self.of_row(row_sums, r); V]);
         } else {
