@@ -306,7 +306,6 @@ impl Simd for Avx2 {
         fn store_f16(self, to: Out<f16>, nth: usize, v: F32) -> () { to.set(nth, _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(v.0)) }
     }
 
-    /// Masked stores are left out: before Zen 4 they are slower than a copy.
     #[inline(always)]
     fn load_tail<D: Width>(self, tail: Tail<D>) {
         if const { D::BITS != 32 } {
@@ -324,6 +323,27 @@ impl Simd for Avx2 {
                 super::store(tail.spare, nth, words);
             }
             nth += 1;
+        }
+    }
+
+    /// Before Zen 4 a masked store is slower than a copy. Each piece of this one lies within a
+    /// vector that has just been stored, and so need not wait for the cache.
+    #[inline(always)]
+    fn store_tail<D: Width>(self, tail: Tail<D>) {
+        if const { D::BITS != 32 } {
+            return tail.copy_out();
+        }
+        let (bytes, mut done) = (4 * tail.present.trailing_ones() as usize, 0);
+        // SAFETY: the pieces make up the elements that are present.
+        unsafe {
+            while done + 32 <= bytes {
+                tail.at.add(done).copy_from_nonoverlapping(tail.spare.add(done), 32);
+                done = self.opaque(done + 32);
+            }
+            each!(halvings < 3 => if bytes & 16 >> halvings != 0 {
+                tail.at.add(done).copy_from_nonoverlapping(tail.spare.add(done), 16 >> halvings);
+                done += 16 >> halvings;
+            });
         }
     }
 }
