@@ -3,8 +3,8 @@
 use crate::language::{view, view_mut};
 use kernelsmith::formats::Q4_K;
 use kernelsmith::{
-    Attribute, Backend, Blocks, Kernel, Output, Packed, Tensor, TensorMut, affine, affine_per_axis,
-    f16, ops, symmetric_blocked,
+    Attribute, Backend, Blocks, ErrorKind, Kernel, Output, Packed, Tensor, TensorMut, View, affine,
+    affine_per_axis, f16, ops, symmetric_blocked, symmetric_per_axis,
 };
 
 /// The scalar backend's plans are the same on every CPU.
@@ -112,4 +112,38 @@ fn a_chain() {
         "attention",
         plan(ops::ATTENTION, &[q, cache, cache], view_mut(&mut y, &[1, 9, 128, 64]), &attributes)
     );
+}
+
+/// These calls have one variant and the same shapes, so each finds the plan of the one before it.
+#[test]
+fn a_remembered_plan_serves_only_calls_of_its_form() {
+    let x: Vec<f32> = (0..16).map(|i| i as f32).collect();
+    let square = || view(&x, &[4, 4]);
+    let sums = |x: View<'_, f32>, axis| {
+        let mut y = [0.0_f32; 4];
+        ops::reduce_sum(x, &mut y, axis).map(|()| y)
+    };
+    let (of_rows, of_columns) = ([6.0, 22.0, 38.0, 54.0], [24.0, 28.0, 32.0, 36.0]);
+    let work = || {
+        for _ in 0..200 {
+            assert_eq!(sums(square(), 1).unwrap(), of_rows);
+            assert_eq!(sums(square(), 1).unwrap(), of_rows);
+            assert_eq!(sums(square(), 0).unwrap(), of_columns);
+            assert_eq!(sums(square().permute(&[1, 0]).unwrap(), 0).unwrap(), of_rows);
+            assert!(sums(square(), 2).is_err());
+        }
+    };
+    std::thread::scope(|scope| [(); 3].map(|()| drop(scope.spawn(work))));
+}
+
+#[test]
+fn a_remembered_plan_takes_new_parameters_and_checks_them() {
+    let quantized = |scales: [f32; 2]| {
+        let mut y = [0_i8; 4];
+        let output = symmetric_per_axis(view_mut(&mut y, &[2, 2]), &scales, 0);
+        ops::quantize(view(&[4.0_f32; 4], &[2, 2]), output).map(|()| y)
+    };
+    assert_eq!(quantized([1.0, 2.0]).unwrap(), [4, 4, 2, 2]);
+    assert_eq!(quantized([4.0, 0.5]).unwrap(), [1, 1, 8, 8]);
+    assert_eq!(quantized([1.0, 0.0]).unwrap_err().kind(), ErrorKind::Quantization);
 }

@@ -196,7 +196,7 @@ impl Configured {
         if self.view_logic.is_none() && self.try_dense(inputs, outputs) {
             return Ok(());
         }
-        self.each_call(inputs, outputs, &mut |call, _| call.run())
+        self.each_call(inputs, outputs, &mut |call| call.run())
     }
 
     #[inline(always)]
@@ -225,7 +225,7 @@ impl Configured {
         }
     }
 
-    /// Gives `work` each call of the spec that the kernel makes, with its operands.
+    /// Gives `work` each call of the spec that the kernel makes.
     #[inline(never)]
     pub(super) fn each_call(
         &self,
@@ -250,12 +250,9 @@ impl Configured {
         let mut operands = ArrayVec::new();
         self.gather(inputs, outputs, &mut operands)?;
         // SAFETY: tensors are alive and apart, and these have the storages of the variant.
-        work(
-            &unsafe {
-                Call::new(self.variant.machine(), &operands, attributes, self.options(outputs))
-            }?,
-            &operands,
-        )
+        work(&unsafe {
+            Call::new(self.variant.machine(), &operands, attributes, self.options(outputs))
+        }?)
     }
 
     /// Collects the operands of the spec, and checks their storages.

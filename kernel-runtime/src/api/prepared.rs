@@ -2,8 +2,10 @@
 
 use super::configured::raws;
 use crate::exec::dense::run_row;
-use crate::plan::KeptPlan;
+use crate::exec::kept::KeptCall;
 use crate::plan::dense::Row;
+use crate::plan::kept::Heap;
+use crate::words::operand::Dense;
 use crate::words::program::MAX_OPERANDS;
 use crate::words::{Cpu, Raw};
 use crate::{Configured, Error, Tensor, TensorMut};
@@ -41,8 +43,8 @@ pub struct Prepared {
     forms: Box<[Raw]>,
     cpu: Cpu,
     row: Option<Row>,
-    /// Otherwise a plan for each call of the spec, with that call's operands.
-    plans: Vec<(Box<[Raw]>, KeptPlan)>,
+    /// Otherwise a plan for each call of the spec.
+    plans: Vec<KeptCall<Heap>>,
 }
 
 // SAFETY: it follows none of the addresses that it holds.
@@ -71,11 +73,11 @@ impl Configured {
         let mut copies: Vec<_> =
             outputs.iter().map(|output| TensorMut(output.0, output.1)).collect();
         let mut plans = Vec::new();
-        self.each_call(inputs, &mut copies, &mut |call, operands| match row {
-            None if plans.len() < MOST_PLANS => call.with_plan(&mut |plan| {
-                plans.push((operands.into(), KeptPlan::new(plan)));
-                Ok(())
-            }),
+        self.each_call(inputs, &mut copies, &mut |call| match row {
+            None if plans.len() < MOST_PLANS => {
+                plans.push(KeptCall::NONE);
+                KeptCall::plan(plans.last_mut(), call, &|_| Ok(()))
+            }
             _ => call.check().map(drop),
         })?;
         Ok(Prepared {
@@ -113,20 +115,15 @@ impl Prepared {
         {
             return false;
         }
-        for (i, (raw, form)) in raws(inputs, outputs).zip(&self.forms).enumerate() {
-            let is_alike = (raw.dtype, raw.quant.as_ref().map(|quant| quant.scheme))
-                == (form.dtype, form.quant.as_ref().map(|quant| quant.scheme));
-            match raw.dense() {
-                Some(dense)
-                    if is_alike
-                        && !raw.may_alias
-                        && raw.layout.shape.iter().eq(form.layout.shape.iter())
-                        && dense.has_usable_parameters(i >= inputs.len()) =>
-                {
-                    operands.push(dense)
-                }
-                _ => return false,
-            }
+        // With a loop for each side, the caller's operands are seen through.
+        let (from, to) = self.forms.split_at(inputs.len());
+        for (input, form) in inputs.iter().zip(from) {
+            let Some(dense) = dense_like(&input.0, form, false) else { return false };
+            operands.push(dense);
+        }
+        for (output, form) in outputs.iter().zip(to) {
+            let Some(dense) = dense_like(&output.0, form, true) else { return false };
+            operands.push(dense);
         }
         if options.backend.is_some_and(|backend| backend != self.cpu.backend())
             || Row::may_move_bits(variant.machine().program, &operands)
@@ -167,24 +164,8 @@ impl Prepared {
             return self.configured.run(inputs, outputs);
         }
         let mut plans = self.plans.iter();
-        self.configured.each_call(inputs, outputs, &mut |call, operands| {
-            let fits = |forms: &[Raw], plan: &KeptPlan| {
-                call.cpu() == self.cpu
-                    && call
-                        .attributes()
-                        .iter()
-                        .zip(plan.view().numbers)
-                        .all(|(given, planned)| given.to_bits() == planned.to_bits())
-                    && forms
-                        .iter()
-                        .zip(operands)
-                        .all(|(form, raw)| raw.has_form_of(form) && raw.may_alias == form.may_alias)
-            };
-            match plans.next().filter(|(forms, plan)| fits(forms, plan)) {
-                // SAFETY: the plan was made for this variant and backend, and operands of these forms.
-                Some((_, plan)) => unsafe { call.run_plan(&plan.view()) },
-                None => call.run(),
-            }
+        self.configured.each_call(inputs, outputs, &mut |call| {
+            plans.next().and_then(|kept| kept.run(call)).unwrap_or_else(|| call.run())
         })
     }
 
@@ -194,6 +175,18 @@ impl Prepared {
     pub fn explain(&self) -> impl fmt::Display + use<'_> {
         Explanation(self)
     }
+}
+
+/// An operand as one row, if it can take the place of `form` in that.
+#[inline(always)]
+fn dense_like<'a>(raw: &'a Raw, form: &Raw, is_output: bool) -> Option<Dense<'a>> {
+    let storage = |raw: &Raw| (raw.dtype, raw.quant.as_ref().map(|quant| quant.scheme));
+    let (shape, planned) = (&raw.layout.shape, &form.layout.shape);
+    let is_alike = storage(raw) == storage(form)
+        && !raw.may_alias
+        && shape.len() == planned.len()
+        && shape.iter().zip(planned.iter()).all(|(a, b)| a == b);
+    raw.dense().filter(|dense| is_alike && dense.has_usable_parameters(is_output))
 }
 
 /// Says how an operand differs from the form that a plan was made for.
@@ -221,7 +214,8 @@ impl fmt::Display for Explanation<'_> {
         let Prepared { configured, cpu, row, plans, .. } = self.0;
         writeln!(f, "{configured:?} on {}", cpu.backend())?;
         row.iter().try_for_each(|row| row.fmt(f))?;
-        plans.iter().try_for_each(|(_, plan)| plan.view().print(configured.program(), f))
+        let mut plans = plans.iter().filter_map(|kept| kept.plan.view());
+        plans.try_for_each(|plan| plan.print(configured.program(), f))
     }
 }
 

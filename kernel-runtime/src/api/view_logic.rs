@@ -11,7 +11,7 @@ use crate::{
 use arrayvec::ArrayVec;
 
 /// What is done with a call of a spec, and its operands.
-pub(super) type Work<'a> = dyn FnMut(&Call<'_>, &[Raw]) -> Result<(), Error> + 'a;
+pub(super) type Work<'a> = dyn FnMut(&Call<'_>) -> Result<(), Error> + 'a;
 
 /// The spec of a configured kernel, for its view logic to call.
 pub struct Spec<'a, 'b> {
@@ -52,7 +52,7 @@ impl Spec<'_, '_> {
 
     /// Refuses a bad call.
     pub fn check(&self, inputs: &[Tensor<'_>], outputs: &[TensorMut<'_>]) -> Result<(), Error> {
-        self.configured.with_call(inputs, outputs, &self.configured.attributes, &mut |call, _| {
+        self.configured.with_call(inputs, outputs, &self.configured.attributes, &mut |call| {
             call.check().map(drop)
         })
     }

@@ -4,11 +4,15 @@ mod check;
 mod codes;
 pub(crate) mod dense;
 mod feeding;
+#[cfg(feature = "alloc")]
+pub(crate) mod kept;
 mod merge;
 mod multiply;
 pub(crate) mod pool;
 #[cfg(feature = "rayon")]
 pub(crate) mod rayon;
+#[cfg(feature = "std")]
+mod recent;
 mod runner;
 mod share;
 mod shelves;
@@ -112,16 +116,6 @@ impl<'a> Call<'a> {
         })
     }
 
-    #[cfg(feature = "alloc")]
-    pub(crate) fn cpu(&self) -> Cpu {
-        self.cpu
-    }
-
-    #[cfg(feature = "alloc")]
-    pub(crate) fn attributes(&self) -> &[f64] {
-        self.request.attributes
-    }
-
     /// Refuses a bad call, without reading an element.
     pub(crate) fn check(&self) -> Result<Binding, Error> {
         let binding = plan::check(&self.request)?;
@@ -130,10 +124,7 @@ impl<'a> Call<'a> {
     }
 
     /// Checks and plans the call, and gives the plan to `work`.
-    pub(crate) fn with_plan(
-        &self,
-        work: &mut dyn FnMut(&Plan<'_>) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    fn with_plan(&self, work: &mut dyn FnMut(&Plan<'_>) -> Result<(), Error>) -> Result<(), Error> {
         let (binding, feeds) = (self.check()?, self.request.count_feeds());
         let (bytes, room) = (
             self.request.bytes_to_plan(feeds),
@@ -159,16 +150,10 @@ impl<'a> Call<'a> {
 
     /// Checks, plans and runs the call.
     pub(crate) fn run(&self) -> Result<(), Error> {
+        #[cfg(feature = "std")]
+        return recent::run(self);
+        #[cfg(not(feature = "std"))]
         self.with_plan(&mut |plan| self.follow(plan))
-    }
-
-    /// Runs a plan that was made for this machine, backend and attributes.
-    ///
-    /// # Safety
-    /// The operands must have the forms that it was made for.
-    #[cfg(feature = "alloc")]
-    pub(crate) unsafe fn run_plan(&self, plan: &Plan<'_>) -> Result<(), Error> {
-        self.check_values(plan.binding).and_then(|()| self.follow(plan))
     }
 
     /// What formulas can use while the call is run.

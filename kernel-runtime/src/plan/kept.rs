@@ -3,38 +3,78 @@
 use super::{
     AxisId, Binding, Feed, Geometry, Loop, Nest, Outline, Picks, Plan, Product, Shelf, TempPlace,
 };
-use alloc::boxed::Box;
+use alloc::vec::Vec;
+use arrayvec::ArrayVec;
+use core::ops::Deref;
+
+/// A list that owns its items.
+pub(crate) trait List<T>: Clone + Deref<Target = [T]> {
+    const EMPTY: Self;
+
+    /// Replaces the items, and says whether there was room.
+    fn set(&mut self, items: &[T]) -> bool;
+}
+
+impl<T: Copy> List<T> for Vec<T> {
+    const EMPTY: Self = Self::new();
+
+    fn set(&mut self, items: &[T]) -> bool {
+        *self = items.to_vec();
+        true
+    }
+}
+
+impl<T: Copy, const MOST: usize> List<T> for ArrayVec<T, MOST> {
+    const EMPTY: Self = Self::new_const();
+
+    fn set(&mut self, items: &[T]) -> bool {
+        self.clear();
+        self.try_extend_from_slice(items).is_ok()
+    }
+}
+
+/// Where lists keep their items.
+pub(crate) trait Home: Clone {
+    type List<T: Copy, const MOST: usize>: List<T>;
+}
+
+/// With room for any plan.
+#[derive(Clone)]
+pub(crate) enum Heap {}
+
+impl Home for Heap {
+    type List<T: Copy, const MOST: usize> = Vec<T>;
+}
 
 macro_rules! kept_plan {
-    ([$($of_nest:ident: $nested:ty),*] $($list:ident: $item:ty),*) => {
+    ([$($of_nest:ident: [$nested:ty; $few:literal]),*] $($list:ident: [$item:ty; $most:literal]),*) => {
         #[derive(Clone)]
-        pub(crate) struct KeptPlan {
-            outline: Outline,
-            binding: Binding,
-            $($of_nest: Box<[$nested]>,)*
-            $($list: Box<[$item]>,)*
+        pub(crate) struct KeptPlan<H: Home> {
+            head: H::List<(Outline, Binding), 1>,
+            $($of_nest: H::List<$nested, $few>,)*
+            $($list: H::List<$item, $most>,)*
         }
 
-        impl KeptPlan {
-            pub(crate) fn new(plan: &Plan<'_>) -> Self {
-                Self {
-                    outline: *plan.outline,
-                    binding: *plan.binding,
-                    $($of_nest: plan.nest.$of_nest.into(),)*
-                    $($list: plan.$list.into(),)*
-                }
+        impl<H: Home> KeptPlan<H> {
+            pub(crate) const NONE: Self =
+                Self { head: List::EMPTY, $($of_nest: List::EMPTY,)* $($list: List::EMPTY),* };
+
+            /// Becomes a copy of a plan, or none if that has no room.
+            pub(crate) fn set(&mut self, plan: &Plan<'_>) {
+                let fits = $(self.$of_nest.set(plan.nest.$of_nest))&&* $(&& self.$list.set(plan.$list))*;
+                self.head.set(fits.then_some((*plan.outline, *plan.binding)).as_slice());
             }
 
-            pub(crate) fn view(&self) -> Plan<'_> {
-                let nest = Nest { $($of_nest: &self.$of_nest),* };
-                Plan { outline: &self.outline, binding: &self.binding, nest, $($list: &self.$list),* }
+            pub(crate) fn view(&self) -> Option<Plan<'_>> {
+                let ((outline, binding), nest) = (self.head.first()?, Nest { $($of_nest: &self.$of_nest),* });
+                Some(Plan { outline, binding, nest, $($list: &self.$list),* })
             }
         }
     };
 }
 
 kept_plan! {
-    [lens: usize, axes: AxisId, loops: Loop]
-    feeds: Feed, first_feeds: u16, picks: Picks, geometries: Geometry, shelves: Shelf,
-    temps: TempPlace, products: Product, numbers: f64
+    [lens: [usize; 16], axes: [AxisId; 16], loops: [Loop; 16]]
+    feeds: [Feed; 32], first_feeds: [u16; 33], picks: [Picks; 4], geometries: [Geometry; 8],
+    shelves: [Shelf; 24], temps: [TempPlace; 16], products: [Product; 2], numbers: [f64; 24]
 }

@@ -12,7 +12,7 @@ mod check;
 pub(crate) mod dense;
 pub(crate) mod feed;
 #[cfg(feature = "alloc")]
-mod kept;
+pub(crate) mod kept;
 mod loops;
 mod pieces;
 pub(crate) mod positions;
@@ -33,8 +33,7 @@ use crate::words::{Dtype, Error, Raw};
 pub(crate) use check::check;
 pub(crate) use dense::Way;
 use feed::{Feed, Picks};
-#[cfg(feature = "alloc")]
-pub(crate) use kept::KeptPlan;
+
 use temps::{Shelf, TempPlace};
 
 /// All that a plan depends on.

@@ -1,0 +1,53 @@
+//! A plan with all that it depends on, so that later calls can tell whether it serves them.
+
+use super::{Call, Machine};
+use crate::plan::Plan;
+use crate::plan::kept::{Home, KeptPlan, List};
+use crate::words::{Cpu, Error, Raw};
+
+#[derive(Clone)]
+pub(crate) struct KeptCall<H: Home> {
+    code: H::List<(&'static Machine, Cpu), 1>,
+    /// The addresses and the values of these operands mean nothing.
+    forms: H::List<Raw, 8>,
+    pub(crate) plan: KeptPlan<H>,
+}
+
+// SAFETY: it follows none of the addresses of its operands, and all else is data or `'static`.
+unsafe impl<H: Home> Send for KeptCall<H> {}
+// SAFETY: as above.
+unsafe impl<H: Home> Sync for KeptCall<H> {}
+
+impl<H: Home> KeptCall<H> {
+    pub(crate) const NONE: Self =
+        Self { code: List::EMPTY, forms: List::EMPTY, plan: KeptPlan::NONE };
+
+    /// Checks and plans a call, keeps the plan if there is room, and lets go of `kept` before `work`.
+    pub(crate) fn plan(
+        mut kept: Option<impl core::ops::DerefMut<Target = Self>>,
+        call: &Call<'_>,
+        work: &dyn Fn(&Plan<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        call.with_plan(&mut |plan| {
+            if let Some(mut kept) = kept.take() {
+                let fits = kept.forms.set(call.request.operands);
+                kept.code.set(fits.then_some((call.machine, call.cpu)).as_slice());
+                kept.plan.set(plan);
+            }
+            work(plan)
+        })
+    }
+
+    /// Runs a call, if the plan serves it.
+    pub(crate) fn run(&self, call: &Call<'_>) -> Option<Result<(), Error>> {
+        let (&(machine, cpu), plan) = (self.code.first()?, self.plan.view()?);
+        let (operands, attributes) = (call.request.operands, call.request.attributes);
+        let planned = plan.numbers.get(..attributes.len())?;
+        let serves = core::ptr::eq(machine, call.machine)
+            && (cpu, self.forms.len()) == (call.cpu, operands.len())
+            && attributes.iter().zip(planned).all(|(a, b)| a.to_bits() == b.to_bits())
+            && (operands.iter().zip(&*self.forms))
+                .all(|(raw, form)| raw.has_form_of(form) && raw.may_alias == form.may_alias);
+        serves.then(|| call.check_values(plan.binding).and_then(|()| call.follow(&plan)))
+    }
+}

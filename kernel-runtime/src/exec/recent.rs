@@ -1,0 +1,32 @@
+//! Remembers the plans of recent calls in static memory, since most calls are like an earlier one.
+//!
+//! No call waits for another: one that finds its place in use makes a plan of its own.
+
+use super::Call;
+use super::kept::KeptCall;
+use crate::plan::kept::Home;
+use crate::words::Error;
+use arrayvec::ArrayVec;
+use std::sync::RwLock;
+
+const PLACES: usize = 32;
+
+/// With room for the plans of most kernels. Empty lists take no space in a program's file.
+#[derive(Clone)]
+enum Static {}
+
+impl Home for Static {
+    type List<T: Copy, const MOST: usize> = ArrayVec<T, MOST>;
+}
+
+static RECENT: [RwLock<KeptCall<Static>>; PLACES] = [const { RwLock::new(KeptCall::NONE) }; PLACES];
+
+pub(super) fn run(call: &Call<'_>) -> Result<(), Error> {
+    let lens = call.request.operands.iter().flat_map(|raw| raw.layout.shape.iter());
+    let mix = |hash: u32, &word: &usize| (hash ^ word as u32).wrapping_mul(0x9e37_79b9);
+    let hash = lens.fold(mix(0, &core::ptr::from_ref(call.machine).addr()), mix);
+    let place = &RECENT[(hash >> (u32::BITS - PLACES.ilog2())) as usize];
+    let result = place.try_read().ok().and_then(|kept| kept.run(call));
+    result
+        .unwrap_or_else(|| KeptCall::plan(place.try_write().ok(), call, &|plan| call.follow(plan)))
+}
