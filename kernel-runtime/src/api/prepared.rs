@@ -5,7 +5,6 @@ use crate::exec::dense::run_row;
 use crate::exec::kept::KeptCall;
 use crate::plan::dense::Row;
 use crate::plan::kept::Heap;
-use crate::words::operand::Dense;
 use crate::words::program::MAX_OPERANDS;
 use crate::words::{Cpu, Raw};
 use crate::{Configured, Error, Tensor, TensorMut};
@@ -115,15 +114,20 @@ impl Prepared {
         {
             return false;
         }
-        // With a loop for each side, the caller's operands are seen through.
-        let (from, to) = self.forms.split_at(inputs.len());
-        for (input, form) in inputs.iter().zip(from) {
-            let Some(dense) = dense_like(&input.0, form, false) else { return false };
-            operands.push(dense);
-        }
-        for (output, form) in outputs.iter().zip(to) {
-            let Some(dense) = dense_like(&output.0, form, true) else { return false };
-            operands.push(dense);
+        for (i, (raw, form)) in raws(inputs, outputs).zip(&self.forms).enumerate() {
+            let is_alike = (raw.dtype, raw.quant.as_ref().map(|quant| quant.scheme))
+                == (form.dtype, form.quant.as_ref().map(|quant| quant.scheme));
+            match raw.dense() {
+                Some(dense)
+                    if is_alike
+                        && !raw.may_alias
+                        && raw.layout.shape.iter().eq(form.layout.shape.iter())
+                        && dense.has_usable_parameters(i >= inputs.len()) =>
+                {
+                    operands.push(dense)
+                }
+                _ => return false,
+            }
         }
         if options.backend.is_some_and(|backend| backend != self.cpu.backend())
             || Row::may_move_bits(variant.machine().program, &operands)
@@ -175,18 +179,6 @@ impl Prepared {
     pub fn explain(&self) -> impl fmt::Display + use<'_> {
         Explanation(self)
     }
-}
-
-/// An operand as one row, if it can take the place of `form` in that.
-#[inline(always)]
-fn dense_like<'a>(raw: &'a Raw, form: &Raw, is_output: bool) -> Option<Dense<'a>> {
-    let storage = |raw: &Raw| (raw.dtype, raw.quant.as_ref().map(|quant| quant.scheme));
-    let (shape, planned) = (&raw.layout.shape, &form.layout.shape);
-    let is_alike = storage(raw) == storage(form)
-        && !raw.may_alias
-        && shape.len() == planned.len()
-        && shape.iter().zip(planned.iter()).all(|(a, b)| a == b);
-    raw.dense().filter(|dense| is_alike && dense.has_usable_parameters(is_output))
 }
 
 /// Says how an operand differs from the form that a plan was made for.

@@ -9,8 +9,9 @@ use crate::simd::{self, Int, Real, RoutineSimd};
 use crate::words::format::{Grouping, Parts};
 
 /// How far ahead a few rows ask for their panels, which they read only once. Those of a tile share it.
-const PREFETCH: usize = 4096;
-/// Weights of more bytes than this come from memory, which is fastest when it is read in order.
+const PREFETCH: usize = 8192;
+/// Weights of more bytes than this come from memory, which is fastest with few streams. One panel alone
+/// would wait for its own sums.
 const CACHED: isize = 2 << 20;
 /// The most rows that a tile has beyond those of its job. Integer results must have room for them.
 pub(super) const SPARE_ROWS: usize = 6;
@@ -140,11 +141,11 @@ pub(super) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
             tiles!(2 by 4 from 3, 2 from 1);
         } else if const { S::LANES == 16 } {
             match left {
-                _ if job.rows == 1
+                2.. if job.rows == 1
                     && job.looks_ahead
                     && job.right.further * job.panels as isize >= CACHED =>
                 {
-                    tiles!(1 by 1 from 1)
+                    tiles!(2 by 1 from 1)
                 }
                 // Words that are taken apart need registers too.
                 4.. if K::ARE_NIBBLES => tiles!(4 by 4 from 3, 2 from 2, 1 from 1),

@@ -158,7 +158,7 @@ impl Planner<'_> {
         let taps = self.at_most(taps, RUN, RUN);
         let has_words = self.feeds_in(frame).any(|feed| feed.picks.is_some());
         let lanes = if self.is_reused(frame) {
-            (REUSED / taps).min(REUSED / 2)
+            (SPAN / taps).min(REUSED / 2)
         } else if has_words {
             2 * REUSED
         } else {
@@ -203,8 +203,7 @@ impl Planner<'_> {
         }
         // Starting a step costs more than the second-level cache does, once there are several.
         let steps = self.request.program.steps.len();
-        let elements =
-            if self.is_reused(frame) { (REUSED * steps / 2).clamp(REUSED, SPAN) } else { SPAN };
+        let elements = if self.is_reused(frame) { (REUSED * steps).min(2 * SPAN) } else { SPAN };
         let most_rows = (elements / piece.next_multiple_of(CHUNK)).clamp(least_rows, MOST_ROWS);
         // A last piece of a few rows is not worth its overhead.
         let pieces = (self.len(rows) / most_rows).max(1);
