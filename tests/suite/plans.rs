@@ -140,7 +140,7 @@ fn a_remembered_plan_serves_only_calls_of_its_form() {
 fn a_remembered_plan_takes_new_parameters_and_checks_them() {
     let quantized = |scales: [f32; 2]| {
         let mut y = [0_i8; 4];
-        let output = symmetric_per_axis(view_mut(&mut y, &[2, 2]), &scales, 0);
+        let output = symmetric_per_axis(view_mut(&mut y, &[2, 2]), 0, &scales);
         ops::quantize(view(&[4.0_f32; 4], &[2, 2]), output).map(|()| y)
     };
     assert_eq!(quantized([1.0, 2.0]).unwrap(), [4, 4, 2, 2]);
