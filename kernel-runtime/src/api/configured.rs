@@ -6,6 +6,7 @@ use crate::exec::{Call, Options, dense::try_dense};
 use crate::plan::bind::bind;
 use crate::words::Raw;
 use crate::words::error::{Listed, Name};
+use crate::words::operand::Dense;
 use crate::words::program::{AttributeKind, AttributeSpec, MAX_ATTRIBUTES, MAX_OPERANDS, Program};
 use crate::{Attribute, Backend, Error, MAX_RANK, Shape, Tensor, TensorMut};
 use arrayvec::ArrayVec;
@@ -193,10 +194,9 @@ impl Configured {
     /// Nothing has then been written.
     #[inline]
     pub fn run(&self, inputs: &[Tensor<'_>], outputs: &mut [TensorMut<'_>]) -> Result<(), Error> {
-        if self.view_logic.is_none() && self.try_dense(inputs, outputs) {
-            return Ok(());
-        }
-        self.each_call(inputs, outputs, &mut |call| call.run())
+        self.run_dense_or(inputs, outputs, None, |inputs, outputs| {
+            self.each_call(inputs, outputs, &mut |call| call.run())
+        })
     }
 
     #[inline(always)]
@@ -205,24 +205,74 @@ impl Configured {
         outputs.iter().rev().fold(own, |options, output| output.1.or(options))
     }
 
+    /// Runs one dense row, if that is the call and it has any `shape` that is given.
+    ///
+    /// The commonest calls have an arm each. A caller that has just made its tensors then keeps them
+    /// in registers, and stores only the copies that go to `otherwise`.
     #[inline(always)]
-    fn try_dense(&self, inputs: &[Tensor<'_>], outputs: &[TensorMut<'_>]) -> bool {
-        let (program, mut operands) = (self.program(), ArrayVec::<_, MAX_OPERANDS>::new());
-        if !program.is_simple
-            || (inputs.len(), outputs.len()) != (program.inputs, program.outputs())
-        {
-            return false;
+    pub(super) fn run_dense_or(
+        &self,
+        inputs: &[Tensor<'_>],
+        outputs: &mut [TensorMut<'_>],
+        shape: Option<&Shape>,
+        otherwise: impl FnOnce(&[Tensor<'_>], &mut [TensorMut<'_>]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let (machine, options) = (self.variant.machine(), self.options(outputs));
+        macro_rules! unless_dense {
+            ($($x:ident $of_x:ident),*; $y:ident) => {{
+                let own = &$y.0.layout.shape;
+                if let (true, &[$($of_x,)* of_y]) = (self.is_simple(inputs), self.variant.storages())
+                    && match shape { Some(shape) => own.is(shape), None => true }
+                    && let ($(Some($x),)* Some($y)) = ($($x.0.row(own, $of_x),)* $y.0.row(own, of_y))
+                    // SAFETY: tensors are alive and apart, and these have the storages of the variant.
+                    && unsafe { try_dense(machine, &[$($x,)* $y], &self.attributes, options) }
+                {
+                    return Ok(());
+                }
+                otherwise(&[$(*$x),*], &mut [TensorMut($y.0, $y.1)])
+            }};
         }
-        for (raw, storage) in raws(inputs, outputs).zip(self.variant.storages()) {
-            match raw.dense() {
-                Some(dense) if storage.accepts(raw.storage()) => operands.push(dense),
-                _ => return false,
-            }
+        match (inputs, &*outputs) {
+            ([x], [y]) => unless_dense!(x of_x; y),
+            ([a, b], [y]) => unless_dense!(a of_a, b of_b; y),
+            _ if self.try_dense(inputs, outputs, shape) => Ok(()),
+            _ => otherwise(inputs, outputs),
         }
-        // SAFETY: tensors are alive and apart, and these have the storages of the variant.
-        unsafe {
-            try_dense(self.variant.machine(), &operands, &self.attributes, self.options(outputs))
-        }
+    }
+
+    #[inline(always)]
+    fn is_simple(&self, inputs: &[Tensor<'_>]) -> bool {
+        self.program().is_simple
+            & self.view_logic.is_none()
+            & (inputs.len() == self.program().inputs)
+    }
+
+    /// Each operand as one row, if the program is simple and they have one shape.
+    pub(super) fn rows(
+        &self,
+        inputs: &[Tensor<'_>],
+        outputs: &[TensorMut<'_>],
+    ) -> Option<ArrayVec<Dense<'static>, MAX_OPERANDS>> {
+        let is_simple = self.is_simple(inputs) && outputs.len() == self.program().outputs();
+        let shape = &outputs.first().filter(|_| is_simple)?.0.layout.shape;
+        raws(inputs, outputs)
+            .zip(self.variant.storages())
+            .map(|(raw, &storage)| raw.row(shape, storage))
+            .collect()
+    }
+
+    #[inline(never)]
+    fn try_dense(
+        &self,
+        inputs: &[Tensor<'_>],
+        outputs: &[TensorMut<'_>],
+        shape: Option<&Shape>,
+    ) -> bool {
+        self.rows(inputs, outputs).is_some_and(|rows| {
+            shape.is_none_or(|shape| *shape == outputs[0].0.layout.shape)
+                // SAFETY: tensors are alive and apart, and these have the storages of the variant.
+                && unsafe { try_dense(self.variant.machine(), &rows, &self.attributes, self.options(outputs)) }
+        })
     }
 
     /// Gives `work` each call of the spec that the kernel makes.

@@ -1,15 +1,12 @@
 //! A configured kernel with its plan, for operands whose shapes and strides stay the same.
 
 use super::configured::raws;
-use crate::exec::dense::run_row;
 use crate::exec::kept::KeptCall;
 use crate::plan::dense::Row;
 use crate::plan::kept::Heap;
-use crate::words::program::MAX_OPERANDS;
-use crate::words::{Cpu, Raw};
-use crate::{Configured, Error, Tensor, TensorMut};
+use crate::words::{Cpu, Layout, Raw};
+use crate::{Configured, Error, Shape, Tensor, TensorMut};
 use alloc::{boxed::Box, vec::Vec};
-use arrayvec::ArrayVec;
 use core::fmt;
 
 /// View logic that makes more calls than this plans the rest as it runs.
@@ -42,6 +39,8 @@ pub struct Prepared {
     forms: Box<[Raw]>,
     cpu: Cpu,
     row: Option<Row>,
+    /// Without a row it has no elements, and so no call of that shape has one.
+    shape_of_row: Shape,
     /// Otherwise a plan for each call of the spec.
     plans: Vec<KeptCall<Heap>>,
 }
@@ -61,13 +60,8 @@ impl Configured {
         inputs: &[Tensor<'_>],
         outputs: &[TensorMut<'_>],
     ) -> Result<Prepared, Error> {
-        let (forms, program): (Box<[Raw]>, _) =
-            (raws(inputs, outputs).copied().collect(), self.program());
-        let dense: Option<Vec<_>> = forms.iter().map(Raw::dense).collect();
-        let is_simple = program.is_simple
-            && self.view_logic.is_none()
-            && program.check_counts(inputs.len(), outputs.len()).is_ok();
-        let row = dense.filter(|_| is_simple).and_then(|dense| Row::plan(program, &dense));
+        let forms: Box<[Raw]> = raws(inputs, outputs).copied().collect();
+        let row = self.rows(inputs, outputs).and_then(|rows| Row::plan(self.program(), &rows));
         // Nothing is written through these.
         let mut copies: Vec<_> =
             outputs.iter().map(|output| TensorMut(output.0, output.1)).collect();
@@ -84,6 +78,7 @@ impl Configured {
             cpu: Cpu::choose(self.options(outputs).backend)?,
             forms,
             row,
+            shape_of_row: row.map_or(Layout::line(0).shape, |_| outputs[0].0.layout.shape),
             plans,
         })
     }
@@ -97,46 +92,10 @@ impl Prepared {
     /// parameters, or as [`Configured::run`]. Nothing has then been written.
     #[inline(always)]
     pub fn run(&self, inputs: &[Tensor<'_>], outputs: &mut [TensorMut<'_>]) -> Result<(), Error> {
-        if self.try_row(inputs, outputs) { Ok(()) } else { self.run_checked(inputs, outputs) }
-    }
-
-    #[inline(always)]
-    fn try_row(&self, inputs: &[Tensor<'_>], outputs: &[TensorMut<'_>]) -> bool {
-        let (Some(row), Configured { variant, attributes, .. }) = (self.row, &self.configured)
-        else {
-            return false;
-        };
-        let (options, mut operands) =
-            (self.configured.options(outputs), ArrayVec::<_, MAX_OPERANDS>::new());
-        if inputs.len() != variant.machine().program.inputs
-            || inputs.len() + outputs.len() != self.forms.len()
-            || options.pool.is_some()
-        {
-            return false;
-        }
-        for (i, (raw, form)) in raws(inputs, outputs).zip(&self.forms).enumerate() {
-            let is_alike = (raw.dtype, raw.quant.as_ref().map(|quant| quant.scheme))
-                == (form.dtype, form.quant.as_ref().map(|quant| quant.scheme));
-            match raw.dense() {
-                Some(dense)
-                    if is_alike
-                        && !raw.may_alias
-                        && raw.layout.shape.iter().eq(form.layout.shape.iter())
-                        && dense.has_usable_parameters(i >= inputs.len()) =>
-                {
-                    operands.push(dense)
-                }
-                _ => return false,
-            }
-        }
-        if options.backend.is_some_and(|backend| backend != self.cpu.backend())
-            || Row::may_move_bits(variant.machine().program, &operands)
-        {
-            return false;
-        }
-        // SAFETY: tensors are alive and apart, and these are like those that the row was planned for.
-        unsafe { run_row(variant.machine(), self.cpu, row, &operands, attributes) };
-        true
+        let shape = &self.shape_of_row;
+        self.configured.run_dense_or(inputs, outputs, Some(shape), |inputs, outputs| {
+            self.run_checked(inputs, outputs)
+        })
     }
 
     #[inline(never)]

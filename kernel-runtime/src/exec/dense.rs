@@ -24,27 +24,12 @@ pub unsafe fn try_dense(
     numbers: &[f64],
     options: Options<'_>,
 ) -> bool {
-    let Some(row) = Row::plan(machine.program, operands) else { return false };
+    let Some(Row { len, way }) = Row::plan(machine.program, operands) else { return false };
     let Some(cpu) = Cpu::at_hand(options.backend)
-        .filter(|_| options.pool.is_none_or(|pool| parts_for(pool, row.len) == 1))
+        .filter(|_| options.pool.is_none_or(|pool| parts_for(pool, len) == 1))
     else {
         return false;
     };
-    // SAFETY: the contract is the same.
-    unsafe { run_row(machine, cpu, row, operands, numbers) };
-    true
-}
-
-/// # Safety
-/// As [`try_dense`], for operands that have this plan.
-#[inline(always)]
-pub(crate) unsafe fn run_row(
-    machine: &'static Machine,
-    cpu: Cpu,
-    Row { len, way }: Row,
-    operands: &[Dense<'_>],
-    numbers: &[f64],
-) {
     let mut ports = [const { MaybeUninit::<Port>::uninit() }; MAX_OPERANDS];
     for (port, &Dense { at, dtype, scale, zero, ties_away, .. }) in ports.iter_mut().zip(operands) {
         let data = Cursor { chunk: (dtype.bits() * CHUNK / 8) as isize, ..Cursor::fixed(at) };
@@ -65,4 +50,5 @@ pub(crate) unsafe fn run_row(
             Shortcut::new(cpu, way).run(function, ports, &tile);
         }
     }
+    true
 }

@@ -71,7 +71,7 @@ impl Row {
                 && (!operand.may_alias || takes_place())
                 && operand.has_usable_parameters(i >= inputs);
         }
-        if !suits || output.elements == 0 || Self::may_move_bits(program, operands) {
+        if !suits || output.elements == 0 || Self::may_move_bits(program, operands, output) {
             return None;
         }
         let (len, mut way) = (output.elements, Way::Tile);
@@ -88,8 +88,10 @@ impl Row {
     }
 
     #[inline(always)]
-    pub(crate) fn may_move_bits(program: &Program, operands: &[Dense<'_>]) -> bool {
-        let storage = |i: usize| (operands[i].dtype, operands[i].scale, operands[i].zero);
-        program.copy_of.is_some_and(|own| storage(own.index()) == storage(program.inputs))
+    fn may_move_bits(program: &Program, operands: &[Dense<'_>], output: &Dense<'_>) -> bool {
+        let storage = |own: &Dense<'_>| (own.dtype, own.scale, own.zero);
+        let mut found = false;
+        each!(i < operands.len() => found |= program.copy_of == Some(StreamId(i as u8)) && storage(&operands[i]) == storage(output));
+        found
     }
 }

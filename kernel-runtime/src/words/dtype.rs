@@ -40,8 +40,8 @@ macro_rules! dtypes {
 
             /// The width of an element.
             #[must_use]
-            #[inline]
-            pub const fn bits(self) -> usize {
+            #[inline(always)]
+pub const fn bits(self) -> usize {
                 match self { $(Self::$variant => $bits,)* }
             }
         }
@@ -129,13 +129,13 @@ impl Dtype {
     }
 
     /// The byte that holds the element at a signed offset.
-    #[inline]
+    #[inline(always)]
     pub(crate) const fn byte_of(self, element: isize) -> isize {
         if self.bits() == 4 { element >> 1 } else { element.wrapping_mul(self.bits() as isize / 8) }
     }
 
     /// The least and the greatest value of an integer dtype that can hold codes.
-    #[inline]
+    #[inline(always)]
     pub(crate) const fn int_range(self) -> Option<(i32, i32)> {
         match self {
             Self::I32 => Some((i32::MIN, i32::MAX)),
@@ -147,6 +147,7 @@ impl Dtype {
 }
 
 /// The least and the greatest integer of a width below 32 bits.
+#[inline(always)]
 pub(crate) const fn int_range(bits: u32, signed: bool) -> (i32, i32) {
     if signed {
         (i32::MIN >> (32 - bits), i32::MAX >> (32 - bits))

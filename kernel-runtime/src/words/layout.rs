@@ -63,6 +63,17 @@ impl Shape {
         Ok(shape)
     }
 
+    /// As `==`, in a form that vanishes where the rank is known.
+    #[inline(always)]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        let (mut all, mut i) = (self.rank == other.rank, 0);
+        while i < MAX_RANK {
+            all &= i >= self.rank || self.lens[i] == other.lens[i];
+            i += 1;
+        }
+        all
+    }
+
     /// The shape with an axis shortened, or made 1.
     pub(crate) fn with_len(mut self, axis: usize, len: usize) -> Self {
         assert!(axis < self.rank && len <= self.lens[axis].max(1));

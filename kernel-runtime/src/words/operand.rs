@@ -241,10 +241,7 @@ impl Raw {
     pub(crate) fn storage(&self) -> Storage {
         match &self.quant {
             None => self.format.map_or(Storage::plain(self.dtype), Storage::blocks),
-            Some(quant) if quant.scheme == Scheme::Affine => {
-                Storage::affine(self.dtype, quant.granularity())
-            }
-            Some(quant) => Storage::symmetric(self.dtype, quant.granularity()),
+            Some(quant) => Storage::quantized(quant.scheme, self.dtype, quant.granularity()),
         }
     }
 
@@ -259,11 +256,27 @@ impl Raw {
         self.quant.as_ref().map_or((1.0, 0), |quant| (quant.scale, quant.zero))
     }
 
+    /// The elements as one row, if they are dense, of this shape, and stored as `storage` with no arrays.
+    ///
+    /// It borrows no field, so that an operand that was just made can stay in registers.
     #[inline(always)]
-    pub(crate) fn dense(&self) -> Option<Dense<'_>> {
-        let plain = Dense::of(self.base, self.dtype, &self.layout, self.may_alias)
-            .filter(|_| self.flaw.is_none() && self.packed.is_none() && self.format.is_none())?;
-        self.quant.as_ref().map_or(Some(plain), |quant| plain.quantized(quant))
+    pub(crate) fn row(&self, shape: &Shape, storage: Storage) -> Option<Dense<'static>> {
+        let (dtype, Layout { offset, elements, is_dense, .. }) = (self.dtype, self.layout);
+        let plain = Dense {
+            may_alias: self.may_alias,
+            ..Dense::new(self.address(offset), dtype, elements, None)
+        };
+        let (row, own) = match self.quant {
+            None => (plain, Storage::plain(dtype)),
+            Some(Quant { arrays: Some(_), .. }) => return None,
+            Some(Quant { scheme, scale, zero, ties_away, .. }) => (
+                Dense { scale, zero, ties_away, is_quantized: true, ..plain },
+                Storage::quantized(scheme, dtype, Granularity::PerTensor),
+            ),
+        };
+        let is_plain = self.flaw.is_none() & self.packed.is_none() & self.format.is_none();
+        let is_row = is_dense & (dtype.bits() > 4 || offset % 2 == 0) & self.layout.shape.is(shape);
+        if is_plain & is_row & storage.accepts(own) { Some(row) } else { None }
     }
 
     /// The dtype of what a reader finds in it.
@@ -310,7 +323,7 @@ impl Raw {
     }
 
     /// The byte that holds the element at `offset`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn address(&self, offset: isize) -> *mut u8 {
         self.base.wrapping_offset(self.dtype.byte_of(offset))
     }
@@ -381,7 +394,7 @@ pub struct Dense<'a> {
 }
 
 impl<'a> Dense<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         at: *mut u8,
         dtype: Dtype,
@@ -430,7 +443,7 @@ impl<'a> Dense<'a> {
             || (!is_output || is_usable(self.scale)) && is_zero_point(self.dtype, self.zero)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_shape_of(&self, other: &Self) -> bool {
         match (self.shape, other.shape) {
             (None, None) => self.elements == other.elements,

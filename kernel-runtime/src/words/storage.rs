@@ -58,6 +58,11 @@ impl Storage {
         Self { dtype, quantization: Some((Scheme::Symmetric, granularity)), format: None }
     }
 
+    #[inline(always)]
+    pub(crate) fn quantized(scheme: Scheme, dtype: Dtype, granularity: Granularity) -> Self {
+        Self { dtype, quantization: Some((scheme, granularity)), format: None }
+    }
+
     /// Blocks of a format. Their dtype is `u8`.
     #[must_use]
     pub const fn blocks(format: Format) -> Self {
@@ -83,11 +88,11 @@ impl Storage {
     }
 
     /// Whether an operand stored as `given` may stand where a spec says `self`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn accepts(self, given: Self) -> bool {
-        let as_affine =
-            given.quantization.map(|(_, granularity)| Self::affine(given.dtype, granularity));
-        self == given || as_affine == Some(self)
+        let as_affine = given.quantization.map(|(_, granularity)| (Scheme::Affine, granularity));
+        (self.dtype, self.format) == (given.dtype, given.format)
+            && (self.quantization == given.quantization || self.quantization == as_affine)
     }
 }
 
