@@ -24,7 +24,7 @@ pub(super) struct Area {
 
 impl Area {
     /// Calls `work` with an edge cut down to `len` positions from `start`, if there are any.
-    #[inline]
+    #[inline(always)]
     pub(super) fn narrowed(
         &mut self,
         place: usize,
@@ -56,25 +56,24 @@ impl Area {
 
     /// The array's strides count `weight` times.
     fn each_rectangle_with(&self, weight: isize, visit: &mut dyn FnMut([Grid; 2], usize, usize)) {
+        const UNIT: &Edge = &Edge { len: 1, strides: [0; 2], dim: None };
         let mut long = self.edges.iter().filter(|edge| edge.len > 1);
-        if let (Some(edge), None) = (long.next(), long.next()) {
-            let grid = |offset, col| Grid { base: core::ptr::null_mut(), offset, row: 0, col };
-            return visit(
-                [
-                    grid(self.offsets[0], weight * edge.strides[0]),
-                    grid(self.offsets[1], edge.strides[1]),
-                ],
-                1,
-                edge.len,
-            );
+        if let (Some(a), b, None) = (long.next(), long.next(), long.next()) {
+            let is_denser = |b: &&Edge| b.strides[1].abs() < a.strides[1].abs();
+            let (rows, cols) = b.filter(is_denser).map_or((b.unwrap_or(UNIT), a), |b| (a, b));
+            let grid = |i: usize, weight: isize| Grid {
+                base: core::ptr::null_mut(),
+                offset: self.offsets[i],
+                row: weight * rows.strides[i],
+                col: weight * cols.strides[i],
+            };
+            return visit([grid(0, weight), grid(1, 1)], rows.len, cols.len);
         }
         let mut others = Edges::new();
         self.merge_edges(weight, &mut others);
         let mut take = |key: &dyn Fn(&Edge) -> usize| {
             let place = (0..others.len()).min_by_key(|&i| key(&others[i]));
-            place.map_or(Edge { len: 1, strides: [0; 2], dim: None }, |place| {
-                remove(&mut others, place)
-            })
+            place.map_or(*UNIT, |place| remove(&mut others, place))
         };
         // The densest on each side make transposes fast. Otherwise a long edge does better.
         let cols = take(&|edge| edge.strides[1].unsigned_abs());

@@ -4,7 +4,7 @@
 //! which a box is cut, so that no element needs a check. Any other position is a *lookup*.
 
 use super::area::Area;
-use super::nest::{DimSet, Few, Linear, Nest, Spacing};
+use super::nest::{DimId, DimSet, Few, Linear, Nest, Spacing};
 use crate::words::MAX_RANK;
 use crate::words::exact::Scope;
 use crate::words::program::Access;
@@ -41,10 +41,7 @@ pub(super) type Visit<'a> = &'a mut dyn FnMut(&Area, bool);
 impl Bound {
     /// The least and the greatest position, if each dim is within a range.
     #[inline]
-    pub(crate) fn span(
-        &self,
-        range: impl Fn(super::nest::DimId) -> (usize, usize),
-    ) -> (isize, isize) {
+    pub(crate) fn span(&self, range: impl Fn(DimId) -> (usize, usize)) -> (isize, isize) {
         let Linear { offset, terms } = self.position;
         terms.iter().fold((offset, offset), |(least, most), &(dim, slope)| {
             let (first, last) = range(dim);
@@ -112,19 +109,18 @@ impl Picking {
                 .find(|pick| pick.axis == Some(axis))
                 .map(|pick| (pick.position.function)(scope))
         };
-        (lookup.finds.trailing_zeros() as usize..=lookup.finds.ilog2() as usize)
-            .filter(|&i| finds(i))
-            .try_fold(0, |offset, dimension| {
-                let (position, block) = (
-                    scope.locate(operand.index(), dimension, pick).ok()?,
-                    self.spacing.block(dimension),
-                );
-                Some(
-                    offset
-                        + (if block == 1 { position } else { position / block }) as isize
-                            * self.spacing.strides[dimension],
-                )
-            })
+        let (mut left, mut offset) = (lookup.finds, 0);
+        while left != 0 {
+            let dimension = left.trailing_zeros() as usize;
+            let (position, block) = (
+                scope.locate(operand.index(), dimension, pick).ok()?,
+                self.spacing.block(dimension),
+            );
+            offset += (if block == 1 { position } else { position / block }) as isize
+                * self.spacing.strides[dimension];
+            left &= left - 1;
+        }
+        Some(offset)
     }
 
     /// Cuts a box into some that are all inside, with even strides, and some that are all outside.
@@ -211,11 +207,12 @@ impl Picking {
             });
         }
         // Neighbours that are evenly spaced, or all outside, make one box.
+        let dim = area.edges[place].dim.map_or(0, DimId::index);
         let found_at = |area: &mut Area, i: usize| {
-            let mut found = None;
-            area.narrowed(place, i, usize::from(i < len), |area| {
-                found = self.look_up(lookup, scope, nest, &area.digits)
-            });
+            area.digits[dim] += i;
+            let found =
+                if i < len { self.look_up(lookup, scope, nest, &area.digits) } else { None };
+            area.digits[dim] -= i;
             found
         };
         let (mut start, mut first) = (0, found_at(area, 0));

@@ -311,6 +311,9 @@ impl<'a> Scope<'a> {
         });
         let mut offset = raw.layout.offset;
         for (dimension, &len) in raw.layout.shape.iter().enumerate() {
+            if len == 1 && picks.is_empty() {
+                continue;
+            }
             match self.locate(operand.index(), dimension, pick) {
                 // A dimension of 1 may be broadcast.
                 Ok(position) => {
