@@ -64,7 +64,22 @@ pub(super) fn across(schedule: &Schedule, step: &Step) -> TokenStream {
     let (hoisted, work) = (outer.chunk(), inner.chunk());
     let Sweep { each_row: outer_row, before_short: outer_short, next_chunk: outer_next, .. } =
         outer;
-    let Sweep { each_row, each_tap, before_short, after_short, next_side, next_chunk, .. } = inner;
+    let Sweep {
+        each_row,
+        each_tap,
+        before_short,
+        after_short,
+        next_side,
+        next_chunk,
+        all_inside,
+        ..
+    } = inner;
+    let each_side = quote!(let mut side = 0; while side < sides { #work #next_side side += 1; });
+    let each_side = if all_inside.is_empty() {
+        each_side
+    } else {
+        quote!(if true #all_inside { let is_inside = true; #each_side } else { #each_side })
+    };
 
     // A tap's own cost, and its cache lines, are better spread over several chunks.
     let is_cheap = step.stores.is_empty()
@@ -90,8 +105,7 @@ pub(super) fn across(schedule: &Schedule, step: &Step) -> TokenStream {
                     while tap < taps.len() {
                         let at = #at;
                         #each_tap
-                        let mut side = 0;
-                        while side < sides { #work #next_side side += 1; }
+                        #each_side
                         #follow
                         tap = s.opaque(tap + 1);
                     }
@@ -103,7 +117,7 @@ pub(super) fn across(schedule: &Schedule, step: &Step) -> TokenStream {
         }
     });
     quote! {
-        let taps = tile.taps;
+        let (taps, is_inside) = (tile.taps, false);
         #outer_row
         #each_row
         #(#side_by_side)*

@@ -47,6 +47,8 @@ pub(super) struct Sweep {
     pub(super) next_chunk: TokenStream,
     /// Moves the places of one tap to their next chunk.
     pub(super) next_side: TokenStream,
+    /// Tests, each after `&&`, that no lane of a tap is outside.
+    pub(super) all_inside: TokenStream,
 }
 
 impl Sweep {
@@ -96,7 +98,14 @@ impl Sweep {
         let inside = self.advance(inside, quote!(at_tap));
         self.each_row.extend(quote!(let mut #present = u32::MAX;));
         self.before_short.extend(quote!(#present = (1 << len) - 1;));
-        self.before_chunk.extend(quote!(let #bits = #inside.bits() & #present;));
+        if self.is_at_taps {
+            self.all_inside.extend(quote!(&& #inside.are_inside(sides)));
+            self.before_chunk.extend(
+                quote!(let #bits = if is_inside { u32::MAX } else { #inside.bits() & #present };),
+            );
+        } else {
+            self.before_chunk.extend(quote!(let #bits = #inside.bits() & #present;));
+        }
         if schedule.operand_of(stream).is_none() {
             return quote!(Inside::mask::<S, W>(s, #bits, nth));
         }
@@ -229,7 +238,7 @@ impl Sweep {
                 quote!(row + tile.ahead)
             };
             self.each_row.extend(quote!(let mut #place = Direct::<S, Plain<u8>>::open::<false>(s, ports.add(#port), coders, #row);));
-            self.before_chunk.extend(quote!(#place.prefetch();));
+            self.before_chunk.extend(quote!(if tile.ahead != 0 { #place.prefetch(); }));
         }
     }
 }

@@ -73,7 +73,7 @@ pub(crate) struct Step {
     pub(crate) only: Option<StreamId>,
     pub(crate) lines: Vec<Line>,
     pub(crate) stores: Vec<(StreamId, NodeId)>,
-    /// Whether the step is slow enough to prefetch these for steps that only wait for memory.
+    /// What it prefetches for other steps.
     pub(crate) ahead: Vec<StreamId>,
 }
 

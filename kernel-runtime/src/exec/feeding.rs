@@ -111,6 +111,15 @@ impl Runner<'_> {
         }
     }
 
+    /// Points the ports of a straight plan at the temps that they read in place, once and for all.
+    pub(super) fn fix_temps(&mut self) {
+        for feed in self.plan.feeds.iter().filter(|feed| !feed.is_staged) {
+            if let Some(at) = self.in_temp(feed) {
+                self.ports[feed.id.index()].data.at = at;
+            }
+        }
+    }
+
     /// The address of a temp at the present pieces.
     #[inline]
     fn in_temp(&self, feed: &Feed) -> Option<*mut u8> {
@@ -173,6 +182,9 @@ impl Runner<'_> {
     pub(super) fn point(&mut self, stream: StreamId, is_used: bool) {
         for i in self.plan.feeds_of(stream) {
             let feed = &self.plan.feeds[i];
+            if self.is_straight && feed.is_temp() && !feed.is_staged && !feed.has_uneven_taps {
+                return;
+            }
             let looked_up = match self.plan.picks_of(feed) {
                 Some(picks) if feed.array == Array::Elements => self.point_picks(i, picks),
                 _ => 0,

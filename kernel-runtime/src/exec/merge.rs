@@ -110,6 +110,21 @@ impl<'a> Runner<'a> {
             self.note_piece(i, holds_all);
             return self.run_tile(i, false);
         }
+        if self.is_straight && folds.iter().all(|fold| fold.kind == Reduction::Sum) {
+            // One tile has all the runs, and they are one span.
+            self.run_tile(i, true);
+            for fold in folds {
+                let (count, pitch) = (len.div_ceil(RUN), self.rows_of(fold)[2]);
+                let runs = self.runs_of(fold, fold.result, count);
+                self.store_results(fold, |row, col| {
+                    // SAFETY: the tile function has written the runs.
+                    (0..count).fold(0.0, |sum, run| {
+                        sum + unsafe { runs.get((row * pitch + col) * count + run) }
+                    })
+                });
+            }
+            return;
+        }
         self.total(i, folds, holds_all);
         for fold in folds {
             let (totals, pitch) = (self.totals(fold), geometry.pieces[1].next_multiple_of(CHUNK));
@@ -169,19 +184,19 @@ impl<'a> Runner<'a> {
         });
     }
 
+    /// What the present tile left in a stream of a fold, with `count` runs for each result.
+    #[inline]
+    fn runs_of(&self, fold: &Fold, stream: StreamId, count: usize) -> Numbers {
+        let ([rows, len, pitch], temp) = (self.rows_of(fold), self.temp_of(stream));
+        let (runs, dtype) =
+            (self.scratch.region(self.plan.temps[temp.index()].runs), self.dtype_of(temp));
+        Numbers(runs.at(0, dtype.bytes_for(((rows - 1) * pitch + len) * count)), dtype)
+    }
+
     fn add_piece(&self, fold: &Fold) {
-        let (piece, kind, [rows, len, pitch]) =
-            (self.piece(self.geometry_of_fold(fold).list), fold.kind, self.rows_of(fold));
+        let (piece, kind) = (self.piece(self.geometry_of_fold(fold).list), fold.kind);
         let count = if kind == Reduction::Sum { piece.len.div_ceil(RUN) } else { 1 };
-        let runs = |stream: StreamId| {
-            let (temp, dtype) = (self.temp_of(stream), self.dtype_of(self.temp_of(stream)));
-            Numbers(
-                self.scratch
-                    .region(self.plan.temps[temp.index()].runs)
-                    .at(0, dtype.bytes_for(((rows - 1) * pitch + len) * count)),
-                dtype,
-            )
-        };
+        let runs = |stream| self.runs_of(fold, stream, count);
         let (results, extremes) =
             (runs(fold.result), runs(StreamId(fold.result.0 + u8::from(kind.gives_position()))));
         // SAFETY: `total` has set the totals, and the tile function has written the runs.

@@ -49,6 +49,8 @@ pub(super) struct Runner<'a> {
     /// The order of the last run that was folded across rows, and its length.
     taps: (&'a mut [Tap], usize),
     may_overlap: bool,
+    /// Whether it runs the steps in turn. Each temp then starts at the present pieces.
+    pub(super) is_straight: bool,
     shortcut: Shortcut,
 }
 
@@ -106,6 +108,7 @@ impl Runner<'_> {
                     taps: (scratch.array(if taps { RUN } else { 0 }, Tap::default()), 0),
                     may_overlap: plan.outline.may_overlap
                         && call.request.operands.iter().all(|raw| !raw.may_alias),
+                    is_straight: false,
                     shortcut: Shortcut::new(call.cpu, plan.outline.way),
                 };
                 runner.find_origins();
@@ -188,6 +191,9 @@ impl Runner<'_> {
     /// Runs the program.
     pub(super) fn run(&mut self, part: Part) {
         let ranked = self.rank_codes();
+        if self.plan.outline.is_straight {
+            self.straighten();
+        }
         self.run_within(&self.plan.outline.kept, part, ranked.as_ref());
     }
 
@@ -201,6 +207,9 @@ impl Runner<'_> {
             || self.piece(self.plan.geometry(self.program.steps[0].frame).cols).len >= CHUNK;
         if let Some(ranked) = ranked.filter(|_| is_long()) {
             return self.run_on_codes(ranked);
+        }
+        if self.is_straight {
+            return self.run_in_turn();
         }
         // What can be is computed before any output, which may take the place of its input.
         for (i, step) in self.program.steps.iter().enumerate() {
@@ -236,7 +245,9 @@ impl Runner<'_> {
     /// wait to be merged.
     pub(super) fn run_tile(&mut self, i: usize, into_runs: bool) {
         let step = &self.program.steps[i];
-        step.needs.iter().for_each(|&temp| self.provide(temp));
+        if !self.is_straight {
+            step.needs.iter().for_each(|&temp| self.provide(temp));
+        }
         let geometry = self.plan.geometry(step.frame);
         let ([rows, cols, taps], is_across) =
             (self.extent_of(geometry), geometry.taps != LoopId::UNIT);
@@ -245,7 +256,9 @@ impl Runner<'_> {
         }
         step.streams.iter().for_each(|&stream| self.point(stream, true));
         step.folds().iter().for_each(|fold| self.point_results(fold, into_runs));
-        let looks_ahead = !step.ahead.is_empty() && cols == self.plan.nest.loops[geometry.cols].len;
+        let looks_ahead = self.plan.outline.looks_ahead
+            && !step.ahead.is_empty()
+            && cols == self.plan.nest.loops[geometry.cols].len;
         step.ahead.iter().filter(|_| looks_ahead).for_each(|&stream| self.point(stream, false));
 
         let function = self.call.machine.steps[i][usize::from(is_across)][self.call.cpu.slot()];
@@ -265,7 +278,9 @@ impl Runner<'_> {
                 _ => self.shortcut.run(function, self.ports, &tile),
             }
         }
-        step.streams.iter().for_each(|&stream| self.write_back(stream));
+        if geometry.stages_output {
+            step.streams.iter().for_each(|&stream| self.write_back(stream));
+        }
     }
 
     /// The rows, the columns and the taps of the present tile.

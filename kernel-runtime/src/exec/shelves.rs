@@ -110,7 +110,8 @@ impl<'a> Runner<'a> {
     pub(super) fn offset_in(&self, temp: TempId) -> usize {
         let number = self.program.temps[temp].shelf();
         let shelf = &self.plan.shelves[number];
-        let offsets = shelf.edges.iter().map(|edge| {
+        let edges = if self.is_straight { &[] } else { &*shelf.edges };
+        let offsets = edges.iter().map(|edge| {
             (self.pieces[edge.id.index()].0 - self.held(number, edge.id).0) * edge.pitch as usize
         });
         self.dtype_of(temp).bytes_for(shelf.margin + offsets.sum::<usize>())
@@ -164,7 +165,7 @@ impl<'a> Runner<'a> {
 
     #[inline]
     pub(super) fn provide_shelf(&mut self, shelf: usize) {
-        if !self.holds(shelf) {
+        if !self.is_straight && !self.holds(shelf) {
             self.produce(shelf / 2, shelf.is_multiple_of(2));
         }
     }
@@ -172,7 +173,7 @@ impl<'a> Runner<'a> {
     /// Provides what a step needs for all of the present piece of its list, where there is room.
     pub(super) fn provide_whole_list(&mut self, step: usize) {
         let list = self.geometry_of(2 * step).list;
-        for &temp in self.program.steps[step].needs {
+        for &temp in if self.is_straight { &[] } else { self.program.steps[step].needs } {
             let shelf = self.program.temps[temp].shelf();
             if self.pieces[list.index()].1 != 0
                 && self.along_all(shelf, |id| self.has_room(shelf, id))
@@ -180,6 +181,48 @@ impl<'a> Runner<'a> {
                 self.provide_shelf(shelf);
             }
         }
+    }
+
+    /// Gets ready for [`run_in_turn`](Self::run_in_turn).
+    pub(super) fn straighten(&mut self) {
+        self.is_straight = true;
+        for step in self.program.steps {
+            let list = self.plan.geometry(step.frame).list;
+            self.move_to(list, (0, self.plan.nest.loops[list].len));
+        }
+        self.fix_temps();
+    }
+
+    /// Runs the steps of a straight plan for the present pieces.
+    #[inline]
+    pub(super) fn run_in_turn(&mut self) {
+        for (i, step) in self.program.steps.iter().enumerate() {
+            if let StepKind::Map = step.kind {
+                self.run_tile(i, false);
+            } else if self.geometry_of(2 * i).loops.len() < self.plan.outline.kept.len() {
+                // It may be the same for several pieces.
+                if !self.holds(2 * i) {
+                    self.produce(i, true);
+                }
+            } else {
+                let is_idle = !self.is_wanted(step);
+                let was_clear = core::mem::replace(&mut self.shelves[2 * i].is_clear, is_idle);
+                match step.kind {
+                    _ if is_idle && was_clear => continue,
+                    _ if is_idle => self.clear_shelf(step),
+                    StepKind::Product([.., result]) => self.multiply(i, result),
+                    StepKind::Fold(folds) => self.fold(i, folds, true),
+                    _ => self.run_tile(i, false),
+                }
+                self.shelves[2 * i].fills += 1;
+            }
+        }
+    }
+
+    fn clear_shelf(&self, step: &Step) {
+        results_of(step)
+            .filter_map(|stream| self.program.temp_of(stream))
+            .for_each(|temp| self.scratch.region(self.plan.temps[temp.index()].region).clear());
     }
 
     /// Runs a step for the present pieces: over all of its list if it gives `results`.
@@ -209,9 +252,7 @@ impl<'a> Runner<'a> {
                 _ => runner.map(i, holds_all),
             });
         } else if !was_clear {
-            results_of(step)
-                .filter_map(|stream| self.program.temp_of(stream))
-                .for_each(|temp| self.scratch.region(self.plan.temps[temp.index()].region).clear());
+            self.clear_shelf(step);
         }
         [(2 * i, results), (2 * i + 1, holds_all)]
             .into_iter()
@@ -233,7 +274,7 @@ impl<'a> Runner<'a> {
     pub(super) fn is_wanted(&mut self, step: &Step) -> bool {
         let Some(guard) = step.guard else { return true };
         let shelf = self.program.temps[guard].shelf();
-        if !self.along_all(shelf, |id| self.has_room(shelf, id)) {
+        if !self.is_straight && !self.along_all(shelf, |id| self.has_room(shelf, id)) {
             return true;
         }
         self.provide(guard);

@@ -33,8 +33,9 @@ use crate::words::{Dtype, Error, Raw};
 pub(crate) use check::check;
 pub(crate) use dense::Way;
 use feed::{Feed, Picks};
-
 use temps::{Shelf, TempPlace};
+
+const LEAST_TO_LOOK_AHEAD: usize = 768 << 10;
 
 /// All that a plan depends on.
 #[derive(Clone, Copy)]
@@ -84,6 +85,11 @@ pub(crate) struct Outline {
     pub(crate) is_cut_anywhere: bool,
     /// Whether each feed of a map can go back by any number of elements.
     pub(crate) may_overlap: bool,
+    /// Whether each step takes each piece as one tile, and its temps hold just that. The steps can
+    /// then run in turn, with no account kept of what the temps hold.
+    pub(crate) is_straight: bool,
+    /// Whether some operand is too large to stay in the second-level cache from call to call.
+    pub(crate) looks_ahead: bool,
     /// How the last step runs.
     pub(crate) way: Way,
     pub(crate) on_codes: Option<OnCodes>,
@@ -113,6 +119,8 @@ pub(crate) struct Geometry {
     wanted: [usize; 3],
     pub(crate) pieces: [usize; 3],
     pub(crate) multiplying: Option<Multiplying>,
+    /// Whether something that it writes is staged.
+    pub(crate) stages_output: bool,
 }
 
 /// How a frame's product runs.
@@ -311,6 +319,11 @@ impl<'a> Planner<'a> {
         };
         self.outline.may_overlap = self.feeds.iter().all(can_go_back)
             && self.picks.iter().all(|picks| picks.words.bytes == 0);
+        for feed in self.feeds.iter().filter(|feed| feed.is_staged && feed.stream.is_written) {
+            self.geometries[feed.stream.frame.index()].stages_output = true;
+        }
+        self.outline.looks_ahead = operands.iter().any(|raw| raw.bytes() >= LEAST_TO_LOOK_AHEAD);
+        self.outline.is_straight = self.is_straight();
         self.outline.way = self.choose_way().unwrap_or_default();
         self.outline.on_codes = self.find_codes();
         Ok(self.view())

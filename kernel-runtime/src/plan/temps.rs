@@ -271,6 +271,30 @@ impl Planner<'_> {
         Some(())
     }
 
+    pub(super) fn is_straight(&self) -> bool {
+        let program = self.request.program;
+        let takes_piece = |step: &Step| {
+            let geometry = self.geometry(step.frame);
+            let most = if geometry.multiplying.is_some() {
+                usize::MAX
+            } else {
+                geometry.piece(geometry.list)
+            };
+            (matches!(step.kind, StepKind::Map) || program.is_eager(step))
+                && step.only.is_none()
+                && (1..=most).contains(&self.len(geometry.list))
+                && geometry.loops.iter().all(|&id| self.loops[id].piece <= geometry.piece(id))
+        };
+        let holds_piece = |temp: &Temp| {
+            let (shelf, list) =
+                (&self.shelves[temp.shelf()], self.geometry(program.steps[temp.step].frame).list);
+            shelf.replaces.is_none()
+                && !shelf.is_in_output
+                && (!temp.has_list || shelf.extent(list) >= self.len(list))
+        };
+        program.steps.iter().all(takes_piece) && program.temps.iter().all(holds_piece)
+    }
+
     /// The results of a fold's tile and the runs of each, if they cannot always go straight to the temp.
     fn runs_of(&self, temp: &Temp) -> Option<(usize, usize)> {
         let step = Some(&self.request.program.steps[temp.step])

@@ -230,6 +230,7 @@ impl Simd for Avx2 {
             I32(_mm256_setr_m128i(_mm256_cvttpd_epi32(v.0.0), _mm256_cvttpd_epi32(v.1.0)))
         }
         fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        fn prefetch_far(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 
     #[inline(always)]
@@ -368,7 +369,6 @@ impl RoutineSimd for Avx2 {
         fn look_up_nibbles(self, table: [u8; 16], bytes: I32) -> I32 { I32(_mm256_shuffle_epi8(self.rows(table), bytes.0)) }
         fn short(self, right: I32) -> I32 { right & self.i32(0xffff) }
         fn add_short_product(self, sum: I32, left: I32, right: I32) -> I32 { self.dot_bytes(sum, left, right) }
-        fn prefetch_far(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
         fn end_streaming(self) -> () { _mm_sfence() }
     }
 

@@ -185,6 +185,7 @@ impl Simd for Avx512 {
         }
         fn try_scale(self, v: F32, n: F32) -> Option<F32> { Some(F32(_mm512_scalef_ps(v.0, n.0))) }
         fn prefetch(self, address: *const u8) -> () { self.0.prefetch(address) }
+        fn prefetch_far(self, address: *const u8) -> () { self.0.prefetch_far(address) }
     }
 
     #[inline(always)]
@@ -316,7 +317,6 @@ impl RoutineSimd for Avx512 {
         }
         fn short(self, right: I32) -> I32 { right & self.i32(0xffff) }
         fn add_short_product(self, sum: I32, left: I32, right: I32) -> I32 { I32(_mm512_dpwssd_epi32(sum.0, left.0, right.0)) }
-        fn prefetch_far(self, address: *const u8) -> () { self.0.prefetch_far(address) }
         fn end_streaming(self) -> () { self.0.end_streaming() }
     }
 

@@ -357,6 +357,10 @@ pub trait Simd: Sealed + Copy + 'static {
     /// Hints that `address`, which need not be valid, will soon be read.
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
+
+    /// The same for one that will be read in a while.
+    #[inline(always)]
+    fn prefetch_far(self, _address: *const u8) {}
 }
 
 /// The token of a backend.

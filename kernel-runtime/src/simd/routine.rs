@@ -92,10 +92,6 @@ pub trait RoutineSimd: Simd {
         sum + left * right
     }
 
-    /// Hints that `address`, which need not be valid, will be read in a while.
-    #[inline(always)]
-    fn prefetch_far(self, _address: *const u8) {}
-
     /// Copies 64 bytes to an address that is a multiple of 64, past the caches if it can.
     /// [`end_streaming`](Self::end_streaming) must follow before they are used.
     #[inline(always)]

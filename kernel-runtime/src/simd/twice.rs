@@ -108,5 +108,6 @@ impl<S: Simd, const VECTORS: usize> Simd for Twice<S, VECTORS> {
         fn load_f16(self, from: In<f16>, nth: usize) -> Self::F32 { Pair(self.0.load_f16(from, 2 * nth), self.0.load_f16(from, 2 * nth + 1)) }
         fn store_f16(self, to: Out<f16>, nth: usize, v: Self::F32) -> () { self.0.store_f16(to, 2 * nth, v.0); self.0.store_f16(to, 2 * nth + 1, v.1) }
         fn prefetch(self, address: *const u8) -> () { self.0.prefetch(address) }
+        fn prefetch_far(self, address: *const u8) -> () { self.0.prefetch_far(address) }
     }
 }

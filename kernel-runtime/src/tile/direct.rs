@@ -68,8 +68,8 @@ impl<S: Simd, A: Codable> Direct<S, A> {
     /// Hints that the chunk will soon be used, and moves to the next.
     #[inline(always)]
     pub fn prefetch(&mut self) {
-        self.s.prefetch(self.data.at);
-        self.s.prefetch(self.data.at.wrapping_offset(self.data.chunk >> 1));
+        self.s.prefetch_far(self.data.at);
+        self.s.prefetch_far(self.data.at.wrapping_offset(self.data.chunk >> 1));
         self.data.advance(1);
     }
 }

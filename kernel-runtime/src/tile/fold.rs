@@ -268,7 +268,7 @@ impl<S: Simd, W: Work> Waiting<S, W> {
             self.1 = sums[0].1.opaque(self.1 - 1);
             each!(side < sides => {
                 // SAFETY: the sums below the count have been written.
-                let waiting = unsafe { self.0[self.1][side].assume_init_ref() };
+                let waiting = unsafe { self.0.get_unchecked(self.1)[side].assume_init_ref() };
                 each_vector!(nth of S { sums[side].0[0][nth] = waiting[nth] + sums[side].0[0][nth] });
             });
         }

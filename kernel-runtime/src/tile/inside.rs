@@ -62,6 +62,14 @@ impl Inside {
         unsafe { *self.at }
     }
 
+    /// Whether every lane of this chunk and of the next few, `chunks` in all, is inside.
+    #[inline(always)]
+    pub fn are_inside(&self, chunks: usize) -> bool {
+        let (mut all, mut next) = (u32::MAX, *self);
+        each!(_chunk < chunks => { all &= next.bits(); next.advance(1) });
+        all == u32::MAX
+    }
+
     /// Those bits for a vector, as a condition.
     #[inline(always)]
     pub fn mask<S: Simd, W: Work>(s: S, bits: u32, nth: usize) -> <W::Vector<S> as Real>::Mask {
