@@ -24,6 +24,8 @@ fn detected() -> &'static str {
     }
     if cfg!(all(target_arch = "aarch64", target_endian = "little")) {
         "scalar neon"
+    } else if cfg!(target_feature = "simd128") {
+        "scalar simd128"
     } else {
         "scalar"
     }
@@ -54,6 +56,7 @@ fn a_call_runs_on_each_available_backend_and_refuses_the_others() {
 
 /// Runs this test again with `KERNELSMITH_BACKEND` set, and there checks a call's outcome.
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "it starts processes")]
 fn the_environment_overrides_the_default() {
     const OUTCOME: &str = "KERNELSMITH_TEST_OUTCOME";
     if let Ok(expected) = env::var(OUTCOME) {
@@ -85,5 +88,8 @@ fn the_environment_overrides_the_default() {
             &format!("KERNELSMITH_BACKEND: this CPU cannot run the {backend} backend"),
         );
     }
-    check("sse", "KERNELSMITH_BACKEND: a backend is scalar, avx2, avx512 or neon, not `sse`");
+    check(
+        "sse",
+        "KERNELSMITH_BACKEND: a backend is scalar, avx2, avx512, neon or simd128, not `sse`",
+    );
 }

@@ -42,7 +42,7 @@ mod api;
 pub use api::configured::Configured;
 pub use api::kernel::{Attribute, Kernel, Variant};
 pub use api::operand::blocks::{BlockFormat, Blocks, BlocksMut};
-pub use api::operand::options::{Directed, in_pool, on_backend};
+pub use api::operand::options::{Directed, in_pool, in_scratch, on_backend};
 pub use api::operand::quantized::{
     Quantized, affine, affine_blocked, affine_per_axis, symmetric, symmetric_blocked,
     symmetric_per_axis,

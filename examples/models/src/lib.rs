@@ -12,7 +12,7 @@ pub struct Placement {
     /// How many threads compute.
     #[arg(long, default_value = "1")]
     threads: NonZeroUsize,
-    /// scalar, avx2, avx512 or neon. By default, the fastest that this CPU has.
+    /// scalar, avx2, avx512, neon or simd128. By default, the fastest that this CPU has.
     #[arg(long)]
     backend: Option<Backend>,
 }

@@ -201,7 +201,7 @@ impl Configured {
 
     #[inline(always)]
     pub(super) fn options<'a>(&self, outputs: &[TensorMut<'a>]) -> Options<'a> {
-        let own = Options { backend: self.backend, pool: None };
+        let own = Options { backend: self.backend, ..Options::default() };
         outputs.iter().rev().fold(own, |options, output| output.1.or(options))
     }
 

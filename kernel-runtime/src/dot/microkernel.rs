@@ -7,6 +7,7 @@ use super::panel::PANEL;
 use super::side::Plane;
 use crate::simd::{self, Int, Real, RoutineSimd};
 use crate::words::format::{Grouping, Parts};
+use crate::words::scratch::IS_SMALL;
 
 /// How far ahead a few rows ask for their panels, which they read only once. Those of a tile share it.
 const PREFETCH: usize = 8192;
@@ -117,20 +118,20 @@ impl Words for Nibbles {
 /// Runs a job, in the largest tiles that the backend's registers hold.
 #[inline(always)]
 pub(super) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
-    let mut panel = 0;
+    let mut column = 0;
     macro_rules! tiles {
         ($vectors:literal by $($rows:literal from $least:literal),*) => {{
             let mut row = 0;
             $(if let $least.. = job.rows.saturating_sub(row) {
                 // SAFETY: the job has the panels and the first row.
-                row = s.out_of_line(#[inline(always)] move || unsafe { run_rows::<S, K, $rows, $vectors>(s, job, row, $least, panel) });
+                row = s.out_of_line(#[inline(always)] move || unsafe { run_rows::<S, K, $rows, $vectors>(s, job, row, $least, column) });
             })*
             let _ = row;
-            panel += $vectors * S::LANES / PANEL;
+            column += $vectors * S::LANES;
         }};
     }
-    while panel < job.panels {
-        let left = job.panels - panel;
+    while column < job.panels * PANEL {
+        let left = job.panels - column / PANEL;
         if const { S::LANES == 16 && K::ARE_PARTS } {
             match left {
                 4.. => tiles!(4 by 6 from 5, 4 from 3, 2 from 1),
@@ -160,14 +161,31 @@ pub(super) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
                 (1, 4..) if K::IS_FLOAT => tiles!(8 by 1 from 1),
                 (..=2, 2..) => tiles!(4 by 2 from 2, 1 from 1),
                 // Integers also need registers for a mask, and for the words that it takes apart.
-                _ if !K::IS_FLOAT => tiles!(2 by 4 from 3, 2 from 1),
+                _ if K::ARE_NIBBLES || !K::IS_FLOAT && S::SPREADS_BYTES => {
+                    tiles!(2 by 4 from 3, 2 from 1)
+                }
                 _ => tiles!(2 by 6 from 5, 4 from 3, 2 from 1),
+            }
+        } else if const { S::LANES == 4 && S::REGISTERS == 16 } {
+            // Each vector of bytes is taken apart, and should then serve many rows.
+            if K::IS_FLOAT || job.rows < 3 {
+                tiles!(4 by 2 from 2, 1 from 1)
+            } else {
+                tiles!(2 by 4 from 1)
+            }
+        } else if const { S::MULTIPLIES_SQUARES && !K::ARE_NIBBLES } {
+            match (job.rows, left) {
+                (1, 2..) => tiles!(8 by 1 from 1),
+                _ => tiles!(4 by 4 from 3, 2 from 1),
             }
         } else if const { S::LANES == 4 } {
             match (job.rows, left) {
                 (1, 2..) => tiles!(8 by 1 from 1),
                 _ => tiles!(4 by 5 from 3, 2 from 1),
             }
+        } else if IS_SMALL {
+            // A microcontroller has no vectors for the compiler to find, and few registers.
+            tiles!(2 by 2 from 1);
         } else {
             tiles!(16 by 1 from 1);
         }
@@ -181,23 +199,24 @@ unsafe fn run_rows<S: RoutineSimd, K: Words, const R: usize, const V: usize>(
     job: &Job,
     mut first: usize,
     least: usize,
-    panel: usize,
+    column: usize,
 ) -> usize {
     // Nothing may take the address of the copy, or each store would make a tile read it again.
     let (mut job, span) = (*job, (V * S::LANES / PANEL) as isize);
+    let within = if const { V * S::LANES < PANEL } { 4 * (column % PANEL) } else { 0 };
+    let moved =
+        |plane: Plane| Plane { at: plane.from(0, column / PANEL).at.wrapping_add(within), ..plane };
     let Groups { scales, zeros, column_sums, carried, unscaled, .. } = &mut job.groups;
-    (job.right, scales[1], zeros[1]) =
-        (job.right.from(0, panel), scales[1].from(0, panel), zeros[1].from(0, panel));
-    *column_sums = column_sums.map(|plane| plane.from(0, panel));
-    job.destination = job.destination.map(|plane| plane.from(0, panel));
+    (job.right, scales[1], zeros[1]) = (moved(job.right), moved(scales[1]), moved(zeros[1]));
+    (*column_sums, job.destination) = (column_sums.map(moved), job.destination.map(moved));
     if const { K::ARE_PARTS }
         && let Some(Multipliers { planes, .. }) = &mut job.multipliers
     {
-        each!(i < 3 => planes[i] = planes[i].from(0, panel));
+        each!(i < 3 => planes[i] = moved(planes[i]));
     }
-    job.results = job.results.wrapping_add(panel * PANEL);
-    *carried = carried.map(|sums| sums.wrapping_add(panel * PANEL));
-    *unscaled = unscaled.map(|(sums, next)| (sums.wrapping_add(panel * PANEL), next));
+    job.results = job.results.wrapping_add(column);
+    *carried = carried.map(|sums| sums.wrapping_add(column));
+    *unscaled = unscaled.map(|(sums, next)| (sums.wrapping_add(column), next));
 
     // While these panels serve many rows, the next ones are fetched: one by each tile.
     let mut ahead = span;
@@ -387,7 +406,12 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
     ) -> Sums<S, R, V> {
         if const { !(K::ARE_SMALL && S::SPREADS_BYTES) } {
             let mut sums = self.corrections::<K>(group, bias);
-            self.add_steps::<K>(&mut sums, rows, [steps.start; 2], steps.end - steps.start);
+            if const { S::MULTIPLIES_SQUARES && !K::ARE_NIBBLES && R.is_multiple_of(2) } {
+                self.add_squares(&mut sums, rows, &mut steps);
+            }
+            if !S::MULTIPLIES_SQUARES || steps.start < steps.end {
+                self.add_steps::<K>(&mut sums, rows, [steps.start; 2], steps.end - steps.start);
+            }
             return sums;
         }
         // There is often one batch, and then nothing else needs a register during it.
@@ -400,6 +424,41 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         let corrections = self.corrections::<K>(group, bias);
         each!(r < R, v < V => sums[r][v] = sums[r][v] + corrections[r][v]);
         sums
+    }
+
+    /// Takes steps of bytes two at a time, for two rows at a time, and leaves any odd one.
+    #[inline(always)]
+    fn add_squares(
+        &self,
+        sums: &mut Sums<S, R, V>,
+        rows: &[*const u8; R],
+        steps: &mut core::ops::Range<usize>,
+    ) {
+        let s = self.s;
+        macro_rules! each_pair {
+            (|$r:ident, $v:ident, $pair:ident| $next:expr) => {
+                each!($v < V, half < R / 2 => {
+                    let ($r, $pair) = (2 * half, [sums[2 * half][$v], sums[2 * half + 1][$v]]);
+                    [sums[$r][$v], sums[$r + 1][$v]] = $next;
+                })
+            };
+        }
+        each_pair!(|r, v, pair| s.squared(pair, false));
+        while steps.end - steps.start >= 2 {
+            let right =
+                [self.job.right.from(steps.start, 0), self.job.right.from(steps.start + 1, 0)];
+            // SAFETY: the rows have these steps, which follow one another.
+            let left = |r: usize| unsafe {
+                rows[r].add(4 * steps.start).cast::<[i32; 2]>().read_unaligned()
+            };
+            each_pair!(|r, v, pair| s.dot_squares(
+                pair,
+                [left(r), left(r + 1)],
+                [self.of_columns(right[0], v), self.of_columns(right[1], v)]
+            ));
+            steps.start = s.opaque(steps.start + 2);
+        }
+        each_pair!(|r, v, pair| s.squared(pair, true));
     }
 
     #[inline(always)]
@@ -423,11 +482,28 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         sums: &mut Sums<S, R, V>,
         rows: &[*const u8; R],
         starts: [usize; 2],
-        mut steps: usize,
+        steps: usize,
     ) {
-        let (s, job) = (self.s, self.job);
         let halves =
             if K::ARE_NIBBLES || !K::IS_FLOAT && !K::ARE_SMALL && S::SPREADS_BYTES { 2 } else { 1 };
+        // Without registers to keep the words between their halves, each half takes a pass.
+        if const { S::LANES == 4 && S::REGISTERS == 16 } {
+            each!(half < halves => self.add_halves::<K>(sums, rows, starts, steps, [half, 1]));
+        } else {
+            self.add_halves::<K>(sums, rows, starts, steps, [0, halves]);
+        }
+    }
+
+    #[inline(always)]
+    fn add_halves<K: Words>(
+        &self,
+        sums: &mut Sums<S, R, V>,
+        rows: &[*const u8; R],
+        starts: [usize; 2],
+        mut steps: usize,
+        [first, halves]: [usize; 2],
+    ) {
+        let (s, job) = (self.s, self.job);
         let (mut left, mut right) =
             (job.left.deeper * starts[0] as isize, job.right.from(starts[1], 0));
         // The rows of integers are arranged, so their position can count the steps.
@@ -436,12 +512,12 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             if K::ARE_PARTS {
                 // They have just been unpacked.
             } else if R <= 2 {
-                each!(panel < V * S::LANES / PANEL => s.prefetch(right.from(0, panel).at.wrapping_add(PREFETCH / (V * S::LANES / PANEL))));
+                each!(panel < V * S::LANES / PANEL => s.prefetch(right.from(0, panel).at.wrapping_add(PREFETCH / (V * S::LANES).div_ceil(PANEL))));
             } else {
                 s.prefetch_far(right.at.wrapping_offset(self.ahead));
             }
-            each!(half < halves => {
-                let mut columns = [s.i32(0); V];
+            each!(nth < halves => {
+                let (half, mut columns) = (first + nth, [s.i32(0); V]);
                 each!(v < V => columns[v] = match self.of_columns(right, v) {
                     words if K::IS_FLOAT => words,
                     words if K::ARE_NIBBLES => words.shift_right(4 * half as u32) & s.i32(0x0f0f_0f0f),

@@ -67,7 +67,7 @@ pub(super) fn lay_out(
     buffers.right.elements =
         budget.take_array::<u32>((piece.div_ceil(step(form.dtype)) + 1) * pitch);
     buffers.right.planes = form.take_planes(pitch, piece, budget);
-    GATHERED * pitch
+    GATHERED.min(piece.next_multiple_of(8) + 8) * pitch
 }
 
 /// The panels of a piece, and whether they were staged just now.

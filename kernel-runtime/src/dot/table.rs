@@ -33,16 +33,29 @@ macro_rules! with_vector_rows {
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
         let rows = $then! {
             Avx512: avx512 crate::simd::tokens::Avx512, avx512 crate::simd::tokens::Avx512, || true;
+            Avx2: avx2 crate::simd::tokens::Avx2, avxvnni crate::simd::tokens::Avx2<true>, crate::words::cpu::has_extension;
             Avx2: avx2 crate::simd::tokens::Avx2, avx2 crate::simd::tokens::Avx2, || true;
             $($rest)*
         };
         #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
         let rows = $then! {
-            Neon: neon crate::simd::tokens::Neon, sdot crate::simd::tokens::Neon<true>, crate::simd::neon::has_sdot;
+            Neon: neon crate::simd::tokens::Neon, i8mm crate::simd::tokens::Neon<{ crate::simd::neon::I8MM }>, crate::simd::neon::has::<{ crate::simd::neon::I8MM }>;
+            Neon: neon crate::simd::tokens::Neon, sdot crate::simd::tokens::Neon<{ crate::simd::neon::SDOT }>, crate::simd::neon::has::<{ crate::simd::neon::SDOT }>;
             Neon: neon crate::simd::tokens::Neon, neon crate::simd::tokens::Neon, || true;
             $($rest)*
         };
-        #[cfg(not(any(all(target_arch = "x86_64", target_feature = "sse2"), all(target_arch = "aarch64", target_feature = "neon"))))]
+        #[cfg(all(target_arch = "wasm32", target_feature = "relaxed-simd"))]
+        let rows = $then! {
+            Simd128: relaxed crate::simd::tokens::Simd128<true>, relaxed crate::simd::tokens::Simd128, crate::words::cpu::has_extension;
+            Simd128: simd128 crate::simd::tokens::Simd128, simd128 crate::simd::tokens::Simd128, || true;
+            $($rest)*
+        };
+        #[cfg(all(target_arch = "wasm32", target_feature = "simd128", not(target_feature = "relaxed-simd")))]
+        let rows = $then! {
+            Simd128: simd128 crate::simd::tokens::Simd128, simd128 crate::simd::tokens::Simd128, || true;
+            $($rest)*
+        };
+        #[cfg(not(any(all(target_arch = "wasm32", target_feature = "simd128"), all(target_arch = "x86_64", target_feature = "sse2"), all(target_arch = "aarch64", target_feature = "neon"))))]
         let rows = $then! { $($rest)* };
         rows
     }};

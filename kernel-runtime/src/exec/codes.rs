@@ -25,8 +25,11 @@ struct Extremes<'a> {
 
 impl Runner<'_> {
     /// The table for a plan that may run on codes, if the parameters allow that.
-    pub(super) fn rank_codes(&mut self) -> Option<Ranked> {
-        let OnCodes { terms, result, output, kind } = self.plan.outline.on_codes?;
+    #[inline(never)]
+    pub(super) fn rank_codes(
+        &mut self,
+        OnCodes { terms, result, output, kind }: OnCodes,
+    ) -> Option<Ranked> {
         let (Port { scale, zero, .. }, is_signed) = (
             self.ports[terms.index()],
             self.plan.feeds[self.plan.feeds_of(terms).start].dtype == Dtype::I8,

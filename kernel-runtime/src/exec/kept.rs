@@ -3,11 +3,13 @@
 use super::{Call, Machine};
 use crate::plan::Plan;
 use crate::plan::kept::{Home, KeptPlan, List};
+use crate::words::scratch::Buffer;
 use crate::words::{Cpu, Error, Raw};
 
 #[derive(Clone)]
 pub(crate) struct KeptCall<H: Home> {
-    code: H::List<(&'static Machine, Cpu), 1>,
+    /// With the length of any scratch of the caller's.
+    code: H::List<(&'static Machine, Cpu, Option<usize>), 1>,
     /// The addresses and the values of these operands mean nothing.
     forms: H::List<Raw, 8>,
     pub(crate) plan: KeptPlan<H>,
@@ -31,7 +33,10 @@ impl<H: Home> KeptCall<H> {
         call.with_plan(&mut |plan| {
             if let Some(mut kept) = kept.take() {
                 let fits = kept.forms.set(call.request.operands);
-                kept.code.set(fits.then_some((call.machine, call.cpu)).as_slice());
+                kept.code.set(
+                    fits.then_some((call.machine, call.cpu, call.scratch.map(Buffer::len)))
+                        .as_slice(),
+                );
                 kept.plan.set(plan);
             }
             work(plan)
@@ -40,11 +45,12 @@ impl<H: Home> KeptCall<H> {
 
     /// Runs a call, if the plan serves it.
     pub(crate) fn run(&self, call: &Call<'_>) -> Option<Result<(), Error>> {
-        let (&(machine, cpu), plan) = (self.code.first()?, self.plan.view()?);
+        let (&(machine, cpu, scratch), plan) = (self.code.first()?, self.plan.view()?);
         let (operands, attributes) = (call.request.operands, call.request.attributes);
         let planned = plan.numbers.get(..attributes.len())?;
         let serves = core::ptr::eq(machine, call.machine)
-            && (cpu, self.forms.len()) == (call.cpu, operands.len())
+            && (cpu, scratch, self.forms.len())
+                == (call.cpu, call.scratch.map(Buffer::len), operands.len())
             && attributes.iter().zip(planned).all(|(a, b)| a.to_bits() == b.to_bits())
             && (operands.iter().zip(&*self.forms))
                 .all(|(raw, form)| raw.has_form_of(form) && raw.may_alias == form.may_alias);

@@ -28,7 +28,7 @@ use crate::tile::TileFns;
 use crate::words::binding::Binding;
 use crate::words::exact::Scope;
 use crate::words::program::Program;
-use crate::words::scratch::{LARGEST_SCRATCH, MAX_SCRATCH, SMALL_SCRATCH, with_scratch};
+use crate::words::scratch::{Buffer, LARGEST_SCRATCH, MAX_SCRATCH, SMALL_SCRATCH, with_scratch};
 use crate::words::{Backend, Cpu, Dtype, Error, Raw};
 #[cfg(feature = "alloc")]
 pub(crate) use check::{check_parameters, common_zero_point, widened};
@@ -57,6 +57,8 @@ pub struct Machine {
 pub struct Options<'a> {
     pub(crate) backend: Option<Backend>,
     pub(crate) pool: Option<&'a dyn Pool>,
+    /// Memory that the output has borrowed for its calls, which run one at a time.
+    pub(crate) scratch: Option<Buffer<'a>>,
 }
 
 impl Options<'_> {
@@ -64,7 +66,11 @@ impl Options<'_> {
     #[inline]
     #[must_use]
     pub fn or(self, other: Self) -> Self {
-        Self { backend: self.backend.or(other.backend), pool: self.pool.or(other.pool) }
+        Self {
+            backend: self.backend.or(other.backend),
+            pool: self.pool.or(other.pool),
+            scratch: self.scratch.or(other.scratch),
+        }
     }
 }
 
@@ -75,6 +81,7 @@ pub(crate) struct Call<'a> {
     request: Request<'a>,
     cpu: Cpu,
     pool: Option<&'a dyn Pool>,
+    scratch: Option<Buffer<'a>>,
 }
 
 impl<'a> Call<'a> {
@@ -93,6 +100,7 @@ impl<'a> Call<'a> {
         let working_type = if machine.wide { Dtype::F64 } else { Dtype::F32 };
         let microkernels = machine.microkernels.map(|choose| choose(cpu));
         let pool = match options.pool {
+            _ if options.scratch.is_some() => None,
             Some(pool) if operands.iter().any(|operand| operand.may_alias) => {
                 pool.for_in_place().map(|pool| pool as &dyn Pool)
             }
@@ -113,6 +121,7 @@ impl<'a> Call<'a> {
             },
             cpu,
             pool,
+            scratch: options.scratch,
         })
     }
 
@@ -123,27 +132,29 @@ impl<'a> Call<'a> {
         Ok(binding)
     }
 
+    fn scratch_limit(&self) -> usize {
+        self.scratch.map_or(MAX_SCRATCH, |own| own.len().min(MAX_SCRATCH))
+    }
+
+    fn lacks_scratch(&self) -> Error {
+        error!(Unsupported, "the call needs more than {} bytes of scratch", self.scratch_limit())
+    }
+
     /// Checks and plans the call, and gives the plan to `work`.
     fn with_plan(&self, work: &mut dyn FnMut(&Plan<'_>) -> Result<(), Error>) -> Result<(), Error> {
         let (binding, feeds) = (self.check()?, self.request.count_feeds());
-        let (bytes, room) = (
-            self.request.bytes_to_plan(feeds),
-            MAX_SCRATCH.saturating_sub(Runner::own_bytes(
-                &self.request,
-                feeds,
-                self.request.count_picks(),
-            )),
-        );
+        let bytes = self.request.bytes_to_plan(feeds);
+        let own = Runner::own_bytes(&self.request, feeds, self.request.count_picks());
+        let room = self.scratch_limit().checked_sub(own).ok_or_else(|| self.lacks_scratch())?;
+        let is_spared = bytes <= SMALL_SCRATCH && self.scratch.is_none();
         ensure!(bytes <= MAX_PLAN_BYTES, Unsupported, "the call has too many arrays to plan");
         let mut result = Ok(());
         with_scratch(bytes, &mut |mut memory| {
-            result = Planner::new(
-                self.request,
-                &binding,
-                [room, if bytes <= SMALL_SCRATCH { LARGEST_SCRATCH - MAX_SCRATCH } else { 0 }],
-            )
-            .plan(&mut memory)
-            .and_then(|plan| work(&plan));
+            let spare_room = if is_spared { LARGEST_SCRATCH - MAX_SCRATCH } else { 0 };
+            let mut planner = Planner::new(self.request, &binding, [room, spare_room]);
+            result = planner
+                .plan(&mut memory)
+                .and_then(|plan| work(&plan.ok_or_else(|| self.lacks_scratch())?));
         });
         result
     }

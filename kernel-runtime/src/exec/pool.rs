@@ -1,7 +1,6 @@
 //! Threads belong to the caller: a call splits into parts, and a pool runs them.
 
 use crate::plan::split::MAX_PARTS;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Something that can run the parts of a call. The results do not depend on how it does so.
 ///
@@ -94,7 +93,10 @@ pub(super) fn parts_for(pool: &dyn Pool, work: usize) -> usize {
 ///
 /// # Safety
 /// Different parts must be free to run at the same time on other threads.
+#[cfg(target_has_atomic = "8")]
 pub(super) unsafe fn run_parts(pool: &dyn Pool, parts: usize, task: &dyn Fn(usize)) {
+    use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
     struct Shared<'a>(&'a dyn Fn(usize));
     // SAFETY: the caller vouches for it.
     unsafe impl Sync for Shared<'_> {}
@@ -112,6 +114,12 @@ pub(super) unsafe fn run_parts(pool: &dyn Pool, parts: usize, task: &dyn Fn(usiz
     };
     pool.run(parts, &once);
     (0..parts).for_each(once);
+}
+
+/// Without an atomic swap nothing can keep a pool from running a part twice, so it gets none.
+#[cfg(not(target_has_atomic = "8"))]
+pub(super) unsafe fn run_parts(_: &dyn Pool, parts: usize, task: &dyn Fn(usize)) {
+    (0..parts).for_each(task);
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use crate::tile::{Port, Tile};
 use crate::words::exact::Scope;
 use crate::words::order::{RUN, Tap, write_taps};
 use crate::words::program::{Program, StepKind};
-use crate::words::scratch::{Buffer, LINE, with_scratch};
+use crate::words::scratch::{Buffer, LINE, Scratch, with_scratch};
 use arrayvec::ArrayVec;
 
 /// A loop, and where a thread's share of it starts and ends.
@@ -59,7 +59,7 @@ impl Runner<'_> {
     pub(super) fn own_bytes(request: &Request<'_>, feeds: usize, picks: usize) -> usize {
         let (program, loops) = (request.program, request.count_loops());
         let shelves = if program.temps.is_empty() { 0 } else { 2 * program.steps.len() };
-        10 * LINE
+        11 * LINE
             + program.streams.len() * size_of::<Port>()
             + feeds * size_of::<FeedState>()
             + picks * size_of::<PickState>()
@@ -69,7 +69,11 @@ impl Runner<'_> {
             + shelves * size_of::<ShelfState>()
             + (1 + shelves) * loops * size_of::<Piece>()
             + size_of::<[usize; MAX_DIMS]>()
-            + size_of::<[Tap; RUN]>()
+            + if program.frames.iter().any(|frame| frame.list.is_some() && !frame.is_product) {
+                size_of::<[Tap; RUN]>()
+            } else {
+                0
+            }
     }
 
     /// Calls `work` with a runner at the first piece. One without buffers can only move bits.
@@ -82,42 +86,47 @@ impl Runner<'_> {
         let (program, bytes) =
             (call.request.program, if has_buffers { plan.outline.scratch } else { 0 });
         let scope = (!plan.picks.is_empty()).then(|| call.scope(plan.binding));
-        with_scratch(
-            bytes + Self::own_bytes(&call.request, plan.feeds.len(), plan.picks.len()),
-            &mut |mut scratch| {
-                let mut pieces = scratch.list(plan.nest.loops.len());
-                plan.nest.loops.iter().for_each(|own| _ = pieces.push((0, own.len.min(1))));
-                let taps = program
-                    .frame_ids()
-                    .map(|frame| plan.geometry(frame))
-                    .any(|own| own.taps != LoopId::UNIT && own.multiplying.is_none());
-                let mut runner = Runner {
-                    call,
-                    program,
-                    plan,
-                    scratch: scratch.buffer(bytes),
-                    scope: scope.as_ref(),
-                    ports: scratch.array(program.streams.len(), Port::UNUSED),
-                    feeds: scratch.array(plan.feeds.len(), FeedState::NEW),
-                    picks: scratch.array(plan.picks.len(), PickState::default()),
-                    sides: scratch.array(plan.products.len(), Default::default()),
-                    shelves: scratch.array(plan.shelves.len(), ShelfState::default()),
-                    held: scratch.array(plan.shelves.len() * plan.nest.loops.len(), (0, 0)),
-                    pieces: pieces.finish(),
-                    digits: scratch.array(plan.nest.lens.len(), 0),
-                    taps: (scratch.array(if taps { RUN } else { 0 }, Tap::default()), 0),
-                    may_overlap: plan.outline.may_overlap
-                        && call.request.operands.iter().all(|raw| !raw.may_alias),
-                    is_straight: false,
-                    shortcut: Shortcut::new(call.cpu, plan.outline.way),
-                };
-                runner.find_origins();
-                if has_buffers {
-                    runner.connect_ports();
-                }
-                work(&mut runner);
-            },
-        );
+        let mut run = |mut scratch: Scratch<'_>| {
+            let mut pieces = scratch.list(plan.nest.loops.len());
+            plan.nest.loops.iter().for_each(|own| _ = pieces.push((0, own.len.min(1))));
+            let taps = program
+                .frame_ids()
+                .map(|frame| plan.geometry(frame))
+                .any(|own| own.taps != LoopId::UNIT && own.multiplying.is_none());
+            let mut runner = Runner {
+                call,
+                program,
+                plan,
+                scratch: scratch.buffer(bytes),
+                scope: scope.as_ref(),
+                ports: scratch.array(program.streams.len(), Port::UNUSED),
+                feeds: scratch.array(plan.feeds.len(), FeedState::NEW),
+                picks: scratch.array(plan.picks.len(), PickState::default()),
+                sides: scratch.array(plan.products.len(), Default::default()),
+                shelves: scratch.array(plan.shelves.len(), ShelfState::default()),
+                held: scratch.array(plan.shelves.len() * plan.nest.loops.len(), (0, 0)),
+                pieces: pieces.finish(),
+                digits: scratch.array(plan.nest.lens.len(), 0),
+                taps: (scratch.array(if taps { RUN } else { 0 }, Tap::default()), 0),
+                may_overlap: plan.outline.may_overlap
+                    && call.request.operands.iter().all(|raw| !raw.may_alias),
+                is_straight: false,
+                shortcut: Shortcut::new(call.cpu, plan.outline.way),
+            };
+            runner.find_origins();
+            if has_buffers {
+                runner.connect_ports();
+            }
+            work(&mut runner);
+        };
+        match call.scratch {
+            // SAFETY: such a call has no pool, and so one runner at a time.
+            Some(own) => run(unsafe { Scratch::new(own) }),
+            None => with_scratch(
+                bytes + Self::own_bytes(&call.request, plan.feeds.len(), plan.picks.len()),
+                &mut run,
+            ),
+        }
     }
 
     /// The present piece of a loop.
@@ -190,7 +199,7 @@ impl Runner<'_> {
 
     /// Runs the program.
     pub(super) fn run(&mut self, part: Part) {
-        let ranked = self.rank_codes();
+        let ranked = self.plan.outline.on_codes.and_then(|own| self.rank_codes(own));
         if self.plan.outline.is_straight {
             self.straighten();
         }
@@ -292,6 +301,7 @@ impl Runner<'_> {
     }
 
     /// Copies the elements of the input that a program is to its output.
+    #[inline(never)]
     pub(super) fn move_bits(&mut self, part: Part) {
         let whole = |&id: &LoopId| {
             let (start, len) = self.share_of(id, part);

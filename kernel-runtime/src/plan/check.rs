@@ -10,6 +10,7 @@ use crate::words::program::{Access, AxisId, FrameId, StreamId};
 use crate::words::{Dtype, Error, Raw};
 
 /// Binds the shapes, and refuses a call that no values could make good.
+#[inline(never)]
 pub(crate) fn check(request: &Request<'_>) -> Result<Binding, Error> {
     let &Request { program, operands, attributes, working_type, .. } = request;
     for (i, (raw, spec)) in operands.iter().zip(program.operands).enumerate() {

@@ -3,11 +3,12 @@
 use crate::words::Dtype;
 use crate::words::operand::Dense;
 use crate::words::program::{Program, StreamId};
+use crate::words::scratch::IS_SMALL;
 
 /// Fewer elements than this do not repay filling a table.
 pub(crate) const LEAST_FOR_TABLE: usize = 2048;
 /// The most rows that get a table each.
-pub(crate) const MAX_TABLES: usize = 4;
+pub(crate) const MAX_TABLES: usize = if IS_SMALL { 1 } else { 4 };
 /// A smaller output may still be in a cache when it is next read.
 const LEAST_TO_STREAM: usize = 48 << 20;
 

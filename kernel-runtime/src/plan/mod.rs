@@ -233,8 +233,10 @@ impl Request<'_> {
 
     /// The most loops in a plan.
     pub(crate) fn count_loops(&self) -> usize {
-        let rank = self.operands.iter().map(|raw| raw.layout.shape.len()).max().unwrap_or(0);
-        1 + self.program.lists.len() + self.program.axes.len() + rank
+        let (kept, ranks) =
+            (self.program.kept, self.operands.iter().map(|raw| raw.layout.shape.len()));
+        let rest = if kept.has(AxisId::REST) { ranks.max().unwrap_or(0) } else { 0 };
+        1 + self.program.lists.len() + kept.0.count_ones() as usize + rest
     }
 
     /// The scratch that [`Planner::plan`] takes, for this many feeds.
@@ -281,13 +283,17 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Plans a call that has been checked, with lists that it keeps in `memory`.
-    pub(crate) fn plan<'m: 'a>(&mut self, memory: &mut Scratch<'m>) -> Result<Plan<'_>, Error> {
+    /// Plans a call that has been checked, with lists that it keeps in `memory`. There is no plan if
+    /// none fits the room.
+    pub(crate) fn plan<'m: 'a>(
+        &mut self,
+        memory: &mut Scratch<'m>,
+    ) -> Result<Option<Plan<'_>>, Error> {
         let Request { program, operands, attributes, .. } = self.request;
         self.outline.is_empty =
             operands[program.inputs..].iter().all(|raw| raw.layout.elements == 0);
         if self.outline.is_empty {
-            return Ok(self.view());
+            return Ok(Some(self.view()));
         }
         let mut numbers = memory.list(attributes.len() + program.measured.len());
         attributes.iter().for_each(|&attribute| _ = numbers.push(attribute));
@@ -312,7 +318,9 @@ impl<'a> Planner<'a> {
             self.classify_feeds();
             self.size_pieces(&order)
         });
-        ensure!(fits, Unsupported, "the call needs more than {} bytes of scratch", self.room);
+        if !fits {
+            return Ok(None);
+        }
         let can_go_back = |feed: &Feed| {
             feed.dtype.bits() > 4
                 && (feed.array == Array::Elements || feed.lanes == feed::Lanes::One)
@@ -326,7 +334,7 @@ impl<'a> Planner<'a> {
         self.outline.is_straight = self.is_straight();
         self.outline.way = self.choose_way().unwrap_or_default();
         self.outline.on_codes = self.find_codes();
-        Ok(self.view())
+        Ok(Some(self.view()))
     }
 
     fn view(&self) -> Plan<'_> {

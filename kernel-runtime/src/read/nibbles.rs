@@ -2,10 +2,11 @@
 
 use super::copy::{Grid, Move};
 use crate::simd::Simd;
+use crate::words::scratch::IS_SMALL;
 use crate::words::{Cpu, Dtype};
 use core::mem::MaybeUninit;
 
-const BLOCK: usize = 2048;
+const BLOCK: usize = if IS_SMALL { 256 } else { 2048 };
 
 /// Copies a move that has been straightened.
 pub(super) fn copy(cpu: Cpu, elements: &Move) {

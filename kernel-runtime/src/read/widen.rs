@@ -5,12 +5,13 @@ use super::nibbles;
 use crate::codec::Codec;
 use crate::simd::{self, CHUNK, In, Simd};
 use crate::words::dtype::{E8M0, I4, U4};
+use crate::words::scratch::IS_SMALL;
 use crate::words::{Cpu, Dtype};
 use core::mem::MaybeUninit;
 use half::{bf16, f16};
 
 /// The elements that are widened at a time.
-const BLOCK: usize = 1024;
+const BLOCK: usize = if IS_SMALL { 128 } else { 1024 };
 
 /// Copies elements to their own dtype, a float to `f32`, an integer to `i32`, or
 /// the bits of a 4-bit dtype to `u8`.
@@ -30,6 +31,12 @@ pub(crate) fn convert(cpu: Cpu, [from, to]: [Dtype; 2], elements: Move) {
     if elements.cols.is_multiple_of(CHUNK) && is_whole(elements.from) && elements.to.col == 1 {
         return widen(cpu, from, &elements);
     }
+    widen_in_blocks(cpu, [from, to], elements);
+}
+
+/// Its buffers take much stack, which most conversions should not pay for.
+#[inline(never)]
+fn widen_in_blocks(cpu: Cpu, [from, to]: [Dtype; 2], elements: Move) {
     let (mut narrow, mut wide) = ([0_u16; BLOCK], MaybeUninit::<[u32; BLOCK]>::uninit());
     for block in elements.blocks(BLOCK) {
         let (narrow, wide) =

@@ -11,9 +11,9 @@ use super::{In, Int, Mask, Out, Ramp, Real, RoutineSimd, Simd, Tail, Width};
 use core::arch::x86_64::*;
 use half::f16;
 
-/// The token of the `avx2` backend.
+/// The token of the `avx2` backend. With `VNNI`, it proves AVX-VNNI too.
 #[derive(Clone, Copy)]
-pub struct Avx2(());
+pub struct Avx2<const VNNI: bool = false>(());
 
 /// Eight `i32`.
 #[derive(Clone, Copy)]
@@ -130,7 +130,7 @@ impl Int for I32 {
     }
 }
 
-impl Avx2 {
+impl<const VNNI: bool> Avx2<VNNI> {
     /// Writes 32 bytes, or saturates them further to nibbles.
     #[inline(always)]
     pub(super) fn store_bytes<D: Width>(self, to: Out<D>, bytes: __m256i) {
@@ -192,9 +192,9 @@ impl Avx2 {
     }
 }
 
-impl super::Sealed for Avx2 {}
+impl<const VNNI: bool> super::Sealed for Avx2<VNNI> {}
 
-impl Simd for Avx2 {
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
     const LANES: usize = 8;
     type Native = Self;
     type F32 = F32;
@@ -349,26 +349,29 @@ impl Simd for Avx2 {
     }
 }
 
-impl RoutineSimd for Avx2 {
+impl<const VNNI: bool> RoutineSimd for Avx2<VNNI> {
     const PREFERS_RAMPS: bool = true;
-    const SPREADS_BYTES: bool = true;
+    const SPREADS_BYTES: bool = !VNNI;
+    const REGISTERS: usize = 16;
 
     primitives! {
-        // `maddubs` would saturate, so the even and the odd bytes are widened first.
+        // `maddubs` would saturate, so without VNNI the even and the odd bytes are widened first.
         fn left_bytes(self, left: I32, half: usize) -> I32 {
-            I32(_mm256_srai_epi16::<8>(if half == 0 { _mm256_slli_epi16::<8>(left.0) } else { left.0 }))
+            if VNNI { left } else { I32(_mm256_srai_epi16::<8>(if half == 0 { _mm256_slli_epi16::<8>(left.0) } else { left.0 })) }
         }
         fn right_bytes(self, right: I32, half: usize) -> I32 {
-            I32(if half == 0 { _mm256_and_si256(right.0, _mm256_set1_epi16(255)) } else { _mm256_srli_epi16::<8>(right.0) })
+            if VNNI { right } else if half == 0 { right & I32(_mm256_set1_epi16(255)) } else { I32(_mm256_srli_epi16::<8>(right.0)) }
         }
-        fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 { sum + I32(_mm256_madd_epi16(left.0, right.0)) }
+        fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 {
+            if VNNI { I32(_mm256_dpbusd_avx_epi32(sum.0, right.0, left.0)) } else { self.add_short_product(sum, left, right) }
+        }
         fn dot_nibbles(self, sum: I32, left: I32, right: I32) -> I32 {
-            I32(_mm256_add_epi16(sum.0, _mm256_maddubs_epi16(right.0, left.0)))
+            if VNNI { self.dot_bytes(sum, left, right) } else { I32(_mm256_add_epi16(sum.0, _mm256_maddubs_epi16(right.0, left.0))) }
         }
-        fn widen_nibble_sums(self, sum: I32) -> I32 { I32(_mm256_madd_epi16(sum.0, _mm256_set1_epi16(1))) }
+        fn widen_nibble_sums(self, sum: I32) -> I32 { if VNNI { sum } else { I32(_mm256_madd_epi16(sum.0, _mm256_set1_epi16(1))) } }
         fn look_up_nibbles(self, table: [u8; 16], bytes: I32) -> I32 { I32(_mm256_shuffle_epi8(self.rows(table), bytes.0)) }
         fn short(self, right: I32) -> I32 { right & self.i32(0xffff) }
-        fn add_short_product(self, sum: I32, left: I32, right: I32) -> I32 { self.dot_bytes(sum, left, right) }
+        fn add_short_product(self, sum: I32, left: I32, right: I32) -> I32 { sum + I32(_mm256_madd_epi16(left.0, right.0)) }
         fn end_streaming(self) -> () { _mm_sfence() }
     }
 

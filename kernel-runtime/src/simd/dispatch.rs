@@ -13,6 +13,14 @@ macro_rules! __with_features {
         #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,avx512vnni")]
         $function
     };
+    (avxvnni $function:item) => {
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        $function
+    };
+    (i8mm $function:item) => {
+        #[target_feature(enable = "dotprod,i8mm")]
+        $function
+    };
     (sdot $function:item) => {
         #[target_feature(enable = "dotprod")]
         $function
@@ -119,7 +127,39 @@ pub(crate) mod tokens {
     }
 }
 
+#[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+pub(crate) mod tokens {
+    pub use crate::simd::{scalar::Scalar, simd128::Simd128};
+
+    /// How many backends this target has. With relaxed SIMD, `simd128` counts twice: exact, and fused.
+    pub const BACKENDS: usize = 2 + cfg!(target_feature = "relaxed-simd") as usize;
+
+    /// As for x86-64.
+    #[cfg(not(target_feature = "relaxed-simd"))]
+    #[doc(hidden)]
+    #[macro_export]
+    macro_rules! __with_vector_backends {
+        ($then:ident $($rest:tt)*) => {
+            $crate::$then!([simd128 $crate::__private::Simd128, $crate::__private::Simd128;] $($rest)*)
+        };
+    }
+
+    /// As for x86-64.
+    #[cfg(target_feature = "relaxed-simd")]
+    #[doc(hidden)]
+    #[macro_export]
+    macro_rules! __with_vector_backends {
+        ($then:ident $($rest:tt)*) => {
+            $crate::$then!([
+                simd128 $crate::__private::Simd128, $crate::__private::Simd128;
+                relaxed $crate::__private::Simd128<true>, $crate::__private::Simd128<true>;
+            ] $($rest)*)
+        };
+    }
+}
+
 #[cfg(not(any(
+    all(target_arch = "wasm32", target_feature = "simd128"),
     all(target_arch = "x86_64", target_feature = "sse2"),
     all(target_arch = "aarch64", target_feature = "neon")
 )))]

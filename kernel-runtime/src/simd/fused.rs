@@ -11,9 +11,11 @@ const IS_NATIVE: bool = cfg!(any(
 #[inline(always)]
 pub(super) fn wide_fma(a: f64, b: f64, c: f64) -> f64 {
     #[cfg(feature = "std")]
-    return a.mul_add(b, c);
-    #[cfg(not(feature = "std"))]
-    libm::fma(a, b, c)
+    if IS_NATIVE {
+        return a.mul_add(b, c);
+    }
+    // Some libraries add a zero to a product that has underflowed, which loses its sign.
+    if c == 0.0 && a != 0.0 && b != 0.0 { a * b } else { libm::fma(a, b, c) }
 }
 
 /// The product is exact in `f64`. Its sum is rounded to odd, so that rounding it again to `f32` acts
@@ -30,4 +32,11 @@ pub(crate) fn narrow_fma(a: f32, b: f32, c: f32) -> f32 {
     let left_out = (product - (sum - of_c)) + (c - of_c);
     let (is_inexact, went_outward) = (left_out.abs() > 0.0, left_out * sum < 0.0);
     f64::from_bits((sum.to_bits() - u64::from(went_outward)) | u64::from(is_inexact)) as f32
+}
+
+#[test]
+fn a_product_that_underflows_keeps_its_sign() {
+    assert_eq!(wide_fma(-1e-200, 1e-200, 0.0).to_bits(), (-0.0_f64).to_bits());
+    assert_eq!(narrow_fma(-1e-30, 1e-30, 0.0).to_bits(), (-0.0_f32).to_bits());
+    assert_eq!(wide_fma(-0.0, 1e-200, 0.0).to_bits(), 0);
 }

@@ -12,8 +12,10 @@ use half::f16;
 
 /// Implements binary operators, each from an expression over the two wrapped values.
 macro_rules! operators {
-    ($type:ident: $($trait:ident $method:ident |$a:ident, $b:ident| $body:expr;)*) => {$(
-        impl core::ops::$trait for $type {
+    ($type:ident $(<$flag:ident>)?:) => {};
+    ($type:ident $(<$flag:ident>)?: $trait:ident $method:ident |$a:ident, $b:ident| $body:expr; $($rest:tt)*) => {
+        operators! { $type $(<$flag>)?: $($rest)* }
+        impl$(<const $flag: bool>)? core::ops::$trait for $type$(<$flag>)? {
             type Output = Self;
             #[inline(always)]
             #[allow(unused_unsafe, clippy::suspicious_arithmetic_impl)]
@@ -23,7 +25,7 @@ macro_rules! operators {
                 Self(unsafe { $body })
             }
         }
-    )*};
+    };
 }
 
 /// Defines `out_of_line` for the backend of this name.
@@ -99,6 +101,8 @@ mod pair;
 mod ramp;
 mod routine;
 pub mod scalar;
+#[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+pub mod simd128;
 #[cfg(all(test, feature = "std"))]
 mod tests;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
@@ -322,7 +326,7 @@ pub trait Simd: Sealed + Copy + 'static {
     fn widen(self, v: Self::F32) -> Self::F64;
     /// Converts, rounding to even.
     fn narrow(self, v: Self::F64) -> Self::F32;
-    /// Rounds to even. A lane that is NaN or out of range gives any value.
+    /// Rounds to even. A lane that is NaN, or above 2^22 in size, gives any value.
     fn round_f32(self, v: Self::F32) -> Self::I32;
     /// Rounds toward zero. A lane that is NaN or out of range gives any value.
     fn truncate_f32(self, v: Self::F32) -> Self::I32;
@@ -336,7 +340,15 @@ pub trait Simd: Sealed + Copy + 'static {
     /// Writes `saturate(round(v) + zero)` as integers of 4 or 8 bits, where `zero` is at most
     /// 255 in size. It may instead write nothing and return false, and does unless every lane is
     /// finite: a product that overflowed may have the wrong sign.
-    fn try_store_rounded<D: Width>(self, to: Out<D>, v: Self::Chunk<Self::F32>, zero: i32) -> bool;
+    #[inline(always)]
+    fn try_store_rounded<D: Width>(
+        self,
+        _to: Out<D>,
+        _v: Self::Chunk<Self::F32>,
+        _zero: i32,
+    ) -> bool {
+        false
+    }
     /// Reads a vector of `f16`.
     fn load_f16(self, from: In<f16>, nth: usize) -> Self::F32;
     /// Writes a vector as `f16`, rounding to even.

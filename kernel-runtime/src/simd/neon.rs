@@ -1,4 +1,5 @@
-//! The backend for AArch64. It needs nothing beyond Armv8.0, and uses `sdot` where the CPU has it.
+//! The backend for AArch64. It needs nothing beyond Armv8.0, and products use `sdot` or `i8mm` where
+//! the CPU has them.
 //!
 //! `fmin` and `fmax` already treat NaN and zeros as the numeric contract does. A conversion
 //! saturates, and gives 0 for NaN.
@@ -12,9 +13,12 @@ use core::arch::asm;
 use core::convert::identity;
 use half::f16;
 
-/// The token of the `neon` backend. With `SDOT`, it proves the dot product extension too.
+/// The token of the `neon` backend. It proves the `EXTENSION` too.
 #[derive(Clone, Copy)]
-pub struct Neon<const SDOT: bool = false>(());
+pub struct Neon<const EXTENSION: u8 = 0>(());
+
+pub(crate) const SDOT: u8 = 1;
+pub(crate) const I8MM: u8 = 2;
 
 /// Four `i32`.
 #[derive(Clone, Copy)]
@@ -125,17 +129,23 @@ impl Int for I32 {
     }
 }
 
-#[inline]
-#[target_feature(enable = "dotprod")]
-fn sdot(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
-    // SAFETY: the function requires the extension, and the instruction touches only registers.
-    unsafe {
-        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b, options(pure, nomem, nostack));
-    }
-    sum
+/// Defines instructions that add products of bytes to words, whose intrinsics are not stable.
+macro_rules! byte_products {
+    ($($name:ident $feature:literal,)*) => {$(
+        #[inline]
+        #[target_feature(enable = $feature)]
+        fn $name(I32(mut sum): I32, a: I32, b: I32) -> I32 {
+            // SAFETY: the function requires the extension, and the instruction touches only registers.
+            unsafe {
+                asm!(concat!(stringify!($name), " {0:v}.4s, {1:v}.16b, {2:v}.16b"), inout(vreg) sum, in(vreg) a.0, in(vreg) b.0, options(pure, nomem, nostack));
+            }
+            I32(sum)
+        }
+    )*};
 }
+byte_products!(sdot "dotprod", usdot "i8mm", usmmla "i8mm",);
 
-impl<const SDOT: bool> Neon<SDOT> {
+impl<const EXTENSION: u8> Neon<EXTENSION> {
     primitives! {
         fn words(self, a: I32, b: I32) -> int16x8_t { vqmovn_high_s32(vqmovn_s32(a.0), b.0) }
     }
@@ -190,9 +200,9 @@ impl<const SDOT: bool> Neon<SDOT> {
     }
 }
 
-impl<const SDOT: bool> super::Sealed for Neon<SDOT> {}
+impl<const EXTENSION: u8> super::Sealed for Neon<EXTENSION> {}
 
-impl<const SDOT: bool> Simd for Neon<SDOT> {
+impl<const EXTENSION: u8> Simd for Neon<EXTENSION> {
     const LANES: usize = 4;
     type Native = Self;
     type F32 = F32;
@@ -311,21 +321,34 @@ impl<const SDOT: bool> Simd for Neon<SDOT> {
     }
 }
 
-impl<const SDOT: bool> RoutineSimd for Neon<SDOT> {
-    const RIGHT_BIAS: i32 = 128;
+impl<const EXTENSION: u8> RoutineSimd for Neon<EXTENSION> {
+    const RIGHT_BIAS: i32 = if EXTENSION == I8MM { 0 } else { 128 };
+    const MULTIPLIES_SQUARES: bool = EXTENSION == I8MM;
 
     primitives! {
         fn look_up_nibbles(self, table: [u8; 16], bytes: I32) -> I32 {
             I32(vreinterpretq_s32_u8(vqtbl1q_u8(vld1q_u8(table.as_ptr()), vreinterpretq_u8_s32(bytes.0))))
         }
-        fn right_bytes(self, right: I32, _half: usize) -> I32 { right ^ self.i32(0x8080_8080_u32 as i32) }
+        fn right_bytes(self, right: I32, _half: usize) -> I32 { right ^ self.i32(i32::from_ne_bytes([Self::RIGHT_BIAS as u8; 4])) }
         fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 {
             let (a, b) = (vreinterpretq_s8_s32(left.0), vreinterpretq_s8_s32(right.0));
-            if SDOT {
-                return I32(sdot(sum.0, a, b));
+            match EXTENSION {
+                SDOT => return sdot(sum, left, right),
+                I8MM => return usdot(sum, right, left),
+                _ => {}
             }
             let low = vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)));
             sum + I32(vpaddq_s32(low, vpaddlq_s16(vmull_high_s8(a, b))))
+        }
+        // Each vector has two columns, and each column the sums of both rows.
+        fn dot_squares(self, sums: [I32; 2], left: [[i32; 2]; 2], right: [I32; 2]) -> [I32; 2] {
+            assert!(Self::MULTIPLIES_SQUARES);
+            let (rows, [low, high]) = (I32(vld1q_s32(left.as_ptr().cast())), self.squared(right, false));
+            [usmmla(sums[0], low, rows), usmmla(sums[1], high, rows)]
+        }
+        fn squared(self, sums: [I32; 2], is_undone: bool) -> [I32; 2] {
+            let [I32(a), I32(b)] = sums;
+            if is_undone { [I32(vuzp1q_s32(a, b)), I32(vuzp2q_s32(a, b))] } else { [I32(vzip1q_s32(a, b)), I32(vzip2q_s32(a, b))] }
         }
     }
 
@@ -371,10 +394,14 @@ impl<const SDOT: bool> RoutineSimd for Neon<SDOT> {
     }
 }
 
-/// Whether `Neon<true>` may be used.
-pub(crate) fn has_sdot() -> bool {
+/// Whether this CPU has an extension.
+pub(crate) fn has<const EXTENSION: u8>() -> bool {
     #[cfg(feature = "std")]
-    return std::arch::is_aarch64_feature_detected!("dotprod");
+    let [sdot, i8mm] = [
+        std::arch::is_aarch64_feature_detected!("dotprod"),
+        std::arch::is_aarch64_feature_detected!("i8mm"),
+    ];
     #[cfg(not(feature = "std"))]
-    return cfg!(target_feature = "dotprod");
+    let [sdot, i8mm] = [cfg!(target_feature = "dotprod"), cfg!(target_feature = "i8mm")];
+    sdot && (EXTENSION == SDOT || i8mm)
 }

@@ -11,9 +11,19 @@ pub trait RoutineSimd: Simd {
     const RIGHT_BIAS: i32 = 0;
     /// Whether a lane of bytes is multiplied in two halves, and sums of nibbles are kept narrow.
     const SPREADS_BYTES: bool = false;
+    /// Whether [`dot_squares`](Self::dot_squares) is faster than four of [`dot_bytes`](Self::dot_bytes).
+    const MULTIPLIES_SQUARES: bool = false;
+    /// How many vectors the CPU has room for.
+    const REGISTERS: usize = 32;
 
     /// Replaces each of `chunks * CHUNK` bytes with its entry in `table`. `from` may equal `to`.
-    unsafe fn look_up(self, table: &[u8; 256], from: *const u8, to: *mut u8, chunks: usize);
+    #[inline(always)]
+    unsafe fn look_up(self, table: &[u8; 256], from: *const u8, to: *mut u8, chunks: usize) {
+        for i in 0..chunks * CHUNK {
+            // SAFETY: the caller vouches for the chunks.
+            unsafe { to.add(i).write(table[usize::from(from.add(i).read())]) }
+        }
+    }
 
     /// As [`look_up`](Self::look_up), for the table that `ramp` stands for.
     #[inline(always)]
@@ -49,7 +59,26 @@ pub trait RoutineSimd: Simd {
     /// Adds to each lane of `sum` the products of its bytes on the two sides.
     fn dot_bytes(self, sum: Self::I32, left: Self::I32, right: Self::I32) -> Self::I32;
 
-    /// The same for four signed bytes and four below 16, as they are. A sum that starts at 0 can
+    /// Does that for two rows and two steps. `left` has eight bytes of each row, and `right` a vector
+    /// for each step. The sums are in an order of the backend's own.
+    #[inline(always)]
+    fn dot_squares(
+        self,
+        mut sums: [Self::I32; 2],
+        left: [[i32; 2]; 2],
+        right: [Self::I32; 2],
+    ) -> [Self::I32; 2] {
+        each!(row < 2, step < 2 => sums[row] = self.dot_bytes(sums[row], self.i32(left[row][step]), right[step]));
+        sums
+    }
+
+    /// Puts the sums of two rows in that order, or takes them out of it.
+    #[inline(always)]
+    fn squared(self, sums: [Self::I32; 2], _is_undone: bool) -> [Self::I32; 2] {
+        sums
+    }
+
+    /// As [`dot_bytes`](Self::dot_bytes), for four signed bytes and four below 16, as they are. A sum that starts at 0 can
     /// take eight of these, and is then read with [`widen_nibble_sums`](Self::widen_nibble_sums).
     #[inline(always)]
     fn dot_nibbles(self, sum: Self::I32, left: Self::I32, right: Self::I32) -> Self::I32 {

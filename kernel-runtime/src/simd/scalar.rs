@@ -175,11 +175,6 @@ impl Simd for Scalar {
         }
     }
 
-    #[inline(always)]
-    fn try_store_rounded<D: Width>(self, _: Out<D>, _: [F32; CHUNK], _: i32) -> bool {
-        false
-    }
-
     primitives! {
         fn load_f16(self, from: In<f16>, nth: usize) -> F32 { HALF.decode(self, self.load_ints(from, nth)) }
         fn store_f16(self, to: Out<f16>, nth: usize, v: F32) -> () { to.set(nth, HALF.encode(self, v).0 as u16) }
@@ -195,14 +190,6 @@ impl RoutineSimd for Scalar {
             let (left, right) = (left.0.to_le_bytes(), right.0.to_le_bytes());
             let product = |i: usize| i32::from(left[i] as i8) * i32::from(right[i]);
             sum + I32(product(0) + product(1) + product(2) + product(3))
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn look_up(self, table: &[u8; 256], from: *const u8, to: *mut u8, chunks: usize) {
-        for i in 0..chunks * CHUNK {
-            // SAFETY: the caller vouches for the chunks.
-            unsafe { to.add(i).write(table[usize::from(from.add(i).read())]) }
         }
     }
 

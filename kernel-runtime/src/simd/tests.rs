@@ -227,7 +227,9 @@ fn conversions<S: Simd>(s: S, log: &mut Log, inputs: &Inputs) {
     lanes::<S, _, _, f64, _>(s, log, "int_to_f64", ints, |[a, ..]| s.int_to_f64(a) + s.f64(0.25));
     lanes::<S, _, _, f64, _>(s, log, "widen", singles, |[a, ..]| s.widen(a));
     lanes::<S, _, _, f32, _>(s, log, "narrow", doubles, |[a, ..]| s.narrow(a));
-    lanes::<S, _, _, i32, _>(s, log, "round_f32", singles, |[a, ..]| s.round_f32(fitting(a)));
+    lanes::<S, _, _, i32, _>(s, log, "round_f32", singles, |[a, ..]: [S::F32; 3]| {
+        s.round_f32(a.saturate(a.with(-4_194_304.0), a.with(4_194_304.0)))
+    });
     lanes::<S, _, _, i32, _>(s, log, "truncate", singles, |[a, ..]| s.truncate_f32(fitting(a)));
     lanes::<S, _, _, i32, _>(s, log, "truncate", doubles, |[a, ..]| s.truncate_f64(fitting(a)));
 }
@@ -375,16 +377,30 @@ fn every_backend_agrees_with_scalar() {
     }
 }
 
-#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+/// The extensions that only products use.
 #[test]
-fn neon_with_sdot_agrees_with_scalar() {
-    if !super::neon::has_sdot() {
-        return std::println!("sdot: skipped, as this CPU lacks it");
+fn every_extension_agrees_with_scalar() {
+    #[allow(dead_code, reason = "some targets have no extension")]
+    fn check<S: RoutineSimd>(name: &str, is_available: bool) {
+        if !is_available {
+            return std::println!("{name}: skipped, as this CPU lacks it");
+        }
+        // SAFETY: the feature was just checked.
+        assert_same_as_scalar(name, |inputs, log| {
+            every_primitive(unsafe { super::assume::<S>() }, inputs, log)
+        });
     }
-    // SAFETY: the feature was just checked.
-    assert_same_as_scalar("neon with sdot", |inputs, log| unsafe {
-        every_primitive(super::assume::<super::neon::Neon<true>>(), inputs, log);
-    });
+    #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+    {
+        use super::neon::{I8MM, Neon, SDOT, has};
+        check::<Neon<SDOT>>("sdot", has::<SDOT>());
+        check::<Neon<I8MM>>("i8mm", has::<I8MM>());
+    }
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    check::<super::avx2::Avx2<true>>("avxvnni", crate::words::cpu::has_extension());
+    // The backend itself is the fused one, if it can be.
+    #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+    check::<super::simd128::Simd128>("simd128 without relaxed SIMD", true);
 }
 
 #[test]

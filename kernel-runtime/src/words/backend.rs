@@ -1,4 +1,4 @@
-//! Which instruction sets this CPU can run.
+//! The instruction sets that kernels are compiled for, and the choice among them.
 
 use super::Error;
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -25,28 +25,27 @@ pub enum Backend {
     Avx512,
     /// AArch64.
     Neon,
+    /// WebAssembly that is built with the target feature `simd128`.
+    Simd128,
 }
 
 static SELECTED: AtomicU8 = AtomicU8::new(u8::MAX);
 
 impl Backend {
     /// Every backend, whether or not this CPU runs it, in order of preference: the fastest first.
-    pub const ALL: &'static [Self] = &[Self::Avx512, Self::Avx2, Self::Neon, Self::Scalar];
+    pub const ALL: &'static [Self] =
+        &[Self::Avx512, Self::Avx2, Self::Neon, Self::Simd128, Self::Scalar];
 
     /// The name that `KERNELSMITH_BACKEND` and `parse` take.
     #[must_use]
     pub const fn name(self) -> &'static str {
-        ["scalar", "avx2", "avx512", "neon"][self as usize]
+        ["scalar", "avx2", "avx512", "neon", "simd128"][self as usize]
     }
 
     /// Whether this CPU can run the backend.
     #[must_use]
     pub fn is_available(self) -> bool {
-        static FOUND: AtomicU8 = AtomicU8::new(0);
-        if FOUND.load(Relaxed) == 0 {
-            FOUND.store(detect().iter().fold(0, |set, &b| set | 1 << b as u8), Relaxed);
-        }
-        FOUND.load(Relaxed) >> self as u8 & 1 == 1
+        super::cpu::runs(self)
     }
 
     /// The backends that this CPU can run, the fastest first.
@@ -67,7 +66,7 @@ impl Backend {
     /// What [`selected`](Self::selected) gave, if it has succeeded.
     #[inline]
     fn remembered() -> Option<Self> {
-        [Self::Scalar, Self::Avx2, Self::Avx512, Self::Neon]
+        [Self::Scalar, Self::Avx2, Self::Avx512, Self::Neon, Self::Simd128]
             .get(usize::from(SELECTED.load(Relaxed)))
             .copied()
     }
@@ -117,8 +116,10 @@ impl Cpu {
     pub(crate) fn slot(self) -> usize {
         if cfg!(target_arch = "x86_64") {
             self.0 as usize
+        } else if self.0 == Backend::Scalar {
+            0
         } else {
-            usize::from(self.0 != Backend::Scalar)
+            1 + usize::from(cfg!(target_feature = "relaxed-simd") && super::cpu::has_extension())
         }
     }
 }
@@ -135,69 +136,8 @@ impl FromStr for Backend {
     fn from_str(name: &str) -> Result<Self, Error> {
         let found = Self::ALL.iter().copied().find(|backend| backend.name() == name);
         found.ok_or_else(|| {
-            error!(Backend, "a backend is scalar, avx2, avx512 or neon")
+            error!(Backend, "a backend is scalar, avx2, avx512, neon or simd128")
                 .adding(format_args!(", not `{name}`"))
         })
     }
-}
-
-/// The backends that this CPU runs. `with_features!` lists what each needs.
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-fn detect() -> &'static [Backend] {
-    #[cfg(feature = "std")]
-    let (has_avx2, has_avx512) = {
-        macro_rules! has {
-            ($($feature:tt)*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
-        }
-        (
-            has!("avx2" "fma" "f16c"),
-            has!("avx512f" "avx512bw" "avx512dq" "avx512vl" "avx512vbmi" "avx512vnni"),
-        )
-    };
-    #[cfg(not(feature = "std"))]
-    let (has_avx2, has_avx512) = ask_cpuid();
-    &[Backend::Scalar, Backend::Avx2, Backend::Avx512]
-        [..1 + usize::from(has_avx2) + usize::from(has_avx2 && has_avx512)]
-}
-
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2", any(test, not(feature = "std"))))]
-fn ask_cpuid() -> (bool, bool) {
-    use core::arch::x86_64::{__cpuid_count, _xgetbv};
-    if cfg!(any(target_env = "sgx", miri)) {
-        return (false, false);
-    }
-    let has = |register: u32, bits: &[u32]| bits.iter().all(|bit| register >> bit & 1 == 1);
-    #[allow(unused_unsafe, reason = "safe in newer versions of Rust")]
-    // SAFETY: every x86-64 CPU has the instruction.
-    let [leaves, basic, extended] = [0, 1, 7].map(|leaf| unsafe { __cpuid_count(leaf, 0) });
-    let (sse3, ssse3, fma, sse4_1, sse4_2, xsave, osxsave, avx, f16c) =
-        (0, 9, 12, 19, 20, 26, 27, 28, 29);
-    if leaves.eax < 7
-        || !has(basic.ecx, &[sse3, ssse3, fma, sse4_1, sse4_2, xsave, osxsave, avx, f16c])
-    {
-        return (false, false);
-    }
-    // SAFETY: OSXSAVE says that the instruction is enabled.
-    let saved_by_system = unsafe { _xgetbv(0) } as u32;
-    let (avx2, f, dq, bw, vl, vbmi, vnni) = (5, 16, 17, 30, 31, 1, 11);
-    (
-        has(saved_by_system, &[1, 2]) && has(extended.ebx, &[avx2]),
-        has(saved_by_system, &[5, 6, 7])
-            && has(extended.ebx, &[f, dq, bw, vl])
-            && has(extended.ecx, &[vbmi, vnni]),
-    )
-}
-
-#[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
-fn detect() -> &'static [Backend] {
-    let has_neon = cfg!(all(target_arch = "aarch64", target_feature = "neon"));
-    &[Backend::Scalar, Backend::Neon][..1 + usize::from(has_neon)]
-}
-
-#[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
-#[test]
-fn detection_without_std_agrees_with_std() {
-    let (has_avx2, has_avx512) = ask_cpuid();
-    assert_eq!(has_avx2, Backend::Avx2.is_available());
-    assert_eq!(has_avx2 && has_avx512, Backend::Avx512.is_available());
 }

@@ -5,6 +5,7 @@ pub(crate) mod error;
 
 pub(crate) mod backend;
 pub(crate) mod binding;
+pub(crate) mod cpu;
 pub(crate) mod dtype;
 pub(crate) mod exact;
 pub(crate) mod format;

@@ -1,4 +1,4 @@
-//! Scratch memory, on the stack. A call takes only as much as it needs, up to a constant.
+//! Scratch memory: a buffer of the caller's, or as much of the stack as a call needs, up to a constant.
 //!
 //! A plan lays its buffers out with a [`Budget`], and a run finds each by its [`Region`]. Every
 //! step from there to an address is checked, so a sizing mistake is a panic.
@@ -6,6 +6,8 @@
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
+/// Whether the target has no operating system, and so may have little stack and no vectors.
+pub(crate) const IS_SMALL: bool = cfg!(target_os = "none");
 /// The most scratch that a call takes, unless its plan fits the small one and has a use for the largest.
 pub(crate) const MAX_SCRATCH: usize = 128 << 10;
 pub(crate) const SMALL_SCRATCH: usize = 20 << 10;
@@ -52,6 +54,10 @@ impl<'a> Buffer<'a> {
         Self { first: memory.as_mut_ptr().cast(), bytes, borrow: PhantomData }
     }
 
+    pub(crate) fn len(self) -> usize {
+        self.bytes
+    }
+
     #[inline]
     pub(crate) fn region(self, Region { start, bytes }: Region) -> Self {
         Self { bytes: bytes as usize, first: self.at(start as usize, bytes as usize), ..self }
@@ -96,6 +102,16 @@ impl<'a> Buffer<'a> {
 pub(crate) struct Scratch<'a>(&'a mut [MaybeUninit<u8>]);
 
 impl<'a> Scratch<'a> {
+    /// All of a buffer from its first line, which loses less than a line.
+    ///
+    /// # Safety
+    /// Nothing else may use the buffer while the result, or what it hands out, is in use.
+    pub(crate) unsafe fn new(buffer: Buffer<'a>) -> Self {
+        let Buffer { first, bytes, .. } = buffer.skip(buffer.first.addr().wrapping_neg() % LINE);
+        // SAFETY: the caller vouches for the bytes.
+        Self(unsafe { core::slice::from_raw_parts_mut(first.cast(), bytes) })
+    }
+
     #[inline]
     fn take(&mut self, bytes: usize) -> &'a mut [MaybeUninit<u8>] {
         let taken = self.0.split_off_mut(..bytes.next_multiple_of(LINE));
@@ -158,6 +174,8 @@ pub(crate) fn with_scratch(bytes: usize, work: &mut dyn FnMut(Scratch<'_>)) {
 
     match bytes {
         0..=3584 => with::<3584>(work),
+        _ if IS_SMALL && bytes <= 4608 => with::<4608>(work),
+        _ if bytes <= 8 << 10 => with::<{ 8 << 10 }>(work),
         _ if bytes <= SMALL_SCRATCH => with::<SMALL_SCRATCH>(work),
         _ if bytes <= 48 << 10 => with::<{ 48 << 10 }>(work),
         _ if bytes <= MAX_SCRATCH => with::<MAX_SCRATCH>(work),

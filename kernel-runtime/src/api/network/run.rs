@@ -105,7 +105,8 @@ impl CompiledNetwork<'_> {
     ///
     /// Each tensor is dense, and has either its value's shape or one axis with as many elements.
     /// Codes are passed bare: the network holds their scales. An output wrapped by
-    /// [`in_pool`](crate::in_pool) or [`on_backend`](crate::on_backend) directs every node.
+    /// [`in_pool`](crate::in_pool), [`on_backend`](crate::on_backend) or [`in_scratch`](crate::in_scratch)
+    /// directs every node.
     ///
     /// # Errors
     /// Unless each input and each output is given once, with a tensor that fits it and is not

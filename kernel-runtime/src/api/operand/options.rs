@@ -2,8 +2,10 @@
 
 use super::{Dense, Output, Raw, Writable};
 use crate::exec::Options;
+use crate::words::scratch::Buffer;
 use crate::{Backend, Pool};
 use core::fmt;
+use core::mem::MaybeUninit;
 
 impl fmt::Debug for Options<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -11,7 +13,7 @@ impl fmt::Debug for Options<'_> {
     }
 }
 
-/// An output that says where its call runs. See [`on_backend`] and [`in_pool`].
+/// An output that says where its call runs. See [`on_backend`], [`in_pool`] and [`in_scratch`].
 #[derive(Debug)]
 #[must_use]
 pub struct Directed<'a, Y>(Y, Options<'a>);
@@ -33,6 +35,25 @@ pub fn on_backend<Y: Output>(backend: Backend, output: Y) -> Directed<'static, Y
 /// Lets the call that writes `output` split its work over `pool`. See [`Pool`] for an example.
 pub fn in_pool<Y: Output>(pool: &dyn Pool, output: Y) -> Directed<'_, Y> {
     Directed(output, Options { pool: Some(pool), ..Options::default() })
+}
+
+/// Makes the call that writes `output` keep its buffers in `scratch`, and not on the stack.
+///
+/// The bits are the same for any length. 8 KiB is enough for most kernels, and more than 128 KiB is
+/// not used. With too little, the call fails before it writes. It runs on this thread, even in a pool.
+///
+/// ```
+/// use core::mem::MaybeUninit;
+/// use kernelsmith::{View, ViewMut, in_scratch, ops};
+///
+/// let (x, mut y) = (View::new(&[1_u8, 2, 3, 4], &[2, 2])?.permute(&[1, 0])?, [0.0_f32; 4]);
+/// let mut scratch = [MaybeUninit::uninit(); 8192];
+/// ops::cast(x, in_scratch(&mut scratch, ViewMut::new(&mut y, &[2, 2])?))?;
+/// assert_eq!(y, [1.0, 3.0, 2.0, 4.0]);
+/// # Ok::<(), kernelsmith::Error>(())
+/// ```
+pub fn in_scratch<Y: Output>(scratch: &mut [MaybeUninit<u8>], output: Y) -> Directed<'_, Y> {
+    Directed(output, Options { scratch: Some(Buffer::new(scratch)), ..Options::default() })
 }
 
 // SAFETY: the operand is that of `Y`.
