@@ -83,8 +83,8 @@ pub mod __private {
     };
     pub use crate::codec::Codec;
     pub use crate::codec::block::{BlockLanes, Layout, Units};
-    pub use crate::dot::{block_kernels, microkernels};
-    pub use crate::exec::{Machine, Options, dense::try_dense};
+    pub use crate::dot::block_kernels;
+    pub use crate::exec::{MULTIPLIER, Machine, Options, dense::try_dense};
     pub use crate::math::Work;
     pub use crate::simd::tokens::*;
     pub use crate::simd::{Int, Mask, Real, RoutineSimd, Simd, Width, assume, rarely};
@@ -102,7 +102,7 @@ pub mod __private {
     pub use crate::words::operand::{Dense, Raw};
     pub use crate::words::order::RUN;
     pub use crate::words::program::*;
-    pub use crate::{__microkernels as microkernels, __tiles as tiles};
+    pub use crate::{__multiplier as multiplier, __tiles as tiles};
 
     /// The names that a kernel's hidden module uses.
     pub mod prelude {

@@ -123,11 +123,11 @@ pub(super) fn code(
         }
         let has_dot = schedule.frames.iter().any(|frame| frame.is_product);
         let has_format = storages[..inputs].iter().any(|storage| storage.format.is_some());
-        let (microkernels, block_kernels) = (
-            option(has_dot.then(|| quote!(self::microkernels!()))),
+        let (multiplier, block_kernels) = (
+            option(has_dot.then(|| quote!(self::multiplier!()))),
             option((has_dot && has_format).then(|| quote!(block_kernels))),
         );
-        let value = quote!(&Machine { program: PROGRAM, wide: #wide, steps: &[#(#steps),*], microkernels: #microkernels, block_kernels: #block_kernels });
+        let value = quote!(&Machine { program: PROGRAM, wide: #wide, steps: &[#(#steps),*], multiplier: #multiplier, block_kernels: #block_kernels });
         let machine = items.name("MACHINE", &value, |name| quote!(const #name: &Machine = #value;));
         let values = storages.iter().map(|storage| storage_value(root, *storage));
         let values: Vec<_> = values

@@ -24,9 +24,10 @@ use crate::words::scratch::{Budget, Buffer, Region};
 use microkernel::SPARE_ROWS;
 pub(crate) use panel::PANEL;
 pub(crate) use side::{Factor, Form, Held, Plane, Variation};
+pub(crate) use table::microkernels;
 pub use {
     blocks::BlockKernels,
-    table::{Microkernels, block_kernels, microkernels},
+    table::{Microkernels, block_kernels},
 };
 
 /// The most products that are added in `f32` or `i32`. The sums of such *laps* are added in `f64`.

@@ -8,7 +8,7 @@ use super::{BlockKernels, Held, Piece, Product};
 use crate::simd::{RoutineSimd, tokens::Scalar};
 use crate::words::{Backend, Cpu};
 
-/// The code of products for one kind of CPU. A program links it only if it has a `dot`.
+/// The code of products for one kind of CPU.
 pub struct Microkernels {
     #[cfg_attr(not(feature = "alloc"), allow(dead_code))]
     pub(crate) name: &'static str,
@@ -106,28 +106,9 @@ pub fn block_kernels(row: &Microkernels) -> &'static BlockKernels {
 }
 
 /// The best row that a backend can use on this CPU.
-pub fn microkernels(cpu: Cpu) -> &'static Microkernels {
+pub(crate) fn microkernels(cpu: Cpu) -> &'static Microkernels {
     let suits = |row: &&Microkernels| row.backend == cpu.backend() && (row.is_available)();
     TABLE.iter().find(suits).expect("each backend has a row that needs nothing more")
-}
-
-/// [`microkernels`], where products can run.
-#[cfg(target_endian = "little")]
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __microkernels {
-    () => {
-        $crate::__private::microkernels
-    };
-}
-
-#[cfg(target_endian = "big")]
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __microkernels {
-    () => {
-        ::core::compile_error!("`dot` is not supported on a big-endian target")
-    };
 }
 
 impl Microkernels {

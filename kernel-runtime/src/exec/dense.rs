@@ -26,7 +26,7 @@ pub unsafe fn try_dense(
 ) -> bool {
     let Some(Row { len, way }) = Row::plan(machine.program, operands) else { return false };
     let Some(cpu) = Cpu::at_hand(options.backend)
-        .filter(|_| options.pool.is_none_or(|pool| parts_for(pool, len) == 1))
+        .filter(|_| options.pool.is_none_or(|own| parts_for(own.pool, len) == 1))
     else {
         return false;
     };

@@ -117,10 +117,9 @@ impl<'a> Runner<'a> {
                 let (count, pitch) = (len.div_ceil(RUN), self.rows_of(fold)[2]);
                 let runs = self.runs_of(fold, fold.result, count);
                 self.store_results(fold, |row, col| {
+                    let first = (row * pitch + col) * count;
                     // SAFETY: the tile function has written the runs.
-                    (0..count).fold(0.0, |sum, run| {
-                        sum + unsafe { runs.get((row * pitch + col) * count + run) }
-                    })
+                    (first..first + count).fold(0.0, |sum, run| sum + unsafe { runs.get(run) })
                 });
             }
             return;

@@ -16,6 +16,7 @@ mod recent;
 mod runner;
 mod share;
 mod shelves;
+mod split;
 mod streaming;
 mod table;
 mod way;
@@ -32,8 +33,10 @@ use crate::words::scratch::{Buffer, LARGEST_SCRATCH, MAX_SCRATCH, SMALL_SCRATCH,
 use crate::words::{Backend, Cpu, Dtype, Error, Raw};
 #[cfg(feature = "alloc")]
 pub(crate) use check::{check_parameters, common_zero_point, widened};
-use pool::{Pool, parts_for, run_parts};
+pub use multiply::MULTIPLIER;
+use multiply::Multiplier;
 use runner::Runner;
+pub(crate) use split::Threads;
 
 /// The most that a plan may take of the stack while it runs.
 const MAX_PLAN_BYTES: usize = 48 << 10;
@@ -47,7 +50,7 @@ pub struct Machine {
     /// For each step its tile functions: none for a product, and with a list one along and one across.
     pub steps: &'static [&'static [TileFns]],
     /// Present if a step is a product.
-    pub microkernels: Option<fn(Cpu) -> &'static Microkernels>,
+    pub multiplier: Option<&'static Multiplier>,
     /// Present if it may be of integers in a format.
     pub block_kernels: Option<fn(&Microkernels) -> &'static BlockKernels>,
 }
@@ -56,7 +59,7 @@ pub struct Machine {
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
     pub(crate) backend: Option<Backend>,
-    pub(crate) pool: Option<&'a dyn Pool>,
+    pub(crate) pool: Option<Threads<'a>>,
     /// Memory that the output has borrowed for its calls, which run one at a time.
     pub(crate) scratch: Option<Buffer<'a>>,
 }
@@ -80,7 +83,7 @@ pub(crate) struct Call<'a> {
     machine: &'static Machine,
     request: Request<'a>,
     cpu: Cpu,
-    pool: Option<&'a dyn Pool>,
+    pool: Option<Threads<'a>>,
     scratch: Option<Buffer<'a>>,
 }
 
@@ -98,11 +101,11 @@ impl<'a> Call<'a> {
     ) -> Result<Self, Error> {
         let cpu = Cpu::choose(options.backend)?;
         let working_type = if machine.wide { Dtype::F64 } else { Dtype::F32 };
-        let microkernels = machine.microkernels.map(|choose| choose(cpu));
+        let products = machine.multiplier.map(|own| (&own.planner, (own.microkernels)(cpu)));
         let pool = match options.pool {
             _ if options.scratch.is_some() => None,
-            Some(pool) if operands.iter().any(|operand| operand.may_alias) => {
-                pool.for_in_place().map(|pool| pool as &dyn Pool)
+            Some(threads) if operands.iter().any(|operand| operand.may_alias) => {
+                threads.for_in_place()
             }
             pool => pool,
         };
@@ -113,11 +116,11 @@ impl<'a> Call<'a> {
                 operands,
                 attributes,
                 working_type,
-                microkernels,
+                products,
                 block_kernels: machine
                     .block_kernels
-                    .zip(microkernels)
-                    .map(|(choose, row)| choose(row)),
+                    .zip(products)
+                    .map(|(choose, (_, row))| choose(row)),
             },
             cpu,
             pool,
@@ -184,30 +187,21 @@ impl<'a> Call<'a> {
 
     fn follow(&self, plan: &Plan<'_>) -> Result<(), Error> {
         self.check_data(plan.binding)?;
-        if !plan.outline.is_empty {
-            self.split(plan);
+        match self.pool {
+            _ if plan.outline.is_empty => {}
+            Some(threads) => threads.split(self, plan),
+            None => self.run_part(plan, self.moves_bits(plan), None),
         }
         Ok(())
     }
 
-    fn split(&self, plan: &Plan<'_>) {
-        let moves_bits = plan.outline.may_move_bits && self.parameters_agree();
-        let run = |part| {
-            Runner::with(self, plan, !moves_bits, &mut |runner| {
-                if moves_bits { runner.move_bits(part) } else { runner.run(part) }
-            })
-        };
-        let Some(pool) = self.pool else { return run(None) };
-        let (rows, work) = (plan.rows(), plan.work());
-        if plan.is_along_rows() && rows < parts_for(pool, work / rows) {
-            return share::run(self, plan, parts_for(pool, work / rows));
-        }
-        let parts = parts_for(pool, work);
-        let id = plan.loop_to_cut(parts);
-        let cuts = plan.cuts(id, parts, None);
-        // SAFETY: parts have different elements, and the cuts keep their bytes apart.
-        unsafe {
-            run_parts(pool, cuts.len() - 1, &|part| run(Some((id, cuts[part], cuts[part + 1]))))
-        }
+    fn moves_bits(&self, plan: &Plan<'_>) -> bool {
+        plan.outline.may_move_bits && self.parameters_agree()
+    }
+
+    fn run_part(&self, plan: &Plan<'_>, moves_bits: bool, part: runner::Part) {
+        Runner::with(self, plan, !moves_bits, &mut |runner| {
+            if moves_bits { runner.move_bits(part) } else { runner.run(part) }
+        });
     }
 }

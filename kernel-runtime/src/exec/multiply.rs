@@ -2,13 +2,52 @@
 
 use super::runner::Runner;
 use crate::dot::lanewise::Lanewise;
-use crate::dot::{Factor, PANEL, Piece, Plane};
-use crate::plan::{Geometry, Multiplying};
+use crate::dot::{Factor, Microkernels, PANEL, Piece, Plane, microkernels};
+use crate::plan::{Geometry, Multiplying, ProductPlanner};
+use crate::words::Cpu;
 use crate::words::program::StreamId;
+
+/// All the code of products. A program links it only if it has a `dot`.
+pub struct Multiplier {
+    pub(super) microkernels: fn(Cpu) -> &'static Microkernels,
+    pub(super) planner: ProductPlanner,
+    run: fn(&mut Runner<'_>, usize, StreamId),
+}
+
+/// The only one.
+pub static MULTIPLIER: Multiplier = Multiplier {
+    microkernels,
+    planner: ProductPlanner::NEW,
+    run: |runner, i, result| runner.run_product(i, result),
+};
+
+/// [`MULTIPLIER`], where products can run.
+#[cfg(target_endian = "little")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __multiplier {
+    () => {
+        &$crate::__private::MULTIPLIER
+    };
+}
+
+#[cfg(target_endian = "big")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __multiplier {
+    () => {
+        ::core::compile_error!("`dot` is not supported on a big-endian target")
+    };
+}
 
 impl Runner<'_> {
     /// Sums over the present piece of the list.
+    #[inline]
     pub(super) fn multiply(&mut self, i: usize, result: StreamId) {
+        (self.call.machine.multiplier.expect("a step is a product").run)(self, i, result);
+    }
+
+    fn run_product(&mut self, i: usize, result: StreamId) {
         let (step, geometry) =
             (&self.program.steps[i], self.plan.geometry(self.program.steps[i].frame));
         let (Some(Multiplying { number, sides, is_lanewise, .. }), Some(temp)) =

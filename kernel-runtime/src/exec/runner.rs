@@ -63,9 +63,7 @@ impl Runner<'_> {
             + program.streams.len() * size_of::<Port>()
             + feeds * size_of::<FeedState>()
             + picks * size_of::<PickState>()
-            + request
-                .microkernels
-                .map_or(0, |_| program.dots().count() * size_of::<[dot::Held; 2]>())
+            + request.products.map_or(0, |_| program.dots().count() * size_of::<[dot::Held; 2]>())
             + shelves * size_of::<ShelfState>()
             + (1 + shelves) * loops * size_of::<Piece>()
             + size_of::<[usize; MAX_DIMS]>()

@@ -3,7 +3,7 @@
 
 use super::Call;
 use super::merge::Total;
-use super::pool::run_parts;
+use super::pool::{Pool, run_parts};
 use super::runner::Runner;
 use crate::plan::Plan;
 use crate::read::nest::{LoopId, MAX_DIMS};
@@ -25,8 +25,8 @@ struct Row<'a> {
 }
 
 #[inline(never)]
-pub(super) fn run(call: &Call<'_>, plan: &Plan<'_>, parts: usize) {
-    let (program, Some(pool)) = (call.request.program, call.pool) else { return };
+pub(super) fn run(pool: &dyn Pool, call: &Call<'_>, plan: &Plan<'_>, parts: usize) {
+    let program = call.request.program;
     for number in 0..plan.rows() {
         let mut row = Row { call, plan, number, results: ArrayVec::new() };
         for (i, step) in program.steps.iter().enumerate() {
@@ -36,7 +36,13 @@ pub(super) fn run(call: &Call<'_>, plan: &Plan<'_>, parts: usize) {
             {
                 let mut is_wanted = false;
                 row.with_runner(&mut |runner| is_wanted = runner.is_wanted(step));
-                row.fold(i, folds, if is_wanted { plan.nest.loops[list].len } else { 0 }, parts);
+                row.fold(
+                    pool,
+                    i,
+                    folds,
+                    if is_wanted { plan.nest.loops[list].len } else { 0 },
+                    parts,
+                );
             }
             if !matches!(step.kind, StepKind::Map) {
                 continue;
@@ -87,8 +93,14 @@ impl Row<'_> {
         });
     }
 
-    fn fold(&mut self, step: usize, folds: &'static [Fold], len: usize, parts: usize) {
-        let Some(pool) = self.call.pool else { return };
+    fn fold(
+        &mut self,
+        pool: &dyn Pool,
+        step: usize,
+        folds: &'static [Fold],
+        len: usize,
+        parts: usize,
+    ) {
         let mut totals: ArrayVec<_, FOLDS> =
             folds.iter().map(|fold| Total::new(fold.kind)).collect();
         let (mut of_spans, most) = ([totals[0]; TOTALS], TOTALS / folds.len());

@@ -24,8 +24,8 @@ pub(crate) fn check(request: &Request<'_>) -> Result<Binding, Error> {
         attributes,
         working_type == Dtype::F64,
     )?;
-    for (sides, frame) in program.dots() {
-        variations(request, &binding, sides, frame)?;
+    if let Some((products, _)) = request.products {
+        (products.check)(request, &binding)?;
     }
     let is_empty = |axis: &AxisId| binding.volume_of(&[*axis]) == 0;
     if let Some(&axis) = program.filled.iter().flat_map(|list| list.0).find(|axis| is_empty(axis))

@@ -33,6 +33,7 @@ use crate::words::{Dtype, Error, Raw};
 pub(crate) use check::check;
 pub(crate) use dense::Way;
 use feed::{Feed, Picks};
+pub(crate) use product::ProductPlanner;
 use temps::{Shelf, TempPlace};
 
 const LEAST_TO_LOOK_AHEAD: usize = 768 << 10;
@@ -44,7 +45,7 @@ pub(crate) struct Request<'a> {
     pub(crate) operands: &'a [Raw],
     pub(crate) attributes: &'a [f64],
     pub(crate) working_type: Dtype,
-    pub(crate) microkernels: Option<&'static Microkernels>,
+    pub(crate) products: Option<(&'static ProductPlanner, &'static Microkernels)>,
     pub(crate) block_kernels: Option<&'static BlockKernels>,
 }
 
@@ -242,7 +243,7 @@ impl Request<'_> {
     /// The scratch that [`Planner::plan`] takes, for this many feeds.
     pub(crate) fn bytes_to_plan(&self, feeds: usize) -> usize {
         let Program { streams, frames, temps, steps, measured, .. } = self.program;
-        let products = if self.microkernels.is_some() { self.program.dots().count() } else { 0 };
+        let products = if self.products.is_some() { self.program.dots().count() } else { 0 };
         10 * LINE
             + size_of::<[usize; MAX_DIMS]>()
             + self.count_loops() * size_of::<Loop>()
@@ -310,7 +311,9 @@ impl<'a> Planner<'a> {
         self.temps = memory.array(program.temps.len(), TempPlace::default());
         self.outline.may_move_bits = check::may_move_bits(&self.request, self.binding);
         self.make_loops(memory)?;
-        self.make_products(memory)?;
+        if let Some((products, _)) = self.request.products {
+            (products.make)(self, memory.list(program.dots().count()))?;
+        }
 
         // Tiles across rows take a whole run of each of 32 rows, which may be too much.
         let fits = [true, false].into_iter().any(|may_cross| {

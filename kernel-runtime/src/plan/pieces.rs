@@ -35,8 +35,8 @@ impl Planner<'_> {
         self.loops.iter_mut().for_each(|own| own.piece = 1);
         for (place, &frame) in order.iter().enumerate() {
             let geometry = *self.geometry(frame);
-            let mut wanted = match geometry.multiplying {
-                Some(multiplying) => self.size_product(frame, multiplying),
+            let mut wanted = match geometry.multiplying.zip(self.request.products) {
+                Some((multiplying, (products, _))) => (products.size)(self, frame, multiplying),
                 None if geometry.list == LoopId::UNIT => self.size_map(frame),
                 None if geometry.is_along() => self.size_along(frame),
                 None => self.size_across(frame),
@@ -253,7 +253,9 @@ impl Planner<'_> {
         if self.lay_out_temps(&mut budget).is_none() {
             return false;
         }
-        self.lay_out_products(&mut budget);
+        if let Some((products, _)) = self.request.products {
+            (products.lay_out)(self, &mut budget);
+        }
         self.lay_out_feeds(&mut budget);
         self.outline.scratch = budget.0;
         budget.0 <= self.room

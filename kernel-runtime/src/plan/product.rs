@@ -6,15 +6,16 @@
 use super::check::variations;
 use super::feed::Feed;
 use super::pieces::REUSED;
-use super::{Geometry, Multiplying, Planner};
+use super::{Geometry, Multiplying, Planner, Request};
 use crate::dot::{Form, LAP, PANEL, Product, lanewise};
 use crate::read::nest::{Array, LoopId};
 use crate::read::picking::Picking;
 use crate::read::runs::{MOST_RUNS, Runs};
 use crate::simd::CHUNK;
+use crate::words::binding::Binding;
 use crate::words::order::RUN;
 use crate::words::program::{FrameId, StepKind, StreamId};
-use crate::words::scratch::{Budget, MAX_SCRATCH, Scratch};
+use crate::words::scratch::{Budget, MAX_SCRATCH, Stack};
 use crate::words::{Dtype, Error};
 
 /// The rows of a piece are a multiple of this, as are those of most microkernels.
@@ -40,13 +41,36 @@ pub(super) fn even_piece(len: usize, most: usize, grain: usize) -> usize {
     len.div_ceil(len.div_ceil(most.max(grain)).max(1)).next_multiple_of(grain)
 }
 
+/// What the planner does only for products. A program links it only if it has a `dot`.
+pub(crate) struct ProductPlanner {
+    pub(super) check: fn(&Request<'_>, &Binding) -> Result<(), Error>,
+    pub(super) make: for<'a> fn(&mut Planner<'a>, Stack<'a, Product>) -> Result<(), Error>,
+    pub(super) shape: fn(&mut Planner<'_>, FrameId, &[FrameId]),
+    pub(super) size: fn(&mut Planner<'_>, FrameId, Multiplying) -> [usize; 3],
+    pub(super) lay_out: fn(&mut Planner<'_>, &mut Budget),
+}
+
+impl ProductPlanner {
+    pub(crate) const NEW: Self = Self {
+        check: |request, binding| {
+            request
+                .program
+                .dots()
+                .try_for_each(|(sides, frame)| variations(request, binding, sides, frame).map(drop))
+        },
+        make: |planner, room| planner.make_products(room),
+        shape: |planner, frame, earlier| planner.shape_product(frame, earlier),
+        size: |planner, frame, multiplying| planner.size_product(frame, multiplying),
+        lay_out: |planner, budget| planner.lay_out_products(budget),
+    };
+}
+
 impl<'a> Planner<'a> {
-    pub(super) fn make_products<'m: 'a>(&mut self, memory: &mut Scratch<'m>) -> Result<(), Error> {
-        let (program, Some(microkernels)) = (self.request.program, self.request.microkernels)
+    fn make_products(&mut self, mut products: Stack<'a, Product>) -> Result<(), Error> {
+        let (program, Some((_, microkernels))) = (self.request.program, self.request.products)
         else {
             return Ok(());
         };
-        let mut products = memory.list(program.dots().count());
         for (sides, frame) in program.dots() {
             let variations = variations(&self.request, self.binding, sides, frame)?;
             let depth = program.frames[frame].list.map_or(1, |list| self.len(super::loop_of(list)));
@@ -177,7 +201,7 @@ impl<'a> Planner<'a> {
         .then(|| self.lens[tap.index()].try_into().ok())?
     }
 
-    pub(super) fn shape_product(&mut self, frame: FrameId, earlier: &[FrameId]) {
+    fn shape_product(&mut self, frame: FrameId, earlier: &[FrameId]) {
         let mut dots = self.request.program.dots().enumerate();
         let Some((number, (written, _))) = dots.find(|(_, (_, own))| *own == frame) else { return };
         // Neither rule of arithmetic favours a side, and a window is best gathered on the left.
@@ -330,7 +354,7 @@ impl<'a> Planner<'a> {
         Runs::of(&feed.walk, &picks.picking, self.nest(), depth).filter(|runs| runs.len <= 2048)
     }
 
-    pub(super) fn size_product(
+    fn size_product(
         &mut self,
         frame: FrameId,
         Multiplying { number, sides, is_lanewise, .. }: Multiplying,
@@ -472,7 +496,7 @@ impl<'a> Planner<'a> {
         [self.at_most(rows, even_piece(self.len(rows), most_rows, 4), 1), most_cols, taps]
     }
 
-    pub(super) fn lay_out_products(&mut self, budget: &mut Budget) {
+    fn lay_out_products(&mut self, budget: &mut Budget) {
         for (i, step) in self
             .request
             .program

@@ -46,10 +46,10 @@ impl Planner<'_> {
 
         for (place, &frame) in order.iter().enumerate() {
             let earlier = &order[..place];
-            match place {
-                _ if program.frames[frame].is_product => self.shape_product(frame, earlier),
-                0 => self.shape_main(may_cross),
-                _ => self.shape_follower(frame, earlier, may_cross),
+            match self.request.products.filter(|_| program.frames[frame].is_product) {
+                Some((products, _)) => (products.shape)(self, frame, earlier),
+                None if place == 0 => self.shape_main(may_cross),
+                None => self.shape_follower(frame, earlier, may_cross),
             }
             let Geometry { rows, cols, taps, .. } = *self.geometry(frame);
             [rows, cols]

@@ -69,9 +69,10 @@ macro_rules! __routines {
     };
 }
 
-/// Defines `fn $name(cpu, ..)`, which runs the safe `$function` compiled for that backend.
+/// Defines `fn $name(cpu, ..)`, which runs the safe `$function` compiled for that backend. A module of
+/// WebAssembly should be small, so there all backends share one, unless it is `for_each`.
 macro_rules! dispatch {
-    ($(#[$meta:meta])* $visibility:vis fn $name:ident($($argument:ident: $type:ty),* $(,)?) = $function:ident $types:tt;) => {
+    (for_each $(#[$meta:meta])* $visibility:vis fn $name:ident($($argument:ident: $type:ty),* $(,)?) = $function:ident $types:tt;) => {
         $(#[$meta])*
         $visibility fn $name(cpu: $crate::words::Cpu, $($argument: $type),*) {
             #[allow(clippy::type_complexity)]
@@ -79,6 +80,17 @@ macro_rules! dispatch {
                 $crate::__with_vector_backends!(__routines $function $types ($($argument: $type),*));
             // SAFETY: `cpu` proves that the backend is available.
             unsafe { COMPILED[cpu.slot()]($($argument),*) }
+        }
+    };
+    ($(#[$meta:meta])* $visibility:vis fn $name:ident($($argument:ident: $type:ty),* $(,)?) = $function:ident [$($generic:ty),*];) => {
+        #[cfg(not(all(target_arch = "wasm32", target_feature = "simd128")))]
+        dispatch!(for_each $(#[$meta])* $visibility fn $name($($argument: $type),*) = $function [$($generic),*];);
+
+        #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+        $(#[$meta])*
+        #[inline(never)]
+        $visibility fn $name(_: $crate::words::Cpu, $($argument: $type),*) {
+            $function::<_ $(, $generic)*>($crate::simd::tokens::Simd128::EXACT, $($argument),*)
         }
     };
 }

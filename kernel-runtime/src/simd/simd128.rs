@@ -16,6 +16,11 @@ use half::f16;
 #[derive(Clone, Copy)]
 pub struct Simd128<const FUSED: bool = false>(());
 
+impl Simd128 {
+    /// An engine that runs the module has all that this needs.
+    pub(crate) const EXACT: Self = Self(());
+}
+
 /// Four `i32`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]

@@ -352,7 +352,7 @@ fn every_primitive<S: RoutineSimd>(s: S, inputs: &Inputs, log: &mut Log) {
     memory(s, log, inputs);
 }
 
-dispatch!(fn run_on(inputs: &Inputs, log: &mut Log) = every_primitive[];);
+dispatch!(for_each fn run_on(inputs: &Inputs, log: &mut Log) = every_primitive[];);
 
 fn assert_same_as_scalar(backend: &str, run: impl Fn(&Inputs, &mut Log)) {
     for seed in 0..ROUNDS {
@@ -386,9 +386,8 @@ fn every_extension_agrees_with_scalar() {
             return std::println!("{name}: skipped, as this CPU lacks it");
         }
         // SAFETY: the feature was just checked.
-        assert_same_as_scalar(name, |inputs, log| {
-            every_primitive(unsafe { super::assume::<S>() }, inputs, log)
-        });
+        let s = unsafe { super::assume::<S>() };
+        assert_same_as_scalar(name, |inputs, log| every_primitive(s, inputs, log));
     }
     #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
     {

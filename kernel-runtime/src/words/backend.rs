@@ -136,8 +136,12 @@ impl FromStr for Backend {
     fn from_str(name: &str) -> Result<Self, Error> {
         let found = Self::ALL.iter().copied().find(|backend| backend.name() == name);
         found.ok_or_else(|| {
-            error!(Backend, "a backend is scalar, avx2, avx512, neon or simd128")
-                .adding(format_args!(", not `{name}`"))
+            let names = if cfg!(target_family = "wasm") {
+                &"scalar or simd128"
+            } else {
+                &"scalar, avx2, avx512 or neon"
+            };
+            error!(Backend, "a backend is {}", names).adding(format_args!(", not `{name}`"))
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Where a call runs. The choice rides on an output, so that a kernel has one signature.
 
 use super::{Dense, Output, Raw, Writable};
-use crate::exec::Options;
+use crate::exec::{Options, Threads};
 use crate::words::scratch::Buffer;
 use crate::{Backend, Pool};
 use core::fmt;
@@ -34,7 +34,7 @@ pub fn on_backend<Y: Output>(backend: Backend, output: Y) -> Directed<'static, Y
 
 /// Lets the call that writes `output` split its work over `pool`. See [`Pool`] for an example.
 pub fn in_pool<Y: Output>(pool: &dyn Pool, output: Y) -> Directed<'_, Y> {
-    Directed(output, Options { pool: Some(pool), ..Options::default() })
+    Directed(output, Options { pool: Some(Threads::new(pool)), ..Options::default() })
 }
 
 /// Makes the call that writes `output` keep its buffers in `scratch`, and not on the stack.

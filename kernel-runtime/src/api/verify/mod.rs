@@ -25,11 +25,15 @@ pub use reference::run_reference;
 use crate::api::kernel::Compiled;
 use crate::words::error::Listed;
 use crate::words::random::Random;
-use crate::{Backend, Error, Kernel};
-use alloc::{format, vec::Vec};
+use crate::words::scratch::Buffer;
+use crate::{Backend, Error, ErrorKind, Kernel};
+use alloc::{boxed::Box, format, vec::Vec};
 use case::Case;
 use core::fmt;
 use shapes::Shapes;
+
+/// What a board might give a call. It cuts even a small one into many pieces.
+const SMALL_SCRATCH: usize = 8 << 10;
 
 /// What [`verify`] checked. It prints as one line.
 #[derive(Clone, Debug)]
@@ -82,7 +86,7 @@ impl fmt::Display for Verified {
 /// plain interpreter of the body as written. Any NaN may stand for any NaN.
 ///
 /// The calls are the same each time. They cover ties, NaN, infinities, subnormals, saturation,
-/// extreme scales, every tail length, long rows, broadcasting and odd strides. Attributes, lengths
+/// extreme scales, every tail length, long rows, broadcasting, odd strides and a small scratch. Attributes, lengths
 /// and positions that make good calls are searched for among small numbers.
 ///
 /// ```
@@ -97,9 +101,9 @@ impl fmt::Display for Verified {
 /// ```
 ///
 /// # Errors
-/// [`Mismatch`](crate::ErrorKind::Mismatch), with the variant, the backend, the input and both
+/// [`Mismatch`](ErrorKind::Mismatch), with the variant, the backend, the input and both
 /// results, at the first difference. If no good call of a variant is found, the error of a bad one.
-/// [`Overflow`](crate::ErrorKind::Overflow) if the fixed axes make every call too large to interpret.
+/// [`Overflow`](ErrorKind::Overflow) if the fixed axes make every call too large to interpret.
 pub fn verify(kernel: Kernel) -> Result<Verified, Error> {
     verify_sample(kernel, 0, usize::MAX)
 }
@@ -177,11 +181,16 @@ fn compare_case(kernel: Kernel, case: &Case) -> Result<Result<(), Error>, Error>
     let mut expected = case.blank_outputs();
     let (inputs, mut outputs) = case.tensors(&mut expected)?;
     let reference = run_reference(&case.configured, &inputs, &mut outputs);
-    for backend in Backend::available() {
+    let mut small = Box::new_uninit_slice(SMALL_SCRATCH);
+    let cramped = Backend::available().take(1).map(|backend| (backend, true));
+    for (backend, is_cramped) in Backend::available().map(|backend| (backend, false)).chain(cramped)
+    {
         let mut actual = case.blank_outputs();
         let (inputs, mut outputs) = case.tensors(&mut actual)?;
+        outputs[0].1.scratch = is_cramped.then(|| Buffer::new::<u8>(&mut small));
         let result = case.configured.clone().with_backend(backend)?.run(&inputs, &mut outputs);
         let difference = match (&result, &reference) {
+            (Err(error), Ok(())) if is_cramped && error.kind() == ErrorKind::Unsupported => None,
             (Ok(()), Ok(())) => compare::difference(case, &actual, &expected)?,
             (Err(error), Err(_)) => {
                 (actual != expected).then(|| format!("it wrote, and then gave {error:?}"))
@@ -192,8 +201,9 @@ fn compare_case(kernel: Kernel, case: &Case) -> Result<Result<(), Error>, Error>
         };
         if let Some(difference) = difference {
             let storages = case.configured.variant.describe();
+            let place = if is_cramped { " in a small scratch" } else { "" };
             return Err(error!(Mismatch, "")
-                .adding(format_args!("{storages} on {backend}: {difference}"))
+                .adding(format_args!("{storages} on {backend}{place}: {difference}"))
                 .in_kernel(kernel.name_in_errors()));
         }
     }

@@ -133,7 +133,7 @@ impl Shapes {
                 operands: &operands,
                 attributes: &self.attributes,
                 working_type,
-                microkernels: None,
+                products: None,
                 block_kernels: None,
             })
         };
