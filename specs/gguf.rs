@@ -15,39 +15,24 @@ library! {
     pub fn linear_blocks(x: Float | Bytes[.., k], weights: Gguf[n, k], bias: f32[n]) -> Float[.., n] {
         dot(k, x, weights) + bias
     }
-}
 
-macro_rules! quantizers {
-    ($($(#[$doc:meta])* $name:ident $constant:ident -> $format:ident |$x:ident, $k:ident| $body:block)*) => {
-        library! {
-            fn reciprocal_or_zero(v) { if v == 0.0 { 0.0 } else { 1.0 / v } }
+    fn reciprocal_or_zero(v) { if v == 0.0 { 0.0 } else { 1.0 / v } }
 
-            /// The scale and the codes for `2 * half` levels, with the first peak of `v` at the lowest.
-            fn centred(k, v, half) {
-                let scale = max_over(k, if index(k) == argmax_over(k, abs(v)) { v } else { -INF }) / -half;
-                (scale, min(trunc(v * reciprocal_or_zero(scale) + (half + 0.5)), 2 * half - 1))
-            }
+    /// The scale and the codes for `2 * half` levels, with the first peak of `v` at the lowest.
+    fn centred(k, v, half) {
+        let scale = max_over(k, if index(k) == argmax_over(k, abs(v)) { v } else { -INF }) / -half;
+        (scale, min(trunc(v * reciprocal_or_zero(scale) + (half + 0.5)), 2 * half - 1))
+    }
 
-            /// The scale, the minimum and the codes for the levels from 0 to `top`.
-            fn spanned(k, v, top) {
-                let least = min_over(k, v);
-                let scale = (max_over(k, v) - least) / top;
-                (scale, least, min(trunc((v - least) * reciprocal_or_zero(scale) + 0.5), top))
-            }
+    /// The scale, the minimum and the codes for the levels from 0 to `top`.
+    fn spanned(k, v, top) {
+        let least = min_over(k, v);
+        let scale = (max_over(k, v) - least) / top;
+        (scale, least, min(trunc((v - least) * reciprocal_or_zero(scale) + 0.5), top))
+    }
 
-            fn low_bits(code) { code - 16 * (code >= 16) }
+    fn low_bits(code) { code - 16 * (code >= 16) }
 
-            $(
-                $(#[$doc])*
-                pub fn $name($x: Float[.., (block, $k = 32)]) -> $format[.., (block, $k)] $body
-            )*
-        }
-
-        pub(super) const KERNELS: &[crate::Kernel] = &[DEQUANTIZE_BLOCKS, GATHER_BLOCKS, LINEAR_BLOCKS, $($constant),*];
-    };
-}
-
-quantizers! {
     /// Writes blocks of `Q8_0`.
     ///
     /// ```
@@ -59,39 +44,43 @@ quantizers! {
     /// assert_eq!(x, y);
     /// # Ok::<(), kernelsmith::Error>(())
     /// ```
-    quantize_q8_0 QUANTIZE_Q8_0 -> q8_0 |x, k| {
+    pub fn quantize_q8_0(x: Float[.., (block, k = 32)]) -> q8_0[.., (block, k)] {
         let scale = max_over(k, abs(x)) / 127.0;
         q8_0(scale, round_away(x * reciprocal_or_zero(scale)))
     }
 
     /// Writes blocks of `Q4_0`.
-    quantize_q4_0 QUANTIZE_Q4_0 -> q4_0 |x, k| {
+    pub fn quantize_q4_0(x: Float[.., (block, k = 32)]) -> q4_0[.., (block, k)] {
         let (scale, code) = centred(k, x, 8);
         q4_0(scale, code)
     }
 
     /// Writes blocks of `Q4_1`.
-    quantize_q4_1 QUANTIZE_Q4_1 -> q4_1 |x, k| {
+    pub fn quantize_q4_1(x: Float[.., (block, k = 32)]) -> q4_1[.., (block, k)] {
         let (scale, least, code) = spanned(k, x, 15);
         q4_1(scale, least, code)
     }
 
     /// Writes blocks of `Q5_0`.
-    quantize_q5_0 QUANTIZE_Q5_0 -> q5_0 |x, k| {
+    pub fn quantize_q5_0(x: Float[.., (block, k = 32)]) -> q5_0[.., (block, k)] {
         let (scale, code) = centred(k, x, 16);
         q5_0(scale, code >= 16, low_bits(code))
     }
 
     /// Writes blocks of `Q5_1`.
-    quantize_q5_1 QUANTIZE_Q5_1 -> q5_1 |x, k| {
+    pub fn quantize_q5_1(x: Float[.., (block, k = 32)]) -> q5_1[.., (block, k)] {
         let (scale, least, code) = spanned(k, x, 31);
         q5_1(scale, least, code >= 16, low_bits(code))
     }
 
     /// Writes blocks of `MXFP4`. A tie goes to the even level, as OCP's specification says.
-    quantize_mxfp4 QUANTIZE_MXFP4 -> mxfp4 |x, k| {
+    pub fn quantize_mxfp4(x: Float[.., (block, k = 32)]) -> mxfp4[.., (block, k)] {
         let scale = (max_over(k, abs(x)) as e8m0 / 4.0) as e8m0;
         let level = abs(x * (1.0 / scale)) as f4e2m1;
         mxfp4(scale, min(2.0 * level, min(level + 2.0, 0.5 * level + 4.0)) + 8 * (x < 0.0 && level != 0.0))
     }
 }
+
+pub(super) const KERNELS: &[crate::Kernel] = &[
+    DEQUANTIZE_BLOCKS, GATHER_BLOCKS, LINEAR_BLOCKS, QUANTIZE_Q8_0, QUANTIZE_Q4_0, QUANTIZE_Q4_1, QUANTIZE_Q5_0, QUANTIZE_Q5_1, QUANTIZE_MXFP4,
+];

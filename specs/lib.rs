@@ -89,6 +89,7 @@ pub mod manual {
         dot,
         formats,
         engines,
+        edge,
         models,
         performance,
         stability,

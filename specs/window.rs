@@ -141,7 +141,7 @@ library! {
         max_over(s, x[w = tap(j, s, strides[0], dilations[0], pads[0]), else -INF])
     }
 
-    /// The same along two axes.
+    /// As [`max_pool1d`], along two axes.
     pub fn max_pool2d(x: T[n, c, h, w]; kernel: [i32; 2], strides: [i32; 2], dilations: [i32; 2], pads: [i32; 4], ceil_mode: bool) -> T[n, c, i, j]
     where
         T: Pooled | u8 | i8, r = kernel[0], s = kernel[1],
@@ -162,7 +162,7 @@ library! {
         sum_over(s, x[w = tap(j, s, strides[0], dilations[0], pads[0]), else 0.0]) * (1.0 / count)
     }
 
-    /// The same along two axes.
+    /// As [`avg_pool1d`], along two axes.
     pub fn avg_pool2d(
         x: T[n, c, h, w]; kernel: [i32; 2], strides: [i32; 2], dilations: [i32; 2], pads: [i32; 4], ceil_mode: bool, count_include_pad: bool,
     ) -> T[n, c, i, j]

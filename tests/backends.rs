@@ -88,8 +88,5 @@ fn the_environment_overrides_the_default() {
             &format!("KERNELSMITH_BACKEND: this CPU cannot run the {backend} backend"),
         );
     }
-    check(
-        "sse",
-        "KERNELSMITH_BACKEND: a backend is scalar, avx2, avx512, neon or simd128, not `sse`",
-    );
+    check("sse", "KERNELSMITH_BACKEND: a backend is scalar, avx2, avx512 or neon, not `sse`");
 }

@@ -1,4 +1,4 @@
-//! Writes random specs, each with a twin whose inputs are in the opposite order.
+//! Writes random specs, each with a twin whose inputs are in the opposite order, and random formats.
 //!
 //! `KERNELSMITH_SPEC_SEED` gives other specs than the usual ones.
 
@@ -7,6 +7,7 @@ use std::fmt::Write;
 use std::{env, fs, path::Path};
 
 const SPECS: usize = 20;
+const FORMATS: usize = 4;
 const AXES: [&str; 4] = ["i", "j", "k", ".."];
 const STORAGES: [&str; 8] = ["f32", "f32", "f32", "f16", "i8", "u4", "affine<u8>", "affine<i8>"];
 
@@ -119,6 +120,36 @@ impl Writer {
         }
     }
 
+    /// A format, a kernel that reads it at some positions, and a product with it.
+    fn format(&mut self, number: usize) -> String {
+        let (rows, columns) = self.pick(&[(2, 16), (4, 8), (2, 4), (8, 8), (3, 8)]);
+        let (bits, top) = (self.random.u32(1..=6), self.random.u32(1..=2));
+        let mut fields = [
+            format!("d: {}", self.pick(&["f16", "bf16", "f32", "e8m0"])),
+            format!("m: {}", self.pick(&["f16", "f8e4m3"])),
+            format!("scale: {}[h]", self.pick(&["i8", "u8"])),
+            format!("low: u{bits}{}", self.pick(&["[h, j]", "[j, h]"])),
+            format!("top: u{top}{}", self.pick(&["[h, j]", "[j, h]"])),
+        ];
+        self.random.shuffle(&mut fields);
+        let entries =
+            (0..1 << top).map(|_| self.random.i8(..).to_string()).collect::<Vec<_>>().join(", ");
+        let code = format!("(low + {} * top - {})", 1 << bits, self.random.u32(..1 << bits));
+        let formula = [
+            format!("d * scale * {code} + m"),
+            format!("d * {code} - m * scale"),
+            format!("d * table(top, {entries}) + m * low + d * scale"),
+            format!("d * sqrt(abs({code})) + m * scale"),
+        ];
+        format!(
+            "format block{number}[h = {rows}, j = {columns}] {{ {} }} => {};
+            fn read{number}(w: block{number}[n, k]) -> f32[k, n] {{ w[n = n + 1, else 2.0] }}
+            fn product{number}(x: f32 | affine<i8, blocked>[m, k], w: block{number}[n, k]) -> f32[m, n] {{ dot(k, x, w) }}\n",
+            fields.join(", "),
+            formula[number % formula.len()],
+        )
+    }
+
     /// A spec, its twin, and their row in the table.
     fn spec(&mut self, number: usize) -> (String, String) {
         let all = self.some_of(&AXES);
@@ -159,8 +190,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut writer =
         Writer { random: Rng::with_seed(seed), inputs: vec![], reduced: vec![], reductions: 0 };
     let (specs, rows): (String, String) = (0..SPECS).map(|number| writer.spec(number)).unzip();
+    let formats: String = (0..FORMATS).map(|number| writer.format(number)).collect();
+    let users: String =
+        (0..FORMATS).map(|number| format!("READ{number}, PRODUCT{number}, ")).collect();
     let code = format!(
-        "kernelsmith::kernel! {{\n{specs}}}\nconst TWINS: [Twins; {SPECS}] = [\n{rows}];\n"
+        "kernelsmith::kernel! {{\n{specs}{formats}}}\nconst TWINS: [Twins; {SPECS}] = [\n{rows}];
+        const ON_FORMATS: &[Kernel] = &[{users}];\n"
     );
     Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("specs.rs"), code)?)
 }

@@ -26,6 +26,7 @@ mod positions;
 mod prepared;
 mod registry;
 mod rust;
+mod scratch;
 mod sums;
 mod threads;
 mod verify;

@@ -8,12 +8,12 @@ mod page;
 use kernelsmith::{Error, View, ViewMut, affine, kernel};
 
 kernel! {
-    /// The size of Sobel's gradient, with a gamma that shows faint edges. It leaves alpha opaque.
+    /// The size of Sobel's gradient. It leaves alpha opaque.
     fn sobel(x: affine<u8>[h, w, c]) -> affine<u8>[h, w, c] where r = 3, s = 3 {
         let near = x[h = clamp(h + r - 1, 0, len(h) - 1), w = clamp(w + s - 1, 0, len(w) - 1)];
-        let across = sum_over([r, s], near * (s - 1) * (2 - abs(r - 1)));
-        let down = sum_over([r, s], near * (r - 1) * (2 - abs(s - 1)));
-        if c == 3 { 1.0 } else { exp(0.35 * log(fma(across, across, down * down))) }
+        let across = sum_over([r, s], near * ((s - 1) * (2 - abs(r - 1))));
+        let down = sum_over([r, s], near * ((r - 1) * (2 - abs(s - 1))));
+        if c == 3 { 1.0 } else { sqrt(fma(across, across, down * down)) }
     }
 }
 

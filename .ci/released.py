@@ -1,0 +1,61 @@
+"""Runs the tests, the examples and the manual of a release against today's library, outside the workspace.
+
+Usage: released.py COMMIT < what `cargo test --no-run --message-format json` prints
+
+They are compiled by hand against the libraries that cargo has built, which saves building those again.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+LIBRARIES = "kernelsmith", "libc", "libm", "memmap2", "ndarray", "proptest", "rayon_core", "safetensors", "serde_json"
+FEATURES = "std", "alloc", "rayon", "ndarray-0_17", "all-ops"
+# These check what docs/stability.md lets change: hidden names, the op table and the text of `explain`.
+HIDDEN = "planted", "replaced", "subtly_wrong_kernels_are_caught", "a_failure_names_the_variant_the_backend_the_input_and_both_results"
+SKIPPED = "op_table::", "explain_shows_the_variants"
+
+
+def compiler_flags() -> list[str]:
+    built = {}
+    for message in map(json.loads, sys.stdin):
+        if message["reason"] == "compiler-artifact" and message["target"]["name"] in LIBRARIES:
+            rlibs = [path for path in message["filenames"] if path.endswith(".rlib")]
+            if rlibs and (message["target"]["name"] not in built or message["profile"]["opt_level"] != "0"):
+                built[message["target"]["name"]] = rlibs[0]
+    flags = ["--edition=2024", "-Copt-level=1", f"-Ldependency={Path(built['libm']).parent}"]
+    return flags + [f"--extern={name}={built[name]}" for name in LIBRARIES] + [f'--cfg=feature="{name}"' for name in FEATURES]
+
+
+def drop_hidden_names(path: Path) -> None:
+    text = re.sub(r"use kernelsmith::__private::.*\n", "", path.read_text())
+    path.write_text(re.sub(rf"^(#\[test]\n|///.*\n)fn ({'|'.join(HIDDEN)})\((?s:.*?)^}}\n", "", text, flags=re.MULTILINE))
+
+
+def main() -> None:
+    flags, archive = compiler_flags(), subprocess.check_output(["git", "archive", sys.argv[1]])
+    with tempfile.TemporaryDirectory() as folder:
+        env = os.environ | {"CARGO_MANIFEST_DIR": folder, "CARGO_TARGET_TMPDIR": folder, "KERNELSMITH_VERIFY_VARIANTS": "1"}
+
+        def run(*command: str) -> None:
+            subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, check=True)
+
+        subprocess.run(["tar", "-xC", folder], input=archive, check=True)
+        drop_hidden_names(Path(folder, "tests/suite/verify.rs"))
+        for test in "suite/main", "allocations", "backends":
+            run("rustc", *flags, "--cap-lints=allow", "--test", f"tests/{test}.rs", "-o", "program")
+            run("./program", "--quiet", *(f"--skip={name}" for name in SKIPPED))
+        for example, *arguments in ["quantize_model"], ["network"], ["feed_forward"], ["replay", "--list-backends"]:
+            run("rustc", *flags, "--cap-lints=allow", f"examples/{example}.rs", "-o", "program")
+            run("./program", *arguments)
+        pages = [Path(folder, "README.md"), *sorted(Path(folder, "docs").glob("*.md"))]
+        Path(folder, "manual.rs").write_text("".join(f'#[doc = include_str!("{page}")] mod {page.stem.lower()} {{}}\n' for page in pages))
+        run("rustdoc", *flags, "--test", "manual.rs")
+
+
+if __name__ == "__main__":
+    main()
