@@ -12,7 +12,7 @@ HEAD = """\
 SIGNATURE = re.compile(r'<(pre|h3|h4) class="(?:rust item-decl|code-header)">(.*?)</\1>', re.DOTALL)
 # What follows from the rest, or comes and goes with the version of Rust.
 BORROWED_SECTIONS = re.compile(r'<h2 id="(?:deref-methods|blanket-impl).*?(?=<h2 id=|\Z)', re.DOTALL)
-INCIDENTAL = re.compile(r" !?(Freeze|StructuralPartialEq|UnsafeUnpin|Unpin|(Ref)?UnwindSafe) for ")
+INCIDENTAL = re.compile(r" !?(Freeze|StructuralPartialEq|UnsafeUnpin|Unpin|(Ref)?UnwindSafe|Layout) for |^impl<T: VariantOf<")
 
 
 def text(markup: str) -> str:

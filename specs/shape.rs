@@ -29,7 +29,7 @@ pub const PERMUTE: Kernel = COPY.__with_view_logic(&PERMUTING);
 pub(super) const KERNELS: &[Kernel] = &[COPY, FILL, RESHAPE, PERMUTE];
 
 /// The bytes that pass at a time between two views that cannot take each other's shape.
-const BETWEEN: usize = 16 << 10;
+const BETWEEN: usize = if cfg!(target_os = "none") { 1 << 10 } else { 16 << 10 };
 
 static FILLING: ViewLogic = ViewLogic {
     name: "fill",
@@ -101,7 +101,7 @@ fn copy_through_buffer(x: &Tensor<'_>, y: &mut TensorMut<'_>, spec: &mut Spec<'_
         let from = x.__rearranged(&"x", Run(first, BETWEEN * 8 / dtype.bits()))?;
         let len = from.shape().iter().product();
         let bytes = &mut buffer[..dtype.bytes_for(len)];
-        spec.call(&[from], &mut [x.__encoding_on_mut(ViewMut::from_dtype(dtype, bytes, from.shape())?)])?;
+        spec.call(&[from], &mut [x.__encoding_on_mut(ViewMut::from_dtype(dtype, bytes, from.shape())?, y)])?;
         let (held, mut done) = (x.__encoding_on(View::from_dtype(dtype, bytes, &[len])?), 0);
         while done < len {
             let to = y.__rearranged(&"output", Run(first + done, len - done))?;

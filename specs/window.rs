@@ -9,6 +9,7 @@ library! {
     type Pooled = Float | affine<u8 | i8>;
 
     /// Where the pixels of a resized image lie, if an axis goes from length `n` to `m`.
+    #[non_exhaustive]
     pub enum Coordinates {
         /// Pixel `o` is at `(o + 0.5) * n / m - 0.5`.
         HalfPixel,
@@ -19,6 +20,7 @@ library! {
     }
 
     /// Which pixel is nearest to a place.
+    #[non_exhaustive]
     pub enum Nearest {
         /// The one at or before it.
         Floor,

@@ -145,3 +145,27 @@ fn the_live_part_of_a_quantized_cache_is_a_slice() -> Result<(), Error> {
     assert_eq!(y[0], y[1]);
     Ok(())
 }
+
+#[test]
+fn a_product_follows_the_terms_of_a_fold_from_piece_to_piece() {
+    kernelsmith::kernel! {
+        fn mix(x: f32[m, k], v: f32[k, n]) -> f32[m, n] {
+            let power = exp2(x);
+            dot(k, power, v) / sum_over(k, power)
+        }
+    }
+    // Only the last term counts, and only its row of `v` is not 0.
+    for (m, k, n) in [(8, 1000, 40), (4, 1000, 1)] {
+        let x: Vec<_> =
+            (0..m * k).map(|i| if i % k == k - 1 { 3.0 } else { f32::NEG_INFINITY }).collect();
+        let v: Vec<_> = (0..k * n).map(|i| if i / n == k - 1 { 5.0_f32 } else { 0.0 }).collect();
+        let mut y = vec![0.0_f32; m * n];
+        mix(
+            crate::language::view(&x, &[m, k]),
+            crate::language::view(&v, &[k, n]),
+            crate::language::view_mut(&mut y, &[m, n]),
+        )
+        .unwrap();
+        assert_eq!(y, vec![5.0; m * n]);
+    }
+}

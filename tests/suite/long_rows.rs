@@ -32,3 +32,18 @@ fn a_huge_output_is_whole_at_any_address() {
         assert!(before.iter().chain(&*after).all(|&byte| byte == 0xee));
     }
 }
+
+#[test]
+fn a_streamed_output_keeps_its_temps_in_step_past_a_short_chunk() {
+    kernelsmith::kernel! { fn outer(a: f32[m], w: f32[k]) -> f32[m, k] { sqrt(a) * sqrt(w) } }
+    let (rows, cols) = (12_000, 1100);
+    let squares = |len: usize| (0..len).map(|i| (i % 1000).pow(2) as f32).collect::<Vec<_>>();
+    let mut y = vec![0.0_f32; rows * cols];
+    outer(
+        &squares(rows),
+        &squares(cols),
+        kernelsmith::ViewMut::new(&mut y, &[rows, cols]).unwrap(),
+    )
+    .unwrap();
+    assert!(y.iter().enumerate().all(|(i, &y)| y == (i / cols % 1000 * (i % cols % 1000)) as f32));
+}

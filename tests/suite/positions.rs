@@ -97,7 +97,11 @@ fn a_bad_length_is_refused_before_any_write() {
         call(2, [1; 2], [1; 2], [0; 4]),
     ];
     for error in calls.map(Result::unwrap_err) {
-        assert!(error.kind() == ErrorKind::Shape && error.operand().is_some(), "{error}");
+        assert!(
+            [ErrorKind::Shape, ErrorKind::Position].contains(&error.kind())
+                && error.operand().is_some(),
+            "{error}"
+        );
     }
     assert_eq!(y, [7.0; 4]);
     assert_eq!(difference(&[0.0_f32; 0], &mut [0.0_f32; 0]).unwrap_err().kind(), ErrorKind::Shape);

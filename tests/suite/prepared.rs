@@ -44,3 +44,18 @@ fn a_dense_plan_checks_lengths_and_storages() {
     assert_eq!(run(Tensor::new(&x), &[40]), Ok(()));
     assert_eq!(y, [1.5; 40]);
 }
+
+#[test]
+fn a_missing_operand_and_a_bad_id_are_named_as_such() {
+    let storages = [Dtype::F32.into(), Dtype::I32.into()];
+    let configured =
+        ops::GATHER.configure(&storages, &storages[..1], &[("axis", Attribute::Int(0))]).unwrap();
+    let (inputs, mut y) = ([Tensor::new(&[1.0_f32, 2.0]), Tensor::new(&[5_i32])], [0.0_f32]);
+    let outputs = &mut [TensorMut::new(&mut y)];
+    let prepared = configured.prepare(&inputs, outputs).unwrap();
+    let error = prepared.run(&inputs[..1], outputs).unwrap_err();
+    assert_eq!(error.to_string(), "gather: it was prepared for 3 operands, not 2");
+    let error = prepared.run(&inputs, outputs).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Position);
+    assert!(error.to_string().ends_with("position 5, from `positions`"), "{error}");
+}

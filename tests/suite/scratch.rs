@@ -33,7 +33,22 @@ fn check(
     call(on_backend(Backend::Scalar, on_backend(Backend::Scalar, view_mut(&mut expected, shape))))
         .unwrap();
     assert_ne!(expected, blank);
-    let lens = [0, 100, 3000, 5000, 7000, enough, enough + 1234, 50_000, 300_000];
+    let lens = [
+        0,
+        100,
+        1000,
+        1100,
+        1200,
+        1300,
+        1400,
+        3000,
+        5000,
+        7000,
+        enough,
+        enough + 1234,
+        50_000,
+        300_000,
+    ];
     for (backend, len) in Backend::available().flat_map(|backend| lens.map(|len| (backend, len))) {
         let (mut y, mut memory) = (blank.clone(), vec![MaybeUninit::new(GUARD); len + 256]);
         let scratch = &mut memory[1 + len % 61..][..len];
@@ -44,7 +59,7 @@ fn check(
             ),
             Err(error) => {
                 assert!(len < enough && y == blank, "{error} on {backend}");
-                assert_eq!(error.kind(), ErrorKind::Unsupported);
+                assert_eq!(error.kind(), ErrorKind::Scratch);
                 assert!(
                     error.to_string().ends_with(&format!("needs more than {len} bytes of scratch")),
                     "{error}"
@@ -111,4 +126,11 @@ fn a_kept_plan_serves_only_its_own_scratch_and_a_pool_shares_none() {
         configured.prepare(&inputs, &[TensorMut::new(view_mut(&mut y, &shape))]).unwrap();
     let workers = Workers::new(2).unwrap();
     check(&shape, 8 << 10, |y| prepared.run(&inputs, &mut [TensorMut::new(in_pool(&workers, y))]));
+}
+
+#[test]
+fn concat_writes_no_part_unless_all_fit() {
+    let x = floats(1600);
+    let parts = [view(&x, &[40, 40]), view(&x, &[40, 40]).permute(&[1, 0]).unwrap()];
+    check(&[80, 40], 8 << 10, |y| ops::concat(&parts, y, 0));
 }

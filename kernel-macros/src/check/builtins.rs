@@ -168,6 +168,10 @@ pub(super) fn call<'a>(
         }
         Builtin::Reduce(kind) => {
             let (list, condition) = lowerer.reduced_axes(&arguments[0])?;
+            if condition.is_some() && matches!(kind, Reduction::Argmax | Reduction::Argmin) {
+                let message = "`only` may keep no position to give; select instead, as in `if seen { x } else { -INF }`";
+                return Err(Error::new(arguments[0].span(), message));
+            }
             let value = lowerer.expression(&arguments[1])?;
             let (id, axes) = (lowerer.number(&value)?, AxisSet::of(&list));
             let id = condition

@@ -97,7 +97,10 @@ impl Signature {
         found.map(AxisId).ok_or_else(|| {
             let advice = match self.axes.as_slice() {
                 [] => format!("name it in a type, as in `f32[.., {name}]`"),
-                axes => format!("choose from {}", quoted(axes.iter().map(|axis| &axis.name))),
+                axes => format!(
+                    "choose from {}, or add `where {name} = length`",
+                    quoted(axes.iter().map(|axis| &axis.name))
+                ),
             };
             Error::new(name.span(), format!("no operand has an axis `{name}`; {advice}"))
         })

@@ -43,7 +43,7 @@ fn constant_name(function: &Ident) -> Ident {
     Ident::new(&function.unraw().to_string().to_uppercase(), function.span())
 }
 
-/// `LayerNormVariant` for `layer_norm`.
+/// `LayerNormVariant` for `layer_norm`, and `Q4_0Variant` for `q4_0`.
 fn trait_name(function: &Ident) -> Ident {
     let name = function.unraw().to_string();
     let capital = |word: &str| {
@@ -53,7 +53,10 @@ fn trait_name(function: &Ident) -> Ident {
             .chain(word.chars().skip(1))
             .collect::<String>()
     };
-    let words: String = name.split('_').map(capital).collect();
+    let words = name.split('_').map(capital).fold(String::new(), |words, word| {
+        let parts_digits = words.ends_with(char::is_numeric) && word.starts_with(char::is_numeric);
+        words + if parts_digits { "_" } else { "" } + &word
+    });
     format_ident!(
         "{}{words}Variant",
         if words.starts_with(char::is_numeric) { "_" } else { "" },
@@ -250,7 +253,18 @@ pub(crate) fn stub(root: &TokenStream, outline: &Outline, error: &syn::Error) ->
     let parameters =
         (0..outline.arguments.min(MOST_ARGUMENTS)).map(|_| quote!(_: impl ::core::marker::Sized));
     let constant = (constant != name.unraw()).then(|| quote!(#(#conditions)* #[allow(missing_docs, unreachable_pub)] pub const #constant: #root::Kernel = { #error };));
+    let (variant_of, module) =
+        (trait_name(name), format_ident!("__kernel_{}", name.unraw(), span = Span::call_site()));
     quote! {
+        #(#conditions)*
+        #[allow(missing_docs, non_snake_case, non_camel_case_types, unreachable_pub)]
+        mod #module {
+            pub trait #variant_of {}
+            impl<T> #variant_of for T {}
+        }
+        #(#conditions)*
+        #[allow(unused_imports, unreachable_pub)]
+        pub use #module::*;
         #(#conditions)*
         #[allow(missing_docs, non_snake_case, unreachable_pub)]
         pub fn #name(#(#parameters),*) -> ::core::result::Result<(), #root::Error> { #error }

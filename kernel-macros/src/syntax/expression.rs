@@ -294,7 +294,7 @@ fn primary(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
         if input.peek(Token![::]) {
             return Err(Error::new(
                 span,
-                "a body cannot use Rust paths; write the number or `INF`, or pass an attribute",
+                "a body cannot use Rust paths; write a number, `INF` or the bare name of a choice, or pass an attribute",
             ));
         }
         Ok(if input.peek(token::Paren) {

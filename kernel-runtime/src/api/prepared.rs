@@ -54,7 +54,7 @@ impl Configured {
     /// Checks and plans a call, without running it.
     ///
     /// # Errors
-    /// If [`run`](Self::run) would refuse these operands.
+    /// If [`run`](Self::run) would refuse these operands, whatever their elements.
     pub fn prepare(
         &self,
         inputs: &[Tensor<'_>],
@@ -104,6 +104,12 @@ impl Prepared {
         inputs: &[Tensor<'_>],
         outputs: &mut [TensorMut<'_>],
     ) -> Result<(), Error> {
+        if inputs.len() + outputs.len() != self.forms.len() {
+            let (given, prepared) = (inputs.len() + outputs.len(), self.forms.len());
+            let error =
+                error!(Unsupported, "it was prepared for {} operands, not {}", prepared, given);
+            return Err(error.in_kernel(self.configured.name()));
+        }
         let differs = |(_, (raw, form)): &(usize, (&Raw, &Raw))| !raw.has_form_of(form);
         let first = raws(inputs, outputs).zip(&self.forms).enumerate().find(differs);
         let Some((i, (raw, form))) = first else {
@@ -154,7 +160,10 @@ fn difference(raw: &Raw, form: &Raw) -> Error {
         error!(Shape, "the kernel was prepared for the shape")
             .adding(format_args!(" {prepared:?}, not {given:?}"))
     } else {
-        error!(Layout, "it is not laid out as the operand that the kernel was prepared for")
+        error!(
+            Layout,
+            "its strides, its packing or the layout of its scales are not those prepared for"
+        )
     }
 }
 

@@ -52,9 +52,8 @@ impl Spec<'_, '_> {
 
     /// Refuses a bad call.
     pub fn check(&self, inputs: &[Tensor<'_>], outputs: &[TensorMut<'_>]) -> Result<(), Error> {
-        self.configured.with_call(inputs, outputs, &self.configured.attributes, &mut |call| {
-            call.check().map(drop)
-        })
+        self.configured
+            .with_call(inputs, outputs, &self.configured.attributes, &mut |call| call.check_room())
     }
 }
 
@@ -209,8 +208,13 @@ impl Tensor<'_> {
         tensor
     }
 
-    pub fn __encoding_on_mut<'a>(&self, view: ViewMut<'a, Dyn>) -> TensorMut<'a> {
-        let mut tensor = TensorMut::new(view);
+    /// The same for an output, which runs where `like` does.
+    pub fn __encoding_on_mut<'a>(
+        &self,
+        view: ViewMut<'a, Dyn>,
+        like: &'a mut TensorMut<'_>,
+    ) -> TensorMut<'a> {
+        let mut tensor = TensorMut(TensorMut::new(view).0, like.1);
         tensor.0.quant = self.0.quant.filter(|quant| quant.arrays.is_none());
         tensor
     }

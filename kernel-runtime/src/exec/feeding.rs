@@ -28,7 +28,7 @@ impl FeedState {
 #[derive(Clone, Copy, Default)]
 pub(super) struct PickState {
     words: Option<(Identity, [usize; 3])>,
-    row_offsets: (usize, usize),
+    row_offsets: (u64, usize),
 }
 
 impl Runner<'_> {

@@ -27,6 +27,7 @@ use crate::dot::{BlockKernels, Microkernels};
 use crate::plan::{self, Plan, Planner, Request};
 use crate::tile::TileFns;
 use crate::words::binding::Binding;
+use crate::words::error::ErrorKind;
 use crate::words::exact::Scope;
 use crate::words::program::Program;
 use crate::words::scratch::{Buffer, LARGEST_SCRATCH, MAX_SCRATCH, SMALL_SCRATCH, with_scratch};
@@ -135,12 +136,23 @@ impl<'a> Call<'a> {
         Ok(binding)
     }
 
+    /// Refuses a bad call, and also one that its scratch cannot hold.
+    pub(crate) fn check_room(&self) -> Result<(), Error> {
+        if self.scratch.is_some() {
+            self.with_plan(&mut |_| Ok(()))
+        } else {
+            self.check().map(drop)
+        }
+    }
+
     fn scratch_limit(&self) -> usize {
         self.scratch.map_or(MAX_SCRATCH, |own| own.len().min(MAX_SCRATCH))
     }
 
     fn lacks_scratch(&self) -> Error {
+        let kind = if self.scratch.is_some() { ErrorKind::Scratch } else { ErrorKind::Unsupported };
         error!(Unsupported, "the call needs more than {} bytes of scratch", self.scratch_limit())
+            .with_kind(kind)
     }
 
     /// Checks and plans the call, and gives the plan to `work`.

@@ -18,7 +18,7 @@ use crate::tile::{Port, Tile};
 use crate::words::exact::Scope;
 use crate::words::order::{RUN, Tap, write_taps};
 use crate::words::program::{Program, StepKind};
-use crate::words::scratch::{Buffer, LINE, Scratch, with_scratch};
+use crate::words::scratch::{Buffer, LINE, Scratch, WORD, with_scratch};
 use arrayvec::ArrayVec;
 
 /// A loop, and where a thread's share of it starts and ends.
@@ -59,7 +59,7 @@ impl Runner<'_> {
     pub(super) fn own_bytes(request: &Request<'_>, feeds: usize, picks: usize) -> usize {
         let (program, loops) = (request.program, request.count_loops());
         let shelves = if program.temps.is_empty() { 0 } else { 2 * program.steps.len() };
-        11 * LINE
+        LINE + 9 * WORD
             + program.streams.len() * size_of::<Port>()
             + feeds * size_of::<FeedState>()
             + picks * size_of::<PickState>()

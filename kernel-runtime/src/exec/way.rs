@@ -20,7 +20,7 @@ impl Shortcut {
         Self { cpu, way, tables: None }
     }
 
-    /// Does what `function` would. The ports are left anywhere.
+    /// Does what `function` would. It leaves the ports where they were.
     ///
     /// # Safety
     /// As for the function. The first tile must have each row that needs a table of its own.
@@ -44,6 +44,7 @@ impl Shortcut {
             if !tile.cols.is_multiple_of(CHUNK) {
                 ports.iter_mut().for_each(|port| port.skip(0, chunks as isize));
                 function(ports, &Tile { cols: tile.cols % CHUNK, ..*tile });
+                ports.iter_mut().for_each(|port| port.skip(0, -(chunks as isize)));
             }
         }
     }

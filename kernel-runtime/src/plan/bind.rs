@@ -4,7 +4,7 @@ use crate::words::binding::{AXES, Binding, spelled_out};
 use crate::words::error::Listed;
 use crate::words::exact::Scope;
 use crate::words::layout::{check_rank, resolve_axis};
-use crate::words::program::{AxisId, Formula, MAX_OPERANDS, Program};
+use crate::words::program::{AxisId, Formula, ListId, MAX_OPERANDS, Program};
 use crate::words::{Error, MAX_RANK, Shape};
 
 /// The shape of each operand, where it is known.
@@ -257,12 +257,14 @@ impl Binding {
             volume.checked_mul(self.len(axis).max(1) as isize).ok_or_else(overflow)
         };
         for frame in program.frames {
-            let lists = frame
-                .context
-                .iter()
-                .chain(&frame.list)
-                .flat_map(|&list| self.in_order(program.lists[list].0));
-            self.members(frame.kept).chain(lists).try_fold(1, extend)?;
+            let axes_of = |&list: &ListId| self.in_order(program.lists[list].0);
+            let results = self
+                .members(frame.kept)
+                .chain(frame.context.iter().flat_map(axes_of))
+                .try_fold(1, extend)?;
+            // Everyday products have more terms than 32 bits can count. Two such counts fit 64.
+            let before = if frame.is_product && isize::BITS == 32 { 1 } else { results };
+            frame.list.iter().flat_map(axes_of).try_fold(before, extend)?;
         }
         for (_, frame) in program.folds().filter(|(fold, _)| fold.kind.gives_position()) {
             let axes = program.frames[frame].list.map_or(&[][..], |list| program.lists[list].0);

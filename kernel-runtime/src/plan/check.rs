@@ -59,7 +59,7 @@ fn check_packed(
             && uses.all(|is_last| is_last)
             && program.in_positions >> operand & 1 == 0,
         Unsupported,
-        "a packed operand can only be the last argument of `dot`"
+        "a packed operand can only be the last argument of `dot`, and not of one over `only`"
     );
     Ok(())
 }

@@ -28,7 +28,7 @@ use crate::read::nest::{Array, Few, Loop, LoopId, MAX_DIMS, Nest};
 use crate::words::binding::Binding;
 use crate::words::exact::Scope;
 use crate::words::program::{AxisId, FrameId, ListId, Program, Reduction, Source, StreamId};
-use crate::words::scratch::{LINE, Scratch};
+use crate::words::scratch::{Scratch, WORD};
 use crate::words::{Dtype, Error, Raw};
 pub(crate) use check::check;
 pub(crate) use dense::Way;
@@ -244,7 +244,7 @@ impl Request<'_> {
     pub(crate) fn bytes_to_plan(&self, feeds: usize) -> usize {
         let Program { streams, frames, temps, steps, measured, .. } = self.program;
         let products = if self.products.is_some() { self.program.dots().count() } else { 0 };
-        10 * LINE
+        10 * WORD
             + size_of::<[usize; MAX_DIMS]>()
             + self.count_loops() * size_of::<Loop>()
             + feeds * size_of::<Feed>()

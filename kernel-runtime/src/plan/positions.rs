@@ -6,6 +6,7 @@ use crate::read::nest::{Array, DimId, DimSet, Few, Linear, Spacing, Walk};
 use crate::read::picking::{Bound, Lookup, Picking};
 use crate::words::Error;
 use crate::words::binding::{AXES, Binding};
+use crate::words::error::ErrorKind;
 use crate::words::exact::{Exact, Scope};
 use crate::words::program::{Access, AxisId, Formula, Pick};
 
@@ -95,7 +96,18 @@ impl Request<'_> {
                 None => scope.each_position(axes.iter().copied(), &mut visit),
             }
             let blamed = access.operand.map_or(self.program.inputs, |operand| operand.index());
-            scope.take_fault().map_err(|error| error.of(&self.program.operands[blamed].name))?;
+            let with_source = |error: Error| match position.inputs.checked_ilog2() {
+                Some(input) if error.kind() == ErrorKind::Shape => {
+                    error.with_kind(ErrorKind::Position).adding(format_args!(
+                        ", from `{}`",
+                        self.program.operands[input as usize].name
+                    ))
+                }
+                _ => error,
+            };
+            scope
+                .take_fault()
+                .map_err(|error| with_source(error).of(&self.program.operands[blamed].name))?;
         }
         Ok(())
     }

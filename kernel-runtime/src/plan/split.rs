@@ -25,8 +25,11 @@ impl Plan<'_> {
     /// About how many elements of an elementwise kernel take as long as the call.
     pub(crate) fn work(&self) -> usize {
         let main = self.geometry(self.outline.main);
-        let positions: usize =
-            main.loops.iter().chain([&main.list]).map(|&id| self.nest.loops[id].len).product();
+        let positions: usize = main
+            .loops
+            .iter()
+            .chain([&main.list])
+            .fold(1, |all, &id| self.nest.loops[id].len.saturating_mul(all));
         // With few rows, the time goes into reading the right side.
         let shared = self.nest.loops[main.rows].len.clamp(2, PRODUCTS_PER_ELEMENT);
         self.rows().max(if main.has_ports() { positions } else { positions / shared })

@@ -275,10 +275,11 @@ impl Planner<'_> {
         let program = self.request.program;
         let takes_piece = |step: &Step| {
             let geometry = self.geometry(step.frame);
-            let most = if geometry.multiplying.is_some() {
-                usize::MAX
-            } else {
-                geometry.piece(geometry.list)
+            // A product cuts its list into pieces of its own, which a temp with that list must follow.
+            let most = match geometry.multiplying {
+                Some(_) if step.reads().any(|temp| program.temps[temp].has_list) => 0,
+                Some(_) => usize::MAX,
+                None => geometry.piece(geometry.list),
             };
             (matches!(step.kind, StepKind::Map) || program.is_eager(step))
                 && step.only.is_none()

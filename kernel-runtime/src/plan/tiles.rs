@@ -76,7 +76,7 @@ impl Planner<'_> {
         let size = |frame: &FrameId| {
             let own = self.geometry(*frame);
             let rows: usize = own.loops.iter().map(|&id| self.len(id)).product();
-            (rows * self.len(own.list), own.list != LoopId::UNIT, rows)
+            (rows.saturating_mul(self.len(own.list)), own.list != LoopId::UNIT, rows)
         };
         let mut frames = steps.map(|step| step.frame);
         frames

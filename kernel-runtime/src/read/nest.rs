@@ -193,8 +193,10 @@ pub(crate) struct Nest<'a> {
 impl Nest<'_> {
     /// The place of a position among all those of some dims.
     #[inline]
-    pub(crate) fn number(&self, dims: DimSet, digits: &[usize]) -> usize {
-        dims.members().fold(0, |number, dim| number * self.lens[dim.index()] + digits[dim.index()])
+    pub(crate) fn number(&self, dims: DimSet, digits: &[usize]) -> u64 {
+        dims.members().fold(0, |number, dim| {
+            number * self.lens[dim.index()] as u64 + digits[dim.index()] as u64
+        })
     }
 
     /// The least and the greatest position along a dim, in some positions of its loop.

@@ -52,13 +52,13 @@ impl Stretch {
 pub(crate) struct Identity {
     offset: isize,
     crossed: u8,
-    position: usize,
+    position: u64,
 }
 
 impl Identity {
     /// A place in a temp that has been filled so many times.
     pub(crate) fn of_temp(offset: usize, fills: usize) -> Self {
-        Self { offset: offset as isize, crossed: 0, position: fills }
+        Self { offset: offset as isize, crossed: 0, position: fills as u64 }
     }
 
     /// All that decides which positions are inside.

@@ -56,6 +56,10 @@ pub enum ErrorKind {
     Network,
     /// `verify` found a result that differs from the reference.
     Mismatch,
+    /// A position that comes from data, such as the id of a token, is outside its axis.
+    Position,
+    /// The buffer that was given to `in_scratch` is too small.
+    Scratch,
 }
 
 /// A refused call. Nothing has been written.
@@ -169,6 +173,10 @@ impl Error {
     #[must_use]
     pub fn operand(&self) -> Option<&str> {
         self.operand.copied()
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
     }
 
     pub(crate) fn of(mut self, operand: Name) -> Self {

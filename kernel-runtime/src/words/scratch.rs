@@ -14,6 +14,8 @@ pub(crate) const SMALL_SCRATCH: usize = 20 << 10;
 pub(crate) const LARGEST_SCRATCH: usize = 192 << 10;
 /// Each buffer starts on a cache line.
 pub(crate) const LINE: usize = 64;
+/// Each list starts on this many bytes.
+pub(crate) const WORD: usize = 8;
 
 /// The place of a buffer in scratch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -102,32 +104,31 @@ impl<'a> Buffer<'a> {
 pub(crate) struct Scratch<'a>(&'a mut [MaybeUninit<u8>]);
 
 impl<'a> Scratch<'a> {
-    /// All of a buffer from its first line, which loses less than a line.
-    ///
     /// # Safety
     /// Nothing else may use the buffer while the result, or what it hands out, is in use.
-    pub(crate) unsafe fn new(buffer: Buffer<'a>) -> Self {
-        let Buffer { first, bytes, .. } = buffer.skip(buffer.first.addr().wrapping_neg() % LINE);
+    pub(crate) unsafe fn new(Buffer { first, bytes, .. }: Buffer<'a>) -> Self {
         // SAFETY: the caller vouches for the bytes.
         Self(unsafe { core::slice::from_raw_parts_mut(first.cast(), bytes) })
     }
 
+    /// It loses fewer bytes than the alignment.
     #[inline]
-    fn take(&mut self, bytes: usize) -> &'a mut [MaybeUninit<u8>] {
-        let taken = self.0.split_off_mut(..bytes.next_multiple_of(LINE));
-        taken.expect("the scratch is too small for the plan")
+    fn take(&mut self, bytes: usize, alignment: usize) -> &'a mut [MaybeUninit<u8>] {
+        let lost = self.0.as_ptr().addr().wrapping_neg() % alignment;
+        let taken = self.0.split_off_mut(..bytes.saturating_add(lost));
+        &mut taken.expect("the scratch is too small for the plan")[lost..]
     }
 
     #[inline]
     pub(crate) fn buffer(&mut self, bytes: usize) -> Buffer<'a> {
-        Buffer::new(self.take(bytes))
+        Buffer::new(self.take(bytes, LINE))
     }
 
     /// Takes room for a list of up to `len` items.
     #[inline]
     pub(crate) fn list<T: Copy>(&mut self, len: usize) -> Stack<'a, T> {
-        const { assert!(align_of::<T>() <= LINE) };
-        let first = self.take(size_of::<T>().saturating_mul(len)).as_mut_ptr().cast();
+        const { assert!(align_of::<T>() <= WORD) };
+        let first = self.take(size_of::<T>().saturating_mul(len), WORD).as_mut_ptr().cast();
         // SAFETY: the memory is aligned, large enough, and taken for this alone.
         Stack { room: unsafe { core::slice::from_raw_parts_mut(first, len) }, len: 0 }
     }

@@ -106,3 +106,14 @@ fn products_of_codes_and_blocks_match_the_reference() {
         verify(kernel).unwrap();
     }
 }
+
+#[test]
+#[cfg(target_pointer_width = "32")]
+fn a_product_may_have_more_terms_than_32_bits_count() {
+    kernelsmith::kernel! { fn product(a: i8[m, k], b: i8[n, k]) -> f32[m, n] { dot(k, a, b) } }
+    let (ones, mut y) =
+        (View::new(&[1_i8; 1 << 13], &[1, 1 << 13]).unwrap(), vec![0.0_f32; 1 << 18]);
+    let ones = ones.broadcast(&[512, 1 << 13]).unwrap();
+    product(ones, ones, ViewMut::new(&mut y, &[512, 512]).unwrap()).unwrap();
+    assert!(y.iter().all(|&sum| sum == 8192.0));
+}

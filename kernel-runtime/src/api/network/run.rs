@@ -110,8 +110,8 @@ impl CompiledNetwork<'_> {
     ///
     /// # Errors
     /// Unless each input and each output is given once, with a tensor that fits it and is not
-    /// [`InPlace`](crate::InPlace). Nothing has then been written. A position that comes from data
-    /// is checked when its node runs, so earlier nodes may have written by then.
+    /// [`InPlace`](crate::InPlace). Nothing has then been written. A position that comes from data,
+    /// and the size of a scratch, are checked when their node runs, so earlier nodes may have written by then.
     pub fn run(
         &mut self,
         inputs: &[(ValueId, Tensor<'_>)],

@@ -40,7 +40,8 @@ pub fn in_pool<Y: Output>(pool: &dyn Pool, output: Y) -> Directed<'_, Y> {
 /// Makes the call that writes `output` keep its buffers in `scratch`, and not on the stack.
 ///
 /// The bits are the same for any length. 8 KiB is enough for most kernels, and more than 128 KiB is
-/// not used. With too little, the call fails before it writes. It runs on this thread, even in a pool.
+/// not used. With too little, the call fails with [`Scratch`](crate::ErrorKind::Scratch) before it writes,
+/// though earlier nodes of a `Network` and earlier rows of a strided `reshape` may have. A pool may go unused.
 ///
 /// ```
 /// use core::mem::MaybeUninit;

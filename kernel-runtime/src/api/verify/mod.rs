@@ -190,7 +190,7 @@ fn compare_case(kernel: Kernel, case: &Case) -> Result<Result<(), Error>, Error>
         outputs[0].1.scratch = is_cramped.then(|| Buffer::new::<u8>(&mut small));
         let result = case.configured.clone().with_backend(backend)?.run(&inputs, &mut outputs);
         let difference = match (&result, &reference) {
-            (Err(error), Ok(())) if is_cramped && error.kind() == ErrorKind::Unsupported => None,
+            (Err(error), Ok(())) if error.kind() == ErrorKind::Scratch => None,
             (Ok(()), Ok(())) => compare::difference(case, &actual, &expected)?,
             (Err(error), Err(_)) => {
                 (actual != expected).then(|| format!("it wrote, and then gave {error:?}"))
