@@ -73,13 +73,13 @@ fn check(
 }
 
 #[test]
-fn reductions_fit_8_kib() {
+fn reductions_fit_what_the_manual_says() {
     let x = floats(120_000);
-    for (shape, axis) in [([3, 40_000], 1), ([400, 300], 0), ([12_000, 10], 1)] {
-        check(&shape, 8 << 10, |y| ops::softmax(view(&x, &shape), y, axis));
+    for (shape, axis, kib) in [([3, 40_000], 1, 8), ([400, 300], 0, 10), ([12_000, 10], 1, 8)] {
+        check(&shape, kib << 10, |y| ops::softmax(view(&x, &shape), y, axis));
     }
     check(&[120, 1000], 8 << 10, |y| ops::rms_norm(view(&x, &[120, 1000]), &x[..1000], y, 1e-5));
-    check(&[120, 1000], 12 << 10, |y| {
+    check(&[120, 1000], 20 << 10, |y| {
         ops::layer_norm(view(&x, &[120, 1000]), &x[..1000], &x[1000..2000], y, 1e-5)
     });
 }

@@ -254,7 +254,7 @@ pub(crate) fn stub(root: &TokenStream, outline: &Outline, error: &syn::Error) ->
         (0..outline.arguments.min(MOST_ARGUMENTS)).map(|_| quote!(_: impl ::core::marker::Sized));
     let constant = (constant != name.unraw()).then(|| quote!(#(#conditions)* #[allow(missing_docs, unreachable_pub)] pub const #constant: #root::Kernel = { #error };));
     let (variant_of, module) =
-        (trait_name(name), format_ident!("__kernel_{}", name.unraw(), span = Span::call_site()));
+        (trait_name(name), format_ident!("__stub_{}", name.unraw(), span = Span::call_site()));
     quote! {
         #(#conditions)*
         #[allow(missing_docs, non_snake_case, non_camel_case_types, unreachable_pub)]

@@ -52,5 +52,6 @@ fn one_spec_always_gives_the_same_tokens() {
 #[test]
 fn a_mistake_spoils_only_its_own_kernel() {
     let text = pretty("fn bad(x: f32) -> f32 { x + } fn good(x: f32) -> f32 { x }");
-    assert!(text.contains("mod __kernel_good") && !text.contains("mod __kernel_bad"));
+    assert!(text.contains("mod __kernel_good") && text.contains("mod __stub_bad"));
+    assert!(!text.contains("mod __stub_good") && !text.contains("mod __kernel_bad"));
 }

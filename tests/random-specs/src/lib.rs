@@ -23,7 +23,7 @@ fn shape(axes: &[&str]) -> Vec<usize> {
 fn data(dtype: Dtype, shape: &[usize], seed: usize) -> Vec<u8> {
     let is_float = matches!(dtype, Dtype::F32 | Dtype::F16);
     let byte = |i: usize| {
-        let any = ((i + seed) * (i + 977) / 13) as u8;
+        let any = ((i + seed) as u64 * (i + 977) as u64 / 13) as u8;
         if is_float && (i + 1).is_multiple_of(dtype.bytes_for(1)) { any & 0x83 | 0x3c } else { any }
     };
     (0..dtype.bytes_for(shape.iter().product())).map(byte).collect()
