@@ -95,11 +95,15 @@ impl Sweep {
         let inside = self.open_inside(stream);
         let [bits, present, spare, masked] =
             ["bits", "present", "spare", "masked"].map(|name| format_ident!("{inside}_{name}"));
+        let whole = format_ident!("{inside}_whole");
+        if self.is_at_taps {
+            self.each_row.extend(quote!(let #whole = #inside.is_row_inside(s, taps.len());));
+        }
         let inside = self.advance(inside, quote!(at_tap));
         self.each_row.extend(quote!(let mut #present = u32::MAX;));
         self.before_short.extend(quote!(#present = (1 << len) - 1;));
         if self.is_at_taps {
-            self.all_inside.extend(quote!(&& #inside.are_inside(sides)));
+            self.all_inside.extend(quote!(&& (#whole || #inside.are_inside(sides))));
             self.before_chunk.extend(
                 quote!(let #bits = if is_inside { u32::MAX } else { #inside.bits() & #present };),
             );

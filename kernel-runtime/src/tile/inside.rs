@@ -70,6 +70,16 @@ impl Inside {
         all == u32::MAX
     }
 
+    /// Whether every lane of the row is known to be inside at each of the first `taps`.
+    #[inline(always)]
+    pub fn is_row_inside<S: Simd>(&self, s: S, taps: usize) -> bool {
+        let (mut all, mut tap) = (if self.chunk == 0 { u32::MAX } else { 0 }, 0);
+        while tap < taps && all == u32::MAX {
+            (all, tap) = (self.at_tap(tap).bits(), s.opaque(tap + 1));
+        }
+        all == u32::MAX
+    }
+
     /// Those bits for a vector, as a condition.
     #[inline(always)]
     pub fn mask<S: Simd, W: Work>(s: S, bits: u32, nth: usize) -> <W::Vector<S> as Real>::Mask {
