@@ -208,10 +208,17 @@ pub(super) fn multiply(
         }
     };
     let job = Job { groups, ..job };
-    #[cfg(all(feature = "std", target_os = "linux", target_arch = "x86_64", target_pointer_width = "64"))]
+    #[cfg(all(
+        feature = "std",
+        target_os = "linux",
+        target_arch = "x86_64",
+        target_pointer_width = "64"
+    ))]
     let job = match left.elements.cpu.backend() {
         // SAFETY: as below.
-        crate::words::Backend::Avx512 if step == 4 && depth.len <= group => unsafe { super::amx::start(job) },
+        crate::words::Backend::Avx512 if step == 4 && depth.len <= group => unsafe {
+            super::amx::start(job)
+        },
         _ => job,
     };
     // SAFETY: each plane was found or filled for this piece, and the results were checked.

@@ -8,7 +8,7 @@ use super::feed::Feed;
 use super::pieces::REUSED;
 use super::{Geometry, Multiplying, Planner, Request};
 use crate::dot::{Form, LAP, PANEL, Product, lanewise};
-use crate::read::nest::{Array, LoopId};
+use crate::read::nest::{Array, Few, LoopId};
 use crate::read::picking::Picking;
 use crate::read::runs::{MOST_RUNS, Runs};
 use crate::simd::CHUNK;
@@ -469,9 +469,13 @@ impl<'a> Planner<'a> {
         let (taps, [left, right]) =
             (self.at_most(taps, RUN, RUN), [left, right].map(|side| &self.feeds_of(side)[0]));
         let is_shared = !self.moves(right.id, cols);
+        // A piece with all the rows of its lanes stages the left side once, for every column.
+        let stages_both = left.is_staged && right.is_staged && !is_shared;
         let most_cols = self.at_most(
             cols,
-            if left.is_staged || right.is_staged && !is_shared {
+            if stages_both {
+                (REUSED / taps / self.len(rows)).max(4 * CHUNK).min(REUSED / taps)
+            } else if left.is_staged || right.is_staged && !is_shared {
                 REUSED / taps
             } else if is_shared {
                 REUSED
@@ -480,18 +484,18 @@ impl<'a> Planner<'a> {
             },
             CHUNK,
         );
-        let most_rows = if left.is_staged { REUSED / taps } else { 2 * REUSED + REUSED / 4 }
-            / most_cols.next_multiple_of(CHUNK);
+        let most_rows = if left.is_staged {
+            (REUSED << usize::from(stages_both)) / taps
+        } else {
+            2 * REUSED + REUSED / 4
+        } / most_cols.next_multiple_of(CHUNK);
         // The right side is staged once for each piece of the columns, if they are outermost.
         if right.is_staged && !is_shared {
-            let right = right.id;
-            loops
-                .iter()
-                .filter(|&&id| id != cols && !self.moves(right, id))
-                .copied()
-                .collect::<crate::read::nest::Few<_>>()
-                .iter()
-                .for_each(|&id| self.geometries[frame.index()].loops.make_last(id));
+            let others = loops.iter().copied().filter(|&id| id != cols);
+            let of_right = others.clone().filter(|&id| stages_both && self.moves(right.id, id));
+            let inner: Few<_> =
+                of_right.chain(others.filter(|&id| !self.moves(right.id, id))).collect();
+            inner.iter().for_each(|&id| self.geometries[frame.index()].loops.make_last(id));
         }
         [self.at_most(rows, even_piece(self.len(rows), most_rows, 4), 1), most_cols, taps]
     }
