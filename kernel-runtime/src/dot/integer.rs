@@ -207,22 +207,8 @@ pub(super) fn multiply(
             })
         }
     };
-    let job = Job { groups, ..job };
-    #[cfg(all(
-        feature = "std",
-        target_os = "linux",
-        target_arch = "x86_64",
-        target_pointer_width = "64"
-    ))]
-    let job = match left.elements.cpu.backend() {
-        // SAFETY: as below.
-        crate::words::Backend::Avx512 if step == 4 && depth.len <= group => unsafe {
-            super::amx::start(job)
-        },
-        _ => job,
-    };
     // SAFETY: each plane was found or filled for this piece, and the results were checked.
-    unsafe { microkernel(&job) }
+    unsafe { microkernel(&Job { groups, ..job }) }
 
     let Some((sums, _)) = groups.unscaled else { return };
     // SAFETY: the row and the column are those of a result, which an earlier group has written.

@@ -409,7 +409,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             if const { S::MULTIPLIES_SQUARES && !K::ARE_NIBBLES && R.is_multiple_of(2) } {
                 self.add_squares(&mut sums, rows, &mut steps);
             }
-            if K::ARE_PARTS && !S::MULTIPLIES_SQUARES || steps.start < steps.end {
+            if !S::MULTIPLIES_SQUARES || steps.start < steps.end {
                 self.add_steps::<K>(&mut sums, rows, [steps.start; 2], steps.end - steps.start);
             }
             return sums;
@@ -571,6 +571,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         if !K::ARE_PARTS
             && let Some(carried) = groups.carried
         {
+            simd::rarely();
             each!(r < R, v < V => sums[r][v] = sums[r][v] + self.load(carried, r, v));
         }
         sums

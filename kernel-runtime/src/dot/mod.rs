@@ -7,13 +7,6 @@
 #[macro_use]
 mod table;
 
-#[cfg(all(
-    feature = "std",
-    target_os = "linux",
-    target_arch = "x86_64",
-    target_pointer_width = "64"
-))]
-mod amx;
 mod blocks;
 mod decode;
 mod float;
