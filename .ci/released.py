@@ -15,9 +15,10 @@ from pathlib import Path
 
 LIBRARIES = "kernelsmith", "libc", "libm", "memmap2", "ndarray", "proptest", "rayon_core", "safetensors", "serde_json"
 FEATURES = "std", "alloc", "rayon", "ndarray-0_17", "all-ops"
-# These check what docs/stability.md lets change: hidden names, the op table and the text of `explain`.
+# These check what docs/stability.md lets change: hidden names, the op table, the text of `explain`,
+# and the order of a sum, which in the first release depended on its length beyond 2^20 terms.
 HIDDEN = "planted", "replaced", "subtly_wrong_kernels_are_caught", "a_failure_names_the_variant_the_backend_the_input_and_both_results"
-SKIPPED = "op_table::", "explain_shows_the_variants"
+SKIPPED = "op_table::", "explain_shows_the_variants", "sums_go_in_the_documented_order"
 
 
 def compiler_flags() -> list[str]:

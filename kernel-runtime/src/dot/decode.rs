@@ -28,7 +28,9 @@ pub(super) unsafe fn decode<S: Simd>(s: S, job: &Job, narrow: &Narrow) {
                     columns::<S, $count>(s, job, narrow, first);
                     first += $count * S::LANES / PANEL;
                 })?
-                (first..job.panels).for_each(#[inline(always)] |panel| columns::<S, $last>(s, job, narrow, panel));
+                for panel in first..job.panels {
+                    columns::<S, $last>(s, job, narrow, panel);
+                }
             }
         }};
     }

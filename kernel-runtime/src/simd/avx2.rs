@@ -202,7 +202,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type I32 = I32;
     type Chunk<T: Copy> = [T; 4];
 
-    out_of_line!(avx2);
+    out_of_line!(avx2, avxvnni if VNNI);
 
     #[inline(always)]
     fn chunk<T: Copy>(self, vector: T) -> [T; 4] {

@@ -28,21 +28,27 @@ macro_rules! operators {
     };
 }
 
-/// Defines `out_of_line` for the backend of this name.
+/// Defines `out_of_line` with the features of a backend, or of the extension that the token proves.
 macro_rules! out_of_line {
-    ($backend:ident) => {
+    ($backend:ident $(, $extension:ident if $is_proved:expr)*) => {
         #[inline(always)]
         fn out_of_line<T>(self, work: impl FnOnce() -> T) -> T {
-            crate::__with_features! { $backend
-                #[inline(never)]
-                unsafe fn run<T>(work: impl FnOnce() -> T) -> T {
-                    work()
-                }
-            }
-            // SAFETY: `self` proves that the CPU has the features.
-            unsafe { run(work) }
+            $(if const { $is_proved } {
+                return out_of_line!(@call $extension work);
+            })*
+            out_of_line!(@call $backend work)
         }
     };
+    (@call $features:ident $work:ident) => {{
+        crate::__with_features! { $features
+            #[inline(never)]
+            unsafe fn run<T>(work: impl FnOnce() -> T) -> T {
+                work()
+            }
+        }
+        // SAFETY: `self` proves that the CPU has the features.
+        unsafe { run($work) }
+    }};
 }
 
 /// Defines primitives that touch no memory, each from an expression over intrinsics.

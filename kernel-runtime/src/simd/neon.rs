@@ -210,7 +210,7 @@ impl<const EXTENSION: u8> Simd for Neon<EXTENSION> {
     type I32 = I32;
     type Chunk<T: Copy> = [T; 8];
 
-    out_of_line!(neon);
+    out_of_line!(neon, sdot if EXTENSION == SDOT, i8mm if EXTENSION == I8MM);
 
     #[inline(always)]
     fn chunk<T: Copy>(self, vector: T) -> [T; 8] {
