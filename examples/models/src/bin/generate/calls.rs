@@ -34,6 +34,18 @@ impl<'a> Calls<'a> {
         self.run_with(kernel, inputs, &mut [TensorMut::new(self.device.to(output))], &[])
     }
 
+    /// For a call that not every pass makes.
+    pub fn run_once(
+        &self,
+        kernel: Kernel,
+        inputs: &[Tensor<'_>],
+        output: impl Output,
+    ) -> Result<()> {
+        let output = TensorMut::new(self.device.to(output));
+        let from: Vec<_> = inputs.iter().map(Tensor::storage).collect();
+        Ok(kernel.configure(&from, &[output.storage()], &[])?.run(inputs, &mut [output])?)
+    }
+
     pub fn run_with(
         &mut self,
         kernel: Kernel,

@@ -145,8 +145,20 @@ impl<'a> Session<'a> {
             keys.slice(1, new.clone())?,
         )?;
 
-        let values = ViewMut::new(values, &[capacity, cached_heads * head])?;
-        project(&mut self.calls, &self.normal, &layer.value, values.slice(0, new)?)
+        let (width, is_first) = (cached_heads * head, new.start == 0);
+        let rows = ViewMut::new(values, &[capacity, width])?.slice(0, new)?;
+        project(&mut self.calls, &self.normal, &layer.value, rows)?;
+        // Every token attends to the first, whose few huge activations leave the rest of their blocks no bits.
+        if is_first {
+            let inputs =
+                [Tensor::new(self.normal.floats.read()?.slice(0, ..1)?), Tensor::new(&layer.value)];
+            self.calls.run_once(
+                PROJECT,
+                &inputs,
+                ViewMut::new(&mut values[..width], &[1, width])?,
+            )?;
+        }
+        Ok(())
     }
 
     /// Adds attention to the stream, of which only the last `kept` tokens stay.
