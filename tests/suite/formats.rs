@@ -15,8 +15,10 @@ kernel! {
     format curved[j = 4] { q: i8[j], d: f16 } => d * q * abs(q * d);
     format paired[j = 16] { (a: u4, b: u4)[j], d: f16, e: f16, m: f16 } => d * a + e * b - m;
     format raised[j = 32] { d: f16, q: u8[j] } => d * (q + 40000);
+    format neighbours[j = 32] { q: u4[j], d: f16 } => d * (q - 7);
+    format fifths[h = 2, j = 8] { d: f16, s: i8[h], top: u1[h, j], q: u4[h, j] } => d * s * (q + 16 * top);
 
-    type Own = ternary | levels | wide | curved | paired | raised;
+    type Own = ternary | levels | wide | curved | paired | raised | neighbours | fifths;
 
     fn decode(x: Own[.., k]) -> f32[.., k] { x }
     fn own_product(x: f32 | affine<i8, per_tensor | blocked>[m, k], w: Own[n, k]) -> f32[m, n] { dot(k, x, w) }

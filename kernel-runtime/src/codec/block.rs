@@ -44,7 +44,7 @@ pub unsafe trait Layout {
         [(lanes.s.f32(0.0), lanes.s.i32(0)); 2]
     }
 
-    /// The bytes of the four elements from a multiple of 4.
+    /// The four bytes from a multiple of 4, in the order that [`Parts`] gives.
     #[inline(always)]
     fn bytes<S: RoutineSimd>(lanes: BlockLanes<S>, _element: usize) -> S::I32 {
         lanes.s.i32(0)

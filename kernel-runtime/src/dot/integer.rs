@@ -89,7 +89,7 @@ pub(super) fn rows_in(
         lead,
         group,
         is_spread: product.spreads_left(),
-        meets_nibbles: step == 8,
+        meets_nibbles: step == 8 || product.parts().is_some_and(|parts| parts.has_evens_first),
         half,
         sums,
         zero: None,

@@ -61,6 +61,8 @@ pub struct Parts {
     pub greatest: i32,
     pub has_multiplier: bool,
     pub has_second: bool,
+    /// Whether of each eight bytes the four even ones come first. They are then below 128.
+    pub has_evens_first: bool,
 }
 
 impl Parts {

@@ -17,6 +17,8 @@ pub(super) struct Lanes<'a> {
     wholes: &'a [Option<Bounds>],
     /// Whether each node can be one number.
     is_single: Vec<bool>,
+    /// How many elements apart the four bytes of a word are.
+    gap: usize,
     bound: BTreeSet<Ident>,
     /// The statements that do not vary along the last axis, and those that do.
     statements: [TokenStream; 2],
@@ -50,7 +52,14 @@ impl<'a> Lanes<'a> {
                 }
             });
         }
-        Self { block, wholes, is_single, bound: BTreeSet::new(), statements: Default::default() }
+        Self {
+            block,
+            wholes,
+            is_single,
+            gap: 1,
+            bound: BTreeSet::new(),
+            statements: Default::default(),
+        }
     }
 
     /// Binds the position along each axis.
@@ -79,19 +88,24 @@ impl<'a> Lanes<'a> {
     }
 
     /// The body of `Layout::bytes`.
-    pub(super) fn bytes(mut self, code: NodeId) -> TokenStream {
+    pub(super) fn bytes(mut self, code: NodeId, has_evens_first: bool) -> TokenStream {
+        self.gap += usize::from(has_evens_first);
+        let first =
+            has_evens_first.then(|| quote!(let element = element / 8 * 8 + element % 8 / 4;));
         if let Some(quad) = self.quad(code) {
-            return self.block(|_| quad);
+            let body = self.block(|_| quad);
+            return quote!({ #first #body });
         }
         let (low, one) = (
             self.wholes[code.0].unwrap_or_default().0 as i32,
             Self::new(self.block, self.wholes).block(|lanes| lanes.int(code)),
         );
-        let shifts = [0_u32, 8, 16, 24];
+        let (shifts, offsets) = ([0_u32, 8, 16, 24], (0..4).map(|byte| byte * self.gap));
         quote!({
             #[inline(always)]
             fn code<S: RoutineSimd>(lanes: BlockLanes<S>, element: usize) -> S::I32 #one
-            #((code(lanes, element + #shifts as usize / 8) - lanes.s.i32(#low)).shift_left(#shifts))|*
+            #first
+            #((code(lanes, element + #offsets) - lanes.s.i32(#low)).shift_left(#shifts))|*
         })
     }
 
@@ -246,9 +260,10 @@ impl<'a> Lanes<'a> {
                 (Op::Load(access), _) => {
                     let Block { lens, segments, fields, .. } = this.block;
                     let (place, field) = (this.place(access.operand?), &fields[access.operand?.0]);
-                    let stride = field.strides[lens.len() - 1];
+                    let (stride, step) = (field.strides[lens.len() - 1] * this.gap, 4 * this.gap);
+                    let reach = (step - 1) * field.strides[lens.len() - 1] + field.bits;
                     let (is_in_one_unit, sign) = (
-                        field.span(lens, field.segment(segments), 4, 3 * stride + field.bits) == 1,
+                        field.span(lens, field.segment(segments), step, reach) == 1,
                         in_each_byte(-low),
                     );
                     let (stride, bits) = (stride as u32, field.bits as u32);

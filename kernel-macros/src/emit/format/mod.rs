@@ -77,9 +77,15 @@ fn implementations(name: &str, mut block: Block) -> TokenStream {
     );
 
     let code = terms.first().and_then(|term| term.code).filter(|_| part.is_some());
-    let parts = option(code.and_then(|code| wholes[code.0]).map(|(low, high)| {
+    let range_of_code = code.and_then(|code| wholes[code.0]);
+    // A mask takes every other nibble of a word, where its neighbours would need shifts of their own.
+    let has_evens_first = block.fields.iter().map(|field| field.strides[block.last_axis().0]).max()
+        == Some(4)
+        && part.is_some_and(|part| part % 8 == 0 && line % 8 == 0)
+        && range_of_code.is_some_and(|(low, high)| high - low < 128);
+    let parts = option(range_of_code.map(|(low, high)| {
         let (len, bias, greatest, has_multiplier, has_second) = (part, -low as i32, (high - low) as i32, terms[0].multiplier.is_some(), terms.len() > 1);
-        quote!(Parts { len: #len, bias: #bias, greatest: #greatest, has_multiplier: #has_multiplier, has_second: #has_second })
+        quote!(Parts { len: #len, bias: #bias, greatest: #greatest, has_multiplier: #has_multiplier, has_second: #has_second, has_evens_first: #has_evens_first })
     }));
     let by_parts = code.map(|code| {
         let factors = lanes().block(|lanes| {
@@ -93,7 +99,7 @@ fn implementations(name: &str, mut block: Block) -> TokenStream {
             let pairs = [terms.first(), terms.get(1)].map(pair);
             quote!([#(#pairs),*])
         });
-        let bytes = lanes().bytes(code);
+        let bytes = lanes().bytes(code, has_evens_first);
         quote! {
             #[inline(always)]
             fn factors<S: RoutineSimd>(lanes: BlockLanes<S>, element: usize) -> [(S::F32, S::I32); 2] #factors
