@@ -17,6 +17,9 @@ crate() {
 crate peer 'rten = "0.28"'
 printf 'rten: ' && time cargo build --quiet --release
 
+git clone --quiet "$root" "$work/clone" && cd "$work/clone" && cargo fetch --quiet
+printf 'the first command of the README: ' && time cargo run --quiet --release -p quickstart >/dev/null
+
 crate all "kernelsmith = { path = \"$root\", features = [\"all-ops\", \"rayon\"] }"
 printf 'kernelsmith, all features: ' && time cargo build --quiet --release
 size -t target/release/deps/libkernelsmith-*.rlib 2>/dev/null | awk 'END { print "  code and tables of the op library:", $1, "bytes" }' || true
@@ -49,6 +52,27 @@ target/release/user
 cargo check --quiet
 sed -i 's/1.0 + exp/2.0 + exp/' src/main.rs
 printf 'cargo check after an edit to the spec: ' && time cargo check --quiet
+cp src/main.rs "$work/main.rs"
+cat >src/main.rs <<'END'
+kernelsmith::kernel! {
+    fn attend(q: f32[h, i, d], k: f32 | f16[h, j, d], v: f32[h, j, e]) -> f32[h, i, e] {
+        let (scores, seen) = (dot(d, q, k) * 0.125, only(j, j <= i));
+        let weights = exp(scores - max_over(seen, scores));
+        dot(seen, weights, v) / sum_over(seen, weights)
+    }
+    fn convolve(x: f32 | affine<u8>[c, h, w], filters: f32 | symmetric<i8>[o, c, r, s]) -> f32[o, i, j] where i = len(h), j = len(w) {
+        dot([r, s, c], x[h = i + r - 1, w = j + s - 1, else 0.0], filters)
+    }
+}
+
+fn main() {
+    println!("{ATTEND:?} {CONVOLVE:?}");
+}
+END
+cargo check --quiet
+sed -i 's/0.125/0.25/' src/main.rs
+printf 'the same with attention and a convolution: ' && time cargo check --quiet
+cp "$work/main.rs" src/main.rs
 
 echo 'debug build, with the override:'
 for package in user kernelsmith kernelsmith-runtime; do

@@ -170,6 +170,94 @@ fn a_product_has_the_same_bits_packed_or_not_and_for_any_rows() -> Result<(), Er
 }
 
 #[test]
+fn floats_by_a_format_give_the_bits_of_its_decoded_weights() -> Result<(), Error> {
+    const SHAPE: [usize; 2] = [83, 768];
+    let ([columns, depth], mut random) = (SHAPE, fastrand::Rng::with_seed(2));
+    let (x, workers) = (noise(21 * depth, 3), Workers::new(2).unwrap());
+    for &format in formats::ALL {
+        let len = columns * depth / format.block_len() * format.block_bytes();
+        let mask = if format.name() == "mxfp4" { 0x8b } else { 0xbb };
+        let bytes: Vec<_> = (0..len).map(|_| random.u8(..) & mask).collect();
+        let weights = Tensor::new(Blocks::from_format(format, &bytes, &SHAPE)?);
+        let (packed, mut decoded) = (Packed::new(weights, 1)?, vec![0.0_f32; columns * depth]);
+        ops::DEQUANTIZE_BLOCKS
+            .configure(&[weights.storage()], &[Dtype::F32.into()], &[])?
+            .run(&[weights], &mut [TensorMut::new(view_mut(&mut decoded, &SHAPE))])?;
+        let expected: Vec<_> = x
+            .chunks(depth)
+            .flat_map(|row| decoded.chunks(depth).map(move |column| row.iter().zip(column)))
+            .map(|pairs| pairs.fold(0.0, |sum, (a, &b)| a.mul_add(b, sum)))
+            .collect();
+        for (rows, backend) in [1, 2, 21]
+            .into_iter()
+            .flat_map(|rows| Backend::available().map(move |backend| (rows, backend)))
+        {
+            for weights in [weights, Tensor::new(&packed)] {
+                let mut y = vec![0.0_f32; rows * columns];
+                let output =
+                    in_pool(&workers, on_backend(backend, view_mut(&mut y, &[rows, columns])));
+                let x = Tensor::new(view(&x[..rows * depth], &[rows, depth]));
+                linear(x, weights, TensorMut::new(output))?;
+                assert!(
+                    bits(&y) == bits(&expected[..y.len()]),
+                    "{rows} rows by {weights:?} on {backend}"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// `verify` packs nothing.
+#[test]
+fn packing_changes_no_bit_whatever_the_left_side() -> Result<(), Error> {
+    const DEPTH: usize = 768;
+    let (columns, mut random) = (37, fastrand::Rng::with_seed(3));
+    let mut bytes_of = |format: Format, rows: usize| -> Vec<u8> {
+        let len = rows * DEPTH / format.block_len() * format.block_bytes();
+        (0..len).map(|_| random.u8(..) & 0xbb).collect()
+    };
+    let own = [
+        TERNARY::FORMAT,
+        LEVELS::FORMAT,
+        WIDE::FORMAT,
+        CURVED::FORMAT,
+        PAIRED::FORMAT,
+        RAISED::FORMAT,
+        NEIGHBOURS::FORMAT,
+        FIFTHS::FORMAT,
+    ];
+    let pairs = own.map(|format| (OWN_PRODUCT, format)).into_iter();
+    let pairs =
+        pairs.chain(["q4_0", "q4_k"].map(|name| (BLOCK_PRODUCT, formats::find(name).unwrap())));
+    for ((kernel, format), rows) in pairs.flat_map(|pair| [(pair, 1), (pair, 9)]) {
+        let (bytes, blocks) = (bytes_of(format, columns), bytes_of(Q8_0::FORMAT, rows));
+        let weights = Tensor::new(Blocks::from_format(format, &bytes, &[columns, DEPTH])?);
+        let (floats, scales) = (noise(rows * DEPTH, 4), noise(rows * DEPTH / 96, 5));
+        let codes: Vec<_> = floats.iter().map(|v| (v.to_bits() >> 8) as i8).collect();
+        let (packed, zeros, shape) =
+            (Packed::new(weights, 1)?, vec![3_i8; scales.len()], [rows, DEPTH]);
+        let lefts = match kernel.name() {
+            "block_product" => vec![Tensor::new(Blocks::<Q8_0>::new(&blocks, &shape)?)],
+            _ => vec![
+                Tensor::new(view(&floats, &shape)),
+                Tensor::new(affine_blocked(view(&codes, &shape), 1, 96, &scales, &zeros)),
+            ],
+        };
+        for x in lefts {
+            let product =
+                kernel.configure(&[x.storage(), weights.storage()], &[Dtype::F32.into()], &[])?;
+            let [mut expected, mut got] = [(); 2].map(|()| vec![0.0_f32; rows * columns]);
+            for (weights, y) in [(weights, &mut expected), (Tensor::new(&packed), &mut got)] {
+                product.run(&[x, weights], &mut [TensorMut::new(view_mut(y, &[rows, columns]))])?;
+            }
+            assert!(bits(&got) == bits(&expected), "{x:?} by {weights:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn a_network_passes_blocks_between_nodes() -> Result<(), Error> {
     let mut network = Network::new();
     let x = network.input(Dtype::F32, &[2, 32]);

@@ -28,9 +28,8 @@ pub(super) fn lay_out(
         buffers.right.planes = right.take_spares(piece * width, budget);
     }
     let is_narrow = has_codes(&right) || right.packing.is_some() && right.dtype != Dtype::F32;
-    if is_narrow && rows > 1
-        || !is_narrow && !right.is_direct && (right.packing.is_none() || right.format.is_some())
-    {
+    let is_staged = right.format.is_some() || right.packing.is_none() && !right.is_direct;
+    if is_narrow && rows > 1 || !is_narrow && is_staged {
         buffers.floats = budget.take_array::<f32>(piece * width);
     }
     buffers
