@@ -168,24 +168,10 @@ impl<D: Code, const MAY_VARY: bool> Codable for Scaled<D, MAY_VARY> {
         } else {
             state.reciprocal.try_store(s, to, narrow, zero, ties_away)
         };
+        // A call here, though rare, would keep the loop's constants out of registers.
         if !is_stored {
-            store_rarely(s, to, narrow, parameters, ties_away);
+            simd::rarely();
+            parameters.store(s, to, narrow, ties_away);
         }
     }
-}
-
-/// Keeps the rare way out of the loop, and lets all the kernels that store `D` share it.
-#[inline(always)]
-fn store_rarely<S: Simd, D: Code>(
-    s: S,
-    to: Out<D>,
-    v: S::Chunk<S::F32>,
-    parameters: Parameters,
-    ties_away: bool,
-) {
-    simd::rarely();
-    s.out_of_line(
-        #[inline(always)]
-        move || parameters.store(s, to, v, ties_away),
-    );
 }
