@@ -4,8 +4,9 @@ use crate::guarded::Guarded;
 use crate::language::{bits, noise, verified, view, view_mut};
 use kernelsmith::formats::{self, Q4_0, Q8_0};
 use kernelsmith::{
-    Backend, BlockFormat, Blocks, BlocksMut, Dtype, Error, ErrorKind, Network, Packed, Tensor,
-    TensorMut, Workers, affine_blocked, f16, in_pool, kernel, on_backend, ops, symmetric_blocked,
+    Backend, BlockFormat, Blocks, BlocksMut, Dtype, Error, ErrorKind, Format, Network, Packed,
+    Tensor, TensorMut, Workers, affine_blocked, f16, in_pool, kernel, on_backend, ops,
+    symmetric_blocked,
 };
 
 kernel! {
