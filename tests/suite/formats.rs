@@ -234,7 +234,7 @@ fn packing_changes_no_bit_whatever_the_left_side() -> Result<(), Error> {
     for ((kernel, format), rows) in pairs.flat_map(|pair| [(pair, 1), (pair, 9)]) {
         let (bytes, blocks) = (bytes_of(format, columns), bytes_of(Q8_0::FORMAT, rows));
         let weights = Tensor::new(Blocks::from_format(format, &bytes, &[columns, DEPTH])?);
-        let (floats, scales) = (noise(rows * DEPTH, 4), noise(rows * DEPTH / 96, 5));
+        let (floats, scales) = (noise(rows * DEPTH, 4), noise(rows * DEPTH / 192, 5));
         let codes: Vec<_> = floats.iter().map(|v| (v.to_bits() >> 8) as i8).collect();
         let (packed, zeros, shape) =
             (Packed::new(weights, 1)?, vec![3_i8; scales.len()], [rows, DEPTH]);
@@ -242,7 +242,7 @@ fn packing_changes_no_bit_whatever_the_left_side() -> Result<(), Error> {
             "block_product" => vec![Tensor::new(Blocks::<Q8_0>::new(&blocks, &shape)?)],
             _ => vec![
                 Tensor::new(view(&floats, &shape)),
-                Tensor::new(affine_blocked(view(&codes, &shape), 1, 96, &scales, &zeros)),
+                Tensor::new(affine_blocked(view(&codes, &shape), 1, 192, &scales, &zeros)),
             ],
         };
         for x in lefts {
