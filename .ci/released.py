@@ -50,9 +50,11 @@ def main() -> None:
         for test in "suite/main", "allocations", "backends":
             run("rustc", *flags, "--cap-lints=allow", "--test", f"tests/{test}.rs", "-o", "program")
             run("./program", "--quiet", *(f"--skip={name}" for name in SKIPPED))
-        for example, *arguments in ["quantize_model"], ["network"], ["feed_forward"], ["replay", "--list-backends"]:
+        for example, *arguments in ["quantize_model"], ["network"], ["replay", "--list-backends"]:
             run("rustc", *flags, "--cap-lints=allow", f"examples/{example}.rs", "-o", "program")
             run("./program", *arguments)
+        # It runs only on a model's file.
+        run("rustc", *flags, "--cap-lints=allow", "--emit=metadata", "examples/feed_forward.rs")
         pages = [Path(folder, "README.md"), *sorted(Path(folder, "docs").glob("*.md"))]
         Path(folder, "manual.rs").write_text("".join(f'#[doc = include_str!("{page}")] mod {page.stem.lower()} {{}}\n' for page in pages))
         run("rustdoc", *flags, "--test", "manual.rs")

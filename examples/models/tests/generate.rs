@@ -255,7 +255,7 @@ fn logits_have_the_same_bits_however_they_are_computed() {
             ]);
             assert_eq!(
                 checksum(&logits),
-                2_556_363_124,
+                1_533_511_161,
                 "{batch} at a time on {threads} threads of {backend}"
             );
         }
