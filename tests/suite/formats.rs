@@ -89,6 +89,44 @@ fn linear(x: Tensor<'_>, weights: Tensor<'_>, y: TensorMut<'_>) -> Result<(), Er
         .run(&inputs, &mut [y])
 }
 
+/// Without their highest bits, exponents are neither infinite nor huge.
+fn random_blocks(random: &mut fastrand::Rng, format: Format, elements: usize) -> Vec<u8> {
+    let mask = if format.name() == "mxfp4" { 0x8b } else { 0xbb };
+    (0..elements / format.block_len() * format.block_bytes())
+        .map(|_| random.u8(..) & mask)
+        .collect()
+}
+
+fn dequantized(weights: Tensor<'_>) -> Result<Vec<f32>, Error> {
+    let mut floats = vec![0.0_f32; weights.shape().iter().product()];
+    ops::DEQUANTIZE_BLOCKS
+        .configure(&[weights.storage()], &[Dtype::F32.into()], &[])?
+        .run(&[weights], &mut [TensorMut::new(view_mut(&mut floats, weights.shape()))])?;
+    Ok(floats)
+}
+
+/// Asserts that on each backend `x` by either form of some weights gives the first rows of `expected`.
+fn assert_products(
+    workers: &Workers,
+    x: Tensor<'_>,
+    forms: [Tensor<'_>; 2],
+    expected: &[f32],
+) -> Result<(), Error> {
+    let [rows, columns] = [x.shape()[0], forms[0].shape()[0]];
+    for backend in Backend::available() {
+        for weights in forms {
+            let mut y = vec![0.0_f32; rows * columns];
+            let output = in_pool(workers, on_backend(backend, view_mut(&mut y, &[rows, columns])));
+            linear(x, weights, TensorMut::new(output))?;
+            assert!(
+                bits(&y) == bits(&expected[..y.len()]),
+                "{rows} rows by {weights:?} on {backend}"
+            );
+        }
+    }
+    Ok(())
+}
+
 /// Products as models have them, which are larger than those of `verify`.
 #[test]
 fn a_product_has_the_same_bits_packed_or_not_and_for_any_rows() -> Result<(), Error> {
@@ -97,21 +135,11 @@ fn a_product_has_the_same_bits_packed_or_not_and_for_any_rows() -> Result<(), Er
     const SHAPE: [usize; 2] = [COLUMNS, DEPTH];
     let (workers, mut random) = (Workers::new(2).unwrap(), fastrand::Rng::with_seed(1));
     for (&format, block) in formats::ALL.iter().flat_map(|format| [(format, 32), (format, 256)]) {
-        // Without their highest bits, exponents are neither infinite nor huge.
-        let len = COLUMNS * DEPTH / format.block_len() * format.block_bytes();
-        let bytes = Guarded::new(
-            &(0..len)
-                .map(|_| random.u8(..) & 0xbb)
-                .map(|b| if format.name() == "mxfp4" { b & 0x8f } else { b })
-                .collect::<Vec<_>>(),
-            block == 32,
-        );
+        let blocks = random_blocks(&mut random, format, COLUMNS * DEPTH);
+        let (bytes, len) = (Guarded::new(&blocks, block == 32), blocks.len());
         let weights = Tensor::new(Blocks::from_format(format, &bytes, &SHAPE)?);
-        let (packed, mut decoded) = (Packed::new(weights, 1)?, vec![0.0_f32; COLUMNS * DEPTH]);
+        let (packed, decoded) = (Packed::new(weights, 1)?, dequantized(weights)?);
         assert!(packed.size_in_bytes() <= len * 97 / COLUMNS, "{format:?}");
-        let dequantize =
-            ops::DEQUANTIZE_BLOCKS.configure(&[weights.storage()], &[Dtype::F32.into()], &[])?;
-        dequantize.run(&[weights], &mut [TensorMut::new(view_mut(&mut decoded, &SHAPE))])?;
 
         let rows = 21;
         let (codes, scales): (Vec<_>, _) =
@@ -150,20 +178,9 @@ fn a_product_has_the_same_bits_packed_or_not_and_for_any_rows() -> Result<(), Er
                     "{format:?} gives {got}, not {sum}"
                 );
             }
-            for (rows, backend) in [1, 2, 5, rows]
-                .into_iter()
-                .flat_map(|rows| Backend::available().map(move |backend| (rows, backend)))
-            {
-                for weights in [weights, Tensor::new(&packed)] {
-                    let mut y = vec![0.0_f32; rows * COLUMNS];
-                    let output =
-                        in_pool(&workers, on_backend(backend, view_mut(&mut y, &[rows, COLUMNS])));
-                    linear(activations(rows, has_zeros), weights, TensorMut::new(output))?;
-                    assert!(
-                        bits(&y) == bits(&expected[..y.len()]),
-                        "{rows} rows by {weights:?} on {backend}"
-                    );
-                }
+            for rows in [1, 2, 5, rows] {
+                let forms = [weights, Tensor::new(&packed)];
+                assert_products(&workers, activations(rows, has_zeros), forms, &expected)?;
             }
         }
     }
@@ -176,34 +193,17 @@ fn floats_by_a_format_give_the_bits_of_its_decoded_weights() -> Result<(), Error
     let ([columns, depth], mut random) = (SHAPE, fastrand::Rng::with_seed(2));
     let (x, workers) = (noise(21 * depth, 3), Workers::new(2).unwrap());
     for &format in formats::ALL {
-        let len = columns * depth / format.block_len() * format.block_bytes();
-        let mask = if format.name() == "mxfp4" { 0x8b } else { 0xbb };
-        let bytes: Vec<_> = (0..len).map(|_| random.u8(..) & mask).collect();
+        let bytes = random_blocks(&mut random, format, columns * depth);
         let weights = Tensor::new(Blocks::from_format(format, &bytes, &SHAPE)?);
-        let (packed, mut decoded) = (Packed::new(weights, 1)?, vec![0.0_f32; columns * depth]);
-        ops::DEQUANTIZE_BLOCKS
-            .configure(&[weights.storage()], &[Dtype::F32.into()], &[])?
-            .run(&[weights], &mut [TensorMut::new(view_mut(&mut decoded, &SHAPE))])?;
+        let (packed, decoded) = (Packed::new(weights, 1)?, dequantized(weights)?);
         let expected: Vec<_> = x
             .chunks(depth)
             .flat_map(|row| decoded.chunks(depth).map(move |column| row.iter().zip(column)))
             .map(|pairs| pairs.fold(0.0, |sum, (a, &b)| a.mul_add(b, sum)))
             .collect();
-        for (rows, backend) in [1, 2, 21]
-            .into_iter()
-            .flat_map(|rows| Backend::available().map(move |backend| (rows, backend)))
-        {
-            for weights in [weights, Tensor::new(&packed)] {
-                let mut y = vec![0.0_f32; rows * columns];
-                let output =
-                    in_pool(&workers, on_backend(backend, view_mut(&mut y, &[rows, columns])));
-                let x = Tensor::new(view(&x[..rows * depth], &[rows, depth]));
-                linear(x, weights, TensorMut::new(output))?;
-                assert!(
-                    bits(&y) == bits(&expected[..y.len()]),
-                    "{rows} rows by {weights:?} on {backend}"
-                );
-            }
+        for rows in [1, 2, 21] {
+            let x = Tensor::new(view(&x[..rows * depth], &[rows, depth]));
+            assert_products(&workers, x, [weights, Tensor::new(&packed)], &expected)?;
         }
     }
     Ok(())
@@ -214,10 +214,6 @@ fn floats_by_a_format_give_the_bits_of_its_decoded_weights() -> Result<(), Error
 fn packing_changes_no_bit_whatever_the_left_side() -> Result<(), Error> {
     const DEPTH: usize = 768;
     let (columns, mut random) = (37, fastrand::Rng::with_seed(3));
-    let mut bytes_of = |format: Format, rows: usize| -> Vec<u8> {
-        let len = rows * DEPTH / format.block_len() * format.block_bytes();
-        (0..len).map(|_| random.u8(..) & 0xbb).collect()
-    };
     let own = [
         TERNARY::FORMAT,
         LEVELS::FORMAT,
@@ -232,7 +228,8 @@ fn packing_changes_no_bit_whatever_the_left_side() -> Result<(), Error> {
     let pairs =
         pairs.chain(["q4_0", "q4_k"].map(|name| (BLOCK_PRODUCT, formats::find(name).unwrap())));
     for ((kernel, format), rows) in pairs.flat_map(|pair| [(pair, 1), (pair, 9)]) {
-        let (bytes, blocks) = (bytes_of(format, columns), bytes_of(Q8_0::FORMAT, rows));
+        let bytes = random_blocks(&mut random, format, columns * DEPTH);
+        let blocks = random_blocks(&mut random, Q8_0::FORMAT, rows * DEPTH);
         let weights = Tensor::new(Blocks::from_format(format, &bytes, &[columns, DEPTH])?);
         let (floats, scales) = (noise(rows * DEPTH, 4), noise(rows * DEPTH / 192, 5));
         let codes: Vec<_> = floats.iter().map(|v| (v.to_bits() >> 8) as i8).collect();
