@@ -41,9 +41,8 @@ impl<'a> Calls<'a> {
         inputs: &[Tensor<'_>],
         output: impl Output,
     ) -> Result<()> {
-        let output = TensorMut::new(self.device.to(output));
-        let from: Vec<_> = inputs.iter().map(Tensor::storage).collect();
-        Ok(kernel.configure(&from, &[output.storage()], &[])?.run(inputs, &mut [output])?)
+        let outputs = &mut [TensorMut::new(self.device.to(output))];
+        Ok(prepare(kernel, inputs, outputs, &[])?.run(inputs, outputs)?)
     }
 
     pub fn run_with(
@@ -54,11 +53,20 @@ impl<'a> Calls<'a> {
         attributes: &[(&str, Attribute<'_>)],
     ) -> Result<()> {
         if self.made == self.plans.len() {
-            let from: Vec<_> = inputs.iter().map(Tensor::storage).collect();
-            let to: Vec<_> = outputs.iter().map(TensorMut::storage).collect();
-            self.plans.push(kernel.configure(&from, &to, attributes)?.prepare(inputs, outputs)?);
+            self.plans.push(prepare(kernel, inputs, outputs, attributes)?);
         }
         self.made += 1;
         Ok(self.plans[self.made - 1].run(inputs, outputs)?)
     }
+}
+
+fn prepare(
+    kernel: Kernel,
+    inputs: &[Tensor<'_>],
+    outputs: &mut [TensorMut<'_>],
+    attributes: &[(&str, Attribute<'_>)],
+) -> Result<Prepared> {
+    let from: Vec<_> = inputs.iter().map(Tensor::storage).collect();
+    let to: Vec<_> = outputs.iter().map(TensorMut::storage).collect();
+    Ok(kernel.configure(&from, &to, attributes)?.prepare(inputs, outputs)?)
 }
