@@ -90,7 +90,7 @@ pub mod __private {
     pub use crate::simd::{Int, Mask, Real, RoutineSimd, Simd, Width, assume, rarely};
     pub use crate::tile::batch::Batch;
     pub use crate::tile::fold::{
-        Extremes, Folding, Greatest, Lanes, Least, MOST_SIDE_BY_SIDE, Peak, Sum, Waiting,
+        Extremes, Folding, Greatest, Lanes, Least, Lone, MOST_SIDE_BY_SIDE, Peak, Sum, Waiting,
         lane_numbers,
     };
     pub use crate::tile::{

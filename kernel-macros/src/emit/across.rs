@@ -74,11 +74,22 @@ pub(super) fn across(schedule: &Schedule, step: &Step) -> TokenStream {
         all_inside,
         ..
     } = inner;
-    let each_side = quote!(let mut side = 0; while side < sides { #work #next_side side += 1; });
-    let each_side = if all_inside.is_empty() {
-        each_side
+    let all_taps = quote! {
+        let mut tap = 0;
+        loop {
+            let at = #at;
+            #each_tap
+            let mut side = 0;
+            while side < sides { #work #next_side side += 1; }
+            #follow
+            tap = s.opaque(tap + 1);
+            if tap == taps.len() { break; }
+        }
+    };
+    let all_taps = if all_inside.is_empty() {
+        all_taps
     } else {
-        quote!(if true #all_inside { let is_inside = true; #each_side } else { #each_side })
+        quote!(if true #all_inside { let is_inside = true; #all_taps } else { #all_taps })
     };
 
     // A tap's own cost, and its cache lines, are better spread over several chunks.
@@ -101,14 +112,7 @@ pub(super) fn across(schedule: &Schedule, step: &Step) -> TokenStream {
                 let sides = S::SIDE_BY_SIDE >> #halvings;
                 while left >= 32 * sides {
                     #start
-                    let mut tap = 0;
-                    while tap < taps.len() {
-                        let at = #at;
-                        #each_tap
-                        #each_side
-                        #follow
-                        tap = s.opaque(tap + 1);
-                    }
+                    #all_taps
                     let mut side = 0;
                     while side < sides { #finish #outer_next #next_chunk side += 1; }
                     left -= 32 * sides;
@@ -123,7 +127,7 @@ pub(super) fn across(schedule: &Schedule, step: &Step) -> TokenStream {
         #(#side_by_side)*
         let (side, sides) = (0, 1);
         while left != 0 {
-            let (is_short, len) = (left < 32, left);
+            let (is_short, len) = (left < 32, tile.cols % 32);
             if is_short { #outer_short }
             #hoisted
             #start

@@ -4,7 +4,8 @@ use super::word;
 use crate::ir::{Constant, Function, NodeId, Op, StreamId, snake_case};
 use crate::schedule::{Input, Line, Schedule, Step, Varies};
 use proc_macro2::{Literal, TokenStream};
-use quote::{format_ident, quote};
+use quote::{ToTokens, format_ident, quote};
+use std::collections::BTreeMap;
 use syn::Ident;
 
 pub(super) fn value(id: NodeId) -> Ident {
@@ -47,8 +48,10 @@ pub(super) struct Sweep {
     pub(super) next_chunk: TokenStream,
     /// Moves the places of one tap to their next chunk.
     pub(super) next_side: TokenStream,
-    /// Tests, each after `&&`, that no lane of a tap is outside.
+    /// Tests, each after `&&`, that no lane of a row is outside.
     pub(super) all_inside: TokenStream,
+    /// The bits of each test that it reads.
+    pub(super) tests: BTreeMap<NodeId, Ident>,
 }
 
 impl Sweep {
@@ -91,19 +94,15 @@ impl Sweep {
     }
 
     /// Reads a vector of a stream with `else`, which touches only the lanes that are inside.
-    fn read_masked(&mut self, schedule: &Schedule, stream: StreamId) -> TokenStream {
+    fn read_masked(&mut self, schedule: &Schedule, id: NodeId, stream: StreamId) -> TokenStream {
         let inside = self.open_inside(stream);
         let [bits, present, spare, masked] =
             ["bits", "present", "spare", "masked"].map(|name| format_ident!("{inside}_{name}"));
-        let whole = format_ident!("{inside}_whole");
-        if self.is_at_taps {
-            self.each_row.extend(quote!(let #whole = #inside.is_row_inside(s, taps.len());));
-        }
+        self.all_inside.extend(quote!(&& #inside.is_whole));
         let inside = self.advance(inside, quote!(at_tap));
         self.each_row.extend(quote!(let mut #present = u32::MAX;));
         self.before_short.extend(quote!(#present = (1 << len) - 1;));
         if self.is_at_taps {
-            self.all_inside.extend(quote!(&& (#whole || #inside.are_inside(sides))));
             self.before_chunk.extend(
                 quote!(let #bits = if is_inside { u32::MAX } else { #inside.bits() & #present };),
             );
@@ -111,6 +110,7 @@ impl Sweep {
             self.before_chunk.extend(quote!(let #bits = #inside.bits() & #present;));
         }
         if schedule.operand_of(stream).is_none() {
+            self.tests.insert(id, bits.clone());
             return quote!(Inside::mask::<S, W>(s, #bits, nth));
         }
         let place = self.open(schedule, stream);
@@ -147,10 +147,18 @@ impl Sweep {
     /// Adds a line that is read or computed for each vector.
     pub(super) fn add(&mut self, schedule: &Schedule, line: &Line) {
         let read = line.stream().map(|stream| match has_else(schedule, stream) {
-            true => self.read_masked(schedule, stream),
+            true => self.read_masked(schedule, line.id, stream),
             false => read(schedule, line, &self.follow(schedule, stream)),
         });
+        let read = read.or_else(|| self.choice_by_test(schedule.body.op(line.id)));
         self.each_vector.extend(statement(schedule, line, read));
+    }
+
+    /// Most chunks are wholly inside a test, and then need no mask.
+    fn choice_by_test(&self, op: &Op) -> Option<TokenStream> {
+        let Op::Apply(Function::Masked, arguments) = op else { return None };
+        let (bits, yes, no) = (self.tests.get(&arguments[0])?, value(arguments[1]), value(arguments[2]));
+        Some(quote!(Inside::choose::<S, W>(s, #bits, nth, #yes, #no)))
     }
 
     /// Adds a line of a step that runs along rows, in the outermost place where it can be.
@@ -286,8 +294,11 @@ pub(super) fn statement(
         (None, _) => line.when.map_or_else(
             || computation(op),
             |(condition, truth)| {
-                let (condition, computed, any) =
-                    (value(condition), computation(op), value(op.arguments()[0]));
+                let (computed, any) = match (op, op.arguments()) {
+                    (Op::Apply(Function::Select, _), &[_, yes, no]) => (value(yes).into_token_stream(), value(no)),
+                    (_, arguments) => (computation(op), value(arguments[0])),
+                };
+                let condition = value(condition);
                 quote!(if #condition.any() == #truth { #computed } else { #any })
             },
         ),

@@ -137,9 +137,11 @@ fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> [TokenStream;
     for (i, fold) in step.folds().iter().enumerate() {
         let (lanes, before, term) =
             (format_ident!("f{i}"), format_ident!("before{i}"), value(fold.term));
-        let kind = match fold.results[0].0 {
-            Reduction::Min | Reduction::Max => quote!(Extremes),
-            _ => kinds(fold).map(|(kind, _)| kind).collect(),
+        let own: TokenStream = kinds(fold).map(|(kind, _)| kind).collect();
+        let kind = match fold.results[..] {
+            [(Reduction::Min | Reduction::Max, _)] => quote!(Lone<#own>),
+            [_] => own,
+            _ => quote!(Extremes),
         };
         last.each_row.extend(quote!(let mut #lanes = Lanes::<S, W, #kind>::new(s);));
         last.each_vector.extend(quote!(#lanes.add(nth, #term, #at);));
@@ -210,7 +212,7 @@ fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> [TokenStream;
         };
         quote! {
             loop {
-                let (is_short, len) = (left < 32, left);
+                let (is_short, len) = (left < 32, tile.cols % 32);
                 let count = if is_short { #before_short 1 } else { #count };
                 #save
                 #whole_chunks

@@ -2,7 +2,7 @@
 
 use super::cut::{Scheduler, Site};
 use super::{Input, Line, Source, Step, StepKind, Varies, place_of};
-use crate::ir::{AxisSet, FrameId, ListId, NodeId, Op, TempId};
+use crate::ir::{AxisSet, FrameId, Function, ListId, NodeId, Op, TempId};
 use std::collections::BTreeMap;
 
 /// The most numbers that are left for one step by those that share. Any more are hoisted.
@@ -136,6 +136,13 @@ impl Scheduler<'_> {
                 .copied()
                 .flatten()
                 .filter(|guard| variations[guard.0.0] == Some(Varies::Never));
+        }
+        // Where such a condition takes a branch anyway, a choice by it needs no blend.
+        let branching: Vec<_> = lines.iter().filter_map(|line| Some(line.when?.0)).collect();
+        for line in lines.iter_mut().filter(|line| line.input.is_none()) {
+            if let Op::Apply(Function::Select, arguments) = self.out.body.op(line.id) {
+                line.when = branching.contains(&arguments[0]).then_some((arguments[0], true));
+            }
         }
         lines
     }

@@ -96,7 +96,7 @@ pub(crate) struct Line {
     pub(crate) id: NodeId,
     pub(crate) input: Option<Input>,
     pub(crate) varies: Varies,
-    /// A condition that never varies, without which it is not worth computing.
+    /// A condition that never varies, without which it is not worth computing, or by which it selects.
     pub(crate) when: Option<Guard>,
 }
 

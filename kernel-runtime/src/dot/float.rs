@@ -5,6 +5,7 @@ use super::microkernel::{Groups, Job};
 use super::panel::{self, PANEL, Panels, ROW_BYTES, Shared};
 use super::side::{Form, Held, Plane};
 use super::{Buffers, Piece, Product, Progress};
+use crate::read::copy::Grid;
 use crate::words::Dtype;
 use crate::words::scratch::{Budget, Buffer};
 
@@ -51,6 +52,8 @@ pub(super) fn multiply(
     let mut job = Job {
         rows: progress.rows,
         panels: progress.panels,
+        ends_in_half: progress.columns + PANEL / 2 <= pitch,
+        next: 0,
         steps: depth.len,
         left: left(product, piece, &mut held[0]),
         runs: product.left.runs.map(|runs| {
@@ -104,16 +107,8 @@ pub(super) fn multiply(
             Dtype::F32 => job.right = words,
             _ => narrow = Some(Panels { words, scales: words, zeros: words }),
         }
-    } else if let Some(grid) = right.elements.in_place(depth, cols).filter(|_| form.is_direct) {
-        assert!(grid.col == 1 && cols.len == pitch);
-        job.right = Plane { at: grid.at::<f32>(0, 0).cast(), deeper: 4 * grid.row, ..job.right };
-    } else if right.is_new(&mut held[1], cols, depth) {
-        let spares = product.buffers.right.planes.map(|region| scratch.region(region));
-        if cols.len < pitch {
-            floats.fill(depth.len * pitch, 0.0_f32);
-            spares.into_iter().for_each(Buffer::clear);
-        }
-        right.fill_numbers([depth.pitch(pitch), cols], floats, spares);
+    } else {
+        (job.right, job.next) = unpacked(product, piece, job.right, &mut held[1]);
     }
 
     let microkernels = product.microkernels;
@@ -142,6 +137,35 @@ pub(super) fn multiply(
     let finish =
         |row, col, total| unsafe { progress.results.add(row * product.pitch + col).write(total) };
     progress.end_lap(product, scratch, progress.results, finish);
+}
+
+/// The right side of a piece where it lies, or else in `staged`, and the bytes from there to what
+/// follows the piece if that is one run of memory.
+fn unpacked(product: &Product, piece: &Piece<'_>, staged: Plane, held: &mut Held) -> (Plane, isize) {
+    let (form, &Piece { ref right, cols, depth, scratch, .. }) = (&product.right, piece);
+    let (grid, pitch) = (right.elements.in_place(depth, cols), staged.deeper as usize / 4);
+    let mut plane = staged;
+    if let Some(grid) = grid.filter(|_| form.is_direct) {
+        assert!(grid.col == 1 && cols.len == pitch);
+        plane = Plane { at: grid.at::<f32>(0, 0).cast(), deeper: 4 * grid.row, ..staged };
+    } else if right.is_new(held, cols, depth) {
+        let floats = scratch.region(product.buffers.floats);
+        let spares = product.buffers.right.planes.map(|region| scratch.region(region));
+        if cols.len < pitch {
+            // The elements then take the place of some of these zeros.
+            let last = floats.items::<[f32; PANEL]>(depth.len * pitch / PANEL);
+            // SAFETY: each is the last panel of a row of the buffer.
+            (1..=depth.len).for_each(|row| unsafe { last.add(row * pitch / PANEL - 1).write([0.0; PANEL]) });
+            spares.into_iter().for_each(Buffer::clear);
+        }
+        right.fill_numbers([depth.pitch(pitch), cols], floats, spares);
+    }
+    let is_run = |grid: &Grid| {
+        (form.dtype, form.format) == (Dtype::F32, None)
+            && [(1, depth.len as isize), (cols.len as isize, 1)].contains(&(grid.row, grid.col))
+    };
+    let end = |grid: Grid| grid.at::<f32>(0, 0).wrapping_add(depth.len * cols.len).addr();
+    (plane, grid.filter(is_run).map_or(0, |grid| end(grid).wrapping_sub(plane.at.addr()) as isize))
 }
 
 /// The left side of a piece as `f32`.

@@ -149,6 +149,8 @@ pub(super) fn multiply(
     let job = Job {
         rows: rows.len,
         panels: progress.panels,
+        ends_in_half: false,
+        next: 0,
         steps: (arranged.lead + depth.len).div_ceil(step),
         left: arranged.codes,
         runs: None,

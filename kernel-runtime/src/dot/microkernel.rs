@@ -22,6 +22,8 @@ pub(super) const SPARE_ROWS: usize = 6;
 pub(super) struct Job {
     pub(super) rows: usize,
     pub(super) panels: usize,
+    /// Whether the second half of the last panel is padding, whose results need not be written.
+    pub(super) ends_in_half: bool,
     pub(super) steps: usize,
     pub(super) left: Plane,
     /// For floats, in the place of its rows: the address of each row for each run of so many steps.
@@ -38,6 +40,8 @@ pub(super) struct Job {
     pub(super) resumes: bool,
     /// Whether the right side is weights, which are read once and followed by more.
     pub(super) looks_ahead: bool,
+    /// Otherwise the bytes from each of its words to what is prefetched for the next job.
+    pub(super) next: isize,
     pub(super) groups: Groups,
     /// For a block format. Each of `groups` is then a part, but for the scales and zero points of the rows.
     pub(super) multipliers: Option<Multipliers>,
@@ -124,10 +128,10 @@ pub(super) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
             let mut row = 0;
             $(if let $least.. = job.rows.saturating_sub(row) {
                 // SAFETY: the job has the panels and the first row.
-                row = s.out_of_line(#[inline(always)] move || unsafe { run_rows::<S, K, $rows, $vectors>(s, job, row, $least, column) });
+                row = s.out_of_line(#[inline(always)] move || unsafe { run_rows::<S, K, $rows, $least, $vectors>(s, job, row, column) });
             })*
-            let _ = row;
             column += $vectors * S::LANES;
+            let _ = (row, column);
         }};
     }
     while column < job.panels * PANEL {
@@ -160,6 +164,7 @@ pub(super) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
             match (job.rows, left) {
                 (1, 4..) if K::IS_FLOAT => tiles!(8 by 1 from 1),
                 (..=2, 2..) => tiles!(4 by 2 from 2, 1 from 1),
+                (_, 2) if K::IS_FLOAT && job.ends_in_half => return tiles!(3 by 4 from 1),
                 // Integers also need registers for a mask, and for the words that it takes apart.
                 _ if K::ARE_NIBBLES || !K::IS_FLOAT && S::SPREADS_BYTES => {
                     tiles!(2 by 4 from 3, 2 from 1)
@@ -192,13 +197,12 @@ pub(super) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
     }
 }
 
-/// Runs tiles from a row, while `least` rows are left, and gives the row after them.
+/// Runs tiles from a row, while `LEAST` rows are left, and gives the row after them.
 #[inline(always)]
-unsafe fn run_rows<S: RoutineSimd, K: Words, const R: usize, const V: usize>(
+unsafe fn run_rows<S: RoutineSimd, K: Words, const R: usize, const LEAST: usize, const V: usize>(
     s: S,
     job: &Job,
     mut first: usize,
-    least: usize,
     column: usize,
 ) -> usize {
     // Nothing may take the address of the copy, or each store would make a tile read it again.
@@ -219,11 +223,11 @@ unsafe fn run_rows<S: RoutineSimd, K: Words, const R: usize, const V: usize>(
     *unscaled = unscaled.map(|(sums, next)| (sums.wrapping_add(column), next));
 
     // While these panels serve many rows, the next ones are fetched: one by each tile.
-    let mut ahead = span;
-    while job.rows >= first + least {
+    let (next, mut ahead) = (if job.looks_ahead { job.right.further * span } else { job.next }, 0);
+    while job.rows >= first + LEAST {
         let ahead_at =
-            if job.looks_ahead && ahead < 2 * span { job.right.further * ahead } else { 0 };
-        Tile::<S, R, V> { s, job: &job, first, ahead: ahead_at }.run::<K>();
+            if ahead < span { next.wrapping_add(job.right.further * ahead) } else { 0 };
+        Tile::<S, R, V> { s, job: &job, first, least: LEAST, ahead: ahead_at }.run::<K>();
         (first, ahead) = (s.opaque(first + R), ahead + 1);
     }
     first
@@ -235,6 +239,8 @@ struct Tile<'a, S: RoutineSimd, const R: usize, const V: usize> {
     s: S,
     job: &'a Job,
     first: usize,
+    /// How many of its rows the job is sure to have.
+    least: usize,
     /// The bytes from each step of the first panel to what is prefetched with it.
     ahead: isize,
 }
@@ -242,6 +248,12 @@ struct Tile<'a, S: RoutineSimd, const R: usize, const V: usize> {
 type Sums<S, const R: usize, const V: usize> = [[<S as simd::Simd>::I32; V]; R];
 
 impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
+    /// The row of the tile that one stands for.
+    #[inline(always)]
+    fn own(&self, r: usize) -> usize {
+        if r < self.least { r } else { r.min(self.job.rows - 1 - self.first) }
+    }
+
     /// A word in each lane.
     #[inline(always)]
     fn splat(&self, at: *const u8) -> S::I32 {
@@ -290,28 +302,28 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
     fn run<K: Words>(&self) {
         let (s, job, groups) = (self.s, self.job, &self.job.groups);
         let mut rows = [job.left.at; R];
-        each!(r < R => rows[r] = job.left.from(0, (self.first + r).min(job.rows - 1)).at);
+        each!(r < R => rows[r] = job.left.from(0, self.first).from(0, self.own(r)).at);
         if let Some(plane) = job.destination {
-            each!(r < R, panel < V * S::LANES / PANEL => s.prefetch_far(plane.from(self.first + r, panel).at));
+            each!(r < R, panel < V * S::LANES / PANEL => s.prefetch_far(plane.from(self.first, panel).from(r, 0).at));
         }
         if const { K::IS_FLOAT } {
-            let (mut sums, last) = ([[s.i32(0); V]; R], job.rows - 1 - self.first);
+            let mut sums = [[s.i32(0); V]; R];
             if job.resumes {
-                each!(r < R, v < V => sums[r][v] = self.load(job.results, r.min(last), v));
+                each!(r < R, v < V => sums[r][v] = self.load(job.results, self.own(r), v));
             }
             let ((mut table, len), mut start) =
                 (job.runs.unwrap_or((core::ptr::null(), job.steps)), 0);
             while start < job.steps {
                 if !table.is_null() {
                     // SAFETY: the table has each row of each run.
-                    each!(r < R => rows[r] = unsafe { *table.add(self.first + r.min(last)) });
+                    each!(r < R => rows[r] = unsafe { *table.add(self.first + self.own(r)) });
                     table = table.wrapping_add(job.rows);
                 }
                 self.add_steps::<K>(&mut sums, &rows, [0, start], len);
                 start = s.opaque(start + len);
             }
             // SAFETY: the results cover the rows of the job.
-            return each!(r < R, v < V => unsafe { simd::store(self.place(job.results, r.min(last)), v, sums[r][v]) });
+            return each!(r < R, v < V => unsafe { simd::store(self.place(job.results, self.own(r)), v, sums[r][v]) });
         }
         if const { K::ARE_PARTS } {
             let Some(multipliers) = &job.multipliers else { return };

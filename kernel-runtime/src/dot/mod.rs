@@ -58,7 +58,7 @@ pub(crate) struct Product {
 struct Buffers {
     left: side::Buffers,
     right: side::Buffers,
-    /// Codes on their way to either of those.
+    /// Codes on their way to either of those, or to a lanewise product.
     strip: Region,
     /// The right side as `f32`.
     floats: Region,
@@ -145,6 +145,17 @@ impl Product {
             budget.take_array::<f64>(if self.group() > LAP { rows * pitch } else { 0 });
     }
 
+    /// The same for a lanewise product, whose right side has `width` lanes that differ.
+    pub(crate) fn lay_out_lanewise(&mut self, width: usize, taps: usize, budget: &mut Budget) {
+        let rows = if self.is_integer() { lanewise::centered_rows(taps) } else { 0 };
+        self.buffers.strip = budget.take_array::<i32>(rows * width);
+    }
+
+    /// The room that such a product has.
+    pub(crate) fn centered<'a>(&self, scratch: Buffer<'a>) -> Buffer<'a> {
+        scratch.region(self.buffers.strip)
+    }
+
     /// What pieces of the summed loop are multiples of.
     pub(crate) fn grain(&self) -> usize {
         self.left
@@ -217,6 +228,7 @@ fn run(product: &Product, piece: &Piece<'_>, held: &mut [Held; 2]) {
     let progress = Progress {
         rows,
         panels,
+        columns: lead + piece.cols.len,
         extent,
         results: results.items(extent + product.spare_rows() * product.pitch),
         opens_lap: within.is_multiple_of(LAP) || start == piece.summed.start,
@@ -232,6 +244,8 @@ fn run(product: &Product, piece: &Piece<'_>, held: &mut [Held; 2]) {
 struct Progress {
     rows: usize,
     panels: usize,
+    /// Those of the panels that come before any padding at their end.
+    columns: usize,
     /// The elements from the first result to past the last.
     extent: usize,
     results: *mut f32,
@@ -255,7 +269,7 @@ impl Progress {
         let Some(lap) = self.lap.filter(|_| self.closes_lap) else { return };
         let totals = scratch.region(product.buffers.totals).items::<f64>(self.extent);
         for (row, col) in
-            (0..self.rows).flat_map(|row| (0..self.panels * PANEL).map(move |col| (row, col)))
+            (0..self.rows).flat_map(|row| (0..self.columns).map(move |col| (row, col)))
         {
             let i = row * product.pitch + col;
             // SAFETY: the microkernel has written the sum, and any earlier lap the total.

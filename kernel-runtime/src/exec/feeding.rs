@@ -104,6 +104,7 @@ impl Runner<'_> {
                     steps: words.map_or([0; 3], |_| picks.steps),
                     row_offsets: offsets.unwrap_or_default().cast(),
                     otherwise: picks.otherwise.unwrap_or(0.0),
+..Picked::INSIDE
                 };
                 self.scratch.region(picks.port).fill(1, picked);
                 port.picked = self.scratch.region(picks.port).items(1);
@@ -256,9 +257,11 @@ impl Runner<'_> {
                     (self.scratch.region(picks.words), picks.words.bytes as usize / 4);
                 words.fill(len, u32::MAX);
                 // SAFETY: the words have just been written, and nothing else refers to them.
-                reader.clear_outside(&stretches, unsafe {
-                    core::slice::from_raw_parts_mut(words.items(len), len)
-                });
+                let words = unsafe { core::slice::from_raw_parts_mut(words.items(len), len) };
+                reader.clear_outside(&stretches, words);
+                let whole_rows = Picked::find_whole_rows(words, picks.steps[0]);
+                // SAFETY: `connect_ports` has written it, and nothing refers to it now.
+                unsafe { (*self.scratch.region(picks.port).items::<Picked>(1)).whole_rows = whole_rows };
                 self.picks[number].words = wanted;
             }
         }

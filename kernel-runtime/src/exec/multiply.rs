@@ -80,6 +80,7 @@ impl Runner<'_> {
                     product.run_lanewise(&Lanewise {
                         ports,
                         destination,
+                        centered: product.centered(runner.scratch),
                         sliding: geometry.multiplying.map_or(1, |own| own.sliding.into()),
                         extent: runner.extent_of(geometry),
                         resumes: depth.start != summed.start,

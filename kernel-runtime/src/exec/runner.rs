@@ -106,8 +106,7 @@ impl Runner<'_> {
                 pieces: pieces.finish(),
                 digits: scratch.array(plan.nest.lens.len(), 0),
                 taps: (scratch.array(if taps { RUN } else { 0 }, Tap::default()), 0),
-                may_overlap: plan.outline.may_overlap
-                    && call.request.operands.iter().all(|raw| !raw.may_alias),
+                may_overlap: call.request.operands.iter().all(|raw| !raw.may_alias),
                 is_straight: false,
                 shortcut: Shortcut::new(call.cpu, plan.outline.way),
             };
@@ -275,7 +274,7 @@ impl Runner<'_> {
             cols,
             taps,
             numbers: self.plan.numbers,
-            may_overlap: self.may_overlap && cols > CHUNK,
+            may_overlap: self.may_overlap && !geometry.keeps_to_chunks && cols > CHUNK,
             ahead: if looks_ahead { rows } else { 0 },
         };
         // SAFETY: the ports of the step have just been pointed at the piece.

@@ -84,8 +84,6 @@ pub(crate) struct Outline {
     pub(crate) may_move_bits: bool,
     /// Whether a 4-bit output may need a cut between threads at any position.
     pub(crate) is_cut_anywhere: bool,
-    /// Whether each feed of a map can go back by any number of elements.
-    pub(crate) may_overlap: bool,
     /// Whether each step takes each piece as one tile, and its temps hold just that. The steps can
     /// then run in turn, with no account kept of what the temps hold.
     pub(crate) is_straight: bool,
@@ -122,6 +120,8 @@ pub(crate) struct Geometry {
     pub(crate) multiplying: Option<Multiplying>,
     /// Whether something that it writes is staged.
     pub(crate) stages_output: bool,
+    /// Whether some feed cannot go back by any number of elements.
+    pub(crate) keeps_to_chunks: bool,
 }
 
 /// How a frame's product runs.
@@ -324,14 +324,12 @@ impl<'a> Planner<'a> {
         if !fits {
             return Ok(None);
         }
-        let can_go_back = |feed: &Feed| {
-            feed.dtype.bits() > 4
-                && (feed.array == Array::Elements || feed.lanes == feed::Lanes::One)
-        };
-        self.outline.may_overlap = self.feeds.iter().all(can_go_back)
-            && self.picks.iter().all(|picks| picks.words.bytes == 0);
-        for feed in self.feeds.iter().filter(|feed| feed.is_staged && feed.stream.is_written) {
-            self.geometries[feed.stream.frame.index()].stages_output = true;
+        for feed in self.feeds.iter() {
+            let geometry = &mut self.geometries[feed.stream.frame.index()];
+            geometry.stages_output |= feed.is_staged && feed.stream.is_written;
+            geometry.keeps_to_chunks |= feed.dtype.bits() == 4
+                || feed.array != Array::Elements && feed.lanes != feed::Lanes::One
+                || feed.picks.is_some_and(|own| self.picks[usize::from(own)].words.bytes != 0);
         }
         self.outline.looks_ahead = operands.iter().any(|raw| raw.bytes() >= LEAST_TO_LOOK_AHEAD);
         self.outline.is_straight = self.is_straight();

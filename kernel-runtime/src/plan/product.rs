@@ -510,14 +510,15 @@ impl<'a> Planner<'a> {
             .filter(|(_, step)| matches!(step.kind, StepKind::Product(_)))
         {
             let (geometry, shelf) = (&self.geometries[step.frame.index()], &self.shelves[2 * i]);
-            if let Some(own) = geometry.multiplying.filter(|own| !own.is_lanewise) {
-                let [rows, cols, depth] = geometry.pieces;
-                let width = cols.next_multiple_of(CHUNK) + 2 * shelf.margin;
-                self.products[usize::from(own.number)].lay_out(
-                    [rows, width, depth],
-                    shelf.width,
-                    budget,
-                );
+            let (Some(own), [rows, cols, depth]) = (geometry.multiplying, geometry.pieces) else {
+                continue;
+            };
+            let is_shared = own.is_lanewise && !self.moves(own.sides[1], geometry.cols);
+            let width = if is_shared { CHUNK } else { cols.next_multiple_of(CHUNK) + 2 * shelf.margin };
+            let product = &mut self.products[usize::from(own.number)];
+            match own.is_lanewise {
+                true => product.lay_out_lanewise(width, depth, budget),
+                false => product.lay_out([rows, width, depth], shelf.width, budget),
             }
         }
     }

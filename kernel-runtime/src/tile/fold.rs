@@ -40,12 +40,15 @@ pub trait Folding<W: Work> {
 
 /// Gives the sum.
 pub struct Sum;
-/// Gives the minimum and the maximum.
+/// Gives the states of [`Least`] and of [`Greatest`] along a row.
 pub struct Extremes;
-/// Merges minima.
+/// Gives the minimum.
 pub struct Least;
-/// Merges maxima.
+/// Gives the maximum. It keeps the minimum of the negated numbers, which takes fewer instructions.
 pub struct Greatest;
+/// Gives one of those two along a row: as itself if a chunk has enough registers to hide the chain
+/// of its instructions, and otherwise as [`Extremes`].
+pub struct Lone<F>(PhantomData<F>);
 /// Gives the position of the first NaN or else the first maximum, and that number.
 pub struct Peak;
 
@@ -73,9 +76,28 @@ folding! { Least[W] for W, s:
 }
 
 folding! { Greatest[W] for W, s:
-    fn start() { [W::constant(s, f32::NEG_INFINITY, f64::NEG_INFINITY); 3] }
-    fn add(state: State, v: Vector, _: Vector) { [state[0].max(v); 3] }
-    fn merge(a: State, b: State) { [a[0].max(b[0]); 3] }
+    fn start() { <Least as Folding<W>>::start(s) }
+    fn add(state: State, v: Vector, _: Vector) { [state[0].min(v.negate()); 3] }
+    fn merge(a: State, b: State) { [a[0].min(b[0]); 3] }
+    fn finish(state: State) { [state[0].negate(); 3] }
+}
+
+macro_rules! lone {
+    ($(fn $name:ident($($parameter:ident: $type:ident),*);)*) => {
+        impl<W: Work, F: Folding<W>> Folding<W> for Lone<F> where Extremes: Folding<W> {$(
+            #[inline(always)]
+            fn $name<S: Simd>(s: S, $($parameter: $type<S, W>),*) -> State<S, W> {
+                if const { S::Native::VECTORS >= 4 } { F::$name(s, $($parameter),*) } else { Extremes::$name(s, $($parameter),*) }
+            }
+        )*}
+    };
+}
+
+lone! {
+    fn start();
+    fn add(state: State, v: Vector, position: Vector);
+    fn merge(a: State, b: State);
+    fn narrow(state: State);
 }
 
 // As integers, positive floats rise and negative ones fall, with NaN beyond both ends. Three
@@ -87,22 +109,21 @@ folding! { Extremes for f32, s:
         let (least, greatest) = (s.bits(a[0]).min(s.bits(b[0])), s.bits(a[1]).max(s.bits(b[1])));
         [s.with_bits(least), s.with_bits(greatest), s.with_bits(s.bits(a[2]).max_unsigned(s.bits(b[2])))]
     }
-    fn narrow(state: State) { <Self as Folding<f32>>::finish(s, state) }
-    fn finish(state: State) {
+    fn narrow(state: State) {
         let [least, greatest, most_negative] = state;
         let low = Real::select(s.int_less(s.bits(least), s.i32(0)), most_negative, least);
         let high = Real::select(s.int_less(s.bits(greatest), s.i32(0)), least, greatest);
         let (is_sound, nan) = (low.less_equal(high), s.f32(f32::NAN));
         let is_empty = s.int_less(s.bits(greatest), s.bits(least));
         let low = Real::select(is_empty, s.f32(f32::INFINITY), Real::select(is_sound, low, nan));
-        [low, Real::select(is_empty, s.f32(f32::NEG_INFINITY), Real::select(is_sound, high, nan)), nan]
+        [low, Real::select(is_empty, s.f32(f32::INFINITY), Real::select(is_sound, high.negate(), nan)), nan]
     }
 }
 
 folding! { Extremes for f64, s:
-    fn start() { [s.f64(f64::INFINITY), s.f64(f64::NEG_INFINITY), s.f64(0.0)] }
-    fn add(state: State, v: Vector, _: Vector) { [state[0].min(v), state[1].max(v), state[2]] }
-    fn merge(a: State, b: State) { [a[0].min(b[0]), a[1].max(b[1]), a[2]] }
+    fn start() { [s.f64(f64::INFINITY); 3] }
+    fn add(state: State, v: Vector, _: Vector) { [state[0].min(v), state[1].min(v.negate()), state[2]] }
+    fn merge(a: State, b: State) { [a[0].min(b[0]), a[1].min(b[1]), a[2]] }
 }
 
 /// Turns the bits of a float into an integer in the same order, or back.
@@ -263,21 +284,21 @@ impl<S: Simd, W: Work> Waiting<S, W> {
         if tap.then == 0 {
             return;
         }
-        let rest = self.1 - usize::from(tap.then / 2);
-        while self.1 > rest {
-            self.1 = sums[0].1.opaque(self.1 - 1);
+        let mut then = usize::from(tap.then);
+        while then >= 2 {
+            (self.1, then) = (self.1 - 1, sums[0].1.opaque(then - 2));
             each!(side < sides => {
                 // SAFETY: the sums below the count have been written.
                 let waiting = unsafe { self.0.get_unchecked(self.1)[side].assume_init_ref() };
                 each_vector!(nth of S { sums[side].0[0][nth] = waiting[nth] + sums[side].0[0][nth] });
             });
         }
-        if tap.then % 2 == 1 {
+        if then == 1 {
             each!(side < sides => {
-                self.0[rest][side].write(sums[side].0[0]);
+                self.0[self.1][side].write(sums[side].0[0]);
                 sums[side] = Lanes::new(sums[side].1);
             });
-            self.1 = rest + 1;
+            self.1 += 1;
         }
     }
 }

@@ -11,6 +11,8 @@ pub(crate) struct Picked {
     pub(crate) words: *const u32,
     /// The words to the next row, tap and chunk.
     pub(crate) steps: [usize; 3],
+    /// The start and the end of some rows that are inside throughout.
+    pub(crate) whole_rows: (usize, usize),
     /// Unless it is null, the bytes to add to the address of each row.
     pub(crate) row_offsets: *const isize,
     /// The value outside.
@@ -19,7 +21,17 @@ pub(crate) struct Picked {
 
 impl Picked {
     pub(crate) const INSIDE: Self =
-        Self { words: &u32::MAX, steps: [0; 3], row_offsets: core::ptr::null(), otherwise: 0.0 };
+        Self { words: &u32::MAX, steps: [0; 3], whole_rows: (0, usize::MAX), row_offsets: core::ptr::null(), otherwise: 0.0 };
+
+    /// The first such rows, of words with this step from row to row.
+    pub(crate) fn find_whole_rows(words: &[u32], step: usize) -> (usize, usize) {
+        let is_whole = |row: &[u32]| row.iter().fold(u32::MAX, |all, word| all & word) == u32::MAX;
+        if step == 0 {
+            return (0, if is_whole(words) { usize::MAX } else { 0 });
+        }
+        let start = words.chunks(step).take_while(|row| !is_whole(row)).count();
+        (start, start + words.chunks(step).skip(start).take_while(|row| is_whole(row)).count())
+    }
 }
 
 /// A place among the words of a port.
@@ -29,6 +41,8 @@ pub struct Inside {
     tap: usize,
     chunk: usize,
     otherwise: f64,
+    /// Whether every lane of the row is known to be inside, at each tap.
+    pub is_whole: bool,
 }
 
 impl Inside {
@@ -39,8 +53,9 @@ impl Inside {
     #[inline(always)]
     pub unsafe fn open(port: *const Port, row: usize) -> Self {
         // SAFETY: the caller vouches for the port.
-        let Picked { words, steps: [rows, tap, chunk], otherwise, .. } = unsafe { *(*port).picked };
-        Self { at: words.wrapping_add(row * rows), tap, chunk, otherwise }
+        let Picked { words, steps: [rows, tap, chunk], whole_rows, otherwise, .. } = unsafe { *(*port).picked };
+        let is_whole = (whole_rows.0..whole_rows.1).contains(&row);
+        Self { at: words.wrapping_add(row * rows), tap, chunk, otherwise, is_whole }
     }
 
     /// Moves on by some chunks.
@@ -62,24 +77,6 @@ impl Inside {
         unsafe { *self.at }
     }
 
-    /// Whether every lane of this chunk and of the next few, `chunks` in all, is inside.
-    #[inline(always)]
-    pub fn are_inside(&self, chunks: usize) -> bool {
-        let (mut all, mut next) = (u32::MAX, *self);
-        each!(_chunk < chunks => { all &= next.bits(); next.advance(1) });
-        all == u32::MAX
-    }
-
-    /// Whether every lane of the row is known to be inside at each of the first `taps`.
-    #[inline(always)]
-    pub fn is_row_inside<S: Simd>(&self, s: S, taps: usize) -> bool {
-        let (mut all, mut tap) = (if self.chunk == 0 { u32::MAX } else { 0 }, 0);
-        while tap < taps && all == u32::MAX {
-            (all, tap) = (self.at_tap(tap).bits(), s.opaque(tap + 1));
-        }
-        all == u32::MAX
-    }
-
     /// Those bits for a vector, as a condition.
     #[inline(always)]
     pub fn mask<S: Simd, W: Work>(s: S, bits: u32, nth: usize) -> <W::Vector<S> as Real>::Mask {
@@ -95,13 +92,16 @@ impl Inside {
         nth: usize,
         v: W::Vector<S>,
     ) -> W::Vector<S> {
+        let otherwise = W::constant(s, self.otherwise as f32, self.otherwise);
+        if S::LANES > 1 && bits == 0 { otherwise } else { Self::choose::<S, W>(s, bits, nth, v, otherwise) }
+    }
+
+    /// `yes` in the lanes with a bit, and `no` in the others.
+    #[inline(always)]
+    pub fn choose<S: Simd, W: Work>(s: S, bits: u32, nth: usize, yes: W::Vector<S>, no: W::Vector<S>) -> W::Vector<S> {
         if S::LANES > 1 && bits == u32::MAX {
-            return v;
+            return yes;
         }
-        Real::select(
-            Self::mask::<S, W>(s, s.opaque(bits as usize) as u32, nth),
-            v,
-            W::constant(s, self.otherwise as f32, self.otherwise),
-        )
+        Real::select(Self::mask::<S, W>(s, s.opaque(bits as usize) as u32, nth), yes, no)
     }
 }

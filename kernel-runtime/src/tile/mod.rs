@@ -64,7 +64,7 @@ pub struct Tile<'a> {
     pub rows: usize,
     /// At least 1.
     pub cols: usize,
-    /// Across, each position of the list, in the order of sums.
+    /// Across, each position of the list, in the order of sums: at least 1.
     pub taps: &'a [Tap],
     /// The attributes, and then the lengths that the body measures.
     pub numbers: &'a [f64],

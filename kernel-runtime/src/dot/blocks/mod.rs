@@ -349,6 +349,8 @@ impl Task<'_> {
         Job {
             rows: progress.rows,
             panels: count,
+            ends_in_half: false,
+            next: 0,
             steps: depth.len / 4,
             left: rows.codes.from(done / 4, 0),
             runs: None,
