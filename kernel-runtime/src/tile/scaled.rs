@@ -36,6 +36,12 @@ impl Parameters {
         cursor.at.wrapping_offset(cursor.chunk.wrapping_mul(self.chunk))
     }
 
+    /// The same, whose addresses the optimizer does not keep up to date where they are not used.
+    #[inline(always)]
+    fn hidden<S: Simd>(self, s: S) -> Self {
+        Self { chunk: s.opaque(self.chunk as usize) as isize, ..self }
+    }
+
     /// Those of the chunk's first element.
     #[inline(always)]
     fn first(&self) -> (f32, i32) {
@@ -163,15 +169,15 @@ impl<D: Code, const MAY_VARY: bool> Codable for Scaled<D, MAY_VARY> {
         if const { !(S::FAST_ROUNDING && D::TAKES_RECIPROCAL) } {
             return parameters.store(s, to, narrow, ties_away);
         }
-        let is_stored = if MAY_VARY && parameters.change_along_row() {
-            parameters.try_store(s, to, narrow, ties_away)
+        let is_stored = if MAY_VARY && parameters.change_along_row() | ties_away {
+            parameters.hidden(s).try_store(s, to, narrow, ties_away)
         } else {
-            state.reciprocal.try_store(s, to, narrow, zero, ties_away)
+            state.reciprocal.try_store(s, to, narrow, zero, !MAY_VARY && ties_away)
         };
         // A call here, though rare, would keep the loop's constants out of registers.
         if !is_stored {
             simd::rarely();
-            parameters.store(s, to, narrow, ties_away);
+            parameters.hidden(s).store(s, to, narrow, ties_away);
         }
     }
 }
