@@ -47,6 +47,29 @@ pub(super) struct Job {
     pub(super) multipliers: Option<Multipliers>,
 }
 
+impl Job {
+    /// Whether each part is a group of its own with one term, and each row has a scale for it and no
+    /// zero point. The tests for all else would take a fifth of the instructions.
+    pub(super) fn is_plain(&self) -> bool {
+        self.multipliers.is_some_and(|Multipliers { parts, grouping, .. }| {
+            !parts.has_multiplier && !parts.has_second && grouping.per_scale == 1
+        }) && self.groups.column_sums.is_none()
+            && self.groups.unscaled.is_none()
+            && self.groups.scales[0].further == 4
+    }
+
+    /// Tells the optimizer so.
+    #[inline(always)]
+    fn make_plain(&mut self) {
+        if let Some(Multipliers { parts, grouping, .. }) = &mut self.multipliers {
+            (parts.has_multiplier, parts.has_second) = (false, false);
+            *grouping = Grouping { per_group: 1, per_scale: 1, left_of_scale: 1 };
+        }
+        (self.groups.column_sums, self.groups.unscaled) = (None, None);
+        (self.groups.scales[0].further, self.destination) = (4, None);
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Multipliers {
     pub(super) parts: Parts,
@@ -96,15 +119,18 @@ pub(super) trait Words {
     /// Whether the right side is below 128, and its products are summed as those of nibbles are.
     const ARE_SMALL: bool = Self::ARE_NIBBLES;
     const ARE_PARTS: bool = false;
+    /// Whether the job [is plain](Job::is_plain).
+    const IS_PLAIN: bool = false;
 }
 
 pub(super) enum Floats {}
 pub(super) enum Bytes {}
 pub(super) enum Nibbles {}
 /// The bytes of a block format.
-pub(super) enum Unpacked<const ARE_SMALL: bool> {}
+pub(super) enum Unpacked<const ARE_SMALL: bool, const IS_PLAIN: bool> {}
 
-impl<const ARE_SMALL: bool> Words for Unpacked<ARE_SMALL> {
+impl<const ARE_SMALL: bool, const IS_PLAIN: bool> Words for Unpacked<ARE_SMALL, IS_PLAIN> {
+    const IS_PLAIN: bool = IS_PLAIN;
     const ARE_SMALL: bool = ARE_SMALL;
     const ARE_PARTS: bool = true;
 }
@@ -207,6 +233,9 @@ unsafe fn run_rows<S: RoutineSimd, K: Words, const R: usize, const LEAST: usize,
 ) -> usize {
     // Nothing may take the address of the copy, or each store would make a tile read it again.
     let (mut job, span) = (*job, (V * S::LANES / PANEL) as isize);
+    if const { K::IS_PLAIN } {
+        job.make_plain();
+    }
     let within = if const { V * S::LANES < PANEL } { 4 * (column % PANEL) } else { 0 };
     let moved =
         |plane: Plane| Plane { at: plane.from(0, column / PANEL).at.wrapping_add(within), ..plane };
@@ -372,10 +401,10 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             }
             // SAFETY: there is room for the sums, which the first part of a group writes.
             unsafe {
-                if own != first {
+                if !K::IS_PLAIN && own != first {
                     each!(r < R, v < V => sums[r][v] = sums[r][v] + simd::load(s, totals, r * V + v));
                 }
-                if part - first < per_group {
+                if !K::IS_PLAIN && part - first < per_group {
                     each!(r < R, v < V => simd::store(totals, r * V + v, sums[r][v]));
                     continue;
                 }
@@ -400,7 +429,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                 self.scale(sums, [scales, planes[2].from(own, 0)], true);
             }
             (first, left_of_scale) = (part, left_of_scale - per_group);
-            if left_of_scale == 0 {
+            if K::IS_PLAIN || left_of_scale == 0 {
                 (scale, left_of_scale) = (scale + 1, per_scale);
             }
         }
@@ -548,7 +577,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             });
             (left, right, steps) = (
                 s.opaque((left + job.left.deeper) as usize) as isize,
-                right.from(1, 0),
+                Plane { at: simd::settled(right.from(1, 0).at), ..right },
                 s.opaque(steps - 1),
             );
             if K::IS_FLOAT { steps != 0 } else { left != end }

@@ -88,8 +88,14 @@ macro_rules! block_kernels {
         &[$(BlockKernels {
             run: super::blocks::multiply,
             parts: [
-                compile_for!($features $token, multiply[Unpacked<false>] (job: &Job)),
-                compile_for!($features $token, multiply[Unpacked<{ <$token>::SPREADS_BYTES }>] (job: &Job)),
+                [
+                    compile_for!($features $token, multiply[Unpacked<false, false>] (job: &Job)),
+                    compile_for!($features $token, multiply[Unpacked<false, { <$token>::SPREADS_BYTES }>] (job: &Job)),
+                ],
+                [
+                    compile_for!($features $token, multiply[Unpacked<{ <$token>::SPREADS_BYTES }, false>] (job: &Job)),
+                    compile_for!($features $token, multiply[Unpacked<{ <$token>::SPREADS_BYTES }, { <$token>::SPREADS_BYTES }>] (job: &Job)),
+                ],
             ],
         }),*]
     };

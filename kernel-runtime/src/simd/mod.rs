@@ -437,6 +437,19 @@ fn apply<T: Copy>(lanes: &mut [T], function: fn(T) -> T) {
     }
 }
 
+/// Makes the optimizer compute an address where it is written. It would move the step of a loop past
+/// the test that ends it, which takes a second jump.
+#[inline(always)]
+#[allow(unused_mut, clippy::pointers_in_nomem_asm_block)]
+pub fn settled(mut address: *const u8) -> *const u8 {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    // SAFETY: there is no instruction.
+    unsafe {
+        core::arch::asm!("/* {0} */", inout(reg) address, options(nomem, nostack, preserves_flags));
+    }
+    address
+}
+
 /// Marks a branch as rare, so that the other one gets the registers.
 #[cold]
 #[inline(always)]

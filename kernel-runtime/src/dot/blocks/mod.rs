@@ -28,8 +28,9 @@ const PREFETCH: usize = 4096;
 /// The microkernels for parts, on one kind of CPU. A program links them only if it has such a product.
 pub struct BlockKernels {
     pub(super) run: fn(&Product, &Piece<'_>, &Progress, &mut [Held; 2]),
-    /// For any bytes, and for those whose products can be summed in `i16`.
-    pub(super) parts: [unsafe fn(&Job); 2],
+    /// For any bytes, and for those whose products can be summed in `i16`. Each has one for any job, and
+    /// one for plain ones.
+    pub(super) parts: [[unsafe fn(&Job); 2]; 2],
 }
 
 impl Product {
@@ -270,7 +271,7 @@ impl Task<'_> {
         if let Some(&multiply) = lone.filter(|_| progress.rows <= 2 && !has_zeros) {
             return self.row_by_row(parts, multiply);
         }
-        let (microkernel, lead) =
+        let (microkernels, lead) =
             (kernels.parts[usize::from(parts.narrow_steps().is_some())], self.lead());
         for first in (0..progress.panels).step_by(ACROSS) {
             for own in spans(depth, product.span()) {
@@ -278,7 +279,7 @@ impl Task<'_> {
                 self.unpack(&job, own.len / right.format.block_len(), |i| {
                     right.panels(first + i, lead, own)
                 });
-                self.run(job, microkernel, has_zeros);
+                self.run(job, microkernels, has_zeros);
             }
         }
     }
@@ -396,7 +397,7 @@ impl Task<'_> {
     }
 
     /// With zero points, the sums of the columns come first. They are what a row of ones gives.
-    fn run(&self, mut job: Job, microkernel: unsafe fn(&Job), has_zeros: bool) {
+    fn run(&self, mut job: Job, microkernels: [unsafe fn(&Job); 2], has_zeros: bool) {
         let (product, scratch) = (self.product, self.piece.scratch);
         if has_zeros {
             let (ones, depth) = (
@@ -416,7 +417,7 @@ impl Task<'_> {
             // SAFETY: the row, the panels and the sums were found or filled for these blocks.
             unsafe {
                 (product.microkernels.arrange)(&ones);
-                microkernel(&Job { rows: 1, left: ones.codes, groups: summing, ..job });
+                microkernels[0](&Job { rows: 1, left: ones.codes, groups: summing, ..job });
             }
             job.groups.column_sums = Some(Plane {
                 at: to.cast(),
@@ -425,6 +426,6 @@ impl Task<'_> {
             });
         }
         // SAFETY: each plane was found or filled for these blocks, and the results were checked.
-        unsafe { microkernel(&job) }
+        unsafe { microkernels[usize::from(job.is_plain())](&job) }
     }
 }
