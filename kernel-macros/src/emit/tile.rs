@@ -192,14 +192,14 @@ fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> [TokenStream;
                 let count = #count;
                 if count != 0 { #whole_chunks }
                 left -= 32 * count;
-                if count < #most && left != 0 {
-                    let len = tile.cols % 32;
-                    #before_short #save #(#chunks)* #after_short
-                    left = 0;
-                }
-                #end_run
                 if count < #most || left == 0 { break; }
+                #end_run
             }
+            if left != 0 {
+                let len = tile.cols % 32;
+                #before_short #save #(#chunks)* #after_short
+            }
+            #end_run
         }
     } else {
         let back = sweeps.iter().map(|own| &own.back);
