@@ -157,7 +157,8 @@ impl Sweep {
     /// Most chunks are wholly inside a test, and then need no mask.
     fn choice_by_test(&self, op: &Op) -> Option<TokenStream> {
         let Op::Apply(Function::Masked, arguments) = op else { return None };
-        let (bits, yes, no) = (self.tests.get(&arguments[0])?, value(arguments[1]), value(arguments[2]));
+        let (bits, yes, no) =
+            (self.tests.get(&arguments[0])?, value(arguments[1]), value(arguments[2]));
         Some(quote!(Inside::choose::<S, W>(s, #bits, nth, #yes, #no)))
     }
 
@@ -295,7 +296,9 @@ pub(super) fn statement(
             || computation(op),
             |(condition, truth)| {
                 let (computed, any) = match (op, op.arguments()) {
-                    (Op::Apply(Function::Select, _), &[_, yes, no]) => (value(yes).into_token_stream(), value(no)),
+                    (Op::Apply(Function::Select, _), &[_, yes, no]) => {
+                        (value(yes).into_token_stream(), value(no))
+                    }
                     (_, arguments) => (computation(op), value(arguments[0])),
                 };
                 let condition = value(condition);

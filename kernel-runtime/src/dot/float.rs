@@ -141,7 +141,12 @@ pub(super) fn multiply(
 
 /// The right side of a piece where it lies, or else in `staged`, and the bytes from there to what
 /// follows the piece if that is one run of memory.
-fn unpacked(product: &Product, piece: &Piece<'_>, staged: Plane, held: &mut Held) -> (Plane, isize) {
+fn unpacked(
+    product: &Product,
+    piece: &Piece<'_>,
+    staged: Plane,
+    held: &mut Held,
+) -> (Plane, isize) {
     let (form, &Piece { ref right, cols, depth, scratch, .. }) = (&product.right, piece);
     let (grid, pitch) = (right.elements.in_place(depth, cols), staged.deeper as usize / 4);
     let mut plane = staged;
@@ -155,7 +160,8 @@ fn unpacked(product: &Product, piece: &Piece<'_>, staged: Plane, held: &mut Held
             // The elements then take the place of some of these zeros.
             let last = floats.items::<[f32; PANEL]>(depth.len * pitch / PANEL);
             // SAFETY: each is the last panel of a row of the buffer.
-            (1..=depth.len).for_each(|row| unsafe { last.add(row * pitch / PANEL - 1).write([0.0; PANEL]) });
+            (1..=depth.len)
+                .for_each(|row| unsafe { last.add(row * pitch / PANEL - 1).write([0.0; PANEL]) });
             spares.into_iter().for_each(Buffer::clear);
         }
         right.fill_numbers([depth.pitch(pitch), cols], floats, spares);

@@ -67,10 +67,11 @@ fn present(col: usize, cols: usize) -> u32 {
 #[inline(always)]
 unsafe fn center<S: RoutineSimd>(s: S, tile: &Lanewise<'_>) -> Cursor {
     let ([left, right, _], [_, cols, taps]) = (tile.ports, tile.extent);
-    let (scales, zeros, by_element) = right.arrays.map_or(
-        (Cursor::fixed(&right.scale), Cursor::fixed(&right.zero), false),
-        |arrays| (arrays.scales, arrays.zeros, arrays.by_element),
-    );
+    let (scales, zeros, by_element) = right
+        .arrays
+        .map_or((Cursor::fixed(&right.scale), Cursor::fixed(&right.zero), false), |arrays| {
+            (arrays.scales, arrays.zeros, arrays.by_element)
+        });
     let varies = right.data.chunk | scales.chunk | zeros.chunk != 0;
     let (chunks, mut spare) =
         (if varies { cols.div_ceil(CHUNK) } else { 1 }, MaybeUninit::<[i32; CHUNK]>::uninit());
@@ -105,7 +106,11 @@ unsafe fn center<S: RoutineSimd>(s: S, tile: &Lanewise<'_>) -> Cursor {
         }
     }
     let chunk = size_of::<[i32; CHUNK]>() as isize;
-    Cursor { row: chunk * chunks as isize, chunk: if varies { chunk } else { 0 }, ..Cursor::fixed(to) }
+    Cursor {
+        row: chunk * chunks as isize,
+        chunk: if varies { chunk } else { 0 },
+        ..Cursor::fixed(to)
+    }
 }
 
 /// How many lanes of a chunk can be outside, or past the end of its row.
@@ -165,7 +170,10 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
         ($by_rows:literal, $masked:ident, $rows:expr, $chunks:expr) => {{
             let (rows, chunks) = ($rows, $chunks);
             // SAFETY: they lie in the tile.
-            s.out_of_line(#[inline(always)] move || unsafe { sweep.run::<S, D, $by_rows, $masked>(s, rows, chunks) })
+            s.out_of_line(
+                #[inline(always)]
+                move || unsafe { sweep.run::<S, D, $by_rows, $masked>(s, rows, chunks) },
+            )
         }};
     }
     if rows == 1 {
@@ -181,7 +189,12 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
             row = match if end < rows { whole - whole % strands } else { whole } {
                 _ if !is_plain => run!(true, ANY_LANES, row..rows, chunks()),
                 whole if whole >= strands => run!(true, NO_LANE, row..row + whole, chunks()),
-                _ => run!(true, ALL_OR_NONE, row..if row < start { start.min(rows) } else { rows }, chunks()),
+                _ => run!(
+                    true,
+                    ALL_OR_NONE,
+                    row..if row < start { start.min(rows) } else { rows },
+                    chunks()
+                ),
             };
         }
     }
@@ -217,8 +230,17 @@ impl Sweep {
         let (own @ Self { cursors: [left, _, results], picked, extent: [count, ..], .. }, strands) =
             (*self, count_strands::<S>());
         while rows.start < rows.end {
-            let first = if strands == STRANDS && own.sliding > 1 { rows.start.min(count - strands) } else { rows.start };
-            let mut starts = [Strand { left: left.at, words: picked.words, results: results.at, destination: left.at }; STRANDS];
+            let first = if strands == STRANDS && own.sliding > 1 {
+                rows.start.min(count - strands)
+            } else {
+                rows.start
+            };
+            let mut starts = [Strand {
+                left: left.at,
+                words: picked.words,
+                results: results.at,
+                destination: left.at,
+            }; STRANDS];
             each!(i < strands => {
                 let row = if BY_ROWS { (first + i).min(count - 1) } else { first };
                 // SAFETY: there is an offset for each row, or none.
@@ -254,7 +276,8 @@ impl Sweep {
         let (is_integer, strands, blank) = (D::BITS == 8, count_strands::<S>(), s.chunk(s.i32(0)));
         let mut spares = MaybeUninit::<[[[u32; CHUNK]; 2]; STRANDS]>::uninit();
         let spares = spares.as_mut_ptr().cast::<[u32; CHUNK]>();
-        let (mut lefts, mut rights, mut sums) = ([outside; STRANDS], [outside; STRANDS], [blank; STRANDS]);
+        let (mut lefts, mut rights, mut sums) =
+            ([outside; STRANDS], [outside; STRANDS], [blank; STRANDS]);
         let result = |i: usize| starts[i].results.wrapping_add(4 * cols[i]);
         // SAFETY: the caller vouches for the strands, and only lanes that are inside and in the row are read.
         unsafe {
@@ -315,7 +338,8 @@ impl Sweep {
             while {
                 let end = tap + self.sliding;
                 add_tap!(0);
-                while const { count_strands::<S>() == STRANDS && MASKED != ANY_LANES } && tap < end {
+                while const { count_strands::<S>() == STRANDS && MASKED != ANY_LANES } && tap < end
+                {
                     add_tap!(strands - 1);
                 }
                 tap < taps

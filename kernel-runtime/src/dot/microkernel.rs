@@ -254,8 +254,7 @@ unsafe fn run_rows<S: RoutineSimd, K: Words, const R: usize, const LEAST: usize,
     // While these panels serve many rows, the next ones are fetched: one by each tile.
     let (next, mut ahead) = (if job.looks_ahead { job.right.further * span } else { job.next }, 0);
     while job.rows >= first + LEAST {
-        let ahead_at =
-            if ahead < span { next.wrapping_add(job.right.further * ahead) } else { 0 };
+        let ahead_at = if ahead < span { next.wrapping_add(job.right.further * ahead) } else { 0 };
         Tile::<S, R, V> { s, job: &job, first, least: LEAST, ahead: ahead_at }.run::<K>();
         (first, ahead) = (s.opaque(first + R), ahead + 1);
     }

@@ -104,7 +104,7 @@ impl Runner<'_> {
                     steps: words.map_or([0; 3], |_| picks.steps),
                     row_offsets: offsets.unwrap_or_default().cast(),
                     otherwise: picks.otherwise.unwrap_or(0.0),
-..Picked::INSIDE
+                    ..Picked::INSIDE
                 };
                 self.scratch.region(picks.port).fill(1, picked);
                 port.picked = self.scratch.region(picks.port).items(1);
@@ -261,7 +261,9 @@ impl Runner<'_> {
                 reader.clear_outside(&stretches, words);
                 let whole_rows = Picked::find_whole_rows(words, picks.steps[0]);
                 // SAFETY: `connect_ports` has written it, and nothing refers to it now.
-                unsafe { (*self.scratch.region(picks.port).items::<Picked>(1)).whole_rows = whole_rows };
+                unsafe {
+                    (*self.scratch.region(picks.port).items::<Picked>(1)).whole_rows = whole_rows
+                };
                 self.picks[number].words = wanted;
             }
         }

@@ -192,7 +192,13 @@ impl Planner<'_> {
         let least_rows = self
             .crosswise(frame, list)
             .map_or(1, |_| self.len(rows).min(REUSED / RUN).next_power_of_two());
-        let most = if is_buffered && self.len(list) * least_rows > SPAN {
+        // Only a long piece of a transposed list has whole cache lines.
+        let is_transposed = |feed: &Feed| {
+            let outer = self.loops[list].dims.iter().rev().skip(1);
+            feed.is_data() && outer.map(|&dim| feed.walk.stride(dim).abs()).any(|step| step == 1)
+        };
+        let is_transposed = self.staged(frame).any(is_transposed);
+        let most = if is_buffered && !is_transposed && self.len(list) * least_rows > SPAN {
             REUSED / least_rows
         } else {
             SPAN

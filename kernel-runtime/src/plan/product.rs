@@ -514,7 +514,8 @@ impl<'a> Planner<'a> {
                 continue;
             };
             let is_shared = own.is_lanewise && !self.moves(own.sides[1], geometry.cols);
-            let width = if is_shared { CHUNK } else { cols.next_multiple_of(CHUNK) + 2 * shelf.margin };
+            let width =
+                if is_shared { CHUNK } else { cols.next_multiple_of(CHUNK) + 2 * shelf.margin };
             let product = &mut self.products[usize::from(own.number)];
             match own.is_lanewise {
                 true => product.lay_out_lanewise(width, depth, budget),

@@ -20,8 +20,13 @@ pub(crate) struct Picked {
 }
 
 impl Picked {
-    pub(crate) const INSIDE: Self =
-        Self { words: &u32::MAX, steps: [0; 3], whole_rows: (0, usize::MAX), row_offsets: core::ptr::null(), otherwise: 0.0 };
+    pub(crate) const INSIDE: Self = Self {
+        words: &u32::MAX,
+        steps: [0; 3],
+        whole_rows: (0, usize::MAX),
+        row_offsets: core::ptr::null(),
+        otherwise: 0.0,
+    };
 
     /// The first such rows, of words with this step from row to row.
     pub(crate) fn find_whole_rows(words: &[u32], step: usize) -> (usize, usize) {
@@ -53,7 +58,8 @@ impl Inside {
     #[inline(always)]
     pub unsafe fn open(port: *const Port, row: usize) -> Self {
         // SAFETY: the caller vouches for the port.
-        let Picked { words, steps: [rows, tap, chunk], whole_rows, otherwise, .. } = unsafe { *(*port).picked };
+        let Picked { words, steps: [rows, tap, chunk], whole_rows, otherwise, .. } =
+            unsafe { *(*port).picked };
         let is_whole = (whole_rows.0..whole_rows.1).contains(&row);
         Self { at: words.wrapping_add(row * rows), tap, chunk, otherwise, is_whole }
     }
@@ -93,12 +99,22 @@ impl Inside {
         v: W::Vector<S>,
     ) -> W::Vector<S> {
         let otherwise = W::constant(s, self.otherwise as f32, self.otherwise);
-        if S::LANES > 1 && bits == 0 { otherwise } else { Self::choose::<S, W>(s, bits, nth, v, otherwise) }
+        if S::LANES > 1 && bits == 0 {
+            otherwise
+        } else {
+            Self::choose::<S, W>(s, bits, nth, v, otherwise)
+        }
     }
 
     /// `yes` in the lanes with a bit, and `no` in the others.
     #[inline(always)]
-    pub fn choose<S: Simd, W: Work>(s: S, bits: u32, nth: usize, yes: W::Vector<S>, no: W::Vector<S>) -> W::Vector<S> {
+    pub fn choose<S: Simd, W: Work>(
+        s: S,
+        bits: u32,
+        nth: usize,
+        yes: W::Vector<S>,
+        no: W::Vector<S>,
+    ) -> W::Vector<S> {
         if S::LANES > 1 && bits == u32::MAX {
             return yes;
         }
