@@ -14,6 +14,8 @@ const PREFETCH: usize = 8192;
 /// Weights of more bytes than this come from memory, which is fastest with few streams. One panel alone
 /// would wait for its own sums.
 const CACHED: isize = 2 << 20;
+/// The steps of floats for each test of the loop, where a step is so short that the test counts.
+const UNROLLED: usize = 4;
 /// The most rows that a tile has beyond those of its job. Integer results must have room for them.
 pub(super) const SPARE_ROWS: usize = 6;
 
@@ -541,46 +543,73 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         rows: &[*const u8; R],
         starts: [usize; 2],
         mut steps: usize,
-        [first, halves]: [usize; 2],
+        halves: [usize; 2],
     ) {
         let (s, job) = (self.s, self.job);
         let (mut left, mut right) =
             (job.left.deeper * starts[0] as isize, job.right.from(starts[1], 0));
         // The rows of integers are arranged, so their position can count the steps.
         let end = left + job.left.deeper * steps as isize;
-        while {
-            if K::ARE_PARTS {
-                // They have just been unpacked.
-            } else if R <= 2 {
-                each!(panel < V * S::LANES / PANEL => s.prefetch(right.from(0, panel).at.wrapping_add(PREFETCH / (V * S::LANES).div_ceil(PANEL))));
-            } else {
-                s.prefetch_far(right.at.wrapping_offset(self.ahead));
+        if const { K::IS_FLOAT && S::LANES == 8 && R * V >= 12 }
+            && job.left.deeper == 4
+            && steps >= UNROLLED
+        {
+            let last = end - 4 * UNROLLED as isize;
+            while {
+                each!(i < UNROLLED => right = self.add_step::<K>(sums, rows, left + 4 * i as isize, right, halves));
+                left = s.opaque(left as usize + 4 * UNROLLED) as isize;
+                left <= last
+            } {}
+            steps %= UNROLLED;
+            if steps == 0 {
+                return;
             }
-            each!(nth < halves => {
-                let (half, mut columns) = (first + nth, [s.i32(0); V]);
-                each!(v < V => columns[v] = match self.of_columns(right, v) {
-                    words if K::IS_FLOAT => words,
-                    words if K::ARE_NIBBLES => words.shift_right(4 * half as u32) & s.i32(0x0f0f_0f0f),
-                    words if K::ARE_SMALL => words,
-                    words => s.right_bytes(words, half),
-                });
-                let left = if half == 0 { left } else { s.opaque((left + job.half) as usize) as isize };
-                each!(r < R => {
-                    let word = self.splat(rows[r].wrapping_offset(left));
-                    each!(v < V => sums[r][v] = match (sums[r][v], columns[v]) {
-                        (sum, column) if K::IS_FLOAT => s.bits(s.with_bits(word).fma(s.with_bits(column), s.with_bits(sum))),
-                        (sum, column) if K::ARE_SMALL => s.dot_nibbles(sum, word, column),
-                        (sum, column) => s.dot_bytes(sum, word, column),
-                    });
-                });
-            });
-            (left, right, steps) = (
-                s.opaque((left + job.left.deeper) as usize) as isize,
-                Plane { at: simd::settled(right.from(1, 0).at), ..right },
-                s.opaque(steps - 1),
-            );
+        }
+        while {
+            right = self.add_step::<K>(sums, rows, left, right, halves);
+            (left, steps) =
+                (s.opaque((left + job.left.deeper) as usize) as isize, s.opaque(steps - 1));
             if K::IS_FLOAT { steps != 0 } else { left != end }
         } {}
+    }
+
+    /// Takes some halves of the step that is `left` bytes into each row, and gives the next right one.
+    #[inline(always)]
+    fn add_step<K: Words>(
+        &self,
+        sums: &mut Sums<S, R, V>,
+        rows: &[*const u8; R],
+        left: isize,
+        right: Plane,
+        [first, halves]: [usize; 2],
+    ) -> Plane {
+        let (s, job) = (self.s, self.job);
+        if K::ARE_PARTS {
+            // They have just been unpacked.
+        } else if R <= 2 {
+            each!(panel < V * S::LANES / PANEL => s.prefetch(right.from(0, panel).at.wrapping_add(PREFETCH / (V * S::LANES).div_ceil(PANEL))));
+        } else {
+            s.prefetch_far(right.at.wrapping_offset(self.ahead));
+        }
+        each!(nth < halves => {
+            let (half, mut columns) = (first + nth, [s.i32(0); V]);
+            each!(v < V => columns[v] = match self.of_columns(right, v) {
+                words if K::IS_FLOAT => words,
+                words if K::ARE_NIBBLES => words.shift_right(4 * half as u32) & s.i32(0x0f0f_0f0f),
+                words if K::ARE_SMALL => words,
+                words => s.right_bytes(words, half),
+            });
+            let left = if half == 0 { left } else { s.opaque((left + job.half) as usize) as isize };
+            each!(r < R => {
+                let word = self.splat(rows[r].wrapping_offset(left));
+                each!(v < V => sums[r][v] = match (sums[r][v], columns[v]) {
+                    (sum, column) if K::IS_FLOAT => s.bits(s.with_bits(word).fma(s.with_bits(column), s.with_bits(sum))),
+                    (sum, column) if K::ARE_SMALL => s.dot_nibbles(sum, word, column),
+                    (sum, column) => s.dot_bytes(sum, word, column),
+                });
+            });
+        });
+        Plane { at: simd::settled(right.from(1, 0).at), ..right }
     }
 
     /// All of a group's sum but `Σ ab`, for its number on each side. Only parts have a `bias`.
