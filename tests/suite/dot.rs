@@ -314,6 +314,15 @@ fn tiles_slabs_and_threads_change_no_bit() {
 }
 
 #[test]
+fn a_last_half_panel_goes_on_from_piece_to_piece() {
+    let mut random = Random(9);
+    for size in [[3, 17, 5], [7, 24, 1102], [9, 37, 1101], [5, 25, 7]] {
+        let [a, b] = random_pair(&mut random, [Dtype::F32; 2], size, 1);
+        check(&a, &b, &Backwards::default());
+    }
+}
+
+#[test]
 fn sums_beyond_i32_are_exact() {
     const K: usize = 140_001;
     let (a, b) = (vec![255_u8; 2 * K], vec![-128_i8; 3 * K]);

@@ -4,7 +4,7 @@ use crate::guarded::Guarded;
 use crate::language::{bits, noise, verified, view, view_mut};
 use kernelsmith::{
     Attribute, Backend, Dtype, Error, ErrorKind, Network, Packed, Tensor, TensorMut, View, ViewMut,
-    Workers, affine, in_pool, kernel, on_backend, ops, symmetric_per_axis,
+    Workers, affine, affine_per_axis, in_pool, kernel, on_backend, ops,
 };
 
 kernel! {
@@ -142,14 +142,35 @@ const FIRST: [isize; 4] = [0, 3, 1, 2];
 /// Layers as models have them, which are larger than those of `verify`.
 #[test]
 fn a_convolution_has_the_same_bits_in_any_layout_packing_or_split() -> Result<(), Error> {
-    let workers = Workers::new(3).unwrap();
-    for [channels, filters, groups, side, taps, step] in [
+    check_convolutions([
         [3, 40, 1, 37, 7, 2],
         [70, 72, 1, 15, 3, 1],
         [48, 48, 48, 19, 5, 1],
         [40, 80, 40, 20, 3, 2],
         [64, 34, 2, 9, 1, 2],
-    ] {
+    ])
+}
+
+/// The rows between the two edges make no tile, whole tiles, or some and a rest.
+#[test]
+fn a_depthwise_filter_fits_any_width() -> Result<(), Error> {
+    let cases = [
+        [5, 9, 3, 1],
+        [32, 2, 3, 1],
+        [33, 5, 3, 1],
+        [32, 8, 3, 1],
+        [33, 11, 3, 1],
+        [70, 12, 5, 2],
+        [32, 7, 1, 1],
+    ];
+    check_convolutions(
+        cases.map(|[channels, side, taps, step]| [channels, channels, channels, side, taps, step]),
+    )
+}
+
+fn check_convolutions(cases: impl IntoIterator<Item = [usize; 6]>) -> Result<(), Error> {
+    let workers = Workers::new(3).unwrap();
+    for [channels, filters, groups, side, taps, step] in cases {
         let (pad, own) = (taps / 2, channels / groups);
         let out = (side + 2 * pad - taps) / step + 1;
         let (x, w, bias) = (
@@ -163,7 +184,8 @@ fn a_convolution_has_the_same_bits_in_any_layout_packing_or_split() -> Result<()
         );
         let (shape, w_shape, y_shape) =
             ([1, channels, side, side], [filters, own, taps, taps], [1, filters, out, out]);
-        let scales = vec![0.25_f32; filters];
+        let (scales, zeros): (Vec<_>, Vec<_>) =
+            (0..filters).map(|o| ([0.25_f32, 0.5, 1.0][o % 3], o as i32 % 5 - 2)).unzip();
 
         let model = |i: usize, term: &dyn Fn(usize, usize, f32) -> f32| {
             let (o, row, column) = (i / (out * out), i / out % out, i % out);
@@ -184,11 +206,12 @@ fn a_convolution_has_the_same_bits_in_any_layout_packing_or_split() -> Result<()
             })
         };
         let floats = |i| model(i, &|a, b, sum| x[a].mul_add(w[b], sum));
-        let integers = |i| {
-            0.125
-                * model(i, &|a, b, sum| sum + (f32::from(codes[a]) - 100.0) * f32::from(w_codes[b]))
+        let integers = |i: usize| {
+            let (scale, zero) = (scales[i / (out * out)], zeros[i / (out * out)]);
+            let weight = |b: usize| (i32::from(w_codes[b]) - zero) as f32;
+            0.5 * scale * model(i, &|a, b, sum| sum + (f32::from(codes[a]) - 100.0) * weight(b))
         };
-        let quantized = Tensor::new(symmetric_per_axis(view(&w_codes, &w_shape), 0, &scales));
+        let quantized = Tensor::new(affine_per_axis(view(&w_codes, &w_shape), 0, &scales, &zeros));
         let cases: [(&dyn Fn(usize) -> f32, _, _); 2] = [
             (
                 &floats,
