@@ -128,19 +128,19 @@ fn copy_elements<S: RoutineSimd, T: Copy>(s: S, &elements: &Move) {
     let crosswise = from.row == 1 && to.col == 1 && rows > 1;
     let stepping = |col| Move { from: Grid { col, ..from }, to: Grid { col: 1, ..to }, ..elements };
     match (from.col, to.col) {
-        (1, 1) if cols > 4 => {
-            for row in 0..rows {
-                let (from, to) = (from.at::<T>(row, 0).cast(), to.at::<T>(row, 0).cast());
-                // SAFETY: the row is in the rectangle.
-                unsafe {
-                    match cols * size {
-                        bytes @ ..64 => s.copy_short(from, to, bytes),
-                        bytes @ ..2048 => copy_lines(s, from, to, bytes),
-                        bytes => to.copy_from_nonoverlapping(from, bytes),
-                    }
-                }
-            }
-        }
+        (1, 1) if cols > 4 => match cols * size {
+            ..8 => copy_rows::<S, T, 4>(s, elements),
+            8..16 => copy_rows::<S, T, 8>(s, elements),
+            16..32 => copy_rows::<S, T, 16>(s, elements),
+            32..64 => copy_rows::<S, T, 32>(s, elements),
+            64..2048 => copy_rows::<S, T, 64>(s, elements),
+            // SAFETY: each row is in the rectangle.
+            bytes => (0..rows).for_each(|row| unsafe {
+                to.at::<T>(row, 0)
+                    .cast::<u8>()
+                    .copy_from_nonoverlapping(from.at::<T>(row, 0).cast(), bytes)
+            }),
+        },
         (0, 1) if cols == CHUNK => splat::<T>(Move { cols: CHUNK, ..elements }),
         (0, 1) if cols > 4 => splat::<T>(elements),
         _ if crosswise && cols == 2 && to.row == 2 => interleave::<T, 2>(elements),
@@ -149,7 +149,12 @@ fn copy_elements<S: RoutineSimd, T: Copy>(s: S, &elements: &Move) {
         (2, _) if crosswise && rows == 2 => separate::<T, 2>(elements),
         (3, _) if crosswise && rows == 3 => separate::<T, 3>(elements),
         (4, _) if crosswise && rows == 4 => separate::<T, 4>(elements),
-        _ if crosswise && rows * size >= 16 && cols * size >= 32 => transpose::<S, T>(s, elements),
+        _ if crosswise && S::TRANSPOSES_LINES && size == 4 && rows.min(cols) >= 16 => {
+            transpose::<S, T, true>(s, elements)
+        }
+        _ if crosswise && rows * size >= 16 && cols * size >= 32 => {
+            transpose::<S, T, false>(s, elements)
+        }
         _ if cols < 8 && rows > cols => strided::<T>(elements.transposed()),
         (-1, 1) => strided::<T>(stepping(-1)),
         (2, 1) => strided::<T>(stepping(2)),
@@ -159,17 +164,23 @@ fn copy_elements<S: RoutineSimd, T: Copy>(s: S, &elements: &Move) {
     }
 }
 
-/// Copies at least 64 bytes, which both sides must have, without the cost of a call.
+/// Dense rows, `BYTES` at a time and without the cost of a call. The last move overlaps the one before it.
 #[inline(always)]
-unsafe fn copy_lines<S: RoutineSimd>(s: S, from: *const u8, to: *mut u8, bytes: usize) {
-    // SAFETY: the caller vouches for the bytes.
-    let copy = |at: usize| unsafe { to.add(at).copy_from_nonoverlapping(from.add(at), 64) };
-    let mut at = 0;
-    while at < bytes - 64 {
-        copy(at);
-        at = s.opaque(at + 64);
+fn copy_rows<S: RoutineSimd, T, const BYTES: usize>(s: S, Move { from, to, rows, cols }: Move) {
+    assert!((from.col, to.col) == (1, 1) && cols * size_of::<T>() >= BYTES);
+    let (last, mut row) = (cols * size_of::<T>() - BYTES, 0);
+    while row < rows {
+        let (from, to) = (from.at::<T>(row, 0).cast::<u8>(), to.at::<T>(row, 0).cast::<u8>());
+        // SAFETY: the bytes are in a row of the rectangle.
+        let copy = |at: usize| unsafe { to.add(at).copy_from_nonoverlapping(from.add(at), BYTES) };
+        let mut at = 0;
+        while at < last {
+            copy(at);
+            at = s.opaque(at + BYTES);
+        }
+        copy(last);
+        row += 1;
     }
-    copy(bytes - 64);
 }
 
 #[inline(always)]
@@ -234,9 +245,10 @@ fn separate<T: Copy, const N: usize>(Move { from, to, rows, cols }: Move) {
 /// Works in blocks that use whole cache lines on both sides. The last square of a row or a column
 /// overlaps the one before it.
 #[inline(always)]
-fn transpose<S: RoutineSimd, T>(s: S, Move { from, to, rows, cols }: Move) {
+fn transpose<S: RoutineSimd, T, const LINES: bool>(s: S, Move { from, to, rows, cols }: Move) {
     let size = size_of::<T>();
-    let (tile_rows, tile_cols, block_rows, block_cols) = (16 / size, 32 / size, 256 / size, 64);
+    let (tile_rows, tile_cols) = if LINES { (16, 16) } else { (16 / size, 32 / size) };
+    let (block_rows, block_cols) = (256 / size, 64);
     assert!((from.row, to.col) == (1, 1) && rows >= tile_rows && cols >= tile_cols);
     let (from_pitch, to_pitch) = (from.col * size as isize, to.row * size as isize);
     for first_row in (0..rows).step_by(block_rows) {
@@ -249,6 +261,7 @@ fn transpose<S: RoutineSimd, T>(s: S, Move { from, to, rows, cols }: Move) {
                     // SAFETY: the square is in the rectangle.
                     unsafe {
                         match size_of::<T>() {
+                            4 if LINES => s.transpose_lines(source, from_pitch, target, to_pitch),
                             1 => s.transpose::<1>(source, from_pitch, target, to_pitch),
                             2 => s.transpose::<2>(source, from_pitch, target, to_pitch),
                             4 => s.transpose::<4>(source, from_pitch, target, to_pitch),

@@ -306,6 +306,8 @@ impl Simd for Avx512 {
 }
 
 impl RoutineSimd for Avx512 {
+    const TRANSPOSES_LINES: bool = true;
+
     primitives! {
         fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 { I32(_mm512_dpbusd_epi32(sum.0, right.0, left.0)) }
         fn look_up_nibbles(self, table: [u8; 16], bytes: I32) -> I32 { I32(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(transmute::<[u8; 16], __m128i>(table)), bytes.0)) }
@@ -346,6 +348,27 @@ impl RoutineSimd for Avx512 {
     ) {
         // SAFETY: the contract is the same.
         unsafe { self.0.transpose::<BYTES>(from, from_pitch, to, to_pitch) }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose_lines(
+        self,
+        from: *const u8,
+        from_pitch: isize,
+        to: *mut u8,
+        to_pitch: isize,
+    ) {
+        // SAFETY: `self` proves AVX-512, and the caller vouches for both squares.
+        unsafe {
+            let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let (high, mut rows) = (_mm512_add_epi32(low, _mm512_set1_epi32(8)), [low; 16]);
+            each!(i < 16 => rows[i] = super::load(self, from.offset(i as isize * from_pitch), 0));
+            each!(round < 4 => {
+                let before = rows;
+                each!(i < 16 => rows[i] = _mm512_permutex2var_epi32(before[i / 2], [low, high][i % 2], before[i / 2 + 8]));
+            });
+            each!(i < 16 => super::store(to.offset(i as isize * to_pitch), 0, rows[i]));
+        }
     }
 
     #[inline(always)]

@@ -13,6 +13,8 @@ pub trait RoutineSimd: Simd {
     const SPREADS_BYTES: bool = false;
     /// Whether [`dot_squares`](Self::dot_squares) is faster than four of [`dot_bytes`](Self::dot_bytes).
     const MULTIPLIES_SQUARES: bool = false;
+    /// Whether [`transpose_lines`](Self::transpose_lines) is faster than eight of [`transpose`](Self::transpose).
+    const TRANSPOSES_LINES: bool = false;
     /// How many vectors the CPU has room for.
     const REGISTERS: usize = 32;
 
@@ -43,6 +45,22 @@ pub trait RoutineSimd: Simd {
         to: *mut u8,
         to_pitch: isize,
     );
+
+    /// Transposes a square of 16 rows of 16 elements of 4 bytes.
+    #[inline(always)]
+    unsafe fn transpose_lines(
+        self,
+        from: *const u8,
+        from_pitch: isize,
+        to: *mut u8,
+        to_pitch: isize,
+    ) {
+        // SAFETY: the caller vouches for both squares.
+        each!(row < 2, col < 4 => unsafe {
+            let (from, to) = (from.offset(8 * row * from_pitch + 16 * col), to.offset(4 * col * to_pitch + 32 * row));
+            self.transpose::<4>(from, from_pitch, to, to_pitch);
+        });
+    }
 
     /// Makes a half of each lane's four signed bytes ready for [`dot_bytes`](Self::dot_bytes).
     #[inline(always)]

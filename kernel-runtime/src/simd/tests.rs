@@ -111,7 +111,7 @@ fn lanes<S: Simd, T, V: Copy, U: Lane, W: Copy>(
 
 /// Logs what a function leaves in a buffer, so that a write too far shows too.
 fn written(log: &mut Log, name: String, write: impl FnOnce(*mut u8)) {
-    let mut buffer = [0xa5_u8; 1024];
+    let mut buffer = [0xa5_u8; 1088];
     write(buffer[1..].as_mut_ptr());
     log.push((name, buffer.map(u64::from).to_vec()));
 }
@@ -325,6 +325,7 @@ fn memory<S: RoutineSimd>(s: S, log: &mut Log, inputs: &Inputs) {
             to.copy_from(from, 3 * CHUNK);
             s.look_up(table, to, to, 3);
         });
+        written(log, "transpose_lines".into(), |to| s.transpose_lines(from, 101, to, 67));
         let len = usize::from(inputs.bytes[0] % 64);
         written(log, format!("copy_short of {len}"), |to| s.copy_short(from, to, len));
         s.prefetch(core::ptr::null());
