@@ -4,6 +4,7 @@ use super::nest::{DimId, LoopId, MAX_DIMS, Nest, Walk};
 use super::picking::{MOST_BOUNDS, Picking};
 use super::{Reader, Stretch};
 use crate::words::scratch::Buffer;
+use core::ops::Range;
 
 /// The most runs in a piece of a row.
 pub(crate) const MOST_RUNS: usize = 64;
@@ -54,14 +55,15 @@ impl Reach {
 }
 
 impl Reader<'_> {
-    /// Calls `visit` with the number and the reach of each `step`th position of a stretch.
+    /// Cuts each `step`th position of a stretch into lines. It calls `visit` with the numbers of each,
+    /// the reach of its first and that from one to the next.
     #[inline(always)]
-    fn each_reach(
+    fn each_line(
         &self,
         picking: &Picking,
         stretch: Stretch,
         step: usize,
-        mut visit: impl FnMut(usize, Reach),
+        mut visit: impl FnMut(Range<usize>, Reach, Reach),
     ) {
         let along = |dim: DimId| {
             Reach(
@@ -82,10 +84,8 @@ impl Reader<'_> {
                 }
                 inner *= len;
             }
-            for _ in 0..line.1.min(count - done) {
-                visit(done, reach);
-                (done, reach) = (done + 1, reach.plus(line.0, 1));
-            }
+            let end = count.min(done + line.1);
+            visit(core::mem::replace(&mut done, end)..end, reach, line.0);
         }
     }
 
@@ -124,14 +124,9 @@ impl Reader<'_> {
         };
 
         let mut firsts = arrayvec::ArrayVec::<_, MOST_RUNS>::new();
-        self.each_reach(picking, depth, runs.len, |_, reach| firsts.push(corner.plus(reach, 1)));
-        let extreme = |pick: fn(isize, isize) -> isize| {
-            let all = firsts
-                .iter()
-                .fold(firsts[0].1, |all, first| core::array::from_fn(|i| pick(all[i], first.1[i])));
-            Reach(0, all)
-        };
-        let extremes = [extreme(isize::min), extreme(isize::max)];
+        self.each_line(picking, depth, runs.len, |line, reach, step| {
+            firsts.extend((0..line.len() as isize).map(|i| corner.plus(reach, 1).plus(step, i)));
+        });
         spare.fill(runs.len, outside);
         let (table, spare) = (
             table.items::<*const f32>(count * rows.len),
@@ -139,32 +134,37 @@ impl Reader<'_> {
         );
         let (origin, part_len, mut unused) =
             (self.origin.cast::<f32>(), runs.len / parts, spare.wrapping_add(runs.len));
-        self.each_reach(picking, rows, 1, |row, reach| {
-            let is_whole = |first: Reach| {
-                is_inside(first.plus(reach, 1), 0) & is_inside(first.plus(reach, 1), parts - 1)
-            };
-            let are_whole = is_whole(extremes[0]) & is_whole(extremes[1]);
-            for (run, &first) in firsts.iter().enumerate() {
-                let mut at = origin.wrapping_offset(first.0 + reach.0);
-                if !are_whole && !is_whole(first) {
-                    let own = core::mem::replace(&mut at, spare);
-                    let mut inside =
-                        (0..parts).filter(|&part| is_inside(first.plus(reach, 1), part));
-                    if let Some(start) = inside.next() {
-                        let end = inside.next_back().unwrap_or(start) + 1;
-                        (at, unused) = (unused, unused.wrapping_add(runs.len));
-                        // SAFETY: there is room for each run that is partly outside, and these parts are inside.
-                        unsafe {
-                            at.copy_from_nonoverlapping(spare, runs.len);
-                            at.add(start * part_len).cast::<u8>().copy_from_nonoverlapping(
-                                own.wrapping_add(start * part_len).cast(),
-                                4 * (end - start) * part_len,
-                            );
-                        }
-                    }
-                }
+        self.each_line(picking, rows, 1, |line, reach, step| {
+            for (run, first) in firsts.iter().enumerate() {
+                let (first, len) = (first.plus(reach, 1), line.len());
+                let places = table.wrapping_add(run * rows.len + line.start);
+                let own = |i: usize| origin.wrapping_offset(first.0 + step.0 * i as isize);
+                let is_inside = |i: usize, part| is_inside(first.plus(step, i as isize), part);
+                // Positions are linear, so the runs between two whole ones are whole.
+                let mut whole = (0..len).filter(|&i| is_inside(i, 0) & is_inside(i, parts - 1));
+                let start = whole.next().unwrap_or(len);
+                let end = whole.next_back().unwrap_or(start) + 1;
                 // SAFETY: the table has an aligned place for each run of each row.
-                unsafe { table.add(run * rows.len + row).write(at) }
+                let list = |i: usize, at: *const f32| unsafe { places.add(i).write(at) };
+                (0..len).for_each(|i| list(i, own(i)));
+                for i in (0..start).chain(end..len) {
+                    let mut inside = (0..parts).filter(|&part| is_inside(i, part));
+                    let Some(start) = inside.next() else {
+                        list(i, spare);
+                        continue;
+                    };
+                    let end = inside.next_back().unwrap_or(start) + 1;
+                    // SAFETY: there is room for each run that is partly outside, and these parts are inside.
+                    unsafe {
+                        unused.copy_from_nonoverlapping(spare, runs.len);
+                        unused.add(start * part_len).cast::<u8>().copy_from_nonoverlapping(
+                            own(i).wrapping_add(start * part_len).cast(),
+                            4 * (end - start) * part_len,
+                        );
+                    }
+                    list(i, unused);
+                    unused = unused.wrapping_add(runs.len);
+                }
             }
         });
     }
