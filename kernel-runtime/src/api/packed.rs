@@ -201,7 +201,7 @@ unsafe fn packed(mut raw: Raw, axes: &[isize]) -> Result<(Raw, Memory), Error> {
         (0..shape.len())
             .for_each(|i| walk.step_along(DimId(i as u8), spacing.strides[i], spacing.block(i)));
         // SAFETY: the walk follows an array of the operand, which is alive.
-        unsafe { Reader::new(cpu, nest, Some(&[0; MAX_RANK]), walk, array.origin(&raw)) }
+        unsafe { Reader::new(cpu, &nest, Some(&[0; MAX_RANK]), walk, array.origin(&raw)) }
     });
     let (cols, depth, to) = (
         Stretch::new(LoopId(2), 0, columns),

@@ -334,7 +334,11 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         let mut rows = [job.left.at; R];
         each!(r < R => rows[r] = job.left.from(0, self.first).from(0, self.own(r)).at);
         if let Some(plane) = job.destination {
-            each!(r < R, panel < V * S::LANES / PANEL => s.prefetch_far(plane.from(self.first, panel).from(r, 0).at));
+            each!(r < R => s.prefetch_far(plane.from(self.first, 0).from(r, 0).at));
+            // A panel of bytes is only a quarter of a cache line.
+            if plane.further > PANEL as isize {
+                each!(r < R, panel < (V * S::LANES / PANEL).saturating_sub(1) => s.prefetch_far(plane.from(self.first, panel + 1).from(r, 0).at));
+            }
         }
         if const { K::IS_FLOAT } {
             let mut sums = [[s.i32(0); V]; R];

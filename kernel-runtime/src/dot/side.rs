@@ -140,6 +140,7 @@ impl Plane {
 
 impl<'a> Factor<'a> {
     /// A temp has no `raw`.
+    #[inline]
     pub(crate) fn new(
         elements: Reader<'a>,
         [scales, zeros]: [Option<Reader<'a>>; 2],

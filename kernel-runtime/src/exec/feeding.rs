@@ -144,7 +144,7 @@ impl Runner<'_> {
             self.in_temp(feed).map_or((Some(&*self.digits), self.feeds[i].origin), |at| (None, at));
         // SAFETY: what is inside of the plan's walks stays within the operands, or within their temps.
         let mut reader =
-            unsafe { Reader::new(self.call.cpu, self.plan.nest, digits, &feed.walk, origin) };
+            unsafe { Reader::new(self.call.cpu, &self.plan.nest, digits, &feed.walk, origin) };
         reader.picking = self.plan.picks_of(feed).map(|picks| &picks.picking).zip(self.scope);
         reader
     }

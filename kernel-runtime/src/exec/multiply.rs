@@ -112,18 +112,19 @@ impl Runner<'_> {
         Plane { at, deeper: walk.dtype.byte_of(row), further: walk.dtype.byte_of(PANEL as isize) }
     }
 
+    #[inline(always)]
     fn factor(&self, stream: StreamId) -> Factor<'_> {
-        let mut feeds = self.plan.feeds_of(stream);
+        let feeds = self.plan.feeds_of(stream);
         let (elements, picks) =
             (self.reader(feeds.start), self.plan.picks_of(&self.plan.feeds[feeds.start]));
-        let [_, scales, zeros] = [(); 3].map(|()| feeds.next().map(|feed| self.reader(feed)));
+        let array = |nth: usize| (nth < feeds.len()).then(|| self.reader(feeds.start + nth));
         let raw = self.program.streams[stream]
             .source
             .operand()
             .map(|operand| &self.call.request.operands[operand.index()]);
         Factor {
             otherwise: picks.and_then(|picks| picks.otherwise).map(|number| number as f32),
-            ..Factor::new(elements, [scales, zeros], raw)
+            ..Factor::new(elements, [array(1), array(2)], raw)
         }
     }
 }

@@ -31,6 +31,9 @@ fn split(pool: &dyn Pool, call: &Call<'_>, plan: &Plan<'_>) {
         return share::run(pool, call, plan, parts_for(pool, work / rows));
     }
     let (parts, moves_bits) = (parts_for(pool, work), call.moves_bits(plan));
+    if parts == 1 {
+        return call.run_part(plan, moves_bits, None);
+    }
     let id = plan.loop_to_cut(parts);
     let cuts = plan.cuts(id, parts, None);
     let run = |part: usize| call.run_part(plan, moves_bits, Some((id, cuts[part], cuts[part + 1])));

@@ -309,13 +309,17 @@ impl Planner<'_> {
         }
         lists.iter().for_each(|&(id, _)| self.loops[id].piece = self.len(id).min(MAX_SCRATCH / 4));
         self.room += self.spare_room;
+        // Fewer rows let `only` leave out more of a list.
+        let has_bounds = self.picks.iter().any(|picks| !picks.picking.bounds.is_empty());
         for (most_rows, most_cols) in [
+            (if has_bounds { 72 } else { 144 }, 256),
             (72, 256),
             (48, 256),
             (48, 128),
             (36, 128),
             (24, 128),
             (24, 64),
+            (18, 128),
             (18, 64),
             (12, 64),
             (6, 64),

@@ -399,7 +399,7 @@ impl<'a> Planner<'a> {
         let most_depth = match (right_bytes, self.len(rows)) {
             (1.., _) if is_follower => 64,
             (1.., _) => STAGED_BYTES / (right_bytes * COL_GRAIN) + 64,
-            (0, 7..) if is_follower => 96,
+            (0, 7..) if is_follower => 96 * COL_GRAIN / self.len(cols).clamp(CHUNK, COL_GRAIN),
             (0, ..=2) if product.block_kernels.is_some() => 8192,
             _ if product.block_kernels.is_some() => 256,
             (0, ..=6) => 8192,
@@ -449,7 +449,13 @@ impl<'a> Planner<'a> {
         // A last piece of a few rows would read all of the right side again.
         let most_rows =
             most_rows + if self.len(rows) < most_rows + ROW_GRAIN / 2 { ROW_GRAIN } else { 0 };
-        let most_rows = self.at_most(rows, even_piece(self.len(rows), most_rows, ROW_GRAIN), 1);
+        // A window is gathered in fewer boxes from whole lines of its image.
+        let line = self.loops[rows].dims.last().map_or(1, |dim| self.lens[dim.index()]);
+        let is_gathered = left.may_leave && runs.is_none() && piece < 256;
+        let grain =
+            if is_gathered && (ROW_GRAIN..=most_rows).contains(&line) { line } else { ROW_GRAIN };
+        let most_rows = even_piece(self.len(rows), most_rows / grain * grain, grain);
+        let most_rows = self.at_most(rows, most_rows, 1);
         let most_cols = most_cols.min(MOST_RESULTS / most_rows);
 
         // What is staged serves every piece of the innermost loop, if the depth is one piece.

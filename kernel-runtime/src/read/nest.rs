@@ -200,6 +200,7 @@ impl Nest<'_> {
     }
 
     /// The least and the greatest position along a dim, in some positions of its loop.
+    #[inline]
     pub(crate) fn range_along(
         &self,
         dim: DimId,
@@ -208,6 +209,9 @@ impl Nest<'_> {
     ) -> (usize, usize) {
         if self.loops[id].dims.len() == 1 {
             return (start, start + len - 1);
+        }
+        if len == self.loops[id].len {
+            return (0, self.lens[dim.index()] - 1);
         }
         let inner = self.loops[id].dims.iter().rev().take_while(|&&other| other != dim);
         let (inner, own) =
@@ -475,11 +479,14 @@ impl Walk {
     /// The step from each position of a loop to the next, if it is the same throughout.
     #[inline]
     pub(crate) fn step(&self, nest: Nest<'_>, id: LoopId) -> Option<isize> {
-        let dims = &nest.loops[id].dims;
+        let dims = &*nest.loops[id].dims;
         let Some(&last) = dims.last() else { return Some(0) };
-        let is_even = dims
-            .windows(2)
-            .all(|pair| self.continues(pair[0], pair[1], nest.lens[pair[1].index()]));
+        let is_even = dims.len() == 1 || self.continues_through(dims, nest.lens);
         (is_even && self.block_on(last).is_none()).then(|| self.stride(last))
+    }
+
+    #[inline(never)]
+    fn continues_through(&self, dims: &[DimId], lens: &[usize]) -> bool {
+        dims.windows(2).all(|pair| self.continues(pair[0], pair[1], lens[pair[1].index()]))
     }
 }

@@ -72,7 +72,7 @@ impl Identity {
 pub(crate) struct Reader<'a> {
     pub(crate) cpu: Cpu,
     pub(crate) walk: &'a Walk,
-    pub(super) nest: Nest<'a>,
+    pub(super) nest: &'a Nest<'a>,
     /// Empty for a temp, whose origin is at the present piece.
     pub(super) digits: &'a [usize],
     is_temp: bool,
@@ -88,7 +88,7 @@ impl<'a> Reader<'a> {
     #[inline]
     pub(crate) unsafe fn new(
         cpu: Cpu,
-        nest: Nest<'a>,
+        nest: &'a Nest<'a>,
         digits: Option<&'a [usize]>,
         walk: &'a Walk,
         origin: *mut u8,
@@ -107,10 +107,13 @@ impl<'a> Reader<'a> {
     /// The offset where the loops of the stretches are at 0.
     #[inline]
     pub(crate) fn offset_outside(&self, stretches: &[Stretch]) -> isize {
-        let dims = stretches.iter().flat_map(|stretch| self.nest.loops[stretch.id].dims.iter());
-        let inside =
-            dims.filter_map(|&dim| Some(self.walk.reach(dim, *self.digits.get(dim.index())?)));
-        self.walk.offset_at(self.digits) - inside.sum::<isize>()
+        let mut offset = self.walk.offset_at(self.digits);
+        for stretch in if self.is_temp { &[] } else { stretches } {
+            for &dim in self.nest.loops[stretch.id].dims.iter() {
+                offset -= self.walk.reach(dim, self.digits[dim.index()]);
+            }
+        }
+        offset
     }
 
     #[inline]
@@ -130,14 +133,15 @@ impl<'a> Reader<'a> {
         let offsets = picking
             .lookups
             .iter()
-            .map(|lookup| picking.look_up(lookup, scope, self.nest, self.digits));
+            .map(|lookup| picking.look_up(lookup, scope, *self.nest, self.digits));
         (picking.bounds.is_empty() && !varies).then(|| offsets.sum())?
     }
 
     /// Where two stretches lie, if the walk steps through both evenly.
     #[inline]
     pub(crate) fn in_place(&self, rows: Stretch, cols: Stretch) -> Option<Grid> {
-        let (row, col) = (self.walk.step(self.nest, rows.id)?, self.walk.step(self.nest, cols.id)?);
+        let (row, col) =
+            (self.walk.step(*self.nest, rows.id)?, self.walk.step(*self.nest, cols.id)?);
         let offset = self.offset_outside(&[rows, cols]) + self.looked_up([rows, cols])?;
         Some(
             Grid { base: self.origin, offset, row, col }
@@ -275,7 +279,7 @@ impl<'a> Reader<'a> {
     pub(crate) fn lines(&self, lines: Stretch, blocks: Stretch) -> Lines {
         let (format, mut starts) =
             (self.walk.format.expect("only a format has blocks"), [core::ptr::null(); LANES]);
-        assert!(self.walk.step(self.nest, blocks.id) == Some(1) || blocks.len == 1);
+        assert!(self.walk.step(*self.nest, blocks.id) == Some(1) || blocks.len == 1);
         self.start_of(&blocks);
         let mut note = |own: Grid, lanes: Grid, rows, cols| {
             for (row, col) in (0..rows).flat_map(|row| (0..cols).map(move |col| (row, col))) {
@@ -351,7 +355,7 @@ impl<'a> Reader<'a> {
     ) {
         let Some((stretch, rest)) = stretches.split_first() else {
             return match self.picking {
-                Some((picking, scope)) => picking.cut(area, scope, self.nest, visit),
+                Some((picking, scope)) => picking.cut(area, scope, *self.nest, visit),
                 None => visit(area, true),
             };
         };
@@ -387,7 +391,7 @@ impl<'a> Reader<'a> {
         let (own, mut taken) = (&self.nest.loops[stretch.id], 1);
         if other.is_none()
             && self.picking.is_none_or(|(picking, _)| !picking.dims().meets(own))
-            && let Some(step) = self.walk.step(self.nest, stretch.id)
+            && let Some(step) = self.walk.step(*self.nest, stretch.id)
         {
             add(stretch.len, step * stretch.unit as isize, stretch.pitch as isize, None);
             return stretch.len;
