@@ -3,7 +3,7 @@
 
 mod support;
 
-use kernelsmith::{Backend, Error, View, ViewMut, ops};
+use kernelsmith::{Backend, Error, View, ViewMut, on_backend, ops};
 use support::{Data, Random, best};
 
 const LEN: usize = 1 << 20;
@@ -132,5 +132,21 @@ fn main() -> Result<(), Error> {
             (batch * side.pow(3), &mut || product(side, batch, &mut z)),
         )?;
     }
-    Ok(())
+    const SIDE: usize = 128;
+    let (a, shape) = (&x.slice()[..SIDE * SIDE], [SIDE; 2]);
+    let mut on_scalar = || {
+        let (a, y) = (View::new(a, &shape)?, &mut z.slice_mut()[..a.len()]);
+        ops::matmul(a, a, on_backend(Backend::Scalar, ViewMut::new(y, &shape)?))
+    };
+    let mut plain = || {
+        for (row, sums) in a.chunks(SIDE).zip(y.slice_mut().chunks_mut(SIDE)) {
+            sums.fill(0.0);
+            for (left, right) in row.iter().zip(a.chunks(SIDE)) {
+                sums.iter_mut().zip(right).for_each(|(sum, right)| *sum += left * right);
+            }
+        }
+        std::hint::black_box(&mut y);
+        Ok(())
+    };
+    report.line("matmul on scalar, over a plain unfused loop", (1, &mut plain), (1, &mut on_scalar))
 }

@@ -169,9 +169,9 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
     macro_rules! run {
         ($by_rows:literal, $masked:ident, $rows:expr, $chunks:expr) => {{
             let (rows, chunks) = ($rows, $chunks);
-            // SAFETY: they lie in the tile.
             s.out_of_line(
                 #[inline(always)]
+                // SAFETY: they lie in the tile.
                 move || unsafe { sweep.run::<S, D, $by_rows, $masked>(s, rows, chunks) },
             )
         }};

@@ -5,7 +5,7 @@
 
 use super::panel::PANEL;
 use super::side::Plane;
-use crate::simd::{self, Int, Real, RoutineSimd};
+use crate::simd::{self, Int, RoutineSimd};
 use crate::words::format::{Grouping, Parts};
 use crate::words::scratch::IS_SMALL;
 
@@ -606,11 +606,13 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             let left = if half == 0 { left } else { s.opaque((left + job.half) as usize) as isize };
             each!(r < R => {
                 let word = self.splat(rows[r].wrapping_offset(left));
-                each!(v < V => sums[r][v] = match (sums[r][v], columns[v]) {
-                    (sum, column) if K::IS_FLOAT => s.bits(s.with_bits(word).fma(s.with_bits(column), s.with_bits(sum))),
-                    (sum, column) if K::ARE_SMALL => s.dot_nibbles(sum, word, column),
-                    (sum, column) => s.dot_bytes(sum, word, column),
-                });
+                if const { K::IS_FLOAT } {
+                    s.add_products(&mut sums[r], word, &columns);
+                } else if const { K::ARE_SMALL } {
+                    each!(v < V => sums[r][v] = s.dot_nibbles(sums[r][v], word, columns[v]));
+                } else {
+                    each!(v < V => sums[r][v] = s.dot_bytes(sums[r][v], word, columns[v]));
+                }
             });
         });
         Plane { at: simd::settled(right.from(1, 0).at), ..right }

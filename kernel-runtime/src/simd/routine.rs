@@ -1,6 +1,6 @@
 //! The primitives that only the runtime's own loops use: tables, moves and integer products.
 
-use super::{CHUNK, Int, Ramp, Simd};
+use super::{CHUNK, Int, Ramp, Real, Simd};
 
 /// The rest of a backend. Each pointer must be valid for what a method moves, at any alignment.
 #[allow(clippy::missing_safety_doc, reason = "stated once, above")]
@@ -60,6 +60,17 @@ pub trait RoutineSimd: Simd {
             let (from, to) = (from.offset(8 * row * from_pitch + 16 * col), to.offset(4 * col * to_pitch + 32 * row));
             self.transpose::<4>(from, from_pitch, to, to_pitch);
         });
+    }
+
+    /// Adds to each of some sums of floats the product of its own `right` and the one `left`, fused.
+    #[inline(always)]
+    fn add_products<const V: usize>(
+        self,
+        sums: &mut [Self::I32; V],
+        left: Self::I32,
+        right: &[Self::I32; V],
+    ) {
+        each!(v < V => sums[v] = self.bits(self.with_bits(left).fma(self.with_bits(right[v]), self.with_bits(sums[v]))));
     }
 
     /// Makes a half of each lane's four signed bytes ready for [`dot_bytes`](Self::dot_bytes).

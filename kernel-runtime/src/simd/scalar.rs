@@ -1,7 +1,7 @@
 //! The backend for any target: one lane, without branches, so that the compiler can vectorize a
 //! chunk with whatever the target has.
 
-use super::fused::{narrow_fma, wide_fma};
+use super::fused::{narrow_fma, narrow_fmas, wide_fma};
 use super::minifloat::HALF;
 use super::{CHUNK, In, Int, Mask, Out, Real, RoutineSimd, Simd, Width};
 use crate::words::dtype::int_range;
@@ -182,6 +182,13 @@ impl Simd for Scalar {
 }
 
 impl RoutineSimd for Scalar {
+    #[inline(always)]
+    fn add_products<const V: usize>(self, sums: &mut [I32; V], left: I32, right: &[I32; V]) {
+        let float = |word: I32| self.with_bits(word).0;
+        *sums = narrow_fmas(float(left), &right.map(float), sums.map(float))
+            .map(|sum| self.bits(F32(sum)));
+    }
+
     primitives! {
         fn look_up_nibbles(self, table: [u8; 16], bytes: I32) -> I32 {
             I32(i32::from_ne_bytes(bytes.0.to_ne_bytes().map(|byte| table[usize::from(byte & 15)])))
