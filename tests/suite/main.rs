@@ -10,6 +10,7 @@ mod extremes;
 mod faults;
 mod formats;
 mod guarded;
+mod images;
 mod language;
 mod layers;
 mod layouts;

@@ -77,6 +77,7 @@ impl Runner<'_> {
         [terms, output].into_iter().for_each(|stream| self.point(stream, true));
         let ports = [terms, output].map(|stream| &self.ports[stream.index()]);
         find_extremes(self.call.cpu, &Extremes { ranked, ports, extent: self.extent_of(geometry) });
+        self.write_back(output);
     }
 }
 

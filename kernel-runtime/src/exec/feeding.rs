@@ -3,25 +3,30 @@
 //! A buffer that already holds what a piece needs is not filled again.
 
 use super::runner::{Piece, Runner};
+use super::turning::Held;
 use crate::plan::feed::{Feed, Lanes, Picks};
+use crate::read::gather::Listed;
 use crate::read::nest::{Array, DimSet, LoopId, MAX_DIMS};
 use crate::read::{Identity, Reader, Stretch};
 use crate::simd::CHUNK;
 use crate::tile::{Cursor, Picked, PortArrays};
 use crate::words::program::{Source, StreamId};
+use crate::words::scratch::IS_SMALL;
 use arrayvec::ArrayVec;
 
 #[derive(Clone, Copy)]
 pub(super) struct FeedState {
     /// The address that the walk of an operand counts from.
-    origin: *mut u8,
+    pub(super) origin: *mut u8,
     /// What its buffer holds, and the piece that its uneven taps are of.
     buffer: Option<(Identity, [Piece; 3])>,
     taps: Piece,
+    pub(super) turned: Held,
 }
 
 impl FeedState {
-    pub(super) const NEW: Self = Self { origin: core::ptr::null_mut(), buffer: None, taps: (0, 0) };
+    pub(super) const NEW: Self =
+        Self { origin: core::ptr::null_mut(), buffer: None, taps: (0, 0), turned: Held::NOTHING };
 }
 
 /// What the words of a feed with picks are for, and its offsets of rows.
@@ -50,7 +55,7 @@ impl Runner<'_> {
                 Lanes::One | Lanes::Copies => 0,
             };
             let mut cursor = Cursor {
-                row: dtype.byte_of(feed.steps[0]),
+                row: feed.bytes_to(feed.steps[0]),
                 chunk,
                 ..Cursor::fixed(core::ptr::null::<u8>())
             };
@@ -59,7 +64,7 @@ impl Runner<'_> {
                 let taps = self.scratch.region(feed.taps).items::<isize>(len);
                 // SAFETY: the buffer has an aligned place for each tap.
                 (0..len).for_each(|i| unsafe {
-                    taps.add(i).write(dtype.byte_of(feed.steps[1]) * i as isize)
+                    taps.add(i).write(feed.bytes_to(feed.steps[1]) * i as isize)
                 });
                 cursor.taps = taps;
             }
@@ -107,6 +112,9 @@ impl Runner<'_> {
                     ..Picked::INSIDE
                 };
                 self.scratch.region(picks.port).fill(1, picked);
+                if !IS_SMALL && picks.listed.bytes != 0 {
+                    self.scratch.region(picks.listed).fill(1, Listed::NOTHING);
+                }
                 port.picked = self.scratch.region(picks.port).items(1);
             }
         }
@@ -193,10 +201,13 @@ impl Runner<'_> {
             if feed.has_uneven_taps {
                 self.point_taps(i);
             }
-            let at = match feed.is_staged {
-                true if is_used => self.stage(i),
-                true => continue,
-                false => self.in_temp(feed).unwrap_or_else(|| self.address_of(i, looked_up)),
+            let at = match (feed.is_staged, feed.turned.filter(|_| !IS_SMALL)) {
+                (false, None) => {
+                    self.in_temp(feed).unwrap_or_else(|| self.address_of(i, looked_up))
+                }
+                _ if !is_used => continue,
+                (_, Some(turned)) => self.turn(i, turned, looked_up),
+                (true, None) => self.stage(i),
             };
             let port = &mut self.ports[stream.index()];
             match (feed.array, &mut port.arrays) {
@@ -220,7 +231,7 @@ impl Runner<'_> {
             let taps = self.scratch.region(feed.taps).items::<isize>(len);
             // SAFETY: the buffer has an aligned place for each tap.
             (0..len).for_each(|tap| unsafe {
-                taps.add(tap).write(feed.dtype.byte_of(offset(start + tap) - offset(start)))
+                taps.add(tap).write(feed.bytes_to(offset(start + tap) - offset(start)))
             });
         }
     }
@@ -304,7 +315,7 @@ impl Runner<'_> {
                 nest.digits(rows.id, rows.start + row)
                     .for_each(|(dim, digit)| digits[dim.index()] = digit);
                 // SAFETY: the buffer has an aligned place for each row.
-                unsafe { offsets.add(row).write(feed.dtype.byte_of(offset(true, &digits))) }
+                unsafe { offsets.add(row).write(feed.bytes_to(offset(true, &digits))) }
             }
         }
         offset(false, self.digits)
@@ -316,7 +327,10 @@ impl Runner<'_> {
         let feed = &self.plan.feeds[i];
         let buffer = self.scratch.region(feed.buffer);
         if feed.array != Array::Elements || !feed.stream.is_written {
-            let (reader, stretches) = (self.reader(i), self.stretches(feed));
+            let (mut reader, stretches) = (self.reader(i), self.stretches(feed));
+            if let Some(picks) = self.plan.picks_of(feed).filter(|picks| picks.listed.bytes != 0) {
+                reader.listed = self.scratch.region(picks.listed).items(1);
+            }
             let identity = match feed.source {
                 Source::Temp(temp) => Identity::of_temp(
                     self.offset_in(temp),

@@ -19,6 +19,7 @@ mod shelves;
 mod split;
 mod streaming;
 mod table;
+mod turning;
 mod way;
 #[cfg(feature = "std")]
 pub(crate) mod workers;

@@ -3,7 +3,9 @@
 //! What the function can step through, it reads and writes where it lies. The rest (a transpose, an
 //! odd nibble, a broadcast, narrow scales) is *staged* through a buffer that stays in cache.
 
+use super::turning::Turned;
 use super::{Geometry, Planner};
+use crate::read::gather::Listed;
 use crate::read::nest::{Array, DimSet, LoopId, Nest, Walk};
 use crate::read::picking::Picking;
 use crate::simd::CHUNK;
@@ -11,7 +13,7 @@ use crate::tile::Picked;
 use crate::words::Dtype;
 use crate::words::exact::Scope;
 use crate::words::program::{FrameId, Source, Stream, StreamId};
-use crate::words::scratch::{Budget, Region};
+use crate::words::scratch::{Budget, IS_SMALL, Region};
 
 /// One array of a stream.
 #[derive(Clone, Copy)]
@@ -30,6 +32,8 @@ pub(crate) struct Feed {
     pub(crate) dtype: Dtype,
     pub(crate) lanes: Lanes,
     pub(crate) is_staged: bool,
+    /// The copy that it reads as if that were in place.
+    pub(crate) turned: Option<Turned>,
     /// Whether it moves from row to row, and from tap to tap.
     pub(crate) moves: [bool; 2],
     /// The elements from row to row and from tap to tap, as the tile function finds them.
@@ -63,6 +67,8 @@ pub(crate) struct Picks {
     pub(crate) port: Region,
     pub(crate) words: Region,
     pub(crate) row_offsets: Region,
+    /// Room for a [`Listed`], if lookups along a row are staged.
+    pub(crate) listed: Region,
     /// The words to the next row, tap and chunk.
     pub(crate) steps: [usize; 3],
 }
@@ -71,8 +77,8 @@ impl Picks {
     pub(super) fn new(picking: Picking, scope: &Scope<'_>) -> Self {
         let otherwise =
             picking.access.otherwise.map(|formula| scope.real((formula.function)(scope)));
-        let (port, words, row_offsets, steps) = Default::default();
-        Self { picking, otherwise, port, words, row_offsets, steps }
+        let (port, words, row_offsets, listed, steps) = Default::default();
+        Self { picking, otherwise, port, words, row_offsets, listed, steps }
     }
 
     fn lay_out(&mut self, feed: &Feed, nest: Nest<'_>, geometry: &Geometry, budget: &mut Budget) {
@@ -88,6 +94,10 @@ impl Picks {
         }
         let has_row_offsets =
             !feed.is_staged && feed.is_data() && feed.looked_up.meets(&nest.loops[geometry.rows]);
+        let is_listed = !IS_SMALL
+            && self.otherwise.is_none()
+            && feed.looked_up.meets(&nest.loops[geometry.cols]);
+        self.listed = budget.take_array::<Listed>(usize::from(is_listed));
         self.port = budget.take_array::<Picked>(1);
         self.words = budget.take_array::<u32>(if self.otherwise.is_some() { words } else { 0 });
         self.row_offsets = budget.take_array::<isize>(if has_row_offsets { rows } else { 0 });
@@ -110,6 +120,7 @@ impl Feed {
             dtype: Dtype::I32,
             lanes: Lanes::Each,
             is_staged: false,
+            turned: None,
             moves: [false; 2],
             steps: [0; 2],
             has_uneven_taps: false,
@@ -131,6 +142,13 @@ impl Feed {
     #[inline]
     pub(crate) fn is_temp(&self) -> bool {
         matches!(self.source, Source::Temp(_))
+    }
+
+    /// The bytes that the tile function goes on by, for some of its [`steps`](Self::steps).
+    #[inline]
+    pub(crate) fn bytes_to(&self, offset: isize) -> isize {
+        self.dtype
+            .byte_of(self.turned.map_or(offset, |own| offset.wrapping_mul(own.pitch as isize)))
     }
 
     /// Whether it has only the picks of a test, and no elements.
@@ -226,6 +244,12 @@ impl Feed {
                 1
             })));
         }
+        if let Some(turned) = &mut self.turned {
+            turned.pitch = cols.next_multiple_of(CHUNK) as u32;
+            self.buffer = budget.take(
+                self.dtype.bytes_for(turned.offsets(rows, self.steps[0]) * turned.pitch as usize),
+            );
+        }
         self.taps = budget.take_array::<isize>(if self.moves[1] { taps } else { 0 });
     }
 }
@@ -250,6 +274,7 @@ impl Planner<'_> {
 
     /// Classifies the feeds of operands and indices, once the geometries are set.
     pub(super) fn classify_feeds(&mut self) {
+        self.picks.iter_mut().for_each(|picks| picks.port = Region::default());
         for is_cut_anywhere in [false, true] {
             self.outline.is_cut_anywhere = is_cut_anywhere;
             for frame in self.request.program.frame_ids() {
@@ -257,7 +282,8 @@ impl Planner<'_> {
                     (self.starts_anywhere(frame), &self.geometries[frame.index()]);
                 let nest = Nest { lens: self.lens, axes: &self.axes, loops: self.loops };
                 for feed in self.feeds.iter_mut().filter(|feed| feed.stream.frame == frame) {
-                    (feed.is_staged, feed.moves, feed.has_uneven_taps) = Default::default();
+                    (feed.is_staged, feed.moves, feed.has_uneven_taps, feed.buffer, feed.taps) =
+                        Default::default();
                     feed.dtype = match (feed.array, geometry.multiplying) {
                         (Array::Scales, _) => Dtype::F32,
                         (Array::Zeros, _) => Dtype::I32,

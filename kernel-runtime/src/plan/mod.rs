@@ -22,6 +22,7 @@ pub(crate) mod temps;
 #[cfg(feature = "alloc")]
 mod text;
 mod tiles;
+pub(crate) mod turning;
 
 use crate::dot::{BlockKernels, Microkernels, Product};
 use crate::read::nest::{Array, Few, Loop, LoopId, MAX_DIMS, Nest};
@@ -77,6 +78,8 @@ pub(crate) struct Outline {
     pub(crate) kept: Few<LoopId>,
     /// The frame with the most work, which the others follow.
     main: FrameId,
+    /// Whether the windows of that frame are [turned](turning).
+    turns: bool,
     /// The loops whose pieces start on chunks.
     aligned: Few<LoopId>,
     /// Whether the body is an operand that is stored as the output is, but for the values of their
@@ -194,6 +197,8 @@ pub(crate) struct Planner<'a> {
     room: usize,
     /// How much more it may, to save computing a list twice.
     spare_room: usize,
+    /// Whether tiles may run across rows or be turned, which takes more scratch.
+    may_cross: bool,
 }
 
 impl Request<'_> {
@@ -281,6 +286,7 @@ impl<'a> Planner<'a> {
             numbers: &mut [],
             room,
             spare_room,
+            may_cross: true,
         }
     }
 
@@ -317,8 +323,10 @@ impl<'a> Planner<'a> {
 
         // Tiles across rows take a whole run of each of 32 rows, which may be too much.
         let fits = [true, false].into_iter().any(|may_cross| {
-            let order = self.shape_tiles(may_cross);
+            self.may_cross = may_cross;
+            let order = self.shape_tiles();
             self.classify_feeds();
+            self.turn_feeds();
             self.size_pieces(&order)
         });
         if !fits {

@@ -6,6 +6,7 @@
 use super::feed::{Feed, Lanes};
 use super::product::{COL_GRAIN, ROW_GRAIN, even_piece};
 use super::{Geometry, Planner};
+use crate::read::gather;
 use crate::read::nest::{Few, LoopId};
 use crate::simd::CHUNK;
 use crate::words::order::{RUN, SPAN};
@@ -41,6 +42,13 @@ impl Planner<'_> {
                 None if geometry.is_along() => self.size_along(frame),
                 None => self.size_across(frame),
             };
+            if self.outline.turns && place == 0 {
+                self.size_turned(frame, &mut wanted);
+            } else if self.outline.turns
+                && geometry.sides()[..2] == self.geometry(order[0]).sides()[..2]
+            {
+                wanted[..2].copy_from_slice(&self.geometry(order[0]).wanted[..2]);
+            }
             if program
                 .steps_in(frame)
                 .all(|step| matches!(step.kind, StepKind::Share) && !program.is_eager(step))
@@ -57,6 +65,7 @@ impl Planner<'_> {
             }
         }
         self.order_kept_loops();
+        self.order_turned_loops();
         self.fit_whole_lists() || self.fit_main() || self.fit_any()
     }
 
@@ -87,14 +96,18 @@ impl Planner<'_> {
         let own = main.loops.iter().filter(|id| before.contains(id));
         self.outline.kept =
             own.chain(before.iter().filter(|&&id| !main.has(id))).copied().collect();
-        // So do the lookups and the words of a piece of the rows, if those are outermost.
-        let is_picked =
-            |feed: &Feed| feed.looked_up.with(feed.bounded).meets(&self.loops[main.rows]);
-        if self.feeds.iter().any(is_picked)
-            && main.has_ports()
-            && self.outline.kept.take_out(main.rows)
-        {
-            self.outline.kept.insert(0, main.rows);
+        // So do the lookups of a tile and the words of its rows, if their loops are outermost.
+        for id in [main.rows, main.cols] {
+            let is_picked = |feed: &Feed| {
+                feed.looked_up.meets(&self.loops[id])
+                    || id == main.rows && feed.bounded.meets(&self.loops[id])
+            };
+            if self.feeds.iter().any(is_picked)
+                && main.has_ports()
+                && self.outline.kept.take_out(id)
+            {
+                self.outline.kept.insert(0, id);
+            }
         }
     }
 
@@ -113,15 +126,11 @@ impl Planner<'_> {
         if let Some(chunks) =
             STAGED_BYTES.checked_div(self.staged(frame).map(bytes_per_chunk).max().unwrap_or(0))
         {
-            let is_looked_up = self.staged(frame).any(|feed| {
-                feed.looked_up.meets(&self.loops[cols]) && !feed.looked_up.meets(&self.loops[rows])
-            });
-            let least_rows = if self.crosswise(frame, cols).is_some() || is_looked_up {
-                self.len(rows).min(32)
-            } else {
-                1
-            };
+            let least_rows = self.crosswise(frame, cols).map_or(1, |_| self.len(rows).min(32));
             most_cols = self.len(cols).min(chunks / least_rows * CHUNK);
+            if self.staged(frame).any(|feed| feed.looked_up.meets(&self.loops[cols])) {
+                most_cols = most_cols.min(gather::BLOCK);
+            }
             if self.staged(frame).any(|feed| feed.moves[0] && bytes_per_chunk(feed) != 0) {
                 most_rows = chunks / most_cols.div_ceil(CHUNK);
             }

@@ -131,6 +131,7 @@ impl<'a> Planner<'a> {
         earlier: &[FrameId],
         [left, right]: [StreamId; 2],
         [rows, cols]: [LoopId; 2],
+        turning: Option<LoopId>,
     ) -> Option<LoopId> {
         let (feeds, depth) =
             ([left, right].map(|side| self.feeds_of(side)), self.geometry(frame).list);
@@ -143,6 +144,9 @@ impl<'a> Planner<'a> {
             && (1..=if are_integers { RUN } else { LAP }).contains(&self.len(depth))
             && (feeds[0].len() == 1 && feeds[1].iter().all(is_fixed))
             && (!self.may_leave(right) && feeds[1][0].picks.is_none());
+        if suits && turning.is_some() {
+            return turning;
+        }
         let is_dense = |id| {
             self.len(cols) < NARROW
                 && self.is_dense(&feeds[0][0], id)
@@ -151,6 +155,7 @@ impl<'a> Planner<'a> {
         let dense = self.best(frame, earlier, is_dense);
         let is_small = self.len(rows).saturating_mul(self.len(cols)) <= FEW_RESULTS
             && self.len(depth) <= PANEL
+            && !(self.may_leave(left) && self.len(rows) >= PANEL)
             || self.len(rows).max(self.len(cols)) < NARROW;
         let batch = self.best(frame, earlier, |id| is_small && self.moves(right, id));
         [dense, batch]
@@ -217,8 +222,12 @@ impl<'a> Planner<'a> {
             written
         };
         let ((mut rows, mut cols), mut lanes) = (self.choose_loops(frame, earlier, sides), None);
+        let turning = self.choose_turning(frame).filter(|&(rows, _)| {
+            earlier.is_empty() && self.len(cols) < NARROW && !self.moves(sides[1], rows)
+        });
         if self.len(cols) < PANEL && !self.is_packed(sides[1]) && !has_blocks {
-            lanes = self.choose_lanes(frame, earlier, sides, [rows, cols]);
+            lanes =
+                self.choose_lanes(frame, earlier, sides, [rows, cols], turning.map(|own| own.1));
             if lanes.is_none() && self.len(cols) < NARROW.min(self.len(rows)) {
                 sides = swapped(sides);
                 (rows, cols) = self.choose_loops(frame, earlier, sides);
@@ -231,7 +240,9 @@ impl<'a> Planner<'a> {
                     .iter()
                     .all(|&id| planner.geometry(frame).has(id) && !planner.moves(other, id))
         };
-        if let Some(lanes) = lanes {
+        if let Some(turning) = turning.filter(|_| lanes.is_some()) {
+            ((rows, cols), self.outline.turns) = (turning, true);
+        } else if let Some(lanes) = lanes {
             let continues = |planner: &Self, outer: LoopId, inner: LoopId| {
                 let (feed, dim) = (&planner.feeds_of(left)[0], planner.loops[inner].dims[0]);
                 is_only_of(planner, right, [outer, inner])

@@ -6,7 +6,7 @@ use super::{Plan, Way};
 use crate::dot::Form;
 use crate::read::nest::{Array, LoopId};
 use crate::words::error::Listed;
-use crate::words::program::{Program, Source, Step, StepKind, StreamId};
+use crate::words::program::{Program, Source, StepKind, StreamId};
 use alloc::{format, string::String, vec::Vec};
 use core::fmt::{self, Formatter};
 
@@ -65,7 +65,9 @@ impl Plan<'_> {
             };
             match (&step.kind, geometry.multiplying) {
                 (_, Some(own)) if own.is_lanewise => {
-                    writeln!(f, "  product in each lane, over {list}, {tile}{when}")?
+                    writeln!(f, "  product in each lane, over {list}, {tile}{when}")?;
+                    self.print_feeds(program, &own.sides, f)?;
+                    continue;
                 }
                 (_, Some(own)) => {
                     let product = &self.products[usize::from(own.number)];
@@ -97,7 +99,7 @@ impl Plan<'_> {
                 }
                 _ => writeln!(f, "  map{over}, {tile}")?,
             }
-            self.print_feeds(program, step, f)?;
+            self.print_feeds(program, step.streams, f)?;
         }
         Ok(())
     }
@@ -111,14 +113,22 @@ impl Plan<'_> {
         if piece >= own.len { lens } else { format!("{lens} by {piece}") }
     }
 
-    fn print_feeds(&self, program: &Program, step: &Step, f: &mut Formatter<'_>) -> fmt::Result {
-        let feeds = step.streams.iter().flat_map(|&stream| &self.feeds[self.feeds_of(stream)]);
+    fn print_feeds(
+        &self,
+        program: &Program,
+        streams: &[StreamId],
+        f: &mut Formatter<'_>,
+    ) -> fmt::Result {
+        let feeds = streams.iter().flat_map(|&stream| &self.feeds[self.feeds_of(stream)]);
         for feed in feeds.filter(|feed| feed.is_staged || feed.source.operand().is_some()) {
             let array = ["", "'s scales", "'s zero points"][feed.array as usize];
             write!(f, "    {}{array}: ", name_of(program, feed.id))?;
             match feed.is_staged {
                 true => {
                     writeln!(f, "staged in {} bytes, {}", feed.buffer.bytes, self.why_staged(feed))?
+                }
+                false if feed.turned.is_some() => {
+                    writeln!(f, "its lines are transposed into {} bytes", feed.buffer.bytes)?
                 }
                 false if feed.picks.is_none() => writeln!(f, "in place")?,
                 false if feed.looked_up == Default::default() => {

@@ -18,7 +18,7 @@ pub(super) type Frames = Few<FrameId, MAX_FRAMES>;
 
 impl Planner<'_> {
     /// Sets each geometry but for its pieces, and gives the order in which the frames chose.
-    pub(super) fn shape_tiles(&mut self, may_cross: bool) -> Frames {
+    pub(super) fn shape_tiles(&mut self) -> Frames {
         let program = self.request.program;
         for frame in program.frame_ids() {
             let list = program.frames[frame].list.map_or(LoopId::UNIT, loop_of);
@@ -27,7 +27,8 @@ impl Planner<'_> {
         }
         program.temps.iter().for_each(|temp| self.shelves[temp.shelf()].is_used = true);
         let (main, mut order) = (self.main_frame(), Frames::default());
-        (self.outline.main, self.outline.aligned) = (main, Few::default());
+        (self.outline.main, self.outline.aligned, self.outline.turns) =
+            (main, Few::default(), false);
         let rank = |frame: FrameId| {
             let ranks = program.steps_in(frame).map(|step| match step.kind {
                 _ if frame == main => 0,
@@ -48,8 +49,8 @@ impl Planner<'_> {
             let earlier = &order[..place];
             match self.request.products.filter(|_| program.frames[frame].is_product) {
                 Some((products, _)) => (products.shape)(self, frame, earlier),
-                None if place == 0 => self.shape_main(may_cross),
-                None => self.shape_follower(frame, earlier, may_cross),
+                None if place == 0 => self.shape_main(),
+                None => self.shape_follower(frame, earlier),
             }
             let Geometry { rows, cols, taps, .. } = *self.geometry(frame);
             [rows, cols]
@@ -128,7 +129,7 @@ impl Planner<'_> {
     }
 
     /// Whether a frame's list is short, or is read in short runs as a window is.
-    fn has_short_list(&self, frame: FrameId) -> bool {
+    pub(super) fn has_short_list(&self, frame: FrameId) -> bool {
         let list = self.geometry(frame).list;
         let is_uneven =
             self.feeds_in(frame).any(|feed| feed.is_data() && self.step(feed, list).is_none());
@@ -182,19 +183,25 @@ impl Planner<'_> {
         let is_looked_up =
             |id: LoopId| self.feeds.iter().any(|feed| feed.looked_up.meets(&self.loops[id]));
         let plain = others
-            .filter(|&id| is_looked_up(cols) && !is_looked_up(id))
+            .filter(|&id| is_looked_up(cols) && !is_looked_up(id) && self.len(id) >= SHORT / 2)
             .max_by_key(|&id| self.len(id));
         (self.crosswise(main, cols).or(plain).or(longest).unwrap_or(next), cols)
     }
 
-    fn shape_main(&mut self, may_cross: bool) {
+    fn shape_main(&mut self) {
         let main = self.outline.main;
         let Geometry { list, loops, .. } = *self.geometry(main);
+        if let Some((rows, cols)) = self.choose_turning(main) {
+            let geometry = &mut self.geometries[main.index()];
+            (geometry.rows, geometry.cols, geometry.taps, self.outline.turns) =
+                (rows, cols, list, true);
+            return;
+        }
         let crosswise = if list == LoopId::UNIT { None } else { self.crosswise(main, list) };
         let positions: usize = loops.iter().map(|&id| self.len(id)).product();
         let lanes = match crosswise {
             _ if list == LoopId::UNIT => Some(self.inner(0)),
-            _ if !may_cross => None,
+            _ if !self.may_cross => None,
             Some(cols) if self.len(cols) >= SHORT => Some(cols),
             _ => (self.has_short_list(main) && positions >= SHORT).then(|| self.inner(0)),
         };
@@ -218,7 +225,7 @@ impl Planner<'_> {
             .any(|temp| program.steps[program.temps[temp].step].frame == writer)
     }
 
-    fn shape_follower(&mut self, frame: FrameId, earlier: &[FrameId], may_cross: bool) {
+    fn shape_follower(&mut self, frame: FrameId, earlier: &[FrameId]) {
         let (Geometry { list, loops, .. }, main) =
             (*self.geometry(frame), self.geometry(self.outline.main));
         let is_free =
@@ -229,7 +236,7 @@ impl Planner<'_> {
             }
             _ => self.crosswise(frame, list),
         };
-        let densest = densest.filter(|&id| is_free(id));
+        let densest = densest.filter(|&id| is_free(id) && !self.outline.turns);
         let neighbours = earlier
             .iter()
             .filter(|&&other| self.reads_from(frame, other) || self.reads_from(other, frame));
@@ -248,7 +255,7 @@ impl Planner<'_> {
                 side => Some(side != 1),
             }
         });
-        let is_across = may_cross
+        let is_across = self.may_cross
             && first != LoopId::UNIT
             && (densest.is_some()
                 || laid_across
@@ -317,7 +324,7 @@ impl Planner<'_> {
         };
         let is_plain = |feed: &Feed| {
             matches!(feed.dtype, Dtype::U8 | Dtype::I8)
-                && !feed.is_staged
+                && (!feed.is_staged || feed.stream.is_written)
                 && feed.lanes == Lanes::Each
                 && feed.looked_up == DimSet::default()
         };

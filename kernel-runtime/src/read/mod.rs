@@ -5,6 +5,7 @@
 mod area;
 pub(crate) mod blocks;
 pub(crate) mod copy;
+pub(crate) mod gather;
 pub(crate) mod nest;
 mod nibbles;
 pub(crate) mod picking;

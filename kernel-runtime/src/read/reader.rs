@@ -4,6 +4,7 @@ use super::area::{Area, Edge};
 use super::blocks::{self, Lines};
 use super::convert;
 use super::copy::{Grid, Move};
+use super::gather::Listed;
 use super::nest::{Block, DimId, DimSet, LoopId, Nest, Walk};
 use super::picking::{Bound, Picking, Visit};
 use crate::words::exact::Scope;
@@ -75,10 +76,12 @@ pub(crate) struct Reader<'a> {
     pub(super) nest: &'a Nest<'a>,
     /// Empty for a temp, whose origin is at the present piece.
     pub(super) digits: &'a [usize],
-    is_temp: bool,
+    pub(super) is_temp: bool,
     /// Null for offsets that stand for themselves.
     pub(super) origin: *mut u8,
     pub(crate) picking: Option<(&'a Picking, &'a Scope<'a>)>,
+    /// Null, unless the walk has a list of its own that lasts for `'a`.
+    pub(crate) listed: *mut Listed,
 }
 
 impl<'a> Reader<'a> {
@@ -101,6 +104,7 @@ impl<'a> Reader<'a> {
             is_temp: digits.is_none(),
             origin,
             picking: None,
+            listed: core::ptr::null_mut(),
         }
     }
 
@@ -218,6 +222,10 @@ impl<'a> Reader<'a> {
             let other = Grid { col: cols.pitch as isize, ..Grid::rows(buffer, rows.pitch) };
             return copy(own, other, rows.len, cols.len);
         }
+        // SAFETY: the buffer covers the piece.
+        if dtype == self.walk.dtype && unsafe { self.gather(stretches, None, buffer) }.is_some() {
+            return;
+        }
         self.each_area(stretches, None, &mut |area, is_inside| {
             if !is_inside {
                 return outside.into_iter().for_each(|bits| self.splat(area, buffer, dtype, bits));
@@ -323,6 +331,10 @@ impl<'a> Reader<'a> {
         assert!(
             self.walk.dtype == to.walk.dtype && to.walk.block.is_none() && to.picking.is_none()
         );
+        // SAFETY: that is its origin.
+        if unsafe { self.gather(stretches, Some(to), to.origin) }.is_some() {
+            return;
+        }
         self.each_area(stretches, Some(to), &mut |area, is_inside| {
             if is_inside {
                 area.each_rectangle(&mut |[own, other], rows, cols| {
@@ -336,7 +348,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Visits boxes that cover the piece, here and in `other` or else in a buffer.
-    fn each_area(&self, stretches: &[Stretch], other: Option<&Self>, visit: Visit<'_>) {
+    pub(super) fn each_area(&self, stretches: &[Stretch], other: Option<&Self>, visit: Visit<'_>) {
         let offsets =
             [self.offset_outside(stretches), other.map_or(0, |to| to.offset_outside(stretches))];
         let mut area = Area { edges: ArrayVec::new(), offsets, digits: ArrayVec::new() };
