@@ -85,7 +85,7 @@ fn reductions_fit_what_the_manual_says() {
 }
 
 #[test]
-fn convolutions_and_pools_fit_8_kib() {
+fn convolutions_pools_and_resizing_fit_8_kib() {
     let (x, w, bias) = (floats(20 * 15 * 15), floats(40 * 20 * 9), floats(40));
     let (image, filters) = ([1, 20, 15, 15], [40, 20, 3, 3]);
     check(&[1, 40, 15, 15], 8 << 10, |y| {
@@ -93,6 +93,9 @@ fn convolutions_and_pools_fit_8_kib() {
     });
     check(&[1, 20, 8, 8], 8 << 10, |y| {
         ops::max_pool2d(view(&x, &image), y, [3; 2], [2; 2], [1; 2], [1; 4], false)
+    });
+    check(&[1, 3, 20, 64], 8 << 10, |y| {
+        ops::resize_linear(view(&x[..3 * 15 * 15], &[1, 3, 15, 15]), y, ops::Coordinates::HalfPixel)
     });
     let (x, w) = (codes(x.len()), codes(w.len()));
     let (x, w) = (affine(view(&x, &image), 0.1, 100), affine(view(&w, &filters), 0.02, 128));

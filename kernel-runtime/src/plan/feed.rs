@@ -94,10 +94,6 @@ impl Picks {
         }
         let has_row_offsets =
             !feed.is_staged && feed.is_data() && feed.looked_up.meets(&nest.loops[geometry.rows]);
-        let is_listed = !IS_SMALL
-            && self.otherwise.is_none()
-            && feed.looked_up.meets(&nest.loops[geometry.cols]);
-        self.listed = budget.take_array::<Listed>(usize::from(is_listed));
         self.port = budget.take_array::<Picked>(1);
         self.words = budget.take_array::<u32>(if self.otherwise.is_some() { words } else { 0 });
         self.row_offsets = budget.take_array::<isize>(if has_row_offsets { rows } else { 0 });
@@ -317,7 +313,13 @@ impl Planner<'_> {
             if geometry.has_ports() {
                 feed.lay_out(geometry, budget);
                 if let Some(number) = feed.picks.filter(|_| feed.array == Array::Elements) {
-                    self.picks[usize::from(number)].lay_out(feed, nest, geometry, budget);
+                    let picks = &mut self.picks[usize::from(number)];
+                    picks.lay_out(feed, nest, geometry, budget);
+                    let is_listed = !IS_SMALL
+                        && self.may_cross
+                        && picks.otherwise.is_none()
+                        && feed.looked_up.meets(&nest.loops[geometry.cols]);
+                    picks.listed = budget.take_array::<Listed>(usize::from(is_listed));
                 }
             }
         }

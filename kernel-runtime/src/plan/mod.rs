@@ -197,7 +197,7 @@ pub(crate) struct Planner<'a> {
     room: usize,
     /// How much more it may, to save computing a list twice.
     spare_room: usize,
-    /// Whether tiles may run across rows or be turned, which takes more scratch.
+    /// Whether tiles may run across rows, be turned or keep lists of offsets, which all take more scratch.
     may_cross: bool,
 }
 
