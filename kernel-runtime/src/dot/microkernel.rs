@@ -463,9 +463,11 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         // There is often one batch, and then nothing else needs a register during it.
         let mut sums = self.sum_batch::<K>(rows, &mut steps, batch);
         while steps.start < steps.end {
-            simd::rarely();
-            let more = self.sum_batch::<K>(rows, &mut steps, batch);
-            each!(r < R, v < V => sums[r][v] = sums[r][v] + more[r][v]);
+            // These wait in memory, or the compiler may put the busy ones there.
+            let earlier = sums;
+            let earlier = core::hint::black_box(&earlier);
+            sums = self.sum_batch::<K>(rows, &mut steps, batch);
+            each!(r < R, v < V => sums[r][v] = sums[r][v] + earlier[r][v]);
         }
         let corrections = self.corrections::<K>(group, bias);
         each!(r < R, v < V => sums[r][v] = sums[r][v] + corrections[r][v]);
