@@ -363,17 +363,14 @@ impl Scheduler<'_> {
     }
 
     /// Lets the first step over a list that runs a polynomial prefetch the first input and output.
-    /// Without one, a fold takes the output and the map the input, so that memory is never idle.
+    /// Other steps wait for memory themselves, and a prefetch only slows them.
     fn look_ahead(&mut self) {
         let Schedule { body, steps, streams, frames, .. } = &mut self.out;
-        let find = |suits: &dyn Fn(&Step) -> bool| {
-            steps.iter().position(|step| frames[step.frame].list.is_some() && suits(step))
+        let is_slow = |step: &&mut Step| {
+            frames[step.frame].list.is_some() && step.lines.iter().any(|line| line.runs_math(body))
         };
-        let slow = find(&|step| step.lines.iter().any(|line| line.runs_math(body)));
-        let map = find(&|step| matches!(step.kind, StepKind::Map));
-        let fold = find(&|step| !step.folds().is_empty());
-        for (chosen, is_written) in [(slow.or(fold.and(map)), false), (slow.or(fold), true)] {
-            let Some(step) = chosen.map(|chosen| &mut steps[chosen]) else { continue };
+        let Some(step) = steps.iter_mut().find(is_slow) else { return };
+        for is_written in [false, true] {
             let is_whole = |own: &Stream| matches!(&own.source, Source::Operand(access) if access.picks.is_empty());
             let suits = |own: &Stream| {
                 is_whole(own) && (own.frame, own.is_written) == (step.frame, is_written)
