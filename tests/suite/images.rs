@@ -46,10 +46,12 @@ fn check_layer(random: &mut Rng, workers: &Workers) -> Result<bool, Error> {
     match kind {
         0 => attributes.push(("group", Int(c as i64))),
         1 | 2 => attributes.extend([("kernel", Ints(&taps)), ("ceil_mode", Bool(random.bool()))]),
+        3 => attributes = vec![("coordinates", Choice("half_pixel"))],
         _ => attributes.clear(),
     }
-    attributes.extend([("count_include_pad", Bool(true))].into_iter().filter(|_| kind == 2));
-    attributes.extend([("coordinates", Choice("half_pixel"))].into_iter().filter(|_| kind == 3));
+    if kind == 2 {
+        attributes.push(("count_include_pad", Bool(true)));
+    }
 
     let (shape, wide, filters) =
         ([n, c, h, w], [n, c, h, w + 1], [c, 1, taps[0] as usize, taps[1] as usize]);

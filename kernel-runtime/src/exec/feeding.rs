@@ -3,9 +3,9 @@
 //! A buffer that already holds what a piece needs is not filled again.
 
 use super::runner::{Piece, Runner};
-use super::turning::Held;
+use super::turning::Copied;
 use crate::plan::feed::{Feed, Lanes, Picks};
-use crate::read::gather::Listed;
+use crate::read::gather::OffsetList;
 use crate::read::nest::{Array, DimSet, LoopId, MAX_DIMS};
 use crate::read::{Identity, Reader, Stretch};
 use crate::simd::CHUNK;
@@ -21,12 +21,12 @@ pub(super) struct FeedState {
     /// What its buffer holds, and the piece that its uneven taps are of.
     buffer: Option<(Identity, [Piece; 3])>,
     taps: Piece,
-    pub(super) turned: Held,
+    pub(super) turned: Copied,
 }
 
 impl FeedState {
     pub(super) const NEW: Self =
-        Self { origin: core::ptr::null_mut(), buffer: None, taps: (0, 0), turned: Held::NOTHING };
+        Self { origin: core::ptr::null_mut(), buffer: None, taps: (0, 0), turned: Copied::NOTHING };
 }
 
 /// What the words of a feed with picks are for, and its offsets of rows.
@@ -113,7 +113,7 @@ impl Runner<'_> {
                 };
                 self.scratch.region(picks.port).fill(1, picked);
                 if !IS_SMALL && picks.listed.bytes != 0 {
-                    self.scratch.region(picks.listed).fill(1, Listed::NOTHING);
+                    self.scratch.region(picks.listed).fill(1, OffsetList::NOTHING);
                 }
                 port.picked = self.scratch.region(picks.port).items(1);
             }

@@ -7,9 +7,9 @@ use crate::read::copy::{Grid, Move};
 
 /// The start and the end of the offsets that a copy holds, and its lanes.
 #[derive(Clone, Copy)]
-pub(super) struct Held(isize, isize, usize);
+pub(super) struct Copied(isize, isize, usize);
 
-impl Held {
+impl Copied {
     pub(super) const NOTHING: Self = Self(0, 0, 0);
 }
 
@@ -43,7 +43,7 @@ impl Runner<'_> {
             (self.scratch.region(feed.buffer), feed.dtype.bytes_for(pitch as usize));
         let lines =
             |from: isize, count: isize| buffer.at(from as usize * line, count as usize * line);
-        let Held(mut first, last, lanes) = state.turned;
+        let Copied(mut first, last, lanes) = state.turned;
         if lanes != cols.len || start < first || end > last {
             let kept =
                 if lanes == cols.len && (first..last).contains(&start) { last - start } else { 0 };
@@ -68,7 +68,7 @@ impl Runner<'_> {
             if fresh != 0 {
                 convert(self.call.cpu, [feed.walk.dtype, feed.dtype], elements);
             }
-            (first, self.feeds[i].turned) = (start, Held(start, end, cols.len));
+            (first, self.feeds[i].turned) = (start, Copied(start, end, cols.len));
         }
         lines(0, 0)
             .wrapping_offset(feed.bytes_to(feed.walk.offset_at(self.digits) + looked_up - first))

@@ -5,7 +5,7 @@
 
 use super::turning::Turned;
 use super::{Geometry, Planner};
-use crate::read::gather::Listed;
+use crate::read::gather::OffsetList;
 use crate::read::nest::{Array, DimSet, LoopId, Nest, Walk};
 use crate::read::picking::Picking;
 use crate::simd::CHUNK;
@@ -67,7 +67,7 @@ pub(crate) struct Picks {
     pub(crate) port: Region,
     pub(crate) words: Region,
     pub(crate) row_offsets: Region,
-    /// Room for a [`Listed`], if lookups along a row are staged.
+    /// Room for an [`OffsetList`], if lookups along a row are staged.
     pub(crate) listed: Region,
     /// The words to the next row, tap and chunk.
     pub(crate) steps: [usize; 3],
@@ -278,8 +278,9 @@ impl Planner<'_> {
                     (self.starts_anywhere(frame), &self.geometries[frame.index()]);
                 let nest = Nest { lens: self.lens, axes: &self.axes, loops: self.loops };
                 for feed in self.feeds.iter_mut().filter(|feed| feed.stream.frame == frame) {
-                    (feed.is_staged, feed.moves, feed.has_uneven_taps, feed.buffer, feed.taps) =
+                    (feed.is_staged, feed.turned, feed.moves, feed.has_uneven_taps) =
                         Default::default();
+                    (feed.buffer, feed.taps) = Default::default();
                     feed.dtype = match (feed.array, geometry.multiplying) {
                         (Array::Scales, _) => Dtype::F32,
                         (Array::Zeros, _) => Dtype::I32,
@@ -319,7 +320,7 @@ impl Planner<'_> {
                         && self.may_cross
                         && picks.otherwise.is_none()
                         && feed.looked_up.meets(&nest.loops[geometry.cols]);
-                    picks.listed = budget.take_array::<Listed>(usize::from(is_listed));
+                    picks.listed = budget.take_array::<OffsetList>(usize::from(is_listed));
                 }
             }
         }

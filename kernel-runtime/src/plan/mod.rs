@@ -326,7 +326,9 @@ impl<'a> Planner<'a> {
             self.may_cross = may_cross;
             let order = self.shape_tiles();
             self.classify_feeds();
-            self.turn_feeds();
+            if self.outline.turns {
+                self.turn_feeds();
+            }
             self.size_pieces(&order)
         });
         if !fits {

@@ -320,8 +320,8 @@ impl Planner<'_> {
         self.room += self.spare_room;
         // Fewer rows let `only` leave out more of a list.
         let has_bounds = self.picks.iter().any(|picks| !picks.picking.bounds.is_empty());
-        for (most_rows, most_cols) in [
-            (if has_bounds { 72 } else { 144 }, 256),
+        let sizes = [
+            (144, 256),
             (72, 256),
             (48, 256),
             (48, 128),
@@ -334,7 +334,8 @@ impl Planner<'_> {
             (6, 64),
             (4, 64),
             (3, 64),
-        ] {
+        ];
+        for &(most_rows, most_cols) in &sizes[usize::from(has_bounds)..] {
             self.loops[rows].piece = self
                 .len(rows)
                 .div_ceil(self.len(rows).div_ceil(most_rows))

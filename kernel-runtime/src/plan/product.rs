@@ -222,9 +222,9 @@ impl<'a> Planner<'a> {
             written
         };
         let ((mut rows, mut cols), mut lanes) = (self.choose_loops(frame, earlier, sides), None);
-        let turning = self.choose_turning(frame).filter(|&(rows, _)| {
-            earlier.is_empty() && self.len(cols) < NARROW && !self.moves(sides[1], rows)
-        });
+        let may_turn = earlier.is_empty() && self.len(cols) < NARROW;
+        let turning = if may_turn { self.choose_turning(frame) } else { None };
+        let turning = turning.filter(|&(rows, _)| !self.moves(sides[1], rows));
         if self.len(cols) < PANEL && !self.is_packed(sides[1]) && !has_blocks {
             lanes =
                 self.choose_lanes(frame, earlier, sides, [rows, cols], turning.map(|own| own.1));

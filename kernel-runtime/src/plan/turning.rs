@@ -38,14 +38,18 @@ impl Turned {
 }
 
 impl Planner<'_> {
-    /// The feeds of a frame that have picks, with their operands.
-    fn windows(&self, frame: FrameId) -> impl Iterator<Item = (&Feed, &Raw)> + Clone {
-        self.feeds_in(frame).filter_map(|feed| match feed.source {
+    /// The operand whose elements a feed reads, if it does so with picks.
+    fn window_of(&self, feed: &Feed) -> Option<&Raw> {
+        match feed.source {
             Source::Operand(access) if feed.is_data() && !access.picks.is_empty() => {
-                Some((feed, &self.request.operands[access.operand?.index()]))
+                Some(&self.request.operands[access.operand?.index()])
             }
             _ => None,
-        })
+        }
+    }
+
+    fn windows(&self, frame: FrameId) -> impl Iterator<Item = (&Feed, &Raw)> {
+        self.feeds_in(frame).filter_map(|feed| Some((feed, self.window_of(feed)?)))
     }
 
     /// A copy takes in the offsets between those that it needs, so the operand must have no gaps.
@@ -138,17 +142,13 @@ impl Planner<'_> {
         let sides @ [rows, _, taps] = self.geometry(frame).sides();
         for i in 0..self.feeds.len() {
             let feed = &self.feeds[i];
-            let window = self.windows(frame).find(|(own, _)| own.id == feed.id && feed.is_data());
-            let turned = window
-                .filter(|_| self.outline.turns)
-                .and_then(|(_, raw)| self.turned(feed, raw, sides));
+            let raw = self.window_of(feed).filter(|_| feed.stream.frame == frame);
+            let Some(turned) = raw.and_then(|raw| self.turned(feed, raw, sides)) else { continue };
             let (row, tap) = (feed.walk.step(self.nest(), rows), self.step(feed, taps));
             let feed = &mut self.feeds[i];
-            feed.turned = turned;
-            if turned.is_some() {
-                (feed.is_staged, feed.has_uneven_taps) = (false, tap.is_none());
-                feed.steps = [row.unwrap_or(0), tap.unwrap_or(0)];
-            }
+            (feed.turned, feed.is_staged, feed.has_uneven_taps) =
+                (Some(turned), false, tap.is_none());
+            feed.steps = [row.unwrap_or(0), tap.unwrap_or(0)];
         }
     }
 

@@ -14,13 +14,13 @@ const LONG: usize = 16;
 
 /// The offsets of some positions, which the next piece may use again.
 #[derive(Clone, Copy)]
-pub(crate) struct Listed {
+pub(crate) struct OffsetList {
     /// Their loop, their number, and the position of the first along all that they depend on.
     of: Option<(LoopId, usize, u64)>,
     offsets: [isize; BLOCK],
 }
 
-impl Listed {
+impl OffsetList {
     pub(crate) const NOTHING: Self = Self { of: None, offsets: [0; BLOCK] };
 }
 
@@ -85,7 +85,8 @@ impl Reader<'_> {
             });
         let mut own = None;
         // SAFETY: only this function refers to a reader's list, which is of its own walk.
-        let list = unsafe { self.listed.as_mut() }.unwrap_or_else(|| own.insert(Listed::NOTHING));
+        let list =
+            unsafe { self.listed.as_mut() }.unwrap_or_else(|| own.insert(OffsetList::NOTHING));
         for start in (0..along.len).step_by(BLOCK) {
             move_to(&mut digits, along.id, along.start + start);
             let offsets = &mut list.offsets[..BLOCK.min(along.len - start)];

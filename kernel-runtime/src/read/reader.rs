@@ -4,7 +4,7 @@ use super::area::{Area, Edge};
 use super::blocks::{self, Lines};
 use super::convert;
 use super::copy::{Grid, Move};
-use super::gather::Listed;
+use super::gather::OffsetList;
 use super::nest::{Block, DimId, DimSet, LoopId, Nest, Walk};
 use super::picking::{Bound, Picking, Visit};
 use crate::words::exact::Scope;
@@ -81,7 +81,7 @@ pub(crate) struct Reader<'a> {
     pub(super) origin: *mut u8,
     pub(crate) picking: Option<(&'a Picking, &'a Scope<'a>)>,
     /// Null, unless the walk has a list of its own that lasts for `'a`.
-    pub(crate) listed: *mut Listed,
+    pub(crate) listed: *mut OffsetList,
 }
 
 impl<'a> Reader<'a> {
