@@ -60,6 +60,15 @@ impl Buffer {
         self.fill_from(0, self.offset as isize, bits);
     }
 
+    /// Sets each element from position `first` on along one dimension.
+    pub(super) fn fill_end(&mut self, dimension: usize, first: usize, bits: u64) {
+        let len = self.shape[dimension];
+        self.shape[dimension] = len.saturating_sub(first);
+        let offset = self.offset as isize + first as isize * self.strides[dimension];
+        self.fill_from(0, offset, &mut || bits);
+        self.shape[dimension] = len;
+    }
+
     fn fill_from(&mut self, dimension: usize, offset: isize, bits: &mut dyn FnMut() -> u64) {
         if dimension == self.shape.len() {
             assert!((offset as usize) < self.capacity);

@@ -1,12 +1,13 @@
 //! Makes up a whole call of one variant: its attributes, parameters, layouts and data.
 
+use super::axes::Dimensions;
 use super::blocks;
 use super::buffer::Buffer;
 use super::numbers::{decode, encode, limits, power_of_two};
 use super::shapes::{Request, Shapes};
 use super::values::{self, Values};
 use crate::api::kernel::Compiled;
-use crate::words::program::{AxisId, OperandId, Program};
+use crate::words::program::{AxisId, Function, Node, OperandId, Program};
 use crate::words::random::Random;
 use crate::{
     Blocks, BlocksMut, Configured, Dtype, Error, Format, Granularity, Kernel, Scheme, Storage,
@@ -19,6 +20,8 @@ const BLOCKS: &[usize] = &[1, 2, 3, 7, 16, 32, 32, 32, 33, 64, 128, 256];
 
 pub(super) struct Case {
     pub(super) configured: Configured,
+    /// The axes of each operand.
+    pub(super) dimensions: Vec<Dimensions>,
     inputs: Vec<Buffer>,
     /// The outputs before a call.
     blanks: Vec<Buffer>,
@@ -99,6 +102,11 @@ impl Case {
         let target = random.within(program.inputs..=storages.len() - 1);
         let scale = quantizations[target].as_ref().map_or(1.0, |target| target.scale.into());
         let values = Values::new((storages[target].dtype(), scale), shapes.row_len, random);
+        // A mask usually hides the end of an axis, where a cache may hold anything.
+        let has_mask = |node: &Node| matches!(node, Node::Apply(Function::Only, _));
+        let spoiled = (kernel.definition.body.iter().any(has_mask) && random.one_in(2))
+            .then(|| random.below(program.inputs))
+            .filter(|input| program.in_positions >> input & 1 == 0);
         let (mut inputs, mut blanks, mut formats) = (Vec::new(), Vec::new(), Vec::new());
         for (i, (storage, shape)) in storages.iter().zip(&shapes.operands).enumerate() {
             let (lens, is_dense) =
@@ -128,12 +136,22 @@ impl Case {
                 0 => values.next(storage.dtype(), random),
                 _ => values::position(storage.dtype(), shapes.least_picked, caution, random),
             });
+            if spoiled == Some(i) && !shape.is_empty() {
+                let dimension = random.below(shape.len());
+                let first = random.below(shape[dimension].1).max(1);
+                let bits = encode(storage.dtype(), random.pick(&[f64::NAN, f64::NAN, f64::INFINITY]));
+                buffer.fill_end(dimension, first, bits);
+            }
             if !is_dense && !shape.is_empty() && random.one_in(10) {
                 buffer.repeat_along(random.below(shape.len()));
             }
             inputs.push(buffer);
         }
-        Self { configured, inputs, blanks, quantizations, formats }
+        let axes_of = |shape: &Vec<(Vec<usize>, usize)>| {
+            shape.iter().map(|(axes, _)| axes.clone()).collect()
+        };
+        let dimensions = shapes.operands.iter().map(axes_of).collect();
+        Self { configured, dimensions, inputs, blanks, quantizations, formats }
     }
 
     pub(super) fn blank_outputs(&self) -> Vec<Buffer> {
@@ -195,7 +213,9 @@ fn choose_sharing(
         (!list.is_empty(), dots.any(|(sides, _)| sides.iter().all(is_integer)));
     let is_blocked = matches!(storages[operand].quantization(), Some((_, Granularity::Blocked)));
     let is_limited = in_integer_dot || in_dot && random.one_in(2);
-    let is_reduced = |axes: &[usize]| axes.iter().any(|&axis| list.contains(&AxisId(axis as u8)));
+    let is_reduced = |axes: &[usize]| {
+        axes.iter().any(|&axis| list.contains(&AxisId((axis as u8).min(AxisId::REST.0))))
+    };
     let dimensions: Vec<_> = (0..shape.len())
         .filter(|&i| !is_limited || is_reduced(&shape[i].0) == is_blocked)
         .collect();

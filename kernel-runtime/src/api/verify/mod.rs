@@ -1,7 +1,7 @@
 //! Checks a kernel's machine code against a plain interpreter of its body, bit for bit.
 //!
-//! For each variant, [`case`] makes up seeded calls from the signature. The [`reference`] and each
-//! backend run them, and [`compare`] looks at every byte of the outputs, gaps included.
+//! For each variant, [`case`] makes up seeded calls from the signature. The [`reference`] runs
+//! them, the kernel does so by each [`route`], and [`compare`] looks at every byte of the outputs, gaps included.
 //!
 //! The reference has its own codecs, axes, indexing and sums. It shares with the kernels the parser,
 //! the checks that refuse a call, and the scalar math functions, which are tested on their own.
@@ -17,6 +17,7 @@ mod exact;
 mod functions;
 mod numbers;
 mod reference;
+mod route;
 mod shapes;
 mod values;
 
@@ -25,15 +26,12 @@ pub use reference::run_reference;
 use crate::api::kernel::Compiled;
 use crate::words::error::Listed;
 use crate::words::random::Random;
-use crate::words::scratch::Buffer;
-use crate::{Backend, Error, ErrorKind, Kernel};
-use alloc::{boxed::Box, format, vec::Vec};
+use crate::{Backend, Error, Kernel};
+use alloc::{format, vec::Vec};
 use case::Case;
 use core::fmt;
+use route::Route;
 use shapes::Shapes;
-
-/// What a board might give a call. It cuts even a small one into many pieces.
-const SMALL_SCRATCH: usize = 8 << 10;
 
 /// What [`verify`] checked. It prints as one line.
 #[derive(Clone, Debug)]
@@ -86,8 +84,10 @@ impl fmt::Display for Verified {
 /// plain interpreter of the body as written. Any NaN may stand for any NaN.
 ///
 /// The calls are the same each time. They cover ties, NaN, infinities, subnormals, saturation,
-/// extreme scales, every tail length, long rows, broadcasting, odd strides and a small scratch. Attributes, lengths
-/// and positions that make good calls are searched for among small numbers.
+/// extreme scales, every tail length, long rows, broadcasting, odd strides, axes of length 0 and 1,
+/// an empty `..`, and NaN where `only` hides it. Each is also made in a pool and in a small scratch,
+/// and some with packed weights or as a prepared call. Attributes, lengths and positions that make
+/// good calls are searched for among small numbers.
 ///
 /// ```
 /// kernelsmith::kernel! {
@@ -101,9 +101,9 @@ impl fmt::Display for Verified {
 /// ```
 ///
 /// # Errors
-/// [`Mismatch`](ErrorKind::Mismatch), with the variant, the backend, the input and both
+/// [`Mismatch`](crate::ErrorKind::Mismatch), with the variant, the backend, the input and both
 /// results, at the first difference. If no good call of a variant is found, the error of a bad one.
-/// [`Overflow`](ErrorKind::Overflow) if the fixed axes make every call too large to interpret.
+/// [`Overflow`](crate::ErrorKind::Overflow) if the fixed axes make every call too large to interpret.
 pub fn verify(kernel: Kernel) -> Result<Verified, Error> {
     verify_sample(kernel, 0, usize::MAX)
 }
@@ -151,12 +151,11 @@ fn verify_variant(
         };
         let cautions = if kernel.program().in_positions == 0 { 0..1 } else { random.below(3)..6 };
         for caution in cautions {
-            match compare_case(
-                kernel,
-                &Case::new(kernel, variant, (request, &shapes), caution, random),
-            )? {
+            let case = Case::new(kernel, variant, (request, &shapes), caution, random);
+            let routes = Route::draw(random);
+            match compare_case(kernel, &case, &routes)? {
                 Ok(()) => {
-                    calls += Backend::available().count();
+                    calls += routes.len();
                     has_written |= shapes.operands[kernel.program().inputs..]
                         .iter()
                         .any(|shape| shape.iter().all(|own| own.1 != 0));
@@ -176,34 +175,32 @@ fn verify_variant(
     }
 }
 
-/// Gives what the reference and each backend all give, or else a mismatch.
-fn compare_case(kernel: Kernel, case: &Case) -> Result<Result<(), Error>, Error> {
+/// Gives what the reference and each route all give, or else a mismatch.
+fn compare_case(
+    kernel: Kernel,
+    case: &Case,
+    routes: &[Route],
+) -> Result<Result<(), Error>, Error> {
     let mut expected = case.blank_outputs();
     let (inputs, mut outputs) = case.tensors(&mut expected)?;
     let reference = run_reference(&case.configured, &inputs, &mut outputs);
-    let mut small = Box::new_uninit_slice(SMALL_SCRATCH);
-    let cramped = Backend::available().take(1).map(|backend| (backend, true));
-    for (backend, is_cramped) in Backend::available().map(|backend| (backend, false)).chain(cramped)
-    {
-        let mut actual = case.blank_outputs();
-        let (inputs, mut outputs) = case.tensors(&mut actual)?;
-        outputs[0].1.scratch = is_cramped.then(|| Buffer::new::<u8>(&mut small));
-        let result = case.configured.clone().with_backend(backend)?.run(&inputs, &mut outputs);
+    for route in routes {
+        let (mut actual, mut unused) = (case.blank_outputs(), case.blank_outputs());
+        let (inputs, outputs) = case.tensors(&mut actual)?;
+        let call = format!("{inputs:?} to {outputs:?}");
+        let outputs = [outputs, case.tensors(&mut unused)?.1];
+        let result = route.run(&case.configured, &case.dimensions, &inputs, outputs);
         let difference = match (&result, &reference) {
-            (Err(error), Ok(())) if error.kind() == ErrorKind::Scratch => None,
             (Ok(()), Ok(())) => compare::difference(case, &actual, &expected)?,
-            (Err(error), Err(_)) => {
-                (actual != expected).then(|| format!("it wrote, and then gave {error:?}"))
+            (Err(error), _) if reference.is_err() || route.may_refuse(error) => {
+                (actual != unused).then(|| format!("it wrote, and then gave {error:?}"))
             }
-            _ => Some(format!(
-                "{inputs:?} to {outputs:?} gives {result:?}, but the reference {reference:?}"
-            )),
+            _ => Some(format!("{call} gives {result:?}, but the reference {reference:?}")),
         };
         if let Some(difference) = difference {
             let storages = case.configured.variant.describe();
-            let place = if is_cramped { " in a small scratch" } else { "" };
             return Err(error!(Mismatch, "")
-                .adding(format_args!("{storages} on {backend}{place}: {difference}"))
+                .adding(format_args!("{storages} {route}: {difference}"))
                 .in_kernel(kernel.name_in_errors()));
         }
     }

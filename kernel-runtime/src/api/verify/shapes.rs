@@ -17,6 +17,9 @@ const MOST_ELEMENTS: usize = 1 << 16;
 /// The same for most calls with a `dot`, whose many variants share their microkernels.
 const USUAL_PRODUCTS: usize = 1 << 11;
 
+/// How many calls of a kernel with named axes have lengths from [`corner`].
+const CORNERS: usize = 24;
+
 /// How often lengths and attributes are drawn, until their formulas and picks allow them.
 const DRAWS: usize = 300;
 /// If formulas made all of those too large, some more may be as large as the reference can hold.
@@ -52,12 +55,14 @@ pub(super) struct Request {
     pub(super) lens: Vec<usize>,
     /// Whether operands are dense, and the first length is that of the innermost free axis.
     pub(super) is_dense: bool,
+    /// Whether `..` stands for no axis. Then only the named ones take lengths.
+    has_empty_rest: bool,
 }
 
 /// The requests that each variant is tried with.
 pub(super) fn requests(program: &Program, random: &mut Random) -> Vec<Request> {
-    let dense = |lens| Request { lens, is_dense: true };
-    let strided = |lens| Request { lens, is_dense: false };
+    let dense = |lens| Request { lens, is_dense: true, has_empty_rest: false };
+    let strided = |lens| Request { lens, is_dense: false, has_empty_rest: false };
     let mut requests = vec![dense(vec![]), strided(vec![0])];
     for tail in 1..=CHUNK {
         requests.push(dense(vec![tail + CHUNK * random.below(4)]));
@@ -81,7 +86,20 @@ pub(super) fn requests(program: &Program, random: &mut Random) -> Vec<Request> {
             dense(vec![2 * SPAN + random.within(1..=600), 1, 1]),
         ]);
     }
+    let corners = if program.axes.is_empty() { CORNERS / 4 } else { CORNERS };
+    requests.extend((0..corners).map(|number| corner(program, number, random)));
     requests
+}
+
+/// A request in which any axis may be missing from the plan, be a few elements, or be a chunk.
+fn corner(program: &Program, number: usize, random: &mut Random) -> Request {
+    const LENS: &[usize] = &[1, 1, 1, 2, 2, 3, 4, 7, 16, CHUNK, CHUNK + 1, 2 * CHUNK];
+    let mut lens: Vec<_> = (0..=program.axes.len()).map(|_| random.pick(LENS)).collect();
+    if number % 4 == 3 {
+        let empty = random.below(lens.len());
+        lens[empty] = 0;
+    }
+    Request { lens, is_dense: !random.one_in(3), has_empty_rest: number % 2 == 0 }
 }
 
 /// The shapes of one call, and its attributes.
@@ -158,6 +176,7 @@ impl Shapes {
         let room = written.map(|i| MAX_RANK + 1 - program.operands[i].dimensions().count()).min();
         let needed = request.lens.len().saturating_sub(program.axes.len());
         let rest_rank = random.pick(&[0, 1, 1, 1, 2, 2, 3]).max(needed).min(room.unwrap_or(0));
+        let rest_rank = if request.has_empty_rest { 0 } else { rest_rank };
         let (of_operands, places) = place_axes(program, rest_rank, random);
         let attributes = attributes(program, &places, random);
         let mut axes = Axes { lens: [1; AXES], of_operands };
