@@ -73,11 +73,22 @@ library! {
         q5_1(scale, least, code >= 16, low_bits(code))
     }
 
-    /// Writes blocks of `MXFP4`. A tie goes to the even level, as OCP's specification says.
+    /// The power of two at or below `v`, and whether `v` is so close to the next that its logarithm in
+    /// `f32` rounds up to a whole number. ggml takes its exponent from that logarithm.
+    fn binade_of(v) {
+        let below = v as e8m0;
+        let next = round(log2(below)) + 1;
+        let rounds_up = next + (v / below * 0.5 - 1) * 1.442695 == next;
+        (below, rounds_up)
+    }
+
+    /// Writes blocks of `MXFP4`. A tie goes toward zero, as in ggml, and not to the even level.
     pub fn quantize_mxfp4(x: Float[.., (block, k = 32)]) -> mxfp4[.., (block, k)] {
-        let scale = (max_over(k, abs(x)) as e8m0 / 4.0) as e8m0;
-        let level = abs(x * (1.0 / scale)) as f4e2m1;
-        mxfp4(scale, min(2.0 * level, min(level + 2.0, 0.5 * level + 4.0)) + 8 * (x < 0.0 && level != 0.0))
+        let (binade, rounds_up) = binade_of(max_over(k, abs(x)));
+        let scale = (binade * if rounds_up { 0.5 } else { 0.25 }) as e8m0;
+        let size = abs(x * (1.0 / scale));
+        let level = (size > 0.25) + (size > 0.75) + (size > 1.25) + (size > 1.75) + (size > 2.5) + (size > 3.5) + (size > 5.0);
+        mxfp4(scale, level + 8 * (x < 0.0 && level != 0.0))
     }
 }
 

@@ -47,11 +47,11 @@ library! {
     /// The position that a tap of a window reads.
     fn tap(window, number, stride, dilation, before) { window * stride + number * dilation - before }
 
-    /// The taps of a window that an average counts.
+    /// The taps of a window that an average counts, or 1 if there are none. `as` makes the count exact.
     fn counted(window, size, taps, stride, dilation, before, after, with_pads) {
         let start = window * stride - before;
         let (first, end) = if with_pads { (0, size + after) } else { (max(ceil(-start / dilation), 0), size) };
-        min(ceil((end - start) / dilation), taps) - first
+        max(min(ceil((end - start) / dilation), taps) - first, 1) as f32
     }
 
     /// The place of a pixel, as a numerator and a denominator.
@@ -66,15 +66,27 @@ library! {
         clamp(if nearest == Floor { floor(a / b) } else { ceil((2 * a - b) / (2 * b)) }, 0, n - 1)
     }
 
-    /// The pixels on both sides of a place, and the weight of the second. `as f32` makes the positions
-    /// round just as the weight does.
+    fn remainder(a, b) { a - b * floor(a / b) }
+
+    /// A weight is a whole number of 2^-24, so that 1 less it is exact in `f32`.
+    fn weight_units() { 16777216 }
+
+    /// The pixels on both sides of a place, which are one pixel if the place is on it, and the weight
+    /// of the second.
     fn neighbours(o, n, m, coordinates) {
-        let (a, b) = place(o as f32, n as f32, m as f32, coordinates);
-        let at = clamp(a / b, 0, n - 1);
-        (floor(at), min(floor(at) + 1, n - 1), at - floor(at))
+        let (a, b) = place(o, n, m, coordinates);
+        // The numerator is linear in `o`. Taking `o` in two halves keeps its remainder below 2^53.
+        let (start, _) = place(0, n, m, coordinates);
+        let (next, _) = place(1, n, m, coordinates);
+        let (slope, high) = (remainder(next - start, b), floor(o / 65536));
+        let excess = remainder(start + high * remainder(65536 * slope, b) + (o - 65536 * high) * slope, b);
+        let weight = clamp(floor((2 * excess * weight_units() + b) / (2 * b)), 1, weight_units() - 1);
+        (clamp(floor(a / b), 0, n - 1), clamp(ceil(a / b), 0, n - 1), weight as f32 / weight_units())
     }
 
-    fn blend(a, b, weight) { fma(weight, b - a, a) }
+    /// A number between `a` and `b`. Neither weight is 0, which would make NaN of an infinity, and
+    /// the two add up to exactly 1, so that finite pixels cannot overflow.
+    fn blend(a, b, weight) { if a == b { a } else { fma(weight, b, (1 - weight) * a) } }
 
     /// Convolution along one axis. The `weights` may be packed over the axes `[2, 1]`.
     pub fn conv1d(
@@ -112,7 +124,7 @@ library! {
         dot([r, s, c], x[h = row, w = column, else 0.0], weights) + bias
     }
 
-    /// Transposed convolution along one axis.
+    /// Transposed convolution along one axis. The `weights` may be packed over the axes `[2, 0]`.
     pub fn conv_transpose1d(
         x: f32[n, (g, c), w], weights: f32[(g, c), o, s], bias: f32[(g, o)];
         group: i32, strides: [i32; 1], dilations: [i32; 1], pads: [i32; 2], output_padding: [i32; 1],
@@ -122,7 +134,7 @@ library! {
         dot([s, c], x[w = (j + pads[0] - s * dilations[0]) / strides[0], else 0.0], weights) + bias
     }
 
-    /// Transposed convolution along two axes.
+    /// Transposed convolution along two axes. The `weights` may be packed over the axes `[2, 3, 0]`.
     pub fn conv_transpose2d(
         x: f32[n, (g, c), h, w], weights: f32[(g, c), o, r, s], bias: f32[(g, o)];
         group: i32, strides: [i32; 2], dilations: [i32; 2], pads: [i32; 4], output_padding: [i32; 2],
@@ -154,7 +166,7 @@ library! {
         max_over([r, s], x[h = row, w = column, else -INF])
     }
 
-    /// The average of each window along one axis.
+    /// The average of each window along one axis. A window that holds only padding gives 0.
     pub fn avg_pool1d(
         x: T[n, c, w]; kernel: [i32; 1], strides: [i32; 1], dilations: [i32; 1], pads: [i32; 2], ceil_mode: bool, count_include_pad: bool,
     ) -> T[n, c, j]

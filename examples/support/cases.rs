@@ -54,7 +54,8 @@ fn run(registry: &Registry, backend: Backend, task: Task, case: &Value) -> Resul
     if task == Task::Time {
         inputs.iter_mut().try_for_each(Operand::make_up)?;
         if let ([table, positions], true) = (&mut inputs[..], op.starts_with("gather")) {
-            let (shape, axis) = (table.shape(), integer::<isize>(&attrs["axis"]).unwrap_or(0));
+            let (shape, axis) =
+                (table.shape(), attrs.get("axis").and_then(integer::<isize>).unwrap_or(0));
             positions.make_up_positions(
                 *shape
                     .get(axis.rem_euclid(shape.len().max(1) as isize) as usize)

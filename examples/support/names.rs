@@ -51,6 +51,8 @@ pub(super) fn summed_axes(op: &str) -> Option<&'static [isize]> {
         "matmul" => Some(&[-2]),
         "conv1d" => Some(&[2, 1]),
         "conv2d" => Some(&[2, 3, 1]),
+        "conv_transpose1d" => Some(&[2, 0]),
+        "conv_transpose2d" => Some(&[2, 3, 0]),
         _ => None,
     }
 }

@@ -97,6 +97,7 @@ files! {
     arm_test_vectors: "arm-tests.jsonl" has 20,
     arm_nn: "armnn.jsonl" has 348,
     attention: "attention.jsonl" has 60,
+    corners: "corners.jsonl" has 7,
     elementwise: "elementwise.jsonl" has 76,
     gguf: "gguf.jsonl" has 92,
     indexing: "indexing.jsonl" has 84,
@@ -123,4 +124,16 @@ fn a_wrong_expectation_is_caught() {
     assert!(verdict(0xc002, json!({ "abs": 0.0, "rel": 1e-3 })).is_err());
     let fault = verdict(0xc001, Value::Null).unwrap_err();
     assert!(fault.ends_with("element 0 is -2.0, not -2.001953125"), "{fault}");
+}
+
+#[test]
+fn a_gather_from_blocks_can_be_timed() {
+    let case = json!({
+        "name": "rows", "op": "gather", "attrs": { "axis": 0 },
+        "inputs": [{ "dtype": "q4_0", "shape": [9, 32] }, { "dtype": "i32", "shape": [4] }],
+        "outputs": [{ "dtype": "f32", "shape": [4, 32] }],
+    });
+    let answer =
+        cases::answer(&ops::registry(), Backend::Scalar, cases::Task::Time, &case).unwrap();
+    assert!(answer["ns"].as_f64().is_some_and(|ns| ns > 0.0), "{answer}");
 }

@@ -133,6 +133,6 @@ fn verify_bounds_its_work_on_long_fixed_axes() {
         fn picture(x: u8[n, h = 270, w = 480, c = 3]) -> f32[n, h, w, c] { x / 255.0 }
         fn vast(x: u8[a = 16, b = 16, c = 16, d = 16, e = 16, f = 16, g = 16, h = 16]) -> u8[a, b, c, d, e, f, g, h] { x }
     }
-    assert!(verify(PICTURE).unwrap().call_count() <= 43 * Backend::available().count());
+    assert!(verify(PICTURE).unwrap().call_count() <= 43 * (Backend::available().count() + 2));
     assert_eq!(verify(VAST).unwrap_err().kind(), ErrorKind::Overflow);
 }

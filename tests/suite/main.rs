@@ -4,6 +4,7 @@ mod arrays;
 mod chains;
 mod codes;
 mod conformance;
+mod corners;
 mod dot;
 mod errors;
 mod extremes;

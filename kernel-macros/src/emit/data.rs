@@ -3,7 +3,8 @@
 use super::{formula, sweep, text, word};
 use crate::check::Checked;
 use crate::dtype::Dtype;
-use crate::ir::{Access, AxisSet, Body, Function, Op, Reduction, StreamId, snake_case};
+use crate::ir::{Access, AxisSet, Body, Function, NodeId, Op, Reduction, StreamId, snake_case};
+use crate::passes::whole::is_whole_arithmetic;
 use crate::schedule::{Fold, Line, Schedule, Source, Step, StepKind};
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
@@ -78,7 +79,13 @@ fn step(checked: &Checked<'_>, schedule: &Schedule, step: &Step) -> TokenStream 
         same(step.guard),
         same(step.only),
     );
-    quote!(Step { frame: #frame, streams: &#streams, ahead: &#ahead, needs: &#needs, guard: #guard, only: #only, kind: StepKind::#kind })
+    let fallback = same(step.fallback);
+    let is_fallback = schedule
+        .steps
+        .iter()
+        .filter_map(|other| other.fallback)
+        .any(|temp| std::ptr::eq(&schedule.steps[schedule.temps[temp].step], step));
+    quote!(Step { frame: #frame, streams: &#streams, ahead: &#ahead, needs: &#needs, guard: #guard, only: #only, fallback: #fallback, is_fallback: #is_fallback, kind: StepKind::#kind })
 }
 
 pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream {
@@ -192,8 +199,8 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
     }
 }
 
-/// A body as written, for `verify`.
-pub(super) fn nodes(body: &Body) -> TokenStream {
+/// A body as written, for `verify`. `is_exact` says of which nodes an `as` takes the exact value.
+pub(super) fn nodes(body: &Body, is_exact: impl Fn(NodeId) -> bool) -> TokenStream {
     let nodes = body.ops().map(|(_, op)| match op {
         Op::Constant(constant) => {
             let constant = sweep::constant(*constant);
@@ -212,7 +219,12 @@ pub(super) fn nodes(body: &Body) -> TokenStream {
         Op::Apply(function, arguments) => {
             same(format_args!("Apply(Function::{function:?}, &{arguments:?})"))
         }
-        Op::As(dtype, argument) => same(format_args!("As(Dtype::{}, {argument:?})", dtype.variant)),
+        Op::As(dtype, argument) => {
+            let (dtype, is_exact) = (dtype.variant, is_exact(*argument));
+            same(format_args!(
+                "As {{ dtype: Dtype::{dtype}, value: {argument:?}, is_exact: {is_exact} }}"
+            ))
+        }
         Op::Reduce(kind, list, term) => {
             same(format_args!("Reduce(Reduction::{kind:?}, List(&{list:?}), {term:?})"))
         }
@@ -223,7 +235,7 @@ pub(super) fn nodes(body: &Body) -> TokenStream {
 
 pub(super) fn definition(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream {
     let (body, signature, ir, results, lengths) = (
-        nodes(&checked.body),
+        nodes(&checked.body, |id| is_whole_arithmetic(&checked.body, &checked.signature, id)),
         text::signature(checked),
         text::steps(checked, schedule),
         same(&checked.body.results),

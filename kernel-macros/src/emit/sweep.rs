@@ -17,9 +17,20 @@ pub(super) fn position(id: NodeId) -> Ident {
     format_ident!("i{}", id.0)
 }
 
+/// The name of the kernel's working type in a step's tile function. `W` is what the step computes in.
+pub(super) fn working_type(step: &Step) -> &'static str {
+    if step.is_exact { "Stored" } else { "W" }
+}
+
 /// The type of a stream's places. That of an operand differs from variant to variant.
 pub(super) fn place_type(schedule: &Schedule, stream: StreamId) -> TokenStream {
-    let dtype = word(schedule.temp_of(stream).map_or("i32", |temp| temp.dtype.unwrap_or("W")));
+    let dtype = word(match schedule.temp_of(stream) {
+        None => "i32",
+        Some(temp) if temp.writer == stream => {
+            temp.dtype.unwrap_or(working_type(&schedule.steps[temp.step]))
+        }
+        Some(temp) => temp.dtype.unwrap_or("W"),
+    });
     let generic = format_ident!("P{}", stream.0);
     if schedule.operand_of(stream).is_some() {
         quote!(#generic)
@@ -377,7 +388,8 @@ pub(super) fn computation(op: &Op) -> TokenStream {
         (Op::Apply(function, _), _) => {
             let name = word(&snake_case(function));
             if function.is_math() {
-                quote!(W::#name(s, #(#arguments),*))
+                // Where `W` is `f32` itself, `W::exp` would be the standard library's.
+                quote!(<W as Work>::#name(s, #(#arguments),*))
             } else {
                 quote!(Real::#name(#(#arguments),*))
             }

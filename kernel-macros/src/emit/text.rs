@@ -226,7 +226,8 @@ pub(crate) fn steps(checked: &Checked<'_>, schedule: &Schedule) -> String {
             StepKind::Product(_) => "product",
         };
         let guard = step.guard.map(|temp| format!(", unless temp {} is 0", temp.0));
-        lines.push(format!("step {i}, a {kind}{over}{}:", guard.unwrap_or_default()));
+        let exact = if step.is_exact { " in f64" } else { "" };
+        lines.push(format!("step {i}, a {kind}{exact}{over}{}:", guard.unwrap_or_default()));
         for line in &step.lines {
             let op = schedule.body.op(line.id);
             let arguments = joined(op.arguments().iter().map(value), ", ");
@@ -254,7 +255,9 @@ pub(crate) fn steps(checked: &Checked<'_>, schedule: &Schedule) -> String {
             }));
         }
         if let StepKind::Product([left, right, to]) = step.kind {
-            lines.push(format!("  {} = dot({}, {})", stream(to), stream(left), stream(right)));
+            let fallback = step.fallback.map(|temp| format!(", or temp {} if that is NaN", temp.0));
+            let [to, left, right] = [to, left, right].map(stream);
+            lines.push(format!("  {to} = dot({left}, {right}){}", fallback.unwrap_or_default()));
         }
     }
     lines.join("\n") + "\n"

@@ -5,7 +5,8 @@
 //! does it get its own copy, in which the spare chunks become registers.
 
 use super::across::across;
-use super::sweep::{Sweep, place_type, statement, value};
+use super::sweep::{Sweep, place_type, statement, value, working_type};
+use super::word;
 use crate::ir::{NodeId, Reduction, StreamId};
 use crate::schedule::{Fold, Schedule, Step, Varies};
 use proc_macro2::{Literal, TokenStream};
@@ -46,13 +47,19 @@ pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> Toke
         let (coder, i) = (format_ident!("coder{}", stream.0), Literal::usize_unsuffixed(i));
         quote!(let #coder = coders.wrapping_add(#i);)
     });
-    let bounds = quote!(where Extremes: Folding<W>, Peak: Folding<W>);
+    let work = word(working_type(step));
+    let exact_type = step.is_exact.then(|| {
+        quote!(
+            type W = f64;
+        )
+    });
+    let bounds = quote!(where Extremes: Folding<#work>, Peak: Folding<#work>);
     let shared = (shape == shape.unsplit()).then(|| {
         let (shared, places) = (shared_name(number, shape), operands.iter().map(|_| quote!(Indirect)));
         quote! {
             #[inline(never)]
-            unsafe fn #shared<W: Work>(ports: &[Port], tile: &Tile<'_>, coders: *const Coder) #bounds {
-                unsafe { #name::<Scalar, W #(, #places)*>(Scalar, ports, tile, coders) }
+            unsafe fn #shared<#work: Work>(ports: &[Port], tile: &Tile<'_>, coders: *const Coder) #bounds {
+                unsafe { #name::<Scalar, #work #(, #places)*>(Scalar, ports, tile, coders) }
             }
         }
     });
@@ -68,7 +75,8 @@ pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> Toke
     quote! {
         #shared
         #[inline(always)]
-        unsafe fn #name<S: Simd, W: Work, #(#generics: Place<S>),*>(s: S, ports: &[Port], tile: &Tile<'_>, coders: *const Coder) #bounds {
+        unsafe fn #name<S: Simd, #work: Work, #(#generics: Place<S>),*>(s: S, ports: &[Port], tile: &Tile<'_>, coders: *const Coder) #bounds {
+            #exact_type
             unsafe {
                 let ports = ports.as_ptr();
                 #(#coders)*

@@ -130,8 +130,12 @@ pub(crate) enum Function {
     Only,
     /// A `Select` of a term or of what changes no result, so that the work for that can be skipped.
     Masked,
-    /// `Min` and `Max` for a second argument that is not NaN. Only a pass makes these three.
+    /// `Min` and `Max` for a second argument that is not NaN.
     AtMost, AtLeast,
+    /// Its argument, computed in `f64` whatever the working type.
+    Exact,
+    /// The first of two `dot`s, or the second where that gives NaN. Only a pass makes these five.
+    Retried,
     /// In a format, the one of its later arguments that the first counts to.
     Table,
 }

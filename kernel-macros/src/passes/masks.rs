@@ -50,7 +50,8 @@ pub(crate) fn neutral_terms(body: &Body) -> Body {
 /// an input, and masks one operand for `only`.
 ///
 /// A product with 0 is a zero, which changes no more than the sign of a zero sum, unless the other
-/// operand is not finite there. Then the sum is NaN, and is taken again with both masked.
+/// operand is not finite there. Then the sum is NaN, and is taken again with both masked. Whether
+/// that happens depends on how much of the list a tile skips, so only the retried result may be read.
 pub(crate) fn dot_operands(body: &Body) -> Body {
     let dot = |out: &mut Body, list: &List, sides: [NodeId; 2]| {
         let marked = |side| match (out.op(side).operand(), Dtype::named("f32")) {
@@ -74,14 +75,12 @@ pub(crate) fn dot_operands(body: &Body) -> Body {
         };
         let side = [0, 1].into_iter().min_by_key(cost)?;
         some[side] = both[side];
+        // The schedule orders products by their ids, and a fallback must come before its user.
+        let careful = dot(out, list, both);
+        let careful = out.intern(careful);
         let quick = dot(out, list, some);
         let quick = out.intern(quick);
-        let is_spoiled = out.apply(Function::IsNan, &[quick]);
-        let careful = dot(out, list, both);
-        let (careful, zero) = (out.intern(careful), out.number(0.0));
-        Some(Op::Apply(
-            Function::Add,
-            vec![out.apply(Function::Select, &[is_spoiled, careful, quick]), zero],
-        ))
+        let retried = out.apply(Function::Retried, &[quick, careful]);
+        Some(Op::Apply(Function::Add, vec![retried, out.number(0.0)]))
     })
 }

@@ -5,16 +5,18 @@ pub(crate) mod constants;
 pub(crate) mod limits;
 pub(crate) mod masks;
 pub(crate) mod positions;
+pub(crate) mod whole;
 
 use crate::check::Checked;
 use crate::ir::{Body, OperandId};
 use crate::ranges::Range;
 
-/// Masks come first, since they go by the body as written. Folding is next, since it is what turns
+/// Exact arithmetic and masks come first, since they go by the body as written. Folding is next, since it is what turns
 /// `2.0 * 4.0` into a constant for the others.
 pub(crate) fn optimize(checked: &Checked<'_>) -> Body {
     let inputs = &input_ranges(checked);
-    let body = masks::dot_operands(&masks::neutral_terms(&checked.body));
+    let body = whole::mark_exact_arithmetic(&checked.body, &checked.signature);
+    let body = masks::dot_operands(&masks::neutral_terms(&body));
     let body = constants::exact_reciprocals(&constants::fold(&body));
     let body = limits::one_sided_limits(&limits::idle_limits(&body, inputs), inputs);
     positions::argmin_as_argmax(&body).without_dead_code()

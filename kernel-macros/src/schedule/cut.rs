@@ -4,7 +4,8 @@ use super::{Fold, Frame, Schedule, Source, Step, StepKind, Stream, Temp, place_o
 use crate::check::{Checked, Target, at_most};
 use crate::guards::{Guard, guards};
 use crate::ir::{
-    Access, AxisId, AxisSet, Body, FrameId, List, ListId, NodeId, Op, Reduction, StreamId, TempId,
+    Access, AxisId, AxisSet, Body, FrameId, Function, List, ListId, NodeId, Op, Reduction,
+    StreamId, TempId,
 };
 use crate::limits;
 use std::collections::{BTreeMap, BTreeSet};
@@ -49,6 +50,7 @@ pub(crate) fn schedule(checked: &Checked<'_>, body: Body) -> syn::Result<Schedul
             .iter()
             .all(|target| signature.storages(target.operand)[0].format.is_none())
         && checked.body.ops().all(|(_, op)| op.list().is_none() && !op.is_test())
+        && body.ops().all(|(_, op)| !matches!(op, Op::Apply(Function::Exact, _)))
         && signature.operands.iter().all(|operand| operand.axes == [AxisId::REST]);
     let (guards, (lists, frames, streams, temps, steps)) = (guards(&body), Default::default());
     let out = Schedule { body, lists, frames, streams, temps, steps, measured, is_simple };
@@ -236,7 +238,7 @@ impl Scheduler<'_> {
         let guard = key.guard.map(|(condition, truth)| {
             let body = &mut self.out.body;
             let arguments = [condition, body.number(truth.into()), body.number((!truth).into())];
-            body.apply(crate::ir::Function::Select, &arguments)
+            body.apply(Function::Select, &arguments)
         });
         let mut step = match key.dot {
             Some(id) => self.product(key, id, guard),
@@ -281,7 +283,16 @@ impl Scheduler<'_> {
         });
         let (temp, result) = self.temp(self.out.steps.len(), frame, false, Some("f32"));
         self.results.insert((id, key.site.clone()), temp);
-        Step::new(frame, StepKind::Product([left, right, result]), Vec::new())
+        let mut step = Step::new(frame, StepKind::Product([left, right, result]), Vec::new());
+        for (retried, op) in self.out.body.ops() {
+            if let Op::Apply(Function::Retried, dots) = op
+                && dots[0] == id
+            {
+                step.fallback = Some(self.results[&(dots[1], key.site.clone())]);
+                self.results.insert((retried, key.site.clone()), temp);
+            }
+        }
+        step
     }
 
     /// The temp that holds an operand of a `dot`. If no step leaves one, a map is added that does.

@@ -4,6 +4,7 @@ use super::cut::{Scheduler, Site};
 use super::{Input, Line, Source, Step, StepKind, Varies, place_of};
 use crate::ir::{AxisSet, FrameId, Function, ListId, NodeId, Op, TempId};
 use std::collections::BTreeMap;
+use std::mem::take;
 
 /// The most numbers that are left for one step by those that share. Any more are hoisted.
 const MOST_SHARED: usize = 4;
@@ -44,8 +45,33 @@ impl Scheduler<'_> {
         }
     }
 
+    /// Adds a step in `f64` for each exact number that `roots` need.
+    fn add_exact_steps(&mut self, frame: FrameId, roots: &[NodeId]) {
+        let lists = self.lists_of(frame);
+        for id in self.out.body.needed_by(roots, |id| self.is_given(id, &lists)) {
+            let (Op::Apply(Function::Exact, arguments), false) =
+                (self.out.body.op(id), self.is_given(id, &lists))
+            else {
+                continue;
+            };
+            let value = arguments[0];
+            let site = self.site(id, &lists);
+            let frame = self.frame(site.clone(), None);
+            // The step must not read what others have left, which is in the working type.
+            let given = (take(&mut self.results), take(&mut self.terms));
+            let mut step = Step::new(frame, StepKind::Share, self.lines(frame, &[value]));
+            (self.results, self.terms) = given;
+            let (temp, writer) = self.temp(self.out.steps.len(), frame, false, None);
+            self.results.insert((id, site), temp);
+            step.stores.push((writer, value));
+            step.is_exact = true;
+            self.out.steps.push(step);
+        }
+    }
+
     /// Adds steps for a guard, and for the costly numbers that `roots` need and positions of a frame share.
     pub(super) fn share(&mut self, frame: FrameId, roots: &[NodeId], guard: Option<NodeId>) {
+        self.add_exact_steps(frame, roots);
         let (body, own, lists) = (&self.out.body, &self.out.frames[frame], self.lists_of(frame));
         let is_known = |id: NodeId| self.is_given(id, &lists);
         let is_narrower = |id: NodeId| self.site(id, &lists) != (own.kept, own.context.clone());

@@ -71,6 +71,10 @@ pub(crate) struct Step {
     pub(crate) guard: Option<TempId>,
     /// A test, outside of which the positions of its list have no effect.
     pub(crate) only: Option<StreamId>,
+    /// For a product, the temp of an earlier one, whose results replace any NaN among its own.
+    pub(crate) fallback: Option<TempId>,
+    /// Whether it computes in `f64`, whatever the working type.
+    pub(crate) is_exact: bool,
     pub(crate) lines: Vec<Line>,
     pub(crate) stores: Vec<(StreamId, NodeId)>,
     /// What it prefetches for other steps.
@@ -129,7 +133,17 @@ impl Line {
 
 impl Step {
     fn new(frame: FrameId, kind: StepKind, lines: Vec<Line>) -> Self {
-        Self { frame, kind, guard: None, only: None, lines, stores: Vec::new(), ahead: Vec::new() }
+        Self {
+            frame,
+            kind,
+            guard: None,
+            only: None,
+            fallback: None,
+            is_exact: false,
+            lines,
+            stores: Vec::new(),
+            ahead: Vec::new(),
+        }
     }
 
     pub(crate) fn folds(&self) -> &[Fold] {

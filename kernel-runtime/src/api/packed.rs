@@ -2,7 +2,7 @@
 
 use super::operand::Readable;
 use crate::dot::packing::{column_numbers, pack};
-use crate::dot::{Factor, Form, Variation};
+use crate::dot::{Factor, Form};
 use crate::exec::{check_parameters, common_zero_point, widened};
 use crate::read::nest::{Array, DimId, Loop, LoopId, Nest, Walk};
 use crate::read::{Reader, Stretch};
@@ -174,9 +174,8 @@ unsafe fn packed(mut raw: Raw, axes: &[isize]) -> Result<(Raw, Memory), Error> {
         packed: has_panels.then_some(summed),
         ..raw
     };
-    let form = Form::of(&packed, variation(&raw, &order)?, depth);
-    let bytes = form
-        .packing
+    let form = Form::of_packed(&packed, summed);
+    let bytes = (form.packing.filter(|_| has_panels))
         .map_or(raw.dtype.bytes_for(raw.layout.elements), |packing| packing.bytes_for(columns));
     let mut memory = Memory::default();
     ensure!(
@@ -236,15 +235,4 @@ unsafe fn packed(mut raw: Raw, axes: &[isize]) -> Result<(Raw, Memory), Error> {
         }
     }
     Ok((packed, memory))
-}
-
-/// How the scales vary over the summed dimensions.
-fn variation(raw: &Raw, summed: &[usize]) -> Result<Variation, Error> {
-    let Some(arrays) = raw.arrays() else { return Ok(Variation::Constant) };
-    let dimension = arrays.sharing(&raw.layout.shape)?.dimension;
-    Ok(match arrays.block {
-        None if !summed.contains(&dimension) => Variation::Constant,
-        Some(len) if summed == [dimension] => Variation::Blocks(len),
-        _ => Variation::Elements,
-    })
 }

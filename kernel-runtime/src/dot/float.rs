@@ -78,7 +78,7 @@ pub(super) fn multiply(
         narrow = Some(panel::of_piece(product, piece, &shared, &mut held[1]).0);
     } else if let Some((packing, format)) = form.packing.zip(form.format) {
         let (len, end, first) =
-            (format.block_len(), depth.start + depth.len, right.first_column(cols) / PANEL);
+            (format.block_len(), depth.start + depth.len, piece.first_column(product) / PANEL);
         let (to, decode) = (
             floats.items::<f32>(depth.len * pitch),
             format.0.routines.decode[right.elements.cpu.slot()],
@@ -101,8 +101,8 @@ pub(super) fn multiply(
             }
         }
     } else if let Some(packing) = &form.packing {
-        let words =
-            packing.elements(right.packed).from(depth.start, right.first_column(cols) / PANEL);
+        let (column, position) = right.place(packing, cols);
+        let words = packing.elements(right.packed).from(position, column / PANEL);
         match form.dtype {
             Dtype::F32 => job.right = words,
             _ => narrow = Some(Panels { words, scales: words, zeros: words }),

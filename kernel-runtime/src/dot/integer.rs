@@ -102,7 +102,7 @@ pub(super) fn multiply(
     progress: &Progress,
     held: &mut [Held; 2],
 ) {
-    let (buffers, &Piece { ref left, ref right, rows, cols, depth, scratch, .. }) =
+    let (buffers, &Piece { ref left, ref right, rows, depth, scratch, .. }) =
         (&product.buffers, piece);
     let (group, step, bias) =
         (product.group(), panel::step(product.right.dtype), left::bias(product.left.dtype));
@@ -170,7 +170,9 @@ pub(super) fn multiply(
     let packed_sums = product.right.packing.and_then(|packing| packing.sums(right.packed));
     groups.column_sums = match packed_sums.filter(|_| group == product.depth) {
         _ if zeros.is_none() && zero == 0 => None,
-        Some(sums) => progress.closes_group.then(|| sums.from(0, right.first_column(cols) / PANEL)),
+        Some(sums) => {
+            progress.closes_group.then(|| sums.from(0, piece.first_column(product) / PANEL))
+        }
         // They are what a row of ones gives.
         None => {
             let to = scratch

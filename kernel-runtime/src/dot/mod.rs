@@ -45,6 +45,8 @@ pub(crate) struct Product {
     pub(crate) is_swapped: bool,
     /// The length of the summed loop.
     pub(crate) depth: usize,
+    /// How many positions of that are neighbours in packed weights. A piece has no more.
+    pub(crate) packed_run: usize,
     /// The elements from one row of results to the next: whole chunks.
     pitch: usize,
     /// The most columns at a time: whole chunks.
@@ -87,6 +89,14 @@ pub(crate) struct Piece<'a> {
     pub(crate) destination: Option<Plane>,
 }
 
+impl Piece<'_> {
+    /// The number of the first column among those of packed weights.
+    fn first_column(&self, product: &Product) -> usize {
+        let packing = product.right.packing.as_ref().expect("the right side is packed");
+        self.right.place(packing, self.cols).0
+    }
+}
+
 impl Product {
     pub(crate) fn new(
         microkernels: &'static Microkernels,
@@ -103,6 +113,7 @@ impl Product {
             right,
             is_swapped: false,
             depth,
+            packed_run: usize::MAX,
             pitch: 0,
             width: 0,
             piece: 0,
@@ -183,7 +194,7 @@ impl Product {
         } else {
             self.piece.min(group - start % group).min(LAP - start % group % LAP)
         };
-        most.min(self.depth - start)
+        most.min(self.depth - start).min(self.packed_run - start % self.packed_run)
     }
 
     /// Adds a piece to its results. The pieces of the summed loop must come in order.
@@ -216,7 +227,7 @@ impl Product {
 }
 
 fn run(product: &Product, piece: &Piece<'_>, held: &mut [Held; 2]) {
-    let lead = product.right.packing.map_or(0, |_| piece.right.first_column(piece.cols) % PANEL);
+    let lead = product.right.packing.map_or(0, |_| piece.first_column(product) % PANEL);
     let (rows, panels) = (piece.rows.len, (lead + piece.cols.len).div_ceil(PANEL));
     let extent = (rows - 1) * product.pitch + panels * PANEL;
     let results = piece.results.skip(4 * (piece.first_result - lead));

@@ -6,9 +6,10 @@
 
 use super::LAP;
 use super::panel::{self, PANEL, ROW_BYTES};
-use super::side::{Form, Plane};
-use crate::words::operand::Summed;
-use crate::words::{Layout, Shape};
+use super::side::{Form, Plane, Variation};
+use crate::words::operand::{Sharing, Summed};
+use crate::words::{Layout, MAX_RANK, Raw, Shape};
+use arrayvec::ArrayVec;
 
 /// Where the arrays of a panel are.
 #[derive(Clone, Copy)]
@@ -17,6 +18,8 @@ pub(crate) struct Packing {
     row: usize,
     /// The bytes before the scales, the zero points, the sums and the next panel.
     starts: [usize; 4],
+    /// What a position down a column adds to an offset of [`places`].
+    pub(crate) position_step: usize,
 }
 
 /// The layout whose offset at each position of a tensor is the number of its column.
@@ -24,8 +27,39 @@ pub(crate) fn column_numbers(shape: &Shape, summed: Summed) -> Layout {
     Layout::dense(summed.dimensions().fold(*shape, |shape, dimension| shape.with_len(dimension, 1)))
 }
 
+/// A multiple of a panel that is more than the columns, so that no axis which is summed seems to
+/// continue them.
+fn position_step(columns: usize) -> usize {
+    (columns / PANEL + 1).saturating_mul(PANEL)
+}
+
+/// The layout that a walk through packed weights follows. Its offset is the number of a column, plus
+/// [`position_step`] for each position down that.
+pub(crate) fn places(shape: &Shape, summed: Summed) -> Layout {
+    let mut places = column_numbers(shape, summed);
+    let mut stride = position_step(places.elements);
+    for dimension in summed.dimensions().collect::<ArrayVec<_, MAX_RANK>>().into_iter().rev() {
+        places.strides[dimension] = stride as isize;
+        stride = stride.wrapping_mul(shape[dimension]);
+    }
+    Layout { shape: *shape, ..places }
+}
+
+/// How the scales of weights vary down their columns, if they are packed over `summed`.
+pub(crate) fn variation(raw: &Raw, summed: Summed) -> Variation {
+    let sharing = raw.arrays().and_then(|arrays| arrays.sharing(&raw.layout.shape).ok());
+    let (Some(arrays), Some(Sharing { dimension, .. })) = (raw.arrays(), sharing) else {
+        return raw.format.map_or(Variation::Constant, |own| Variation::Blocks(own.block_len()));
+    };
+    match arrays.block {
+        None if summed.dimensions().all(|own| own != dimension) => Variation::Constant,
+        Some(len) if summed.dimensions().eq([dimension]) => Variation::Blocks(len),
+        _ => Variation::Elements,
+    }
+}
+
 impl Packing {
-    pub(super) fn new(form: &Form, depth: usize) -> Self {
+    pub(super) fn new(form: &Form, depth: usize, columns: usize) -> Self {
         let (row, rows) = match (form.format, form.is_integer()) {
             (Some(format), _) => (format.panel_bytes(), depth / format.block_len()),
             (_, true) => (ROW_BYTES, depth.div_ceil(panel::step(form.dtype))),
@@ -39,7 +73,12 @@ impl Packing {
             end = end.saturating_add(rows);
             end.saturating_mul(ROW_BYTES)
         });
-        Self { row, starts }
+        Self { row, starts, position_step: position_step(columns) }
+    }
+
+    /// The column at an offset of [`places`], and the position down it.
+    pub(super) fn place(&self, offset: usize) -> (usize, usize) {
+        (offset % self.position_step, offset / self.position_step)
     }
 
     #[cfg(feature = "alloc")]
@@ -98,7 +137,7 @@ mod pack {
         depth: Stretch,
         to: Buffer<'_>,
     ) {
-        let packing = Packing::new(form, depth.len);
+        let packing = form.packing.expect("the form is that of the packed weights");
         with_scratch(4 * CHUNK * PIECE, &mut |mut scratch| {
             let (words, strip) =
                 (scratch.buffer(CHUNK * PIECE), scratch.buffer(CHUNK * panel::GATHERED));

@@ -84,7 +84,7 @@ pub(super) fn of_piece(
         zeros: zeros.unwrap_or(Plane::fixed(&shared.1)),
     };
     if let Some(packing) = &form.packing {
-        let first = right.first_column(cols) / PANEL;
+        let first = piece.first_column(product) / PANEL;
         let planes = packing
             .planes(right.packed)
             .map(|plane| Some(plane?.from(depth.start / form.group, first)));

@@ -3,10 +3,11 @@
 //! A *line* is a row of the left operand or a column of the right one. Neighbours along a line that
 //! share a scale and a zero point are a *group*.
 
-use super::packing::Packing;
+use super::packing::{self, Packing};
 use crate::read::runs::Runs;
 use crate::read::{Identity, Reader, Stretch};
 use crate::simd::Simd;
+use crate::words::operand::Summed;
 use crate::words::scratch::{Budget, Buffer, Region};
 use crate::words::{Dtype, Format, Raw};
 
@@ -39,6 +40,17 @@ pub(crate) struct Form {
 }
 
 impl Form {
+    /// The form of packed weights, which depends on nothing but them: all that writes or reads their
+    /// panels takes the layout from here.
+    pub(crate) fn of_packed(raw: &Raw, summed: Summed) -> Self {
+        let shape = &raw.layout.shape;
+        let depth = summed.dimensions().fold(1, |len, own| usize::saturating_mul(len, shape[own]));
+        let form = Self::of(raw, packing::variation(raw, summed), depth);
+        let columns = packing::column_numbers(shape, summed).elements;
+        Self { packing: Some(Packing::new(&form, depth, columns)), ..form }
+    }
+
+    /// The form of an operand that is not packed.
     pub(crate) fn of(raw: &Raw, variation: Variation, depth: usize) -> Self {
         let group = match variation {
             Variation::Constant => depth,
@@ -46,12 +58,11 @@ impl Form {
             Variation::Elements => 1,
         };
         let arrays = raw.arrays().map_or([false; 2], |arrays| [true, arrays.zeros.is_some()]);
-        let form = Self {
+        Self {
             arrays,
             format: raw.format,
             ..Self::plain(raw.dtype_read(), raw.format.map_or(group, |format| format.0.run))
-        };
-        Self { packing: raw.packed.map(|_| Packing::new(&form, depth)), ..form }
+        }
     }
 
     pub(crate) fn plain(dtype: Dtype, group: usize) -> Self {
@@ -104,7 +115,7 @@ pub(crate) struct Held([Identity; 2], [usize; 4]);
 /// The arrays of an operand, at a position of the outer loops.
 #[derive(Clone, Copy)]
 pub(crate) struct Factor<'a> {
-    /// For packed weights, its offsets are the numbers of columns.
+    /// For packed weights, its offsets are those of [`packing::places`].
     pub(crate) elements: Reader<'a>,
     pub(crate) scales: Option<Reader<'a>>,
     pub(crate) zeros: Option<Reader<'a>>,
@@ -205,9 +216,10 @@ impl<'a> Factor<'a> {
         core::mem::replace(held, wanted) != wanted || self.elements.is_temp()
     }
 
-    pub(super) fn first_column(&self, cols: Stretch) -> usize {
+    /// The first column of a piece of packed weights, and its first position down that.
+    pub(super) fn place(&self, packing: &Packing, cols: Stretch) -> (usize, usize) {
         let columns = self.elements.in_place(Stretch::repeat(1), cols);
-        columns.expect("packed columns are numbered evenly").offset as usize
+        packing.place(columns.expect("packed columns are numbered evenly").offset as usize)
     }
 
     /// The planes of the arrays that the operand has, for a row of `pitch` lines for each group of

@@ -40,8 +40,8 @@ use multiply::Multiplier;
 use runner::Runner;
 pub(crate) use split::Threads;
 
-/// The most that a plan may take of the stack while it runs.
-const MAX_PLAN_BYTES: usize = 48 << 10;
+/// Far more than the smallest tiles of any spec within the compiler's limits take.
+const MAX_HEAP_SCRATCH: usize = 128 << 20;
 
 /// The machine code of a variant.
 pub struct Machine {
@@ -146,14 +146,24 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn scratch_limit(&self) -> usize {
-        self.scratch.map_or(MAX_SCRATCH, |own| own.len().min(MAX_SCRATCH))
+    /// The amounts of scratch to try a plan in, in turn. The heap is for the rare kernel whose
+    /// smallest tiles do not fit the stack.
+    fn scratch_limits(&self) -> impl Iterator<Item = usize> + use<> {
+        let first = self.scratch.map_or(MAX_SCRATCH, |own| own.len().min(MAX_SCRATCH));
+        let more = match self.scratch {
+            Some(own) => own.len(),
+            None if cfg!(feature = "alloc") => MAX_HEAP_SCRATCH,
+            None => MAX_SCRATCH,
+        };
+        core::iter::successors(Some(first), move |&limit| {
+            (limit < more).then(|| more.min(4 * limit))
+        })
     }
 
     fn lacks_scratch(&self) -> Error {
         let kind = if self.scratch.is_some() { ErrorKind::Scratch } else { ErrorKind::Unsupported };
-        error!(Unsupported, "the call needs more than {} bytes of scratch", self.scratch_limit())
-            .with_kind(kind)
+        let most = self.scratch_limits().last().unwrap_or(0);
+        error!(Unsupported, "the call needs more than {} bytes of scratch", most).with_kind(kind)
     }
 
     /// Checks and plans the call, and gives the plan to `work`.
@@ -161,18 +171,24 @@ impl<'a> Call<'a> {
         let (binding, feeds) = (self.check()?, self.request.count_feeds());
         let bytes = self.request.bytes_to_plan(feeds);
         let own = Runner::own_bytes(&self.request, feeds, self.request.count_picks());
-        let room = self.scratch_limit().checked_sub(own).ok_or_else(|| self.lacks_scratch())?;
         let is_spared = bytes <= SMALL_SCRATCH && self.scratch.is_none();
-        ensure!(bytes <= MAX_PLAN_BYTES, Unsupported, "the call has too many arrays to plan");
-        let mut result = Ok(());
-        with_scratch(bytes, &mut |mut memory| {
-            let spare_room = if is_spared { LARGEST_SCRATCH - MAX_SCRATCH } else { 0 };
-            let mut planner = Planner::new(self.request, &binding, [room, spare_room]);
-            result = planner
-                .plan(&mut memory)
-                .and_then(|plan| work(&plan.ok_or_else(|| self.lacks_scratch())?));
-        });
-        result
+        let spare_room = if is_spared { LARGEST_SCRATCH - MAX_SCRATCH } else { 0 };
+        ensure!(
+            bytes <= LARGEST_SCRATCH || cfg!(feature = "alloc"),
+            Unsupported,
+            "the call has too many arrays to plan without the feature `alloc`"
+        );
+        for room in self.scratch_limits().filter_map(|limit| limit.checked_sub(own)) {
+            let mut result = None;
+            with_scratch(bytes, &mut |mut memory| {
+                let mut planner = Planner::new(self.request, &binding, [room, spare_room]);
+                result = planner.plan(&mut memory).transpose().map(|plan| work(&plan?));
+            });
+            if let Some(result) = result {
+                return result;
+            }
+        }
+        Err(self.lacks_scratch())
     }
 
     /// Checks, plans and runs the call.

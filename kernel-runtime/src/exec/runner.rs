@@ -294,6 +294,9 @@ impl Runner<'_> {
     pub(super) fn extent_of(&self, geometry: &Geometry) -> [usize; 3] {
         let lens = geometry.sides().map(|id| self.pieces[id.index()].1);
         assert!(lens.iter().zip(geometry.pieces).all(|(&len, most)| (1..=most).contains(&len)));
+        assert!(
+            !geometry.starts_on_chunks || self.piece(geometry.cols).start.is_multiple_of(CHUNK)
+        );
         lens
     }
 

@@ -247,7 +247,13 @@ impl<'a> Runner<'a> {
         if !is_idle {
             self.each_tile(geometry, &geometry.loops, &mut |runner| match step.kind {
                 _ if results && !runner.is_wanted(step) => runner.clear_results(step),
-                StepKind::Product([.., result]) => runner.multiply(i, result),
+                StepKind::Product([.., result]) => {
+                    runner.multiply(i, result);
+                    if let Some((own, fallback)) = runner.program.temp_of(result).zip(step.fallback)
+                    {
+                        runner.replace_nans(own, fallback);
+                    }
+                }
                 StepKind::Fold(folds) if results => runner.fold(i, folds, holds_all),
                 _ => runner.map(i, holds_all),
             });
@@ -278,11 +284,55 @@ impl<'a> Runner<'a> {
             return true;
         }
         self.provide(guard);
-        self.has_any(guard, &self.plan.shelves[shelf].edges, self.offset_in(guard))
+        self.has_any(guard, |word| word != 0)
     }
 
-    /// Whether a temp that has been provided is not 0 throughout the present pieces of some edges.
-    fn has_any(&self, temp: TempId, edges: &[Edge], first: usize) -> bool {
+    /// Replaces the results of a product with those of its fallback, in each tile of that which has
+    /// a NaN. Where the product is not NaN, the two are equal.
+    fn replace_nans(&mut self, results: TempId, fallback: TempId) {
+        let is_nan = |word| f32::from_bits(word).is_nan();
+        if !self.has_any(results, is_nan) {
+            return;
+        }
+        let geometry = self.geometry_of(self.program.temps[fallback].shelf());
+        self.each_tile(geometry, &geometry.loops, &mut |runner| {
+            if runner.has_any(results, is_nan) {
+                runner.provide(fallback);
+                runner.copy_tile(geometry, fallback, results);
+            }
+        });
+    }
+
+    /// Copies the present tile of a product from one temp, which has been provided, to another.
+    fn copy_tile(&self, geometry: &Geometry, from: TempId, to: TempId) {
+        let element = |temp: TempId, row: usize, col: usize| {
+            let shelf = &self.plan.shelves[self.program.temps[temp].shelf()];
+            let within = row * shelf.pitch(geometry.rows) + col * shelf.pitch(geometry.cols);
+            let region = self.scratch.region(self.plan.temps[temp.index()].region);
+            region.skip(self.offset_in(temp) + size_of::<f32>() * within).items::<f32>(1)
+        };
+        for row in 0..self.piece(geometry.rows).len {
+            for col in 0..self.piece(geometry.cols).len {
+                // SAFETY: both elements lie in the scratch, and the first has been written.
+                unsafe { element(to, row, col).write(element(from, row, col).read()) }
+            }
+        }
+    }
+
+    /// Whether a test holds for some 32-bit word that a temp has for the present pieces. Its step
+    /// must have written those.
+    fn has_any(&self, temp: TempId, test: impl Fn(u32) -> bool + Copy) -> bool {
+        let edges = &self.plan.shelves[self.program.temps[temp].shelf()].edges;
+        self.has_any_along(temp, edges, self.offset_in(temp), test)
+    }
+
+    fn has_any_along(
+        &self,
+        temp: TempId,
+        edges: &[Edge],
+        first: usize,
+        test: impl Fn(u32) -> bool + Copy,
+    ) -> bool {
         let (size, len) =
             (self.dtype_of(temp).bytes_for(1), |edge: &Edge| self.pieces[edge.id.index()].1);
         let mut run = 1;
@@ -298,15 +348,15 @@ impl<'a> Runner<'a> {
         if let [inner @ .., outer] = edges
             && edges.len() > dense
         {
-            return (0..len(outer))
-                .any(|i| self.has_any(temp, inner, first + i * outer.pitch as usize * size));
+            return (0..len(outer)).any(|i| {
+                self.has_any_along(temp, inner, first + i * outer.pitch as usize * size, test)
+            });
         }
         let words = self.scratch.region(self.plan.temps[temp.index()].region).at(first, run * size);
         // SAFETY: the step that was provided has written these.
         unsafe { core::slice::from_raw_parts(words.cast::<u32>(), run * size / 4) }
             .iter()
-            .fold(0, |any, word| any | word)
-            != 0
+            .fold(false, |any, &word| any | test(word))
     }
 
     /// Makes the results of the present tile 0.

@@ -16,6 +16,9 @@ use std::{boxed::Box, io, vec::Vec};
 const PATIENCE: Duration = Duration::from_micros(500);
 /// How often a thread that waits looks, before it lets others have its core.
 const SPINS: usize = 256;
+/// The stack of each helper, whatever `RUST_MIN_STACK` says. It is what a main thread usually has,
+/// since unoptimized kernels have large frames. Only the pages that are touched take memory.
+const STACK_BYTES: usize = 8 << 20;
 
 /// Threads for many short calls, such as those of one token. Handing over a part costs less than a
 /// microsecond, because they spin between calls. After half a millisecond without work they sleep.
@@ -70,9 +73,8 @@ impl Workers {
             Self { shared: Arc::default(), helpers: Vec::new(), turn: Mutex::new(()) };
         for _ in 1..threads {
             let shared = workers.shared.clone();
-            workers.helpers.push(
-                thread::Builder::new().name("kernelsmith".into()).spawn(move || shared.serve())?,
-            );
+            let builder = thread::Builder::new().name("kernelsmith".into()).stack_size(STACK_BYTES);
+            workers.helpers.push(builder.spawn(move || shared.serve())?);
         }
         Ok(workers)
     }

@@ -2,12 +2,17 @@
 
 use super::Request;
 use super::bind::bind;
-use crate::dot::Variation;
+use crate::dot::{Variation, packing};
 use crate::words::binding::Binding;
 use crate::words::error::{ErrorKind, Listed};
 use crate::words::layout::resolve_axis;
 use crate::words::program::{Access, AxisId, FrameId, StreamId};
-use crate::words::{Dtype, Error, Raw};
+use crate::words::{Dtype, Error, MAX_RANK, Raw};
+use arrayvec::ArrayVec;
+
+/// How many more taps a window may have than its operand has elements. So many take about a tenth of
+/// a second.
+const MOST_TAPS_OUTSIDE: usize = 1 << 24;
 
 /// Binds the shapes, and refuses a call that no values could make good.
 #[inline(never)]
@@ -29,7 +34,7 @@ pub(crate) fn check(request: &Request<'_>) -> Result<Binding, Error> {
     }
     let is_empty = |axis: &AxisId| binding.volume_of(&[*axis]) == 0;
     if let Some(&axis) = program.filled.iter().flat_map(|list| list.0).find(|axis| is_empty(axis))
-        && operands[program.inputs..].iter().any(|raw| raw.layout.elements != 0)
+        && !request.is_empty()
     {
         let empty = operands
             .iter()
@@ -40,9 +45,42 @@ pub(crate) fn check(request: &Request<'_>) -> Result<Binding, Error> {
         );
     }
     if !program.picked.is_empty() {
+        check_windows(request, &binding)?;
         request.check_positions(&request.scope(&binding), false)?;
     }
     Ok(binding)
+}
+
+/// Refuses a window whose taps are nearly all outside of its operand. Each tap costs time, and a few
+/// attributes can ask for 2^62 of them.
+fn check_windows(request: &Request<'_>, binding: &Binding) -> Result<(), Error> {
+    let program = request.program;
+    for step in program.steps.iter().filter(|step| step.only.is_none() && !request.is_empty()) {
+        let Some(list) = program.frames[step.frame].list else { continue };
+        let streams = program.stream_ids().filter(|&id| program.streams[id].frame == step.frame);
+        for access in streams.filter_map(|stream| program.access(stream)) {
+            let (Some(operand), Some(_)) = (access.operand, access.otherwise) else { continue };
+            let is_tap = |axis: &AxisId| {
+                program.operands.iter().all(|spec| !spec.axes.contains(axis))
+                    && (access.picks.iter())
+                        .any(|pick| pick.position.is_linear && pick.position.axes.has(*axis))
+            };
+            let taps = program.lists[list].0.iter().copied().filter(is_tap);
+            let taps = taps.fold(1, |taps, axis| usize::saturating_mul(taps, binding.len(axis)));
+            let elements = request.operands[operand.index()].layout.elements;
+            if taps.saturating_sub(elements) > MOST_TAPS_OUTSIDE {
+                let error = error!(
+                    Overflow,
+                    "a window has {} taps, but may have at most {} more than the {} elements that it reads from",
+                    taps,
+                    MOST_TAPS_OUTSIDE,
+                    elements
+                );
+                return Err(error.of(&program.operands[operand].name));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn check_packed(
@@ -136,6 +174,9 @@ impl Summed<'_> {
     }
 
     fn variation(&self) -> Result<Variation, Error> {
+        if let Some(summed) = self.raw.packed {
+            return Ok(packing::variation(self.raw, summed));
+        }
         let (dimension, block) =
             match (self.raw.format.zip(self.raw.blocked_dimension()), self.raw.arrays()) {
                 (Some((format, dimension)), _) => (dimension, Some(format.block_len())),
@@ -149,13 +190,11 @@ impl Summed<'_> {
             true => self.is_picked_along_list(Some(axis)),
             false => self.binding.in_order(self.list).any(|own| own == axis),
         };
-        let is_whole = matches!(axes, [axis] if !self.is_picked(*axis))
-            || axes.len() > 1 && self.raw.packed.is_some();
+        let is_list = matches!(axes, [axis] if !self.is_picked(*axis))
+            && self.binding.in_order(self.list).eq(axes.iter().copied());
         Ok(match block {
             None if !axes.iter().any(varies) => Variation::Constant,
-            Some(len) if is_whole && axes == self.list && !self.is_picked_along_list(None) => {
-                Variation::Blocks(len)
-            }
+            Some(len) if is_list && !self.is_picked_along_list(None) => Variation::Blocks(len),
             _ => Variation::Elements,
         })
     }
@@ -163,33 +202,39 @@ impl Summed<'_> {
     fn check_packing(&self) -> Result<(), Error> {
         let Some(packed) = self.raw.packed else { return Ok(()) };
         let list = self.binding.in_order(self.list);
-        if !packed.dimensions().flat_map(|dimension| self.axes(dimension)).copied().eq(list.clone())
-        {
-            let summed = list.filter_map(|axis| {
-                self.binding.dimension_of(self.operand, self.raw.layout.shape.len(), axis)
-            });
-            return Err(
-                match (
-                    packed.dimensions().count(),
-                    summed.clone().count(),
-                    packed.dimensions().zip(summed.clone()).next(),
-                ) {
-                    (1, 1, Some((packed, summed))) if packed != summed => error!(
-                        Axis,
-                        "it is packed along axis {}, but summed along axis {}", packed, summed
-                    ),
-                    _ => error!(
-                        Axis,
-                        "it is not packed over the axes that are summed, whole and in their order"
-                    )
+        let shape = &self.raw.layout.shape;
+        let mut summed = ArrayVec::<usize, MAX_RANK>::new();
+        for axis in list.clone() {
+            let dimension = self.binding.dimension_of(self.operand, shape.len(), axis);
+            summed.extend(dimension.filter(|dimension| !summed.contains(dimension)));
+        }
+        if !packed.dimensions().eq(summed.iter().copied()) {
+            return Err(match (&summed[..], packed.dimensions().count()) {
+                (&[summed], 1) => error!(
+                    Axis,
+                    "it is packed along axis {}, but summed along axis {}",
+                    packed.dimensions().sum::<usize>(),
+                    summed
+                ),
+                _ => error!(Axis, "it is not packed over the axes that are summed, in their order")
                     .adding(format_args!(
                         ": [{}] against [{}]",
                         Listed(packed.dimensions()),
-                        Listed(summed)
+                        Listed(&summed)
                     )),
-                },
-            );
+            });
         }
+        // Codes are packed in words, with the sum of each whole column.
+        let is_long = |axis: &AxisId| self.binding.len(*axis) != 1;
+        let packed_axes = summed.iter().flat_map(|&dimension| self.axes(dimension)).copied();
+        let depth = summed.iter().fold(1, |len, &own| usize::saturating_mul(len, shape[own]));
+        let takes_whole_columns = packed_axes.filter(is_long).eq(list.clone().filter(is_long))
+            && depth == self.binding.volume_of(self.list);
+        ensure!(
+            takes_whole_columns || self.raw.format.is_none() && !self.raw.is_integer(),
+            Axis,
+            "packed codes must be summed over all of their packed axes, in order and with no broadcast"
+        );
         ensure!(
             self.access.otherwise.is_none()
                 && !self.is_picked_along_list(None)

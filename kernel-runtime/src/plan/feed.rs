@@ -256,6 +256,7 @@ impl Planner<'_> {
         let (program, cols) = (self.request.program, self.geometry(frame).cols);
         let is_asked_for = || {
             !program.frames[frame].context.is_empty()
+                || program.steps_in(frame).any(|step| step.is_fallback)
                 || program
                     .temps
                     .iter()

@@ -26,6 +26,7 @@ pub(crate) mod turning;
 
 use crate::dot::{BlockKernels, Microkernels, Product};
 use crate::read::nest::{Array, Few, Loop, LoopId, MAX_DIMS, Nest};
+use crate::simd::CHUNK;
 use crate::words::binding::Binding;
 use crate::words::exact::Scope;
 use crate::words::program::{AxisId, FrameId, ListId, Program, Reduction, Source, StreamId};
@@ -125,6 +126,8 @@ pub(crate) struct Geometry {
     pub(crate) stages_output: bool,
     /// Whether some feed cannot go back by any number of elements.
     pub(crate) keeps_to_chunks: bool,
+    /// Whether its feeds rely on each piece of its columns to start on a chunk.
+    pub(crate) starts_on_chunks: bool,
 }
 
 /// How a frame's product runs.
@@ -197,7 +200,7 @@ pub(crate) struct Planner<'a> {
     room: usize,
     /// How much more it may, to save computing a list twice.
     spare_room: usize,
-    /// Whether tiles may run across rows, be turned or keep lists of offsets, which all take more scratch.
+    /// Whether tiles may run across rows, be lanewise or turned, or keep lists of offsets, which all take more scratch.
     may_cross: bool,
 }
 
@@ -205,6 +208,11 @@ impl Request<'_> {
     #[inline]
     pub(crate) fn scope<'a>(&'a self, binding: &'a Binding) -> Scope<'a> {
         Scope::new(binding, self.attributes, self.working_type == Dtype::F64)
+    }
+
+    /// Whether there is nothing to write.
+    fn is_empty(&self) -> bool {
+        self.operands[self.program.inputs..].iter().all(|raw| raw.layout.elements == 0)
     }
 
     fn arrays_of(&self, source: Source) -> &'static [Array] {
@@ -297,8 +305,7 @@ impl<'a> Planner<'a> {
         memory: &mut Scratch<'m>,
     ) -> Result<Option<Plan<'_>>, Error> {
         let Request { program, operands, attributes, .. } = self.request;
-        self.outline.is_empty =
-            operands[program.inputs..].iter().all(|raw| raw.layout.elements == 0);
+        self.outline.is_empty = self.request.is_empty();
         if self.outline.is_empty {
             return Ok(Some(self.view()));
         }
@@ -325,14 +332,22 @@ impl<'a> Planner<'a> {
         let fits = [true, false].into_iter().any(|may_cross| {
             self.may_cross = may_cross;
             let order = self.shape_tiles();
-            self.classify_feeds();
-            if self.outline.turns {
-                self.turn_feeds();
+            loop {
+                self.classify_feeds();
+                if self.outline.turns {
+                    self.turn_feeds();
+                }
+                let fits = self.size_pieces(&order);
+                if !fits || !self.drop_misaligned_loop() {
+                    break fits;
+                }
             }
-            self.size_pieces(&order)
         });
         if !fits {
             return Ok(None);
+        }
+        for frame in program.frame_ids() {
+            self.geometries[frame.index()].starts_on_chunks = !self.starts_anywhere(frame);
         }
         for feed in self.feeds.iter() {
             let geometry = &mut self.geometries[feed.stream.frame.index()];
@@ -346,6 +361,17 @@ impl<'a> Planner<'a> {
         self.outline.way = self.choose_way().unwrap_or_default();
         self.outline.on_codes = self.find_codes();
         Ok(Some(self.view()))
+    }
+
+    /// Stops counting on a kept loop to have pieces of whole chunks, if another frame has given it
+    /// shorter ones, and says whether there was one. The feeds must then be classified again.
+    fn drop_misaligned_loop(&mut self) -> bool {
+        let is_misaligned = |id: &LoopId| {
+            let Loop { piece, len, .. } = self.loops[*id];
+            self.outline.kept.contains(id) && piece < len && !piece.is_multiple_of(CHUNK)
+        };
+        let found = self.outline.aligned.iter().copied().find(is_misaligned);
+        found.is_some_and(|id| self.outline.aligned.take_out(id))
     }
 
     fn view(&self) -> Plan<'_> {

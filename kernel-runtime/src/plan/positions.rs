@@ -1,7 +1,7 @@
 //! Checks the positions of picks, and turns them into strides, bounds and lookups.
 
 use super::Request;
-use crate::dot::packing::column_numbers;
+use crate::dot::packing::places;
 use crate::read::nest::{Array, DimId, DimSet, Few, Linear, Spacing, Walk};
 use crate::read::picking::{Bound, Lookup, Picking};
 use crate::words::Error;
@@ -60,8 +60,11 @@ impl Request<'_> {
     }
 
     /// Refuses a position that overflows, or is outside and has no `else`: either those that come
-    /// from data, or all the others.
+    /// from data, or all the others. A call that writes nothing follows no position.
     pub(crate) fn check_positions(&self, scope: &Scope<'_>, from_data: bool) -> Result<(), Error> {
+        if self.is_empty() {
+            return Ok(());
+        }
         let picks = self
             .program
             .picked
@@ -93,6 +96,8 @@ impl Request<'_> {
                         visit();
                     }
                 }
+                // The other axes may be of any length, since no memory backs them.
+                None if is_never_read(access, scope.binding) => continue,
                 None => scope.each_position(axes.iter().copied(), &mut visit),
             }
             let blamed = access.operand.map_or(self.program.inputs, |operand| operand.index());
@@ -128,7 +133,7 @@ impl Request<'_> {
         let raw = &self.operands[operand];
         let mut spacing = walk.start(raw, array);
         if let Some(summed) = raw.packed {
-            spacing = Spacing::new(&column_numbers(&raw.layout.shape, summed), 1, (0, 1));
+            spacing = Spacing::new(&places(&raw.layout.shape, summed), 1, (0, 1));
         }
         if !access.picks.is_empty() || self.program.operands[operand].joined != 0 {
             return Follower::new(self, binding, dims, access, spacing)
@@ -142,6 +147,13 @@ impl Request<'_> {
         }
         None
     }
+}
+
+/// Whether an access has an empty axis that it does not pick, so that no step has a position for it.
+fn is_never_read(access: &Access, binding: &Binding) -> bool {
+    let axes = access.operand.map_or(&[][..], |operand| binding.program.operands[operand].axes);
+    let is_picked = |axis: AxisId| access.picks.iter().any(|pick| pick.axis == Some(axis));
+    axes.iter().any(|&axis| !is_picked(axis) && binding.volume_of(&[axis]) == 0)
 }
 
 /// Works out one walk with picks or split axes.

@@ -16,7 +16,7 @@ use crate::words::binding::Binding;
 use crate::words::order::RUN;
 use crate::words::program::{FrameId, StepKind, StreamId};
 use crate::words::scratch::{Budget, MAX_SCRATCH, Stack};
-use crate::words::{Dtype, Error};
+use crate::words::{Dtype, Error, Raw};
 
 /// The rows of a piece are a multiple of this, as are those of most microkernels.
 pub(super) const ROW_GRAIN: usize = 24;
@@ -75,21 +75,40 @@ impl<'a> Planner<'a> {
             let variations = variations(&self.request, self.binding, sides, frame)?;
             let depth = program.frames[frame].list.map_or(1, |list| self.len(super::loop_of(list)));
             let form = |side: usize| match program.streams[sides[side]].source.operand() {
-                Some(operand) => Form {
-                    may_leave: self.may_leave(sides[side]),
-                    ..Form::of(&self.request.operands[operand.index()], variations[side], depth)
+                Some(operand) => match &self.request.operands[operand.index()] {
+                    raw @ Raw { packed: Some(summed), .. } => Form::of_packed(raw, *summed),
+                    raw => Form {
+                        may_leave: self.may_leave(sides[side]),
+                        ..Form::of(raw, variations[side], depth)
+                    },
                 },
                 None => Form::plain(self.feeds_of(sides[side])[0].walk.dtype, depth),
             };
-            products.push(Product::new(
-                microkernels,
-                self.request.block_kernels,
-                [form(0), form(1)],
-                depth,
-            ));
+            let forms = [form(0), form(1)];
+            let product =
+                products.push(Product::new(microkernels, self.request.block_kernels, forms, depth));
+            if let Some(packing) = forms[1].packing {
+                product.packed_run = self.packed_run(sides[1], frame, packing.position_step);
+            }
         }
         self.products = products.finish();
         Ok(())
+    }
+
+    /// How many positions of a product's list follow one another down packed weights, whose walk
+    /// takes `step` from each to the next. That is all of them, unless the list leaves out a part of
+    /// a packed dimension, as a transposed convolution leaves out its groups.
+    fn packed_run(&self, weights: StreamId, frame: FrameId, step: usize) -> usize {
+        let walk = &self.feeds_of(weights)[0].walk;
+        let list = self.request.program.frames[frame].list.map_or(LoopId::UNIT, super::loop_of);
+        let mut run = 1;
+        for &dim in self.loops[list].dims.iter().rev() {
+            if walk.stride(dim) as usize != step.wrapping_mul(run) {
+                break;
+            }
+            run *= self.lens[dim.index()];
+        }
+        run.max(1)
     }
 
     fn may_leave(&self, stream: StreamId) -> bool {
@@ -140,7 +159,8 @@ impl<'a> Planner<'a> {
             feed.array == Array::Elements
                 || self.step(feed, depth) == Some(0) && feed.picks.is_none()
         };
-        let suits = lanewise::takes(feeds.map(|feeds| feeds[0].walk.dtype))
+        let suits = self.may_cross
+            && lanewise::takes(feeds.map(|feeds| feeds[0].walk.dtype))
             && (1..=if are_integers { RUN } else { LAP }).contains(&self.len(depth))
             && (feeds[0].len() == 1 && feeds[1].iter().all(is_fixed))
             && (!self.may_leave(right) && feeds[1][0].picks.is_none());
@@ -226,8 +246,8 @@ impl<'a> Planner<'a> {
         let turning = if may_turn { self.choose_turning(frame) } else { None };
         let turning = turning.filter(|&(rows, _)| !self.moves(sides[1], rows));
         if self.len(cols) < PANEL && !self.is_packed(sides[1]) && !has_blocks {
-            lanes =
-                self.choose_lanes(frame, earlier, sides, [rows, cols], turning.map(|own| own.1));
+            let turning = turning.map(|own| own.1);
+            lanes = self.choose_lanes(frame, earlier, sides, [rows, cols], turning);
             if lanes.is_none() && self.len(cols) < NARROW.min(self.len(rows)) {
                 sides = swapped(sides);
                 (rows, cols) = self.choose_loops(frame, earlier, sides);
@@ -380,10 +400,8 @@ impl<'a> Planner<'a> {
         let product = &mut self.products[usize::from(number)];
         ([product.left.is_direct, product.right.is_direct], product.left.runs) = (are_direct, runs);
         let (product @ Product { left, right, .. }, is_integer) = (*product, product.is_integer());
-        // It only stands in for another where that gives NaN.
-        if program.steps_in(frame).all(|step| step.guard.is_some())
-            && sides.iter().all(|&side| program.temp_of(side).is_some())
-        {
+        // A fallback seldom runs, so its tiles are as small as they can be, to save scratch.
+        if program.steps_in(frame).all(|step| step.is_fallback) {
             return [
                 self.at_most(rows, 6, 1),
                 self.at_most(cols, CHUNK, CHUNK),

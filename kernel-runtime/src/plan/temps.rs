@@ -56,6 +56,7 @@ impl Program {
     pub(crate) fn is_eager(&self, step: &Step) -> bool {
         let frame = &self.frames[step.frame];
         frame.context.is_empty()
+            && !step.is_fallback
             && match step.kind {
                 StepKind::Map => false,
                 StepKind::Share => frame.list.is_none(),
@@ -113,6 +114,9 @@ impl Planner<'_> {
         let (step, is_kept) = (&program.steps[id], self.outline.kept.contains(&along));
         if is_kept && program.is_eager(step) {
             return own.piece;
+        }
+        if step.is_fallback {
+            return self.geometry(step.frame).piece(along);
         }
         let readers =
             self.readers(id).chain(Some(step).filter(|step| {

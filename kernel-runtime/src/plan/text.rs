@@ -59,6 +59,7 @@ impl Plan<'_> {
                 _ => format!("{}", self.outline.way),
             };
             let when = match (step.guard, step.only) {
+                _ if step.is_fallback => ", where the next gives NaN",
                 (Some(_), _) => ", where it is needed",
                 (_, Some(_)) => ", as far as `only` reaches",
                 _ => "",

@@ -73,7 +73,8 @@ impl Planner<'_> {
         let steps = program
             .steps
             .iter()
-            .filter(|step| step.guard.is_none() && !matches!(step.kind, StepKind::Share));
+            .filter(|step| step.guard.is_none() && !step.is_fallback)
+            .filter(|step| !matches!(step.kind, StepKind::Share));
         let size = |frame: &FrameId| {
             let own = self.geometry(*frame);
             let rows: usize = own.loops.iter().map(|&id| self.len(id)).product();

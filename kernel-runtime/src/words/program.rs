@@ -265,6 +265,10 @@ pub struct Step {
     pub guard: Option<TempId>,
     /// A stream outside of which the positions of its list have no effect.
     pub only: Option<StreamId>,
+    /// For a product, the temp of an earlier one, whose results replace any NaN among its own.
+    pub fallback: Option<TempId>,
+    /// Whether it is such an earlier one, which seldom runs.
+    pub is_fallback: bool,
     pub kind: StepKind,
 }
 
@@ -312,7 +316,12 @@ pub enum Node {
     Len(AxisId),
     Index(AxisId),
     Apply(Function, &'static [NodeId]),
-    As(Dtype, NodeId),
+    /// With `is_exact`, the value is arithmetic on whole numbers, and is computed as a position is.
+    As {
+        dtype: Dtype,
+        value: NodeId,
+        is_exact: bool,
+    },
     Reduce(Reduction, List, NodeId),
     Dot(List, [NodeId; 2]),
 }
@@ -417,10 +426,10 @@ impl Program {
 }
 
 impl Step {
-    /// The temps that it needs, and its guard.
+    /// The temps that it needs, its guard and its fallback.
     #[inline]
     pub(crate) fn reads(&self) -> impl Iterator<Item = TempId> + use<> {
-        self.needs.iter().copied().chain(self.guard)
+        self.needs.iter().copied().chain(self.guard).chain(self.fallback)
     }
 
     #[inline]

@@ -162,7 +162,7 @@ impl<'a, T> Stack<'a, T> {
     }
 }
 
-/// Calls `work` with at least `bytes` of scratch, if that is no more than [`LARGEST_SCRATCH`].
+/// Calls `work` with at least `bytes` of scratch. Any more than [`LARGEST_SCRATCH`] needs the heap.
 pub(crate) fn with_scratch(bytes: usize, work: &mut dyn FnMut(Scratch<'_>)) {
     #[repr(align(64))]
     struct Aligned<const BYTES: usize>([MaybeUninit<u8>; BYTES]);
@@ -180,6 +180,10 @@ pub(crate) fn with_scratch(bytes: usize, work: &mut dyn FnMut(Scratch<'_>)) {
         _ if bytes <= SMALL_SCRATCH => with::<SMALL_SCRATCH>(work),
         _ if bytes <= 48 << 10 => with::<{ 48 << 10 }>(work),
         _ if bytes <= MAX_SCRATCH => with::<MAX_SCRATCH>(work),
+        #[cfg(feature = "alloc")]
+        _ if bytes > LARGEST_SCRATCH => {
+            work(Scratch(&mut alloc::boxed::Box::new_uninit_slice(bytes + LINE)))
+        }
         _ => with::<LARGEST_SCRATCH>(work),
     }
 }

@@ -65,7 +65,7 @@ fn implementations(name: &str, mut block: Block) -> TokenStream {
             (word(field.dtype.variant), field.bits, field.offset, same(&field.strides));
         quote!(Field { dtype: Dtype::#dtype, bits: #bits, offset: #offset, strides: &#strides })
     });
-    let (body, value) = (nodes(&block.body), same(block.value));
+    let (body, value) = (nodes(&block.body, |_| false), same(block.value));
     let said = quote!(name: #name, lens: &#lens, len: #len, bytes: #bytes, fields: &[#(#fields),*], body: #body, value: #value);
     let mut hasher = DefaultHasher::new();
     said.to_string().hash(&mut hasher);

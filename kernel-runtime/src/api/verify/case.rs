@@ -104,7 +104,7 @@ impl Case {
         let values = Values::new((storages[target].dtype(), scale), shapes.row_len, random);
         // A mask usually hides the end of an axis, where a cache may hold anything.
         let has_mask = |node: &Node| matches!(node, Node::Apply(Function::Only, _));
-        let spoiled = (kernel.definition.body.iter().any(has_mask) && random.one_in(2))
+        let spoiled = (kernel.definition.body.iter().any(has_mask) && !random.one_in(3))
             .then(|| random.below(program.inputs))
             .filter(|input| program.in_positions >> input & 1 == 0);
         let (mut inputs, mut blanks, mut formats) = (Vec::new(), Vec::new(), Vec::new());
@@ -139,7 +139,8 @@ impl Case {
             if spoiled == Some(i) && !shape.is_empty() {
                 let dimension = random.below(shape.len());
                 let first = random.below(shape[dimension].1).max(1);
-                let bits = encode(storage.dtype(), random.pick(&[f64::NAN, f64::NAN, f64::INFINITY]));
+                let bits =
+                    encode(storage.dtype(), random.pick(&[f64::NAN, f64::NAN, f64::INFINITY]));
                 buffer.fill_end(dimension, first, bits);
             }
             if !is_dense && !shape.is_empty() && random.one_in(10) {
@@ -147,9 +148,8 @@ impl Case {
             }
             inputs.push(buffer);
         }
-        let axes_of = |shape: &Vec<(Vec<usize>, usize)>| {
-            shape.iter().map(|(axes, _)| axes.clone()).collect()
-        };
+        let axes_of =
+            |shape: &Vec<(Vec<usize>, usize)>| shape.iter().map(|(axes, _)| axes.clone()).collect();
         let dimensions = shapes.operands.iter().map(axes_of).collect();
         Self { configured, dimensions, inputs, blanks, quantizations, formats }
     }

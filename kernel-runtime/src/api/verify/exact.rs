@@ -149,7 +149,7 @@ impl<'a> Formulas<'a> {
                 Some(at) => operand.map_or(Whole(1), |operand| self.element(operand, &at)),
                 None => self.value(otherwise.expect("the call has been checked"), at),
             },
-            Node::As(dtype, argument) => Real(rounded(
+            Node::As { dtype, value: argument, .. } => Real(rounded(
                 self.wide,
                 decode(dtype, encode(dtype, self.real(self.value(argument, at)))),
             )),

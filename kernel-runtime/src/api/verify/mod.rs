@@ -176,11 +176,7 @@ fn verify_variant(
 }
 
 /// Gives what the reference and each route all give, or else a mismatch.
-fn compare_case(
-    kernel: Kernel,
-    case: &Case,
-    routes: &[Route],
-) -> Result<Result<(), Error>, Error> {
+fn compare_case(kernel: Kernel, case: &Case, routes: &[Route]) -> Result<Result<(), Error>, Error> {
     let mut expected = case.blank_outputs();
     let (inputs, mut outputs) = case.tensors(&mut expected)?;
     let reference = run_reference(&case.configured, &inputs, &mut outputs);

@@ -209,7 +209,11 @@ impl<'a> Reference<'a> {
                 self.tabulate(axes, |at| self.exact(&earlier[ids[1].index()], at))
             }
             Node::Apply(own, _) => apply(&function(own, self.wide)),
-            Node::As(dtype, _) => {
+            Node::As { dtype, value, is_exact: true } => self.tabulate(axes, |at| {
+                let whole = formulas.real(formulas.value(value, at));
+                round(numbers::decode(dtype, numbers::encode(dtype, whole)))
+            }),
+            Node::As { dtype, .. } => {
                 apply(&|[v, ..]| numbers::decode(dtype, numbers::encode(dtype, v)))
             }
             Node::Reduce(kind, list, term) => {
@@ -307,7 +311,7 @@ pub(super) fn arguments(node: &Node) -> &[NodeId] {
     match node {
         Node::Apply(Function::Checked, ids) => &ids[1..],
         Node::Apply(_, ids) => ids,
-        Node::As(_, id) | Node::Reduce(_, _, id) => core::slice::from_ref(id),
+        Node::As { value: id, .. } | Node::Reduce(_, _, id) => core::slice::from_ref(id),
         Node::Dot(_, ids) => ids,
         _ => &[],
     }

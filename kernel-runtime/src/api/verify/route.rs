@@ -200,9 +200,8 @@ fn summed_dimensions(
         inputs[operand].shape().len() + 1 - program.operands[operand].dimensions().count()
     };
     let lacks_axes = list.contains(&AxisId::REST)
-        && (0..inputs.len()).any(|other| {
-            program.operands[other].has_rest() && rest_rank(other) > rest_rank(input)
-        });
+        && (0..inputs.len())
+            .any(|other| program.operands[other].has_rest() && rest_rank(other) > rest_rank(input));
     let is_exact = packed_axes.eq(&summed_axes) && !may_broadcast && !lacks_axes;
     (!summed.is_empty() && (is_float || is_exact)).then_some(summed)
 }

@@ -107,7 +107,7 @@ impl Side<'_> {
         let plane = self.packing?.elements(self.factor.packed);
         Some(plane.from(
             depth.start / self.format.block_len(),
-            self.factor.first_column(self.lines) / PANEL,
+            self.factor.place(&self.packing?, self.lines).0 / PANEL,
         ))
     }
 
@@ -242,7 +242,9 @@ fn write_bytes(
 impl Task<'_> {
     /// The lanes of the first panel that come before the piece's columns.
     fn lead(&self) -> usize {
-        self.right.packing.map_or(0, |_| self.piece.right.first_column(self.piece.cols) % PANEL)
+        self.right
+            .packing
+            .map_or(0, |packing| self.piece.right.place(&packing, self.piece.cols).0 % PANEL)
     }
 
     /// The scales and the zero points of the rows, from a position of the summed loop.
