@@ -1,7 +1,9 @@
-//! What both programs share: where kernels run, and files of numbers.
+//! What both programs share: where kernels run, and how results are written.
 
 use anyhow::{Context, Result, ensure};
 use kernelsmith::{Backend, Directed, Output, Workers, in_pool, on_backend};
+use std::fs::File;
+use std::io::{BufWriter, ErrorKind, Write};
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::time::Instant;
@@ -39,8 +41,23 @@ impl Device {
 
 /// Writes little-endian `f32`.
 pub fn write_numbers(path: &Path, numbers: &[f32]) -> Result<()> {
-    let bytes: Vec<_> = numbers.iter().flat_map(|number| number.to_le_bytes()).collect();
-    std::fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
+    let write = || {
+        let mut file = BufWriter::new(File::create(path)?);
+        numbers.iter().try_for_each(|number| file.write_all(&number.to_le_bytes()))?;
+        file.flush()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Writes to standard output at once.
+///
+/// If the reader has left, as `head` does when it has enough, nothing more is wanted: the program ends with status 0.
+pub fn print(text: &str) -> Result<()> {
+    let mut output = std::io::stdout().lock();
+    match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
+        result => result.context("cannot write to standard output"),
+    }
 }
 
 /// How many times a second `work` runs, in the best of some rounds.

@@ -1,13 +1,15 @@
 //! Classifies a picture with ResNet-18, in `f32` or in 8 bits.
 
+mod decode;
 mod kernels;
 mod picture;
+mod resize;
 mod resnet;
 mod weights;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Parser};
-use kernelsmith_models::{Device, Placement, best_rate, write_numbers};
+use kernelsmith_models::{Device, Placement, best_rate, print, write_numbers};
 use resnet::{Calibration, Precision, ResNet};
 use std::path::{Path, PathBuf};
 use weights::Weights;
@@ -18,7 +20,7 @@ use weights::Weights;
 struct Arguments {
     /// The model.safetensors of timm/resnet18.a1_in1k.
     weights: PathBuf,
-    /// A JPEG, PNG or WebP file.
+    /// A JPEG, PNG or WebP file, of at most 67 million pixels (8192 x 8192).
     picture: Option<PathBuf>,
     /// Instead, a normalized [1, 3, 224, 224] image of little-endian f32.
     #[arg(long)]
@@ -69,16 +71,15 @@ fn main() -> Result<()> {
         write_numbers(path, &logits)?;
     }
     if arguments.time {
-        println!(r#"{{"images":{rate:.2}}}"#);
+        print(&format!("{{\"images\":{rate:.2}}}\n"))?;
     } else if arguments.logits.is_none() {
         let mut chances = logits.clone();
         kernels::softmax(&logits, device.to(&mut chances))?;
         let mut classes: Vec<_> = chances.into_iter().enumerate().collect();
         classes.sort_by(|a, b| b.1.total_cmp(&a.1));
-        classes
-            .iter()
-            .take(5)
-            .for_each(|(class, chance)| println!("class {class:<4} {:5.1}%", 100.0 * chance));
+        for (class, chance) in classes.iter().take(5) {
+            print(&format!("class {class:<4} {:5.1}%\n", 100.0 * chance))?;
+        }
     }
     Ok(())
 }

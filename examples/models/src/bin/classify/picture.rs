@@ -1,9 +1,10 @@
 //! Turns a file into the image that the network takes.
 
+use crate::decode::decode;
 use crate::kernels::normalize;
+use crate::resize::resize_and_crop;
 use crate::resnet::{IMAGE_LEN, SIDE};
 use anyhow::{Result, ensure};
-use image::{DynamicImage, ImageDecoder, ImageReader, imageops};
 use kernelsmith::{View, ViewMut};
 use std::path::Path;
 
@@ -12,20 +13,13 @@ const CROP: f64 = 0.95;
 const MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 const DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
 
+/// Prepares a picture as timm does for evaluation: its shorter side is resized to 235, and the middle is kept.
 pub fn from_picture(path: &Path) -> Result<Vec<f32>> {
-    let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
-    image::Limits::default().reserve(decoder.total_bytes())?;
-    let orientation = decoder.orientation()?;
-    let mut picture = DynamicImage::from_decoder(decoder)?;
-    picture.apply_orientation(orientation);
-
-    let (width, height) = (picture.width(), picture.height());
-    let side = (f64::from(width.min(height)) * CROP).ceil() as u32;
-    let middle = picture.crop_imm((width - side) / 2, (height - side) / 2, side, side).into_rgb8();
-    let pixels = imageops::resize(&middle, SIDE as u32, SIDE as u32, imageops::CatmullRom);
+    let shorter_side = (SIDE as f64 / CROP).floor() as usize;
+    let pixels = resize_and_crop(&decode(path)?, shorter_side, SIDE);
     let mut image = vec![0.0; IMAGE_LEN];
     let planes = ViewMut::new(&mut image, &[1, 3, SIDE, SIDE])?;
-    normalize(View::new(pixels.as_raw(), &[1, SIDE, SIDE, 3])?, &MEAN, &DEVIATION, planes)?;
+    normalize(View::new(&pixels, &[1, SIDE, SIDE, 3])?, &MEAN, &DEVIATION, planes)?;
     Ok(image)
 }
 

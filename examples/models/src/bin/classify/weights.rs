@@ -5,6 +5,8 @@ use anyhow::{Context, Result, bail, ensure};
 use kernelsmith::marker::Dyn;
 use kernelsmith::{Dtype, Packed, Tensor, TensorMut, View, ViewMut, symmetric_per_axis};
 use safetensors::SafeTensors;
+use std::cell::RefCell;
+use std::collections::HashSet;
 
 pub struct Weights {
     pub stem: Layer,
@@ -28,13 +30,14 @@ pub struct Layer {
 struct Source<'a> {
     file: SafeTensors<'a>,
     in_int8: bool,
+    used: RefCell<HashSet<String>>,
 }
 
 impl Weights {
     pub fn load(bytes: &[u8], in_int8: bool) -> Result<Self> {
         let file =
             SafeTensors::deserialize(bytes).context("it is cut off, or not a safetensors file")?;
-        let source = Source { file, in_int8 };
+        let source = Source { file, in_int8, used: RefCell::default() };
         ensure!(!source.has("layer1.0.conv3"), "ResNets with bottleneck blocks are not supported");
         let (stem, mut blocks) = (source.convolution("conv1", "bn1")?, Vec::new());
         for stage in 1..=4 {
@@ -55,6 +58,7 @@ impl Weights {
         let ((filters, shape), (bias, _)) =
             (source.floats("fc.weight")?, source.floats("fc.bias")?);
         let classifier = source.layer("fc", &filters, &[&shape[..], &[1, 1]].concat(), bias)?;
+        source.check_all_used()?;
         Ok(Self { stem, blocks, classifier })
     }
 }
@@ -64,10 +68,22 @@ impl Source<'_> {
         self.file.tensor(&format!("{layer}.weight")).is_ok()
     }
 
+    /// Refuses a model with parts that would be ignored, such as biases or squeeze-and-excitation.
+    fn check_all_used(&self) -> Result<()> {
+        // A batch norm counts its batches for training alone.
+        let matters = |name: &str| !name.ends_with(".num_batches_tracked");
+        let (names, used) = (self.file.names(), self.used.borrow());
+        match names.into_iter().filter(|&name| matters(name) && !used.contains(name)).min() {
+            Some(name) => bail!("its tensor `{name}` is not supported"),
+            None => Ok(()),
+        }
+    }
+
     fn floats(&self, name: &str) -> Result<(Vec<f32>, Vec<usize>)> {
         let Ok(tensor) = self.file.tensor(name) else {
             bail!("it has no `{name}`, so it is not a ResNet with timm's or torchvision's names");
         };
+        self.used.borrow_mut().insert(name.into());
         let dtype = match tensor.dtype() {
             safetensors::Dtype::F32 => Dtype::F32,
             safetensors::Dtype::F16 => Dtype::F16,

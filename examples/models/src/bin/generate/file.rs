@@ -1,62 +1,71 @@
 //! A GGUF file in a memory map.
 
+use crate::header::Header;
+use crate::metadata::Metadata;
 use anyhow::{Context, Result, bail, ensure};
-use gguf_rs_lib::format::metadata::Metadata;
-use gguf_rs_lib::reader::file_reader::{GGUFFileReader, GGUFReaderConfig};
+use gguf_rs_lib::format::{GGUFTensorType, TensorInfo};
 use kernelsmith::marker::Dyn;
 use kernelsmith::{Blocks, Dtype, Packed, Tensor, View, formats};
 use memmap2::Mmap;
 use std::cell::RefCell;
 use std::collections::HashSet;
-use std::io::Cursor;
 use std::path::Path;
 
 pub fn map(path: &Path) -> Result<Mmap> {
+    let file = std::fs::File::open(path)?;
+    ensure!(file.metadata()?.is_file(), "it is not a regular file");
     // SAFETY: as any engine does, this trusts that the model is not rewritten while it runs.
-    Ok(unsafe { Mmap::map(&std::fs::File::open(path)?)? })
+    Ok(unsafe { Mmap::map(&file)? })
 }
 
 pub struct Gguf<'a> {
     map: &'a Mmap,
-    header: GGUFFileReader<Cursor<&'a [u8]>>,
+    header: Header,
     used: RefCell<HashSet<String>>,
 }
 
 impl<'a> Gguf<'a> {
     pub fn new(map: &'a Mmap) -> Result<Self> {
-        ensure!(map.starts_with(b"GGUF"), "it is not a GGUF file");
-        let config = GGUFReaderConfig { validate_integrity: false, ..Default::default() };
-        let header = GGUFFileReader::with_config(Cursor::new(&map[..]), config)
-            .context("its header is cut off or damaged")?;
+        let header = Header::read(map)?;
+        let parts: u32 = Metadata(&header.keys).optional("split.count")?.unwrap_or(1);
+        ensure!(
+            parts <= 1,
+            "it is one of the {parts} files of a split model; join them with `llama-gguf-split --merge`"
+        );
         Ok(Self { map, header, used: RefCell::default() })
     }
 
-    pub fn metadata(&self) -> &Metadata {
-        self.header.metadata()
+    pub fn metadata(&self) -> Metadata<'_> {
+        Metadata(&self.header.keys)
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.header.get_tensor_info(name).is_some()
+        self.header.tensors.contains_key(name)
+    }
+
+    fn info(&self, name: &str) -> Result<&TensorInfo> {
+        self.header.tensors.get(name).with_context(|| format!("it has no `{name}`"))
     }
 
     /// The lengths of a tensor's axes, the last fastest.
     pub fn shape(&self, name: &str) -> Result<Vec<usize>> {
-        let info =
-            self.header.get_tensor_info(name).with_context(|| format!("it has no `{name}`"))?;
-        info.shape().dims().iter().rev().map(|&len| Ok(len.try_into()?)).collect()
+        self.info(name)?.dimensions.iter().rev().map(|&len| Ok(len.try_into()?)).collect()
     }
 
     fn bytes(&self, name: &str, shape: &[usize]) -> Result<(&'static str, &'a [u8])> {
         let own = self.shape(name)?;
         ensure!(own == shape, "`{name}` has the shape {own:?}, not {shape:?}");
-        let info = self.header.get_tensor_info(name).context("no such tensor")?;
-        let start = self.header.tensor_data_offset().saturating_add(info.data_offset());
-        let range = start.try_into()?
-            ..start.saturating_add(info.checked_expected_data_size()?).try_into()?;
+        let info = self.info(name)?;
+        let kind = GGUFTensorType::from_u32(info.tensor_type)
+            .with_context(|| format!("`{name}` is in a format that is not supported"))?;
+        let len = info.checked_element_count().and_then(|count| kind.checked_calculate_size(count));
+        let len = len.with_context(|| format!("`{name}` has no valid size in {}", kind.name()))?;
+        let start = self.header.data_start.saturating_add(info.offset);
+        let range = start.try_into()?..start.saturating_add(len).try_into()?;
         let bytes =
             self.map.get(range).with_context(|| format!("it is cut off within `{name}`"))?;
         self.used.borrow_mut().insert(name.into());
-        Ok((info.tensor_type().name(), bytes))
+        Ok((kind.name(), bytes))
     }
 
     /// A tensor where it lies in the file.
@@ -90,12 +99,7 @@ impl<'a> Gguf<'a> {
 
     /// Refuses a model with parts that would be ignored, such as biases.
     pub fn check_all_used(&self) -> Result<()> {
-        match self
-            .header
-            .tensor_names()
-            .into_iter()
-            .find(|&name| !self.used.borrow().contains(name))
-        {
+        match self.header.tensors.keys().find(|&name| !self.used.borrow().contains(name)) {
             Some(name) => bail!("its tensor `{name}` is not supported"),
             None => Ok(()),
         }

@@ -1,22 +1,25 @@
 //! Runs a Llama from a GGUF file. Its logits have the same bits on every CPU, however the work is split.
 
 mod activations;
+mod cache;
 mod calls;
 mod file;
+mod header;
 mod kernels;
+mod metadata;
 mod model;
 mod session;
+mod tokenizer;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Parser};
 use kernelsmith::ViewMut;
-use kernelsmith_models::{Device, Placement, best_rate, write_numbers};
+use kernelsmith_models::{Device, Placement, best_rate, print, write_numbers};
 use model::Model;
 use session::Session;
-use shimmytok::Tokenizer;
-use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use tokenizer::{Tokenizer, take_whole_characters};
 
 /// Runs a Llama-family model.
 #[derive(Parser)]
@@ -30,6 +33,9 @@ struct Arguments {
     /// The most tokens to add to the prompt.
     #[arg(long, default_value_t = 64, conflicts_with_all = ["ids", "time"])]
     tokens: usize,
+    /// Prints the prompt's token ids instead, as --ids takes them. The file needs no weights.
+    #[arg(long, requires = "prompt", conflicts_with_all = ["tokens", "ids", "time"])]
+    print_ids: bool,
     /// Writes the logits after each of these token ids.
     #[arg(long, value_delimiter = ',', requires = "logits")]
     ids: Vec<u32>,
@@ -51,47 +57,60 @@ fn main() -> Result<()> {
     let device = Device::new(&arguments.placement)?;
     let unusable = || format!("cannot use {}", arguments.model.display());
     let map = file::map(&arguments.model).with_context(unusable)?;
-    let model = file::Gguf::new(&map).and_then(|file| Model::load(&file)).with_context(unusable)?;
-    match (&arguments.prompt, &arguments.logits) {
-        (Some(prompt), _) => {
-            let tokenizer =
-                Tokenizer::from_bytes(&map).context("cannot use the model's tokenizer")?;
-            continue_text(&model, &device, &tokenizer, prompt, arguments.tokens)
-        }
-        (_, Some(path)) => write_logits(&model, &device, &arguments.ids, arguments.batch, path),
-        _ => time(&model, &device),
+    let file = file::Gguf::new(&map).with_context(unusable)?;
+    let Some(prompt) = &arguments.prompt else {
+        let model = Model::load(&file).with_context(unusable)?;
+        // The header holds the vocabulary, which can take tens of megabytes.
+        drop(file);
+        return match &arguments.logits {
+            Some(path) => write_logits(&model, &device, &arguments.ids, arguments.batch, path),
+            None => time(&model, &device),
+        };
+    };
+    if arguments.print_ids {
+        let ids = Tokenizer::new(file.metadata()).with_context(unusable)?.encode(prompt)?;
+        let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
+        return print(&format!("{}\n", ids.join(",")));
     }
+    let (model, tokenizer) = load_with_tokenizer(&file).with_context(unusable)?;
+    continue_text(&model, &device, &tokenizer, prompt, arguments.tokens)
+}
+
+fn load_with_tokenizer<'a>(file: &'a file::Gguf<'a>) -> Result<(Model<'a>, Tokenizer<'a>)> {
+    let model = Model::load(file)?;
+    let tokenizer = Tokenizer::new(file.metadata())?;
+    let (tokens, embeddings) = (tokenizer.vocabulary_size(), model.sizes.vocabulary);
+    ensure!(
+        tokens == embeddings,
+        "its vocabulary has {tokens} tokens, but its weights have {embeddings}"
+    );
+    Ok((model, tokenizer))
 }
 
 fn continue_text(
     model: &Model<'_>,
     device: &Device,
-    tokenizer: &Tokenizer,
+    tokenizer: &Tokenizer<'_>,
     prompt: &str,
     tokens: usize,
 ) -> Result<()> {
-    let mut ids = tokenizer.encode(prompt, true)?;
-    ensure!(!ids.is_empty(), "the prompt is empty");
-    let mut session = Session::new(model, device, ids.len().saturating_add(tokens))?;
-    let (mut logits, mut out) = (vec![0.0; model.sizes.vocabulary], std::io::stdout().lock());
-    let (mut read, mut shown) = (0, tokenizer.decode(&ids, true)?.len());
+    let mut unread = tokenizer.encode(prompt)?;
+    ensure!(!unread.is_empty(), "the prompt is empty");
+    let mut session = Session::new(model, device, unread.len().saturating_add(tokens))?;
+    let mut logits = vec![0.0; model.sizes.vocabulary];
+    let mut unprinted = Vec::new();
     for _ in 0..tokens {
-        session.read(&ids[read..], &mut logits)?;
+        session.read(&unread, &mut logits)?;
         let mut next = [0];
         kernels::likeliest(&logits, device.to(ViewMut::new(&mut next, &[])?))?;
-        if next[0] == tokenizer.eos_token() {
+        if tokenizer.ends_generation(next[0]) {
             break;
         }
-        read = ids.len();
-        ids.extend(next);
-        // A token may end within a character, which then waits for the next.
-        let text = tokenizer.decode(&ids, true)?;
-        let whole = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
-        out.write_all(whole.as_bytes().get(shown..).unwrap_or_default())?;
-        out.flush()?;
-        shown = shown.max(whole.len());
+        unprinted.extend(tokenizer.decode(next[0]));
+        print(&take_whole_characters(&mut unprinted))?;
+        unread = next.into();
     }
-    Ok(writeln!(out)?)
+    print("\n")
 }
 
 fn write_logits(
@@ -104,7 +123,11 @@ fn write_logits(
     let (mut session, vocabulary) =
         (Session::new(model, device, ids.len())?, model.sizes.vocabulary);
     let batch = batch.map_or(ids.len(), |batch| batch.get().min(ids.len()));
-    let mut logits = vec![0.0; ids.len() * vocabulary];
+    let mut logits = Vec::new();
+    logits
+        .try_reserve_exact(ids.len().saturating_mul(vocabulary))
+        .with_context(|| format!("the logits of {} ids do not fit in memory", ids.len()))?;
+    logits.resize(ids.len() * vocabulary, 0.0);
     for (ids, logits) in ids.chunks(batch).zip(logits.chunks_mut(batch * vocabulary)) {
         session.read(ids, logits)?;
     }
@@ -122,6 +145,6 @@ fn time(model: &Model<'_>, device: &Device) -> Result<()> {
         });
         passes.map(|passes| passes * ids.len() as f64)
     };
-    println!(r#"{{"prompt":{:.1},"generate":{:.1}}}"#, rate(&ids, 128)?, rate(&ids[..64], 1)?);
-    Ok(())
+    let (prompt, generate) = (rate(&ids, 128)?, rate(&ids[..64], 1)?);
+    print(&format!("{{\"prompt\":{prompt:.1},\"generate\":{generate:.1}}}\n"))
 }

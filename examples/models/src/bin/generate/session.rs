@@ -1,27 +1,28 @@
 //! One sequence of tokens: its cache, and the forward pass.
 
 use crate::activations::{Activations, Rows};
+use crate::cache::Cache;
 use crate::calls::Calls;
 use crate::kernels::{EMBED, PROJECT, PROJECT_GATED, PROJECT_ONTO, ROTATE, turns};
 use crate::model::{Layer, Matrix, Model, Sizes};
 use anyhow::{Result, ensure};
 use kernelsmith::Attribute::{Float, Int};
-use kernelsmith::{Output, Tensor, TensorMut, View, ViewMut, f16, ops};
+use kernelsmith::{Output, Tensor, TensorMut, View, ViewMut, ops};
 use kernelsmith_models::Device;
 
 /// The most tokens in one pass, which bounds the memory of its activations.
 const BATCH: usize = 256;
+/// The most tokens in a sequence. Rotary angles are computed in `f32`, which cannot tell later positions apart.
+const MAX_TOKENS: usize = 1 << f32::MANTISSA_DIGITS;
 
 pub struct Session<'a> {
     model: &'a Model<'a>,
     calls: Calls<'a>,
     /// Its plan serves the layers of one pass, since the cache then grows.
     attention: Calls<'a>,
-    /// The tokens that have been read, and the most that the cache holds.
+    /// The tokens that have been read.
     len: usize,
-    capacity: usize,
-    /// For each layer, its keys as `[head, element, token]` and its values as `[token, head, element]`.
-    cache: Vec<[Vec<f16>; 2]>,
+    cache: Cache,
     turns: [Rows; 2],
     stream: Rows,
     spare: Rows,
@@ -32,17 +33,15 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(model: &'a Model<'a>, device: &'a Device, tokens: usize) -> Result<Self> {
-        let Sizes { context, cached_heads, head, .. } = model.sizes;
+        let context = model.sizes.context;
         ensure!(tokens <= context, "{tokens} tokens do not fit the model's context of {context}");
-        let capacity = tokens.next_multiple_of(32);
-        let half = || vec![f16::ZERO; capacity * cached_heads * head];
+        ensure!(tokens <= MAX_TOKENS, "{tokens} tokens are more than the limit of {MAX_TOKENS}");
         Ok(Self {
             model,
             calls: Calls::new(device),
             attention: Calls::new(device),
             len: 0,
-            capacity,
-            cache: model.layers.iter().map(|_| [half(), half()]).collect(),
+            cache: Cache::new(model, tokens)?,
             turns: Default::default(),
             stream: Rows::default(),
             spare: Rows::default(),
@@ -69,6 +68,9 @@ impl<'a> Session<'a> {
             (unwanted, written) =
                 (unwanted.saturating_sub(ids.len()), written + wanted * vocabulary);
         }
+        // Unlike `all`, a fold has no early exit, and so is vectorized.
+        let are_finite = logits.iter().fold(true, |so_far, logit| so_far & logit.is_finite());
+        ensure!(are_finite, "the model gives logits that are NaN or infinite");
         Ok(())
     }
 
@@ -110,9 +112,10 @@ impl<'a> Session<'a> {
 
     /// Computes the queries of the new tokens, and puts their keys and values in the cache.
     fn remember(&mut self, layer: &Layer<'_>, number: usize, tokens: usize) -> Result<()> {
-        let &mut Self { model, capacity, len, .. } = self;
+        let &mut Self { model, len, .. } = self;
         let Sizes { heads, cached_heads, head, .. } = model.sizes;
-        let (new, [keys, values]) = (len - tokens..len, &mut self.cache[number]);
+        let new = len - tokens..len;
+        let (keys, values) = self.cache.layer_mut(number)?;
         let (own, other) = (Tensor::new(self.turns[0].read()?), Tensor::new(self.turns[1].read()?));
         let weights = [&layer.query, &layer.key, &layer.value];
         self.normal.normalize(
@@ -138,25 +141,21 @@ impl<'a> Session<'a> {
             &layer.key,
             self.spare.write(tokens, cached_heads * head)?,
         )?;
-        let keys = ViewMut::new(keys, &[cached_heads, head, capacity])?.permute(&[0, 2, 1])?;
+        let keys = keys.permute(&[0, 2, 1])?;
         self.calls.run(
             ROTATE,
             &[Tensor::new(self.spare.read()?), own, other],
             keys.slice(1, new.clone())?,
         )?;
 
-        let (width, is_first) = (cached_heads * head, new.start == 0);
-        let rows = ViewMut::new(values, &[capacity, width])?.slice(0, new)?;
-        project(&mut self.calls, &self.normal, &layer.value, rows)?;
+        let is_first = new.start == 0;
+        project(&mut self.calls, &self.normal, &layer.value, values.slice(0, new)?)?;
         // Every token attends to the first, whose few huge activations leave the rest of their blocks no bits.
         if is_first {
             let inputs =
                 [Tensor::new(self.normal.floats.read()?.slice(0, ..1)?), Tensor::new(&layer.value)];
-            self.calls.run_once(
-                PROJECT,
-                &inputs,
-                ViewMut::new(&mut values[..width], &[1, width])?,
-            )?;
+            let (_, values) = self.cache.layer_mut(number)?;
+            self.calls.run_once(PROJECT, &inputs, values.slice(0, ..1)?)?;
         }
         Ok(())
     }
@@ -169,13 +168,14 @@ impl<'a> Session<'a> {
         tokens: usize,
         kept: usize,
     ) -> Result<()> {
-        let &mut Self { model, capacity, len, .. } = self;
+        let &mut Self { model, len, .. } = self;
         let Sizes { heads, cached_heads, head, .. } = model.sizes;
-        let [keys, values] = &self.cache[number];
+        let (keys, values) = self.cache.layer(number)?;
         let queries = View::new(self.queries.elements(), &[1, tokens, heads, head])?
             .slice(1, tokens - kept..)?;
-        let keys = View::new(keys, &[1, cached_heads, head, capacity])?.slice(3, ..len)?;
-        let values = View::new(values, &[1, capacity, cached_heads, head])?.slice(1, ..len)?;
+        let keys = keys.reshape(&[1, cached_heads as isize, head as isize, -1])?.slice(3, ..len)?;
+        let values =
+            values.reshape(&[1, -1, cached_heads as isize, head as isize])?.slice(1, ..len)?;
         let mixed = self.inner.floats.write(kept, heads * head)?;
         let mixed = mixed.reshape(&[1, kept as isize, heads as isize, head as isize])?;
         let inputs = [
@@ -185,7 +185,7 @@ impl<'a> Session<'a> {
         ];
         let outputs = &mut [TensorMut::new(self.calls.device.to(mixed.permute(&[0, 2, 1, 3])?))];
         let attributes = [
-            ("scale", Float((head as f64).sqrt().recip())),
+            ("scale", Float(model.attention_scale)),
             ("softcap", Float(0.0)),
             ("causal_offset", Int((len - kept) as i64)),
         ];

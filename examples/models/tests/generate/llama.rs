@@ -1,13 +1,10 @@
-//! `generate` on a tiny Llama with random weights, in every format.
+//! Tiny Llamas, as GGUF files and as plain loops.
 
-mod support;
-
+use crate::vocabulary::{Keys, text, vocabulary};
 use gguf_rs_lib::builder::GGUFBuilder;
-use gguf_rs_lib::format::metadata::{MetadataArray, MetadataValue as Value};
-use gguf_rs_lib::format::types::GGUFValueType;
+use gguf_rs_lib::format::metadata::MetadataValue as Value;
 use gguf_rs_lib::tensor::TensorType as Type;
-use kernelsmith::{Backend, Blocks, Dtype, Tensor, TensorMut, View, ViewMut, f16, formats};
-use support::{Program, checksum};
+use kernelsmith::{Blocks, Dtype, Tensor, TensorMut, View, ViewMut, f16, formats};
 
 kernelsmith::kernel! {
     type Stored = f32 | f16 | q8_0 | q4_0 | q4_1 | q5_0 | q5_1 | q2_k | q3_k | q4_k | q5_k | q6_k | iq4_nl | iq4_xs | mxfp4;
@@ -17,8 +14,8 @@ kernelsmith::kernel! {
 const HIDDEN: usize = 256;
 const HEAD: usize = 64;
 const CACHED: usize = 128;
-const VOCABULARY: usize = 70;
-const IDS: [usize; 37] = {
+pub const VOCABULARY: usize = 70;
+pub const IDS: [usize; 37] = {
     let (mut ids, mut i) = ([0; 37], 0);
     while i < ids.len() {
         ids[i] = i * 29 % VOCABULARY;
@@ -30,10 +27,10 @@ const IDS: [usize; 37] = {
 /// From a row and some weights to another row.
 type Map<'a> = &'a dyn Fn(&[f64], &[f64]) -> Vec<f64>;
 
-struct Llama {
-    metadata: Vec<(&'static str, Value)>,
+pub struct Llama {
+    pub metadata: Keys,
     /// Each tensor's name, type, rows and bytes.
-    tensors: Vec<(String, Type, usize, Vec<u8>)>,
+    pub tensors: Vec<(String, Type, usize, Vec<u8>)>,
 }
 
 /// Random bytes whose floats are small and finite.
@@ -78,7 +75,7 @@ fn decoded(kind: Type, bytes: &[u8], shape: &[usize]) -> Vec<f32> {
 }
 
 impl Llama {
-    fn new(kinds: &[Type]) -> Self {
+    pub fn new(kinds: &[Type]) -> Self {
         let (mut random, mut kinds, mut tensors) =
             (fastrand::Rng::with_seed(1), kinds.iter().cycle(), Vec::new());
         let mut add = |name: String, rows| {
@@ -108,12 +105,9 @@ impl Llama {
                 add(format!("blk.{layer}.{part}"), rows);
             }
         }
-        let text = |text: &str| Value::String(text.into());
-        let tokens =
-            (b'!'..).take(VOCABULARY).map(|byte| text(&char::from(byte).to_string())).collect();
-        let array =
-            |items| Value::Array(MetadataArray::new(GGUFValueType::String, items).unwrap().into());
-        let metadata = vec![
+        let letters: Vec<_> = ('!'..).take(VOCABULARY).map(String::from).collect();
+        let mut metadata = vocabulary("gpt-2", &letters.join(" "), &[]);
+        metadata.extend([
             ("general.architecture", text("llama")),
             ("llama.context_length", Value::U32(512)),
             ("llama.embedding_length", Value::U32(HIDDEN as u32)),
@@ -122,15 +116,11 @@ impl Llama {
             ("llama.attention.head_count", Value::U32(4)),
             ("llama.attention.head_count_kv", Value::U32(2)),
             ("llama.attention.layer_norm_rms_epsilon", Value::F32(1e-5)),
-            ("tokenizer.ggml.model", text("gpt2")),
-            ("tokenizer.ggml.tokens", array(tokens)),
-            ("tokenizer.ggml.merges", array(vec![])),
-            ("tokenizer.ggml.add_bos_token", Value::Bool(false)),
-        ];
+        ]);
         Self { metadata, tensors }
     }
 
-    fn of_every_format() -> Self {
+    pub fn of_every_format() -> Self {
         use Type::*;
         Self::new(&[
             Q6_K, Q8_0, Q4_0, Q4_1, Q5_0, Q2_K, Q3_K, Q5_1, Q4_K, Q5_K, IQ4_XS, IQ4_NL, MXFP4, F16,
@@ -138,10 +128,41 @@ impl Llama {
         ])
     }
 
-    fn bytes(&self) -> Vec<u8> {
-        let builder = self.metadata.iter().fold(GGUFBuilder::new(), |builder, (key, value)| {
-            builder.add_metadata(*key, value.clone())
-        });
+    /// A model with this vocabulary that follows each id of `script` with the next one.
+    ///
+    /// Its layers add nothing, each embedding is one-hot, and the output matrix picks the successor.
+    pub fn reciting(vocabulary: Keys, script: &[usize]) -> Self {
+        let Value::Array(tokens) = &vocabulary["tokenizer.ggml.tokens"] else { unreachable!() };
+        let rows = tokens.len();
+        let matrix = |name: &str, is_one: &dyn Fn(usize, usize) -> bool| {
+            let ones = (0..rows * HIDDEN).map(|i| f32::from(is_one(i / HIDDEN, i % HIDDEN)));
+            (name.to_string(), Type::F32, rows, ones.flat_map(f32::to_le_bytes).collect())
+        };
+        let mut llama = Self::new(&[Type::F32]);
+        llama.tensors.iter_mut().filter(|tensor| tensor.2 > 1).for_each(|tensor| tensor.3.fill(0));
+        llama.tensors[0] = matrix("token_embd.weight", &|row, column| row == column);
+        let follows = |next, id| script.windows(2).any(|pair| pair == [id, next]);
+        llama.tensors.push(matrix("output.weight", &follows));
+        llama.metadata.extend(vocabulary);
+        llama
+    }
+
+    pub fn with(mut self, key: &'static str, value: Value) -> Self {
+        self.metadata.insert(key, value);
+        self
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        let builder = match self.metadata.get("general.alignment") {
+            Some(&Value::U32(alignment)) => {
+                GGUFBuilder::new().with_tensor_alignment(alignment as usize)
+            }
+            _ => GGUFBuilder::new(),
+        };
+        let builder = self
+            .metadata
+            .iter()
+            .fold(builder, |builder, (key, value)| builder.add_metadata(*key, value.clone()));
         let builder = self.tensors.iter().fold(builder, |builder, (name, kind, rows, bytes)| {
             let shape =
                 if *rows == 1 { vec![HIDDEN as u64] } else { vec![HIDDEN as u64, *rows as u64] };
@@ -150,8 +171,8 @@ impl Llama {
         builder.build_to_bytes().unwrap().0
     }
 
-    /// The logits after each id, by plain loops in `f64`.
-    fn reference(&self) -> Vec<f64> {
+    /// The logits after each id, by plain loops in `f64`. `rotary_gain` multiplies the sines and cosines.
+    pub fn reference(&self, rotary_gain: f64) -> Vec<f64> {
         let tensor = |name: &str| {
             let (_, kind, rows, bytes) =
                 self.tensors.iter().find(|own| own.0 == format!("{name}.weight")).unwrap();
@@ -177,6 +198,7 @@ impl Llama {
                     * 1e4_f64.powf(-((2 * i % HEAD) as f64) / HEAD as f64))
                 .sin_cos();
                 [pair[0] * cos - pair[1] * sin, pair[0] * sin + pair[1] * cos]
+                    .map(|v| v * rotary_gain)
             });
             pairs.collect()
         };
@@ -215,112 +237,5 @@ impl Llama {
                 .for_each(|(own, more)| *own += more);
         }
         project(&norm(&stream, "output_norm"), "token_embd")
-    }
-}
-
-fn generate(model: &[u8]) -> Program {
-    Program::new(env!("CARGO_BIN_EXE_generate"), model)
-}
-
-fn ids() -> String {
-    IDS.map(|id| id.to_string()).join(",")
-}
-
-#[test]
-fn logits_are_those_of_a_plain_model() {
-    for (llama, tolerance) in
-        [(Llama::new(&[Type::F32, Type::F16]), 2e-3), (Llama::of_every_format(), 0.05)]
-    {
-        let (got, want) = (generate(&llama.bytes()).logits(&["--ids", &ids()]), llama.reference());
-        let error = support::relative_error(&got, &want);
-        assert!(error < tolerance, "{error}");
-    }
-}
-
-/// The checksum holds backends of different CPUs to the same bits. It changes with the last bits of sums.
-#[test]
-fn logits_have_the_same_bits_however_they_are_computed() {
-    let program = generate(&Llama::of_every_format().bytes());
-    for backend in Backend::available().map(|backend| backend.to_string()) {
-        for (batch, threads) in [("37", "1"), ("1", "2"), ("5", "3")] {
-            let logits = program.logits(&[
-                "--ids",
-                &ids(),
-                "--batch",
-                batch,
-                "--threads",
-                threads,
-                "--backend",
-                &backend,
-            ]);
-            assert_eq!(
-                checksum(&logits),
-                1_533_511_161,
-                "{batch} at a time on {threads} threads of {backend}"
-            );
-        }
-    }
-}
-
-#[test]
-fn text_is_the_greedy_continuation() {
-    let program = generate(&Llama::of_every_format().bytes());
-    let text = program.run(&["--prompt", "ABC", "--tokens", "6"]).unwrap();
-    let ids: Vec<_> =
-        format!("ABC{}", text.trim_end()).bytes().map(|byte| usize::from(byte - b'!')).collect();
-    let logits =
-        program.logits(&["--ids", &ids.iter().map(usize::to_string).collect::<Vec<_>>().join(",")]);
-    let likeliest =
-        |row: &[f32]| (0..VOCABULARY).rev().max_by(|&a, &b| row[a].total_cmp(&row[b])).unwrap();
-    assert_eq!(
-        logits.chunks(VOCABULARY).skip(2).take(6).map(likeliest).collect::<Vec<_>>(),
-        ids[3..]
-    );
-}
-
-#[test]
-fn a_bad_file_or_request_gets_its_cause() {
-    let changed = |change: fn(&mut Llama)| {
-        let mut llama = Llama::new(&[Type::Q8_0]);
-        change(&mut llama);
-        llama.bytes()
-    };
-    let whole = changed(|_| ());
-    for (model, cause) in [
-        (b"PK".to_vec(), "not a GGUF file"),
-        (whole[..300].to_vec(), "header is cut off"),
-        (whole[..whole.len() - 100].to_vec(), "cut off within `blk.1.ffn_down.weight`"),
-        (
-            changed(|llama| llama.metadata[0].1 = Value::String("qwen2".into())),
-            "architecture is `qwen2`",
-        ),
-        (
-            changed(|llama| llama.metadata[2].1 = Value::U32(512)),
-            "has the shape [70, 256], not [70, 512]",
-        ),
-        (changed(|llama| drop(llama.tensors.pop())), "no `blk.1.ffn_down.weight`"),
-        (
-            changed(|llama| {
-                llama.tensors.push(("blk.0.attn_q.bias".into(), Type::F32, 1, vec![0; 1024]))
-            }),
-            "`blk.0.attn_q.bias` is not supported",
-        ),
-        (
-            changed(|llama| {
-                (llama.tensors[0].1, llama.tensors[0].3) = (Type::IQ2_XXS, vec![0; 66 * VOCABULARY])
-            }),
-            "format IQ2_XXS",
-        ),
-    ] {
-        let message = generate(&model).run(&["--time"]).unwrap_err();
-        assert!(message.contains(cause), "{message}");
-    }
-    for (arguments, cause) in [
-        (&["--prompt", "A", "--tokens", "600"][..], "context of 512"),
-        (&["--prompt", ""], "empty"),
-        (&["--ids", "1,70", "--logits", "unused"], "id 70"),
-    ] {
-        let message = generate(&whole).run(arguments).unwrap_err();
-        assert!(message.contains(cause), "{message}");
     }
 }
