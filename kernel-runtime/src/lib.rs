@@ -20,7 +20,7 @@ compile_error!(
 
 // The layers, from the lowest. Each uses only those before it.
 #[macro_use]
-mod words;
+mod types;
 
 #[macro_use]
 mod simd;
@@ -63,12 +63,12 @@ pub use exec::rayon::Rayon;
 #[cfg(feature = "std")]
 pub use exec::workers::Workers;
 pub use half::{bf16, f16};
-pub use words::backend::Backend;
-pub use words::dtype::{Dtype, E8M0, Element, F4E2M1, F8E4M3, F8E5M2, I4, U4};
-pub use words::error::{Error, ErrorKind};
-pub use words::format::Format;
-pub use words::layout::{MAX_RANK, Shape};
-pub use words::storage::{Granularity, Scheme, Storage, marker};
+pub use types::backend::Backend;
+pub use types::dtype::{Dtype, E8M0, Element, F4E2M1, F8E4M3, F8E5M2, I4, U4};
+pub use types::error::{Error, ErrorKind};
+pub use types::format::Format;
+pub use types::layout::{MAX_RANK, Shape};
+pub use types::storage::{Granularity, Scheme, Storage, marker};
 
 /// What only generated code and the op library need. None of it is stable.
 #[doc(hidden)]
@@ -94,14 +94,14 @@ pub mod __private {
         lane_numbers,
     };
     pub use crate::tile::{
-        Coder, Direct, Indirect, Inside, Odd, Place, Plain, Port, Quotient, STRIP, Scaled, Spare,
-        Strip, Tile, TileFn, TileFns, read_chunk, write_chunk, write_positions,
+        Coder, Direct, Indirect, Inside, Odd, Place, Plain, Pointer, Quotient, STRIP, Scaled,
+        Spare, Strip, Tile, TileFn, TileFns, read_chunk, write_chunk, write_positions,
     };
-    pub use crate::words::exact::{Exact, Scope};
-    pub use crate::words::format::{Declaration, Field, Parts, Routines};
-    pub use crate::words::operand::{Dense, Raw};
-    pub use crate::words::order::RUN;
-    pub use crate::words::program::*;
+    pub use crate::types::exact::{Exact, Scope};
+    pub use crate::types::format::{Declaration, Field, Parts, Routines};
+    pub use crate::types::operand::{Dense, Raw};
+    pub use crate::types::order::RUN;
+    pub use crate::types::program::*;
     pub use crate::{__multiplier as multiplier, __tiles as tiles};
 
     /// The names that a kernel's hidden module uses.

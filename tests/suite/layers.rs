@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 const LAYERS: [&str; 10] =
-    ["words", "simd", "codec", "math", "tile", "read", "dot", "plan", "exec", "api"];
+    ["types", "simd", "codec", "math", "tile", "read", "dot", "plan", "exec", "api"];
 
 fn sources(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {

@@ -64,14 +64,25 @@ fn step(checked: &Checked<'_>, schedule: &Schedule, step: &Step) -> TokenStream 
             quote!(Fold(&[#(#all),*]))
         }
     };
-    // Providing a temp can disturb those of earlier steps, and results those with a list.
-    let temps = read.into_iter().filter_map(|stream| {
-        if let Source::Temp(temp) = schedule.streams[stream].source { Some(temp) } else { None }
+    // Providing an intermediate can disturb those of earlier steps, and results those with a list.
+    let intermediates = read.into_iter().filter_map(|stream| {
+        if let Source::Intermediate(intermediate) = schedule.streams[stream].source {
+            Some(intermediate)
+        } else {
+            None
+        }
     });
-    let temps: BTreeSet<_> = temps
-        .map(|temp| (Reverse(schedule.temps[temp].step), schedule.temps[temp].has_list, temp))
+    let intermediates: BTreeSet<_> = intermediates
+        .map(|intermediate| {
+            (
+                Reverse(schedule.intermediates[intermediate].step),
+                schedule.intermediates[intermediate].has_list,
+                intermediate,
+            )
+        })
         .collect();
-    let needs = same(temps.into_iter().map(|(.., temp)| temp).collect::<Vec<_>>());
+    let needs =
+        same(intermediates.into_iter().map(|(.., intermediate)| intermediate).collect::<Vec<_>>());
     let (frame, streams, ahead, guard, only) = (
         same(step.frame),
         same(step.streams()),
@@ -80,11 +91,10 @@ fn step(checked: &Checked<'_>, schedule: &Schedule, step: &Step) -> TokenStream 
         same(step.only),
     );
     let fallback = same(step.fallback);
-    let is_fallback = schedule
-        .steps
-        .iter()
-        .filter_map(|other| other.fallback)
-        .any(|temp| std::ptr::eq(&schedule.steps[schedule.temps[temp].step], step));
+    let is_fallback =
+        schedule.steps.iter().filter_map(|other| other.fallback).any(|intermediate| {
+            std::ptr::eq(&schedule.steps[schedule.intermediates[intermediate].step], step)
+        });
     quote!(Step { frame: #frame, streams: &#streams, ahead: &#ahead, needs: &#needs, guard: #guard, only: #only, fallback: #fallback, is_fallback: #is_fallback, kind: StepKind::#kind })
 }
 
@@ -111,7 +121,7 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
     let frames = schedule.frames.iter().map(|frame| {
         let (kept, context, list, is_product) =
             (same(frame.kept), same(&frame.context), same(frame.list), frame.is_product);
-        quote!(Frame { kept: #kept, context: &#context, list: #list, is_product: #is_product })
+        quote!(Frame { output_axes: #kept, context: &#context, list: #list, is_product: #is_product })
     });
     let picked = checked
         .body
@@ -129,20 +139,20 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
                 quote!(Operand(#own))
             }
             Source::Index(axis) => same(format_args!("Index({axis:?})")),
-            Source::Temp(temp) => same(format_args!("Temp({temp:?})")),
+            Source::Intermediate(intermediate) => same(format_args!("Intermediate({intermediate:?})")),
         };
         let (frame, is_written, field) = (same(stream.frame), stream.is_written, stream.field);
         quote!(Stream { source: Source::#source, frame: #frame, is_written: #is_written, field: #field })
     });
-    let temps = schedule.temps.iter().map(|temp| {
-        let dtype = temp.dtype.and_then(Dtype::named).map(|dtype| word(dtype.variant));
+    let intermediates = schedule.intermediates.iter().map(|intermediate| {
+        let dtype = intermediate.dtype.and_then(Dtype::named).map(|dtype| word(dtype.variant));
         let (step, writer, has_list, dtype) = (
-            same(temp.step),
-            same(temp.writer),
-            temp.has_list,
+            same(intermediate.step),
+            same(intermediate.writer),
+            intermediate.has_list,
             option(dtype.map(|dtype| quote!(Dtype::#dtype))),
         );
-        quote!(Temp { step: StepId(#step), writer: #writer, has_list: #has_list, dtype: #dtype })
+        quote!(Intermediate { step: StepId(#step), writer: #writer, has_list: #has_list, dtype: #dtype })
     });
     let indexed: Vec<_> = schedule
         .streams
@@ -182,7 +192,7 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
             inputs: #inputs,
             attributes: &[#(#attributes),*],
             axes: &[#(#axes),*],
-            kept: #kept,
+            output_axes: #kept,
             indexed: #indexed,
             measured: &#measured,
             filled: &[#(List(&#filled)),*],
@@ -191,7 +201,7 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
             lists: &[#(List(&#lists)),*],
             frames: &[#(#frames),*],
             streams: &[#(#streams),*],
-            temps: &[#(#temps),*],
+            intermediates: &[#(#intermediates),*],
             steps: &[#(#steps),*],
             copy_of: #copy_of,
             is_simple: #is_simple,

@@ -24,12 +24,12 @@ pub(super) fn working_type(step: &Step) -> &'static str {
 
 /// The type of a stream's places. That of an operand differs from variant to variant.
 pub(super) fn place_type(schedule: &Schedule, stream: StreamId) -> TokenStream {
-    let dtype = word(match schedule.temp_of(stream) {
+    let dtype = word(match schedule.intermediate_of(stream) {
         None => "i32",
-        Some(temp) if temp.writer == stream => {
-            temp.dtype.unwrap_or(working_type(&schedule.steps[temp.step]))
+        Some(intermediate) if intermediate.writer == stream => {
+            intermediate.dtype.unwrap_or(working_type(&schedule.steps[intermediate.step]))
         }
-        Some(temp) => temp.dtype.unwrap_or("W"),
+        Some(intermediate) => intermediate.dtype.unwrap_or("W"),
     });
     let generic = format_ident!("P{}", stream.0);
     if schedule.operand_of(stream).is_some() {
@@ -66,29 +66,29 @@ pub(super) struct Sweep {
 }
 
 impl Sweep {
-    /// Opens a stream's port at the start of each row.
+    /// Opens a stream's pointer at the start of each row.
     fn open(&mut self, schedule: &Schedule, stream: StreamId) -> Ident {
         let writes = schedule.streams[stream].is_written;
         let place = format_ident!("{}p{}", self.prefix, stream.0);
-        let (kind, port) = (place_type(schedule, stream), Literal::usize_unsuffixed(stream.0));
+        let (kind, pointer) = (place_type(schedule, stream), Literal::usize_unsuffixed(stream.0));
         let coder = format_ident!("coder{}", stream.0);
         let coder = if schedule.operand_of(stream).is_some() { coder } else { word("coders") };
         self.each_row.extend(
-            quote!(let mut #place = #kind::open::<#writes>(s, ports.add(#port), #coder, row);),
+            quote!(let mut #place = #kind::open::<#writes>(s, pointers.add(#pointer), #coder, row);),
         );
         if schedule.access_of(stream).is_some_and(|access| !access.picks.is_empty()) {
-            self.each_row.extend(quote!(#place.follow_lookups(ports.add(#port), row);));
+            self.each_row.extend(quote!(#place.follow_lookups(pointers.add(#pointer), row);));
         }
         place
     }
 
     /// Opens the words of a stream with `else` at the start of each row.
     fn open_inside(&mut self, stream: StreamId) -> Ident {
-        let (inside, port) = (
+        let (inside, pointer) = (
             format_ident!("{}inside{}", self.prefix, stream.0),
             Literal::usize_unsuffixed(stream.0),
         );
-        self.each_row.extend(quote!(let mut #inside = Inside::open(ports.add(#port), row);));
+        self.each_row.extend(quote!(let mut #inside = Inside::open(pointers.add(#pointer), row);));
         inside
     }
 
@@ -132,15 +132,18 @@ impl Sweep {
         quote!(#inside.or::<S, W>(s, #bits, nth, #masked.load::<W>(nth)))
     }
 
-    /// Opens a port that moves from chunk to chunk, and gives the place of the present one.
+    /// Opens a pointer that moves from chunk to chunk, and gives the place of the present one.
     pub(super) fn follow(&mut self, schedule: &Schedule, stream: StreamId) -> Ident {
         let own = &schedule.streams[stream];
         let place = self.open(schedule, stream);
         let (spare, writes) = (format_ident!("{place}_spare"), own.is_written);
         let place = self.advance(place, quote!(at_tap::<#writes>));
         self.back.extend(quote!(#place.go_back(32 - len);));
-        // Results have room for whole chunks. A temp with a list may be kept in an output.
-        if schedule.temp_of(stream).is_none_or(|temp| temp.has_list || !writes) {
+        // Results have room for whole chunks. An intermediate with a list may be kept in an output.
+        if schedule
+            .intermediate_of(stream)
+            .is_none_or(|intermediate| intermediate.has_list || !writes)
+        {
             self.each_row.extend(quote!(let mut #spare = Spare::empty();));
             self.before_short.extend(if writes {
                 quote!(#place.write_short(&mut #spare, len);)
@@ -187,11 +190,11 @@ impl Sweep {
                             quote!(#inside.or::<S, W>(s, #inside.bits(), 0, #place.masked(&mut Spare::empty(), #inside.bits()).first::<W>()))
                         });
                     }
-                    match (self.open(schedule, stream), schedule.temp_of(stream)) {
+                    match (self.open(schedule, stream), schedule.intermediate_of(stream)) {
                         (place, Some(_)) if schedule.body.op(line.id).is_position() => {
                             quote!(s.i32(#place.single()))
                         }
-                        (place, Some(temp)) if temp.dtype.is_some() => quote!(W::from_f32(s, s.f32(#place.single()))),
+                        (place, Some(intermediate)) if intermediate.dtype.is_some() => quote!(W::from_f32(s, s.f32(#place.single()))),
                         (place, Some(_)) => quote!(#place.single().splat(s)),
                         (place, None) if schedule.operand_of(stream).is_none() => {
                             quote!(#place.load_positions(0))
@@ -254,14 +257,14 @@ impl Sweep {
     /// Makes the step prefetch what it has been chosen to.
     pub(super) fn look_ahead(&mut self, schedule: &Schedule, step: &Step) {
         for &stream in &step.ahead {
-            let (place, port) =
+            let (place, pointer) =
                 (format_ident!("ahead{}", stream.0), Literal::usize_unsuffixed(stream.0));
             let row = if schedule.streams[stream].is_written {
                 quote!(row)
             } else {
                 quote!(row + tile.ahead)
             };
-            self.each_row.extend(quote!(let mut #place = Direct::<S, Plain<u8>>::open::<false>(s, ports.add(#port), coders, #row);));
+            self.each_row.extend(quote!(let mut #place = Direct::<S, Plain<u8>>::open::<false>(s, pointers.add(#pointer), coders, #row);));
             self.before_chunk.extend(quote!(if tile.ahead != 0 { #place.prefetch(); }));
         }
     }

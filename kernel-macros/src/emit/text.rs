@@ -200,7 +200,7 @@ fn formula(checked: &Checked<'_>, id: NodeId, depth: usize) -> String {
 pub(crate) fn steps(checked: &Checked<'_>, schedule: &Schedule) -> String {
     let (signature, value) = (&checked.signature, |id: &NodeId| format!("v{}", id.0));
     let stream = |stream: StreamId| match &schedule.streams[stream].source {
-        Source::Temp(temp) => format!("temp {}", temp.0),
+        Source::Intermediate(intermediate) => format!("intermediate {}", intermediate.0),
         Source::Index(axis) => format!("index({})", signature.axis_name(*axis)),
         Source::Operand(own) => access(checked, own, FORMULA_DEPTH),
     };
@@ -225,7 +225,8 @@ pub(crate) fn steps(checked: &Checked<'_>, schedule: &Schedule) -> String {
             StepKind::Fold(_) => "fold",
             StepKind::Product(_) => "product",
         };
-        let guard = step.guard.map(|temp| format!(", unless temp {} is 0", temp.0));
+        let guard =
+            step.guard.map(|intermediate| format!(", unless intermediate {} is 0", intermediate.0));
         let exact = if step.is_exact { " in f64" } else { "" };
         lines.push(format!("step {i}, a {kind}{exact}{over}{}:", guard.unwrap_or_default()));
         for line in &step.lines {
@@ -255,7 +256,9 @@ pub(crate) fn steps(checked: &Checked<'_>, schedule: &Schedule) -> String {
             }));
         }
         if let StepKind::Product([left, right, to]) = step.kind {
-            let fallback = step.fallback.map(|temp| format!(", or temp {} if that is NaN", temp.0));
+            let fallback = step
+                .fallback
+                .map(|intermediate| format!(", or intermediate {} if that is NaN", intermediate.0));
             let [to, left, right] = [to, left, right].map(stream);
             lines.push(format!("  {to} = dot({left}, {right}){}", fallback.unwrap_or_default()));
         }

@@ -58,8 +58,8 @@ pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> Toke
         let (shared, places) = (shared_name(number, shape), operands.iter().map(|_| quote!(Indirect)));
         quote! {
             #[inline(never)]
-            unsafe fn #shared<#work: Work>(ports: &[Port], tile: &Tile<'_>, coders: *const Coder) #bounds {
-                unsafe { #name::<Scalar, #work #(, #places)*>(Scalar, ports, tile, coders) }
+            unsafe fn #shared<#work: Work>(pointers: &[Pointer], tile: &Tile<'_>, coders: *const Coder) #bounds {
+                unsafe { #name::<Scalar, #work #(, #places)*>(Scalar, pointers, tile, coders) }
             }
         }
     });
@@ -75,10 +75,10 @@ pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> Toke
     quote! {
         #shared
         #[inline(always)]
-        unsafe fn #name<S: Simd, #work: Work, #(#generics: Place<S>),*>(s: S, ports: &[Port], tile: &Tile<'_>, coders: *const Coder) #bounds {
+        unsafe fn #name<S: Simd, #work: Work, #(#generics: Place<S>),*>(s: S, pointers: &[Pointer], tile: &Tile<'_>, coders: *const Coder) #bounds {
             #exact_type
             unsafe {
-                let ports = ports.as_ptr();
+                let pointers = pointers.as_ptr();
                 #(#coders)*
                 #(#fixed)*
                 #before
@@ -158,11 +158,11 @@ fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> [TokenStream;
         let mut finish = quote!(let state = #lanes.along(););
         for (kind, results) in kinds(fold) {
             let (batch, count) = (format_ident!("batch{}", results[0].1.0), results.len());
-            let (parts, ports): (Vec<_>, Vec<_>) =
+            let (parts, pointers): (Vec<_>, Vec<_>) =
                 results.into_iter().map(|(part, stream)| (part, stream.0)).unzip();
             start.extend(quote! {
                 let mut #batch = ::core::mem::MaybeUninit::uninit();
-                let mut #batch = Batch::<_, W, #kind, #count>::new(s.native(), &mut #batch, [#(&*ports.add(#ports)),*]);
+                let mut #batch = Batch::<_, W, #kind, #count>::new(s.native(), &mut #batch, [#(&*pointers.add(#pointers)),*]);
             });
             finish.extend(quote!(#batch.push([#(state[#parts]),*]);));
             end.extend(quote!(#batch.flush();));

@@ -1,11 +1,11 @@
 //! A body as a graph. Equal operations are one node, which removes common subexpressions.
 
 mod formulas;
-mod words;
+mod types;
 
 use crate::dtype::Dtype;
 use std::collections::BTreeMap;
-pub(crate) use words::*;
+pub(crate) use types::*;
 
 /// A number in both working types, each rounded once from what was written.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,11 +1,13 @@
 //! Finds each reduction and `dot` in each of its contexts, and adds the steps in their order.
 
-use super::{Fold, Frame, Schedule, Source, Step, StepKind, Stream, Temp, place_of, test_of};
+use super::{
+    Fold, Frame, Intermediate, Schedule, Source, Step, StepKind, Stream, place_of, test_of,
+};
 use crate::check::{Checked, Target, at_most};
 use crate::guards::{Guard, guards};
 use crate::ir::{
-    Access, AxisId, AxisSet, Body, FrameId, Function, List, ListId, NodeId, Op, Reduction,
-    StreamId, TempId,
+    Access, AxisId, AxisSet, Body, FrameId, Function, IntermediateId, List, ListId, NodeId, Op,
+    Reduction, StreamId,
 };
 use crate::limits;
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,9 +19,9 @@ pub(super) struct Scheduler<'a> {
     pub(super) checked: &'a Checked<'a>,
     pub(super) out: Schedule,
     pub(super) guards: Vec<Option<Guard>>,
-    /// What has a temp so far.
-    pub(super) results: BTreeMap<(NodeId, Site), TempId>,
-    /// The costly values that a fold could leave in a temp, each with its step.
+    /// What has an intermediate so far.
+    pub(super) results: BTreeMap<(NodeId, Site), IntermediateId>,
+    /// The costly values that a fold could leave in an intermediate, each with its step.
     pub(super) terms: BTreeMap<(NodeId, Site), usize>,
 }
 
@@ -52,8 +54,9 @@ pub(crate) fn schedule(checked: &Checked<'_>, body: Body) -> syn::Result<Schedul
         && checked.body.ops().all(|(_, op)| op.list().is_none() && !op.is_test())
         && body.ops().all(|(_, op)| !matches!(op, Op::Apply(Function::Exact, _)))
         && signature.operands.iter().all(|operand| operand.axes == [AxisId::REST]);
-    let (guards, (lists, frames, streams, temps, steps)) = (guards(&body), Default::default());
-    let out = Schedule { body, lists, frames, streams, temps, steps, measured, is_simple };
+    let (guards, (lists, frames, streams, intermediates, steps)) =
+        (guards(&body), Default::default());
+    let out = Schedule { body, lists, frames, streams, intermediates, steps, measured, is_simple };
     let mut scheduler =
         Scheduler { checked, out, guards, results: BTreeMap::new(), terms: BTreeMap::new() };
     for operand in (0..signature.operands.len()).filter(|_| is_simple) {
@@ -155,18 +158,18 @@ impl Scheduler<'_> {
         StreamId(place_of(&mut self.out.streams, Stream { source, frame, is_written, field: 0 }))
     }
 
-    /// A temp that a step writes, and the stream for that.
-    pub(super) fn temp(
+    /// An intermediate that a step writes, and the stream for that.
+    pub(super) fn intermediate(
         &mut self,
         step: usize,
         frame: FrameId,
         has_list: bool,
         dtype: Option<&'static str>,
-    ) -> (TempId, StreamId) {
-        let temp = TempId(self.out.temps.len());
-        let writer = self.stream(Source::Temp(temp), frame, true);
-        self.out.temps.push(Temp { writer, step, has_list, dtype });
-        (temp, writer)
+    ) -> (IntermediateId, StreamId) {
+        let intermediate = IntermediateId(self.out.intermediates.len());
+        let writer = self.stream(Source::Intermediate(intermediate), frame, true);
+        self.out.intermediates.push(Intermediate { writer, step, has_list, dtype });
+        (intermediate, writer)
     }
 
     fn guard_of(&self, id: NodeId) -> Option<Guard> {
@@ -274,46 +277,47 @@ impl Scheduler<'_> {
             let side = self.out.body.op(id).arguments()[side];
             let source = match self.out.body.op(side).clone() {
                 Op::Load(access) => Source::Operand(access),
-                Op::As(_, computed) => Source::Temp(self.computed_operand(computed, frame)),
+                Op::As(_, computed) => Source::Intermediate(self.computed_operand(computed, frame)),
                 _ => unreachable!("a pass has marked each operand that is computed"),
             };
             // Each side has a stream of its own, even of the same source.
             self.out.streams.push(Stream { source, frame, is_written: false, field: 0 });
             StreamId(self.out.streams.len() - 1)
         });
-        let (temp, result) = self.temp(self.out.steps.len(), frame, false, Some("f32"));
-        self.results.insert((id, key.site.clone()), temp);
+        let (intermediate, result) =
+            self.intermediate(self.out.steps.len(), frame, false, Some("f32"));
+        self.results.insert((id, key.site.clone()), intermediate);
         let mut step = Step::new(frame, StepKind::Product([left, right, result]), Vec::new());
         for (retried, op) in self.out.body.ops() {
             if let Op::Apply(Function::Retried, dots) = op
                 && dots[0] == id
             {
                 step.fallback = Some(self.results[&(dots[1], key.site.clone())]);
-                self.results.insert((retried, key.site.clone()), temp);
+                self.results.insert((retried, key.site.clone()), intermediate);
             }
         }
         step
     }
 
-    /// The temp that holds an operand of a `dot`. If no step leaves one, a map is added that does.
-    fn computed_operand(&mut self, id: NodeId, product: FrameId) -> TempId {
+    /// The intermediate that holds an operand of a `dot`. If no step leaves one, a map is added that does.
+    fn computed_operand(&mut self, id: NodeId, product: FrameId) -> IntermediateId {
         let (kept, mut lists) = self.site(id, &self.lists_of(product));
-        if let Some(temp) =
-            self.temp_for(id, &lists).filter(|_| !self.out.body.op(id).is_position())
+        if let Some(intermediate) =
+            self.intermediate_for(id, &lists).filter(|_| !self.out.body.op(id).is_position())
         {
-            return temp;
+            return intermediate;
         }
         let (site, list) = ((kept, lists.clone()), lists.pop());
         let frame = self.frame((kept, lists), list);
         self.share(frame, &[id], None);
         let mut step = Step::new(frame, StepKind::Share, self.lines(frame, &[id]));
-        let (temp, writer) = self.temp(self.out.steps.len(), frame, true, None);
+        let (intermediate, writer) = self.intermediate(self.out.steps.len(), frame, true, None);
         step.stores.push((writer, id));
         self.out.steps.push(step);
         if !self.out.body.op(id).is_position() {
-            self.results.insert((id, site), temp);
+            self.results.insert((id, site), intermediate);
         }
-        temp
+        intermediate
     }
 
     fn folds(&mut self, key: &Key, reductions: &BTreeSet<NodeId>, guard: Option<NodeId>) -> Step {
@@ -334,11 +338,12 @@ impl Scheduler<'_> {
             (self.lines(frame, &terms), self.out.steps.len(), Vec::<Fold>::new());
         for (id, kind, term) in reductions {
             let is_position = self.out.body.op(id).is_position();
-            let (temp, result) = self.temp(step, frame, false, is_position.then_some("i32"));
+            let (intermediate, result) =
+                self.intermediate(step, frame, false, is_position.then_some("i32"));
             if is_position {
-                self.temp(step, frame, false, None);
+                self.intermediate(step, frame, false, None);
             }
-            self.results.insert((id, key.site.clone()), temp);
+            self.results.insert((id, key.site.clone()), intermediate);
             let is_extreme = |kind| matches!(kind, Reduction::Min | Reduction::Max);
             match folds
                 .iter_mut()

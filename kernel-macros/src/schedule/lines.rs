@@ -1,8 +1,8 @@
-//! Decides what a step computes, what it reads from a temp, and what is hoisted from its loops.
+//! Decides what a step computes, what it reads from an intermediate, and what is hoisted from its loops.
 
 use super::cut::{Scheduler, Site};
 use super::{Input, Line, Source, Step, StepKind, Varies, place_of};
-use crate::ir::{AxisSet, FrameId, Function, ListId, NodeId, Op, TempId};
+use crate::ir::{AxisSet, FrameId, Function, IntermediateId, ListId, NodeId, Op};
 use std::collections::BTreeMap;
 use std::mem::take;
 
@@ -10,18 +10,23 @@ use std::mem::take;
 const MOST_SHARED: usize = 4;
 
 impl Scheduler<'_> {
-    /// Whether a temp has a node within some lists, or could.
+    /// Whether an intermediate has a node within some lists, or could.
     fn is_given(&self, id: NodeId, lists: &[ListId]) -> bool {
         let key = (id, self.site(id, lists));
         self.results.contains_key(&key) || self.terms.contains_key(&key)
     }
 
-    pub(super) fn temp_for(&mut self, id: NodeId, lists: &[ListId]) -> Option<TempId> {
+    pub(super) fn intermediate_for(
+        &mut self,
+        id: NodeId,
+        lists: &[ListId],
+    ) -> Option<IntermediateId> {
         let key = (id, self.site(id, lists));
         if let Some(step) = self.terms.remove(&key) {
-            let (temp, writer) = self.temp(step, self.out.steps[step].frame, true, None);
+            let (intermediate, writer) =
+                self.intermediate(step, self.out.steps[step].frame, true, None);
             self.out.steps[step].stores.push((writer, id));
-            self.results.insert(key.clone(), temp);
+            self.results.insert(key.clone(), intermediate);
         }
         self.results.get(&key).copied()
     }
@@ -61,8 +66,9 @@ impl Scheduler<'_> {
             let given = (take(&mut self.results), take(&mut self.terms));
             let mut step = Step::new(frame, StepKind::Share, self.lines(frame, &[value]));
             (self.results, self.terms) = given;
-            let (temp, writer) = self.temp(self.out.steps.len(), frame, false, None);
-            self.results.insert((id, site), temp);
+            let (intermediate, writer) =
+                self.intermediate(self.out.steps.len(), frame, false, None);
+            self.results.insert((id, site), intermediate);
             step.stores.push((writer, value));
             step.is_exact = true;
             self.out.steps.push(step);
@@ -100,8 +106,9 @@ impl Scheduler<'_> {
             self.share(frame, &roots, None);
             let mut step = Step::new(frame, StepKind::Share, self.lines(frame, &roots));
             for id in roots {
-                let (temp, writer) = self.temp(self.out.steps.len(), frame, false, None);
-                self.results.insert((id, site.clone()), temp);
+                let (intermediate, writer) =
+                    self.intermediate(self.out.steps.len(), frame, false, None);
+                self.results.insert((id, site.clone()), intermediate);
                 step.stores.push((writer, id));
             }
             self.out.steps.push(step);
@@ -112,11 +119,14 @@ impl Scheduler<'_> {
         let (lists, list) = (self.lists_of(frame), self.out.frames[frame].list);
         let (mut lines, mut variations) = (Vec::new(), vec![None; self.out.body.len()]);
         for id in self.out.body.needed_by(roots, |id| self.is_given(id, &lists)) {
-            let (op, temp) = (self.out.body.op(id).clone(), self.temp_for(id, &lists));
-            let input = match (temp, &op) {
-                (Some(temp), _) => {
-                    Some(Input::Stream(self.stream(Source::Temp(temp), frame, false)))
-                }
+            let (op, intermediate) =
+                (self.out.body.op(id).clone(), self.intermediate_for(id, &lists));
+            let input = match (intermediate, &op) {
+                (Some(intermediate), _) => Some(Input::Stream(self.stream(
+                    Source::Intermediate(intermediate),
+                    frame,
+                    false,
+                ))),
                 (_, Op::Load(access)) => {
                     Some(Input::Stream(self.stream(Source::Operand(access.clone()), frame, false)))
                 }
@@ -137,7 +147,7 @@ impl Scheduler<'_> {
                 {
                     Varies::ByRow
                 }
-                (Some(Input::Stream(_)), None) if axes.is_empty() && temp.is_none() => {
+                (Some(Input::Stream(_)), None) if axes.is_empty() && intermediate.is_none() => {
                     Varies::ByRow
                 }
                 (Some(Input::Stream(_)), _) => Varies::ByElement,

@@ -7,7 +7,7 @@
 //!
 //! What a later step needs from before a cut, it computes again: arithmetic in registers is cheaper
 //! than a trip through memory. The exception is what took a division or a polynomial, which a fold
-//! leaves in a temp. Within a step, what is the same along a list is hoisted. If that is costly too,
+//! leaves in an intermediate. Within a step, what is the same along a list is hoisted. If that is costly too,
 //! or lacks other axes of the step, a step of its own computes it first.
 
 mod cut;
@@ -15,8 +15,8 @@ mod lines;
 
 use crate::guards::Guard;
 use crate::ir::{
-    Access, AxisId, AxisSet, Body, FrameId, Function, List, ListId, NodeId, Op, OperandId,
-    Reduction, StreamId, TempId,
+    Access, AxisId, AxisSet, Body, FrameId, Function, IntermediateId, List, ListId, NodeId, Op,
+    OperandId, Reduction, StreamId,
 };
 pub(crate) use cut::schedule;
 use std::collections::BTreeSet;
@@ -27,7 +27,7 @@ pub(crate) struct Schedule {
     pub(crate) lists: Vec<List>,
     pub(crate) frames: Vec<Frame>,
     pub(crate) streams: Vec<Stream>,
-    pub(crate) temps: Vec<Temp>,
+    pub(crate) intermediates: Vec<Intermediate>,
     pub(crate) steps: Vec<Step>,
     pub(crate) measured: Vec<AxisId>,
     pub(crate) is_simple: bool,
@@ -53,10 +53,10 @@ pub(crate) struct Stream {
 pub(crate) enum Source {
     Operand(Access),
     Index(AxisId),
-    Temp(TempId),
+    Intermediate(IntermediateId),
 }
 
-pub(crate) struct Temp {
+pub(crate) struct Intermediate {
     pub(crate) writer: StreamId,
     pub(crate) step: usize,
     pub(crate) has_list: bool,
@@ -67,12 +67,12 @@ pub(crate) struct Temp {
 pub(crate) struct Step {
     pub(crate) frame: FrameId,
     pub(crate) kind: StepKind,
-    /// A temp that is 0 for each row that has no use for this fold.
-    pub(crate) guard: Option<TempId>,
+    /// An intermediate that is 0 for each row that has no use for this fold.
+    pub(crate) guard: Option<IntermediateId>,
     /// A test, outside of which the positions of its list have no effect.
     pub(crate) only: Option<StreamId>,
-    /// For a product, the temp of an earlier one, whose results replace any NaN among its own.
-    pub(crate) fallback: Option<TempId>,
+    /// For a product, the intermediate of an earlier one, whose results replace any NaN among its own.
+    pub(crate) fallback: Option<IntermediateId>,
     /// Whether it computes in `f64`, whatever the working type.
     pub(crate) is_exact: bool,
     pub(crate) lines: Vec<Line>,
@@ -83,7 +83,7 @@ pub(crate) struct Step {
 
 pub(crate) enum StepKind {
     Map,
-    /// A map that leaves temps.
+    /// A map that leaves intermediates.
     Share,
     Fold(Vec<Fold>),
     Product([StreamId; 3]),
@@ -204,9 +204,9 @@ impl Schedule {
         step.streams().into_iter().filter(|&stream| self.operand_of(stream).is_some()).collect()
     }
 
-    pub(crate) fn temp_of(&self, stream: StreamId) -> Option<&Temp> {
-        if let Source::Temp(temp) = self.streams[stream].source {
-            Some(&self.temps[temp])
+    pub(crate) fn intermediate_of(&self, stream: StreamId) -> Option<&Intermediate> {
+        if let Source::Intermediate(intermediate) = self.streams[stream].source {
+            Some(&self.intermediates[intermediate])
         } else {
             None
         }

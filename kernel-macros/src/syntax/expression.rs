@@ -329,13 +329,13 @@ fn axis(input: ParseStream<'_>) -> Result<Axes> {
 
 fn literal(literal: Lit) -> Result<Expr> {
     let span = literal.span();
-    let (digits, suffix) = match &literal {
+    let (indices, suffix) = match &literal {
         Lit::Bool(truth) => return Ok(Expr::Truth(span, truth.value)),
         Lit::Int(number) => (number.base10_digits(), number.suffix()),
         Lit::Float(number) => (number.base10_digits(), number.suffix()),
         _ => ("", ""),
     };
-    match (digits.parse(), digits.parse()) {
+    match (indices.parse(), indices.parse()) {
         _ if !suffix.is_empty() => {
             Err(Error::new(span, format!("remove the `{suffix}`: a number takes the working type")))
         }

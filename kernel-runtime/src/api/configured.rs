@@ -4,10 +4,10 @@ use super::kernel::{Compiled, Definition};
 use super::view_logic::{Given, Known, Spec, ViewLogic, Work};
 use crate::exec::{Call, Options, dense::try_dense};
 use crate::plan::bind::bind;
-use crate::words::Raw;
-use crate::words::error::{Listed, Name};
-use crate::words::operand::Dense;
-use crate::words::program::{AttributeKind, AttributeSpec, MAX_ATTRIBUTES, MAX_OPERANDS, Program};
+use crate::types::Raw;
+use crate::types::error::{Listed, Name};
+use crate::types::operand::Dense;
+use crate::types::program::{AttributeKind, AttributeSpec, MAX_ATTRIBUTES, MAX_OPERANDS, Program};
 use crate::{Attribute, Backend, Error, MAX_RANK, Shape, Tensor, TensorMut};
 use arrayvec::ArrayVec;
 use core::fmt;
@@ -197,6 +197,46 @@ impl Configured {
         self.run_dense_or(inputs, outputs, None, |inputs, outputs| {
             self.each_call(inputs, outputs, &mut |call| call.run())
         })
+    }
+
+    /// The bytes of scratch that a run with these operands takes on each thread. With so many,
+    /// [`in_scratch`](crate::in_scratch) is as fast as the plain call, and never allocates.
+    ///
+    /// ```
+    /// use core::mem::MaybeUninit;
+    /// use kernelsmith::{Dtype, Tensor, TensorMut, View, ViewMut, in_scratch, ops};
+    ///
+    /// let cast = ops::CAST.configure(&[Dtype::U8.into()], &[Dtype::F32.into()], &[])?;
+    /// let (x, mut y) = ([7_u8; 64 * 48], [0.0_f32; 64 * 48]);
+    /// let inputs = [Tensor::new(View::new(&x, &[64, 48])?.permute(&[1, 0])?)];
+    /// let bytes = cast.scratch_bytes(&inputs, &[TensorMut::new(ViewMut::new(&mut y, &[48, 64])?)])?;
+    ///
+    /// let mut scratch = vec![MaybeUninit::uninit(); bytes];
+    /// let output = in_scratch(&mut scratch, ViewMut::new(&mut y, &[48, 64])?);
+    /// cast.run(&inputs, &mut [TensorMut::new(output)])?;
+    /// assert_eq!(y[0], 7.0);
+    /// # Ok::<(), kernelsmith::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If [`run`](Self::run) would refuse these operands, whatever their elements.
+    pub fn scratch_bytes(
+        &self,
+        inputs: &[Tensor<'_>],
+        outputs: &[TensorMut<'_>],
+    ) -> Result<usize, Error> {
+        self.program()
+            .check_counts(self.program().inputs, outputs.len())
+            .map_err(|error| error.in_kernel(self.name()))?;
+        // Nothing is written through these.
+        let mut copies: ArrayVec<_, MAX_OPERANDS> =
+            outputs.iter().map(|output| TensorMut(output.0, output.1)).collect();
+        let mut most = 0;
+        self.each_call(inputs, &mut copies, &mut |call| {
+            most = most.max(call.scratch_bytes()?);
+            Ok(())
+        })?;
+        Ok(most)
     }
 
     #[inline(always)]

@@ -2,9 +2,9 @@
 
 use super::view_logic::ViewLogic;
 use crate::exec::{Call, Machine, Options};
-use crate::words::Raw;
-use crate::words::error::{Listed, Name};
-use crate::words::program::{Node, NodeId, Program};
+use crate::types::Raw;
+use crate::types::error::{Listed, Name};
+use crate::types::program::{Node, NodeId, Program};
 use crate::{Backend, Configured, Error, Storage};
 use core::fmt;
 

@@ -2,14 +2,14 @@
 
 use super::operand::Readable;
 use crate::dot::packing::{column_numbers, pack};
-use crate::dot::{Factor, Form};
+use crate::dot::{SideLayout, SideReaders};
 use crate::exec::{check_parameters, common_zero_point, widened};
-use crate::read::nest::{Array, DimId, Loop, LoopId, Nest, Walk};
-use crate::read::{Reader, Stretch};
-use crate::words::layout::resolve_axis;
-use crate::words::operand::{Parameters, Summed};
-use crate::words::scratch::{Buffer, LINE};
-use crate::words::{Cpu, Layout, Raw};
+use crate::read::nest::{ArrayKind, DimId, Loop, LoopId, Nest, Strides};
+use crate::read::{LoopRange, Reader};
+use crate::types::layout::resolve_axis;
+use crate::types::operand::{Parameters, Summed};
+use crate::types::scratch::{Buffer, LINE};
+use crate::types::{Cpu, Layout, Raw};
 use crate::{Dtype, Error, Input, MAX_RANK, Storage};
 use alloc::vec::Vec;
 use core::fmt;
@@ -174,7 +174,7 @@ unsafe fn packed(mut raw: Raw, axes: &[isize]) -> Result<(Raw, Memory), Error> {
         packed: has_panels.then_some(summed),
         ..raw
     };
-    let form = Form::of_packed(&packed, summed);
+    let form = SideLayout::of_packed(&packed, summed);
     let bytes = (form.packing.filter(|_| has_panels))
         .map_or(raw.dtype.bytes_for(raw.layout.elements), |packing| packing.bytes_for(columns));
     let mut memory = Memory::default();
@@ -193,23 +193,25 @@ unsafe fn packed(mut raw: Raw, axes: &[isize]) -> Result<(Raw, Memory), Error> {
             &shape,
         )
     });
-    let (nest, mut walks) =
-        (Nest { lens: &shape, axes: &[], loops: &loops }, [Walk::still(raw.dtype); 3]);
-    let mut readers = walks.iter_mut().zip(Array::all_of(&raw)).map(|(walk, &array)| {
-        let spacing = walk.start(&raw, array);
-        (0..shape.len())
-            .for_each(|i| walk.step_along(DimId(i as u8), spacing.strides[i], spacing.block(i)));
-        // SAFETY: the walk follows an array of the operand, which is alive.
-        unsafe { Reader::new(cpu, &nest, Some(&[0; MAX_RANK]), walk, array.origin(&raw)) }
-    });
+    let (nest, mut all_strides) =
+        (Nest { lens: &shape, axes: &[], loops: &loops }, [Strides::still(raw.dtype); 3]);
+    let mut readers =
+        all_strides.iter_mut().zip(ArrayKind::all_of(&raw)).map(|(strides, &array)| {
+            let spacing = strides.start(&raw, array);
+            (0..shape.len()).for_each(|i| {
+                strides.step_along(DimId(i as u8), spacing.strides[i], spacing.block(i))
+            });
+            // SAFETY: the array follows an array of the operand, which is alive.
+            unsafe { Reader::new(cpu, &nest, &[0; MAX_RANK], strides, array.origin(&raw)) }
+        });
     let (cols, depth, to) = (
-        Stretch::new(LoopId(2), 0, columns),
-        Stretch::new(LoopId(1), 0, depth),
+        LoopRange::new(LoopId(2), 0, columns),
+        LoopRange::new(LoopId(1), 0, depth),
         Buffer::new(&mut memory.elements),
     );
     match readers.next().filter(|_| columns != 0) {
         Some(elements) if has_panels => pack(
-            &Factor::new(elements, [readers.next(), readers.next()], Some(&raw)),
+            &SideReaders::new(elements, [readers.next(), readers.next()], Some(&raw)),
             &form,
             cols,
             depth,

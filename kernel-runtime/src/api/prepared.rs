@@ -1,21 +1,25 @@
 //! A configured kernel with its plan, for operands whose shapes and strides stay the same.
 
 use super::configured::raws;
-use crate::exec::kept::KeptCall;
+use crate::exec::cached::CachedCall;
+use crate::exec::scratch_bytes;
+use crate::plan::cached::Heap;
 use crate::plan::dense::Row;
-use crate::plan::kept::Heap;
-use crate::words::{Cpu, Layout, Raw};
+use crate::types::{Cpu, Layout, Raw};
 use crate::{Configured, Error, Shape, Tensor, TensorMut};
 use alloc::{boxed::Box, vec::Vec};
 use core::fmt;
+#[cfg(feature = "std")]
+use {crate::exec::reserve::Reserve, crate::types::scratch::MAX_STACK_SCRATCH, std::sync::Arc};
 
 /// View logic that makes more calls than this plans the rest as it runs.
 const MOST_PLANS: usize = 16;
 
 /// A [`Configured`] kernel that has planned its loops for certain shapes and strides.
 ///
-/// Each run brings its own data, scales and zero points. It allocates nothing, and many threads can
-/// run one `Prepared` at once.
+/// Each run brings its own data, scales and zero points. It allocates nothing: if its plan takes
+/// more scratch than the stack should give, it brings its own. Many threads can run one `Prepared` at
+/// once, and all but one of them then use scratch that their thread keeps.
 ///
 /// ```
 /// use kernelsmith::{Dtype, Tensor, TensorMut, View, ViewMut, ops};
@@ -42,7 +46,10 @@ pub struct Prepared {
     /// Without a row it has no elements, and so no call of that shape has one.
     shape_of_row: Shape,
     /// Otherwise a plan for each call of the spec.
-    plans: Vec<KeptCall<Heap>>,
+    plans: Vec<CachedCall<Heap>>,
+    /// Its scratch, if that is more than the stack should give.
+    #[cfg(feature = "std")]
+    pub(super) reserve: Option<Arc<Reserve>>,
 }
 
 // SAFETY: it follows none of the addresses that it holds.
@@ -60,6 +67,16 @@ impl Configured {
         inputs: &[Tensor<'_>],
         outputs: &[TensorMut<'_>],
     ) -> Result<Prepared, Error> {
+        let mut prepared = self.prepare_without_scratch(inputs, outputs)?;
+        Prepared::share_scratch(&mut [&mut prepared]);
+        Ok(prepared)
+    }
+
+    pub(super) fn prepare_without_scratch(
+        &self,
+        inputs: &[Tensor<'_>],
+        outputs: &[TensorMut<'_>],
+    ) -> Result<Prepared, Error> {
         let forms: Box<[Raw]> = raws(inputs, outputs).copied().collect();
         let row = self.rows(inputs, outputs).and_then(|rows| Row::plan(self.program(), &rows));
         // Nothing is written through these.
@@ -68,8 +85,8 @@ impl Configured {
         let mut plans = Vec::new();
         self.each_call(inputs, &mut copies, &mut |call| match row {
             None if plans.len() < MOST_PLANS => {
-                plans.push(KeptCall::NONE);
-                KeptCall::plan(plans.last_mut(), call, &|_| Ok(()))
+                plans.push(CachedCall::NONE);
+                CachedCall::plan(plans.last_mut(), call, &|_| Ok(()))
             }
             _ => call.check().map(drop),
         })?;
@@ -80,11 +97,33 @@ impl Configured {
             row,
             shape_of_row: row.map_or(Layout::line(0).shape, |_| outputs[0].0.layout.shape),
             plans,
+            #[cfg(feature = "std")]
+            reserve: None,
         })
     }
 }
 
 impl Prepared {
+    /// Gives calls that run in turn one scratch, if any takes more than the stack should give.
+    #[cfg_attr(not(feature = "std"), allow(unused_variables))]
+    pub(super) fn share_scratch(calls: &mut [&mut Self]) {
+        #[cfg(feature = "std")]
+        if let Some(bytes) = calls.iter().map(|call| call.scratch_bytes()).max()
+            && bytes > MAX_STACK_SCRATCH
+        {
+            let reserve = Arc::new(Reserve::new(bytes));
+            calls.iter_mut().for_each(|call| call.reserve = Some(reserve.clone()));
+        }
+    }
+
+    /// The bytes of scratch that a run takes on each thread. With so many, [`in_scratch`](crate::in_scratch)
+    /// follows the same plan.
+    #[must_use]
+    pub fn scratch_bytes(&self) -> usize {
+        let plans = self.plans.iter().filter_map(|cached| cached.plan.view());
+        plans.map(|plan| scratch_bytes(&plan)).max().unwrap_or(0)
+    }
+
     /// Runs the kernel.
     ///
     /// # Errors
@@ -134,7 +173,9 @@ impl Prepared {
         }
         let mut plans = self.plans.iter();
         self.configured.each_call(inputs, outputs, &mut |call| {
-            plans.next().and_then(|kept| kept.run(call)).unwrap_or_else(|| call.run())
+            #[cfg(feature = "std")]
+            let call = &call.with_reserve(self.reserve.as_deref());
+            plans.next().and_then(|cached| cached.run(call)).unwrap_or_else(|| call.run())
         })
     }
 
@@ -174,8 +215,8 @@ impl fmt::Display for Explanation<'_> {
         let Prepared { configured, cpu, row, plans, .. } = self.0;
         writeln!(f, "{configured:?} on {}", cpu.backend())?;
         row.iter().try_for_each(|row| row.fmt(f))?;
-        let mut plans = plans.iter().filter_map(|kept| kept.plan.view());
-        plans.try_for_each(|plan| plan.print(configured.program(), f))
+        let mut plans = plans.iter().filter_map(|cached| cached.plan.view());
+        plans.try_for_each(|plan| plan.print(f))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Kernels by name.
 
-use crate::words::error::Listed;
+use crate::types::error::Listed;
 use crate::{Error, Kernel};
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;

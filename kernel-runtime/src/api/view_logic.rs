@@ -1,9 +1,9 @@
 //! The hook for ops that arrange views around a spec. The op library has the logic itself.
 
 use crate::exec::Call;
-use crate::words::error::Name;
-use crate::words::layout::{check_rank, resolve_axis};
-use crate::words::{Layout, Raw};
+use crate::types::error::Name;
+use crate::types::layout::{check_rank, resolve_axis};
+use crate::types::{Layout, Raw};
 use crate::{
     Configured, Dtype, Error, ErrorKind, MAX_RANK, Shape, Storage, Tensor, TensorMut, View,
     ViewMut, marker::Dyn,

@@ -3,9 +3,9 @@
 use super::Narrow;
 use crate::simd::scalar::{F32, Scalar};
 use crate::simd::{self, In, Int, RoutineSimd, Simd, minifloat::HALF};
-use crate::words::Dtype;
-use crate::words::dtype::{E8M0, F4E2M1, F8E4M3, F8E5M2, I4, U4};
-use crate::words::format::{Field, LANES, Parts};
+use crate::types::Dtype;
+use crate::types::dtype::{E8M0, F4E2M1, F8E4M3, F8E5M2, I4, U4};
+use crate::types::format::{Field, LANES, Parts};
 use core::ops::Range;
 use half::bf16;
 

@@ -5,7 +5,7 @@ pub mod scaled;
 
 use crate::math::Work;
 use crate::simd::{self, In, Int, Out, Real, Simd, Width, minifloat};
-use crate::words::dtype::{E8M0, F4E2M1, F8E4M3, F8E5M2, I4, U4, int_range};
+use crate::types::dtype::{E8M0, F4E2M1, F8E4M3, F8E5M2, I4, U4, int_range};
 use half::{bf16, f16};
 
 /// The plain load and store of a dtype.

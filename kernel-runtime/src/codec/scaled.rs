@@ -2,7 +2,7 @@
 
 use super::{Codec, saturate_i32};
 use crate::simd::{self, In, Out, Real, Simd, Width};
-use crate::words::dtype::{F4E2M1, F8E4M3, F8E5M2, I4, U4, int_range};
+use crate::types::dtype::{F4E2M1, F8E4M3, F8E5M2, I4, U4, int_range};
 
 /// A dtype of quantized codes.
 pub trait Code: Codec {

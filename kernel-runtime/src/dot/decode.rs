@@ -4,7 +4,7 @@ use super::microkernel::Job;
 use super::panel::{PANEL, Panels};
 use super::side::Plane;
 use crate::simd::{self, Int, Real, Simd};
-use crate::words::Dtype;
+use crate::types::Dtype;
 
 /// Panels of `f16`, `bf16` or codes. Those of codes start on a step, `lead` positions into a group.
 pub(super) struct Narrow {

@@ -3,11 +3,11 @@
 use super::decode::Narrow;
 use super::microkernel::{Groups, Job};
 use super::panel::{self, PANEL, Panels, ROW_BYTES, Shared};
-use super::side::{Form, Held, Plane};
-use super::{Buffers, Piece, Product, Progress};
+use super::side::{Plane, SideLayout, StagedRanges};
+use super::{Buffers, Product, ProductTile, Progress};
 use crate::read::copy::Grid;
-use crate::words::Dtype;
-use crate::words::scratch::{Budget, Buffer};
+use crate::types::Dtype;
+use crate::types::scratch::{Budget, Buffer};
 
 pub(super) fn lay_out(
     &Product { left, right, width, piece, .. }: &Product,
@@ -37,17 +37,17 @@ pub(super) fn lay_out(
 }
 
 /// Whether the right side is read as panels of codes, which cannot hold an `else`.
-fn has_codes(right: &Form) -> bool {
+fn has_codes(right: &SideLayout) -> bool {
     right.dtype.int_range().is_some() && !right.may_leave
 }
 
 pub(super) fn multiply(
     product: &Product,
-    piece: &Piece<'_>,
+    piece: &ProductTile<'_>,
     progress: &Progress,
-    held: &mut [Held; 2],
+    held: &mut [StagedRanges; 2],
 ) {
-    let (form, &Piece { ref right, cols, depth, scratch, .. }) = (&product.right, piece);
+    let (form, &ProductTile { ref right, cols, k: depth, scratch, .. }) = (&product.right, piece);
     let (floats, pitch) = (scratch.region(product.buffers.floats), progress.panels * PANEL);
     let mut job = Job {
         rows: progress.rows,
@@ -63,8 +63,8 @@ pub(super) fn multiply(
         half: 0,
         right: Plane {
             at: floats.at(0, 0),
-            deeper: 4 * pitch as isize,
-            further: ROW_BYTES as isize,
+            k_stride: 4 * pitch as isize,
+            n_stride: ROW_BYTES as isize,
         },
         results: progress.results,
         pitch: product.pitch,
@@ -143,16 +143,17 @@ pub(super) fn multiply(
 /// follows the piece if that is one run of memory.
 fn unpacked(
     product: &Product,
-    piece: &Piece<'_>,
+    piece: &ProductTile<'_>,
     staged: Plane,
-    held: &mut Held,
+    held: &mut StagedRanges,
 ) -> (Plane, isize) {
-    let (form, &Piece { ref right, cols, depth, scratch, .. }) = (&product.right, piece);
-    let (grid, pitch) = (right.elements.in_place(depth, cols), staged.deeper as usize / 4);
+    let (form, &ProductTile { ref right, cols, k: depth, scratch, .. }) = (&product.right, piece);
+    let (grid, pitch) = (right.elements.in_place(depth, cols), staged.k_stride as usize / 4);
     let mut plane = staged;
     if let Some(grid) = grid.filter(|_| form.is_direct) {
-        assert!(grid.col == 1 && cols.len == pitch);
-        plane = Plane { at: grid.at::<f32>(0, 0).cast(), deeper: 4 * grid.row, ..staged };
+        // The columns are whole panels in all, so a range that starts on one can be read to its end.
+        assert!(grid.col == 1 && cols.start.is_multiple_of(PANEL));
+        plane = Plane { at: grid.at::<f32>(0, 0).cast(), k_stride: 4 * grid.row, ..staged };
     } else if right.is_new(held, cols, depth) {
         let floats = scratch.region(product.buffers.floats);
         let spares = product.buffers.right.planes.map(|region| scratch.region(region));
@@ -175,13 +176,13 @@ fn unpacked(
 }
 
 /// The left side of a piece as `f32`.
-fn left(product: &Product, piece: &Piece<'_>, held: &mut Held) -> Plane {
-    let (form, &Piece { ref left, rows, depth, scratch, .. }) = (&product.left, piece);
+fn left(product: &Product, piece: &ProductTile<'_>, held: &mut StagedRanges) -> Plane {
+    let (form, &ProductTile { ref left, rows, k: depth, scratch, .. }) = (&product.left, piece);
     if let Some(grid) = left.elements.in_place(rows, depth).filter(|_| form.is_direct) {
         return Plane {
             at: grid.at::<f32>(0, 0).cast(),
-            deeper: 4 * grid.col,
-            further: 4 * grid.row,
+            k_stride: 4 * grid.col,
+            n_stride: 4 * grid.row,
         };
     }
     let buffer = scratch.region(product.buffers.left.elements);
@@ -199,5 +200,5 @@ fn left(product: &Product, piece: &Piece<'_>, held: &mut Held) -> Plane {
             product.buffers.left.planes.map(|region| scratch.region(region)),
         ),
     }
-    Plane { at: buffer.at(0, 0), deeper: 4, further: 4 * depth.len as isize }
+    Plane { at: buffer.at(0, 0), k_stride: 4, n_stride: 4 * depth.len as isize }
 }

@@ -3,11 +3,11 @@
 use super::left::{self, Rows, SLACK};
 use super::microkernel::{Groups, Job, SPARE_ROWS};
 use super::panel::{self, PANEL, ROW_BYTES, Shared};
-use super::side::{Held, Plane};
-use super::{Buffers, Piece, Product, Progress};
-use crate::read::Stretch;
-use crate::words::Dtype;
-use crate::words::scratch::{Budget, Buffer};
+use super::side::{Plane, StagedRanges};
+use super::{Buffers, Product, ProductTile, Progress};
+use crate::read::LoopRange;
+use crate::types::Dtype;
+use crate::types::scratch::{Budget, Buffer};
 
 impl Product {
     fn groups_in_piece(&self) -> usize {
@@ -57,16 +57,16 @@ pub(super) fn padded_rows(rows: usize) -> usize {
 /// Where `count` arranged rows of a piece go.
 pub(super) fn rows_in(
     product: &Product,
-    depth: Stretch,
+    depth: LoopRange,
     count: usize,
     codes: Buffer<'_>,
     sums: Buffer<'_>,
 ) -> Rows {
-    let ((half, further), step) = (product.row_bytes(), panel::step(product.right.dtype));
+    let ((half, n_stride), step) = (product.row_bytes(), panel::step(product.right.dtype));
     let codes = Plane {
-        at: codes.at(0, count * further),
-        deeper: step as isize,
-        further: further as isize,
+        at: codes.at(0, count * n_stride),
+        k_stride: step as isize,
+        n_stride: n_stride as isize,
     };
     let group = product.parts().map_or(product.group(), |parts| parts.len);
     let groups = if product.right.format.is_some() && product.parts().is_none() {
@@ -76,8 +76,8 @@ pub(super) fn rows_in(
     };
     let sums = Plane {
         at: sums.at(0, 4 * padded_rows(count) * groups),
-        deeper: 4 * count as isize,
-        further: 4,
+        k_stride: 4 * count as isize,
+        n_stride: 4,
     };
     let (lead, flip) = (depth.start % step, left::bias(product.left.dtype) as u8);
     assert!(depth.len <= product.piece);
@@ -98,22 +98,22 @@ pub(super) fn rows_in(
 
 pub(super) fn multiply(
     product: &Product,
-    piece: &Piece<'_>,
+    piece: &ProductTile<'_>,
     progress: &Progress,
-    held: &mut [Held; 2],
+    held: &mut [StagedRanges; 2],
 ) {
-    let (buffers, &Piece { ref left, ref right, rows, depth, scratch, .. }) =
+    let (buffers, &ProductTile { ref left, ref right, rows, k: depth, scratch, .. }) =
         (&product.buffers, piece);
     let (group, step, bias) =
         (product.group(), panel::step(product.right.dtype), left::bias(product.left.dtype));
     let shared = Shared::of(right);
     let (panels, are_new) = panel::of_piece(product, piece, &shared, &mut held[1]);
-    let zero = (panels.zeros.further == 0).then(|| shared.zero());
+    let zero = (panels.zeros.n_stride == 0).then(|| shared.zero());
 
     let [codes, sums] =
         [buffers.left.elements, buffers.left.sums].map(|region| scratch.region(region));
     let arranged = Rows { zero, ..rows_in(product, depth, rows.len, codes, sums) };
-    if held[0] == Held::default() {
+    if held[0] == StagedRanges::default() {
         // Whole vectors and spare rows are read, and then ignored.
         [buffers.left.elements, buffers.left.sums, buffers.ones]
             .into_iter()
@@ -206,8 +206,8 @@ pub(super) fn multiply(
             }
             Some(Plane {
                 at: to.cast(),
-                deeper: 4 * product.pitch as isize,
-                further: ROW_BYTES as isize,
+                k_stride: 4 * product.pitch as isize,
+                n_stride: ROW_BYTES as isize,
             })
         }
     };

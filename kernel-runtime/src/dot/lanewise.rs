@@ -1,13 +1,13 @@
 //! A product in which each lane has its own operands, as a depthwise convolution has. They come
-//! through ports, whose taps are the summed loop.
+//! through pointers, whose taps are the summed loop.
 //!
 //! Integers take all their taps at once, as `Σ (a - za) b = Σ ab - za Σ b`, once `b` is centered.
 
 use super::{PANEL, Plane};
 use crate::simd::{self, CHUNK, In, Real, RoutineSimd, Simd, Tail, Width};
-use crate::tile::{Cursor, Inside, Picked, Port};
-use crate::words::Dtype;
-use crate::words::scratch::Buffer;
+use crate::tile::{Cursor, Inside, Picked, Pointer};
+use crate::types::Dtype;
+use crate::types::scratch::Buffer;
 use core::mem::{self, MaybeUninit};
 use core::ops::Range;
 
@@ -17,7 +17,7 @@ const STRANDS: usize = 4;
 /// A tile of such a product.
 pub(crate) struct Lanewise<'a> {
     /// The left side, the right one and the results.
-    pub(crate) ports: [&'a Port; 3],
+    pub(crate) pointers: [&'a Pointer; 3],
     /// The rows, the columns and the taps.
     pub(crate) extent: [usize; 3],
     /// Whether the results hold what this is added to.
@@ -50,7 +50,7 @@ pub(super) fn centered_rows(taps: usize) -> usize {
     taps + 2
 }
 
-/// The bytes from one element of a port's row to the next.
+/// The bytes from one element of a pointer's row to the next.
 #[inline(always)]
 fn step_of(cursor: &Cursor) -> isize {
     cursor.chunk >> CHUNK.ilog2()
@@ -63,10 +63,10 @@ fn present(col: usize, cols: usize) -> u32 {
 }
 
 /// Writes a row for each tap of the right side, less its zero points, then `-za Σ b`, and then the
-/// scale of each result. The ports must cover the tile.
+/// scale of each result. The pointers must cover the tile.
 #[inline(always)]
 unsafe fn center<S: RoutineSimd>(s: S, tile: &Lanewise<'_>) -> Cursor {
-    let ([left, right, _], [_, cols, taps]) = (tile.ports, tile.extent);
+    let ([left, right, _], [_, cols, taps]) = (tile.pointers, tile.extent);
     let (scales, zeros, by_element) = right
         .arrays
         .map_or((Cursor::fixed(&right.scale), Cursor::fixed(&right.zero), false), |arrays| {
@@ -80,7 +80,7 @@ unsafe fn center<S: RoutineSimd>(s: S, tile: &Lanewise<'_>) -> Cursor {
         let at = |cursor: Cursor| cursor.at.wrapping_offset(cursor.chunk * chunk as isize);
         let (present, mut excess) = (present(chunk * CHUNK, cols), s.chunk(s.i32(0)));
         let (mut scale, mut zero) = (excess, excess);
-        // SAFETY: the arrays of a port cover its tile in whole chunks, and the room has been checked.
+        // SAFETY: the arrays of a pointer cover its tile in whole chunks, and the room has been checked.
         unsafe {
             each_vector!(nth of S {
                 (scale[nth], zero[nth]) = match by_element {
@@ -139,11 +139,11 @@ const fn count_strands<S: RoutineSimd>() -> usize {
     if S::LANES == 8 { 3 } else { S::SIDE_BY_SIDE }
 }
 
-/// The ports must cover the tile. `D` is the dtype of the left one.
+/// The pointers must cover the tile. `D` is the dtype of the left one.
 #[inline(always)]
 pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_>) {
-    let &Lanewise { ports: [left, right, results], extent, resumes, destination, .. } = tile;
-    // SAFETY: the caller vouches for the ports.
+    let &Lanewise { pointers: [left, right, results], extent, resumes, destination, .. } = tile;
+    // SAFETY: the caller vouches for the pointers.
     let (picked, right) =
         unsafe { (*left.picked, if D::BITS == 8 { center(s, tile) } else { right.data }) };
     let ([rows, cols, taps], strands) = (extent, count_strands::<S>());
@@ -294,7 +294,7 @@ impl Sweep {
                 let ahead = *left.taps.add(taps - 1) + strands as isize * left.row;
                 each!(i < strands, half < D::CHUNK_BYTES.div_ceil(64) => {
                     s.prefetch(lefts[i].wrapping_offset(ahead).wrapping_add(64 * half));
-                    s.prefetch(starts[i].destination.wrapping_offset(plane.further * (cols[i] / PANEL) as isize).wrapping_add(64 * half));
+                    s.prefetch(starts[i].destination.wrapping_offset(plane.n_stride * (cols[i] / PANEL) as isize).wrapping_add(64 * half));
                 });
             }
             let (mut tap, mut word, mut numbers) = (0, 0, [blank; STRANDS]);

@@ -8,7 +8,7 @@ use super::side::Plane;
 use crate::simd::{self, RoutineSimd};
 use crate::tile::batch::Batch;
 use crate::tile::fold::Sum;
-use crate::words::Dtype;
+use crate::types::Dtype;
 use core::mem::MaybeUninit;
 
 /// A row must have room for this many bytes beyond its codes.

@@ -6,8 +6,8 @@
 use super::panel::PANEL;
 use super::side::Plane;
 use crate::simd::{self, Int, RoutineSimd};
-use crate::words::format::{Grouping, Parts};
-use crate::words::scratch::IS_SMALL;
+use crate::types::format::{Grouping, Parts};
+use crate::types::scratch::IS_SMALL;
 
 /// How far ahead a few rows ask for their panels, which they read only once. Those of a tile share it.
 const PREFETCH: usize = 8192;
@@ -57,7 +57,7 @@ impl Job {
             !parts.has_multiplier && !parts.has_second && grouping.per_scale == 1
         }) && self.groups.column_sums.is_none()
             && self.groups.unscaled.is_none()
-            && self.groups.scales[0].further == 4
+            && self.groups.scales[0].n_stride == 4
     }
 
     /// Tells the optimizer so.
@@ -68,7 +68,7 @@ impl Job {
             *grouping = Grouping { per_group: 1, per_scale: 1, left_of_scale: 1 };
         }
         (self.groups.column_sums, self.groups.unscaled) = (None, None);
-        (self.groups.scales[0].further, self.destination) = (4, None);
+        (self.groups.scales[0].n_stride, self.destination) = (4, None);
     }
 }
 
@@ -101,7 +101,7 @@ pub(super) struct Groups {
 impl Groups {
     /// For floats.
     pub(super) const NONE: Self = {
-        let none = Plane { at: core::ptr::null(), deeper: 0, further: 0 };
+        let none = Plane { at: core::ptr::null(), k_stride: 0, n_stride: 0 };
         Self {
             steps: 0,
             scales: [none; 2],
@@ -176,7 +176,7 @@ pub(super) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
             match left {
                 2.. if job.rows == 1
                     && job.looks_ahead
-                    && job.right.further * job.panels as isize >= CACHED =>
+                    && job.right.n_stride * job.panels as isize >= CACHED =>
                 {
                     tiles!(2 by 1 from 1)
                 }
@@ -254,9 +254,9 @@ unsafe fn run_rows<S: RoutineSimd, K: Words, const R: usize, const LEAST: usize,
     *unscaled = unscaled.map(|(sums, next)| (sums.wrapping_add(column), next));
 
     // While these panels serve many rows, the next ones are fetched: one by each tile.
-    let (next, mut ahead) = (if job.looks_ahead { job.right.further * span } else { job.next }, 0);
+    let (next, mut ahead) = (if job.looks_ahead { job.right.n_stride * span } else { job.next }, 0);
     while job.rows >= first + LEAST {
-        let ahead_at = if ahead < span { next.wrapping_add(job.right.further * ahead) } else { 0 };
+        let ahead_at = if ahead < span { next.wrapping_add(job.right.n_stride * ahead) } else { 0 };
         Tile::<S, R, V> { s, job: &job, first, least: LEAST, ahead: ahead_at }.run::<K>();
         (first, ahead) = (s.opaque(first + R), ahead + 1);
     }
@@ -336,7 +336,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         if let Some(plane) = job.destination {
             each!(r < R => s.prefetch_far(plane.from(self.first, 0).from(r, 0).at));
             // A panel of bytes is only a quarter of a cache line.
-            if plane.further > PANEL as isize {
+            if plane.n_stride > PANEL as isize {
                 each!(r < R, panel < (V * S::LANES / PANEL).saturating_sub(1) => s.prefetch_far(plane.from(self.first, panel + 1).from(r, 0).at));
             }
         }
@@ -553,11 +553,11 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
     ) {
         let (s, job) = (self.s, self.job);
         let (mut left, mut right) =
-            (job.left.deeper * starts[0] as isize, job.right.from(starts[1], 0));
+            (job.left.k_stride * starts[0] as isize, job.right.from(starts[1], 0));
         // The rows of integers are arranged, so their position can count the steps.
-        let end = left + job.left.deeper * steps as isize;
+        let end = left + job.left.k_stride * steps as isize;
         if const { K::IS_FLOAT && S::LANES == 8 && R * V >= 12 }
-            && job.left.deeper == 4
+            && job.left.k_stride == 4
             && steps >= UNROLLED
         {
             let last = end - 4 * UNROLLED as isize;
@@ -574,7 +574,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         while {
             right = self.add_step::<K>(sums, rows, left, right, halves);
             (left, steps) =
-                (s.opaque((left + job.left.deeper) as usize) as isize, s.opaque(steps - 1));
+                (s.opaque((left + job.left.k_stride) as usize) as isize, s.opaque(steps - 1));
             if K::IS_FLOAT { steps != 0 } else { left != end }
         } {}
     }
@@ -630,14 +630,14 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         let bias = s.i32(if K::ARE_SMALL { 0 } else { S::RIGHT_BIAS } - bias);
         if const { K::ARE_PARTS } {
             each!(r < R => sums[r] = [s.add_short_product(s.i32(0), self.of_row(row_sums, r), s.short(bias)); V]);
-        } else if right.further == 0 {
+        } else if right.n_stride == 0 {
             each!(r < R => sums[r] = [self.of_row(row_sums, r); V]);
         } else {
             each!(r < R, v < V => sums[r][v] = (bias - self.of_columns(right, v)) * self.of_row(row_sums, r));
         }
         match column_sums {
             None => {}
-            Some(columns) if left.further == 0 => each!(v < V => {
+            Some(columns) if left.n_stride == 0 => each!(v < V => {
                 let term = self.splat(left.at) * self.of_columns(columns, v);
                 each!(r < R => sums[r][v] = sums[r][v] - term);
             }),
@@ -666,7 +666,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                 })
             };
         }
-        if left.further == 0 {
+        if left.n_stride == 0 {
             scale_by!(|r| self.splat(left.at))
         } else {
             scale_by!(|r| self.of_row(left, r))

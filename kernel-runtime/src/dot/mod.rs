@@ -18,12 +18,12 @@ pub(crate) mod packing;
 mod panel;
 mod side;
 
-use crate::read::Stretch;
-use crate::words::Dtype;
-use crate::words::scratch::{Budget, Buffer, Region};
+use crate::read::LoopRange;
+use crate::types::Dtype;
+use crate::types::scratch::{Budget, Buffer, Region};
 use microkernel::SPARE_ROWS;
 pub(crate) use panel::PANEL;
-pub(crate) use side::{Factor, Form, Held, Plane, Variation};
+pub(crate) use side::{Plane, SideLayout, SideReaders, StagedRanges, Variation};
 pub(crate) use table::microkernels;
 pub use {
     blocks::BlockKernels,
@@ -39,8 +39,8 @@ pub(crate) struct Product {
     pub(crate) microkernels: &'static Microkernels,
     /// Present if both sides are integers, and the right one is in a format.
     pub(crate) block_kernels: Option<&'static BlockKernels>,
-    pub(crate) left: Form,
-    pub(crate) right: Form,
+    pub(crate) left: SideLayout,
+    pub(crate) right: SideLayout,
     /// Whether those are not in the order written.
     pub(crate) is_swapped: bool,
     /// The length of the summed loop.
@@ -53,6 +53,8 @@ pub(crate) struct Product {
     width: usize,
     /// The most positions of the summed loop at a time: all, or a multiple of 8.
     piece: usize,
+    /// Its frame, and the rows, the width and the pitch that its buffers are for.
+    pub(crate) shape: (u8, [usize; 3]),
     buffers: Buffers,
 }
 
@@ -73,14 +75,14 @@ struct Buffers {
 }
 
 /// A piece of a product: what it multiplies, and where the results go.
-pub(crate) struct Piece<'a> {
-    pub(crate) left: Factor<'a>,
-    pub(crate) right: Factor<'a>,
-    pub(crate) rows: Stretch,
-    pub(crate) cols: Stretch,
-    pub(crate) depth: Stretch,
+pub(crate) struct ProductTile<'a> {
+    pub(crate) left: SideReaders<'a>,
+    pub(crate) right: SideReaders<'a>,
+    pub(crate) rows: LoopRange,
+    pub(crate) cols: LoopRange,
+    pub(crate) k: LoopRange,
     /// All the positions that are summed. Only a float product may leave some out.
-    pub(crate) summed: Stretch,
+    pub(crate) summed: LoopRange,
     pub(crate) scratch: Buffer<'a>,
     /// Rows of `f32`. With packed weights the first result is a panel in, unless it starts one.
     pub(crate) results: Buffer<'a>,
@@ -89,7 +91,7 @@ pub(crate) struct Piece<'a> {
     pub(crate) destination: Option<Plane>,
 }
 
-impl Piece<'_> {
+impl ProductTile<'_> {
     /// The number of the first column among those of packed weights.
     fn first_column(&self, product: &Product) -> usize {
         let packing = product.right.packing.as_ref().expect("the right side is packed");
@@ -101,7 +103,7 @@ impl Product {
     pub(crate) fn new(
         microkernels: &'static Microkernels,
         block_kernels: Option<&'static BlockKernels>,
-        [left, right]: [Form; 2],
+        [left, right]: [SideLayout; 2],
         depth: usize,
     ) -> Self {
         Self {
@@ -117,6 +119,7 @@ impl Product {
             pitch: 0,
             width: 0,
             piece: 0,
+            shape: (0, [0; 3]),
             buffers: Buffers::default(),
         }
     }
@@ -167,6 +170,32 @@ impl Product {
         scratch.region(self.buffers.strip)
     }
 
+    /// The most steps of `k` that it takes at a time.
+    pub(crate) fn k_block(&self) -> usize {
+        self.piece
+    }
+
+    /// A number that each range of `k` but the last is a multiple of.
+    pub(crate) fn alignment(&self) -> usize {
+        let group = self.group();
+        if self.is_integer() && self.takes_whole_groups() {
+            return self.piece / group * group;
+        }
+        let cuts = [group, LAP, self.packed_run].into_iter().filter(|&len| len < self.depth);
+        // The largest power of two that divides them all.
+        1 << cuts.fold(self.piece, |all, len| all | len).trailing_zeros()
+    }
+
+    /// Whether integer sums go through memory from one range of so many steps to the next.
+    pub(crate) fn carries_sums(&self, k_block: usize) -> bool {
+        self.is_integer() && self.block_kernels.is_none() && self.group() > k_block
+    }
+
+    /// About how much scratch it takes, whatever its tile.
+    pub(crate) fn fixed_bytes(&self) -> usize {
+        if self.block_kernels.is_some() { blocks::fixed_bytes(self) } else { 0 }
+    }
+
     /// What pieces of the summed loop are multiples of.
     pub(crate) fn grain(&self) -> usize {
         self.left
@@ -187,7 +216,7 @@ impl Product {
     }
 
     /// The length of the piece that starts at a position: whole groups, or else a part of one lap.
-    pub(crate) fn piece_at(&self, start: usize) -> usize {
+    pub(crate) fn k_block_at(&self, start: usize) -> usize {
         let group = self.group();
         let most = if self.is_integer() && self.takes_whole_groups() {
             self.piece / group * group
@@ -198,14 +227,14 @@ impl Product {
     }
 
     /// Adds a piece to its results. The pieces of the summed loop must come in order.
-    pub(crate) fn run(&self, piece: &Piece<'_>, held: &mut [Held; 2]) {
+    pub(crate) fn run(&self, piece: &ProductTile<'_>, held: &mut [StagedRanges; 2]) {
         (self.microkernels.run)(self, piece, held);
     }
 
     /// Adds a piece of a lanewise product to its results.
     ///
     /// # Safety
-    /// The ports must cover it, with the dtypes that [`lanewise::dtype_read`] gives for the sides.
+    /// The pointers must cover it, with the dtypes that [`lanewise::dtype_read`] gives for the sides.
     pub(crate) unsafe fn run_lanewise(&self, piece: &lanewise::Lanewise<'_>) {
         let kind =
             [Dtype::U8, Dtype::I8].iter().position(|&dtype| dtype == self.left.dtype).unwrap_or(2);
@@ -226,12 +255,12 @@ impl Product {
     }
 }
 
-fn run(product: &Product, piece: &Piece<'_>, held: &mut [Held; 2]) {
+fn run(product: &Product, piece: &ProductTile<'_>, held: &mut [StagedRanges; 2]) {
     let lead = product.right.packing.map_or(0, |_| piece.first_column(product) % PANEL);
     let (rows, panels) = (piece.rows.len, (lead + piece.cols.len).div_ceil(PANEL));
     let extent = (rows - 1) * product.pitch + panels * PANEL;
     let results = piece.results.skip(4 * (piece.first_result - lead));
-    let (group, Stretch { start, len, .. }) = (product.group().max(1), piece.depth);
+    let (group, LoopRange { start, len, .. }) = (product.group().max(1), piece.k);
     let (within, closes_group) = (
         start % group,
         (start + len).is_multiple_of(group) || start + len == piece.summed.start + piece.summed.len,

@@ -6,9 +6,9 @@
 
 use super::LAP;
 use super::panel::{self, PANEL, ROW_BYTES};
-use super::side::{Form, Plane, Variation};
-use crate::words::operand::{Sharing, Summed};
-use crate::words::{Layout, MAX_RANK, Raw, Shape};
+use super::side::{Plane, SideLayout, Variation};
+use crate::types::operand::{Sharing, Summed};
+use crate::types::{Layout, MAX_RANK, Raw, Shape};
 use arrayvec::ArrayVec;
 
 /// Where the arrays of a panel are.
@@ -33,7 +33,7 @@ fn position_step(columns: usize) -> usize {
     (columns / PANEL + 1).saturating_mul(PANEL)
 }
 
-/// The layout that a walk through packed weights follows. Its offset is the number of a column, plus
+/// The layout that an array through packed weights follows. Its offset is the number of a column, plus
 /// [`position_step`] for each position down that.
 pub(crate) fn places(shape: &Shape, summed: Summed) -> Layout {
     let mut places = column_numbers(shape, summed);
@@ -59,7 +59,7 @@ pub(crate) fn variation(raw: &Raw, summed: Summed) -> Variation {
 }
 
 impl Packing {
-    pub(super) fn new(form: &Form, depth: usize, columns: usize) -> Self {
+    pub(super) fn new(form: &SideLayout, depth: usize, columns: usize) -> Self {
         let (row, rows) = match (form.format, form.is_integer()) {
             (Some(format), _) => (format.panel_bytes(), depth / format.block_len()),
             (_, true) => (ROW_BYTES, depth.div_ceil(panel::step(form.dtype))),
@@ -87,15 +87,15 @@ impl Packing {
     }
 
     pub(super) fn elements(&self, packed: *const u8) -> Plane {
-        Plane { at: packed, deeper: self.row as isize, further: self.starts[3] as isize }
+        Plane { at: packed, k_stride: self.row as isize, n_stride: self.starts[3] as isize }
     }
 
     fn array(&self, packed: *const u8, i: usize) -> Option<Plane> {
         let (start, rows) = (self.starts[i], (self.starts[i + 1] - self.starts[i]) / ROW_BYTES);
-        let deeper = if rows > 1 { ROW_BYTES as isize } else { 0 };
+        let k_stride = if rows > 1 { ROW_BYTES as isize } else { 0 };
         (rows != 0).then(|| Plane {
             at: packed.wrapping_add(start),
-            deeper,
+            k_stride,
             ..self.elements(packed)
         })
     }
@@ -119,30 +119,30 @@ pub(crate) use pack::pack;
 
 #[cfg(feature = "alloc")]
 mod pack {
-    use super::super::side::{Factor, Form};
+    use super::super::side::{SideLayout, SideReaders};
     use super::{PANEL, Packing, ROW_BYTES, panel};
-    use crate::read::Stretch;
+    use crate::read::LoopRange;
     use crate::read::blocks::write_panels;
     use crate::simd::CHUNK;
-    use crate::words::scratch::{Buffer, with_scratch};
+    use crate::types::scratch::{Buffer, with_stack_scratch};
 
     /// The positions of the summed loop that are packed at a time.
     const PIECE: usize = 256;
 
     /// Fills zeroed memory with the panels of all of `cols` and `depth`.
     pub(crate) fn pack(
-        factor: &Factor<'_>,
-        form: &Form,
-        cols: Stretch,
-        depth: Stretch,
+        factor: &SideReaders<'_>,
+        form: &SideLayout,
+        cols: LoopRange,
+        depth: LoopRange,
         to: Buffer<'_>,
     ) {
         let packing = form.packing.expect("the form is that of the packed weights");
-        with_scratch(4 * CHUNK * PIECE, &mut |mut scratch| {
+        with_stack_scratch(4 * CHUNK * PIECE, &mut |mut scratch| {
             let (words, strip) =
                 (scratch.buffer(CHUNK * PIECE), scratch.buffer(CHUNK * panel::GATHERED));
             for start in (0..cols.len).step_by(PANEL) {
-                let cols = Stretch { start, len: PANEL.min(cols.len - start), ..cols };
+                let cols = LoopRange { start, len: PANEL.min(cols.len - start), ..cols };
                 let to = to.skip(packing.bytes_for(start));
                 if form.format.is_some() {
                     write_panels(factor.elements.cpu, &factor.elements.lines(cols, depth), to);
@@ -154,7 +154,7 @@ mod pack {
                 }
                 let step = panel::step(form.dtype);
                 for start in (0..depth.len).step_by(PIECE) {
-                    let depth = Stretch { start, len: PIECE.min(depth.len - start), ..depth };
+                    let depth = LoopRange { start, len: PIECE.min(depth.len - start), ..depth };
                     panel::write_words(factor, cols, depth, words, strip);
                     for row in 0..depth.len.div_ceil(step) {
                         let (from, to) = (
@@ -175,8 +175,8 @@ mod pack {
     }
 
     fn write_sums(
-        factor: &Factor<'_>,
-        form: &Form,
+        factor: &SideReaders<'_>,
+        form: &SideLayout,
         packing: &Packing,
         depth: usize,
         panel: Buffer<'_>,

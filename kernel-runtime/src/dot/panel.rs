@@ -4,14 +4,14 @@
 //! 32-bit words for each *step* of four bytes or eight nibbles that follow one another along that
 //! loop. They are unsigned: a signed code has its top bit flipped, and [`bias`] added to its zero point.
 
-use super::side::{Factor, Form, Held, Plane};
-use super::{Buffers, Piece, Product};
-use crate::read::Stretch;
+use super::side::{Plane, SideLayout, SideReaders, StagedRanges};
+use super::{Buffers, Product, ProductTile};
+use crate::read::LoopRange;
 use crate::read::copy::{Grid, Move};
 use crate::simd::{self, CHUNK, In, Int, Simd, Width};
-use crate::words::Dtype;
-use crate::words::dtype::U4;
-use crate::words::scratch::{Budget, Buffer};
+use crate::types::Dtype;
+use crate::types::dtype::U4;
+use crate::types::scratch::{Budget, Buffer};
 
 /// The columns in a panel.
 pub(crate) const PANEL: usize = 16;
@@ -43,9 +43,9 @@ pub(super) struct Panels {
 pub(super) struct Shared([f32; PANEL], [i32; PANEL]);
 
 impl Shared {
-    pub(super) fn of(factor: &Factor<'_>) -> Self {
+    pub(super) fn of(factor: &SideReaders<'_>) -> Self {
         let (scale, zero) = factor.shared;
-        Self([scale; PANEL], [zero + bias(factor.elements.walk.dtype); PANEL])
+        Self([scale; PANEL], [zero + bias(factor.elements.strides.dtype); PANEL])
     }
 
     pub(super) fn zero(&self) -> i32 {
@@ -55,7 +55,7 @@ impl Shared {
 
 /// Takes the buffers that [`of_piece`] needs, but for the strip, whose bytes it gives.
 pub(super) fn lay_out(
-    form: &Form,
+    form: &SideLayout,
     pitch: usize,
     piece: usize,
     buffers: &mut Buffers,
@@ -73,11 +73,11 @@ pub(super) fn lay_out(
 /// The panels of a piece, and whether they were staged just now.
 pub(super) fn of_piece(
     product: &Product,
-    piece: &Piece<'_>,
+    piece: &ProductTile<'_>,
     shared: &Shared,
-    held: &mut Held,
+    held: &mut StagedRanges,
 ) -> (Panels, bool) {
-    let (form, &Piece { ref right, cols, depth, scratch, .. }) = (&product.right, piece);
+    let (form, &ProductTile { ref right, cols, k: depth, scratch, .. }) = (&product.right, piece);
     let or_shared = |words, [scales, zeros]: [Option<Plane>; 2]| Panels {
         words,
         scales: scales.unwrap_or(Plane::fixed(&shared.0)),
@@ -104,23 +104,23 @@ pub(super) fn of_piece(
     }
     let buffers = (planes.map(|region| scratch.region(region)), pitch);
     let planes = right.planes(form, [cols, depth], buffers, is_new.then(|| bias(form.dtype)));
-    let in_panels = |plane: Plane| Plane { further: ROW_BYTES as isize, ..plane };
-    let words = in_panels(Plane { at: words.at(0, 0), deeper: 4 * pitch as isize, further: 0 });
+    let in_panels = |plane: Plane| Plane { n_stride: ROW_BYTES as isize, ..plane };
+    let words = in_panels(Plane { at: words.at(0, 0), k_stride: 4 * pitch as isize, n_stride: 0 });
     (or_shared(words, planes.map(|plane| plane.map(in_panels))), is_new)
 }
 
 /// Writes a row of words for each step that `depth` touches. The rows are whole chunks.
 pub(super) fn write_words(
-    factor: &Factor<'_>,
-    cols: Stretch,
-    depth: Stretch,
+    factor: &SideReaders<'_>,
+    cols: LoopRange,
+    depth: LoopRange,
     to: Buffer<'_>,
     strip: Buffer<'_>,
 ) {
     let codes = &factor.elements;
-    let (dtype, cpu, pitch) = (codes.walk.dtype, codes.cpu, cols.len.next_multiple_of(CHUNK));
+    let (dtype, cpu, pitch) = (codes.strides.dtype, codes.cpu, cols.len.next_multiple_of(CHUNK));
     let (step, lead) = (step(dtype), depth.start % step(dtype));
-    let depth = Stretch { start: depth.start - lead, len: depth.len + lead, ..depth };
+    let depth = LoopRange { start: depth.start - lead, len: depth.len + lead, ..depth };
     let words = to.items::<u32>(depth.len.div_ceil(step) * pitch);
     let has_words = |grid: &Grid| {
         grid.row == 1 && grid.col % step as isize == 0 && (step == 4 || grid.offset % 2 == 0)
@@ -136,7 +136,7 @@ pub(super) fn write_words(
         done = steps * step;
     }
     for start in (done..depth.len).step_by(GATHERED) {
-        let own = Stretch {
+        let own = LoopRange {
             start: depth.start + start,
             len: GATHERED.min(depth.len - start),
             pitch,

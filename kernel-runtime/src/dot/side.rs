@@ -5,11 +5,11 @@
 
 use super::packing::{self, Packing};
 use crate::read::runs::Runs;
-use crate::read::{Identity, Reader, Stretch};
+use crate::read::{Identity, LoopRange, Reader};
 use crate::simd::Simd;
-use crate::words::operand::Summed;
-use crate::words::scratch::{Budget, Buffer, Region};
-use crate::words::{Dtype, Format, Raw};
+use crate::types::operand::Summed;
+use crate::types::scratch::{Budget, Buffer, Region};
+use crate::types::{Dtype, Format, Raw};
 
 /// How an operand's scales vary along the summed loop.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub(crate) enum Variation {
 
 /// What a plan knows of an operand.
 #[derive(Clone, Copy)]
-pub(crate) struct Form {
+pub(crate) struct SideLayout {
     pub(crate) dtype: Dtype,
     /// With one, the dtype is `f32`.
     pub(crate) format: Option<Format>,
@@ -39,7 +39,7 @@ pub(crate) struct Form {
     pub(crate) runs: Option<Runs>,
 }
 
-impl Form {
+impl SideLayout {
     /// The form of packed weights, which depends on nothing but them: all that writes or reads their
     /// panels takes the layout from here.
     pub(crate) fn of_packed(raw: &Raw, summed: Summed) -> Self {
@@ -78,7 +78,7 @@ impl Form {
         }
     }
 
-    /// Takes room for [`Factor::fill_numbers`] to spread the parameters of `len` elements.
+    /// Takes room for [`SideReaders::fill_numbers`] to spread the parameters of `len` elements.
     pub(super) fn take_spares(&self, len: usize, budget: &mut Budget) -> [Region; 2] {
         self.arrays.map(|has| budget.take_array::<f32>(if has { len } else { 0 }))
     }
@@ -110,11 +110,11 @@ pub(super) struct Buffers {
 
 /// What a side's buffers hold, so that they need not be filled with it again.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Held([Identity; 2], [usize; 4]);
+pub(crate) struct StagedRanges([Identity; 2], [usize; 4]);
 
 /// The arrays of an operand, at a position of the outer loops.
 #[derive(Clone, Copy)]
-pub(crate) struct Factor<'a> {
+pub(crate) struct SideReaders<'a> {
     /// For packed weights, its offsets are those of [`packing::places`].
     pub(crate) elements: Reader<'a>,
     pub(crate) scales: Option<Reader<'a>>,
@@ -132,25 +132,25 @@ pub(crate) struct Factor<'a> {
 pub(crate) struct Plane {
     pub(crate) at: *const u8,
     /// The bytes to the next group, or to the next step of words.
-    pub(crate) deeper: isize,
+    pub(crate) k_stride: isize,
     /// The bytes to the next row, or the next panel. It is 0 only if all lines have one number.
-    pub(crate) further: isize,
+    pub(crate) n_stride: isize,
 }
 
 impl Plane {
     pub(super) fn fixed<T>(at: &T) -> Self {
-        Self { at: core::ptr::from_ref(at).cast(), deeper: 0, further: 0 }
+        Self { at: core::ptr::from_ref(at).cast(), k_stride: 0, n_stride: 0 }
     }
 
     #[inline(always)]
-    pub(super) fn from(self, deeper: usize, further: usize) -> Self {
-        let offset = self.deeper * deeper as isize + self.further * further as isize;
+    pub(super) fn from(self, k_stride: usize, n_stride: usize) -> Self {
+        let offset = self.k_stride * k_stride as isize + self.n_stride * n_stride as isize;
         Self { at: self.at.wrapping_offset(offset), ..self }
     }
 }
 
-impl<'a> Factor<'a> {
-    /// A temp has no `raw`.
+impl<'a> SideReaders<'a> {
+    /// An intermediate has no `raw`.
     #[inline]
     pub(crate) fn new(
         elements: Reader<'a>,
@@ -165,33 +165,26 @@ impl<'a> Factor<'a> {
 
     /// The code of an integer's positions outside.
     pub(super) fn code_outside(&self) -> Option<u32> {
-        self.otherwise.map(|_| self.shared.1 as u32 % (1 << self.elements.walk.dtype.bits()))
+        self.otherwise.map(|_| self.shared.1 as u32 % (1 << self.elements.strides.dtype.bits()))
     }
 
     /// Fills a buffer with the numbers of a piece as `f32`. If it has gaps, all of it and of the
     /// spare ones must be initialized.
     pub(super) fn fill_numbers(
         &self,
-        stretches: [Stretch; 2],
+        ranges: [LoopRange; 2],
         to: Buffer<'_>,
         spares: [Buffer<'_>; 2],
     ) {
-        if self.elements.walk.dtype.int_range().is_none() {
-            return self.elements.fill(
-                &stretches,
-                to,
-                Dtype::F32,
-                self.otherwise.map(f32::to_bits),
-            );
+        if self.elements.strides.dtype.int_range().is_none() {
+            return self.elements.fill(&ranges, to, Dtype::F32, self.otherwise.map(f32::to_bits));
         }
-        let (outside, len) = (
-            self.otherwise.map(|_| 0),
-            (stretches[0].len - 1) * stretches[0].pitch + stretches[1].len,
-        );
-        self.elements.fill(&stretches, to, Dtype::I32, outside);
+        let (outside, len) =
+            (self.otherwise.map(|_| 0), (ranges[0].len - 1) * ranges[0].pitch + ranges[1].len);
+        self.elements.fill(&ranges, to, Dtype::I32, outside);
         let arrays = [(&self.scales, Dtype::F32, spares[0]), (&self.zeros, Dtype::I32, spares[1])]
             .map(|(reader, dtype, spare)| {
-                reader.as_ref()?.fill(&stretches, spare, dtype, outside);
+                reader.as_ref()?.fill(&ranges, spare, dtype, outside);
                 // SAFETY: the buffer has been filled, and nothing else refers to it.
                 Some(unsafe { core::slice::from_raw_parts(spare.items::<u32>(len), len) })
             });
@@ -204,21 +197,26 @@ impl<'a> Factor<'a> {
         );
         self.otherwise
             .into_iter()
-            .for_each(|number| self.elements.fill_outside(&stretches, to, number));
+            .for_each(|number| self.elements.fill_outside(&ranges, to, number));
     }
 
     /// Notes that the buffers will hold a piece, and says whether they must be filled for that.
-    pub(super) fn is_new(&self, held: &mut Held, lines: Stretch, depth: Stretch) -> bool {
+    pub(super) fn is_new(
+        &self,
+        held: &mut StagedRanges,
+        lines: LoopRange,
+        depth: LoopRange,
+    ) -> bool {
         let identity = |reader: &Reader<'_>| reader.identity(&[lines, depth]);
         let identities =
             [identity(&self.elements), self.scales.as_ref().map(identity).unwrap_or_default()];
-        let wanted = Held(identities, [lines.start, lines.len, depth.start, depth.len]);
-        core::mem::replace(held, wanted) != wanted || self.elements.is_temp()
+        let wanted = StagedRanges(identities, [lines.start, lines.len, depth.start, depth.len]);
+        core::mem::replace(held, wanted) != wanted || self.elements.is_intermediate
     }
 
     /// The first column of a piece of packed weights, and its first position down that.
-    pub(super) fn place(&self, packing: &Packing, cols: Stretch) -> (usize, usize) {
-        let columns = self.elements.in_place(Stretch::repeat(1), cols);
+    pub(super) fn place(&self, packing: &Packing, cols: LoopRange) -> (usize, usize) {
+        let columns = self.elements.in_place(LoopRange::repeat(1), cols);
         packing.place(columns.expect("packed columns are numbered evenly").offset as usize)
     }
 
@@ -226,15 +224,15 @@ impl<'a> Factor<'a> {
     /// `depth`. With a `bias` for the zero points, they are filled too.
     pub(super) fn planes(
         &self,
-        form: &Form,
-        [lines, depth]: [Stretch; 2],
+        form: &SideLayout,
+        [lines, depth]: [LoopRange; 2],
         (buffers, pitch): ([Buffer<'_>; 2], usize),
         bias: Option<i32>,
     ) -> [Option<Plane>; 2] {
         let groups = depth.in_units(form.group).pitch(pitch);
-        let stretches = [
+        let ranges = [
             if groups.len == 1 {
-                Stretch { start: depth.start, unit: 1, ..groups }
+                LoopRange { start: depth.start, unit: 1, ..groups }
             } else {
                 groups
             },
@@ -248,14 +246,14 @@ impl<'a> Factor<'a> {
                 if lines.len < pitch {
                     buffers[i].fill(len, 0_i32);
                 }
-                reader.fill(&stretches, buffers[i], dtype, None);
+                reader.fill(&ranges, buffers[i], dtype, None);
                 // SAFETY: the plane has just been filled.
                 (0..if i == 1 { len } else { 0 }).for_each(|i| unsafe { *at.add(i) += bias });
             }
             Some(Plane {
                 at: at.cast(),
-                deeper: if groups.len > 1 { 4 * pitch as isize } else { 0 },
-                further: 4,
+                k_stride: if groups.len > 1 { 4 * pitch as isize } else { 0 },
+                n_stride: 4,
             })
         })
     }

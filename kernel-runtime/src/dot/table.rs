@@ -4,9 +4,9 @@ use super::decode::{Narrow, decode};
 use super::lanewise::{Lanewise, multiply as in_lanes};
 use super::left::{Rows, arrange};
 use super::microkernel::{Bytes, Floats, Job, Nibbles, Unpacked, multiply};
-use super::{BlockKernels, Held, Piece, Product};
+use super::{BlockKernels, Product, ProductTile, StagedRanges};
 use crate::simd::{RoutineSimd, tokens::Scalar};
-use crate::words::{Backend, Cpu};
+use crate::types::{Backend, Cpu};
 
 /// The code of products for one kind of CPU.
 pub struct Microkernels {
@@ -16,7 +16,7 @@ pub struct Microkernels {
     /// Whether the CPU has what the row needs beyond its backend.
     is_available: fn() -> bool,
     pub(super) spreads_bytes: bool,
-    pub(super) run: fn(&Product, &Piece<'_>, &mut [Held; 2]),
+    pub(super) run: fn(&Product, &ProductTile<'_>, &mut [StagedRanges; 2]),
     pub(super) floats: unsafe fn(&Job),
     pub(super) decode: unsafe fn(&Job, &Narrow),
     pub(super) arrange: unsafe fn(&Rows),
@@ -33,7 +33,7 @@ macro_rules! with_vector_rows {
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
         let rows = $then! {
             Avx512: avx512 crate::simd::tokens::Avx512, avx512 crate::simd::tokens::Avx512, || true;
-            Avx2: avx2 crate::simd::tokens::Avx2, avxvnni crate::simd::tokens::Avx2<true>, crate::words::cpu::has_extension;
+            Avx2: avx2 crate::simd::tokens::Avx2, avxvnni crate::simd::tokens::Avx2<true>, crate::types::cpu::has_extension;
             Avx2: avx2 crate::simd::tokens::Avx2, avx2 crate::simd::tokens::Avx2, || true;
             $($rest)*
         };
@@ -46,7 +46,7 @@ macro_rules! with_vector_rows {
         };
         #[cfg(all(target_arch = "wasm32", target_feature = "relaxed-simd"))]
         let rows = $then! {
-            Simd128: relaxed crate::simd::tokens::Simd128<true>, relaxed crate::simd::tokens::Simd128, crate::words::cpu::has_extension;
+            Simd128: relaxed crate::simd::tokens::Simd128<true>, relaxed crate::simd::tokens::Simd128, crate::types::cpu::has_extension;
             Simd128: simd128 crate::simd::tokens::Simd128, simd128 crate::simd::tokens::Simd128, || true;
             $($rest)*
         };

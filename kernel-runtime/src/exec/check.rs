@@ -3,10 +3,10 @@
 use super::Call;
 use crate::read::convert;
 use crate::read::copy::{Grid, Move};
-use crate::words::binding::Binding;
-use crate::words::operand::{Parameters, is_usable, is_zero_point};
-use crate::words::program::{AxisId, StreamId};
-use crate::words::{Cpu, Dtype, Error, Raw};
+use crate::types::binding::Binding;
+use crate::types::operand::{Parameters, is_usable, is_zero_point};
+use crate::types::program::{AxisId, StreamId};
+use crate::types::{Cpu, Dtype, Error, Raw};
 
 /// The parameters that are read at a time.
 const BLOCK: usize = 256;
@@ -49,14 +49,14 @@ impl Call<'_> {
                 program.access(stream).is_some_and(|access| access.picks.is_empty())
                     && !frame.is_product
                     && frame.context.is_empty()
-                    && !listed.any(|&axis| program.kept.has(axis))
+                    && !listed.any(|&axis| program.output_axes.has(axis))
             };
             let same_places = i < program.inputs
                 && place(other) == place(written)
                 && (0..rank).all(|dimension| binding.axes_of(i, dimension) == binding.axes_of(output, dimension))
                 && program.in_positions >> i & 1 == 0
                 // A `..` of rank 0 leaves no trace in the binding, but decides which step uses an operand.
-                && (has_rest(i) || !has_rest(output) || program.kept.has(AxisId::REST))
+                && (has_rest(i) || !has_rest(output) || program.output_axes.has(AxisId::REST))
                 && program.streams_of(i).all(is_read_in_place);
             let name = &program.operands[i].name;
             ensure!(

@@ -2,12 +2,12 @@
 //!
 //! A positive scale keeps the order of codes. The map's own tile function says what each becomes.
 
-use super::runner::Runner;
-use crate::plan::OnCodes;
+use super::executor::Executor;
+use crate::plan::instruction::TileCall;
 use crate::simd::{CHUNK, RoutineSimd};
-use crate::tile::{Cursor, Port, Tile};
-use crate::words::Dtype;
-use crate::words::program::Reduction;
+use crate::tile::{Cursor, Pointer, Tile};
+use crate::types::Dtype;
+use crate::types::program::Reduction;
 
 /// What an output makes of each code, by its rank.
 pub(super) struct Ranked {
@@ -19,21 +19,38 @@ pub(super) struct Ranked {
 /// A tile of a fold across rows, whose words do not change along a row.
 struct Extremes<'a> {
     ranked: &'a Ranked,
-    ports: [&'a Port; 2],
+    pointers: [&'a Pointer; 2],
     extent: [usize; 3],
 }
 
-impl Runner<'_> {
-    /// The table for a plan that may run on codes, if the parameters allow that.
+impl Executor<'_> {
+    /// Does the work of a reduction and a map for the present tile, on codes if it can.
     #[inline(never)]
-    pub(super) fn rank_codes(
-        &mut self,
-        OnCodes { terms, result, output, kind }: OnCodes,
-    ) -> Option<Ranked> {
-        let (Port { scale, zero, .. }, is_signed) = (
-            self.ports[terms.index()],
-            self.plan.feeds[self.plan.feeds_of(terms).start].dtype == Dtype::I8,
-        );
+    pub(super) fn compare_codes(&mut self, reduction: TileCall, map: TileCall) {
+        let tiling = self.plan.tiling(self.call.request.program.steps[reduction.step].frame);
+        let extent @ [_, cols, _] = self.extent_of(tiling);
+        self.point(reduction.operands);
+        self.point(map.operands);
+        if self.ranked.is_none() {
+            self.ranked = Some(self.rank_codes(reduction, map));
+        }
+        let Some(Some(ranked)) = self.ranked.as_ref().filter(|_| cols >= CHUNK) else {
+            self.call_tile(reduction);
+            return self.call_tile(map);
+        };
+        let [terms, output] = [reduction.operands.start, map.operands.end - 1]
+            .map(|operand| &self.pointers[self.plan.operands[usize::from(operand)].stream.index()]);
+        find_extremes(self.call.cpu, &Extremes { ranked, pointers: [terms, output], extent });
+    }
+
+    /// What the map makes of each code, unless the parameters do not keep the order of codes.
+    fn rank_codes(&mut self, reduction: TileCall, map: TileCall) -> Option<Ranked> {
+        let codes = &self.plan.operands[usize::from(reduction.operands.start)];
+        let [result, output] = [map.operands.start, map.operands.end - 1]
+            .map(|operand| self.plan.operands[usize::from(operand)].stream);
+        let kind = self.call.request.program.steps[reduction.step].folds()[0].kind;
+        let Pointer { scale, zero, .. } = self.pointers[codes.stream.index()];
+        let is_signed = codes.dtype == Dtype::I8;
         let flip = if is_signed { 128 } else { 0 } ^ if kind == Reduction::Min { 255 } else { 0 };
         let number = |rank: usize| match (u8::try_from(rank).map(|rank| rank ^ flip), kind) {
             (Ok(code), _) => {
@@ -44,10 +61,10 @@ impl Runner<'_> {
         };
         let (numbers, mut entries): ([f32; 256 + CHUNK], _) =
             (core::array::from_fn(number), [0_u8; 256 + CHUNK]);
-        let own = [result, output].map(|stream| self.ports[stream.index()].data);
-        self.ports[result.index()].data =
+        let own = [result, output].map(|stream| self.pointers[stream.index()].data);
+        self.pointers[result.index()].data =
             Cursor { chunk: 4 * CHUNK as isize, ..Cursor::fixed(&raw const numbers) };
-        self.ports[output.index()].data =
+        self.pointers[output.index()].data =
             Cursor { chunk: CHUNK as isize, ..Cursor::fixed(&raw mut entries) };
         let tile = Tile {
             rows: 1,
@@ -57,9 +74,9 @@ impl Runner<'_> {
             ahead: 0,
             may_overlap: false,
         };
-        // SAFETY: the map has these two streams, whose ports now cover the row.
-        unsafe { self.call.machine.steps[1][0][self.call.cpu.slot()](self.ports, &tile) };
-        [self.ports[result.index()].data, self.ports[output.index()].data] = own;
+        // SAFETY: the map has these two streams, whose pointers now cover the row.
+        unsafe { self.call.machine.steps[1][0][self.call.cpu.slot()](self.pointers, &tile) };
+        [self.pointers[result.index()].data, self.pointers[output.index()].data] = own;
 
         let table: [u8; 256] = core::array::from_fn(|rank| entries[rank]);
         let is_flip =
@@ -67,17 +84,6 @@ impl Runner<'_> {
         // The lowest rank stands in for a position outside.
         (scale > 0.0 && scale.is_finite() && entries[256] == table[0])
             .then(|| Ranked { table, flips: (flip, is_flip.then_some(table[0])) })
-    }
-
-    /// Does the fold and the map, for the present pieces.
-    pub(super) fn run_on_codes(&mut self, ranked: &Ranked) {
-        let Some(OnCodes { terms, output, .. }) = self.plan.outline.on_codes else { return };
-        let geometry = self.plan.geometry(self.program.steps[0].frame);
-        self.move_to(geometry.list, (0, self.plan.nest.loops[geometry.list].len));
-        [terms, output].into_iter().for_each(|stream| self.point(stream, true));
-        let ports = [terms, output].map(|stream| &self.ports[stream.index()]);
-        find_extremes(self.call.cpu, &Extremes { ranked, ports, extent: self.extent_of(geometry) });
-        self.write_back(output);
     }
 }
 
@@ -97,11 +103,11 @@ fn find_extremes_with<S: RoutineSimd>(s: S, tile: &Extremes<'_>) {
 fn in_blocks<S: RoutineSimd, const LEN: usize>(s: S, tile: &Extremes<'_>) {
     let &Extremes {
         ranked: &Ranked { ref table, flips },
-        ports: [terms, output],
+        pointers: [terms, output],
         extent: [rows, cols, taps],
     } = tile;
     assert!(cols >= LEN);
-    // SAFETY: the ports have just been pointed at the tile, and only taps that are inside are read.
+    // SAFETY: the pointers have just been pointed at the tile, and only taps that are inside are read.
     unsafe {
         let (picked, offsets) = (*terms.picked, core::slice::from_raw_parts(terms.data.taps, taps));
         for row in 0..rows {

@@ -1,15 +1,15 @@
 //! Runs the plan of one dense row. It is inlined into each call, whose types settle most of it.
 
 use super::pool::parts_for;
-use super::way::Shortcut;
+use super::strategy::Shortcut;
 use super::{Machine, Options};
-use crate::plan::Way;
+use crate::plan::MapStrategy;
 use crate::plan::dense::Row;
 use crate::simd::CHUNK;
-use crate::tile::{Cursor, Port, Tile};
-use crate::words::Cpu;
-use crate::words::operand::Dense;
-use crate::words::program::MAX_OPERANDS;
+use crate::tile::{Cursor, Pointer, Tile};
+use crate::types::Cpu;
+use crate::types::operand::Dense;
+use crate::types::program::MAX_OPERANDS;
 use core::mem::MaybeUninit;
 
 /// Runs a call of a simple program and returns true, or returns false having written nothing.
@@ -24,16 +24,18 @@ pub unsafe fn try_dense(
     numbers: &[f64],
     options: Options<'_>,
 ) -> bool {
-    let Some(Row { len, way }) = Row::plan(machine.program, operands) else { return false };
+    let Some(Row { len, strategy }) = Row::plan(machine.program, operands) else { return false };
     let Some(cpu) = Cpu::at_hand(options.backend)
         .filter(|_| options.pool.is_none_or(|own| parts_for(own.pool, len) == 1))
     else {
         return false;
     };
-    let mut ports = [const { MaybeUninit::<Port>::uninit() }; MAX_OPERANDS];
-    for (port, &Dense { at, dtype, scale, zero, ties_away, .. }) in ports.iter_mut().zip(operands) {
+    let mut pointers = [const { MaybeUninit::<Pointer>::uninit() }; MAX_OPERANDS];
+    for (pointer, &Dense { at, dtype, scale, zero, ties_away, .. }) in
+        pointers.iter_mut().zip(operands)
+    {
         let data = Cursor { chunk: (dtype.bits() * CHUNK / 8) as isize, ..Cursor::fixed(at) };
-        port.write(Port { data, scale, zero, ties_away, ..Port::UNUSED });
+        pointer.write(Pointer { data, scale, zero, ties_away, ..Pointer::UNUSED });
     }
     let may_overlap =
         len > CHUNK && operands.iter().all(|own| !own.may_alias && own.dtype.bits() > 4);
@@ -41,13 +43,14 @@ pub unsafe fn try_dense(
         machine.steps[0][0][cpu.slot()],
         Tile { rows: 1, cols: len, taps: &[], numbers, ahead: 0, may_overlap },
     );
-    // SAFETY: each operand has its port, which covers the row.
+    // SAFETY: each operand has its pointer, which covers the row.
     unsafe {
-        let ports = core::slice::from_raw_parts_mut(ports.as_mut_ptr().cast(), operands.len());
-        if way == Way::Tile {
-            function(ports, &tile);
+        let pointers =
+            core::slice::from_raw_parts_mut(pointers.as_mut_ptr().cast(), operands.len());
+        if strategy == MapStrategy::Tile {
+            function(pointers, &tile);
         } else {
-            Shortcut::new(cpu, way).run(function, ports, &tile);
+            Shortcut::new(cpu, strategy).run(function, pointers, &tile);
         }
     }
     true

@@ -1,20 +1,20 @@
-//! Runs folds. Where a list takes several runs or pieces, their results are added up in the order of
-//! [`order`](crate::words::order).
+//! Merges the partial results of reductions, in the order of [`order`](crate::types::order).
 
-use super::runner::Runner;
-use crate::plan::Geometry;
-use crate::simd::CHUNK;
-use crate::words::Dtype;
-use crate::words::order::{RUN, SPAN, exceeds};
-use crate::words::program::{Fold, Reduction, StreamId, TempId};
+use super::executor::Executor;
+use crate::plan::array::ArrayId;
+use crate::plan::instruction::{MergePhase, Totals, TotalsId};
+use crate::types::Dtype;
+use crate::types::order::{RUN, SPAN, exceeds};
+use crate::types::program::{FrameId, Reduction};
+use crate::types::scratch::{Buffer, Region};
 
-/// A fold of the first part of a list. It holds the sums of the spans that have ended and of the
+/// A reduction of the first part of a list. It holds the sums of the spans that have ended and of the
 /// present one, or else the extreme's position and the extreme.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Total([f64; 2]);
 
 impl Total {
-    /// The fold of no elements.
+    /// The reduction of no elements.
     pub(super) fn new(kind: Reduction) -> Self {
         match kind {
             Reduction::Sum => Self([0.0; 2]),
@@ -44,11 +44,11 @@ impl Total {
     }
 }
 
-/// Elements of a temp.
+/// What a tile function has left for each result of its tile.
 #[derive(Clone, Copy)]
-struct Numbers(*mut u8, Dtype);
+struct Partials(*const u8, Dtype);
 
-impl Numbers {
+impl Partials {
     /// # Safety
     /// The element must be there, and have been written.
     #[inline(always)]
@@ -62,182 +62,163 @@ impl Numbers {
             }
         }
     }
+
+    /// Adds the sums of the runs of one result to a sum, in order.
+    ///
+    /// # Safety
+    /// As for [`get`](Self::get), with `runs` elements for each result.
+    #[inline(always)]
+    unsafe fn add_runs(self, sum: f64, result: usize, runs: usize) -> f64 {
+        // SAFETY: the contract is the same.
+        (result * runs..(result + 1) * runs).fold(sum, |sum, run| sum + unsafe { self.get(run) })
+    }
 }
 
-impl<'a> Runner<'a> {
-    fn temp_of(&self, result: StreamId) -> TempId {
-        self.program.temp_of(result).expect("a fold writes temps")
+/// The results of a tile, as rows. Along a list they are one row.
+#[derive(Clone, Copy)]
+struct Extent {
+    rows: usize,
+    cols: usize,
+    /// The results from one row to the next, among the partial ones and the totals.
+    pitch: usize,
+}
+
+impl Extent {
+    /// The places from the first result to past the last.
+    fn len(self) -> usize {
+        (self.rows - 1) * self.pitch + self.cols
     }
 
-    fn geometry_of_fold(&self, fold: &Fold) -> &'a Geometry {
-        self.plan.geometry(self.program.streams[fold.result].frame)
+    #[inline(always)]
+    fn each_place(self, mut work: impl FnMut(usize)) {
+        (0..self.rows)
+            .for_each(|row| (row * self.pitch..row * self.pitch + self.cols).for_each(&mut work));
     }
+}
 
-    pub(super) fn has_runs(&self, fold: &Fold) -> bool {
-        self.plan.temps[self.temp_of(fold.result).index()].runs.bytes != 0
+/// Writes a row of results.
+#[inline(always)]
+fn write_row(row: Buffer<'_>, dtype: Dtype, len: usize, result: impl Fn(usize) -> f64) {
+    match dtype {
+        Dtype::F32 => row.fill_with(len, |col| result(col) as f32),
+        Dtype::I32 => row.fill_with(len, |col| result(col) as i32),
+        _ => row.fill_with(len, result),
     }
+}
 
-    /// Points the ports of a fold's results at the present tile, or at the room for its runs.
-    #[inline]
-    pub(super) fn point_results(&mut self, fold: &Fold, into_runs: bool) {
-        for stream in
-            (fold.result.0..=fold.result.0 + u8::from(fold.kind.gives_position())).map(StreamId)
-        {
-            let (temp, feed) =
-                (self.temp_of(stream), &self.plan.feeds[self.plan.feeds_of(stream).start]);
-            let place = &self.plan.temps[temp.index()];
-            let (at, row) = match into_runs {
-                true => (
-                    self.scratch.region(place.runs).at(0, 1),
-                    self.geometry_of_fold(fold).pieces[1].next_multiple_of(CHUNK) as isize,
-                ),
-                false => {
-                    (self.scratch.region(place.region).at(self.offset_in(temp), 1), feed.steps[0])
-                }
-            };
-            let data = &mut self.ports[stream.index()].data;
-            (data.at, data.row) = (at, feed.dtype.byte_of(row));
-        }
-    }
-
-    /// Runs folds over the present piece of their list, for a tile.
-    pub(super) fn fold(&mut self, i: usize, folds: &[Fold], holds_all: bool) {
-        let geometry = self.geometry_of_fold(&folds[0]);
-        let (start, len) = self.pieces[geometry.list.index()];
-        if self.program.steps[i].takes_at_once(len, geometry.piece(geometry.list))
-            && (start.is_multiple_of(RUN) || start % RUN + len <= RUN)
-        {
-            self.note_piece(i, holds_all);
-            return self.run_tile(i, false);
-        }
-        if self.is_straight && folds.iter().all(|fold| fold.kind == Reduction::Sum) {
-            // One tile has all the runs, and they are one span.
-            self.run_tile(i, true);
-            for fold in folds {
-                let (count, pitch) = (len.div_ceil(RUN), self.rows_of(fold)[2]);
-                let runs = self.runs_of(fold, fold.result, count);
-                self.store_results(fold, |row, col| {
-                    let first = (row * pitch + col) * count;
-                    // SAFETY: the tile function has written the runs.
-                    (first..first + count).fold(0.0, |sum, run| sum + unsafe { runs.get(run) })
-                });
-            }
-            return;
-        }
-        self.total(i, folds, holds_all);
-        for fold in folds {
-            let (totals, pitch) = (self.totals(fold), geometry.pieces[1].next_multiple_of(CHUNK));
-            self.store_results(fold, |row, col| {
-                // SAFETY: the totals of the tile have been set.
-                unsafe { totals.add(row * pitch + col).read() }.result(fold.kind)
-            });
-        }
-    }
-
-    /// The rows of a fold's results in the present tile, their length and their pitch.
-    fn rows_of(&self, fold: &Fold) -> [usize; 3] {
-        let geometry = self.geometry_of_fold(fold);
-        let (rows, cols) = (self.piece(geometry.rows).len, self.piece(geometry.cols).len);
-        if geometry.is_along() {
-            [1, rows, 0]
+impl Executor<'_> {
+    fn extent_of_results(&self, frame: FrameId, pitch: usize) -> Extent {
+        let tiling = self.plan.tiling(frame);
+        let [rows, cols, _] = self.extent_of(tiling);
+        if tiling.is_along() {
+            Extent { rows: 1, cols: rows, pitch }
         } else {
-            [rows, cols, geometry.pieces[1].next_multiple_of(CHUNK)]
+            Extent { rows, cols, pitch }
         }
     }
 
-    fn totals(&self, fold: &Fold) -> *mut Total {
-        let [rows, len, pitch] = self.rows_of(fold);
-        self.scratch
-            .region(self.plan.temps[self.temp_of(fold.result).index()].totals)
-            .items((rows - 1) * pitch + len)
-    }
-
-    /// Calls `work` with the place among the runs of each result of the present tile, and its total.
+    /// Sets each result of a frame's present tile from its place.
     #[inline(always)]
-    fn each_total(&self, fold: &Fold, mut work: impl FnMut(usize, *mut Total)) {
-        let ([rows, len, pitch], totals) = (self.rows_of(fold), self.totals(fold));
-        (0..rows).for_each(|row| {
-            (row * pitch..row * pitch + len).for_each(|i| work(i, totals.wrapping_add(i)))
-        });
-    }
-
-    /// As [`fold`](Self::fold), but it leaves the totals.
-    pub(super) fn total(&mut self, step: usize, folds: &[Fold], holds_all: bool) {
-        for fold in folds {
-            // SAFETY: the total lies in the buffer.
-            self.each_total(fold, |_, total| unsafe { total.write(Total::new(fold.kind)) });
+    fn write_results(
+        &self,
+        frame: FrameId,
+        results: ArrayId,
+        extent: Extent,
+        result: impl Fn(usize) -> f64,
+    ) {
+        let strides = &self.plan.array(results).strides;
+        let row_step = strides.step(self.plan.nest, self.plan.tiling(frame).rows).unwrap_or(0);
+        for row in 0..extent.rows {
+            let to = self.rest_of_buffer(results, row as isize * row_step);
+            write_row(to, strides.dtype, extent.cols, |col| result(row * extent.pitch + col));
         }
-        let geometry = self.geometry_of_fold(&folds[0]);
-        let most = |start: usize| {
-            geometry.piece(geometry.list).min(if start.is_multiple_of(RUN) {
-                SPAN - start % SPAN
-            } else {
-                RUN - start % RUN
-            })
+    }
+
+    #[inline(never)]
+    pub(super) fn set_if_empty(&self, frame: FrameId, results: ArrayId, reduction: Reduction) {
+        if self.range(self.plan.tiling(frame).list).len == 0 {
+            let nothing = Total::new(reduction).result(reduction);
+            self.write_results(frame, results, self.extent_of_results(frame, 0), |_| nothing);
+        }
+    }
+
+    /// The totals of the present tile.
+    fn totals(&self, totals: &Totals) -> (*mut Total, Extent) {
+        let extent = self.extent_of_results(totals.frame, totals.pitch);
+        (self.scratch.region(totals.totals).items(extent.len()), extent)
+    }
+
+    #[inline(never)]
+    pub(super) fn merge(&self, id: TotalsId, phase: MergePhase) {
+        let own @ &Totals { frame, reduction, results, .. } = &self.plan.totals[id.index()];
+        let (totals, extent) = self.totals(own);
+        let range = self.range(self.plan.tiling(frame).list);
+        let runs = if reduction == Reduction::Sum { range.len.div_ceil(RUN) } else { 1 };
+        let partials = |(region, dtype): (Region, Dtype)| {
+            Partials(self.scratch.region(region).at(0, dtype.bytes_for(extent.len() * runs)), dtype)
         };
-        self.provide_whole_list(step);
-        self.each_piece(geometry.list, most, |runner| {
-            runner.note_piece(step, holds_all);
-            runner.run_tile(step, true);
-            folds.iter().for_each(|fold| runner.add_piece(fold));
-        });
-    }
-
-    /// What the present tile left in a stream of a fold, with `count` runs for each result.
-    #[inline]
-    fn runs_of(&self, fold: &Fold, stream: StreamId, count: usize) -> Numbers {
-        let ([rows, len, pitch], temp) = (self.rows_of(fold), self.temp_of(stream));
-        let (runs, dtype) =
-            (self.scratch.region(self.plan.temps[temp.index()].runs), self.dtype_of(temp));
-        Numbers(runs.at(0, dtype.bytes_for(((rows - 1) * pitch + len) * count)), dtype)
-    }
-
-    fn add_piece(&self, fold: &Fold) {
-        let (piece, kind) = (self.piece(self.geometry_of_fold(fold).list), fold.kind);
-        let count = if kind == Reduction::Sum { piece.len.div_ceil(RUN) } else { 1 };
-        let runs = |stream| self.runs_of(fold, stream, count);
-        let (results, extremes) =
-            (runs(fold.result), runs(StreamId(fold.result.0 + u8::from(kind.gives_position()))));
-        // SAFETY: `total` has set the totals, and the tile function has written the runs.
-        unsafe {
-            if kind != Reduction::Sum {
-                return self.each_total(fold, |i, total| {
-                    (*total)
-                        .extend(kind, Total([piece.start as f64 + results.get(i), extremes.get(i)]))
+        match phase {
+            MergePhase::Start => {
+                self.scratch.region(own.totals).fill(extent.len(), Total::new(reduction))
+            }
+            MergePhase::Add if reduction == Reduction::Sum => {
+                let sums = partials(own.partials);
+                let starts_span = range.start % SPAN == 0;
+                // SAFETY: `Start` has set the totals, and the tile function has written the sums.
+                extent.each_place(|place| unsafe {
+                    let Total([ended, present]) = *totals.add(place);
+                    let [ended, present] =
+                        if starts_span { [ended + present, 0.0] } else { [ended, present] };
+                    *totals.add(place) = Total([ended, sums.add_runs(present, place, runs)]);
                 });
             }
-            if piece.start % SPAN == 0 && piece.start != 0 {
-                self.each_total(fold, |_, total| *total = Total([(*total).result(kind), 0.0]));
+            MergePhase::Add => {
+                let [positions, extremes] = [own.partials, own.extremes].map(partials);
+                // SAFETY: `Start` has set the totals, and the tile function has written the extremes.
+                extent.each_place(|place| unsafe {
+                    let next =
+                        Total([range.start as f64 + positions.get(place), extremes.get(place)]);
+                    (*totals.add(place)).extend(reduction, next);
+                });
             }
-            self.each_total(fold, |i, total| {
-                (*total).0[1] =
-                    (0..count).fold((*total).0[1], |sum, run| sum + results.get(i * count + run))
-            });
+            MergePhase::Finish => {
+                // SAFETY: `Start` has set the totals.
+                self.write_results(frame, results, extent, |place| {
+                    unsafe { *totals.add(place) }.result(reduction)
+                });
+            }
+            MergePhase::Whole => {
+                let sums = partials(own.partials);
+                // SAFETY: the tile function has written the sums.
+                self.write_results(frame, results, extent, |place| unsafe {
+                    sums.add_runs(0.0, place, runs)
+                });
+            }
         }
     }
 
-    /// The total of the one row of a piece, which [`total`](Self::total) must have left.
-    pub(super) fn first_total(&self, fold: &Fold) -> Total {
-        // SAFETY: the buffer has a total, which has been set.
-        unsafe { self.totals(fold).read() }
+    /// The results in the present tile of a reduction along rows.
+    pub(super) fn count_results(&self, id: TotalsId) -> usize {
+        self.totals(&self.plan.totals[id.index()]).1.len()
     }
 
-    /// Sets the results of the present tile, from the row and the column of each.
-    #[inline(always)]
-    pub(super) fn store_results(&self, fold: &Fold, result: impl Fn(usize, usize) -> f64) {
-        let temp = self.temp_of(fold.result);
-        let dtype = self.dtype_of(temp);
-        self.each_row_of(temp, self.geometry_of_fold(fold), |row, at, len| {
-            for col in 0..len {
-                // SAFETY: the row lies in the temp.
-                unsafe {
-                    match dtype {
-                        Dtype::F32 => at.cast::<f32>().add(col).write(result(row, col) as f32),
-                        Dtype::I32 => at.cast::<i32>().add(col).write(result(row, col) as i32),
-                        _ => at.cast::<f64>().add(col).write(result(row, col)),
-                    }
-                }
-            }
-        });
+    fn address_of_total(&self, id: TotalsId, row: usize) -> *mut Total {
+        let (totals, extent) = self.totals(&self.plan.totals[id.index()]);
+        assert!(row < extent.len());
+        totals.wrapping_add(row)
+    }
+
+    /// The total of one of those, between its `Start` and its `Finish`.
+    pub(super) fn total(&self, id: TotalsId, row: usize) -> Total {
+        // SAFETY: the total lies in its buffer, and `Start` has set it.
+        unsafe { *self.address_of_total(id, row) }
+    }
+
+    /// Takes the total of the next span into it.
+    pub(super) fn extend_total(&self, id: TotalsId, row: usize, next: Total) {
+        // SAFETY: as above.
+        unsafe {
+            (*self.address_of_total(id, row)).extend(self.plan.totals[id.index()].reduction, next)
+        }
     }
 }

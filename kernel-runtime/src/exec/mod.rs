@@ -1,11 +1,12 @@
-//! Runs a plan: checks what depends on values, splits it among threads, and walks its steps.
+//! Runs a call: checks what depends on values, finds a plan and scratch for it, splits it among
+//! threads, and gives each part to an [`executor`].
 
+#[cfg(feature = "alloc")]
+pub(crate) mod cached;
 mod check;
 mod codes;
 pub(crate) mod dense;
-mod feeding;
-#[cfg(feature = "alloc")]
-pub(crate) mod kept;
+mod executor;
 mod merge;
 mod multiply;
 pub(crate) mod pool;
@@ -13,35 +14,39 @@ pub(crate) mod pool;
 pub(crate) mod rayon;
 #[cfg(feature = "std")]
 mod recent;
-mod runner;
-mod share;
-mod shelves;
-mod split;
+#[cfg(feature = "std")]
+pub(crate) mod reserve;
+mod stage;
+mod strategy;
 mod streaming;
 mod table;
-mod turning;
-mod way;
+mod threads;
+mod tile;
 #[cfg(feature = "std")]
 pub(crate) mod workers;
 
 use crate::dot::{BlockKernels, Microkernels};
-use crate::plan::{self, Plan, Planner, Request};
+use crate::plan::{self, Capacity, Failure, Plan, Request, Room};
 use crate::tile::TileFns;
-use crate::words::binding::Binding;
-use crate::words::error::ErrorKind;
-use crate::words::exact::Scope;
-use crate::words::program::Program;
-use crate::words::scratch::{Buffer, LARGEST_SCRATCH, MAX_SCRATCH, SMALL_SCRATCH, with_scratch};
-use crate::words::{Backend, Cpu, Dtype, Error, Raw};
+use crate::types::binding::Binding;
+use crate::types::error::ErrorKind;
+use crate::types::exact::Scope;
+use crate::types::program::Program;
+use crate::types::scratch::{Buffer, MAX_STACK_SCRATCH, Scratch, with_stack_scratch};
+use crate::types::{Backend, Cpu, Dtype, Error, Raw};
 #[cfg(feature = "alloc")]
 pub(crate) use check::{check_parameters, common_zero_point, widened};
+use executor::{Executor, Part, Registers, Role};
 pub use multiply::MULTIPLIER;
 use multiply::Multiplier;
-use runner::Runner;
-pub(crate) use split::Threads;
+pub(crate) use threads::Threads;
 
-/// Far more than the smallest tiles of any spec within the compiler's limits take.
+/// The most scratch that a call takes from the heap. It holds the scores of 24 queries over a million
+/// keys, and far more than the smallest tiles of any spec within the compiler's limits take.
 const MAX_HEAP_SCRATCH: usize = 128 << 20;
+/// The most that a plan takes of the stack, where there is a heap for a larger one. With the scratch
+/// and the frames of a call, that leaves a thread of 128 KiB some room.
+const MAX_STACK_PLAN: usize = if cfg!(feature = "alloc") { 32 << 10 } else { MAX_STACK_SCRATCH };
 
 /// The machine code of a variant.
 pub struct Machine {
@@ -87,6 +92,11 @@ pub(crate) struct Call<'a> {
     cpu: Cpu,
     pool: Option<Threads<'a>>,
     scratch: Option<Buffer<'a>>,
+    /// What a prepared call brings, in case its plan takes more scratch than the stack has.
+    #[cfg(feature = "std")]
+    reserve: Option<&'a reserve::Reserve>,
+    /// Whether an output may be an input.
+    is_in_place: bool,
 }
 
 impl<'a> Call<'a> {
@@ -104,11 +114,10 @@ impl<'a> Call<'a> {
         let cpu = Cpu::choose(options.backend)?;
         let working_type = if machine.wide { Dtype::F64 } else { Dtype::F32 };
         let products = machine.multiplier.map(|own| (&own.planner, (own.microkernels)(cpu)));
+        let is_in_place = operands.iter().any(|operand| operand.may_alias);
         let pool = match options.pool {
             _ if options.scratch.is_some() => None,
-            Some(threads) if operands.iter().any(|operand| operand.may_alias) => {
-                threads.for_in_place()
-            }
+            Some(threads) if is_in_place => threads.for_in_place(),
             pool => pool,
         };
         Ok(Self {
@@ -127,7 +136,15 @@ impl<'a> Call<'a> {
             cpu,
             pool,
             scratch: options.scratch,
+            #[cfg(feature = "std")]
+            reserve: None,
+            is_in_place,
         })
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) fn with_reserve(&self, reserve: Option<&'a reserve::Reserve>) -> Self {
+        Self { reserve, ..*self }
     }
 
     /// Refuses a bad call, without reading an element.
@@ -146,49 +163,85 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The amounts of scratch to try a plan in, in turn. The heap is for the rare kernel whose
-    /// smallest tiles do not fit the stack.
-    fn scratch_limits(&self) -> impl Iterator<Item = usize> + use<> {
-        let first = self.scratch.map_or(MAX_SCRATCH, |own| own.len().min(MAX_SCRATCH));
-        let more = match self.scratch {
-            Some(own) => own.len(),
-            None if cfg!(feature = "alloc") => MAX_HEAP_SCRATCH,
-            None => MAX_SCRATCH,
-        };
-        core::iter::successors(Some(first), move |&limit| {
-            (limit < more).then(|| more.min(4 * limit))
-        })
+    /// The scratch that a plan may take with its registers, unless even its smallest tiles take more.
+    fn usual_room(&self) -> Room {
+        match self.scratch {
+            Some(given) => Room::new(given.len(), given.len()),
+            // Only with `std` can a thread keep memory from call to call.
+            None if cfg!(feature = "std") => Room::new(MAX_STACK_SCRATCH, MAX_HEAP_SCRATCH),
+            None => Room::new(MAX_STACK_SCRATCH, MAX_STACK_SCRATCH),
+        }
     }
 
-    fn lacks_scratch(&self) -> Error {
+    fn lacks_scratch(&self, bytes: usize) -> Error {
         let kind = if self.scratch.is_some() { ErrorKind::Scratch } else { ErrorKind::Unsupported };
-        let most = self.scratch_limits().last().unwrap_or(0);
-        error!(Unsupported, "the call needs more than {} bytes of scratch", most).with_kind(kind)
+        error!(Unsupported, "the call needs more than {} bytes of scratch", bytes).with_kind(kind)
+    }
+
+    /// Calls `work` with `bytes` of memory, from the stack if that is no more than `most_on_stack`.
+    fn with_memory(&self, bytes: usize, most_on_stack: usize, work: &mut dyn FnMut(Scratch<'_>)) {
+        if bytes <= most_on_stack {
+            return with_stack_scratch(bytes, work);
+        }
+        #[cfg(feature = "std")]
+        reserve::with_heap_scratch(self.reserve, bytes, work);
+        #[cfg(all(feature = "alloc", not(feature = "std")))]
+        work(Scratch::from(
+            &mut alloc::boxed::Box::new_uninit_slice(bytes + crate::types::scratch::LINE)[..],
+        ));
     }
 
     /// Checks and plans the call, and gives the plan to `work`.
     fn with_plan(&self, work: &mut dyn FnMut(&Plan<'_>) -> Result<(), Error>) -> Result<(), Error> {
-        let (binding, feeds) = (self.check()?, self.request.count_feeds());
-        let bytes = self.request.bytes_to_plan(feeds);
-        let own = Runner::own_bytes(&self.request, feeds, self.request.count_picks());
-        let is_spared = bytes <= SMALL_SCRATCH && self.scratch.is_none();
-        let spare_room = if is_spared { LARGEST_SCRATCH - MAX_SCRATCH } else { 0 };
-        ensure!(
-            bytes <= LARGEST_SCRATCH || cfg!(feature = "alloc"),
-            Unsupported,
-            "the call has too many arrays to plan without the feature `alloc`"
-        );
-        for room in self.scratch_limits().filter_map(|limit| limit.checked_sub(own)) {
-            let mut result = None;
-            with_scratch(bytes, &mut |mut memory| {
-                let mut planner = Planner::new(self.request, &binding, [room, spare_room]);
-                result = planner.plan(&mut memory).transpose().map(|plan| work(&plan?));
-            });
-            if let Some(result) = result {
-                return result;
+        let (request, binding) = (&self.request, self.check()?);
+        let can_grow = cfg!(feature = "alloc");
+        let mut room = self.usual_room();
+        // Most plans have each step once. One that computes some again has longer lists.
+        let mut copies = 1;
+        loop {
+            let capacity = Capacity::new(request, copies);
+            let bytes = request.bytes_to_plan(capacity);
+            ensure!(
+                capacity.is_countable() && (bytes <= MAX_STACK_PLAN || can_grow),
+                Unsupported,
+                "the call has too many steps and arrays to plan"
+            );
+            let registers = Registers::at_most(request, capacity).bytes();
+            let mut result = Err(Failure::NoRoom);
+            if let Some(for_buffers) = room.beside(registers) {
+                self.with_memory(bytes, MAX_STACK_PLAN, &mut |mut memory| {
+                    result = plan::with_plan(
+                        request,
+                        &binding,
+                        (for_buffers, capacity),
+                        &mut memory,
+                        work,
+                    );
+                });
+            }
+            match result {
+                Ok(()) => return Ok(()),
+                Err(Failure::Refused(error)) => return Err(error),
+                Err(Failure::Full) => copies += copies.div_ceil(2),
+                Err(Failure::NoRoom)
+                    if can_grow && self.scratch.is_none() && room.usual < MAX_HEAP_SCRATCH =>
+                {
+                    room.usual *= 2;
+                    room.to_save_work = room.to_save_work.max(room.usual);
+                }
+                Err(Failure::NoRoom) => return Err(self.lacks_scratch(room.usual)),
             }
         }
-        Err(self.lacks_scratch())
+    }
+
+    /// The scratch that the call takes.
+    pub(crate) fn scratch_bytes(&self) -> Result<usize, Error> {
+        let mut bytes = 0;
+        self.with_plan(&mut |plan| {
+            bytes = scratch_bytes(plan);
+            Ok(())
+        })?;
+        Ok(bytes)
     }
 
     /// Checks, plans and runs the call.
@@ -228,9 +281,38 @@ impl<'a> Call<'a> {
         plan.outline.may_move_bits && self.parameters_agree()
     }
 
-    fn run_part(&self, plan: &Plan<'_>, moves_bits: bool, part: runner::Part) {
-        Runner::with(self, plan, !moves_bits, &mut |runner| {
-            if moves_bits { runner.move_bits(part) } else { runner.run(part) }
+    fn run_part(&self, plan: &Plan<'_>, moves_bits: bool, part: Part) {
+        let role = Role { part, has_buffers: !moves_bits, fork: None };
+        self.with_executor(plan, role, &mut |executor| {
+            if moves_bits { executor.move_bits() } else { executor.run() }
         });
     }
+
+    /// Calls `work` with an executor, in scratch of its own.
+    fn with_executor(
+        &self,
+        plan: &Plan<'_>,
+        role: Role<'_>,
+        work: &mut dyn FnMut(&mut Executor<'_>),
+    ) {
+        let scope = plan.has_picks().then(|| self.scope(plan.binding));
+        let mut run = |mut memory: Scratch<'_>| {
+            // SAFETY: a call follows only a plan that serves it, and gives each part to one executor.
+            work(&mut unsafe { Executor::new(self, plan, scope.as_ref(), &mut memory, role) });
+        };
+        match self.scratch {
+            // SAFETY: such a call has no pool, and so one executor at a time.
+            Some(given) => run(unsafe { Scratch::new(given) }),
+            None => self.with_memory(
+                role.buffer_bytes(plan) + Registers::of(plan).bytes(),
+                MAX_STACK_SCRATCH,
+                &mut run,
+            ),
+        }
+    }
+}
+
+/// The scratch that a plan takes on each thread. It is also enough to make that plan again.
+pub(crate) fn scratch_bytes(plan: &Plan<'_>) -> usize {
+    if plan.outline.is_empty { 0 } else { plan.outline.scratch + plan.outline.registers }
 }

@@ -1,24 +1,28 @@
-//! Runs a product over a tile, a piece of its list at a time.
+//! The instructions that add a range of a product's list to a tile of its results.
 
-use super::runner::Runner;
+use super::executor::Executor;
 use crate::dot::lanewise::Lanewise;
-use crate::dot::{Factor, Microkernels, PANEL, Piece, Plane, microkernels};
-use crate::plan::{Geometry, Multiplying, ProductPlanner};
-use crate::words::Cpu;
-use crate::words::program::StreamId;
+use crate::dot::{Microkernels, PANEL, Plane, ProductTile, SideReaders, microkernels};
+use crate::plan::array::ArrayId;
+use crate::plan::instruction::{MultiplyCall, TileOperands};
+use crate::plan::{ProductPlanner, Tiling};
+use crate::read::LoopRange;
+use crate::types::Cpu;
 
 /// All the code of products. A program links it only if it has a `dot`.
 pub struct Multiplier {
     pub(super) microkernels: fn(Cpu) -> &'static Microkernels,
     pub(super) planner: ProductPlanner,
-    run: fn(&mut Runner<'_>, usize, StreamId),
+    pub(super) multiply: fn(&mut Executor<'_>, &MultiplyCall),
+    pub(super) multiply_lanes: fn(&mut Executor<'_>, &MultiplyCall, TileOperands),
 }
 
 /// The only one.
 pub static MULTIPLIER: Multiplier = Multiplier {
     microkernels,
     planner: ProductPlanner::NEW,
-    run: |runner, i, result| runner.run_product(i, result),
+    multiply: |executor, call| executor.multiply(call),
+    multiply_lanes: |executor, call, operands| executor.multiply_lanes(call, operands),
 };
 
 /// [`MULTIPLIER`], where products can run.
@@ -40,91 +44,82 @@ macro_rules! __multiplier {
     };
 }
 
-impl Runner<'_> {
-    /// Sums over the present piece of the list.
+impl Executor<'_> {
     #[inline]
-    pub(super) fn multiply(&mut self, i: usize, result: StreamId) {
-        (self.call.machine.multiplier.expect("a step is a product").run)(self, i, result);
+    pub(super) fn multiplier(&self) -> &'static Multiplier {
+        self.call.machine.multiplier.expect("a step is a product")
     }
 
-    fn run_product(&mut self, i: usize, result: StreamId) {
-        let (step, geometry) =
-            (&self.program.steps[i], self.plan.geometry(self.program.steps[i].frame));
-        let (Some(Multiplying { number, sides, is_lanewise, .. }), Some(temp)) =
-            (geometry.multiplying, self.program.temp_of(result))
-        else {
-            return;
+    /// All the positions of a product's list that are summed for the present tile.
+    fn summed(&self, call: &MultiplyCall, tiling: &Tiling) -> LoopRange {
+        let ranges = if call.is_in_loop { &self.enclosing_ranges } else { &self.ranges };
+        let (start, len) = ranges[tiling.list.index()];
+        LoopRange::new(tiling.list, start, len)
+    }
+
+    fn multiply(&mut self, call: &MultiplyCall) {
+        let tiling = self.plan.tiling(call.frame);
+        let summed = self.summed(call, tiling);
+        let margin = self.plan.array(call.results).strides.offset;
+        let mut held = self.sides[call.product.index()];
+        let tile = ProductTile {
+            left: self.side_readers(call.sides[0]),
+            right: self.side_readers(call.sides[1]),
+            rows: self.range(tiling.rows),
+            cols: self.range(tiling.cols),
+            k: self.range(tiling.list),
+            summed,
+            destination: self.destination(tiling, summed),
+            scratch: self.scratch,
+            results: self.rest_of_buffer(call.results, -margin),
+            first_result: margin as usize,
         };
-        let (product, summed) =
-            (&self.plan.products[usize::from(number)], self.piece(geometry.list));
-        if summed.len == 0 {
-            return self.clear_results(step);
-        }
-        self.provide_whole_list(i);
-        let most = |start| if is_lanewise { geometry.pieces[2] } else { product.piece_at(start) };
-        self.each_piece(geometry.list, most, |runner| {
-            step.needs.iter().for_each(|&temp| runner.provide(temp));
-            let depth = runner.piece(geometry.list);
-            let is_last = depth.start + depth.len == summed.start + summed.len;
-            let destination = geometry
-                .multiplying
-                .and_then(|own| own.destination)
-                .filter(|_| is_last)
-                .map(|feed| runner.destination(feed.into(), geometry));
-            if is_lanewise {
-                let streams = [sides[0], sides[1], result];
-                streams.into_iter().for_each(|stream| runner.point(stream, true));
-                let ports = streams.map(|stream| &runner.ports[stream.index()]);
-                // SAFETY: the ports have just been pointed at the piece, and have the dtypes that it reads.
-                return unsafe {
-                    product.run_lanewise(&Lanewise {
-                        ports,
-                        destination,
-                        centered: product.centered(runner.scratch),
-                        sliding: geometry.multiplying.map_or(1, |own| own.sliding.into()),
-                        extent: runner.extent_of(geometry),
-                        resumes: depth.start != summed.start,
-                    })
-                };
-            }
-            let mut held = runner.sides[usize::from(number)];
-            let piece = Piece {
-                left: runner.factor(sides[0]),
-                right: runner.factor(sides[1]),
-                rows: runner.piece(geometry.rows),
-                cols: runner.piece(geometry.cols),
-                depth,
-                summed,
-                destination,
-                scratch: runner.scratch,
-                results: runner.scratch.region(runner.plan.temps[temp.index()].region),
-                first_result: runner.offset_in(temp) / 4,
-            };
-            product.run(&piece, &mut held);
-            runner.sides[usize::from(number)] = held;
-        });
+        self.plan.products[call.product.index()].run(&tile, &mut held);
+        self.sides[call.product.index()] = held;
     }
 
-    /// Where the feed of an output has the rows and the panels of the present tile.
-    fn destination(&self, i: usize, geometry: &Geometry) -> Plane {
-        let (walk, at) = (&self.plan.feeds[i].walk, self.address_of(i, 0));
-        let row = walk.step(self.plan.nest, geometry.rows).unwrap_or(0);
-        Plane { at, deeper: walk.dtype.byte_of(row), further: walk.dtype.byte_of(PANEL as isize) }
+    fn multiply_lanes(&mut self, call: &MultiplyCall, operands: TileOperands) {
+        let (plan, tiling) = (self.plan, self.plan.tiling(call.frame));
+        let Some(multiplying) = tiling.multiplying else { return };
+        self.point(operands);
+        let [left, right] = multiplying.sides;
+        let streams = [left, right, plan.array(call.results).id];
+        let (product, summed) = (&plan.products[call.product.index()], self.summed(call, tiling));
+        let tile = Lanewise {
+            pointers: streams.map(|stream| &self.pointers[stream.index()]),
+            destination: self.destination(tiling, summed),
+            centered: product.centered(self.scratch),
+            sliding: multiplying.sliding.into(),
+            extent: self.extent_of(tiling),
+            resumes: self.range(tiling.list).start != summed.start,
+        };
+        // SAFETY: the pointers have just been set, and have the dtypes that it reads.
+        unsafe { product.run_lanewise(&tile) }
+    }
+
+    /// Where an output has the rows and the panels of the present tile, if that is about to be written.
+    fn destination(&self, tiling: &Tiling, summed: LoopRange) -> Option<Plane> {
+        let k = self.range(tiling.list);
+        let id = tiling
+            .multiplying?
+            .destination
+            .filter(|_| k.start + k.len == summed.start + summed.len)?;
+        let strides = &self.plan.array(id).strides;
+        let row = strides.step(self.plan.nest, tiling.rows).unwrap_or(0);
+        let [k_stride, n_stride] = [row, PANEL as isize].map(|step| strides.dtype.byte_of(step));
+        Some(Plane { at: self.address(id, 0), k_stride, n_stride })
     }
 
     #[inline(always)]
-    fn factor(&self, stream: StreamId) -> Factor<'_> {
-        let feeds = self.plan.feeds_of(stream);
-        let (elements, picks) =
-            (self.reader(feeds.start), self.plan.picks_of(&self.plan.feeds[feeds.start]));
-        let array = |nth: usize| (nth < feeds.len()).then(|| self.reader(feeds.start + nth));
-        let raw = self.program.streams[stream]
-            .source
-            .operand()
-            .map(|operand| &self.call.request.operands[operand.index()]);
-        Factor {
-            otherwise: picks.and_then(|picks| picks.otherwise).map(|number| number as f32),
-            ..Factor::new(elements, [array(1), array(2)], raw)
+    fn side_readers(&self, id: ArrayId) -> SideReaders<'_> {
+        let array = self.plan.array(id);
+        let raw = array.operand().map(|operand| &self.call.request.operands[operand.index()]);
+        let mut parameters =
+            self.plan.arrays_of(array.id).skip(1).map(|id| self.reader(ArrayId(id)));
+        let otherwise = self.plan.picks_of(array).and_then(|picks| picks.otherwise);
+        SideReaders {
+            otherwise: otherwise.map(|number| number as f32),
+            ..SideReaders::new(self.reader(id), [parameters.next(), parameters.next()], raw)
         }
     }
 }

@@ -3,9 +3,9 @@
 //! No call waits for another: one that finds its place in use makes a plan of its own.
 
 use super::Call;
-use super::kept::KeptCall;
-use crate::plan::kept::Home;
-use crate::words::Error;
+use super::cached::CachedCall;
+use crate::plan::cached::Home;
+use crate::types::Error;
 use arrayvec::ArrayVec;
 use std::sync::RwLock;
 
@@ -19,14 +19,16 @@ impl Home for Static {
     type List<T: Copy, const MOST: usize> = ArrayVec<T, MOST>;
 }
 
-static RECENT: [RwLock<KeptCall<Static>>; PLACES] = [const { RwLock::new(KeptCall::NONE) }; PLACES];
+static RECENT: [RwLock<CachedCall<Static>>; PLACES] =
+    [const { RwLock::new(CachedCall::NONE) }; PLACES];
 
 pub(super) fn run(call: &Call<'_>) -> Result<(), Error> {
     let lens = call.request.operands.iter().flat_map(|raw| raw.layout.shape.iter());
     let mix = |hash: u32, &word: &usize| (hash ^ word as u32).wrapping_mul(0x9e37_79b9);
     let hash = lens.fold(mix(0, &core::ptr::from_ref(call.machine).addr()), mix);
     let place = &RECENT[(hash >> (u32::BITS - PLACES.ilog2())) as usize];
-    let result = place.try_read().ok().and_then(|kept| kept.run(call));
-    result
-        .unwrap_or_else(|| KeptCall::plan(place.try_write().ok(), call, &|plan| call.follow(plan)))
+    let result = place.try_read().ok().and_then(|cached| cached.run(call));
+    result.unwrap_or_else(|| {
+        CachedCall::plan(place.try_write().ok(), call, &|plan| call.follow(plan))
+    })
 }

@@ -4,8 +4,8 @@
 
 use crate::plan::dense::MAX_TABLES;
 use crate::simd::{CHUNK, Ramp, RoutineSimd};
-use crate::tile::{Cursor, Port, Tile, TileFn};
-use crate::words::Cpu;
+use crate::tile::{Cursor, Pointer, Tile, TileFn};
+use crate::types::Cpu;
 
 static EVERY_BYTE: [u8; 256] = {
     let (mut bytes, mut i) = ([0; 256], 0);
@@ -26,25 +26,25 @@ impl Tables {
     /// A table for each row of a tile.
     ///
     /// # Safety
-    /// As for the function. Only the ports `input` and `output` may move along a row.
+    /// As for the function. Only the pointers `input` and `output` may move along a row.
     #[inline]
     pub(super) unsafe fn new(
         cpu: Cpu,
         function: TileFn,
-        ports: &mut [Port],
+        pointers: &mut [Pointer],
         tile: &Tile<'_>,
         [input, output]: [usize; 2],
         is_signed: bool,
     ) -> Self {
         let mut tables =
             Self { entries: [[0; 256]; MAX_TABLES], ramps: [None; MAX_TABLES], count: tile.rows };
-        let (own, chunk) = ([ports[input].data, ports[output].data], CHUNK as isize);
-        ports[input].data = Cursor { chunk, ..Cursor::fixed(&raw const EVERY_BYTE) };
-        ports[output].data =
+        let (own, chunk) = ([pointers[input].data, pointers[output].data], CHUNK as isize);
+        pointers[input].data = Cursor { chunk, ..Cursor::fixed(&raw const EVERY_BYTE) };
+        pointers[output].data =
             Cursor { row: 256, chunk, ..Cursor::fixed(tables.entries[..tile.rows].as_mut_ptr()) };
-        // SAFETY: the two moving ports now cover 256 bytes a row.
-        unsafe { function(ports, &Tile { cols: 256, ..*tile }) };
-        [ports[input].data, ports[output].data] = own;
+        // SAFETY: the two moving pointers now cover 256 bytes a row.
+        unsafe { function(pointers, &Tile { cols: 256, ..*tile }) };
+        [pointers[input].data, pointers[output].data] = own;
         for (entries, ramp) in tables.entries[..tile.rows].iter().zip(&mut tables.ramps) {
             fit_ramp(cpu, entries, is_signed, ramp);
         }

@@ -1,11 +1,11 @@
 //! Matches shapes to a signature, and works out the lengths that they leave open.
 
-use crate::words::binding::{AXES, Binding, spelled_out};
-use crate::words::error::Listed;
-use crate::words::exact::Scope;
-use crate::words::layout::{check_rank, resolve_axis};
-use crate::words::program::{AxisId, Formula, ListId, MAX_OPERANDS, Program};
-use crate::words::{Error, MAX_RANK, Shape};
+use crate::types::binding::{AXES, Binding, spelled_out};
+use crate::types::error::Listed;
+use crate::types::exact::Scope;
+use crate::types::layout::{check_rank, resolve_axis};
+use crate::types::program::{AxisId, Formula, ListId, MAX_OPERANDS, Program};
+use crate::types::{Error, MAX_RANK, Shape};
 
 /// The shape of each operand, where it is known.
 pub(crate) type Shapes<'a, 'b> = &'a dyn Fn(usize) -> Option<&'b [usize]>;
@@ -259,7 +259,7 @@ impl Binding {
         for frame in program.frames {
             let axes_of = |&list: &ListId| self.in_order(program.lists[list].0);
             let results = self
-                .members(frame.kept)
+                .members(frame.output_axes)
                 .chain(frame.context.iter().flat_map(axes_of))
                 .try_fold(1, extend)?;
             // Everyday products have more terms than 32 bits can count. Two such counts fit 64.

@@ -3,11 +3,11 @@
 use super::Request;
 use super::bind::bind;
 use crate::dot::{Variation, packing};
-use crate::words::binding::Binding;
-use crate::words::error::{ErrorKind, Listed};
-use crate::words::layout::resolve_axis;
-use crate::words::program::{Access, AxisId, FrameId, StreamId};
-use crate::words::{Dtype, Error, MAX_RANK, Raw};
+use crate::types::binding::Binding;
+use crate::types::error::{ErrorKind, Listed};
+use crate::types::layout::resolve_axis;
+use crate::types::program::{Access, AxisId, FrameId, StreamId};
+use crate::types::{Dtype, Error, MAX_RANK, Raw};
 use arrayvec::ArrayVec;
 
 /// How many more taps a window may have than its operand has elements. So many take about a tenth of

@@ -1,9 +1,9 @@
 //! The ways to run a map, and the plan for the commonest call: dense operands of one shape.
 
-use crate::words::Dtype;
-use crate::words::operand::Dense;
-use crate::words::program::{Program, StreamId};
-use crate::words::scratch::IS_SMALL;
+use crate::types::Dtype;
+use crate::types::operand::Dense;
+use crate::types::program::{Program, StreamId};
+use crate::types::scratch::IS_SMALL;
 
 /// Fewer elements than this do not repay filling a table.
 pub(crate) const LEAST_FOR_TABLE: usize = 2048;
@@ -14,7 +14,7 @@ const LEAST_TO_STREAM: usize = 48 << 20;
 
 /// What runs the whole chunks of a map's tiles.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Way {
+pub(crate) enum MapStrategy {
     /// The tile function.
     #[default]
     Tile,
@@ -25,7 +25,7 @@ pub(crate) enum Way {
     Streamed(StreamId),
 }
 
-impl Way {
+impl MapStrategy {
     /// For a map with one output. `input` is its only stream that moves along a row, with the tables
     /// that it would take, and `row` the elements that are written side by side.
     #[inline]
@@ -53,7 +53,7 @@ impl Way {
 #[derive(Clone, Copy)]
 pub(crate) struct Row {
     pub(crate) len: usize,
-    pub(crate) way: Way,
+    pub(crate) strategy: MapStrategy,
 }
 
 impl Row {
@@ -75,17 +75,17 @@ impl Row {
         if !suits || output.elements == 0 || Self::may_move_bits(program, operands, output) {
             return None;
         }
-        let (len, mut way) = (output.elements, Way::Tile);
+        let (len, mut strategy) = (output.elements, MapStrategy::Tile);
         if len >= LEAST_FOR_TABLE && operands.len() == inputs + 1 {
             let input = (inputs == 1).then_some((StreamId(0), operands[0].dtype, 1));
-            way = Way::choose(
+            strategy = MapStrategy::choose(
                 input,
                 (StreamId(inputs as u8), output.dtype),
                 len,
                 if output.may_alias { 0 } else { len },
             );
         }
-        Some(Self { len, way })
+        Some(Self { len, strategy })
     }
 
     #[inline(always)]

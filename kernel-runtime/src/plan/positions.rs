@@ -2,13 +2,13 @@
 
 use super::Request;
 use crate::dot::packing::places;
-use crate::read::nest::{Array, DimId, DimSet, Few, Linear, Spacing, Walk};
+use crate::read::nest::{ArrayKind, DimId, DimSet, InlineList, Linear, Spacing, Strides};
 use crate::read::picking::{Bound, Lookup, Picking};
-use crate::words::Error;
-use crate::words::binding::{AXES, Binding};
-use crate::words::error::ErrorKind;
-use crate::words::exact::{Exact, Scope};
-use crate::words::program::{Access, AxisId, Formula, Pick};
+use crate::types::Error;
+use crate::types::binding::{AXES, Binding};
+use crate::types::error::ErrorKind;
+use crate::types::exact::{Exact, Scope};
+use crate::types::program::{Access, AxisId, Formula, Pick};
 
 /// No linear position, and no offset of one, is further from 0. So sums of them do not overflow.
 const FAR: i128 = isize::MAX as i128 >> 8;
@@ -17,11 +17,11 @@ const FAR: i128 = isize::MAX as i128 >> 8;
 pub(super) type Dims = [Option<DimId>; AXES];
 
 /// A formula's value where each axis is at 0, and its slope along each.
-struct Line(isize, Few<(AxisId, isize), 4>);
+struct Line(isize, InlineList<(AxisId, isize), 4>);
 
 impl Request<'_> {
     /// The axes along which a formula varies in this call. Those of `..` come from its inputs.
-    fn axes_of(&self, binding: &Binding, formula: &Formula) -> Few<AxisId> {
+    fn axes_of(&self, binding: &Binding, formula: &Formula) -> InlineList<AxisId> {
         let has = |input: usize, axis: AxisId| {
             formula.inputs >> input & 1 == 1
                 && binding.axes[input]
@@ -45,7 +45,7 @@ impl Request<'_> {
         };
         let axes = formula.is_linear.then(|| self.axes_of(scope.binding, formula))?;
         axes.iter().for_each(|axis| scope.at[axis.index()].set(0));
-        let (offset, mut slopes) = (value()?, Few::default());
+        let (offset, mut slopes) = (value()?, InlineList::default());
         for &axis in axes.iter() {
             scope.at[axis.index()].set(1);
             let next = value();
@@ -117,32 +117,32 @@ impl Request<'_> {
         Ok(())
     }
 
-    /// Makes a still walk follow an array of an access, and gives what strides cannot say.
+    /// Makes an array follow an array of an access, and gives what strides cannot say.
     #[inline]
     pub(super) fn follow(
         &self,
         binding: &Binding,
         dims: &Dims,
         access: Access,
-        array: Array,
-        walk: &mut Walk,
+        array: ArrayKind,
+        strides: &mut Strides,
     ) -> Option<Picking> {
         let Some(operand) = access.operand.map(|operand| operand.index()) else {
             return Follower::new(self, binding, dims, access, Spacing::default()).test();
         };
         let raw = &self.operands[operand];
-        let mut spacing = walk.start(raw, array);
+        let mut spacing = strides.start(raw, array);
         if let Some(summed) = raw.packed {
             spacing = Spacing::new(&places(&raw.layout.shape, summed), 1, (0, 1));
         }
         if !access.picks.is_empty() || self.program.operands[operand].joined != 0 {
             return Follower::new(self, binding, dims, access, spacing)
-                .operand(operand, array, walk);
+                .operand(operand, array, strides);
         }
         for (dimension, axis) in binding.axes[operand][..raw.layout.shape.len()].iter().enumerate()
         {
             if let Some(dim) = dims[axis.index()].filter(|_| spacing.strides[dimension] != 0) {
-                walk.step_along(dim, spacing.strides[dimension], spacing.block(dimension));
+                strides.step_along(dim, spacing.strides[dimension], spacing.block(dimension));
             }
         }
         None
@@ -156,7 +156,7 @@ fn is_never_read(access: &Access, binding: &Binding) -> bool {
     axes.iter().any(|&axis| !is_picked(axis) && binding.volume_of(&[axis]) == 0)
 }
 
-/// Works out one walk with picks or split axes.
+/// Works out one array with picks or split axes.
 struct Follower<'a> {
     request: &'a Request<'a>,
     scope: Scope<'a>,
@@ -172,7 +172,12 @@ impl<'a> Follower<'a> {
         access: Access,
         spacing: Spacing,
     ) -> Self {
-        let picking = Picking { access, spacing, bounds: Few::default(), lookups: Few::default() };
+        let picking = Picking {
+            access,
+            spacing,
+            bounds: InlineList::default(),
+            lookups: InlineList::default(),
+        };
         Self { request, scope: request.scope(binding), dims, picking }
     }
 
@@ -201,6 +206,7 @@ impl<'a> Follower<'a> {
         });
         let bound = Bound {
             position: Linear { offset, terms },
+            stride,
             len: pick.axis.map_or(isize::MAX / 2, |axis| {
                 binding.len(axis).min(isize::MAX as usize / 2) as isize
             }),
@@ -235,26 +241,31 @@ impl<'a> Follower<'a> {
     }
 
     #[inline(never)]
-    fn operand(mut self, operand: usize, array: Array, walk: &mut Walk) -> Option<Picking> {
+    fn operand(
+        mut self,
+        operand: usize,
+        array: ArrayKind,
+        strides: &mut Strides,
+    ) -> Option<Picking> {
         let (binding, spacing, rank) = (
             self.scope.binding,
             self.picking.spacing,
             self.request.operands[operand].layout.shape.len(),
         );
-        let may_leave = array == Array::Elements && self.picking.access.otherwise.is_some();
+        let may_leave = array == ArrayKind::Elements && self.picking.access.otherwise.is_some();
         // A block needs a dim to itself, so it comes last.
         let of_kind =
             |is_blocked: bool| (0..rank).filter(move |&i| (spacing.block(i) != 1) == is_blocked);
         for dimension in of_kind(false).chain(of_kind(true)) {
             let (axes, before) =
-                (binding.axes_of(operand, dimension), (*walk, self.picking.bounds));
+                (binding.axes_of(operand, dimension), (*strides, self.picking.bounds));
             let matters = spacing.strides[dimension] != 0
                 || may_leave && axes.iter().any(|&axis| self.pick_of(axis).is_some());
-            if matters && self.step_through(axes, dimension, walk).is_none() {
-                (*walk, self.picking.bounds) = before;
-                let mut varying = Few::<AxisId>::default();
+            if matters && self.step_through(axes, dimension, strides).is_none() {
+                (*strides, self.picking.bounds) = before;
+                let mut varying = InlineList::<AxisId>::default();
                 for &axis in axes {
-                    let own = self.pick_of(axis).map_or(Few::from_iter([axis]), |pick| {
+                    let own = self.pick_of(axis).map_or(InlineList::from_iter([axis]), |pick| {
                         self.request.axes_of(binding, pick.position)
                     });
                     own.iter().for_each(|&axis| {
@@ -268,25 +279,33 @@ impl<'a> Follower<'a> {
         self.finish()
     }
 
-    /// Makes the walk follow a dimension with strides, or gives up half way.
-    fn step_through(&mut self, axes: &[AxisId], dimension: usize, walk: &mut Walk) -> Option<()> {
+    /// Makes the array follow a dimension with strides, or gives up half way.
+    fn step_through(
+        &mut self,
+        axes: &[AxisId],
+        dimension: usize,
+        strides: &mut Strides,
+    ) -> Option<()> {
         let (stride, block) =
             (self.picking.spacing.strides[dimension], self.picking.spacing.block(dimension));
         let (mut whole, mut inner) = (Linear::default(), 1_isize);
         for &axis in axes.iter().rev() {
             let step = inner.checked_mul(stride)?;
+            let bounds = self.picking.bounds.len();
             let own = match self.pick_of(axis) {
                 Some(pick) => self.linear(pick, step)?,
                 None => Linear::along(self.dims[axis.index()]),
             };
+            // A bound within blocks would not add a multiple of one stride.
+            (block == 1 || self.picking.bounds.len() == bounds).then_some(())?;
             if block == 1 {
-                walk.follow(&own, step, 1)?;
+                strides.follow(&own, step, 1)?;
             } else {
                 whole.add(&own, inner)?;
             }
             inner = inner.checked_mul(self.scope.binding.len(axis) as isize)?;
         }
-        walk.follow(&whole, stride, block)?;
-        walk.block.is_none_or(|block| !self.picking.dims().has(block.dim)).then_some(())
+        strides.follow(&whole, stride, block)?;
+        strides.block.is_none_or(|block| !self.picking.dims().has(block.dim)).then_some(())
     }
 }

@@ -1,11 +1,11 @@
 //! Cuts a plan into parts for threads. No two parts write to the same byte.
 
-use super::Plan;
-use super::feed::Feed;
-use super::product::ROW_GRAIN;
+use super::array::Array;
+use super::budgets::{ROW_GRAIN, gcd};
+use super::{Outline, Plan, Schedule};
 use crate::read::nest::LoopId;
 use crate::simd::CHUNK;
-use crate::words::layout::span;
+use crate::types::layout::span;
 use arrayvec::ArrayVec;
 
 /// The most parts that a call splits into.
@@ -16,15 +16,50 @@ const PRODUCTS_PER_ELEMENT: usize = 8;
 /// The positions where parts start, and where the last one ends.
 pub(crate) type Cuts = ArrayVec<usize, { MAX_PARTS + 1 }>;
 
+/// Cuts along a row are this far apart at least, so that parts start on chunks and on panels, and
+/// write different cache lines even of bytes.
+const COL_CUT: usize = 2 * CHUNK;
+
+impl Outline {
+    /// What the cuts of a list are multiples of, where threads share the outputs along it.
+    pub(super) fn list_grain(&self) -> usize {
+        if self.is_cut_anywhere { 1 } else { COL_CUT }
+    }
+}
+
+impl Schedule<'_> {
+    /// Says where threads may cut each loop over the outputs. Lowering relies on that.
+    pub(super) fn choose_part_grains(&mut self) {
+        let main = *self.tiling(self.outline.main);
+        let has_nibble_output =
+            self.arrays.iter().any(|array| array.is_output() && array.strides.dtype.bits() == 4);
+        for id in self.outline.output_loops.iter().copied() {
+            let own = &self.loops[id];
+            let has_whole_chunks = own.block.is_multiple_of(CHUNK) || own.block >= own.len;
+            let is_cols = self.tilings.iter().any(|tiling| tiling.cols == id);
+            self.loops[id].part_grain = match id {
+                _ if self.outline.is_cut_anywhere => 1,
+                _ if is_cols && (has_whole_chunks || has_nibble_output) => {
+                    let repeating =
+                        if main.has_microkernel() { 1 } else { self.repeating_grain(id) };
+                    repeating / gcd(repeating, COL_CUT) * COL_CUT
+                }
+                _ if id == main.rows && main.has_microkernel() => ROW_GRAIN,
+                _ => 1,
+            };
+        }
+    }
+}
+
 impl Plan<'_> {
-    /// The number of positions of the kept loops.
+    /// The number of positions of the output loops.
     pub(crate) fn rows(&self) -> usize {
-        self.outline.kept.iter().map(|&id| self.nest.loops[id].len).product()
+        self.outline.output_loops.iter().map(|&id| self.nest.loops[id].len).product()
     }
 
     /// About how many elements of an elementwise kernel take as long as the call.
     pub(crate) fn work(&self) -> usize {
-        let main = self.geometry(self.outline.main);
+        let main = self.tiling(self.outline.main);
         let positions: usize = main
             .loops
             .iter()
@@ -32,64 +67,62 @@ impl Plan<'_> {
             .fold(1, |all, &id| self.nest.loops[id].len.saturating_mul(all));
         // With few rows, the time goes into reading the right side.
         let shared = self.nest.loops[main.rows].len.clamp(2, PRODUCTS_PER_ELEMENT);
-        self.rows().max(if main.has_ports() { positions } else { positions / shared })
+        self.rows().max(if main.has_microkernel() { positions / shared } else { positions })
     }
 
-    /// Whether each list runs along the rows of all the kept loops, so that threads can share a row.
+    /// Whether each list runs along the rows of all the output loops, so that threads can share a row.
     pub(crate) fn is_along_rows(&self) -> bool {
         let program = self.binding.program;
-        self.geometries.iter().all(|geometry| geometry.taps == LoopId::UNIT)
+        self.tilings.iter().all(|tiling| tiling.taps == LoopId::UNIT)
+            && !program.lists.is_empty()
             && program.frames.iter().all(|frame| frame.context.is_empty())
             && program.steps.iter().all(|step| step.only.is_none())
             && self.block_outputs().next().is_none()
     }
 
-    fn block_outputs(&self) -> impl Iterator<Item = (&Feed, usize)> {
-        self.feeds.iter().filter_map(|feed| {
-            Some((feed, feed.walk.format.filter(|_| feed.is_output())?.block_len()))
+    fn block_outputs(&self) -> impl Iterator<Item = (&Array, usize)> {
+        self.arrays.iter().filter_map(|array| {
+            Some((array, array.strides.format.filter(|_| array.is_output())?.block_len()))
         })
     }
 
     /// Whether each block of an output lies on one side of a cut. Such an output is row-major.
     fn parts_blocks(&self, id: LoopId, at: usize) -> bool {
-        self.block_outputs().all(|(feed, block)| {
+        self.block_outputs().all(|(array, block)| {
             let is_whole = |step: isize| {
                 [at, self.nest.loops[id].len]
                     .iter()
                     .all(|&count| (count * step as usize).is_multiple_of(block))
             };
-            feed.walk.step(self.nest, id).is_some_and(is_whole)
+            array.strides.step(self.nest, id).is_some_and(is_whole)
         })
     }
 
-    fn nibble_outputs(&self) -> impl Iterator<Item = &Feed> {
-        self.feeds.iter().filter(|feed| feed.is_output() && feed.walk.dtype.bits() == 4)
+    fn nibble_outputs(&self) -> impl Iterator<Item = &Array> {
+        self.arrays.iter().filter(|array| array.is_output() && array.strides.dtype.bits() == 4)
     }
 
-    /// What cuts of a loop are multiples of, so that pieces start on chunks and on panels.
+    /// What cuts of a loop are multiples of.
     fn grain(&self, id: LoopId) -> usize {
-        let main = self.geometry(self.outline.main);
-        match id {
-            _ if self.outline.is_cut_anywhere => 1,
-            _ if self.outline.aligned.contains(&id) => 2 * CHUNK,
-            _ if id == main.rows && !main.has_ports() => ROW_GRAIN,
-            _ => 1,
+        match self.nest.loops[id].part_grain {
+            0 => self.outline.list_grain(),
+            grain => grain,
         }
     }
 
-    /// The kept loop to cut into up to `parts` parts.
+    /// The output loop to cut into up to `parts` parts.
     pub(crate) fn loop_to_cut(&self, parts: usize) -> LoopId {
-        let loops = self.outline.kept.iter().copied().rev();
+        let loops = self.outline.output_loops.iter().copied().rev();
         let chosen = match self.nibble_outputs().next().filter(|_| self.outline.is_cut_anywhere) {
-            Some(feed) => {
-                loops.max_by_key(|&id| feed.walk.stride(self.nest.loops[id].dims[0]).abs())
+            Some(array) => {
+                loops.max_by_key(|&id| array.strides.stride(self.nest.loops[id].dims[0]).abs())
             }
             // Each part of a loop that the main frame lacks would repeat its work.
             None => loops.max_by_key(|&id| {
                 let grains = self.nest.loops[id].len.div_ceil(self.grain(id)).min(4 * parts);
                 (
                     self.parts_blocks(id, self.grain(id)),
-                    grains > 1 && self.geometry(self.outline.main).has(id),
+                    grains > 1 && self.tiling(self.outline.main).has(id),
                     grains,
                 )
             }),
@@ -97,8 +130,8 @@ impl Plan<'_> {
         chosen.unwrap_or(LoopId::UNIT)
     }
 
-    /// Cuts a loop into up to `parts` parts, which run all of each other loop or stay at `digits`.
-    pub(crate) fn cuts(&self, id: LoopId, parts: usize, digits: Option<&[usize]>) -> Cuts {
+    /// Cuts a loop into up to `parts` parts, which run all of each other loop or stay at `indices`.
+    pub(crate) fn cuts(&self, id: LoopId, parts: usize, indices: Option<&[usize]>) -> Cuts {
         let (len, grain) = (self.nest.loops[id].len, self.grain(id));
         let mut cuts = Cuts::from_iter([0]);
         for part in 1..parts {
@@ -107,7 +140,7 @@ impl Plan<'_> {
             let is_new = |at: usize| at > cuts[cuts.len() - 1] && at < len;
             let parts_bytes = |at: usize| {
                 !self.outline.is_cut_anywhere
-                    || self.nibble_outputs().all(|feed| self.parts_bytes(feed, id, at, digits))
+                    || self.nibble_outputs().all(|array| self.parts_bytes(array, id, at, indices))
             };
             let found = [even, even + 1]
                 .into_iter()
@@ -119,24 +152,24 @@ impl Plan<'_> {
         cuts
     }
 
-    /// Whether no byte of a 4-bit output has elements on both sides of a cut. With `digits`, the
+    /// Whether no byte of a 4-bit output has elements on both sides of a cut. With `indices`, the
     /// other loops stay there.
     fn parts_bytes(
         &self,
-        Feed { walk, .. }: &Feed,
+        Array { strides, .. }: &Array,
         id: LoopId,
         at: usize,
-        digits: Option<&[usize]>,
+        indices: Option<&[usize]>,
     ) -> bool {
-        let (Some(step), len) = (walk.step(self.nest, id), self.nest.loops[id].len) else {
+        let (Some(step), len) = (strides.step(self.nest, id), self.nest.loops[id].len) else {
             return false;
         };
-        let whole = match digits {
-            Some(digits) => span(walk.offset_at(digits), &[len], &[step]),
-            None => span(walk.offset, self.nest.lens, &walk.strides),
+        let whole = match indices {
+            Some(indices) => span(strides.offset_at(indices), &[len], &[step]),
+            None => span(strides.offset, self.nest.lens, &strides.by_dim),
         };
         let (before, after) = (at as isize * step.abs(), (len - at) as isize * step.abs());
         let (below, above) = if step > 0 { (before, after) } else { (after, before) };
-        digits.is_some() && step == 0 || (whole.end - 1 - above) >> 1 < (whole.start + below) >> 1
+        indices.is_some() && step == 0 || (whole.end - 1 - above) >> 1 < (whole.start + below) >> 1
     }
 }

@@ -1,16 +1,20 @@
-//! Prints a plan for people.
+//! Prints a plan for people: its loops, and what runs in each.
 
+use super::array::{ArrayId, Lanes};
 use super::dense::Row;
-use super::feed::{Feed, Lanes};
-use super::{Plan, Way};
-use crate::dot::Form;
-use crate::read::nest::{Array, LoopId};
-use crate::words::error::Listed;
-use crate::words::program::{Program, Source, StepKind, StreamId};
+use super::instruction::{
+    BodyId, Condition, Instruction, MultiplyCall, Route, TileCall, TileOperand, TileOperands,
+};
+use super::level::{Level, LevelKind};
+use super::{MapStrategy, Plan};
+use crate::dot::SideLayout;
+use crate::read::nest::{ArrayKind, DimSet, LoopId};
+use crate::types::error::Listed;
+use crate::types::program::{FrameId, Program, Source, StepKind, StreamId};
 use alloc::{format, string::String, vec::Vec};
 use core::fmt::{self, Formatter};
 
-impl fmt::Display for Way {
+impl fmt::Display for MapStrategy {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tile => Ok(()),
@@ -23,155 +27,226 @@ impl fmt::Display for Way {
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "map one row of {}{}, all in place", self.len, self.way)
+        writeln!(f, "map one row of {}{}, all in place", self.len, self.strategy)
     }
 }
 
 impl Plan<'_> {
-    pub(crate) fn print(&self, program: &Program, f: &mut Formatter<'_>) -> fmt::Result {
+    pub(crate) fn print(&self, f: &mut Formatter<'_>) -> fmt::Result {
         if self.outline.is_empty {
             return writeln!(f, "nothing to write");
         }
         if self.outline.may_move_bits {
             writeln!(f, "move bits if the parameters agree, or else:")?;
         }
-        if self.outline.on_codes.is_some() {
-            writeln!(f, "compare codes if the parameters allow it, or else:")?;
-        }
-        let loops: Vec<_> = self
-            .outline
-            .kept
-            .iter()
-            .map(|&id| self.describe(id, self.nest.loops[id].piece))
-            .collect();
-        let loops = if loops.is_empty() { "one position".into() } else { loops.join(", then ") };
-        writeln!(f, "for {loops}; {} bytes of scratch", self.outline.scratch)?;
-        for step in program.steps {
-            let geometry = self.geometry(step.frame);
-            let (tile, list) = (
-                format!("tiles of {} x {}", geometry.pieces[0], geometry.pieces[1]),
-                self.describe(geometry.list, geometry.piece(geometry.list)),
-            );
-            let over = match step.kind {
-                _ if geometry.is_along() => format!(" along rows of {list}"),
-                _ if geometry.list != LoopId::UNIT => format!(" across rows, over {list}"),
-                StepKind::Share => " of what positions share".into(),
-                _ => format!("{}", self.outline.way),
-            };
-            let when = match (step.guard, step.only) {
-                _ if step.is_fallback => ", where the next gives NaN",
-                (Some(_), _) => ", where it is needed",
-                (_, Some(_)) => ", as far as `only` reaches",
-                _ => "",
-            };
-            match (&step.kind, geometry.multiplying) {
-                (_, Some(own)) if own.is_lanewise => {
-                    writeln!(f, "  product in each lane, over {list}, {tile}{when}")?;
-                    self.print_feeds(program, &own.sides, f)?;
-                    continue;
-                }
-                (_, Some(own)) => {
-                    let product = &self.products[usize::from(own.number)];
-                    let (name, kind) = (product.microkernels.name, product.kind());
-                    writeln!(
-                        f,
-                        "  product over {list}, {tile}, by the {name} microkernel for {kind}{when}"
-                    )?;
-                    writeln!(
-                        f,
-                        "    {}: rows, {}",
-                        name_of(program, own.sides[0]),
-                        reading(&product.left)
-                    )?;
-                    writeln!(
-                        f,
-                        "    {}: columns, {}",
-                        name_of(program, own.sides[1]),
-                        reading(&product.right)
-                    )?;
-                    continue;
-                }
-                (StepKind::Fold(folds), _) => {
-                    let kinds: Vec<_> = folds
-                        .iter()
-                        .map(|fold| format!("{:?}", fold.kind).to_lowercase())
-                        .collect();
-                    writeln!(f, "  fold ({}){over}, {tile}{when}", Listed(&kinds))?;
-                }
-                _ => writeln!(f, "  map{over}, {tile}")?,
+        writeln!(f, "{} bytes of buffers", self.outline.scratch)?;
+        Printer { plan: self, program: self.binding.program, out: f }.body(&Level::CALL)
+    }
+}
+
+struct Printer<'p, 'f> {
+    plan: &'p Plan<'p>,
+    program: &'static Program,
+    out: &'p mut Formatter<'f>,
+}
+
+impl Printer<'_, '_> {
+    /// Writes a line, indented by the depth of its level and by `extra` more.
+    fn line(&mut self, level: &Level<'_>, extra: usize, text: fmt::Arguments<'_>) -> fmt::Result {
+        let indent = 2 * (level.outwards().count() - 1 + extra);
+        writeln!(self.out, "{:indent$}{text}", "")
+    }
+
+    fn nested(&mut self, level: &Level<'_>, body: BodyId, kind: LevelKind) -> fmt::Result {
+        self.body(&Level { outer: Some(level), body, kind })
+    }
+
+    fn body(&mut self, level: &Level<'_>) -> fmt::Result {
+        let plan = self.plan;
+        plan.body(level.body).iter().try_for_each(|line| match line.instruction {
+            Instruction::Loop { id, advance, sharing, body } => {
+                let limits = advance.limits(sharing, plan.outline, plan.products);
+                let (name, extent) = (self.loop_name(id), level.extent(plan.nest, id));
+                self.line(level, 0, format_args!("for {name} in {extent}, by {}:", limits.0))?;
+                self.nested(level, body, level.cut(plan.nest, id, limits, false))
             }
-            self.print_feeds(program, step.streams, f)?;
+            Instruction::Restart { id, test, body } => {
+                let reach = if test.is_some() { ", as far as `only` reaches" } else { "" };
+                self.line(level, 0, format_args!("over all of {}{reach}:", self.loop_name(id)))?;
+                self.nested(level, body, LevelKind::Restart { id, test })
+            }
+            Instruction::If { array, condition, body } => {
+                let test = if condition == Condition::IsNan { "has a NaN" } else { "is not 0" };
+                self.line(level, 0, format_args!("if {} {test}:", self.array_name(array)))?;
+                self.nested(level, body, LevelKind::If)
+            }
+            Instruction::Stage(id) => {
+                let name = self.operand_name(&plan.operands[id.index()]);
+                self.line(level, 0, format_args!("stage {name}"))
+            }
+            Instruction::Tile(call) => self.tile(level, call),
+            Instruction::CompareCodes { reduction, map } => {
+                self.line(
+                    level,
+                    0,
+                    format_args!("compare codes if the parameters allow it, or else:"),
+                )?;
+                self.tile(level, reduction).and_then(|()| self.tile(level, map))
+            }
+            Instruction::Multiply(call) => self.product(level, call),
+            Instruction::MultiplyLanes { call, operands } => {
+                let tile = self.tile_text(level, call.frame);
+                self.line(level, 0, format_args!("product in each lane, {tile}"))?;
+                self.operands(level, operands)
+            }
+            // These are a few bytes of bookkeeping, or follow from the lines above.
+            Instruction::Place { .. }
+            | Instruction::Clear { .. }
+            | Instruction::ListTaps(_)
+            | Instruction::Locate(_)
+            | Instruction::WriteBack(_)
+            | Instruction::Copy { .. }
+            | Instruction::Merge { .. }
+            | Instruction::SetIfEmpty { .. } => Ok(()),
+        })
+    }
+
+    /// The axes of a loop. One that has merged with others stands for them all.
+    fn loop_name(&self, id: LoopId) -> String {
+        let name = |dim: &crate::read::nest::DimId| {
+            let axis = self.plan.nest.axes[dim.index()];
+            self.program.axes.get(axis.index()).map_or("..", |spec| spec.name)
+        };
+        let names: Vec<_> = self.plan.nest.loops[id].dims.iter().map(name).collect();
+        format!("[{}]", Listed(&names))
+    }
+
+    /// The extent of a frame's tile at a level, and how often each of its positions is computed.
+    fn tile_text(&self, level: &Level<'_>, frame: FrameId) -> String {
+        let (nest, tiling) = (self.plan.nest, self.plan.tiling(frame));
+        let [rows, cols, taps] = tiling.sides().map(|id| level.extent(nest, id));
+        let mut text = format!("tiles of {rows} x {cols}");
+        if tiling.taps != LoopId::UNIT {
+            text += &format!(" over {taps}");
+        }
+        let is_repeated_by = |inner: &Level<'_>, id: LoopId| {
+            let is_restart = |kind| matches!(kind, LevelKind::Restart { id: own, .. } if own == id);
+            let mut between = level.outwards().take_while(|own| own.body != inner.body);
+            !tiling.has(id) || between.any(|own| is_restart(own.kind))
+        };
+        let repeats = level.outwards().filter_map(|inner| match (inner.kind, inner.outer) {
+            (LevelKind::Loop { id, extent, .. }, Some(outer)) if is_repeated_by(inner, id) => {
+                Some(outer.extent(nest, id).div_ceil(extent))
+            }
+            _ => None,
+        });
+        match repeats.fold(1, usize::saturating_mul) {
+            1 => text,
+            times => format!("{text}, each computed {times} times"),
+        }
+    }
+
+    fn tile(&mut self, level: &Level<'_>, call: TileCall) -> fmt::Result {
+        let step = &self.program.steps[call.step];
+        let tiling = self.plan.tiling(step.frame);
+        let kinds = step.folds().iter().map(|fold| format!("{:?}", fold.kind).to_lowercase());
+        let kind = match step.kind {
+            StepKind::Fold(_) => format!("reduce ({})", Listed(&kinds.collect::<Vec<_>>())),
+            StepKind::Map => format!("map{}", self.plan.outline.strategy),
+            _ => "map".into(),
+        };
+        let direction = match tiling.list {
+            LoopId::UNIT => "",
+            _ if tiling.is_along() => " along rows",
+            _ => " across rows",
+        };
+        let (number, tile) = (call.step.0, self.tile_text(level, step.frame));
+        self.line(level, 0, format_args!("step {number}: {kind}{direction}, {tile}"))?;
+        self.operands(level, call.operands)
+    }
+
+    fn product(&mut self, level: &Level<'_>, call: MultiplyCall) -> fmt::Result {
+        let product = &self.plan.products[call.product.index()];
+        let (name, kind) = (product.microkernels.name, product.kind());
+        let number = self.program.steps.iter().take_while(|step| step.frame != call.frame).count();
+        let tile = self.tile_text(level, call.frame);
+        self.line(
+            level,
+            0,
+            format_args!("step {number}: product, {tile}, by the {name} microkernel for {kind}"),
+        )?;
+        let sides = [("rows", &product.left), ("columns", &product.right)];
+        call.sides.into_iter().zip(sides).try_for_each(|(array, (role, form))| {
+            let name = self.array_name(array);
+            self.line(level, 1, format_args!("{name}: {role}, {}", reading(form)))
+        })
+    }
+
+    fn operands(&mut self, level: &Level<'_>, operands: TileOperands) -> fmt::Result {
+        for operand in &self.plan.operands[operands.range()] {
+            let array = self.plan.array(operand.array);
+            let route = match operand.route {
+                Route::Staged { buffer, .. } => {
+                    format!("staged in {} bytes, {}", buffer.bytes, self.why_staged(operand))
+                }
+                Route::Transposed { buffer, .. } => {
+                    format!("its lines are transposed into {} bytes", buffer.bytes)
+                }
+                _ if array.operand().is_none() => continue,
+                _ if array.picks.is_none() => "in place".into(),
+                _ if array.looked_up == DimSet::default() => "in place, masked at its edges".into(),
+                _ => "in place, where it is looked up".into(),
+            };
+            self.line(level, 1, format_args!("{}: {route}", self.operand_name(operand)))?;
         }
         Ok(())
     }
 
-    /// A loop's dims, and its pieces if it has several.
-    fn describe(&self, id: LoopId, piece: usize) -> String {
-        let own = &self.nest.loops[id];
-        let lens: Vec<_> =
-            own.dims.iter().map(|dim| format!("{}", self.nest.lens[dim.index()])).collect();
-        let lens = if lens.is_empty() { "1".into() } else { lens.join(" x ") };
-        if piece >= own.len { lens } else { format!("{lens} by {piece}") }
-    }
-
-    fn print_feeds(
-        &self,
-        program: &Program,
-        streams: &[StreamId],
-        f: &mut Formatter<'_>,
-    ) -> fmt::Result {
-        let feeds = streams.iter().flat_map(|&stream| &self.feeds[self.feeds_of(stream)]);
-        for feed in feeds.filter(|feed| feed.is_staged || feed.source.operand().is_some()) {
-            let array = ["", "'s scales", "'s zero points"][feed.array as usize];
-            write!(f, "    {}{array}: ", name_of(program, feed.id))?;
-            match feed.is_staged {
-                true => {
-                    writeln!(f, "staged in {} bytes, {}", feed.buffer.bytes, self.why_staged(feed))?
-                }
-                false if feed.turned.is_some() => {
-                    writeln!(f, "its lines are transposed into {} bytes", feed.buffer.bytes)?
-                }
-                false if feed.picks.is_none() => writeln!(f, "in place")?,
-                false if feed.looked_up == Default::default() => {
-                    writeln!(f, "in place, masked at its edges")?
-                }
-                false => writeln!(f, "in place, where it is looked up")?,
-            }
-        }
-        Ok(())
-    }
-
-    fn why_staged(&self, feed: &Feed) -> String {
-        let step = feed.step(self.nest, self.geometry(feed.stream.frame).cols);
-        match (feed.lanes, step) {
-            _ if matches!(feed.source, Source::Index(_)) => "as it is counted".into(),
-            _ if feed.walk.format.is_some() => "as it is in blocks".into(),
+    fn why_staged(&self, operand: &TileOperand) -> String {
+        let array = self.plan.array(operand.array);
+        let step = array.step(self.plan.nest, self.plan.tiling_of(operand.stream).cols);
+        match (operand.lanes, step) {
+            _ if matches!(array.stream.source, Source::Index(_)) => "as it is counted".into(),
+            _ if array.strides.format.is_some() => "as it is in blocks".into(),
             (Lanes::Copies, _) => "as it is broadcast".into(),
-            _ if feed.walk.dtype != feed.dtype => {
-                format!("as it is widened from {}", feed.walk.dtype)
+            _ if array.strides.dtype != operand.dtype => {
+                format!("as it is widened from {}", array.strides.dtype)
             }
-            _ if feed.looked_up != Default::default() => "as its positions are looked up".into(),
+            _ if array.looked_up != DimSet::default() => "as its positions are looked up".into(),
             (Lanes::Each, Some(step)) if step != 1 => {
                 format!("as its stride along a row is {step}")
             }
-            _ if feed.walk.dtype.bits() == 4 => "as a row may start within a byte".into(),
-            (_, Some(1)) if feed.array != Array::Elements => "as a row is not whole chunks".into(),
+            _ if operand.dtype.bits() == 4 => "as a row may start within a byte".into(),
+            (_, Some(1)) if array.kind != ArrayKind::Elements => {
+                "as a row is not whole chunks".into()
+            }
             _ => "as its steps are uneven".into(),
         }
     }
-}
 
-fn name_of(program: &Program, stream: StreamId) -> String {
-    match program.streams[stream].source {
-        Source::Operand(access) => {
-            access.operand.map_or("a test", |operand| program.operands[operand].name).into()
+    fn operand_name(&self, operand: &TileOperand) -> String {
+        let part = ["", "'s scales", "'s zero points"][operand.kind as usize];
+        self.stream_name(operand.stream) + part
+    }
+
+    fn array_name(&self, id: ArrayId) -> String {
+        self.stream_name(self.plan.array(id).id)
+    }
+
+    fn stream_name(&self, stream: StreamId) -> String {
+        match self.program.streams[stream].source {
+            Source::Operand(access) => access
+                .operand
+                .map_or("a test", |operand| self.program.operands[operand].name)
+                .into(),
+            Source::Index(axis) => format!("index({})", self.program.axes[axis].name),
+            Source::Intermediate(id) => format!("intermediate {}", id.0),
         }
-        Source::Index(axis) => format!("index({})", program.axes[axis].name),
-        Source::Temp(temp) => format!("temp {}", temp.0),
     }
 }
 
-fn reading(form: &Form) -> &'static str {
+/// How a microkernel gets one side of a product.
+fn reading(form: &SideLayout) -> &'static str {
     match (form.packing, form.is_direct) {
         (Some(_), _) => "packed",
         (None, true) => "in place",

@@ -19,7 +19,7 @@ pub(super) struct Area {
     /// Of the first corner.
     pub(super) offsets: [isize; 2],
     /// The position of that corner along each dim, where picks need it.
-    pub(super) digits: ArrayVec<usize, MAX_DIMS>,
+    pub(super) indices: ArrayVec<usize, MAX_DIMS>,
 }
 
 impl Area {
@@ -36,9 +36,9 @@ impl Area {
         let Some(dim) = edge.dim.filter(|_| len != 0) else { return };
         self.offsets = [0, 1].map(|side| offsets[side] + start as isize * edge.strides[side]);
         self.edges[place].len = len;
-        self.digits[dim.index()] += start;
+        self.indices[dim.index()] += start;
         work(self);
-        self.digits[dim.index()] -= start;
+        self.indices[dim.index()] -= start;
         (self.edges[place], self.offsets) = (edge, offsets);
     }
 

@@ -3,9 +3,9 @@
 use super::copy::{Grid, Move};
 use crate::codec::block::write_field;
 use crate::simd::RoutineSimd;
-use crate::words::format::{Field, LANES, MAX_BLOCK_BYTES};
-use crate::words::scratch::Buffer;
-use crate::words::{Cpu, Dtype, Format};
+use crate::types::format::{Field, LANES, MAX_BLOCK_BYTES};
+use crate::types::scratch::Buffer;
+use crate::types::{Cpu, Dtype, Format};
 use core::mem::MaybeUninit;
 use core::ops::Range;
 

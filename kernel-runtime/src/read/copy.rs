@@ -4,7 +4,7 @@
 //! which the compiler turns into shuffles.
 
 use crate::simd::{CHUNK, RoutineSimd};
-use crate::words::{Cpu, Dtype};
+use crate::types::{Cpu, Dtype};
 
 /// A rectangle's first element and its steps, counted in elements from `base`.
 #[derive(Clone, Copy)]

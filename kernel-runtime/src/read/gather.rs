@@ -3,8 +3,8 @@
 use super::copy::Grid;
 use super::nest::{DimSet, LoopId, MAX_DIMS};
 use super::picking::{Lookup, Picking};
-use super::{Reader, Stretch};
-use crate::words::scratch::IS_SMALL;
+use super::{LoopRange, Reader};
+use crate::types::scratch::IS_SMALL;
 use arrayvec::ArrayVec;
 
 /// The most offsets in a list.
@@ -28,22 +28,26 @@ impl Reader<'_> {
     /// Copies a piece to `other`, or else to a buffer, and says whether it did all of that.
     ///
     /// # Safety
-    /// `to` must be the origin of `other` or a buffer that covers the piece, for the walk's dtype.
+    /// `to` must be the origin of `other` or a buffer that covers the piece, for the array's dtype.
     pub(super) unsafe fn gather(
         &self,
-        stretches: &[Stretch],
+        ranges: &[LoopRange],
         other: Option<&Self>,
         to: *mut u8,
     ) -> Option<()> {
-        let (walk, nest) = (self.walk, *self.nest);
-        let is_plain =
-            !IS_SMALL && walk.block.is_none() && walk.format.is_none() && !self.origin.is_null();
+        let (strides, nest) = (self.strides, *self.nest);
+        let is_plain = !IS_SMALL
+            && strides.block.is_none()
+            && strides.format.is_none()
+            && !self.origin.is_null();
         let (picking, scope) = self.picking.filter(|_| is_plain)?;
-        let varies =
-            |lookup: &Lookup, own: &Stretch| own.len > 1 && lookup.dims.meets(&nest.loops[own.id]);
-        let pitch =
-            |own: &Stretch| other.map_or(Some(own.pitch as isize), |to| to.walk.step(nest, own.id));
-        let looked_up = stretches
+        let varies = |lookup: &Lookup, own: &LoopRange| {
+            own.len > 1 && lookup.dims.meets(&nest.loops[own.id])
+        };
+        let pitch = |own: &LoopRange| {
+            other.map_or(Some(own.pitch as isize), |to| to.strides.step(nest, own.id))
+        };
+        let looked_up = ranges
             .iter()
             .enumerate()
             .filter(|(_, own)| picking.lookups.iter().any(|lookup| varies(lookup, own)));
@@ -51,14 +55,14 @@ impl Reader<'_> {
         let listed = picking.lookups.iter().filter(|lookup| varies(lookup, &along));
         let is_shared = listed
             .clone()
-            .all(|lookup| stretches.iter().filter(|own| varies(lookup, own)).count() == 1);
+            .all(|lookup| ranges.iter().filter(|own| varies(lookup, own)).count() == 1);
         (is_shared
             && along.unit == 1
             && !picking.bounded_dims().meets(&nest.loops[along.id])
             && picking.access.otherwise.is_none())
         .then_some(())?;
-        let (step, pitch) = (walk.step(nest, along.id)?, pitch(&along)?);
-        let copy = match walk.dtype.bits() {
+        let (step, pitch) = (strides.step(nest, along.id)?, pitch(&along)?);
+        let copy = match strides.dtype.bits() {
             8 => copy_listed::<u8>,
             16 => copy_listed::<u16>,
             32 => copy_listed::<u32>,
@@ -70,32 +74,32 @@ impl Reader<'_> {
             picking.lookups.iter().copied().filter(|lookup| !varies(lookup, &along)).collect();
         let (rest, mut first) = (
             Picking { lookups, ..*picking },
-            ArrayVec::<_, MAX_DIMS>::from_iter(stretches.iter().copied()),
+            ArrayVec::<_, MAX_DIMS>::from_iter(ranges.iter().copied()),
         );
         first[place].len = 1;
-        let mut digits = ArrayVec::<_, MAX_DIMS>::from_iter(self.digits.iter().copied());
-        let move_to = |digits: &mut [usize], id: LoopId, position| {
-            nest.digits(id, position).for_each(|(dim, digit)| digits[dim.index()] = digit)
+        let mut indices = ArrayVec::<_, MAX_DIMS>::from_iter(self.indices.iter().copied());
+        let move_to = |indices: &mut [usize], id: LoopId, position| {
+            nest.indices(id, position).for_each(|(dim, index)| indices[dim.index()] = index)
         };
-        stretches.iter().for_each(|own| move_to(&mut digits, own.id, own.start * own.unit));
+        ranges.iter().for_each(|own| move_to(&mut indices, own.id, own.start * own.unit));
         let dims = listed
             .clone()
             .fold(DimSet::of(nest.loops[along.id].dims.iter().copied()), |dims, lookup| {
                 dims.with(lookup.dims)
             });
         let mut own = None;
-        // SAFETY: only this function refers to a reader's list, which is of its own walk.
+        // SAFETY: only this function refers to a reader's list, which is of its own array.
         let list =
             unsafe { self.listed.as_mut() }.unwrap_or_else(|| own.insert(OffsetList::NOTHING));
         for start in (0..along.len).step_by(BLOCK) {
-            move_to(&mut digits, along.id, along.start + start);
+            move_to(&mut indices, along.id, along.start + start);
             let offsets = &mut list.offsets[..BLOCK.min(along.len - start)];
-            let wanted = Some((along.id, offsets.len(), nest.number(dims, &digits)));
+            let wanted = Some((along.id, offsets.len(), nest.number(dims, &indices)));
             if list.of.take() != wanted {
                 for (i, offset) in offsets.iter_mut().enumerate() {
-                    move_to(&mut digits, along.id, along.start + start + i);
+                    move_to(&mut indices, along.id, along.start + start + i);
                     let found =
-                        listed.clone().map(|lookup| picking.look_up(lookup, scope, nest, &digits));
+                        listed.clone().map(|lookup| picking.look_up(lookup, scope, nest, &indices));
                     *offset = found.sum::<Option<isize>>()? + step * i as isize;
                 }
             }

@@ -1,6 +1,6 @@
 //! The one reader: it finds, fills or writes back a piece of any array, for a tile or a panel.
 //!
-//! It knows loops and walks, and nothing of programs or plans.
+//! It knows loops and arrays, and nothing of programs or plans.
 
 mod area;
 pub(crate) mod blocks;
@@ -13,5 +13,5 @@ mod reader;
 pub(crate) mod runs;
 mod widen;
 
-pub(crate) use reader::{Identity, Reader, Stretch};
+pub(crate) use reader::{Identity, LoopRange, Reader};
 pub(crate) use widen::convert;

@@ -3,9 +3,9 @@
 //! A *dim* is an axis of the call, or several that have merged since every array steps through them
 //! evenly. A *loop* counts through one or more dims as if they were one, the last fastest.
 
-use crate::words::operand::{Parameters, Sharing};
-use crate::words::program::AxisId;
-use crate::words::{Dtype, Format, Layout, MAX_RANK, Raw};
+use crate::types::operand::{Parameters, Sharing};
+use crate::types::program::AxisId;
+use crate::types::{Dtype, Format, Layout, MAX_RANK, Raw};
 use core::ops::{Deref, DerefMut, Index, IndexMut};
 
 pub(crate) const MAX_DIMS: usize = 31;
@@ -35,16 +35,16 @@ impl LoopId {
 
 /// A short list that is `Copy`.
 #[derive(Clone, Copy)]
-pub(crate) struct Few<T, const MOST: usize = MAX_DIMS>(u8, [T; MOST]);
+pub(crate) struct InlineList<T, const MOST: usize = MAX_DIMS>(u8, [T; MOST]);
 
-impl<T: Copy + Default, const MOST: usize> Default for Few<T, MOST> {
+impl<T: Copy + Default, const MOST: usize> Default for InlineList<T, MOST> {
     #[inline]
     fn default() -> Self {
         Self(0, [T::default(); MOST])
     }
 }
 
-impl<T: Copy, const MOST: usize> Few<T, MOST> {
+impl<T: Copy, const MOST: usize> InlineList<T, MOST> {
     #[inline]
     pub(crate) fn insert(&mut self, place: usize, item: T) {
         for i in (place..self.len()).rev() {
@@ -75,7 +75,7 @@ impl<T: Copy, const MOST: usize> Few<T, MOST> {
     }
 }
 
-impl<T: Copy + PartialEq, const MOST: usize> Few<T, MOST> {
+impl<T: Copy + PartialEq, const MOST: usize> InlineList<T, MOST> {
     /// Removes an item, and says whether it was there.
     #[inline]
     pub(crate) fn take_out(&mut self, item: T) -> bool {
@@ -91,14 +91,22 @@ impl<T: Copy + PartialEq, const MOST: usize> Few<T, MOST> {
     }
 }
 
-impl<T, const MOST: usize> DerefMut for Few<T, MOST> {
+impl<T: PartialEq, const MOST: usize> PartialEq for InlineList<T, MOST> {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl<T: Eq, const MOST: usize> Eq for InlineList<T, MOST> {}
+
+impl<T, const MOST: usize> DerefMut for InlineList<T, MOST> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
         &mut self.1[..usize::from(self.0).min(MOST)]
     }
 }
 
-impl<T: Copy + Default, const MOST: usize> FromIterator<T> for Few<T, MOST> {
+impl<T: Copy + Default, const MOST: usize> FromIterator<T> for InlineList<T, MOST> {
     #[inline]
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
         let mut few = Self::default();
@@ -107,7 +115,7 @@ impl<T: Copy + Default, const MOST: usize> FromIterator<T> for Few<T, MOST> {
     }
 }
 
-impl<T, const MOST: usize> Deref for Few<T, MOST> {
+impl<T, const MOST: usize> Deref for InlineList<T, MOST> {
     type Target = [T];
 
     #[inline(always)]
@@ -153,15 +161,22 @@ impl DimSet {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Loop {
-    pub(crate) dims: Few<DimId>,
+    pub(crate) dims: InlineList<DimId>,
     pub(crate) len: usize,
     /// The most positions that are asked of a step at a time.
-    pub(crate) piece: usize,
+    pub(crate) block: usize,
+    /// What the start of a thread's part is a multiple of. It is 0 for a list, which starts at 0.
+    pub(crate) part_grain: usize,
 }
 
 impl Loop {
-    pub(crate) fn over(dims: Few<DimId>, lens: &[usize]) -> Self {
-        Self { dims, len: dims.iter().map(|dim| lens[dim.index()]).product(), piece: 1 }
+    pub(crate) fn over(dims: InlineList<DimId>, lens: &[usize]) -> Self {
+        Self {
+            dims,
+            len: dims.iter().map(|dim| lens[dim.index()]).product(),
+            block: 1,
+            part_grain: 0,
+        }
     }
 }
 
@@ -193,9 +208,9 @@ pub(crate) struct Nest<'a> {
 impl Nest<'_> {
     /// The place of a position among all those of some dims.
     #[inline]
-    pub(crate) fn number(&self, dims: DimSet, digits: &[usize]) -> u64 {
+    pub(crate) fn number(&self, dims: DimSet, indices: &[usize]) -> u64 {
         dims.members().fold(0, |number, dim| {
-            number * self.lens[dim.index()] as u64 + digits[dim.index()] as u64
+            number * self.lens[dim.index()] as u64 + indices[dim.index()] as u64
         })
     }
 
@@ -222,7 +237,7 @@ impl Nest<'_> {
 
     /// Each dim of a loop, from the last, with its position when the loop is at `position`.
     #[inline]
-    pub(crate) fn digits(
+    pub(crate) fn indices(
         &self,
         id: LoopId,
         mut position: usize,
@@ -231,14 +246,14 @@ impl Nest<'_> {
             if place == 0 || position == 0 {
                 return (dim, position);
             }
-            let digit = position % self.lens[dim.index()];
+            let index = position % self.lens[dim.index()];
             position /= self.lens[dim.index()];
-            (dim, digit)
+            (dim, index)
         })
     }
 }
 
-/// Along `dim`, a walk takes one step for each `len` positions.
+/// Along `dim`, an array takes one step for each `len` positions.
 #[derive(Clone, Copy)]
 pub(crate) struct Block {
     pub(crate) dim: DimId,
@@ -249,9 +264,9 @@ pub(crate) struct Block {
 
 /// The element of an array for each position in the loops, counted from the array's [`Origin`].
 #[derive(Clone, Copy)]
-pub(crate) struct Walk {
+pub(crate) struct Strides {
     pub(crate) offset: isize,
-    pub(crate) strides: [isize; MAX_DIMS],
+    pub(crate) by_dim: [isize; MAX_DIMS],
     pub(crate) block: Option<Block>,
     /// With a format, `f32`.
     pub(crate) dtype: Dtype,
@@ -259,10 +274,10 @@ pub(crate) struct Walk {
 }
 
 /// A number that is `offset`, plus a slope for each position along some dims.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Linear {
     pub(crate) offset: isize,
-    pub(crate) terms: Few<(DimId, isize), 4>,
+    pub(crate) terms: InlineList<(DimId, isize), 4>,
 }
 
 impl Linear {
@@ -285,10 +300,10 @@ impl Linear {
     }
 
     #[inline]
-    pub(crate) fn at(&self, digits: &[usize]) -> isize {
+    pub(crate) fn at(&self, indices: &[usize]) -> isize {
         self.terms
             .iter()
-            .fold(self.offset, |sum, &(dim, slope)| sum + slope * digits[dim.index()] as isize)
+            .fold(self.offset, |sum, &(dim, slope)| sum + slope * indices[dim.index()] as isize)
     }
 
     #[inline]
@@ -332,13 +347,13 @@ impl Spacing {
 
 /// One of the arrays of an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Array {
+pub(crate) enum ArrayKind {
     Elements,
     Scales,
     Zeros,
 }
 
-impl Array {
+impl ArrayKind {
     /// The arrays that an operand has. Packed weights hold theirs in their panels.
     #[inline]
     pub(crate) fn all_of(raw: &Raw) -> &'static [Self] {
@@ -348,7 +363,7 @@ impl Array {
     }
 
     #[inline]
-    fn parameters(self, raw: &Raw) -> Option<&Parameters> {
+    pub(crate) fn parameters(self, raw: &Raw) -> Option<&Parameters> {
         match self {
             Self::Elements => None,
             Self::Scales => raw.arrays().map(|arrays| &arrays.scales),
@@ -356,7 +371,7 @@ impl Array {
         }
     }
 
-    /// The address that walks count from: that of the byte with the first element.
+    /// The address that arrays count from: that of the byte with the first element.
     #[inline]
     pub(crate) fn origin(self, raw: &Raw) -> *mut u8 {
         match self.parameters(raw) {
@@ -366,16 +381,16 @@ impl Array {
     }
 }
 
-impl Walk {
+impl Strides {
     /// One that does not move.
     #[inline(always)]
     pub(crate) fn still(dtype: Dtype) -> Self {
-        Self { offset: 0, strides: [0; MAX_DIMS], block: None, dtype, format: None }
+        Self { offset: 0, by_dim: [0; MAX_DIMS], block: None, dtype, format: None }
     }
 
-    /// Starts a still walk at the first element of an array, of an operand whose form has been checked.
+    /// Starts an array at the first element of an array, of an operand whose form has been checked.
     #[inline]
-    pub(crate) fn start(&mut self, raw: &Raw, array: Array) -> Spacing {
+    pub(crate) fn start(&mut self, raw: &Raw, array: ArrayKind) -> Spacing {
         let of_parameters = |own: &Parameters| {
             let Sharing { layout, dimension, block } =
                 raw.arrays()?.sharing(&raw.layout.shape).ok()?;
@@ -392,16 +407,16 @@ impl Walk {
         spacing
     }
 
-    /// Makes the walk take a `stride` for each `block` along a dim of its own.
+    /// Makes the array take a `stride` for each `block` along a dim of its own.
     #[inline]
     pub(crate) fn step_along(&mut self, dim: DimId, stride: isize, block: usize) {
-        self.strides[dim.index()] = stride;
+        self.by_dim[dim.index()] = stride;
         if block != 1 {
             self.block = Some(Block { dim, len: block, phase: 0 });
         }
     }
 
-    /// Makes the walk take a `stride` for each `block` of a position. It gives up, and changes
+    /// Makes the array take a `stride` for each `block` of a position. It gives up, and changes
     /// nothing, if strides and one block cannot say that.
     #[inline]
     pub(crate) fn follow(&mut self, position: &Linear, stride: isize, block: usize) -> Option<()> {
@@ -424,14 +439,14 @@ impl Walk {
         self.offset = self.offset.wrapping_add(steps(position.offset).wrapping_mul(stride));
         for &(dim, slope) in position.terms.iter() {
             let slope = if slope.abs() == 1 { slope } else { steps(slope) };
-            self.strides[dim.index()] = self.stride(dim).wrapping_add(slope.wrapping_mul(stride));
+            self.by_dim[dim.index()] = self.stride(dim).wrapping_add(slope.wrapping_mul(stride));
         }
         Some(())
     }
 
     #[inline(always)]
     pub(crate) fn stride(&self, dim: DimId) -> isize {
-        self.strides[dim.index()]
+        self.by_dim[dim.index()]
     }
 
     #[inline(always)]
@@ -449,20 +464,20 @@ impl Walk {
 
     /// The offset at a position along each dim.
     #[inline(always)]
-    pub(crate) fn offset_at(&self, digits: &[usize]) -> isize {
+    pub(crate) fn offset_at(&self, indices: &[usize]) -> isize {
         let mut offset = self.offset;
-        for (&digit, stride) in digits.iter().zip(&self.strides).filter(|(digit, _)| **digit != 0) {
-            offset = offset.wrapping_add(stride.wrapping_mul(digit as isize));
+        for (&index, stride) in indices.iter().zip(&self.by_dim) {
+            offset = offset.wrapping_add(stride.wrapping_mul(index as isize));
         }
-        match self.block.and_then(|block| Some((block.dim, *digits.get(block.dim.index())?))) {
-            Some((dim, digit)) => offset
-                .wrapping_sub(self.stride(dim).wrapping_mul(digit as isize))
-                .wrapping_add(self.reach(dim, digit)),
+        match self.block.and_then(|block| Some((block.dim, *indices.get(block.dim.index())?))) {
+            Some((dim, index)) => offset
+                .wrapping_sub(self.stride(dim).wrapping_mul(index as isize))
+                .wrapping_add(self.reach(dim, index)),
             None => offset,
         }
     }
 
-    /// Whether the walk goes on along `outer` as it would along a longer `inner`.
+    /// Whether the array goes on along `outer` as it would along a longer `inner`.
     #[inline]
     pub(crate) fn continues(&self, outer: DimId, inner: DimId, inner_len: usize) -> bool {
         let steps = match self.block {

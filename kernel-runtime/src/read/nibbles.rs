@@ -2,8 +2,8 @@
 
 use super::copy::{Grid, Move};
 use crate::simd::Simd;
-use crate::words::scratch::IS_SMALL;
-use crate::words::{Cpu, Dtype};
+use crate::types::scratch::IS_SMALL;
+use crate::types::{Cpu, Dtype};
 use core::mem::MaybeUninit;
 
 const BLOCK: usize = if IS_SMALL { 256 } else { 2048 };

@@ -1,21 +1,23 @@
-//! What picks add to a walk: bounds that it may cross, and offsets that must be looked up.
+//! What picks add to an array: bounds that it may cross, and offsets that must be looked up.
 //!
-//! A linear position is part of the walk's strides. If it can leave its axis it has a *bound*, at
+//! A linear position is part of the array's strides. If it can leave its axis it has a *bound*, at
 //! which a box is cut, so that no element needs a check. Any other position is a *lookup*.
 
 use super::area::Area;
-use super::nest::{DimId, DimSet, Few, Linear, Nest, Spacing};
-use crate::words::MAX_RANK;
-use crate::words::exact::Scope;
-use crate::words::program::Access;
+use super::nest::{DimId, DimSet, InlineList, Linear, Nest, Spacing};
+use crate::types::MAX_RANK;
+use crate::types::exact::Scope;
+use crate::types::program::Access;
 
 /// Any further picks that can leave their axes are looked up.
 pub(super) const MOST_BOUNDS: usize = 4;
 
 /// A position, which is inside if it is in `0..len`.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Bound {
     pub(crate) position: Linear,
+    /// What each step of the position adds to the array's offset.
+    pub(crate) stride: isize,
     pub(crate) len: isize,
 }
 
@@ -31,8 +33,8 @@ pub(crate) struct Lookup {
 pub(crate) struct Picking {
     pub(crate) access: Access,
     pub(crate) spacing: Spacing,
-    pub(crate) bounds: Few<Bound, MOST_BOUNDS>,
-    pub(crate) lookups: Few<Lookup, MAX_RANK>,
+    pub(crate) bounds: InlineList<Bound, MOST_BOUNDS>,
+    pub(crate) lookups: InlineList<Lookup, MAX_RANK>,
 }
 
 /// Takes a box, and whether it is inside.
@@ -88,12 +90,12 @@ impl Picking {
         lookup: &Lookup,
         scope: &Scope<'_>,
         nest: Nest<'_>,
-        digits: &[usize],
+        indices: &[usize],
     ) -> Option<isize> {
         lookup
             .dims
             .members()
-            .for_each(|dim| scope.at[nest.axes[dim.index()].index()].set(digits[dim.index()]));
+            .for_each(|dim| scope.at[nest.axes[dim.index()].index()].set(indices[dim.index()]));
         let (picks, finds) = (self.access.picks, |i: usize| lookup.finds >> i & 1 == 1);
         let Some(operand) = self.access.operand else {
             let mut found = picks.iter().enumerate().filter(|&(i, _)| finds(i));
@@ -132,7 +134,7 @@ impl Picking {
             };
             let (crossing, first) = (
                 (0..area.edges.len()).filter(|&place| reach(place) != 0),
-                bound.position.at(&area.digits),
+                bound.position.at(&area.indices),
             );
             let (least, most) = crossing
                 .clone()
@@ -196,7 +198,7 @@ impl Picking {
             area.offsets[0] -= offset;
         };
         let Some(place) = outermost else {
-            return go_on(area, self.look_up(lookup, scope, nest, &area.digits));
+            return go_on(area, self.look_up(lookup, scope, nest, &area.indices));
         };
         let len = area.edges[place].len;
         if count > 1 {
@@ -209,10 +211,10 @@ impl Picking {
         // Neighbours that are evenly spaced, or all outside, make one box.
         let dim = area.edges[place].dim.map_or(0, DimId::index);
         let found_at = |area: &mut Area, i: usize| {
-            area.digits[dim] += i;
+            area.indices[dim] += i;
             let found =
-                if i < len { self.look_up(lookup, scope, nest, &area.digits) } else { None };
-            area.digits[dim] -= i;
+                if i < len { self.look_up(lookup, scope, nest, &area.indices) } else { None };
+            area.indices[dim] -= i;
             found
         };
         let (mut start, mut first) = (0, found_at(area, 0));

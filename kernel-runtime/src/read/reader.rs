@@ -1,30 +1,30 @@
-//! Moves a piece of a walk to or from a buffer, a box with even strides at a time.
+//! Moves a piece of an array to or from a buffer, a box with even strides at a time.
 
 use super::area::{Area, Edge};
 use super::blocks::{self, Lines};
 use super::convert;
 use super::copy::{Grid, Move};
 use super::gather::OffsetList;
-use super::nest::{Block, DimId, DimSet, LoopId, Nest, Walk};
+use super::nest::{Block, DimId, DimSet, LoopId, Nest, Strides};
 use super::picking::{Bound, Picking, Visit};
-use crate::words::exact::Scope;
-use crate::words::format::LANES;
-use crate::words::scratch::Buffer;
-use crate::words::{Cpu, Dtype};
+use crate::types::exact::Scope;
+use crate::types::format::LANES;
+use crate::types::scratch::Buffer;
+use crate::types::{Cpu, Dtype};
 use arrayvec::ArrayVec;
 
 /// Some positions of a loop, and how far apart a buffer has them.
 #[derive(Clone, Copy)]
-pub(crate) struct Stretch {
+pub(crate) struct LoopRange {
     pub(crate) id: LoopId,
     pub(crate) start: usize,
     pub(crate) len: usize,
-    /// `start` and `len` count this many positions. Above 1, it must divide the walk's blocks.
+    /// `start` and `len` count this many positions. Above 1, it must divide the array's blocks.
     pub(crate) unit: usize,
     pub(crate) pitch: usize,
 }
 
-impl Stretch {
+impl LoopRange {
     #[inline]
     pub(crate) fn new(id: LoopId, start: usize, len: usize) -> Self {
         Self { id, start, len, unit: 1, pitch: 1 }
@@ -40,7 +40,7 @@ impl Stretch {
         Self { pitch, ..self }
     }
 
-    /// One position for each `unit` that the stretch touches.
+    /// One position for each `unit` that the range touches.
     #[inline]
     pub(crate) fn in_units(self, unit: usize) -> Self {
         let start = self.start / unit;
@@ -57,11 +57,6 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    /// A place in a temp that has been filled so many times.
-    pub(crate) fn of_temp(offset: usize, fills: usize) -> Self {
-        Self { offset: offset as isize, crossed: 0, position: fills as u64 }
-    }
-
     /// All that decides which positions are inside.
     pub(crate) fn of_picks(self) -> Self {
         Self { offset: 0, ..self }
@@ -72,80 +67,80 @@ impl Identity {
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
     pub(crate) cpu: Cpu,
-    pub(crate) walk: &'a Walk,
+    pub(crate) strides: &'a Strides,
     pub(super) nest: &'a Nest<'a>,
-    /// Empty for a temp, whose origin is at the present piece.
-    pub(super) digits: &'a [usize],
-    pub(super) is_temp: bool,
+    /// The present position along each dim.
+    pub(super) indices: &'a [usize],
+    /// Whether the elements at one offset may change during a call.
+    pub(crate) is_intermediate: bool,
     /// Null for offsets that stand for themselves.
     pub(super) origin: *mut u8,
     pub(crate) picking: Option<(&'a Picking, &'a Scope<'a>)>,
-    /// Null, unless the walk has a list of its own that lasts for `'a`.
+    /// Null, unless the array has a list of its own that lasts for `'a`.
     pub(crate) listed: *mut OffsetList,
 }
 
 impl<'a> Reader<'a> {
     /// # Safety
-    /// For `'a`, each element that the walk reaches in the nest, or for a temp in the piece, must be
-    /// readable from `origin` if it is filled from, and writable by this thread if it is written to.
+    /// For `'a`, each element that the strides reach in the ranges that it is given must be readable
+    /// from `origin` if it is filled from, and writable by this thread if it is written to.
     #[inline]
     pub(crate) unsafe fn new(
         cpu: Cpu,
         nest: &'a Nest<'a>,
-        digits: Option<&'a [usize]>,
-        walk: &'a Walk,
+        indices: &'a [usize],
+        strides: &'a Strides,
         origin: *mut u8,
     ) -> Self {
         Self {
             cpu,
-            walk,
+            strides,
             nest,
-            digits: digits.unwrap_or_default(),
-            is_temp: digits.is_none(),
+            indices,
+            is_intermediate: false,
             origin,
             picking: None,
             listed: core::ptr::null_mut(),
         }
     }
 
-    /// The offset where the loops of the stretches are at 0.
+    /// The offset where the loops of the ranges are at 0.
     #[inline]
-    pub(crate) fn offset_outside(&self, stretches: &[Stretch]) -> isize {
-        let mut offset = self.walk.offset_at(self.digits);
-        for stretch in if self.is_temp { &[] } else { stretches } {
-            for &dim in self.nest.loops[stretch.id].dims.iter() {
-                offset -= self.walk.reach(dim, self.digits[dim.index()]);
+    pub(crate) fn offset_outside(&self, ranges: &[LoopRange]) -> isize {
+        let mut offset = self.strides.offset_at(self.indices);
+        for range in ranges {
+            for &dim in self.nest.loops[range.id].dims.iter() {
+                offset -= self.strides.reach(dim, self.indices[dim.index()]);
             }
         }
         offset
     }
 
     #[inline]
-    fn start_of(&self, stretch: &Stretch) -> usize {
-        let end = (stretch.start + stretch.len - 1) * stretch.unit;
-        assert!(stretch.id == LoopId::UNIT || end < self.nest.loops[stretch.id].len);
-        if self.is_temp { 0 } else { stretch.start }
+    fn start_of(&self, range: &LoopRange) -> usize {
+        let end = (range.start + range.len - 1) * range.unit;
+        assert!(range.id == LoopId::UNIT || end < self.nest.loops[range.id].len);
+        range.start
     }
 
-    /// The offset that lookups add to all of some stretches, if that is one offset and all is inside.
+    /// The offset that lookups add to all of some ranges, if that is one offset and all is inside.
     #[inline]
-    fn looked_up(&self, stretches: [Stretch; 2]) -> Option<isize> {
+    fn looked_up(&self, ranges: [LoopRange; 2]) -> Option<isize> {
         let Some((picking, scope)) = self.picking else { return Some(0) };
-        let varies = stretches
-            .iter()
-            .any(|stretch| picking.looked_up_dims().meets(&self.nest.loops[stretch.id]));
+        let varies =
+            ranges.iter().any(|range| picking.looked_up_dims().meets(&self.nest.loops[range.id]));
         let offsets = picking
             .lookups
             .iter()
-            .map(|lookup| picking.look_up(lookup, scope, *self.nest, self.digits));
+            .map(|lookup| picking.look_up(lookup, scope, *self.nest, self.indices));
         (picking.bounds.is_empty() && !varies).then(|| offsets.sum())?
     }
 
-    /// Where two stretches lie, if the walk steps through both evenly.
+    /// Where two ranges lie, if the array steps through both evenly.
     #[inline]
-    pub(crate) fn in_place(&self, rows: Stretch, cols: Stretch) -> Option<Grid> {
+    pub(crate) fn in_place(&self, rows: LoopRange, cols: LoopRange) -> Option<Grid> {
         let (row, col) =
-            (self.walk.step(*self.nest, rows.id)?, self.walk.step(*self.nest, cols.id)?);
+            (self.strides.step(*self.nest, rows.id)?, self.strides.step(*self.nest, cols.id)?);
         let offset = self.offset_outside(&[rows, cols]) + self.looked_up([rows, cols])?;
         Some(
             Grid { base: self.origin, offset, row, col }
@@ -153,22 +148,21 @@ impl<'a> Reader<'a> {
         )
     }
 
-    /// What tells some stretches here from the same ones at other positions of the outer loops.
+    /// What tells some ranges here from the same ones at other positions of the outer loops.
     #[inline]
-    pub(crate) fn identity(&self, stretches: &[Stretch]) -> Identity {
-        let mut identity =
-            Identity { offset: self.offset_outside(stretches), ..Identity::default() };
+    pub(crate) fn identity(&self, ranges: &[LoopRange]) -> Identity {
+        let mut identity = Identity { offset: self.offset_outside(ranges), ..Identity::default() };
         let Some((picking, _)) = self.picking else { return identity };
-        let range = |dim: DimId| match stretches
+        let range = |dim: DimId| match ranges
             .iter()
-            .find(|stretch| self.nest.loops[stretch.id].dims.contains(&dim))
+            .find(|range| self.nest.loops[range.id].dims.contains(&dim))
         {
             Some(own) => self.nest.range_along(
                 dim,
                 own.id,
                 (own.start * own.unit, (own.len - 1) * own.unit + 1),
             ),
-            None => (self.digits[dim.index()], self.digits[dim.index()]),
+            None => (self.indices[dim.index()], self.indices[dim.index()]),
         };
         let is_crossed = |bound: &&Bound| matches!(bound.span(range), (least, most) if least < 0 || most >= bound.len);
         let mut dims = picking.looked_up_dims();
@@ -176,33 +170,27 @@ impl<'a> Reader<'a> {
             (identity.crossed, dims) =
                 (identity.crossed | 1 << i, dims.with(bound.position.dims()));
         }
-        // Where a stretch goes next depends on all the dims of its loop.
-        for own in stretches.iter().map(|stretch| &self.nest.loops[stretch.id]) {
+        // Where a range goes next depends on all the dims of its loop.
+        for own in ranges.iter().map(|range| &self.nest.loops[range.id]) {
             dims = if dims.meets(own) {
                 dims.with(DimSet::of(own.dims.iter().copied()))
             } else {
                 dims
             };
         }
-        Identity { position: self.nest.number(dims, self.digits), ..identity }
-    }
-
-    /// Whether it holds only the present piece, which may change while its place stays the same.
-    #[inline]
-    pub(crate) fn is_temp(&self) -> bool {
-        self.is_temp
+        Identity { position: self.nest.number(dims, self.indices), ..identity }
     }
 
     /// Copies a piece to a buffer, as its own dtype or as one that [`convert`] gives. What is outside
     /// gets the low bits of `outside`, or is left as it is.
     pub(crate) fn fill(
         &self,
-        stretches: &[Stretch],
+        ranges: &[LoopRange],
         to: Buffer<'_>,
         dtype: Dtype,
         outside: Option<u32>,
     ) {
-        let buffer = covering(to, stretches, dtype);
+        let buffer = covering(to, ranges, dtype);
         let copy = |own: Grid, other: Grid, rows, cols| {
             let (own, to) = (Grid { base: self.origin, ..own }, Grid { base: buffer, ..other });
             if self.origin.is_null() {
@@ -210,12 +198,12 @@ impl<'a> Reader<'a> {
             }
             // SAFETY: the rectangle lies in the buffer, and in the nest.
             let elements = unsafe { Move::new(own, to, rows, cols) };
-            match self.walk.format.inspect(|_| assert!(dtype == Dtype::F32)) {
+            match self.strides.format.inspect(|_| assert!(dtype == Dtype::F32)) {
                 Some(format) => blocks::decode(self.cpu, format, elements),
-                None => convert(self.cpu, [self.walk.dtype, dtype], elements),
+                None => convert(self.cpu, [self.strides.dtype, dtype], elements),
             }
         };
-        if let &[rows, cols] | &[rows, Stretch { id: LoopId::UNIT, len: 1, .. }, cols] = stretches
+        if let &[rows, cols] | &[rows, LoopRange { id: LoopId::UNIT, len: 1, .. }, cols] = ranges
             && (rows.unit, cols.unit) == (1, 1)
             && let Some(own) = self.in_place(rows, cols)
         {
@@ -223,10 +211,10 @@ impl<'a> Reader<'a> {
             return copy(own, other, rows.len, cols.len);
         }
         // SAFETY: the buffer covers the piece.
-        if dtype == self.walk.dtype && unsafe { self.gather(stretches, None, buffer) }.is_some() {
+        if dtype == self.strides.dtype && unsafe { self.gather(ranges, None, buffer) }.is_some() {
             return;
         }
-        self.each_area(stretches, None, &mut |area, is_inside| {
+        self.each_area(ranges, None, &mut |area, is_inside| {
             if !is_inside {
                 return outside.into_iter().for_each(|bits| self.splat(area, buffer, dtype, bits));
             }
@@ -235,9 +223,9 @@ impl<'a> Reader<'a> {
     }
 
     /// Sets what is outside of a piece, in a buffer of `f32`.
-    pub(crate) fn fill_outside(&self, stretches: &[Stretch], to: Buffer<'_>, number: f32) {
-        let buffer = covering(to, stretches, Dtype::F32);
-        self.each_area(stretches, None, &mut |area, is_inside| {
+    pub(crate) fn fill_outside(&self, ranges: &[LoopRange], to: Buffer<'_>, number: f32) {
+        let buffer = covering(to, ranges, Dtype::F32);
+        self.each_area(ranges, None, &mut |area, is_inside| {
             if !is_inside {
                 self.splat(area, buffer, Dtype::F32, number.to_bits());
             }
@@ -258,7 +246,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Clears the bit of each position of a piece that is outside. The pitches count bits.
-    pub(crate) fn clear_outside(&self, stretches: &[Stretch], words: &mut [u32]) {
+    pub(crate) fn clear_outside(&self, ranges: &[LoopRange], words: &mut [u32]) {
         let mut clear = |first: usize, end: usize| {
             for (word, bits) in
                 (first / 32..end.div_ceil(32)).zip(words.iter_mut().skip(first / 32))
@@ -268,7 +256,7 @@ impl<'a> Reader<'a> {
                 *bits &= !((below(end) ^ below(first)) as u32);
             }
         };
-        self.each_area(stretches, None, &mut |area, is_inside| {
+        self.each_area(ranges, None, &mut |area, is_inside| {
             if !is_inside {
                 area.each_rectangle_there(&mut |bits, rows, cols| {
                     let (count, len) = if bits.col == 1 { (1, cols) } else { (cols, 1) };
@@ -283,11 +271,11 @@ impl<'a> Reader<'a> {
         });
     }
 
-    /// The blocks of a format that some lines have along a stretch, which must be whole ones.
-    pub(crate) fn lines(&self, lines: Stretch, blocks: Stretch) -> Lines {
+    /// The blocks of a format that some lines have along a range, which must be whole ones.
+    pub(crate) fn lines(&self, lines: LoopRange, blocks: LoopRange) -> Lines {
         let (format, mut starts) =
-            (self.walk.format.expect("only a format has blocks"), [core::ptr::null(); LANES]);
-        assert!(self.walk.step(*self.nest, blocks.id) == Some(1) || blocks.len == 1);
+            (self.strides.format.expect("only a format has blocks"), [core::ptr::null(); LANES]);
+        assert!(self.strides.step(*self.nest, blocks.id) == Some(1) || blocks.len == 1);
         self.start_of(&blocks);
         let mut note = |own: Grid, lanes: Grid, rows, cols| {
             for (row, col) in (0..rows).flat_map(|row| (0..cols).map(move |col| (row, col))) {
@@ -295,7 +283,7 @@ impl<'a> Reader<'a> {
                     format.block_at(self.origin, own.from(row, col).offset).cast_const();
             }
         };
-        let first = Stretch { len: 1, ..blocks };
+        let first = LoopRange { len: 1, ..blocks };
         match self.in_place(first, lines) {
             Some(own) => note(own, Grid::rows(self.origin, 0), 1, lines.len),
             None => self.each_area(&[first, lines], None, &mut |area, is_inside| {
@@ -310,16 +298,16 @@ impl<'a> Reader<'a> {
     }
 
     /// Copies a piece from a buffer that holds all of it: for a format, to one field.
-    pub(crate) fn write_back(&self, stretches: &[Stretch], from: Buffer<'_>, field: usize) {
-        let base = covering(from, stretches, self.walk.dtype);
-        self.each_area(stretches, None, &mut |area, _| {
+    pub(crate) fn write_back(&self, ranges: &[LoopRange], from: Buffer<'_>, field: usize) {
+        let base = covering(from, ranges, self.strides.dtype);
+        self.each_area(ranges, None, &mut |area, _| {
             area.each_rectangle(&mut |[own, other], rows, cols| {
                 let (from, to) = (Grid { base, ..other }, Grid { base: self.origin, ..own });
                 // SAFETY: the rectangle lies in the nest, and in the buffer. An output has no picks.
                 let elements = unsafe { Move::new(from, to, rows, cols) };
-                match self.walk.format {
+                match self.strides.format {
                     Some(format) => blocks::encode(format, &format.0.fields[field], elements),
-                    None => elements.copy(self.cpu, self.walk.dtype),
+                    None => elements.copy(self.cpu, self.strides.dtype),
                 }
             });
         });
@@ -327,63 +315,65 @@ impl<'a> Reader<'a> {
 
     /// Copies what is inside of a piece to an array of the same dtype and nest, apart from this one.
     /// Neither has blocks.
-    pub(crate) fn copy_to(&self, stretches: &[Stretch], to: &Self) {
+    pub(crate) fn copy_to(&self, ranges: &[LoopRange], to: &Self) {
         assert!(
-            self.walk.dtype == to.walk.dtype && to.walk.block.is_none() && to.picking.is_none()
+            self.strides.dtype == to.strides.dtype
+                && to.strides.block.is_none()
+                && to.picking.is_none()
         );
         // SAFETY: that is its origin.
-        if unsafe { self.gather(stretches, Some(to), to.origin) }.is_some() {
+        if unsafe { self.gather(ranges, Some(to), to.origin) }.is_some() {
             return;
         }
-        self.each_area(stretches, Some(to), &mut |area, is_inside| {
+        self.each_area(ranges, Some(to), &mut |area, is_inside| {
             if is_inside {
                 area.each_rectangle(&mut |[own, other], rows, cols| {
                     let (from, to) =
                         (Grid { base: self.origin, ..own }, Grid { base: to.origin, ..other });
                     // SAFETY: the rectangle lies in the nest on both sides.
-                    unsafe { Move::new(from, to, rows, cols) }.copy(self.cpu, self.walk.dtype);
+                    unsafe { Move::new(from, to, rows, cols) }.copy(self.cpu, self.strides.dtype);
                 });
             }
         });
     }
 
     /// Visits boxes that cover the piece, here and in `other` or else in a buffer.
-    pub(super) fn each_area(&self, stretches: &[Stretch], other: Option<&Self>, visit: Visit<'_>) {
+    pub(super) fn each_area(&self, ranges: &[LoopRange], other: Option<&Self>, visit: Visit<'_>) {
         let offsets =
-            [self.offset_outside(stretches), other.map_or(0, |to| to.offset_outside(stretches))];
-        let mut area = Area { edges: ArrayVec::new(), offsets, digits: ArrayVec::new() };
+            [self.offset_outside(ranges), other.map_or(0, |to| to.offset_outside(ranges))];
+        let mut area = Area { edges: ArrayVec::new(), offsets, indices: ArrayVec::new() };
         if self.picking.is_some() {
-            area.digits.extend(self.digits.iter().copied());
+            area.indices.extend(self.indices.iter().copied());
         }
-        self.extend(&mut area, stretches, other.map(|to| to.walk), visit);
+        self.extend(&mut area, ranges, other.map(|to| to.strides), visit);
     }
 
     fn extend(
         &self,
         area: &mut Area,
-        stretches: &[Stretch],
-        other: Option<&Walk>,
+        ranges: &[LoopRange],
+        other: Option<&Strides>,
         visit: Visit<'_>,
     ) {
-        let Some((stretch, rest)) = stretches.split_first() else {
+        let Some((range, rest)) = ranges.split_first() else {
             return match self.picking {
                 Some((picking, scope)) => picking.cut(area, scope, *self.nest, visit),
                 None => visit(area, true),
             };
         };
         let (start, before, offsets, mut done) =
-            (self.start_of(stretch), area.edges.len(), area.offsets, 0);
-        while done < stretch.len {
-            let left = Stretch { start: start + done, len: stretch.len - done, ..*stretch };
+            (self.start_of(range), area.edges.len(), area.offsets, 0);
+        while done < range.len {
+            let left = LoopRange { start: start + done, len: range.len - done, ..*range };
             area.offsets = [
                 offsets[0],
-                offsets[1] + if other.is_none() { (done * stretch.pitch) as isize } else { 0 },
+                offsets[1] + if other.is_none() { (done * range.pitch) as isize } else { 0 },
             ];
-            for (dim, digit) in self.nest.digits(left.id, left.start * left.unit) {
-                area.offsets[0] += self.walk.reach(dim, digit);
-                area.offsets[1] += other.map_or(0, |walk| walk.reach(dim, digit));
-                if let Some(own) = area.digits.get_mut(dim.index()) {
-                    *own = digit;
+            for (dim, index) in self.nest.indices(left.id, left.start * left.unit) {
+                area.offsets[0] += self.strides.reach(dim, index);
+                area.offsets[1] += other.map_or(0, |strides| strides.reach(dim, index));
+                if let Some(own) = area.indices.get_mut(dim.index()) {
+                    *own = index;
                 }
             }
             done += self.first_box(left, other, area);
@@ -392,37 +382,37 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Adds the edges of the largest box at the start of a stretch, and gives its positions.
+    /// Adds the edges of the largest box at the start of a range, and gives its positions.
     #[inline]
-    fn first_box(&self, stretch: Stretch, other: Option<&Walk>, area: &mut Area) -> usize {
+    fn first_box(&self, range: LoopRange, other: Option<&Strides>, area: &mut Area) -> usize {
         let mut add = |len: usize, own: isize, there: isize, dim: Option<DimId>| {
             if len > 1 {
                 area.edges.push(Edge { len, strides: [own, there], dim });
             }
         };
-        let (own, mut taken) = (&self.nest.loops[stretch.id], 1);
+        let (own, mut taken) = (&self.nest.loops[range.id], 1);
         if other.is_none()
             && self.picking.is_none_or(|(picking, _)| !picking.dims().meets(own))
-            && let Some(step) = self.walk.step(*self.nest, stretch.id)
+            && let Some(step) = self.strides.step(*self.nest, range.id)
         {
-            add(stretch.len, step * stretch.unit as isize, stretch.pitch as isize, None);
-            return stretch.len;
+            add(range.len, step * range.unit as isize, range.pitch as isize, None);
+            return range.len;
         }
-        for (dim, digit) in self.nest.digits(stretch.id, stretch.start) {
+        for (dim, index) in self.nest.indices(range.id, range.start) {
             let len = if dim == own.dims[0] { usize::MAX } else { self.nest.lens[dim.index()] };
-            let mut count = (len - digit).min(stretch.len / taken);
-            let there = other.map_or((taken * stretch.pitch) as isize, |walk| walk.stride(dim));
-            let block = self.block_in_units(dim, stretch.unit);
-            let within = if block.len == 1 { 0 } else { (digit + block.phase) % block.len };
+            let mut count = (len - index).min(range.len / taken);
+            let there = other.map_or((taken * range.pitch) as isize, |strides| strides.stride(dim));
+            let block = self.block_in_units(dim, range.unit);
+            let within = if block.len == 1 { 0 } else { (index + block.phase) % block.len };
             if block.len == 1 {
-                add(count, self.walk.stride(dim), there, Some(dim));
+                add(count, self.strides.stride(dim), there, Some(dim));
             } else if within != 0 || count < block.len {
                 count = count.min(block.len - within);
                 add(count, 0, there, None);
             } else {
                 count -= count % block.len;
                 add(block.len, 0, there, None);
-                add(count / block.len, self.walk.stride(dim), there * block.len as isize, None);
+                add(count / block.len, self.strides.stride(dim), there * block.len as isize, None);
             }
             taken *= count;
             if count != len {
@@ -434,16 +424,16 @@ impl<'a> Reader<'a> {
 
     fn block_in_units(&self, dim: DimId, unit: usize) -> Block {
         let Block { len, phase, .. } =
-            self.walk.block_on(dim).unwrap_or(Block { dim, len: 1, phase: 0 });
+            self.strides.block_on(dim).unwrap_or(Block { dim, len: 1, phase: 0 });
         assert!(unit == 1 || len.is_multiple_of(unit) && phase.is_multiple_of(unit));
         Block { dim, len: len / unit, phase: phase / unit }
     }
 }
 
-/// The address of a buffer that must have room for the stretches.
+/// The address of a buffer that must have room for the ranges.
 #[inline]
-fn covering(buffer: Buffer<'_>, stretches: &[Stretch], dtype: Dtype) -> *mut u8 {
-    let last: usize = stretches.iter().map(|stretch| (stretch.len - 1) * stretch.pitch).sum();
+fn covering(buffer: Buffer<'_>, ranges: &[LoopRange], dtype: Dtype) -> *mut u8 {
+    let last: usize = ranges.iter().map(|range| (range.len - 1) * range.pitch).sum();
     buffer.at(0, dtype.bytes_for(last + 1))
 }
 

@@ -1,9 +1,9 @@
 //! Finds a window where it lies, as *runs* of neighbouring `f32`: one for each tap, or row of taps.
 
-use super::nest::{DimId, LoopId, MAX_DIMS, Nest, Walk};
+use super::nest::{DimId, LoopId, MAX_DIMS, Nest, Strides};
 use super::picking::{MOST_BOUNDS, Picking};
-use super::{Reader, Stretch};
-use crate::words::scratch::Buffer;
+use super::{LoopRange, Reader};
+use crate::types::scratch::Buffer;
 use core::ops::Range;
 
 /// The most runs in a piece of a row.
@@ -20,13 +20,18 @@ pub(crate) struct Runs {
 }
 
 impl Runs {
-    /// The shortest that are worth it, if a walk has any along a loop.
-    pub(crate) fn of(walk: &Walk, picking: &Picking, nest: Nest<'_>, id: LoopId) -> Option<Self> {
+    /// The shortest that are worth it, if an array has any along a loop.
+    pub(crate) fn of(
+        strides: &Strides,
+        picking: &Picking,
+        nest: Nest<'_>,
+        id: LoopId,
+    ) -> Option<Self> {
         let mut runs = Self { len: 1, crossed: None };
         for &dim in nest.loops[id].dims.iter().rev() {
             let is_bounded = picking.bounded_dims().has(dim);
             if runs.crossed.is_some()
-                || walk.stride(dim) != runs.len as isize
+                || strides.stride(dim) != runs.len as isize
                 || is_bounded && runs.len >= LEAST_LEN
             {
                 break;
@@ -43,7 +48,7 @@ impl Runs {
     }
 }
 
-/// What some positions add to a walk's offset, and to the position of each bound.
+/// What some positions add to an array's offset, and to the position of each bound.
 #[derive(Clone, Copy, Default)]
 struct Reach(isize, [isize; MOST_BOUNDS]);
 
@@ -55,32 +60,32 @@ impl Reach {
 }
 
 impl Reader<'_> {
-    /// Cuts each `step`th position of a stretch into lines. It calls `visit` with the numbers of each,
+    /// Cuts each `step`th position of a range into lines. It calls `visit` with the numbers of each,
     /// the reach of its first and that from one to the next.
     #[inline(always)]
     fn each_line(
         &self,
         picking: &Picking,
-        stretch: Stretch,
+        range: LoopRange,
         step: usize,
         mut visit: impl FnMut(Range<usize>, Reach, Reach),
     ) {
         let along = |dim: DimId| {
             Reach(
-                self.walk.stride(dim),
+                self.strides.stride(dim),
                 core::array::from_fn(|i| {
                     picking.bounds.get(i).map_or(0, |bound| bound.position.slope(dim))
                 }),
             )
         };
-        let (mut done, count) = (0, stretch.len / step);
+        let (mut done, count) = (0, range.len / step);
         while done < count {
             let (mut reach, mut inner, mut line) = (Reach::default(), 1, (Reach::default(), 1));
-            for (dim, digit) in self.nest.digits(stretch.id, stretch.start + done * step) {
+            for (dim, index) in self.nest.indices(range.id, range.start + done * step) {
                 let len = self.nest.lens[dim.index()];
-                reach = reach.plus(along(dim), digit as isize);
+                reach = reach.plus(along(dim), index as isize);
                 if inner == step {
-                    line = (along(dim), len - digit);
+                    line = (along(dim), len - index);
                 }
                 inner *= len;
             }
@@ -93,23 +98,23 @@ impl Reader<'_> {
     /// not all inside is written out in `spare`.
     pub(crate) fn find_runs(
         &self,
-        [rows, depth]: [Stretch; 2],
+        [rows, depth]: [LoopRange; 2],
         runs: Runs,
         (table, spare): (Buffer<'_>, Buffer<'_>),
         outside: f32,
     ) {
         let (picking, _) = self.picking.expect("a window has bounds");
-        let (count, mut digits) = (depth.len / runs.len, [0; MAX_DIMS]);
+        let (count, mut indices) = (depth.len / runs.len, [0; MAX_DIMS]);
         assert!(count * runs.len == depth.len && depth.start % runs.len == 0);
-        digits[..self.digits.len()].copy_from_slice(self.digits);
+        indices[..self.indices.len()].copy_from_slice(self.indices);
         [rows.id, depth.id]
             .iter()
             .flat_map(|&id| self.nest.loops[id].dims.iter())
-            .for_each(|dim| digits[dim.index()] = 0);
+            .for_each(|dim| indices[dim.index()] = 0);
         let bound = |i: usize| picking.bounds.get(i);
         let corner = Reach(
             self.offset_outside(&[rows, depth]),
-            core::array::from_fn(|i| bound(i).map_or(0, |bound| bound.position.at(&digits))),
+            core::array::from_fn(|i| bound(i).map_or(0, |bound| bound.position.at(&indices))),
         );
         let lens: [isize; MOST_BOUNDS] =
             core::array::from_fn(|i| bound(i).map_or(1, |bound| bound.len));

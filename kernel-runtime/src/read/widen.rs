@@ -4,9 +4,9 @@ use super::copy::{Grid, Move};
 use super::nibbles;
 use crate::codec::Codec;
 use crate::simd::{self, CHUNK, In, Simd};
-use crate::words::dtype::{E8M0, I4, U4};
-use crate::words::scratch::IS_SMALL;
-use crate::words::{Cpu, Dtype};
+use crate::types::dtype::{E8M0, I4, U4};
+use crate::types::scratch::IS_SMALL;
+use crate::types::{Cpu, Dtype};
 use core::mem::MaybeUninit;
 use half::{bf16, f16};
 

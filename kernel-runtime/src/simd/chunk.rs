@@ -3,7 +3,7 @@
 //! None needs any alignment. Each is made where its chunk is used, and dropped there.
 
 use super::CHUNK;
-use crate::words::Element;
+use crate::types::Element;
 use core::marker::PhantomData;
 
 /// How the bits of an element are read as an integer.

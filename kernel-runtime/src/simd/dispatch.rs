@@ -74,7 +74,7 @@ macro_rules! __routines {
 macro_rules! dispatch {
     (for_each $(#[$meta:meta])* $visibility:vis fn $name:ident($($argument:ident: $type:ty),* $(,)?) = $function:ident $types:tt;) => {
         $(#[$meta])*
-        $visibility fn $name(cpu: $crate::words::Cpu, $($argument: $type),*) {
+        $visibility fn $name(cpu: $crate::types::Cpu, $($argument: $type),*) {
             #[allow(clippy::type_complexity)]
             static COMPILED: [unsafe fn($($type),*); $crate::simd::BACKENDS] =
                 $crate::__with_vector_backends!(__routines $function $types ($($argument: $type),*));
@@ -89,7 +89,7 @@ macro_rules! dispatch {
         #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
         $(#[$meta])*
         #[inline(never)]
-        $visibility fn $name(_: $crate::words::Cpu, $($argument: $type),*) {
+        $visibility fn $name(_: $crate::types::Cpu, $($argument: $type),*) {
             $function::<_ $(, $generic)*>($crate::simd::tokens::Simd128::EXACT, $($argument),*)
         }
     };

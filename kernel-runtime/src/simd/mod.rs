@@ -6,7 +6,7 @@
 //!
 //! Kernels work a *chunk* of [`CHUNK`] elements at a time: `VECTORS` vectors of `LANES` lanes.
 
-use crate::words::dtype::sealed::Sealed;
+use crate::types::dtype::sealed::Sealed;
 use core::ops::{Add, BitAnd, BitOr, BitXor, Div, IndexMut, Mul, Not, Sub};
 use half::f16;
 

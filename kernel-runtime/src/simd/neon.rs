@@ -7,7 +7,7 @@
 use super::pair::Pair;
 use super::routine::transpose_by_zips;
 use super::{CHUNK, In, Int, Mask, Out, Real, RoutineSimd, Simd, Width};
-use crate::words::dtype::int_range;
+use crate::types::dtype::int_range;
 use core::arch::aarch64::*;
 use core::arch::asm;
 use core::convert::identity;

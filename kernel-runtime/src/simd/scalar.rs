@@ -4,7 +4,7 @@
 use super::fused::{narrow_fma, narrow_fmas, wide_fma};
 use super::minifloat::HALF;
 use super::{CHUNK, In, Int, Mask, Out, Real, RoutineSimd, Simd, Width};
-use crate::words::dtype::int_range;
+use crate::types::dtype::int_range;
 use half::f16;
 
 /// The token of the `scalar` backend.

@@ -8,7 +8,7 @@ use super::minifloat::HALF;
 use super::pair::Pair;
 use super::routine::transpose_by_zips;
 use super::{In, Int, Mask, Out, Real, RoutineSimd, Simd, Width};
-use crate::words::dtype::int_range;
+use crate::types::dtype::int_range;
 use core::arch::wasm32::*;
 use half::f16;
 

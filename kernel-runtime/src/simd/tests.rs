@@ -2,9 +2,9 @@
 //! and `scalar` must agree with Rust's own arithmetic.
 
 use super::{CHUNK, In, Int, Mask, Out, Real, RoutineSimd, Simd, Tail, Width, load, scalar, store};
-use crate::words::dtype::{I4, U4, int_range};
-use crate::words::random::Random;
-use crate::words::{Backend, Cpu};
+use crate::types::dtype::{I4, U4, int_range};
+use crate::types::random::Random;
+use crate::types::{Backend, Cpu};
 use core::array::from_fn;
 use std::{format, string::String, vec, vec::Vec};
 
@@ -397,7 +397,7 @@ fn every_extension_agrees_with_scalar() {
         check::<Neon<I8MM>>("i8mm", has::<I8MM>());
     }
     #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-    check::<super::avx2::Avx2<true>>("avxvnni", crate::words::cpu::has_extension());
+    check::<super::avx2::Avx2<true>>("avxvnni", crate::types::cpu::has_extension());
     // The backend itself is the fused one, if it can be.
     #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
     check::<super::simd128::Simd128>("simd128 without relaxed SIMD", true);

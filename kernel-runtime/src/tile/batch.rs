@@ -3,7 +3,7 @@
 //! Merging those of one row is a long chain of shuffles, in which most lanes do nothing. A batch has
 //! as many rows as a register has lanes, and each of its shuffles serves two.
 
-use super::Port;
+use super::Pointer;
 use super::fold::{Folding, State, Vector, lane_numbers};
 use crate::math::Work;
 use crate::simd::{self, Real, Simd};
@@ -28,11 +28,15 @@ impl<'a, S: Simd, W: Work, F: Folding<W>, const PARTS: usize> Batch<'a, S, W, F,
     /// With two parts, the first is a position, and is written as `i32`.
     ///
     /// # Safety
-    /// Each port must have room for all the results, rounded up to whole chunks.
+    /// Each pointer must have room for all the results, rounded up to whole chunks.
     #[inline(always)]
-    pub unsafe fn new(s: S, waiting: &'a mut Waiting<S, W, PARTS>, ports: [&Port; PARTS]) -> Self {
+    pub unsafe fn new(
+        s: S,
+        waiting: &'a mut Waiting<S, W, PARTS>,
+        pointers: [&Pointer; PARTS],
+    ) -> Self {
         // SAFETY: the contract is the same.
-        unsafe { Self::at(s, waiting, ports.map(|port| port.data.at)) }
+        unsafe { Self::at(s, waiting, pointers.map(|pointer| pointer.data.at)) }
     }
 
     /// # Safety
@@ -99,7 +103,7 @@ impl<'a, S: Simd, W: Work, F: Folding<W>, const PARTS: usize> Batch<'a, S, W, F,
     }
 }
 
-/// A state whose lane `i` has all the lanes of `row(i)`, merged as [`order`](crate::words::order) says.
+/// A state whose lane `i` has all the lanes of `row(i)`, merged as [`order`](crate::types::order) says.
 #[inline(always)]
 fn merged<S: Simd, W: Work, F: Folding<W>>(
     s: S,

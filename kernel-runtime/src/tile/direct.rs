@@ -1,10 +1,10 @@
 //! A place whose storage is part of its type, so that its codec is inlined.
 
-use super::{Coder, Cursor, Place, Plain, Port, Quotient, Spare};
+use super::{Coder, Cursor, Place, Plain, Pointer, Quotient, Spare};
 use crate::codec::Codec;
 use crate::math::Work;
 use crate::simd::{CHUNK, In, Out, Simd, Tail, Width};
-use crate::words::{Dtype, Element};
+use crate::types::{Dtype, Element};
 
 /// A way to store numbers: [`Plain`] or [`Scaled`](super::Scaled).
 pub trait Codable {
@@ -16,7 +16,7 @@ pub trait Codable {
     const IS_PLAIN: bool;
 
     /// The state at the start of a row.
-    fn open<S: Simd, const WRITE: bool>(s: S, port: &Port, row: usize) -> Self::State<S>;
+    fn open<S: Simd, const WRITE: bool>(s: S, pointer: &Pointer, row: usize) -> Self::State<S>;
 
     /// Moves on by some chunks.
     #[inline(always)]
@@ -43,7 +43,7 @@ pub trait Codable {
     );
 }
 
-/// A place in a port that is read and written as `A` says.
+/// A place in a pointer that is read and written as `A` says.
 pub struct Direct<S: Simd, A: Codable> {
     s: S,
     data: Cursor,
@@ -78,18 +78,18 @@ impl<S: Simd, A: Codable> Place<S> for Direct<S, A> {
     #[inline(always)]
     unsafe fn open<const WRITE: bool>(
         s: S,
-        port: *const Port,
+        pointer: *const Pointer,
         _: *const Coder,
         row: usize,
     ) -> Self {
-        // SAFETY: the caller vouches for the port.
-        let port = unsafe { &*port };
-        let mut data = port.data.in_row(row);
+        // SAFETY: the caller vouches for the pointer.
+        let pointer = unsafe { &*pointer };
+        let mut data = pointer.data.in_row(row);
         // Knowing that an output's chunks are dense keeps a store's address from waiting for a load.
         if WRITE {
             data.chunk = A::Element::CHUNK_BYTES as isize;
         }
-        Self { s, data, home: data.at, state: A::open::<S, WRITE>(s, port, row) }
+        Self { s, data, home: data.at, state: A::open::<S, WRITE>(s, pointer, row) }
     }
 
     #[inline(always)]
@@ -120,10 +120,10 @@ impl<S: Simd, A: Codable> Place<S> for Direct<S, A> {
     }
 
     #[inline(always)]
-    unsafe fn follow_lookups(&mut self, port: *const Port, row: usize) {
-        // SAFETY: the caller vouches for the port, which has an offset for each row or none.
+    unsafe fn follow_lookups(&mut self, pointer: *const Pointer, row: usize) {
+        // SAFETY: the caller vouches for the pointer, which has an offset for each row or none.
         unsafe {
-            let offsets = (*(*port).picked).row_offsets;
+            let offsets = (*(*pointer).picked).row_offsets;
             if !offsets.is_null() {
                 self.data.at = self.data.at.wrapping_offset(*offsets.add(row));
             }
@@ -197,10 +197,10 @@ impl<S: Simd, A: Codable> Place<S> for Direct<S, A> {
 }
 
 impl<S: Simd, D: Codec> Direct<S, Plain<D>> {
-    /// Reads the one element that a temp holds for a row.
+    /// Reads the one element that an intermediate holds for a row.
     #[inline(always)]
     pub fn single(&self) -> D {
-        // SAFETY: whoever opened the place vouches for the element. No temp is `bool`.
+        // SAFETY: whoever opened the place vouches for the element. No intermediate is `bool`.
         unsafe { self.data.at.cast::<D>().read_unaligned() }
     }
 }

@@ -4,7 +4,7 @@
 use super::Inside;
 use crate::math::Work;
 use crate::simd::{self, CHUNK, Int, Real, Simd};
-use crate::words::order::{Tap, WAITING};
+use crate::types::order::{Tap, WAITING};
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
@@ -250,7 +250,7 @@ impl<S: Simd, W: Work, F: Folding<W>> Lanes<S, W, F> {
         self.0
     }
 
-    /// Merges the registers of the chunk into one, as [`order`](crate::words::order) says. The lanes start again.
+    /// Merges the registers of the chunk into one, as [`order`](crate::types::order) says. The lanes start again.
     #[inline(always)]
     pub fn along(&mut self) -> State<S::Native, W> {
         let (s, chunks) = (self.1.native(), core::mem::replace(self, Self::new(self.1)).0);

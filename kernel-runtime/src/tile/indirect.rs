@@ -3,7 +3,7 @@
 //! With one lane a codec is a long loop, beside which a call costs nothing. So a step is compiled
 //! once for all its variants, and a codec once for all kernels.
 
-use super::{Codable, Direct, Place, Port, Quotient, Spare};
+use super::{Codable, Direct, Place, Pointer, Quotient, Spare};
 use crate::math::Work;
 use crate::simd::scalar::{I32, Scalar};
 use crate::simd::{self, CHUNK};
@@ -14,10 +14,10 @@ pub type Coder = fn(&Indirect, Numbers);
 /// A chunk of the working type, or of positions. Only a place makes one, for its own coder.
 pub struct Numbers(*mut u8);
 
-/// A place in a port of any storage.
+/// A place in a pointer of any storage.
 #[derive(Clone, Copy)]
 pub struct Indirect {
-    port: *const Port,
+    pointer: *const Pointer,
     coder: Coder,
     row: usize,
     chunk: isize,
@@ -30,11 +30,11 @@ pub struct Indirect {
 impl Indirect {
     #[inline(always)]
     fn direct<A: Codable, const WRITE: bool>(&self) -> Direct<Scalar, A> {
-        // SAFETY: whoever opened this place vouches for the port, and for `A` with the coder.
+        // SAFETY: whoever opened this place vouches for the pointer, and for `A` with the coder.
         let mut place: Direct<_, _> =
-            unsafe { Place::open::<WRITE>(Scalar, self.port, &self.coder, self.row) };
+            unsafe { Place::open::<WRITE>(Scalar, self.pointer, &self.coder, self.row) };
         // SAFETY: it was just opened.
-        unsafe { place.follow_lookups(self.port, self.row) };
+        unsafe { place.follow_lookups(self.pointer, self.row) };
         place.advance(self.chunk);
         place.at_tap::<WRITE>(self.tap)
     }
@@ -79,13 +79,21 @@ impl Place<Scalar> for Indirect {
     #[inline(always)]
     unsafe fn open<const WRITE: bool>(
         _: Scalar,
-        port: *const Port,
+        pointer: *const Pointer,
         coder: *const Coder,
         row: usize,
     ) -> Self {
         // SAFETY: the caller vouches for the coder.
         let coder = unsafe { *coder };
-        Self { port, coder, row, chunk: 0, tap: 0, present: u32::MAX, fetched: core::ptr::null() }
+        Self {
+            pointer,
+            coder,
+            row,
+            chunk: 0,
+            tap: 0,
+            present: u32::MAX,
+            fetched: core::ptr::null(),
+        }
     }
 
     #[inline(always)]
@@ -109,7 +117,7 @@ impl Place<Scalar> for Indirect {
     }
 
     #[inline(always)]
-    unsafe fn follow_lookups(&mut self, _: *const Port, _: usize) {}
+    unsafe fn follow_lookups(&mut self, _: *const Pointer, _: usize) {}
 
     #[inline(always)]
     fn masked(&self, _: &mut Spare, bits: u32) -> Self {

@@ -1,10 +1,10 @@
 //! Which positions of a stream with picks are inside.
 
-use super::Port;
+use super::Pointer;
 use crate::math::Work;
 use crate::simd::{Real, Simd};
 
-/// What picks add to a port.
+/// What picks add to a pointer.
 #[derive(Clone, Copy)]
 pub(crate) struct Picked {
     /// A word for each chunk, with a bit for each lane that is inside.
@@ -39,7 +39,7 @@ impl Picked {
     }
 }
 
-/// A place among the words of a port.
+/// A place among the words of a pointer.
 #[derive(Clone, Copy)]
 pub struct Inside {
     at: *const u32,
@@ -54,12 +54,12 @@ impl Inside {
     /// The start of a row.
     ///
     /// # Safety
-    /// The port must stay as it is, and the place be used only at chunks and taps of the tile.
+    /// The pointer must stay as it is, and the place be used only at chunks and taps of the tile.
     #[inline(always)]
-    pub unsafe fn open(port: *const Port, row: usize) -> Self {
-        // SAFETY: the caller vouches for the port.
+    pub unsafe fn open(pointer: *const Pointer, row: usize) -> Self {
+        // SAFETY: the caller vouches for the pointer.
         let Picked { words, steps: [rows, tap, chunk], whole_rows, otherwise, .. } =
-            unsafe { *(*port).picked };
+            unsafe { *(*pointer).picked };
         let is_whole = (whole_rows.0..whole_rows.1).contains(&row);
         Self { at: words.wrapping_add(row * rows), tap, chunk, otherwise, is_whole }
     }

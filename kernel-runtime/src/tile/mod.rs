@@ -1,6 +1,6 @@
-//! What a tile function sees: a [`Tile`], and a [`Port`] for each stream of its program.
+//! What a tile function sees: a [`Tile`], and a [`Pointer`] for each stream of its program.
 //!
-//! A tile is rows of chunks. A port steps from chunk to chunk and from row to row by any number of
+//! A tile is rows of chunks. A pointer steps from chunk to chunk and from row to row by any number of
 //! bytes, so a zero step broadcasts. A row's last chunk may be short, and is then masked.
 //!
 //! A step with a list has two tile functions. *Along*, the list runs along each row. *Across*, each
@@ -18,7 +18,7 @@ mod strip;
 
 use crate::math::Work;
 use crate::simd::{BACKENDS, Simd};
-use crate::words::order::{RUN, Tap};
+use crate::types::order::{RUN, Tap};
 pub use direct::{Codable, Direct};
 pub use indirect::{Coder, Indirect, read_chunk, write_chunk, write_positions};
 pub use inside::Inside;
@@ -28,8 +28,8 @@ pub use plain::{Odd, Plain, Quotient};
 pub use scaled::Scaled;
 pub use strip::{STRIP, Strip};
 
-/// Runs a step over a tile. The ports must cover it, and be of the function's storages.
-pub type TileFn = unsafe fn(ports: &[Port], tile: &Tile<'_>);
+/// Runs a step over a tile. The pointers must cover it, and be of the function's storages.
+pub type TileFn = unsafe fn(pointers: &[Pointer], tile: &Tile<'_>);
 
 /// A tile function for each backend.
 pub type TileFns = [TileFn; BACKENDS];
@@ -39,8 +39,8 @@ pub type TileFns = [TileFn; BACKENDS];
 #[macro_export]
 macro_rules! __tiles {
     ($function:ident $shared:ident $work:ty, [$($storage:ty => $coder:ident),*]) => {{
-        unsafe fn scalar(ports: &[Port], tile: &Tile<'_>) {
-            unsafe { $shared::<$work>(ports, tile, const { &[$($coder::<$storage, $work> as Coder),*] }.as_ptr()) }
+        unsafe fn scalar(pointers: &[Pointer], tile: &Tile<'_>) {
+            unsafe { $shared::<$work>(pointers, tile, const { &[$($coder::<$storage, $work> as Coder),*] }.as_ptr()) }
         }
         $crate::__with_vector_backends!(__tiles @all $function $work, [$($storage),*])
     }};
@@ -49,8 +49,8 @@ macro_rules! __tiles {
     };
     (@one $name:ident $token:ty, $function:ident $work:ty, [$($storage:ty),*]) => {{
         $crate::__with_features! { $name
-            unsafe fn $name(ports: &[Port], tile: &Tile<'_>) {
-                unsafe { $function::<$token, $work $(, Direct<$token, $storage>)*>(assume(), ports, tile, ::core::ptr::null()) }
+            unsafe fn $name(pointers: &[Pointer], tile: &Tile<'_>) {
+                unsafe { $function::<$token, $work $(, Direct<$token, $storage>)*>(assume(), pointers, tile, ::core::ptr::null()) }
             }
         }
         $name
@@ -114,7 +114,7 @@ impl Cursor {
 
     #[inline(always)]
     fn at_tap(mut self, position: usize) -> Self {
-        // SAFETY: whoever opened the port vouches for its taps.
+        // SAFETY: whoever opened the pointer vouches for its taps.
         self.at = self.at.wrapping_offset(unsafe { *self.taps.add(position) });
         self
     }
@@ -122,26 +122,26 @@ impl Cursor {
 
 /// The elements of a stream, and for codes their parameters.
 #[derive(Clone, Copy)]
-pub struct Port {
+pub struct Pointer {
     pub(crate) data: Cursor,
     pub(crate) scale: f32,
     pub(crate) zero: i32,
     pub(crate) ties_away: bool,
     /// They take the place of `scale` and `zero`.
-    pub(crate) arrays: Option<PortArrays>,
+    pub(crate) arrays: Option<ParameterCursors>,
     pub(crate) picked: *const Picked,
 }
 
 /// Scales as `f32` and zero points as `i32`.
 #[derive(Clone, Copy)]
-pub(crate) struct PortArrays {
+pub(crate) struct ParameterCursors {
     pub(crate) scales: Cursor,
     pub(crate) zeros: Cursor,
     /// Whether each element has its own, in whole chunks. Otherwise a chunk has one of each.
     pub(crate) by_element: bool,
 }
 
-impl Port {
+impl Pointer {
     pub(crate) const UNUSED: Self = Self {
         data: Cursor::fixed(core::ptr::null::<u8>()),
         scale: 1.0,
@@ -151,7 +151,7 @@ impl Port {
         picked: &Picked::INSIDE,
     };
 
-    /// Moves the port's start by rows and chunks.
+    /// Moves the pointer's start by rows and chunks.
     #[inline]
     pub(crate) fn skip(&mut self, rows: isize, chunks: isize) {
         let arrays =

@@ -1,6 +1,6 @@
-//! How generated code moves through a port, and reads or writes its chunks.
+//! How generated code moves through a pointer, and reads or writes its chunks.
 
-use super::{Coder, Port, Quotient};
+use super::{Coder, Pointer, Quotient};
 use crate::math::Work;
 use crate::simd::{CHUNK, Simd};
 use core::mem::MaybeUninit;
@@ -22,18 +22,18 @@ impl Spare {
     }
 }
 
-/// A chunk of a port: [`Direct`](super::Direct) or [`Indirect`](super::Indirect).
+/// A chunk of a pointer: [`Direct`](super::Direct) or [`Indirect`](super::Indirect).
 pub trait Place<S: Simd>: Sized {
     /// The start of a row.
     ///
     /// # Safety
-    /// The port must be of the storage that the type or else `coder` is for, and stay as it is. The
+    /// The pointer must be of the storage that the type or else `coder` is for, and stay as it is. The
     /// place must be used only at chunks and taps of the tile, for writing only if `WRITE`, and at a
-    /// short chunk only through a spare one, unless the port has room for all of it. A chunk must be
+    /// short chunk only through a spare one, unless the pointer has room for all of it. A chunk must be
     /// fetched before it is loaded, and a spare one outlive its use.
     unsafe fn open<const WRITE: bool>(
         s: S,
-        port: *const Port,
+        pointer: *const Pointer,
         coder: *const Coder,
         row: usize,
     ) -> Self;
@@ -53,8 +53,8 @@ pub trait Place<S: Simd>: Sized {
     /// Moves a place that was just opened to where its row has been looked up.
     ///
     /// # Safety
-    /// The port and the row must be those that it was opened with.
-    unsafe fn follow_lookups(&mut self, port: *const Port, row: usize);
+    /// The pointer and the row must be those that it was opened with.
+    unsafe fn follow_lookups(&mut self, pointer: *const Pointer, row: usize);
 
     /// The same chunk, of which only the elements with a bit are read.
     fn masked(&self, spare: &mut Spare, bits: u32) -> Self;

@@ -1,6 +1,6 @@
-//! Reads and writes a port whose elements stand for themselves.
+//! Reads and writes a pointer whose elements stand for themselves.
 
-use super::{Codable, Port};
+use super::{Codable, Pointer};
 use crate::codec::scaled::Reciprocal;
 use crate::codec::{Codec, load_lanes};
 use crate::math::Work;
@@ -16,7 +16,7 @@ impl<D: Codec, const IS_TAME: bool> Codable for Plain<D, IS_TAME> {
     const IS_PLAIN: bool = true;
 
     #[inline(always)]
-    fn open<S: Simd, const WRITE: bool>(_: S, _: &Port, _: usize) {}
+    fn open<S: Simd, const WRITE: bool>(_: S, _: &Pointer, _: usize) {}
 
     #[inline(always)]
     fn load<S: Simd, W: Work>(s: S, from: In<D>, (): &(), nth: usize) -> W::Vector<S> {
@@ -39,7 +39,7 @@ impl Codable for Odd {
     const IS_PLAIN: bool = true;
 
     #[inline(always)]
-    fn open<S: Simd, const WRITE: bool>(_: S, _: &Port, _: usize) {}
+    fn open<S: Simd, const WRITE: bool>(_: S, _: &Pointer, _: usize) {}
 
     #[inline(always)]
     fn load<S: Simd, W: Work>(s: S, from: In<i64>, (): &(), nth: usize) -> W::Vector<S> {

@@ -1,6 +1,6 @@
-//! Reads and writes a port of codes, with their scales and zero points.
+//! Reads and writes a pointer of codes, with their scales and zero points.
 
-use super::{Codable, Cursor, Port, PortArrays};
+use super::{Codable, Cursor, ParameterCursors, Pointer};
 use crate::codec::scaled::{Code, Reciprocal, break_ties};
 use crate::math::Work;
 use crate::simd::{self, In, Out, Simd};
@@ -112,10 +112,10 @@ impl<D: Code, const MAY_VARY: bool> Codable for Scaled<D, MAY_VARY> {
     const IS_PLAIN: bool = false;
 
     #[inline(always)]
-    fn open<S: Simd, const WRITE: bool>(s: S, port: &Port, row: usize) -> ScaledState<S> {
-        let (scales, zeros) = (Cursor::fixed(&port.scale), Cursor::fixed(&port.zero));
+    fn open<S: Simd, const WRITE: bool>(s: S, pointer: &Pointer, row: usize) -> ScaledState<S> {
+        let (scales, zeros) = (Cursor::fixed(&pointer.scale), Cursor::fixed(&pointer.zero));
         let mut parameters = Parameters { scales, zeros, chunk: 0, by_element: false };
-        if MAY_VARY && let Some(PortArrays { scales, zeros, by_element }) = port.arrays {
+        if MAY_VARY && let Some(ParameterCursors { scales, zeros, by_element }) = pointer.arrays {
             parameters = Parameters {
                 scales: scales.in_row(row),
                 zeros: zeros.in_row(row),
@@ -123,7 +123,7 @@ impl<D: Code, const MAY_VARY: bool> Codable for Scaled<D, MAY_VARY> {
                 by_element,
             };
         }
-        ScaledState::new::<D, WRITE>(s, parameters, port.ties_away)
+        ScaledState::new::<D, WRITE>(s, parameters, pointer.ties_away)
     }
 
     #[inline(always)]

@@ -4,8 +4,8 @@ use super::arena::{self, Buffer, Line};
 use super::run::{CompiledNetwork, CompiledNode};
 use super::{Network, Node, Role, Value};
 use crate::exec::Options;
-use crate::words::Raw;
-use crate::{Backend, Error, Tensor, TensorMut};
+use crate::types::Raw;
+use crate::{Backend, Error, Prepared, Tensor, TensorMut};
 use alloc::vec::Vec;
 use core::marker::PhantomData;
 
@@ -34,6 +34,9 @@ pub(super) fn compile<'a>(
         values[i].owner = values[values[i].owner].owner;
     }
     let arena = place_in_arena(&steps, &mut values)?;
+    Prepared::share_scratch(
+        &mut steps.iter_mut().map(|step| &mut step.prepared).collect::<Vec<_>>(),
+    );
     Ok(CompiledNetwork::new(values, steps, arena))
 }
 
@@ -127,7 +130,7 @@ fn check(
         );
         written.push(TensorMut(values[id.0].raw, Options::default()));
     }
-    let prepared = configured.with_backend(backend)?.prepare(&read, &written)?;
+    let prepared = configured.with_backend(backend)?.prepare_without_scratch(&read, &written)?;
     Ok(CompiledNode { name, inputs, outputs, backend, prepared })
 }
 

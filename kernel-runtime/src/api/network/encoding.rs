@@ -1,7 +1,7 @@
 //! How a value of a network is stored, before it has a shape or memory.
 
-use crate::words::Raw;
-use crate::words::layout::Layout;
+use crate::types::Raw;
+use crate::types::layout::Layout;
 use crate::{Dtype, Format, Quantized};
 use core::fmt;
 use core::marker::PhantomData;

@@ -11,8 +11,8 @@ mod run;
 pub use encoding::Encoding;
 pub use run::{CompiledNetwork, CompiledNode};
 
-use crate::words::Raw;
-use crate::words::layout::{Layout, resolve_axis};
+use crate::types::Raw;
+use crate::types::layout::{Layout, resolve_axis};
 use crate::{Attribute, Backend, Configured, Error, Input, Kernel, Shape, Storage};
 use alloc::{string::String, vec::Vec};
 use core::fmt;

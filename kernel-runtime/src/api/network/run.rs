@@ -3,8 +3,8 @@
 use super::arena::Line;
 use super::{Role, Value, ValueId};
 use crate::exec::Options;
-use crate::words::Raw;
-use crate::words::program::MAX_OPERANDS;
+use crate::types::Raw;
+use crate::types::program::MAX_OPERANDS;
 use crate::{Backend, Error, Prepared, Tensor, TensorMut};
 use alloc::{string::String, vec::Vec};
 use arrayvec::ArrayVec;
@@ -19,7 +19,7 @@ pub struct CompiledNetwork<'a> {
     steps: Vec<CompiledNode>,
     arena: Vec<Line>,
     /// The inputs and outputs in order, each with whether this run has been given it.
-    ports: Vec<(usize, bool)>,
+    pointers: Vec<(usize, bool)>,
     borrow: PhantomData<&'a ()>,
 }
 
@@ -77,8 +77,8 @@ impl CompiledNode {
 impl CompiledNetwork<'_> {
     pub(super) fn new(values: Vec<Value>, steps: Vec<CompiledNode>, arena: Vec<Line>) -> Self {
         let is_port = |&i: &usize| matches!(values[i].role, Role::Input | Role::Output);
-        let ports = (0..values.len()).filter(is_port).map(|i| (i, false)).collect();
-        Self { values, steps, arena, ports, borrow: PhantomData }
+        let pointers = (0..values.len()).filter(is_port).map(|i| (i, false)).collect();
+        Self { values, steps, arena, pointers, borrow: PhantomData }
     }
 
     /// The shape of a value, unless it is unknown or nothing gives it data.
@@ -117,13 +117,13 @@ impl CompiledNetwork<'_> {
         inputs: &[(ValueId, Tensor<'_>)],
         outputs: &mut [(ValueId, TensorMut<'_>)],
     ) -> Result<(), Error> {
-        self.ports.iter_mut().for_each(|(_, is_given)| *is_given = false);
+        self.pointers.iter_mut().for_each(|(_, is_given)| *is_given = false);
         let read = inputs.iter().map(|(id, tensor)| (*id, Role::Input, &tensor.0));
         let written = outputs.iter().map(|(id, tensor)| (*id, Role::Output, &tensor.0));
         for (id, role, given) in read.chain(written) {
             self.bind(id, role, given).map_err(|error| error.within(format_args!("{id}")))?;
         }
-        if let Some(&(missing, _)) = self.ports.iter().find(|(_, is_given)| !is_given) {
+        if let Some(&(missing, _)) = self.pointers.iter().find(|(_, is_given)| !is_given) {
             return Err(error!(Network, "value {}: no tensor is given for it", missing));
         }
 
@@ -145,14 +145,18 @@ impl CompiledNetwork<'_> {
     }
 
     fn bind(&mut self, id: ValueId, role: Role, given: &Raw) -> Result<(), Error> {
-        let port = self.ports.binary_search_by_key(&id.0, |&(value, _)| value);
-        let Some(port) =
-            port.ok().filter(|_| (self.values[id.0].id, self.values[id.0].role) == (id, role))
+        let pointer = self.pointers.binary_search_by_key(&id.0, |&(value, _)| value);
+        let Some(pointer) =
+            pointer.ok().filter(|_| (self.values[id.0].id, self.values[id.0].role) == (id, role))
         else {
             let side = if role == Role::Input { &"input" } else { &"output" };
             return Err(error!(Network, "it is not an {} of this network", side));
         };
-        ensure!(!core::mem::replace(&mut self.ports[port].1, true), Network, "it is given twice");
+        ensure!(
+            !core::mem::replace(&mut self.pointers[pointer].1, true),
+            Network,
+            "it is given twice"
+        );
         given.check_form()?;
         let own = &mut self.values[id.0].raw;
         let bare = Raw { quant: None, ..*own }.storage();

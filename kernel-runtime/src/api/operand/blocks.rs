@@ -3,7 +3,7 @@
 use super::{Dense, Input, Output, Raw, Readable, Writable};
 use crate::exec::Options;
 use crate::marker::Dyn;
-use crate::words::{Layout, Shape};
+use crate::types::{Layout, Shape};
 use crate::{Dtype, Error, Format};
 use core::fmt;
 use core::marker::PhantomData;

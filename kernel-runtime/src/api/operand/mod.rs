@@ -8,8 +8,8 @@ pub(crate) mod quantized;
 pub(crate) mod view;
 
 use crate::exec::Options;
-use crate::words::operand::Dense;
-use crate::words::{Layout, Raw};
+use crate::types::operand::Dense;
+use crate::types::{Layout, Raw};
 use crate::{Element, Storage};
 use core::marker::PhantomData;
 

@@ -3,8 +3,8 @@
 use super::view::{InPlace, Strided, View, ViewMut};
 use super::{Dense, Input, Output, Raw, Readable, Writable};
 use crate::exec::Options;
-use crate::words::layout::Layout;
-use crate::words::operand::Flaw;
+use crate::types::layout::Layout;
+use crate::types::operand::Flaw;
 use crate::{Element, Error, Shape};
 use ndarray::{ArrayBase, ArrayRef, ArrayView, ArrayViewMut, Data, DataMut, Dimension};
 

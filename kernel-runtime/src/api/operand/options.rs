@@ -2,7 +2,7 @@
 
 use super::{Dense, Output, Raw, Writable};
 use crate::exec::{Options, Threads};
-use crate::words::scratch::Buffer;
+use crate::types::scratch::Buffer;
 use crate::{Backend, Pool};
 use core::fmt;
 use core::mem::MaybeUninit;

@@ -4,7 +4,7 @@ use super::{Dense, Input, Output, Raw, Readable, Writable};
 use crate::Scheme;
 use crate::exec::Options;
 use crate::marker::{self, Affine, Blocked, PerAxis, PerTensor, Symmetric};
-use crate::words::operand::{Arrays, Flaw, Parameters, Quant};
+use crate::types::operand::{Arrays, Flaw, Parameters, Quant};
 use core::fmt;
 use core::marker::PhantomData;
 

@@ -3,7 +3,7 @@
 use super::{Dense, Input, Output, Raw, Readable, Writable, elements_in};
 use crate::exec::Options;
 use crate::marker::{Dyn, Read, ReadWrite, Write};
-use crate::words::layout::{Layout, resolve_axis};
+use crate::types::layout::{Layout, resolve_axis};
 use crate::{Dtype, Element, Error, Shape};
 use core::fmt;
 use core::marker::PhantomData;

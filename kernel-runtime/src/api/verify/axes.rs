@@ -3,8 +3,8 @@
 use super::exact::Formulas;
 use crate::MAX_RANK;
 use crate::api::kernel::Definition;
-use crate::words::Raw;
-use crate::words::program::{AxisId, MAX_NAMED_AXES, OperandSpec};
+use crate::types::Raw;
+use crate::types::program::{AxisId, MAX_NAMED_AXES, OperandSpec};
 use alloc::{vec, vec::Vec};
 
 /// The named axes, and then those of `..`, whose last always has the last number.

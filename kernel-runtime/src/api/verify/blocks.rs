@@ -4,9 +4,9 @@ use super::dot::Term;
 use super::functions::{function, rounded};
 use super::numbers::{decode, encode, mask};
 use super::values::Values;
-use crate::words::format::Field;
-use crate::words::program::{Function, Node};
-use crate::words::random::Random;
+use crate::types::format::Field;
+use crate::types::program::{Function, Node};
+use crate::types::random::Random;
 use crate::{Dtype, Format};
 use alloc::vec::Vec;
 

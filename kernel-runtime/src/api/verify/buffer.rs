@@ -2,7 +2,7 @@
 
 use super::numbers;
 use crate::marker::Dyn;
-use crate::words::random::Random;
+use crate::types::random::Random;
 use crate::{Dtype, Error, View, ViewMut};
 use alloc::{vec, vec::Vec};
 

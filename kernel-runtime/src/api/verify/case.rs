@@ -7,8 +7,8 @@ use super::numbers::{decode, encode, limits, power_of_two};
 use super::shapes::{Request, Shapes};
 use super::values::{self, Values};
 use crate::api::kernel::Compiled;
-use crate::words::program::{AxisId, Function, Node, OperandId, Program};
-use crate::words::random::Random;
+use crate::types::program::{AxisId, Function, Node, OperandId, Program};
+use crate::types::random::Random;
 use crate::{
     Blocks, BlocksMut, Configured, Dtype, Error, Format, Granularity, Kernel, Scheme, Storage,
     Tensor, TensorMut, affine, affine_blocked, affine_per_axis, symmetric, symmetric_blocked,

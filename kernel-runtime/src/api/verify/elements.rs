@@ -3,8 +3,8 @@
 use super::axes::{Axes, Dimensions, Position};
 use super::numbers::{self, Step};
 use super::{blocks, dot::Term};
-use crate::words::Raw;
-use crate::words::operand::{Arrays, Parameters};
+use crate::types::Raw;
+use crate::types::operand::{Arrays, Parameters};
 use crate::{Dtype, Format, Granularity};
 use alloc::vec::Vec;
 

@@ -6,7 +6,7 @@ use super::functions::{function, reduce, rounded};
 use super::numbers::{decode, encode, whole_of};
 use super::reference::arguments;
 use crate::api::kernel::Definition;
-use crate::words::program::{AttributeKind, AxisId, Function, Node, NodeId, OperandId};
+use crate::types::program::{AttributeKind, AxisId, Function, Node, NodeId, OperandId};
 use alloc::vec::Vec;
 use arrayvec::ArrayVec;
 use core::cell::Cell;

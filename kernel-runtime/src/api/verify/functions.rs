@@ -5,7 +5,7 @@
 
 use crate::math::Work;
 use crate::simd::scalar::{F32, F64, Scalar};
-use crate::words::program::{Function, Reduction};
+use crate::types::program::{Function, Reduction};
 
 /// Rounds to the working type.
 pub(super) fn rounded(wide: bool, value: f64) -> f64 {

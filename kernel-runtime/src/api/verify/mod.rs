@@ -24,8 +24,8 @@ mod values;
 pub use reference::run_reference;
 
 use crate::api::kernel::Compiled;
-use crate::words::error::Listed;
-use crate::words::random::Random;
+use crate::types::error::Listed;
+use crate::types::random::Random;
 use crate::{Backend, Error, Kernel};
 use alloc::{format, vec::Vec};
 use case::Case;

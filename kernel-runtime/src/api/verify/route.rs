@@ -3,9 +3,9 @@
 use super::axes::Dimensions;
 use crate::exec::Threads;
 use crate::marker::Dyn;
-use crate::words::program::{AxisId, MAX_NAMED_AXES, Program};
-use crate::words::random::Random;
-use crate::words::scratch::Buffer;
+use crate::types::program::{AxisId, MAX_NAMED_AXES, Program};
+use crate::types::random::Random;
+use crate::types::scratch::Buffer;
 use crate::{Backend, Configured, Error, ErrorKind, Packed, Pool, Tensor, TensorMut};
 use alloc::{boxed::Box, vec::Vec};
 use core::fmt;

@@ -5,10 +5,10 @@ use super::values;
 use crate::api::kernel::{Compiled, Definition};
 use crate::plan::Request as Call;
 use crate::simd::CHUNK;
-use crate::words::order::SPAN;
-use crate::words::program::{AttributeKind, AxisId, MAX_NAMED_AXES as REST, Node, Program};
-use crate::words::random::Random;
-use crate::words::{Layout, Raw};
+use crate::types::order::SPAN;
+use crate::types::program::{AttributeKind, AxisId, MAX_NAMED_AXES as REST, Node, Program};
+use crate::types::random::Random;
+use crate::types::{Layout, Raw};
 use crate::{Dtype, Error, Format, MAX_RANK, Shape};
 use alloc::{vec, vec::Vec};
 
@@ -99,7 +99,7 @@ fn corner(program: &Program, number: usize, random: &mut Random) -> Request {
         let empty = random.below(lens.len());
         lens[empty] = 0;
     }
-    Request { lens, is_dense: !random.one_in(3), has_empty_rest: number % 2 == 0 }
+    Request { lens, is_dense: !random.one_in(3), has_empty_rest: number.is_multiple_of(2) }
 }
 
 /// The shapes of one call, and its attributes.
@@ -236,7 +236,7 @@ fn attributes(program: &Program, places: &[i64], random: &mut Random) -> Vec<f64
         &[0, 0, 0, 0, 0, 0, 0, 1],
         &[1],
     ]);
-    let value = |(i, (spec, &place)): (usize, (&crate::words::program::AttributeSpec, &i64))| {
+    let value = |(i, (spec, &place)): (usize, (&crate::types::program::AttributeSpec, &i64))| {
         let is_small = in_formulas >> i & 1 == 1;
         let float = if is_small {
             f64::from(random.pick(small)) * random.pick(&[1.0, 1.0, 0.5, 0.7])
@@ -385,7 +385,7 @@ fn choose_lens(
             }
         }
         let frames = program.frames.iter().map(|frame| {
-            let kept = (0..=REST as u8).map(AxisId).filter(|&axis| frame.kept.has(axis));
+            let kept = (0..=REST as u8).map(AxisId).filter(|&axis| frame.output_axes.has(axis));
             let listed = frame
                 .context
                 .iter()

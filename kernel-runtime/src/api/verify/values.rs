@@ -2,7 +2,7 @@
 
 use super::numbers::{decode, encode, limits, mask, power_of_two};
 use crate::Dtype;
-use crate::words::random::Random;
+use crate::types::random::Random;
 
 const SPECIALS: &[f64] = &[
     f64::NAN,

@@ -11,13 +11,13 @@ use super::left::{self, Rows};
 use super::microkernel::{Groups, Job, Multipliers, SPARE_ROWS};
 use super::packing::Packing;
 use super::panel::{PANEL, ROW_BYTES};
-use super::side::{Factor, Held, Plane};
-use super::{Buffers, Piece, Product, Progress};
-use crate::read::Stretch;
+use super::side::{Plane, SideReaders, StagedRanges};
+use super::{Buffers, Product, ProductTile, Progress};
+use crate::read::LoopRange;
 use crate::read::blocks::{Lines, write_panels};
-use crate::words::format::{Factors, Grouping, LoneRow, MAX_TERMS, Parts, Term};
-use crate::words::scratch::{Budget, Buffer};
-use crate::words::{Dtype, Format};
+use crate::types::format::{Factors, Grouping, LoneRow, MAX_TERMS, Parts, Term};
+use crate::types::scratch::{Budget, Buffer};
+use crate::types::{Dtype, Format};
 
 /// The panels across, and about the elements along, that are unpacked at a time.
 const ACROSS: usize = 4;
@@ -27,7 +27,7 @@ const PREFETCH: usize = 4096;
 
 /// The microkernels for parts, on one kind of CPU. A program links them only if it has such a product.
 pub struct BlockKernels {
-    pub(super) run: fn(&Product, &Piece<'_>, &Progress, &mut [Held; 2]),
+    pub(super) run: fn(&Product, &ProductTile<'_>, &Progress, &mut [StagedRanges; 2]),
     /// For any bytes, and for those whose products can be summed in `i16`. Each has one for any job, and
     /// one for plain ones.
     pub(super) parts: [[unsafe fn(&Job); 2]; 2],
@@ -53,6 +53,13 @@ impl Product {
     }
 }
 
+/// The scratch for unpacking, and for the panels of a format that is not packed.
+pub(super) fn fixed_bytes(product: &Product) -> usize {
+    let mut budget = Budget::default();
+    lay_out(&Product { piece: product.span(), pitch: ACROSS * PANEL, ..*product }, 1, &mut budget);
+    budget.0
+}
+
 pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Buffers {
     let (&Product { left, right, piece, .. }, mut buffers, span) =
         (product, Buffers::default(), product.span());
@@ -73,9 +80,12 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
     buffers
 }
 
-fn spans(depth: Stretch, span: usize) -> impl Iterator<Item = Stretch> {
-    let own =
-        move |done| Stretch { start: depth.start + done, len: span.min(depth.len - done), ..depth };
+fn spans(depth: LoopRange, span: usize) -> impl Iterator<Item = LoopRange> {
+    let own = move |done| LoopRange {
+        start: depth.start + done,
+        len: span.min(depth.len - done),
+        ..depth
+    };
     (0..depth.len).step_by(span).map(own)
 }
 
@@ -83,18 +93,18 @@ fn spans(depth: Stretch, span: usize) -> impl Iterator<Item = Stretch> {
 #[derive(Clone, Copy)]
 struct Side<'a> {
     format: Format,
-    factor: &'a Factor<'a>,
+    factor: &'a SideReaders<'a>,
     packing: Option<Packing>,
-    lines: Stretch,
+    lines: LoopRange,
     buffer: Buffer<'a>,
 }
 
 impl Side<'_> {
     /// The blocks of one of its panels, whose first has `lead` lanes before its lines.
-    fn lines(&self, panel: usize, lead: usize, depth: Stretch) -> Lines {
+    fn lines(&self, panel: usize, lead: usize, depth: LoopRange) -> Lines {
         let (start, len) =
             (self.lines.start + panel * PANEL - lead, PANEL.min(self.lines.len - panel * PANEL));
-        self.factor.elements.lines(Stretch { start, len, ..self.lines }, depth)
+        self.factor.elements.lines(LoopRange { start, len, ..self.lines }, depth)
     }
 
     fn written(&self, lines: &Lines) -> *const u8 {
@@ -103,7 +113,7 @@ impl Side<'_> {
     }
 
     /// Its panels from the start of some blocks, if it is packed.
-    fn packed(&self, depth: Stretch) -> Option<Plane> {
+    fn packed(&self, depth: LoopRange) -> Option<Plane> {
         let plane = self.packing?.elements(self.factor.packed);
         Some(plane.from(
             depth.start / self.format.block_len(),
@@ -112,7 +122,7 @@ impl Side<'_> {
     }
 
     /// The panels of some blocks along the summed loop.
-    fn panels(&self, panel: usize, lead: usize, depth: Stretch) -> *const u8 {
+    fn panels(&self, panel: usize, lead: usize, depth: LoopRange) -> *const u8 {
         match self.packed(depth) {
             Some(plane) => plane.from(0, panel).at,
             None => self.written(&self.lines(panel, lead, depth)),
@@ -136,7 +146,7 @@ impl Side<'_> {
 /// A piece whose left side is in its buffers, unless it is a format that has no bytes.
 struct Task<'a> {
     product: &'a Product,
-    piece: &'a Piece<'a>,
+    piece: &'a ProductTile<'a>,
     progress: &'a Progress,
     left: Option<Side<'a>>,
     right: Side<'a>,
@@ -147,11 +157,11 @@ struct Task<'a> {
 
 pub(super) fn multiply(
     product: &Product,
-    piece: &Piece<'_>,
+    piece: &ProductTile<'_>,
     progress: &Progress,
-    held: &mut [Held; 2],
+    held: &mut [StagedRanges; 2],
 ) {
-    let (buffers, &Piece { ref left, rows, depth, scratch, .. }, parts) =
+    let (buffers, &ProductTile { ref left, rows, k: depth, scratch, .. }, parts) =
         (&product.buffers, piece, product.parts());
     let side = |format, factor, packing, lines, buffer| Side {
         format,
@@ -172,7 +182,7 @@ pub(super) fn multiply(
 
     let [codes, sums] =
         [buffers.left.elements, buffers.left.sums].map(|region| scratch.region(region));
-    if held[0] == Held::default() {
+    if held[0] == StagedRanges::default() {
         // Whole vectors and spare rows are read, and then ignored.
         [codes, sums, scratch.region(buffers.ones), scratch.region(buffers.left.planes[0])]
             .into_iter()
@@ -191,7 +201,8 @@ pub(super) fn multiply(
             left.code_outside(),
         ),
         Some(blocks) if parts.is_some() => {
-            scales = Some(Plane { at: planes[0].at(0, 0), deeper: 4 * pitch as isize, further: 4 });
+            scales =
+                Some(Plane { at: planes[0].at(0, 0), k_stride: 4 * pitch as isize, n_stride: 4 });
             is_new.then(|| write_bytes(product, &blocks, depth, [codes, planes[0]], pitch));
         }
         _ => {}
@@ -216,7 +227,7 @@ pub(super) fn multiply(
 fn write_bytes(
     product: &Product,
     side: &Side<'_>,
-    depth: Stretch,
+    depth: LoopRange,
     [codes, scales]: [Buffer<'_>; 2],
     pitch: usize,
 ) {
@@ -225,7 +236,7 @@ fn write_bytes(
     for (panel, start) in (0..side.lines.len.div_ceil(PANEL))
         .flat_map(|panel| (0..depth.len).step_by(block).map(move |start| (panel, start)))
     {
-        let own = Stretch { start: depth.start + start, len: block, ..depth };
+        let own = LoopRange { start: depth.start + start, len: block, ..depth };
         let panels = side.panels(panel, 0, own);
         for i in start..start + block {
             side.split(panels, i - start, &mut terms);
@@ -250,8 +261,7 @@ impl Task<'_> {
     /// The scales and the zero points of the rows, from a position of the summed loop.
     fn parameters_at(&self, position: usize) -> [Plane; 2] {
         let group = self.product.left.group;
-        self.parameters
-            .map(|plane| plane.from(position / group - self.piece.depth.start / group, 0))
+        self.parameters.map(|plane| plane.from(position / group - self.piece.k.start / group, 0))
     }
 
     /// The scale of an element of the left side, and its code less its zero point.
@@ -259,7 +269,7 @@ impl Task<'_> {
         let [scale, zero] = self.parameters_at(position).map(|plane| plane.from(0, row).at);
         // SAFETY: the buffers have been filled for the piece.
         unsafe {
-            let code = *self.rows.codes.from(0, row).at.add(position - self.piece.depth.start);
+            let code = *self.rows.codes.from(0, row).at.add(position - self.piece.k.start);
             (
                 scale.cast::<f32>().read_unaligned(),
                 i32::from((code ^ self.rows.flip) as i8) - zero.cast::<i32>().read_unaligned(),
@@ -268,7 +278,7 @@ impl Task<'_> {
     }
 
     fn by_parts(&self, parts: Parts, kernels: &BlockKernels, has_zeros: bool) {
-        let (&Task { product, progress, ref right, .. }, depth) = (self, self.piece.depth);
+        let (&Task { product, progress, ref right, .. }, depth) = (self, self.piece.k);
         let lone = right.format.0.routines.multiply.get(product.microkernels.number());
         if let Some(&multiply) = lone.filter(|_| progress.rows <= 2 && !has_zeros) {
             return self.row_by_row(parts, multiply);
@@ -288,12 +298,12 @@ impl Task<'_> {
 
     fn row_by_row(&self, parts: Parts, multiply: unsafe fn(&LoneRow)) {
         let (&Task { product, progress, ref right, .. }, depth, lead) =
-            (self, self.piece.depth, self.lead());
+            (self, self.piece.k, self.lead());
         let (job, block) = (self.job(parts, 0, 1, depth), right.format.block_len());
         let run = |job: &Job, panel: usize, panels: *const u8, ahead: *const u8| {
             let Some(Multipliers { grouping: groups, .. }) = job.multipliers else { return };
             for row in 0..progress.rows {
-                let plane = |plane: Plane| (plane.from(0, row).at, plane.deeper);
+                let plane = |plane: Plane| (plane.from(0, row).at, plane.k_stride);
                 let lone = LoneRow {
                     panels,
                     count: 4 * job.steps / block,
@@ -325,9 +335,9 @@ impl Task<'_> {
     }
 
     /// The job for some panels and blocks, whose parts are still to be unpacked.
-    fn job(&self, parts: Parts, first: usize, count: usize, depth: Stretch) -> Job {
+    fn job(&self, parts: Parts, first: usize, count: usize, depth: LoopRange) -> Job {
         let (&Task { product, piece, progress, ref rows, .. }, done) =
-            (self, depth.start - self.piece.depth.start);
+            (self, depth.start - self.piece.k.start);
         let (buffer, [scales, zeros], group) = (
             |region| piece.scratch.region(region).at(0, 0).cast_const(),
             self.parameters_at(depth.start),
@@ -335,8 +345,8 @@ impl Task<'_> {
         );
         let factors = Plane {
             at: buffer(product.buffers.right.planes[0]),
-            deeper: size_of::<Factors>() as isize,
-            further: (size_of::<Factors>() * depth.len / parts.len) as isize,
+            k_stride: size_of::<Factors>() as isize,
+            n_stride: (size_of::<Factors>() * depth.len / parts.len) as isize,
         };
         let within = |term: usize, offset: usize| Plane {
             at: factors.at.wrapping_add(term * size_of::<Term>() + offset),
@@ -361,8 +371,8 @@ impl Task<'_> {
             half: rows.half as isize,
             right: Plane {
                 at: buffer(product.buffers.right.elements),
-                deeper: ROW_BYTES as isize,
-                further: (PANEL * depth.len) as isize,
+                k_stride: ROW_BYTES as isize,
+                n_stride: (PANEL * depth.len) as isize,
             },
             results: progress.results.wrapping_add(first * PANEL),
             pitch: product.pitch,
@@ -385,7 +395,8 @@ impl Task<'_> {
     }
 
     fn unpack(&self, job: &Job, blocks: usize, panels: impl Fn(usize) -> *const u8) {
-        let (Piece { scratch, right, .. }, buffers) = (self.piece, &self.product.buffers.right);
+        let (ProductTile { scratch, right, .. }, buffers) =
+            (self.piece, &self.product.buffers.right);
         let (unpack, parts) = (
             self.right.format.0.routines.unpack[right.elements.cpu.slot()],
             job.steps / job.groups.steps,
@@ -404,7 +415,7 @@ impl Task<'_> {
         if has_zeros {
             let (ones, depth) = (
                 scratch.region(product.buffers.ones),
-                Stretch { len: 4 * job.steps, ..self.piece.depth },
+                LoopRange { len: 4 * job.steps, ..self.piece.k },
             );
             let to = scratch
                 .region(product.buffers.right.sums)
@@ -423,8 +434,8 @@ impl Task<'_> {
             }
             job.groups.column_sums = Some(Plane {
                 at: to.cast(),
-                deeper: 4 * job.pitch as isize,
-                further: ROW_BYTES as isize,
+                k_stride: 4 * job.pitch as isize,
+                n_stride: ROW_BYTES as isize,
             });
         }
         // SAFETY: each plane was found or filled for these blocks, and the results were checked.

@@ -2,7 +2,7 @@
 
 use crate::codec::block::{BlockLanes, Layout};
 use crate::simd::{self, RoutineSimd};
-use crate::words::format::{Factors, Grouping, LANES, LoneRow, MAX_TERMS, Parts, Routines, Term};
+use crate::types::format::{Factors, Grouping, LANES, LoneRow, MAX_TERMS, Parts, Routines, Term};
 use core::ops::Range;
 
 impl Routines {

@@ -1,12 +1,12 @@
 //! The product of any integer format, straight from its terms. It serves what microkernels cannot.
 
 use super::Task;
-use crate::read::Stretch;
-use crate::words::format::{LANES, MAX_TERMS, Term};
+use crate::read::LoopRange;
+use crate::types::format::{LANES, MAX_TERMS, Term};
 
 pub(super) fn multiply(task: &Task<'_>) {
     let (&Task { product, piece, progress, .. }, lead) = (task, task.lead());
-    let (format, depth) = (task.right.format, piece.depth);
+    let (format, depth) = (task.right.format, piece.k);
     let runs = [format.0.run, task.left.map_or(product.left.group, |left| left.format.0.run)];
     let counts = [task.left.map_or(1, |left| left.format.0.terms.len()), format.0.terms.len()];
     let block = product.group();
@@ -25,7 +25,7 @@ pub(super) fn multiply(task: &Task<'_>) {
         let (mut sums, mut terms) =
             ([[[0_i64; LANES]; MAX_TERMS]; MAX_TERMS], [[Term::default(); MAX_TERMS]; 2]);
         for start in (depth.start..depth.start + depth.len).step_by(block) {
-            let own = Stretch { start, len: block, ..depth };
+            let own = LoopRange { start, len: block, ..depth };
             let left = task.left.map(|left| left.panels(row / LANES, 0, own));
             let right = task.right.panels(panel, lead, own);
             for i in 0..block {

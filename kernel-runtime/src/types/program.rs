@@ -1,6 +1,6 @@
 //! What the compiler tells the runtime about a kernel: its signature, and a list of steps.
 //!
-//! `docs/architecture.md` defines step, frame, stream and temp.
+//! `docs/architecture.md` defines step, frame, stream and intermediate.
 
 #![allow(missing_docs, reason = "hidden; the types say what the fields do not")]
 
@@ -46,7 +46,7 @@ ids! {
     ListId(u8) of List;
     FrameId(u8) of Frame;
     StreamId(u8) of Stream;
-    TempId(u8) of Temp;
+    IntermediateId(u8) of Intermediate;
     StepId(u8) of Step;
     NodeId(u16) of Node;
 }
@@ -80,7 +80,7 @@ pub struct Program {
     pub attributes: &'static [AttributeSpec],
     pub axes: &'static [AxisSpec],
     /// The axes that every output has, and that the outermost loops run over.
-    pub kept: AxisSet,
+    pub output_axes: AxisSet,
     /// The axes whose positions are held as `i32`.
     pub indexed: AxisSet,
     /// The axes whose lengths are numbers of the body, which follow the attributes.
@@ -94,7 +94,7 @@ pub struct Program {
     pub lists: &'static [List],
     pub frames: &'static [Frame],
     pub streams: &'static [Stream],
-    pub temps: &'static [Temp],
+    pub intermediates: &'static [Intermediate],
     /// Each needs only those before it.
     pub steps: &'static [Step],
     /// The stream that the whole body is, if it is an operand's with no `else`.
@@ -194,7 +194,7 @@ pub struct List(pub &'static [AxisId]);
 #[derive(Clone, Copy)]
 pub struct Frame {
     /// Those of the kept axes that it has.
-    pub kept: AxisSet,
+    pub output_axes: AxisSet,
     /// The lists of later steps that its results vary along. An axis belongs to the last that has it.
     pub context: &'static [ListId],
     /// The list that it folds, sums or writes outputs along.
@@ -219,7 +219,7 @@ pub struct Pick {
     pub position: &'static Formula,
 }
 
-/// What the steps of one frame read or write through one port.
+/// What the steps of one frame read or write through one pointer.
 pub struct Stream {
     pub source: Source,
     pub frame: FrameId,
@@ -233,7 +233,7 @@ pub enum Source {
     Operand(Access),
     /// The position along an axis, as `i32`.
     Index(AxisId),
-    Temp(TempId),
+    Intermediate(IntermediateId),
 }
 
 impl Source {
@@ -244,7 +244,7 @@ impl Source {
 }
 
 /// What a step leaves in scratch for later ones.
-pub struct Temp {
+pub struct Intermediate {
     pub step: StepId,
     /// The stream that writes it.
     pub writer: StreamId,
@@ -259,14 +259,14 @@ pub struct Step {
     pub streams: &'static [StreamId],
     /// Streams of its frame that it prefetches for other steps.
     pub ahead: &'static [StreamId],
-    /// The temps that it reads, the latest first.
-    pub needs: &'static [TempId],
-    /// A temp that is 0 wherever this step's results have no use.
-    pub guard: Option<TempId>,
+    /// The intermediates that it reads, the latest first.
+    pub needs: &'static [IntermediateId],
+    /// An intermediate that is 0 wherever this step's results have no use.
+    pub guard: Option<IntermediateId>,
     /// A stream outside of which the positions of its list have no effect.
     pub only: Option<StreamId>,
-    /// For a product, the temp of an earlier one, whose results replace any NaN among its own.
-    pub fallback: Option<TempId>,
+    /// For a product, the intermediate of an earlier one, whose results replace any NaN among its own.
+    pub fallback: Option<IntermediateId>,
     /// Whether it is such an earlier one, which seldom runs.
     pub is_fallback: bool,
     pub kind: StepKind,
@@ -275,7 +275,7 @@ pub struct Step {
 pub enum StepKind {
     /// Writes outputs.
     Map,
-    /// A map that leaves temps.
+    /// A map that leaves intermediates.
     Share,
     Fold(&'static [Fold]),
     /// The streams of the two operands, and that of the result.
@@ -406,8 +406,12 @@ impl Program {
     }
 
     #[inline]
-    pub(crate) fn temp_of(&self, stream: StreamId) -> Option<TempId> {
-        if let Source::Temp(temp) = self.streams[stream].source { Some(temp) } else { None }
+    pub(crate) fn intermediate_of(&self, stream: StreamId) -> Option<IntermediateId> {
+        if let Source::Intermediate(intermediate) = self.streams[stream].source {
+            Some(intermediate)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn streams_of(&self, operand: usize) -> impl Iterator<Item = StreamId> {
@@ -425,10 +429,55 @@ impl Program {
     }
 }
 
+impl Program {
+    /// The intermediates that a step leaves.
+    pub(crate) fn intermediates_of(
+        &self,
+        step: StepId,
+    ) -> impl Iterator<Item = IntermediateId> + use<> {
+        let all = (0..).map(IntermediateId).zip(self.intermediates);
+        all.filter(move |(_, own)| own.step == step).map(|(id, _)| id)
+    }
+
+    /// Whether a step runs once for each block of the outputs, before any of that is written.
+    pub(crate) fn runs_for_each_block(&self, step: &Step) -> bool {
+        let frame = &self.frames[step.frame];
+        let gives_results = match step.kind {
+            StepKind::Map => false,
+            StepKind::Share => frame.list.is_none(),
+            StepKind::Fold(_) | StepKind::Product(_) => !step.is_fallback,
+        };
+        gives_results && frame.context.is_empty()
+    }
+
+    /// Whether the step that leaves an intermediate would run again for another reader, unless it is
+    /// stored for all of its lists. That goes too for what a reduction's terms can take the place of.
+    pub(crate) fn is_read_twice(&self, id: IntermediateId) -> bool {
+        let writer = self.intermediates[id].step;
+        let leaves_terms = |step: &Step| {
+            !step.folds().is_empty() && step.streams.iter().any(|&own| self.streams[own].is_written)
+        };
+        let mut readers = self.steps[writer.index()..].iter().filter(|reader| {
+            !reader.is_fallback && reader.reads().any(|own| self.intermediates[own].step == writer)
+        });
+        let step = &self.steps[writer];
+        readers.clone().count() > 1
+            || leaves_terms(step)
+            || self.frames[step.frame].is_product && readers.any(leaves_terms)
+    }
+}
+
+impl Fold {
+    /// The stream of its results, and for a position that of the extreme too.
+    pub(crate) fn streams(&self) -> impl Iterator<Item = StreamId> + use<> {
+        (self.result.0..=self.result.0 + u8::from(self.kind.gives_position())).map(StreamId)
+    }
+}
+
 impl Step {
-    /// The temps that it needs, its guard and its fallback.
+    /// The intermediates that it needs, its guard and its fallback.
     #[inline]
-    pub(crate) fn reads(&self) -> impl Iterator<Item = TempId> + use<> {
+    pub(crate) fn reads(&self) -> impl Iterator<Item = IntermediateId> + use<> {
         self.needs.iter().copied().chain(self.guard).chain(self.fallback)
     }
 

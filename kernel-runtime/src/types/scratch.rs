@@ -1,17 +1,16 @@
-//! Scratch memory: a buffer of the caller's, or as much of the stack as a call needs, up to a constant.
+//! Scratch memory: a buffer of the caller's, as much of the stack as a call needs, or the heap.
 //!
 //! A plan lays its buffers out with a [`Budget`], and a run finds each by its [`Region`]. Every
 //! step from there to an address is checked, so a sizing mistake is a panic.
 
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
+use core::ops::{Deref, DerefMut};
 
 /// Whether the target has no operating system, and so may have little stack and no vectors.
 pub(crate) const IS_SMALL: bool = cfg!(target_os = "none");
-/// The most scratch that a call takes, unless its plan fits the small one and has a use for the largest.
-pub(crate) const MAX_SCRATCH: usize = 128 << 10;
-pub(crate) const SMALL_SCRATCH: usize = 20 << 10;
-pub(crate) const LARGEST_SCRATCH: usize = 192 << 10;
+/// The most scratch that a call takes from the stack, so that it fits a thread of 128 KiB.
+pub(crate) const MAX_STACK_SCRATCH: usize = 64 << 10;
 /// Each buffer starts on a cache line.
 pub(crate) const LINE: usize = 64;
 /// Each list starts on this many bytes.
@@ -94,14 +93,26 @@ impl<'a> Buffer<'a> {
 
     #[inline]
     pub(crate) fn fill<T: Copy>(self, len: usize, item: T) {
+        self.fill_with(len, |_| item);
+    }
+
+    /// Writes the first `len` items, each from its number.
+    #[inline]
+    pub(crate) fn fill_with<T: Copy>(self, len: usize, mut item: impl FnMut(usize) -> T) {
         let first = self.items::<T>(len);
         // SAFETY: the items lie in the buffer.
-        (0..len).for_each(|i| unsafe { first.add(i).write_unaligned(item) });
+        (0..len).for_each(|i| unsafe { first.add(i).write_unaligned(item(i)) });
     }
 }
 
 /// Uninitialized memory, handed out from the front.
 pub(crate) struct Scratch<'a>(&'a mut [MaybeUninit<u8>]);
+
+impl<'a> From<&'a mut [MaybeUninit<u8>]> for Scratch<'a> {
+    fn from(memory: &'a mut [MaybeUninit<u8>]) -> Self {
+        Self(memory)
+    }
+}
 
 impl<'a> Scratch<'a> {
     /// # Safety
@@ -155,6 +166,16 @@ impl<'a, T> Stack<'a, T> {
         pushed
     }
 
+    /// Pushes an item if there is room.
+    #[inline]
+    pub(crate) fn try_push(&mut self, item: T) -> Option<()> {
+        (self.len < self.room.len()).then(|| _ = self.push(item))
+    }
+
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
     #[inline]
     pub(crate) fn finish(self) -> &'a mut [T] {
         // SAFETY: `push` has written the first `len` items.
@@ -162,8 +183,27 @@ impl<'a, T> Stack<'a, T> {
     }
 }
 
-/// Calls `work` with at least `bytes` of scratch. Any more than [`LARGEST_SCRATCH`] needs the heap.
-pub(crate) fn with_scratch(bytes: usize, work: &mut dyn FnMut(Scratch<'_>)) {
+impl<T> Deref for Stack<'_, T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        // SAFETY: `push` has written the first `len` items.
+        unsafe { core::slice::from_raw_parts(self.room.as_ptr().cast(), self.len) }
+    }
+}
+
+impl<T> DerefMut for Stack<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as above.
+        unsafe { core::slice::from_raw_parts_mut(self.room.as_mut_ptr().cast(), self.len) }
+    }
+}
+
+/// Calls `work` with at least `bytes` of the stack, if that is no more than [`MAX_STACK_SCRATCH`].
+/// Each page of a frame is touched when it is entered, so a call takes the least of a few sizes.
+pub(crate) fn with_stack_scratch(bytes: usize, work: &mut dyn FnMut(Scratch<'_>)) {
     #[repr(align(64))]
     struct Aligned<const BYTES: usize>([MaybeUninit<u8>; BYTES]);
 
@@ -177,27 +217,22 @@ pub(crate) fn with_scratch(bytes: usize, work: &mut dyn FnMut(Scratch<'_>)) {
         0..=3584 => with::<3584>(work),
         _ if IS_SMALL && bytes <= 4608 => with::<4608>(work),
         _ if bytes <= 8 << 10 => with::<{ 8 << 10 }>(work),
-        _ if bytes <= SMALL_SCRATCH => with::<SMALL_SCRATCH>(work),
-        _ if bytes <= 48 << 10 => with::<{ 48 << 10 }>(work),
-        _ if bytes <= MAX_SCRATCH => with::<MAX_SCRATCH>(work),
-        #[cfg(feature = "alloc")]
-        _ if bytes > LARGEST_SCRATCH => {
-            work(Scratch(&mut alloc::boxed::Box::new_uninit_slice(bytes + LINE)))
-        }
-        _ => with::<LARGEST_SCRATCH>(work),
+        _ if bytes <= 16 << 10 => with::<{ 16 << 10 }>(work),
+        _ if bytes <= 32 << 10 => with::<{ 32 << 10 }>(work),
+        _ => with::<MAX_STACK_SCRATCH>(work),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Budget, with_scratch};
+    use super::{Budget, with_stack_scratch};
 
     #[test]
     #[should_panic = "a buffer is too small"]
     fn a_write_past_a_region_panics() {
         let mut budget = Budget::default();
         let [first, _] = [budget.take_array::<f32>(16), budget.take(64)];
-        with_scratch(budget.0, &mut |mut scratch| {
+        with_stack_scratch(budget.0, &mut |mut scratch| {
             scratch.buffer(budget.0).region(first).fill(17, 0.0_f32);
         });
     }

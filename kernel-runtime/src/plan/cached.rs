@@ -1,8 +1,8 @@
 //! A plan that owns its lists, and so outlives the call that it was made for.
 
-use super::{
-    AxisId, Binding, Feed, Geometry, Loop, Nest, Outline, Picks, Plan, Product, Shelf, TempPlace,
-};
+use super::array::{Array, Picks};
+use super::instruction::{Positions, TileOperand, Totals};
+use super::{AxisId, Binding, Line, Loop, Nest, Outline, Plan, Product, Tiling};
 use alloc::vec::Vec;
 use arrayvec::ArrayVec;
 use core::ops::Deref;
@@ -46,16 +46,16 @@ impl Home for Heap {
     type List<T: Copy, const MOST: usize> = Vec<T>;
 }
 
-macro_rules! kept_plan {
+macro_rules! cached_plan {
     ([$($of_nest:ident: [$nested:ty; $few:literal]),*] $($list:ident: [$item:ty; $most:literal]),*) => {
         #[derive(Clone)]
-        pub(crate) struct KeptPlan<H: Home> {
+        pub(crate) struct CachedPlan<H: Home> {
             head: H::List<(Outline, Binding), 1>,
             $($of_nest: H::List<$nested, $few>,)*
             $($list: H::List<$item, $most>,)*
         }
 
-        impl<H: Home> KeptPlan<H> {
+        impl<H: Home> CachedPlan<H> {
             pub(crate) const NONE: Self =
                 Self { head: List::EMPTY, $($of_nest: List::EMPTY,)* $($list: List::EMPTY),* };
 
@@ -73,8 +73,9 @@ macro_rules! kept_plan {
     };
 }
 
-kept_plan! {
+cached_plan! {
     [lens: [usize; 16], axes: [AxisId; 16], loops: [Loop; 16]]
-    feeds: [Feed; 32], first_feeds: [u16; 33], picks: [Picks; 4], geometries: [Geometry; 8],
-    shelves: [Shelf; 24], temps: [TempPlace; 16], products: [Product; 2], numbers: [f64; 24]
+    arrays: [Array; 24], first_arrays: [u16; 25], picks: [Picks; 4], tilings: [Tiling; 8],
+    numbers: [f64; 24], buffers: [Array; 10], lines: [Line; 64], body_starts: [u16; 32],
+    operands: [TileOperand; 32], positions: [Positions; 6], totals: [Totals; 4], products: [Product; 3]
 }

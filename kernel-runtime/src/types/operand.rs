@@ -116,6 +116,17 @@ impl Parameters {
         self.outer[0].0 == 1
     }
 
+    /// The offsets from the lowest to past the highest. There must be at least one.
+    pub(crate) fn span(&self) -> core::ops::Range<isize> {
+        let [a, b, c] = self.outer;
+        let lens = [self.run(), a.0 as usize, b.0 as usize, c.0 as usize];
+        super::layout::span(
+            self.offset,
+            &lens,
+            &[self.step, a.1 as isize, b.1 as isize, c.1 as isize],
+        )
+    }
+
     /// The length of a run.
     #[inline]
     pub(crate) fn run(&self) -> usize {

@@ -6,7 +6,7 @@ use core::fmt;
 /// Builds an [`Error`] from its kind and a message with up to three `{}`.
 macro_rules! error {
     ($kind:ident, $template:literal $(, $value:expr)* $(,)?) => {
-        $crate::words::Error::new($crate::words::error::ErrorKind::$kind, $template, &[$($value.into()),*])
+        $crate::types::Error::new($crate::types::error::ErrorKind::$kind, $template, &[$($value.into()),*])
     };
 }
 

@@ -26,7 +26,7 @@ ids! {
     ListId of List;
     FrameId of crate::schedule::Frame;
     StreamId of crate::schedule::Stream;
-    TempId of crate::schedule::Temp;
+    IntermediateId of crate::schedule::Intermediate;
 }
 
 impl AxisId {

@@ -1,0 +1,268 @@
+//! The instructions that fill scratch for a tile: copies, masks, offsets and transposed lines.
+
+use super::executor::Executor;
+use crate::plan::array::{ArrayId, Lanes};
+use crate::plan::instruction::{Positions, PositionsId, Route, TileOperand, TileOperandId};
+use crate::read::copy::{Grid, Move};
+use crate::read::nest::{DimSet, LoopId, MAX_DIMS};
+use crate::read::picking::Picking;
+use crate::read::{Identity, LoopRange, convert};
+use crate::simd::CHUNK;
+use crate::tile::Picked;
+use crate::types::program::FrameId;
+use arrayvec::ArrayVec;
+
+/// What the last `Locate` of some picks found.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Located {
+    /// What the lookups that do not vary along the rows add to the array's offset.
+    pub(super) offset: isize,
+    /// The edges that the masks are for, and their extent. All tiles away from the edges share them.
+    masks: Option<(Identity, [usize; 3])>,
+    /// The rows that are inside throughout, by those masks.
+    whole_rows: (usize, usize),
+    /// The position and the number of the rows that the row offsets are for.
+    rows: (u64, usize),
+}
+
+/// What a line buffer holds: a range of offsets in its operand, for so many lanes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct HeldLines {
+    start: isize,
+    end: isize,
+    lanes: usize,
+}
+
+impl Executor<'_> {
+    /// The rows, the taps and the lanes that a staged operand's buffer holds.
+    fn staged_ranges(&self, operand: &TileOperand) -> [LoopRange; 3] {
+        let tiling = self.plan.tiling_of(operand.stream);
+        let outer = |moves: bool, id: LoopId, pitch: isize| match moves {
+            true => self.range(id).pitch(pitch as usize),
+            false => LoopRange::repeat(1),
+        };
+        let lanes = match (operand.lanes, operand.route) {
+            (Lanes::Each, Route::Staged { repeated_cols: Some(len), .. }) => {
+                LoopRange::new(tiling.cols, 0, len as usize)
+            }
+            (Lanes::Each, _) => self.range(tiling.cols),
+            (Lanes::OnePerChunk, _) => self.range(tiling.cols).in_units(CHUNK),
+            (Lanes::One, _) => LoopRange::repeat(1),
+            (Lanes::Copies, _) => LoopRange::repeat(CHUNK),
+        };
+        let rows = outer(operand.moves[0], tiling.rows, operand.row_step);
+        [rows, outer(operand.moves[1], tiling.taps, operand.tap_step.unwrap_or(0)), lanes]
+    }
+
+    #[inline(never)]
+    pub(super) fn stage(&self, id: TileOperandId) {
+        let operand = &self.plan.operands[id.index()];
+        let Route::Staged { buffer, offset_list, .. } = operand.route else { return };
+        let mut reader = self.reader(operand.array);
+        if offset_list.bytes != 0 {
+            reader.listed = self.scratch.region(offset_list).items(1);
+        }
+        reader.fill(&self.staged_ranges(operand), self.scratch.region(buffer), operand.dtype, None);
+    }
+
+    #[inline(never)]
+    pub(super) fn write_back(&self, id: TileOperandId) {
+        let operand = &self.plan.operands[id.index()];
+        let Route::Staged { buffer, .. } = operand.route else { return };
+        let field = self.call.request.program.streams[operand.stream].field.into();
+        let ranges = self.staged_ranges(operand);
+        self.reader(operand.array).write_back(&ranges, self.scratch.region(buffer), field);
+    }
+
+    #[inline(never)]
+    pub(super) fn copy_tile(&self, frame: FrameId, from: ArrayId, to: ArrayId) {
+        let tiling = self.plan.tiling(frame);
+        let ranges = [tiling.rows, tiling.cols].map(|id| self.range(id));
+        self.reader(from).copy_to(&ranges, &self.reader(to));
+    }
+
+    /// Copies the elements of the input that a program is to its output, for all of this part.
+    #[inline(never)]
+    pub(super) fn move_bits(&self) {
+        let program = self.call.request.program;
+        let output = program.streams_of(program.inputs).next();
+        let (Some(from), Some(to), Some(input)) = (program.copy_of, output, program.copied())
+        else {
+            return;
+        };
+        // Operands that overlap at all have the same places, and then nothing moves.
+        let [x, y] = [input, program.inputs].map(|i| &self.call.request.operands[i]);
+        if (x.base, x.layout.offset) != (y.base, y.layout.offset) {
+            let loops = self.plan.outline.output_loops.iter();
+            let ranges: ArrayVec<_, MAX_DIMS> = loops.map(|&id| self.range(id)).collect();
+            let [from, to] =
+                [from, to].map(|stream| self.reader(ArrayId(self.plan.arrays_of(stream).start)));
+            from.copy_to(&ranges, &to);
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn list_taps(&self, id: TileOperandId) {
+        let (nest, operand) = (self.plan.nest, &self.plan.operands[id.index()]);
+        let table = self.scratch.region(operand.tap_offsets);
+        if let Some(step) = operand.tap_step {
+            let taps = table.len() / size_of::<isize>();
+            return table.fill_with(taps, |tap| operand.bytes_for(step).wrapping_mul(tap as isize));
+        }
+        let strides = &self.plan.array(operand.array).strides;
+        let taps = self.range(self.plan.tiling_of(operand.stream).taps);
+        let offset = |tap: usize| -> isize {
+            nest.indices(taps.id, taps.start + tap)
+                .map(|(dim, index)| strides.reach(dim, index))
+                .sum()
+        };
+        let first = offset(0);
+        table.fill_with(taps.len, |tap| operand.bytes_for(offset(tap) - first));
+    }
+
+    #[inline(never)]
+    pub(super) fn locate(&mut self, id: PositionsId) {
+        let positions = &self.plan.positions[id.index()];
+        let operand = &self.plan.operands[positions.operand.index()];
+        let array = self.plan.array(operand.array);
+        let Some(picks) = self.plan.picks_of(array) else { return };
+        let mut located = self.located[id.index()];
+        if positions.masks.bytes != 0 {
+            self.write_masks(positions, operand, &mut located);
+        }
+        if array.is_data() && !matches!(operand.route, Route::Staged { .. }) {
+            self.look_up(positions, operand, &picks.picking, &mut located);
+        }
+        self.located[id.index()] = located;
+
+        let [masks, row_offsets] = [positions.masks, positions.row_offsets].map(|region| {
+            (region.bytes != 0).then(|| self.scratch.region(region).at(0, 0).cast_const())
+        });
+        let mut header =
+            Picked { row_offsets: row_offsets.unwrap_or_default().cast(), ..Picked::INSIDE };
+        if let Some(masks) = masks {
+            header.words = masks.cast();
+            header.steps = positions.mask_steps;
+            header.whole_rows = located.whole_rows;
+            header.otherwise = picks.otherwise.unwrap_or(0.0);
+        }
+        self.scratch.region(positions.header).fill(1, header);
+    }
+
+    fn write_masks(&self, positions: &Positions, operand: &TileOperand, located: &mut Located) {
+        let tiling = self.plan.tiling_of(operand.stream);
+        let [row_step, tap_step, chunk_step] = positions.mask_steps;
+        // The pitches count bits.
+        let outer = |step: usize, id: LoopId| match step {
+            0 => LoopRange::repeat(1),
+            _ => self.range(id).pitch(CHUNK * step),
+        };
+        let lanes =
+            if chunk_step == 0 { LoopRange::repeat(CHUNK) } else { self.range(tiling.cols) };
+        let ranges = [outer(row_step, tiling.rows), outer(tap_step, tiling.taps), lanes];
+        let reader = self.reader(operand.array);
+        let wanted = Some((reader.identity(&ranges).of_picks(), ranges.map(|range| range.len)));
+        if core::mem::replace(&mut located.masks, wanted) == wanted {
+            return;
+        }
+        let buffer = self.scratch.region(positions.masks);
+        let len = buffer.len() / size_of::<u32>();
+        buffer.fill(len, u32::MAX);
+        // SAFETY: the words have just been written, and nothing else refers to them.
+        let words = unsafe { core::slice::from_raw_parts_mut(buffer.items(len), len) };
+        reader.clear_outside(&ranges, words);
+        located.whole_rows = Picked::find_whole_rows(words, row_step);
+    }
+
+    /// Follows the lookups of an operand that is read where it lies. What is outside is masked, or
+    /// else has been refused, so it adds nothing.
+    fn look_up(
+        &self,
+        positions: &Positions,
+        operand: &TileOperand,
+        picking: &Picking,
+        located: &mut Located,
+    ) {
+        let Some(scope) = self.scope.filter(|_| !picking.lookups.is_empty()) else { return };
+        let nest = self.plan.nest;
+        let rows = self.range(self.plan.tiling_of(operand.stream).rows);
+        let lookups = |by_row: bool| {
+            picking
+                .lookups
+                .iter()
+                .filter(move |lookup| lookup.dims.meets(&nest.loops[rows.id]) == by_row)
+        };
+        let offset = |by_row: bool, indices: &[usize]| -> isize {
+            lookups(by_row).filter_map(|lookup| picking.look_up(lookup, scope, nest, indices)).sum()
+        };
+        located.offset = offset(false, self.indices);
+
+        let row_dims = DimSet::of(nest.loops[rows.id].dims.iter().copied());
+        let dims = lookups(true).fold(row_dims, |dims, lookup| dims.with(lookup.dims));
+        let wanted = (nest.number(dims, self.indices), rows.len);
+        if positions.row_offsets.bytes != 0
+            && core::mem::replace(&mut located.rows, wanted) != wanted
+        {
+            let mut indices = ArrayVec::<_, MAX_DIMS>::from_iter(self.indices.iter().copied());
+            self.scratch.region(positions.row_offsets).fill_with(rows.len, |row| {
+                nest.indices(rows.id, rows.start + row)
+                    .for_each(|(dim, index)| indices[dim.index()] = index);
+                operand.bytes_for(offset(true, &indices))
+            });
+        }
+    }
+
+    /// Makes a line buffer hold what the present tile reads, by transposing only the offsets that it
+    /// lacks, and gives the address that the tile has there.
+    #[inline(never)]
+    pub(super) fn slide_lines(&mut self, operand: &TileOperand, looked_up: isize) -> *mut u8 {
+        let array = self.plan.array(operand.array);
+        let [rows, cols, taps] =
+            self.plan.tiling_of(operand.stream).sides().map(|id| self.range(id));
+        let (Route::Transposed { buffer, lines, number }, Some(source), Some(lane_step)) =
+            (operand.route, array.operand(), array.strides.step(self.plan.nest, cols.id))
+        else {
+            unreachable!("the operand has transposed lines");
+        };
+        let elements = self.call.request.operands[source.index()].layout.elements as isize;
+        let limit = elements - lane_step * (cols.len as isize - 1);
+        let corner = self.reader(operand.array).offset_outside(&[taps]) + looked_up;
+        let across = operand.row_step * (rows.len as isize - 1);
+        let start = (corner + lines.reach[0] as isize + across.min(0)).clamp(0, limit);
+        let end = (corner + lines.reach[1] as isize + across.max(0) + 1).clamp(start, limit);
+
+        let buffer = self.scratch.region(buffer);
+        let row_bytes = operand.dtype.bytes_for(lines.pitch as usize);
+        let rows_at = |first: isize, count: isize| {
+            buffer.at(first as usize * row_bytes, count as usize * row_bytes)
+        };
+        let held = &mut self.lines[usize::from(number)];
+        if held.lanes != cols.len || start < held.start || end > held.end {
+            let overlaps = held.lanes == cols.len && (held.start..held.end).contains(&start);
+            let reused = if overlaps { held.end - start } else { 0 };
+            if reused != 0 {
+                // SAFETY: the buffer has both ranges.
+                unsafe {
+                    rows_at(0, reused)
+                        .copy_from(rows_at(start - held.start, reused), reused as usize * row_bytes)
+                }
+            }
+            let fresh = end - start - reused;
+            let from = Grid {
+                base: self.bases[operand.array.index()],
+                offset: start + reused,
+                row: 1,
+                col: lane_step,
+            };
+            let to = Grid::rows(rows_at(reused, fresh), lines.pitch as usize);
+            if fresh != 0 {
+                // SAFETY: the operand has each offset below `elements`, and the buffer has the rows.
+                let elements = unsafe { Move::new(from, to, fresh as usize, cols.len) };
+                convert(self.call.cpu, [array.strides.dtype, operand.dtype], elements);
+            }
+            *held = HeldLines { start, end, lanes: cols.len };
+        }
+        let first = array.strides.offset_at(self.indices) + looked_up - held.start;
+        rows_at(0, 0).wrapping_offset(operand.bytes_for(first))
+    }
+}

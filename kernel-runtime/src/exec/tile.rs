@@ -1,0 +1,114 @@
+//! Points a tile function's operands at the present ranges, and calls it.
+
+use super::executor::Executor;
+use crate::plan::array::Lanes;
+use crate::plan::instruction::{Route, TileCall, TileOperand, TileOperands};
+use crate::plan::{MapStrategy, Tiling};
+use crate::read::gather::OffsetList;
+use crate::read::nest::{ArrayKind, LoopId};
+use crate::simd::CHUNK;
+use crate::tile::{Cursor, ParameterCursors, Picked, Tile};
+use crate::types::order::write_taps;
+use crate::types::program::StepKind;
+use crate::types::scratch::IS_SMALL;
+
+impl Executor<'_> {
+    /// Sets what no instruction changes: the scale and the zero point of each quantized operand.
+    pub(super) fn set_parameters(&mut self) {
+        let request = &self.call.request;
+        for (pointer, stream) in self.pointers.iter_mut().zip(request.program.streams) {
+            let raw = stream.source.operand().map(|operand| &request.operands[operand.index()]);
+            if let Some(quant) = raw.and_then(|raw| raw.quant.as_ref()) {
+                (pointer.scale, pointer.zero, pointer.ties_away) =
+                    (quant.scale, quant.zero, quant.ties_away);
+            }
+        }
+        for operand in self.plan.operands.iter().filter(|_| !IS_SMALL && self.plan.has_picks()) {
+            if let Route::Staged { offset_list, .. } = operand.route {
+                let lists = usize::from(offset_list.bytes != 0);
+                self.scratch.region(offset_list).fill(lists, OffsetList::NOTHING);
+            }
+        }
+    }
+
+    /// Points some operands at the present ranges.
+    #[inline(always)]
+    pub(super) fn point(&mut self, operands: TileOperands) {
+        for operand in &self.plan.operands[operands.range()] {
+            self.point_one(operand);
+        }
+    }
+
+    #[inline(always)]
+    fn point_one(&mut self, operand: &TileOperand) {
+        let looked_up = operand.positions.map_or(0, |id| self.located[id.index()].offset);
+        let at = match operand.route {
+            Route::InPlace => self.address(operand.array, looked_up),
+            Route::Staged { buffer, .. } | Route::Partial(buffer) => {
+                self.scratch.region(buffer).at(0, 0)
+            }
+            Route::Transposed { .. } if IS_SMALL => {
+                unreachable!("small targets transpose no lines")
+            }
+            Route::Transposed { .. } => self.slide_lines(operand, looked_up),
+        };
+        let mut cursor =
+            Cursor { row: operand.row_bytes, chunk: operand.chunk_bytes, ..Cursor::fixed(at) };
+        if operand.tap_offsets.bytes != 0 {
+            cursor.taps = self.scratch.region(operand.tap_offsets).items(0);
+        }
+        let pointer = &mut self.pointers[operand.stream.index()];
+        match operand.kind {
+            ArrayKind::Elements => {
+                pointer.data = cursor;
+                pointer.picked = match operand.positions {
+                    Some(id) => {
+                        self.scratch.region(self.plan.positions[id.index()].header).items(1)
+                    }
+                    None => &Picked::INSIDE,
+                };
+            }
+            ArrayKind::Scales => {
+                const NO_ZEROS: &[i32; CHUNK] = &[0; CHUNK];
+                let by_element = operand.lanes == Lanes::Each;
+                let zeros = Cursor::fixed(NO_ZEROS);
+                pointer.arrays = Some(ParameterCursors { scales: cursor, zeros, by_element });
+            }
+            ArrayKind::Zeros => pointer.arrays.iter_mut().for_each(|arrays| arrays.zeros = cursor),
+        }
+    }
+
+    /// The rows, the columns and the taps of the present tile.
+    #[inline]
+    pub(super) fn extent_of(&self, tiling: &Tiling) -> [usize; 3] {
+        tiling.sides().map(|id| self.ranges[id.index()].1)
+    }
+
+    pub(super) fn call_tile(&mut self, call: TileCall) {
+        let step = &self.call.request.program.steps[call.step];
+        let tiling = self.plan.tiling(step.frame);
+        let [rows, cols, taps] = self.extent_of(tiling);
+        let is_across = tiling.taps != LoopId::UNIT;
+        if is_across && core::mem::replace(&mut self.taps.1, taps) != taps {
+            write_taps(&mut self.taps.0[..taps]);
+        }
+        self.point(call.operands);
+        let functions = self.call.machine.steps[call.step.index()];
+        let function = functions[usize::from(is_across)][self.call.cpu.slot()];
+        let tile = Tile {
+            rows,
+            cols,
+            taps: &self.taps.0[..if is_across { taps } else { 0 }],
+            numbers: self.plan.numbers,
+            may_overlap: call.can_overlap && !self.call.is_in_place && cols > CHUNK,
+            ahead: if call.prefetches { rows } else { 0 },
+        };
+        // SAFETY: the step's pointers have just been set, and validation has shown that they cover the tile.
+        unsafe {
+            match (self.plan.outline.strategy, &step.kind) {
+                (MapStrategy::Tile, _) | (_, StepKind::Share) => function(self.pointers, &tile),
+                _ => self.shortcut.run(function, self.pointers, &tile),
+            }
+        }
+    }
+}

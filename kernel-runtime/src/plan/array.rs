@@ -1,0 +1,207 @@
+//! The arrays of a call, and whether a tile function can step through one where it lies.
+//!
+//! What it cannot (a transpose, an odd nibble, a broadcast, narrow scales) is *staged* through a
+//! buffer that stays in cache.
+
+use super::Tiling;
+use crate::read::nest::{ArrayKind, DimSet, LoopId, Nest, Strides};
+use crate::read::picking::Picking;
+use crate::simd::CHUNK;
+use crate::types::Dtype;
+use crate::types::program::{OperandId, Source, Stream, StreamId};
+use crate::types::scratch::Region;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct ArrayId(pub(crate) u16);
+
+impl ArrayId {
+    #[inline(always)]
+    pub(crate) fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// The elements, the scales or the zero points of a stream, or the buffer of an intermediate.
+#[derive(Clone, Copy)]
+pub(crate) struct Array {
+    pub(crate) strides: Strides,
+    /// The stream that it belongs to. For a buffer, the one that writes it.
+    pub(crate) id: StreamId,
+    pub(crate) stream: &'static Stream,
+    pub(crate) kind: ArrayKind,
+    /// The scratch that holds it, once an intermediate has been given a buffer.
+    pub(crate) buffer: Option<Region>,
+    /// Its place among the [`Picks`], and the dims of their bounds and of their lookups.
+    pub(crate) picks: Option<u8>,
+    pub(crate) bounded: DimSet,
+    pub(crate) looked_up: DimSet,
+}
+
+/// What an array with bounds or lookups has beside its strides.
+#[derive(Clone, Copy)]
+pub(crate) struct Picks {
+    pub(crate) picking: Picking,
+    /// The value of its `else`.
+    pub(crate) otherwise: Option<f64>,
+}
+
+/// What a tile function gets for each chunk of a row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lanes {
+    /// An element for each lane.
+    Each,
+    /// One element, which is the next for the next chunk.
+    OnePerChunk,
+    /// One element for the whole row.
+    One,
+    /// The same chunk throughout, of copies of one element.
+    Copies,
+}
+
+/// How a tile function uses an array.
+#[derive(Clone, Copy)]
+pub(super) struct Use {
+    pub(super) is_written: bool,
+    /// Whether it takes one element for a whole row.
+    pub(super) is_one_per_row: bool,
+    /// Whether each tile's columns start on a multiple of a chunk.
+    pub(super) starts_on_chunks: bool,
+}
+
+/// How an array can reach a tile function.
+#[derive(Clone, Copy)]
+pub(super) struct Class {
+    /// What the tile function sees.
+    pub(super) dtype: Dtype,
+    pub(super) lanes: Lanes,
+    pub(super) is_staged: bool,
+    /// Whether it moves from row to row, and from tap to tap.
+    pub(super) moves: [bool; 2],
+}
+
+impl Array {
+    #[inline(always)]
+    pub(super) fn new(id: StreamId, stream: &'static Stream, kind: ArrayKind) -> Self {
+        Self {
+            strides: Strides::still(Dtype::I32),
+            id,
+            stream,
+            kind,
+            buffer: None,
+            picks: None,
+            bounded: DimSet::default(),
+            looked_up: DimSet::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn operand(&self) -> Option<OperandId> {
+        self.stream.source.operand()
+    }
+
+    /// Whether it has an operand's elements.
+    #[inline]
+    pub(crate) fn is_data(&self) -> bool {
+        self.kind == ArrayKind::Elements && self.operand().is_some()
+    }
+
+    pub(crate) fn is_output(&self) -> bool {
+        self.is_data() && self.stream.is_written
+    }
+
+    #[inline]
+    pub(crate) fn is_intermediate(&self) -> bool {
+        matches!(self.stream.source, Source::Intermediate(_))
+    }
+
+    /// Whether it has only the picks of a test, and no elements.
+    pub(crate) fn is_test(&self) -> bool {
+        matches!(self.stream.source, Source::Operand(access) if access.operand.is_none())
+    }
+
+    /// The step from each position of a loop to the next, if that is all that changes along it.
+    #[inline]
+    pub(super) fn step(&self, nest: Nest<'_>, id: LoopId) -> Option<isize> {
+        let step = self.strides.step(nest, id)?;
+        let depends_on_picks = self.picks.is_some()
+            && (self.looked_up.meets(&nest.loops[id])
+                || step == 0 && self.bounded.meets(&nest.loops[id]));
+        (!depends_on_picks).then_some(step)
+    }
+
+    /// Whether each row of a 4-bit array starts on a byte.
+    pub(super) fn starts_on_bytes(&self, nest: Nest<'_>, cols: LoopId) -> bool {
+        let along = nest.loops[cols].dims;
+        let mut strides = self.strides.by_dim.iter().zip(nest.lens).enumerate();
+        self.strides.offset % 2 == 0
+            && self.picks.is_none()
+            && strides.all(|(dim, (stride, &len))| {
+                len == 1 || stride % 2 == 0 || along.iter().any(|own| own.index() == dim)
+            })
+    }
+
+    /// The dtype in which a frame's tile function or lanewise product reads it through a stream.
+    fn dtype_seen(&self, tiling: &Tiling, stream: StreamId) -> Dtype {
+        match (self.kind, tiling.multiplying) {
+            (ArrayKind::Scales, _) => Dtype::F32,
+            (ArrayKind::Zeros, _) => Dtype::I32,
+            (_, Some(product)) => {
+                crate::dot::lanewise::dtype_read(self.strides.dtype, stream == product.sides[0])
+            }
+            _ => self.strides.dtype,
+        }
+    }
+
+    /// How it reaches the tiles of a frame, as one of that frame's streams.
+    pub(super) fn classify(
+        &self,
+        nest: Nest<'_>,
+        tiling: &Tiling,
+        stream: StreamId,
+        usage: Use,
+    ) -> Class {
+        let dtype = self.dtype_seen(tiling, stream);
+        if self.is_test() {
+            return Class { dtype, lanes: Lanes::Each, is_staged: false, moves: [false; 2] };
+        }
+        let [row_step, col_step, tap_step] = tiling.sides().map(|id| self.step(nest, id));
+        let cols = &nest.loops[tiling.cols];
+        let is_elements = self.kind == ArrayKind::Elements;
+        let block_of_chunks = self.strides.block.filter(|block| {
+            *cols.dims == [block.dim]
+                && (block.len | block.phase).is_multiple_of(CHUNK)
+                && usage.starts_on_chunks
+        });
+        let (lanes, suits_lanes) = match (col_step, block_of_chunks) {
+            _ if usage.is_one_per_row => (Lanes::One, true),
+            _ if cols.len == 1 && self.is_intermediate() => (Lanes::Each, true),
+            (Some(0), _) if !is_elements => (Lanes::One, true),
+            (Some(0), _) if usage.is_written => (Lanes::Each, true),
+            (Some(0), _) => (Lanes::Copies, false),
+            (_, Some(block)) => {
+                (Lanes::OnePerChunk, block.len == CHUNK && self.strides.stride(block.dim) == 1)
+            }
+            _ => {
+                // Parameters are read in whole chunks, with no mask at the end of a row.
+                let is_whole_chunks = cols.len.is_multiple_of(CHUNK) && usage.starts_on_chunks;
+                (Lanes::Each, col_step == Some(1) && (is_elements || is_whole_chunks))
+            }
+        };
+        let is_in_memory_as_seen = (self.strides.dtype, self.strides.format) == (dtype, None)
+            && !matches!(self.stream.source, Source::Index(_));
+        let has_known_taps =
+            tap_step.is_some() || is_elements && !self.looked_up.meets(&nest.loops[tiling.taps]);
+        let is_on_bytes = dtype.bits() > 4
+            || col_step == Some(1)
+                && usage.starts_on_chunks
+                && self.starts_on_bytes(nest, tiling.cols);
+        let is_in_place = suits_lanes
+            && is_in_memory_as_seen
+            && (is_elements || self.picks.is_none())
+            && self.strides.step(nest, tiling.rows).is_some()
+            && has_known_taps
+            && is_on_bytes;
+        let moves = [row_step != Some(0), tap_step != Some(0)];
+        Class { dtype, lanes, is_staged: !is_in_place, moves }
+    }
+}

@@ -1,0 +1,241 @@
+//! The instructions that a plan is lowered to.
+//!
+//! The executor has a present *range* of each loop, and a base address for each array. Only
+//! [`Loop`](Instruction::Loop) and [`Restart`](Instruction::Restart) change a range, and only
+//! [`Place`](Instruction::Place) changes a base. Every other instruction works on the present ranges,
+//! at the base of an array plus its strides times the start of each range.
+//!
+//! The instructions are one flat list. The *body* of a loop or a condition is a slice of that list.
+
+use super::array::{ArrayId, Lanes};
+use super::transposed::TransposedLines;
+use crate::read::nest::{ArrayKind, DimSet, LoopId};
+use crate::types::Dtype;
+use crate::types::program::{FrameId, Reduction, StepId, StreamId};
+use crate::types::scratch::Region;
+use core::ops::Range;
+
+/// Defines the number of an item in one of a plan's lists.
+macro_rules! ids {
+    ($($(#[$doc:meta])* $id:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+        pub(crate) struct $id(pub(crate) u16);
+
+        impl $id {
+            #[inline(always)]
+            pub(crate) fn index(self) -> usize {
+                self.0.into()
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// A sequence of instructions. The default is that of the whole call.
+    BodyId;
+    /// A [`TileOperand`].
+    TileOperandId;
+    /// A [`Positions`].
+    PositionsId;
+    /// A [`Totals`].
+    TotalsId;
+    /// A [`Product`](crate::dot::Product).
+    ProductId;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Instruction {
+    /// Cuts the present range of a loop into shorter ones, and runs the body for each.
+    Loop { id: LoopId, advance: Advance, sharing: Sharing, body: BodyId },
+    /// Runs the body over all of a list, whatever its present range. With the test of an `only`, the
+    /// range leaves out what that hides from all the present ranges, and may be empty.
+    Restart { id: LoopId, test: Option<ArrayId>, body: BodyId },
+    /// Runs the body if some element of a buffer meets a condition, within the present ranges.
+    If { array: ArrayId, condition: Condition, body: BodyId },
+    /// Makes a buffer start at the present position along some dims, and at 0 along the others.
+    Place { array: ArrayId, dims: DimSet },
+    /// Fills some scratch with copies of a 32-bit word.
+    Clear { region: Region, word: u32 },
+    /// Writes the byte offset of each tap of an operand.
+    ListTaps(TileOperandId),
+    /// Computes the masks and the offsets that come from an array's picks.
+    Locate(PositionsId),
+    /// Copies a tile of an operand into its buffer, transposing, widening or gathering it.
+    Stage(TileOperandId),
+    /// Copies a tile of an operand from its buffer to where it belongs.
+    WriteBack(TileOperandId),
+    /// Copies a tile of a frame from one buffer to another.
+    Copy { frame: FrameId, from: ArrayId, to: ArrayId },
+    /// Calls the tile function of a step.
+    Tile(TileCall),
+    /// Does the work of two tile functions on 8-bit codes, without decoding them, if their
+    /// parameters allow that. Otherwise it calls both.
+    CompareCodes { reduction: TileCall, map: TileCall },
+    /// Adds the present range of a product's list to a tile of its results, with microkernels.
+    Multiply(MultiplyCall),
+    /// The same for a product in which each lane has operands of its own.
+    MultiplyLanes { call: MultiplyCall, operands: TileOperands },
+    /// Merges the partial results of a reduction.
+    Merge { totals: TotalsId, phase: MergePhase },
+    /// Gives a tile of results the value of a reduction over nothing, if its list's range is empty.
+    SetIfEmpty { frame: FrameId, results: ArrayId, reduction: Reduction },
+}
+
+/// How far a loop goes at a time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Advance {
+    By(usize),
+    /// By at most so much, and no further than the order of a sum allows.
+    Reduction(usize),
+    /// As far as a product can sum at a time.
+    Product(ProductId),
+}
+
+/// What threads can do with a loop, when a call has too few rows to give each its own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    Nothing,
+    /// Write different parts of the outputs.
+    Outputs,
+    /// Reduce different spans of the list.
+    Spans,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Condition {
+    NotZero,
+    IsNan,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum MergePhase {
+    /// Sets the totals to those of no elements.
+    Start,
+    /// Takes in the partial results of the present range.
+    Add,
+    /// Writes the totals as the results.
+    Finish,
+    /// All three, for a sum whose list is one tile.
+    Whole,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct TileCall {
+    pub(crate) step: StepId,
+    pub(crate) operands: TileOperands,
+    /// Whether every operand can go back by any number of elements, to make a short chunk whole.
+    pub(crate) can_overlap: bool,
+    /// Whether it has the operands that its function prefetches.
+    pub(crate) prefetches: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct MultiplyCall {
+    pub(crate) frame: FrameId,
+    pub(crate) product: ProductId,
+    /// The elements of the left operand and of the right one. Any scales and zero points follow each.
+    pub(crate) sides: [ArrayId; 2],
+    pub(crate) results: ArrayId,
+    /// Whether a loop cuts the list. Otherwise the present range is all that is summed.
+    pub(crate) is_in_loop: bool,
+}
+
+/// Some neighbours in the list of tile operands.
+#[derive(Clone, Copy)]
+pub(crate) struct TileOperands {
+    pub(crate) start: u16,
+    pub(crate) end: u16,
+}
+
+impl TileOperands {
+    #[inline]
+    pub(crate) fn range(self) -> Range<usize> {
+        self.start.into()..self.end.into()
+    }
+}
+
+/// How one array reaches a tile function.
+#[derive(Clone, Copy)]
+pub(crate) struct TileOperand {
+    pub(crate) array: ArrayId,
+    /// The pointer that it goes into, and which part of that.
+    pub(crate) stream: StreamId,
+    pub(crate) kind: ArrayKind,
+    pub(crate) route: Route,
+    /// What the tile function sees.
+    pub(crate) dtype: Dtype,
+    pub(crate) lanes: Lanes,
+    /// Whether it moves from row to row, and from tap to tap.
+    pub(crate) moves: [bool; 2],
+    /// The elements from row to row, and from tap to tap unless that is uneven.
+    pub(crate) row_step: isize,
+    pub(crate) tap_step: Option<isize>,
+    /// The bytes from row to row, and from chunk to chunk.
+    pub(crate) row_bytes: isize,
+    pub(crate) chunk_bytes: isize,
+    /// The byte offset of each tap, if it moves along them.
+    pub(crate) tap_offsets: Region,
+    pub(crate) positions: Option<PositionsId>,
+}
+
+/// Where a tile function finds an operand.
+#[derive(Clone, Copy)]
+pub(crate) enum Route {
+    InPlace,
+    Staged {
+        buffer: Region,
+        /// Room for an [`OffsetList`](crate::read::gather::OffsetList), if lookups run along a row.
+        offset_list: Region,
+        /// If each tile of the columns has the same elements, how many columns the buffer holds.
+        repeated_cols: Option<u32>,
+    },
+    /// In a transposed copy of some lines, which slides on from tile to tile.
+    Transposed {
+        buffer: Region,
+        lines: TransposedLines,
+        number: u8,
+    },
+    /// In scratch that no array stands for: the partial results of a reduction.
+    Partial(Region),
+}
+
+impl TileOperand {
+    /// The bytes that the tile function goes on by, for a step of so many elements.
+    #[inline]
+    pub(crate) fn bytes_for(&self, step: isize) -> isize {
+        self.dtype.byte_of(match self.route {
+            Route::Transposed { lines, .. } => step.wrapping_mul(lines.pitch as isize),
+            _ => step,
+        })
+    }
+}
+
+/// The scratch for what an array's picks give for one tile.
+#[derive(Clone, Copy)]
+pub(crate) struct Positions {
+    pub(crate) operand: TileOperandId,
+    /// Room for the [`Picked`](crate::tile::Picked) that points to the others.
+    pub(crate) header: Region,
+    /// A word for each chunk, with a bit for each lane that is inside, if the array has an `else`.
+    pub(crate) masks: Region,
+    /// The words to the next row, tap and chunk.
+    pub(crate) mask_steps: [usize; 3],
+    /// The byte offset of each row, if rows are looked up and then read where they lie.
+    pub(crate) row_offsets: Region,
+}
+
+/// The scratch of a reduction whose tile function gives only partial results.
+#[derive(Clone, Copy)]
+pub(crate) struct Totals {
+    pub(crate) frame: FrameId,
+    pub(crate) reduction: Reduction,
+    pub(crate) results: ArrayId,
+    /// What the tile function leaves for each result: a sum for each run, an extreme or a position.
+    pub(crate) partials: (Region, Dtype),
+    /// The extremes that go with positions, and otherwise the same as `partials`.
+    pub(crate) extremes: (Region, Dtype),
+    pub(crate) totals: Region,
+    /// The results from one row to the next, in all three.
+    pub(crate) pitch: usize,
+}

@@ -1,0 +1,390 @@
+//! Gets each array of a step to its tile function, with the staging, masks and offsets that it needs.
+
+use super::{Full, Lowering, push};
+use crate::plan::Tiling;
+use crate::plan::array::{Array, ArrayId, Class, Lanes, Use};
+use crate::plan::instruction::{
+    Instruction, MultiplyCall, Positions, PositionsId, Route, TileCall, TileOperand, TileOperandId,
+    TileOperands, TotalsId,
+};
+use crate::plan::level::{Level, LevelKind};
+use crate::read::gather::OffsetList;
+use crate::read::nest::{ArrayKind, LoopId};
+use crate::simd::CHUNK;
+use crate::tile::Picked;
+use crate::types::program::{Step, StepId, StepKind, StreamId};
+use crate::types::scratch::{IS_SMALL, Region};
+
+/// Where the tile function of a reduction leaves its results.
+#[derive(Clone, Copy)]
+pub(super) enum Results {
+    /// In their buffers.
+    Final,
+    /// With the totals of each reduction in turn, of which this is the first.
+    Partial(TotalsId),
+    /// In scratch that nothing reads.
+    Dropped,
+}
+
+impl Lowering<'_, '_> {
+    /// Emits the call of a step's tile function, with all that must come before and after it.
+    pub(super) fn call_tile(
+        &mut self,
+        level: &Level<'_>,
+        id: StepId,
+        results: Results,
+    ) -> Result<(), Full> {
+        let step = &self.program.steps[id];
+        // The operands of one call are neighbours in their list, so other steps are lowered first.
+        for &needed in step.needs {
+            self.provide(level, needed, false)?;
+        }
+        let start = self.code.operands.len() as u16;
+        for &stream in step.streams {
+            let array = match self.program.intermediate_of(stream) {
+                Some(own) if self.program.streams[stream].is_written => {
+                    self.destination(level, own)?
+                }
+                Some(own) => self.provide(level, own, false)?,
+                None => self.schedule.first_array(stream),
+            };
+            self.add_stream(level, stream, array)?;
+        }
+        let can_overlap =
+            self.code.operands[start.into()..].iter().all(|operand| self.can_go_back(operand));
+        let end_of_streams = self.code.operands.len() as u16;
+        self.add_results(level, step, results)?;
+        let prefetches = self.add_prefetches(level, step)?;
+
+        let operands = TileOperands { start, end: self.code.operands.len() as u16 };
+        self.emit(
+            level,
+            Instruction::Tile(TileCall { step: id, operands, can_overlap, prefetches }),
+        )?;
+        for id in (start..end_of_streams).map(TileOperandId) {
+            let operand = &self.code.operands[id.index()];
+            if matches!(operand.route, Route::Staged { .. }) && self.is_written(operand) {
+                self.emit(level, Instruction::WriteBack(id))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The operands of a lanewise product: the left side, the right one and the results.
+    pub(super) fn lanewise_operands(
+        &mut self,
+        level: &Level<'_>,
+        step: &Step,
+        sides: [StreamId; 2],
+        call: MultiplyCall,
+    ) -> Result<TileOperands, Full> {
+        let StepKind::Product([.., results]) = step.kind else { unreachable!("it is a product") };
+        let start = self.code.operands.len() as u16;
+        self.add_stream(level, sides[0], call.sides[0])?;
+        self.add_stream(level, sides[1], call.sides[1])?;
+        self.add_stream(level, results, call.results)?;
+        Ok(TileOperands { start, end: self.code.operands.len() as u16 })
+    }
+
+    fn is_written(&self, operand: &TileOperand) -> bool {
+        operand.kind == ArrayKind::Elements && self.program.streams[operand.stream].is_written
+    }
+
+    /// Whether a tile function can step back through an operand by less than a chunk.
+    fn can_go_back(&self, operand: &TileOperand) -> bool {
+        let has_masks =
+            (operand.positions).is_some_and(|id| self.code.positions[id.index()].masks.bytes != 0);
+        let has_moving_parameters =
+            operand.kind != ArrayKind::Elements && operand.lanes != Lanes::One;
+        operand.dtype.bits() > 4 && !has_masks && !has_moving_parameters
+    }
+
+    fn add_results(
+        &mut self,
+        level: &Level<'_>,
+        step: &Step,
+        results: Results,
+    ) -> Result<(), Full> {
+        for (number, fold) in step.folds().iter().enumerate() {
+            for stream in fold.streams() {
+                let (region, dtype) = match results {
+                    Results::Final => {
+                        let array = self.results_of(level, stream)?;
+                        self.add_stream(level, stream, array)?;
+                        continue;
+                    }
+                    Results::Partial(first) => {
+                        let totals = &self.code.totals[first.index() + number];
+                        if stream == fold.result { totals.partials } else { totals.extremes }
+                    }
+                    Results::Dropped => self.partial_results(level, step, stream),
+                };
+                let (_, pitch) = self.result_extent(level, step);
+                let class =
+                    Class { dtype, lanes: Lanes::Each, is_staged: false, moves: [true, false] };
+                let array = self.schedule.first_array(stream);
+                let operand = TileOperand::new(array, stream, ArrayKind::Elements, class);
+                let route = Route::Partial(region);
+                push(&mut self.code.operands, operand.with_route(route, pitch as isize, Some(0)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the streams that a step prefetches for others, and says whether it is to do so.
+    fn add_prefetches(&mut self, level: &Level<'_>, step: &Step) -> Result<bool, Full> {
+        let cols = self.tiling(step.frame).cols;
+        let prefetches = self.schedule.outline.has_far_operand
+            && !step.ahead.is_empty()
+            && level.extent(self.nest, cols) == self.nest.loops[cols].len;
+        for &stream in step.ahead.iter().filter(|own| prefetches && !step.streams.contains(own)) {
+            let array = self.schedule.first_array(stream);
+            let class = self.classify(level, stream, array);
+            if !class.is_staged {
+                let operand = self.in_place(stream, array, class);
+                push(&mut self.code.operands, operand)?;
+            }
+        }
+        Ok(prefetches)
+    }
+
+    /// Adds the elements of a stream, and any scales and zero points.
+    fn add_stream(
+        &mut self,
+        level: &Level<'_>,
+        stream: StreamId,
+        elements: ArrayId,
+    ) -> Result<(), Full> {
+        self.add_operand(level, stream, elements)?;
+        let mut parameters = self.schedule.array_numbers(stream).skip(1);
+        parameters.try_for_each(|array| self.add_operand(level, stream, ArrayId(array as u16)))
+    }
+
+    fn tiling_of(&self, stream: StreamId) -> &Tiling {
+        self.tiling(self.program.streams[stream].frame)
+    }
+
+    fn classify(&self, level: &Level<'_>, stream: StreamId, array: ArrayId) -> Class {
+        let tiling = self.tiling_of(stream);
+        let lacks_list = |id| !self.schedule.varies(id, tiling.list);
+        let usage = Use {
+            is_written: self.program.streams[stream].is_written,
+            is_one_per_row: tiling.is_along()
+                && self.program.intermediate_of(stream).is_some_and(lacks_list),
+            starts_on_chunks: level.alignment(self.nest, tiling.cols).is_multiple_of(CHUNK),
+        };
+        self.array(array).classify(self.nest, tiling, stream, usage)
+    }
+
+    fn in_place(&self, stream: StreamId, id: ArrayId, class: Class) -> TileOperand {
+        let (array, tiling) = (self.array(id), self.tiling_of(stream));
+        let row_step = array.strides.step(self.nest, tiling.rows).unwrap_or(0);
+        let tap_step = array.step(self.nest, tiling.taps);
+        TileOperand::new(id, stream, array.kind, class).with_route(
+            Route::InPlace,
+            row_step,
+            tap_step,
+        )
+    }
+
+    fn add_operand(
+        &mut self,
+        level: &Level<'_>,
+        stream: StreamId,
+        array: ArrayId,
+    ) -> Result<(), Full> {
+        let class = self.classify(level, stream, array);
+        let id = TileOperandId(self.code.operands.len() as u16);
+        let mut operand = self.in_place(stream, array, class);
+        if let Some(lines) = self.schedule.transposed_lines(self.array(array)) {
+            let [rows, cols, _] = self.extents(level, stream);
+            let lines = lines.with_lanes(cols);
+            let len = lines.count(rows, operand.row_step).saturating_mul(lines.pitch as usize);
+            let buffer = self.code.scratch.take(class.dtype.bytes_for(len));
+            let route = Route::Transposed { buffer, lines, number: self.code.transposed };
+            self.code.transposed += 1;
+            operand = operand.with_route(route, operand.row_step, operand.tap_step);
+        } else if class.is_staged {
+            operand = self.stage(level, id, operand)?;
+        }
+        if operand.moves[1] {
+            let [.., taps] = self.extents(level, stream);
+            let is_uneven = operand.tap_step.is_none();
+            let tap_loop = self.tiling_of(stream).taps;
+            operand.tap_offsets = self.code.scratch.take_array::<isize>(taps);
+            let target = level.hoisted(|kind| is_uneven && kind.moves() == Some(tap_loop));
+            self.emit(target, Instruction::ListTaps(id))?;
+        }
+        operand.positions = self.locate(level, id, &operand)?;
+        push(&mut self.code.operands, operand).map(drop)
+    }
+
+    /// The most rows, columns and taps in a tile of a stream's frame.
+    fn extents(&self, level: &Level<'_>, stream: StreamId) -> [usize; 3] {
+        self.tiling_of(stream).sides().map(|id| level.extent(self.nest, id))
+    }
+
+    /// The number of columns after which an array repeats, if each tile starts where it does.
+    fn repeated_cols(&self, level: &Level<'_>, array: &Array, cols: LoopId) -> Option<usize> {
+        let dims = self.nest.loops[cols].dims;
+        let moving = dims.iter().skip_while(|&&dim| array.strides.stride(dim) == 0);
+        let period: usize = moving.map(|dim| self.nest.lens[dim.index()]).product();
+        let repeats = array.picks.is_none()
+            && !array.is_intermediate()
+            && period < self.nest.loops[cols].len
+            && level.alignment(self.nest, cols).is_multiple_of(period);
+        repeats.then(|| level.extent(self.nest, cols))
+    }
+
+    /// Gives an operand a buffer. Unless it is written, that is filled outside of each loop that the
+    /// operand does not vary along, or is one that an earlier step has had filled there.
+    fn stage(
+        &mut self,
+        level: &Level<'_>,
+        id: TileOperandId,
+        operand: TileOperand,
+    ) -> Result<TileOperand, Full> {
+        let array = self.array(operand.array);
+        let cols_loop = self.tiling_of(operand.stream).cols;
+        let is_written = self.is_written(&operand);
+        let repeated_cols = (self.repeated_cols(level, array, cols_loop))
+            .filter(|_| operand.lanes == Lanes::Each && !is_written);
+        let target = level.hoisted(|kind| {
+            kind.moves().is_some_and(|along| match self.program.intermediate_of(operand.stream) {
+                Some(intermediate) => self.schedule.varies(intermediate, along),
+                None if along == cols_loop && repeated_cols.is_some() => false,
+                None => array.step(self.nest, along) != Some(0),
+            })
+        });
+        let repeated_cols = repeated_cols.map(|cols| cols as u32);
+        if let Some(earlier) = self.staged_at(target, &operand, repeated_cols) {
+            return Ok(operand.with_route(earlier.route, earlier.row_step, earlier.tap_step));
+        }
+
+        let [rows, cols, taps] = self.extents(level, operand.stream);
+        let width = match operand.lanes {
+            Lanes::Each => cols.next_multiple_of(CHUNK),
+            Lanes::OnePerChunk => cols.div_ceil(CHUNK),
+            Lanes::One => 1,
+            Lanes::Copies => CHUNK,
+        };
+        let [moves_by_row, moves_by_tap] = operand.moves;
+        let row_len = width.saturating_mul(if moves_by_tap { taps } else { 1 });
+        let len = row_len.saturating_mul(if moves_by_row { rows } else { 1 });
+        let has_offset_list = !IS_SMALL
+            && self.schedule.is_roomy
+            && array.is_data()
+            && array.looked_up.meets(&self.nest.loops[cols_loop])
+            && self.schedule.picks_of(array).is_some_and(|picks| picks.otherwise.is_none());
+        // Lanes that are outside or past a row's end read parameters too, and a nibble shares its byte.
+        let has_unfilled_parameters = operand.kind != ArrayKind::Elements
+            && (operand.lanes == Lanes::Each || array.picks.is_some());
+
+        let buffer = self.code.scratch.take(operand.dtype.bytes_for(len));
+        let offset_list = self.code.scratch.take_array::<OffsetList>(has_offset_list.into());
+        if has_unfilled_parameters || operand.dtype.bits() == 4 {
+            let word = if operand.kind == ArrayKind::Scales { 1.0_f32.to_bits() } else { 0 };
+            self.emit(&Level::CALL, Instruction::Clear { region: buffer, word })?;
+        }
+        if !is_written {
+            self.emit(target, Instruction::Stage(id))?;
+        }
+        let row_step = if moves_by_row { row_len as isize } else { 0 };
+        let tap_step = if moves_by_tap { width as isize } else { 0 };
+        let route = Route::Staged { buffer, offset_list, repeated_cols };
+        Ok(operand.with_route(route, row_step, Some(tap_step)))
+    }
+
+    /// An earlier operand whose buffer is filled at a level with just what another needs.
+    fn staged_at(
+        &self,
+        level: &Level<'_>,
+        wanted: &TileOperand,
+        repeated: Option<u32>,
+    ) -> Option<TileOperand> {
+        let lines = self.code.lines.iter().filter(|line| line.body == level.body);
+        let mut staged = lines.filter_map(|line| match line.instruction {
+            Instruction::Stage(id) => self.code.operands.get(id.index()).copied(),
+            _ => None,
+        });
+        staged.find(|other| {
+            (other.array, other.stream) == (wanted.array, wanted.stream)
+                && other.lanes == wanted.lanes
+                && matches!(other.route, Route::Staged { repeated_cols, .. } if repeated_cols == repeated)
+        })
+    }
+
+    /// Takes room for the masks and the looked-up offsets of an operand's elements, if it has picks.
+    fn locate(
+        &mut self,
+        level: &Level<'_>,
+        id: TileOperandId,
+        operand: &TileOperand,
+    ) -> Result<Option<PositionsId>, Full> {
+        let array = self.array(operand.array);
+        let picks = self.schedule.picks_of(array).filter(|_| operand.kind == ArrayKind::Elements);
+        let is_staged = matches!(operand.route, Route::Staged { .. });
+        let Some(picks) = picks.filter(|picks| picks.otherwise.is_some() || !is_staged) else {
+            return Ok(None);
+        };
+        let tiling = self.tiling_of(operand.stream);
+        let varies = |id: LoopId| picks.picking.dims().meets(&self.nest.loops[id]);
+        let [rows, cols, taps] = self.extents(level, operand.stream);
+        let mut mask_steps = [0; 3];
+        let mut words = 1_usize;
+        let sides = [(tiling.rows, rows), (tiling.taps, taps), (tiling.cols, cols.div_ceil(CHUNK))];
+        for (step, (id, count)) in mask_steps.iter_mut().zip(sides).rev() {
+            if varies(id) {
+                *step = words;
+                words = words.saturating_mul(count);
+            }
+        }
+        let has_row_offsets =
+            !is_staged && array.is_data() && array.looked_up.meets(&self.nest.loops[tiling.rows]);
+        let target = level.hoisted(|kind: LevelKind| kind.moves().is_some_and(varies));
+
+        let scratch = &mut self.code.scratch;
+        let positions = Positions {
+            operand: id,
+            header: scratch.take_array::<Picked>(1),
+            masks: scratch.take_array::<u32>(if picks.otherwise.is_some() { words } else { 0 }),
+            mask_steps,
+            row_offsets: scratch.take_array::<isize>(if has_row_offsets { rows } else { 0 }),
+        };
+        let positions = PositionsId(push(&mut self.code.positions, positions)?);
+        self.emit(target, Instruction::Locate(positions))?;
+        Ok(Some(positions))
+    }
+}
+
+impl TileOperand {
+    /// One that stays where it is.
+    fn new(array: ArrayId, stream: StreamId, kind: ArrayKind, class: Class) -> Self {
+        let Class { dtype, lanes, moves, .. } = class;
+        let chunk_bytes = match lanes {
+            Lanes::Each => dtype.bytes_for(CHUNK) as isize,
+            Lanes::OnePerChunk => dtype.bytes_for(1) as isize,
+            Lanes::One | Lanes::Copies => 0,
+        };
+        Self {
+            array,
+            stream,
+            kind,
+            route: Route::InPlace,
+            dtype,
+            lanes,
+            moves,
+            row_step: 0,
+            tap_step: Some(0),
+            row_bytes: 0,
+            chunk_bytes,
+            tap_offsets: Region::default(),
+            positions: None,
+        }
+    }
+
+    fn with_route(self, route: Route, row_step: isize, tap_step: Option<isize>) -> Self {
+        let routed = Self { route, row_step, tap_step, ..self };
+        Self { row_bytes: routed.bytes_for(row_step), ..routed }
+    }
+}

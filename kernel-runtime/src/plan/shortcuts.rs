@@ -1,0 +1,101 @@
+//! Finds, in the instructions of a plan, the work that an exact shortcut can do instead.
+
+use super::Schedule;
+use super::array::Lanes;
+use super::dense::{MAX_TABLES, MapStrategy};
+use super::instruction::{Instruction, Route, TileCall, TileOperand};
+use super::lower::Code;
+use crate::read::nest::DimSet;
+use crate::types::Dtype;
+use crate::types::program::Fold;
+
+pub(super) fn apply(schedule: &mut Schedule<'_>, code: &mut Code<'_>) {
+    schedule.outline.strategy = map_strategy(schedule, code).unwrap_or_default();
+    let pair = code.lines.windows(2).enumerate().find_map(|(place, pair)| {
+        match (pair[0].instruction, pair[1].instruction) {
+            (Instruction::Tile(reduction), Instruction::Tile(map))
+                if pair[0].body == pair[1].body =>
+            {
+                can_compare_codes(schedule, code, reduction, map).then_some((place, reduction, map))
+            }
+            _ => None,
+        }
+    });
+    if let Some((place, reduction, map)) = pair {
+        code.lines[place].instruction = Instruction::CompareCodes { reduction, map };
+        code.remove_line(place + 1);
+    }
+}
+
+/// How the last step runs, if it is a map with one output and nothing else has a list or picks.
+fn map_strategy(schedule: &Schedule<'_>, code: &Code<'_>) -> Option<MapStrategy> {
+    let program = schedule.request.program;
+    if program.outputs() != 1 || !program.lists.is_empty() || !schedule.picks.is_empty() {
+        return None;
+    }
+    let call = code.lines.iter().find_map(|line| match line.instruction {
+        Instruction::Tile(call) if call.step.index() == program.steps.len() - 1 => Some(call),
+        _ => None,
+    })?;
+    let tiling = schedule.tiling(program.steps[call.step].frame);
+    let operands = code.operands[call.operands.range()].iter();
+    let array_of = |operand: &TileOperand| code.array(schedule, operand.array);
+    let output = operands.clone().find(|operand| array_of(operand).is_output())?;
+
+    // A table stands for the one operand that moves along a row. All else is fixed for each table.
+    let is_fixed = |operand: &&TileOperand| matches!(operand.lanes, Lanes::One | Lanes::Copies);
+    let mut fixed = operands.clone().filter(is_fixed);
+    let mut moving = operands.filter(|own| !is_fixed(own) && !array_of(own).is_output());
+    let varies_by_row = fixed.clone().any(|operand| schedule.moves(operand.stream, tiling.rows));
+    let tables = if varies_by_row { schedule.len(tiling.rows) } else { 1 };
+    let is_same_for_each_tile = |operand: &TileOperand| {
+        let mut loops = schedule.outline.output_loops.iter();
+        loops.all(|&id| id == tiling.rows || !schedule.moves(operand.stream, id))
+    };
+    let input = moving.next().filter(|input| {
+        array_of(input).is_data()
+            && moving.next().is_none()
+            && tables <= MAX_TABLES.min(tiling.sizes[0])
+            && fixed.all(is_same_for_each_tile)
+    });
+    let elements = schedule.outline.output_loops.iter().map(|&id| schedule.len(id)).product();
+    let is_in_place = matches!(output.route, Route::InPlace);
+    Some(MapStrategy::choose(
+        input.map(|input| (input.stream, input.dtype, tables)),
+        (output.stream, output.dtype),
+        elements,
+        if is_in_place { tiling.sizes[1] } else { 0 },
+    ))
+}
+
+/// Whether a program is one extreme of 8-bit codes and a map of that to 8 bits, on the same tiles,
+/// with dense rows of which all or none are inside.
+fn can_compare_codes(
+    schedule: &Schedule<'_>,
+    code: &Code<'_>,
+    reduction: TileCall,
+    map: TileCall,
+) -> bool {
+    let [first, second] = schedule.request.program.steps else { return false };
+    let ([Fold { terms: Some(_), .. }], None) = (first.folds(), first.only) else { return false };
+    let ([codes, _], [extremes, output]) =
+        (&code.operands[reduction.operands.range()], &code.operands[map.operands.range()])
+    else {
+        return false;
+    };
+    let [from, to] = [first, second].map(|step| schedule.tiling(step.frame));
+    let is_bytes = |operand: &TileOperand| {
+        matches!(operand.dtype, Dtype::U8 | Dtype::I8) && operand.lanes == Lanes::Each
+    };
+    let array = code.array(schedule, codes.array);
+    is_bytes(codes)
+        && is_bytes(output)
+        && !matches!(codes.route, Route::Staged { .. })
+        && array.looked_up == DimSet::default()
+        && !array.bounded.meets(&schedule.loops[from.cols])
+        && code.array(schedule, extremes.array).is_intermediate()
+        && schedule.request.working_type == Dtype::F32
+        && schedule.request.operands.iter().all(|raw| !raw.may_alias)
+        && (from.rows, from.cols, from.taps) == (to.rows, to.cols, from.list)
+        && to.list == crate::read::nest::LoopId::UNIT
+}

@@ -1,0 +1,327 @@
+//! Proves that a plan stays inside its operands, their parameters and its scratch.
+//!
+//! It runs once for each plan, in every build, and trusts nothing that the planner decided. The proof
+//! has three parts:
+//!
+//! 1. Over all positions of the loops, each array of an operand stays within that operand. A range
+//!    never leaves its loop, so this covers every address that is found from strides.
+//! 2. A buffer has room for the ranges at which it is placed, and is used only within those.
+//! 3. A tile function steps through each operand as its array does, or within its own buffer.
+//!
+//! Threads write apart because each output has a different element for each position. Copies and
+//! microkernels check their own buffers as they run.
+
+use super::array::{Array, ArrayId, Lanes};
+use super::instruction::{BodyId, Instruction, MultiplyCall, Route, TileOperand, TileOperands};
+use super::level::{Level, LevelKind};
+use super::schedule::loop_of;
+use super::{Plan, Request};
+use crate::read::nest::{ArrayKind, DimId, DimSet, LoopId};
+use crate::simd::CHUNK;
+use crate::types::layout::span;
+use crate::types::order::RUN;
+use crate::types::program::{Reduction, StepId};
+use crate::types::scratch::Region;
+use crate::types::{Error, Raw};
+use core::ops::Range;
+
+/// What a plan gets wrong.
+type Flaw = &'static &'static str;
+
+fn require(holds: bool, flaw: Flaw) -> Result<(), Flaw> {
+    if holds { Ok(()) } else { Err(flaw) }
+}
+
+pub(super) fn validate(plan: &Plan<'_>, request: &Request<'_>) -> Result<(), Error> {
+    if plan.outline.is_empty {
+        return Ok(());
+    }
+    let mut of_operands = plan.arrays.iter().filter_map(|array| Some((array, array.operand()?)));
+    of_operands
+        .try_for_each(|(array, operand)| {
+            check_array(plan, array, &request.operands[operand.index()])
+        })
+        .and_then(|()| check_body(plan, &Level::CALL))
+        .map_err(|flaw| {
+            error!(
+                Unsupported,
+                "the call was not run, because kernelsmith made a faulty plan: {}", flaw
+            )
+        })
+}
+
+/// The offsets that an array's memory has, counted as its strides count them.
+fn offsets_in_memory(array: &Array, raw: &Raw) -> Range<isize> {
+    let (span, first, dtype) = match (array.kind.parameters(raw), raw.packed) {
+        (Some(own), _) if own.len == 0 => return 0..0,
+        (Some(own), _) => (own.span(), own.offset, own.dtype),
+        _ if raw.layout.elements == 0 => return 0..0,
+        (None, Some(summed)) => {
+            return crate::dot::packing::places(&raw.layout.shape, summed).span();
+        }
+        (None, None) => (raw.layout.span(), raw.layout.offset, raw.dtype),
+    };
+    // The base is the byte that holds the first element.
+    let base = if dtype.bits() == 4 { first & !1 } else { first };
+    span.start - base..span.end - base
+}
+
+/// Part 1. What a bound or a lookup adds is known to lie along its dimension, wherever it is followed.
+fn check_array(plan: &Plan<'_>, array: &Array, raw: &Raw) -> Result<(), Flaw> {
+    let frame = &plan.binding.program.frames[array.stream.frame];
+    let mut lists = frame.context.iter().chain(&frame.list);
+    if lists.any(|&list| plan.nest.loops[loop_of(list)].len == 0) {
+        return Ok(());
+    }
+    let mut strides = array.strides;
+    let (mut lowest, mut highest) = (0_i128, 0_i128);
+    let mut extend = |steps: usize, stride: isize| {
+        let reach = steps as i128 * stride as i128;
+        (lowest, highest) = (lowest + reach.min(0), highest + reach.max(0));
+    };
+    if let Some(picking) = plan.picks_of(array).map(|picks| &picks.picking) {
+        for bound in picking.bounds.iter() {
+            let Some(last) = (bound.len as usize).checked_sub(1) else { return Ok(()) };
+            strides.follow(&bound.position, bound.stride.wrapping_neg(), 1);
+            extend(last, bound.stride);
+        }
+        let found = picking.lookups.iter().fold(0, |found, lookup| found | lookup.finds);
+        for (dimension, &len) in raw.layout.shape.iter().enumerate() {
+            if found >> dimension & 1 == 1 {
+                let Some(last) = len.checked_sub(1) else { return Ok(()) };
+                extend(last / picking.spacing.block(dimension), picking.spacing.strides[dimension]);
+            }
+        }
+    }
+    for (dim, &len) in (0..).map(DimId).zip(plan.nest.lens) {
+        let last = len.saturating_sub(1);
+        let steps = strides.block_on(dim).map_or(last, |block| (last + block.phase) / block.len);
+        extend(steps, strides.stride(dim));
+    }
+    let memory = offsets_in_memory(array, raw);
+    let first = strides.offset as i128;
+    let is_inside = memory.start as i128 <= first + lowest && first + highest < memory.end as i128;
+    require(
+        is_inside || raw.layout.elements == 0 && array.picks.is_some(),
+        &"an array leaves its operand",
+    )?;
+    if array.is_output() { check_output(plan, array) } else { Ok(()) }
+}
+
+/// Each position of the loops has an element of its own, and parts of a 4-bit output share no byte.
+fn check_output(plan: &Plan<'_>, array: &Array) -> Result<(), Flaw> {
+    let tiling = plan.tiling(array.stream.frame);
+    let loops = plan.outline.output_loops.iter().chain([&tiling.list]);
+    let dims = loops.clone().flat_map(|&id| plan.nest.loops[id].dims.iter().copied());
+    let size = |dim: DimId| array.strides.stride(dim).unsigned_abs();
+    let steps_over_smaller_dims = |dim: DimId| {
+        let smaller = dims.clone().filter(|&other| other != dim && size(other) <= size(dim));
+        size(dim) > smaller.map(|other| (plan.nest.lens[other.index()] - 1) * size(other)).sum()
+    };
+    require(dims.clone().all(steps_over_smaller_dims), &"an output's elements coincide")?;
+
+    // With `is_cut_anywhere`, each cut is checked as it is made.
+    let cuts_between_bytes = |&id: &LoopId| {
+        let own = &plan.nest.loops[id];
+        let has_even_strides = own.dims.iter().all(|&dim| size(dim) % 2 == 0);
+        let is_dense = array.strides.step(plan.nest, id) == Some(1);
+        has_even_strides || is_dense && own.part_grain % 2 == 0
+    };
+    let is_apart = array.strides.dtype.bits() > 4
+        || plan.outline.is_cut_anywhere
+        || array.strides.offset % 2 == 0 && loops.clone().all(cuts_between_bytes);
+    require(is_apart, &"threads could share a byte")
+}
+
+fn check_body(plan: &Plan<'_>, level: &Level<'_>) -> Result<(), Flaw> {
+    let check_inner =
+        |body: BodyId, kind| check_body(plan, &Level { outer: Some(level), body, kind });
+    plan.body(level.body).iter().try_for_each(|line| match line.instruction {
+        Instruction::Loop { id, advance, sharing, body } => {
+            let limits = advance.limits(sharing, plan.outline, plan.products);
+            check_inner(body, level.cut(plan.nest, id, limits, false))
+        }
+        Instruction::Restart { id, test, body } => {
+            require(!plan.outline.output_loops.contains(&id), &"a thread leaves its part")?;
+            check_inner(body, LevelKind::Restart { id, test })
+        }
+        Instruction::If { array, body, .. } => {
+            check_use(plan, level, array).and_then(|()| check_inner(body, LevelKind::If))
+        }
+        Instruction::Place { array, dims } => check_buffer(plan, level, plan.array(array), dims),
+        Instruction::Tile(call) => check_tile(plan, level, call.operands, Some(call.step)),
+        Instruction::CompareCodes { reduction, map } => [reduction, map]
+            .iter()
+            .try_for_each(|call| check_tile(plan, level, call.operands, Some(call.step))),
+        Instruction::MultiplyLanes { operands, .. } => check_tile(plan, level, operands, None),
+        Instruction::Multiply(MultiplyCall {
+            sides: [left, right],
+            results,
+            frame,
+            product,
+            ..
+        }) => {
+            let k = level.extent(plan.nest, plan.tiling(frame).list);
+            require(k <= plan.products[product.index()].k_block(), &"a product's list is uncut")?;
+            [left, right, results].into_iter().try_for_each(|array| check_use(plan, level, array))
+        }
+        Instruction::Copy { from, to, .. } => {
+            check_use(plan, level, from).and_then(|()| check_use(plan, level, to))
+        }
+        Instruction::Merge { totals, .. } => {
+            check_use(plan, level, plan.totals[totals.index()].results)
+        }
+        Instruction::SetIfEmpty { results, .. } => check_use(plan, level, results),
+        Instruction::Stage(id) | Instruction::WriteBack(id) => {
+            check_use(plan, level, plan.operands[id.index()].array)
+        }
+        Instruction::Clear { .. } | Instruction::ListTaps(_) | Instruction::Locate(_) => Ok(()),
+    })
+}
+
+/// Whether a region lies in the scratch, and has room for so many bytes.
+fn holds(plan: &Plan<'_>, region: Region, bytes: usize) -> bool {
+    bytes <= region.bytes as usize
+        && region.start as usize + region.bytes as usize <= plan.outline.scratch
+}
+
+fn loop_ids(plan: &Plan<'_>) -> impl Iterator<Item = LoopId> {
+    (0..plan.nest.loops.len() as u8).map(LoopId)
+}
+
+/// Part 2: the room of a buffer that starts at the present position along `dims`.
+fn check_buffer(
+    plan: &Plan<'_>,
+    level: &Level<'_>,
+    array: &Array,
+    dims: DimSet,
+) -> Result<(), Flaw> {
+    let mut last = array.strides.offset as usize;
+    for id in loop_ids(plan) {
+        let own = &plan.nest.loops[id];
+        let pitch = array.strides.step(plan.nest, id).and_then(|step| usize::try_from(step).ok());
+        let is_relative = own.dims.iter().all(|&dim| dims.has(dim));
+        let positions = if is_relative { level.extent(plan.nest, id) } else { own.len };
+        require(is_relative || !dims.meets(own), &"a buffer is placed along part of a loop")?;
+        let pitch = pitch.ok_or(&"a buffer has uneven strides")?;
+        last = last.saturating_add(pitch.saturating_mul(positions.saturating_sub(1)));
+    }
+    // A tile function may write a whole chunk from any element.
+    let bytes = array.strides.dtype.bytes_for(last.saturating_add(CHUNK));
+    require(array.buffer.is_some_and(|region| holds(plan, region, bytes)), &"a buffer is too small")
+}
+
+/// Part 2: a buffer has been placed in a body around this level, and no range has since left it.
+fn check_use(plan: &Plan<'_>, level: &Level<'_>, id: ArrayId) -> Result<(), Flaw> {
+    if !plan.array(id).is_intermediate() {
+        return Ok(());
+    }
+    let placed = plan.lines.iter().find_map(|line| match line.instruction {
+        Instruction::Place { array, dims } if array == id => Some((line.body, dims)),
+        _ => None,
+    });
+    let (placed_in, dims) = placed.ok_or(&"a buffer is never placed")?;
+    // A `Restart` runs once, so what it places lasts for the body around it.
+    let restart = plan.lines.iter().find(
+        |line| matches!(line.instruction, Instruction::Restart { body, .. } if body == placed_in),
+    );
+    let home = restart.map_or(placed_in, |line| line.body);
+    for level in level.outwards() {
+        match level.kind {
+            _ if level.body == home => return Ok(()),
+            LevelKind::Restart { id, .. } if dims.meets(&plan.nest.loops[id]) => break,
+            _ => {}
+        }
+    }
+    Err(&"a buffer is used outside of its ranges")
+}
+
+/// Part 3, for the operands of a tile function or of a lanewise product.
+fn check_tile(
+    plan: &Plan<'_>,
+    level: &Level<'_>,
+    operands: TileOperands,
+    step: Option<StepId>,
+) -> Result<(), Flaw> {
+    let folds = step.map_or(&[][..], |step| plan.binding.program.steps[step].folds());
+    for operand in &plan.operands[operands.range()] {
+        let tiling = plan.tiling_of(operand.stream);
+        let extents @ [rows, cols, taps] = tiling.sides().map(|id| level.extent(plan.nest, id));
+        let is_never_empty = tiling.sides().iter().all(|&id| !level.may_be_empty(id));
+        require(
+            is_never_empty && !extents.contains(&0) && taps <= RUN,
+            &"a tile has a bad extent",
+        )?;
+        let has_taps =
+            !operand.moves[1] || holds(plan, operand.tap_offsets, taps * size_of::<isize>());
+        require(has_taps, &"a tile has too many taps")?;
+
+        let is_sum = |fold: &_| matches!(fold, &crate::types::program::Fold { kind: Reduction::Sum, result, .. } if result == operand.stream);
+        let runs =
+            if tiling.is_along() && folds.iter().any(is_sum) { cols.div_ceil(RUN) } else { 1 };
+        let row_len = match operand.lanes {
+            Lanes::Each => cols.next_multiple_of(CHUNK),
+            Lanes::OnePerChunk => cols.div_ceil(CHUNK),
+            Lanes::One => 1,
+            Lanes::Copies => CHUNK,
+        };
+        let steps = [operand.row_step, operand.tap_step.unwrap_or(0)];
+        let corners = span(0, &[rows, taps], &steps);
+        let (buffer, elements) = match operand.route {
+            Route::InPlace => {
+                require(runs == 1, &"a sum has several runs, and room for one")?;
+                check_in_place(plan, level, operand)?;
+                continue;
+            }
+            Route::Partial(buffer) if tiling.is_along() => {
+                (buffer, rows.next_multiple_of(CHUNK) * runs)
+            }
+            Route::Partial(buffer) | Route::Staged { buffer, .. } => {
+                require(corners.start == 0, &"a tile steps back out of its buffer")?;
+                (buffer, corners.end as usize - 1 + row_len)
+            }
+            Route::Transposed { buffer, lines, .. } => {
+                require(row_len <= lines.pitch as usize, &"transposed lines are too short")?;
+                (buffer, lines.count(rows, operand.row_step) * lines.pitch as usize)
+            }
+        };
+        require(
+            holds(plan, buffer, operand.dtype.bytes_for(elements)),
+            &"a tile leaves its buffer",
+        )?;
+    }
+    Ok(())
+}
+
+fn check_in_place(plan: &Plan<'_>, level: &Level<'_>, operand: &TileOperand) -> Result<(), Flaw> {
+    let (array, tiling) = (plan.array(operand.array), plan.tiling_of(operand.stream));
+    let has_masks = operand.positions.is_some_and(|id| plan.positions[id.index()].masks.bytes != 0);
+    let picks = plan.picks_of(array).filter(|picks| picks.otherwise.is_some());
+    require(picks.is_none() || has_masks, &"a position outside is not masked")?;
+    if array.is_test() {
+        return Ok(());
+    }
+    check_use(plan, level, operand.array)?;
+    let strides = &array.strides;
+    let [row_step, col_step, tap_step] = tiling.sides().map(|id| strides.step(plan.nest, id));
+    let cols = &plan.nest.loops[tiling.cols];
+    let starts_on_chunks = level.alignment(plan.nest, tiling.cols).is_multiple_of(CHUNK);
+    let is_dense = col_step == Some(1) || level.extent(plan.nest, tiling.cols) == 1;
+    let follows_cols = match (operand.lanes, operand.kind) {
+        (Lanes::One, _) => true,
+        (Lanes::Each, ArrayKind::Elements) => is_dense,
+        (Lanes::Each, _) => is_dense && starts_on_chunks && cols.len.is_multiple_of(CHUNK),
+        (Lanes::OnePerChunk, _) => strides.block.is_some_and(|block| {
+            starts_on_chunks && (block.len, block.phase, strides.stride(block.dim)) == (CHUNK, 0, 1)
+        }),
+        (Lanes::Copies, _) => false,
+    };
+    let is_on_bytes = operand.dtype.bits() > 4
+        || starts_on_chunks && array.starts_on_bytes(plan.nest, tiling.cols);
+    let follows_array = (strides.dtype, strides.format) == (operand.dtype, None)
+        && row_step == Some(operand.row_step)
+        && (operand.tap_step.is_none() || operand.tap_step == tap_step)
+        && follows_cols
+        && is_on_bytes;
+    require(follows_array, &"a tile does not step as its array does")
+}
