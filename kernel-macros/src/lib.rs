@@ -64,13 +64,20 @@ fn expand(root: &TokenStream, specs: TokenStream) -> TokenStream {
             continue;
         }
         let compiled = scope.check(kernel).and_then(|checked| {
-            let schedule = schedule::schedule(&checked, passes::optimize(&checked))?;
+            let schedule_of = |checked: &_| schedule::schedule(checked, passes::optimize(checked));
+            let schedule = schedule_of(&checked)?;
+            let stages = check::stages(&checked).into_iter().map(|checked| {
+                schedule_of(&checked).map(|schedule| emit::Stage { checked, schedule })
+            });
+            // A kernel whose stages break a limit still has its one program.
+            let stages = stages.collect::<syn::Result<Vec<_>>>().unwrap_or_default();
             Ok(emit::kernel(
                 root,
                 parent.as_ref(),
                 &checked,
                 &variants::expand(&checked),
                 &schedule,
+                &stages,
             ))
         });
         halves.push(

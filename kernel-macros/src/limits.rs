@@ -11,6 +11,10 @@ pub(crate) const STEPS: usize = 96;
 pub(crate) const STREAMS: usize = 250;
 pub(crate) const REDUCTIONS: usize = 8;
 pub(crate) const DOTS: usize = 4;
+/// Of a kernel's stages.
+pub(crate) const STORED_VALUES: usize = 4;
+/// Of a position that is computed in vectors.
+pub(crate) const FORMULA_NODES: usize = 48;
 pub(crate) const VARIABLES: usize = 32;
 /// Sets, helpers and kernels in one `kernel!`.
 pub(crate) const ITEMS: usize = 1024;

@@ -1,7 +1,7 @@
 //! Lists every combination of storages that a signature allows.
 
 use crate::check::{Atom, AttributeKind, Checked};
-use crate::dtype::Storage;
+use crate::dtype::{Dtype, Storage};
 use std::collections::BTreeMap;
 
 pub(crate) struct Variant {
@@ -9,6 +9,23 @@ pub(crate) struct Variant {
     pub(crate) storages: Vec<Storage>,
     /// Whether the working type is `f64`.
     pub(crate) wide: bool,
+}
+
+impl Variant {
+    /// The same variant of one of a kernel's stages, whose stored values are of the working type.
+    pub(crate) fn of_stage(&self, kernel: &Checked<'_>, stage: &Checked<'_>) -> Self {
+        let (inputs, outputs) = self.storages.split_at(kernel.signature.inputs);
+        let stored = Dtype::named(if self.wide { "f64" } else { "f32" }).map(Storage::plain);
+        let operands = &stage.signature.operands[inputs.len()..];
+        let is_last = operands.last().map(|last| &last.name)
+            == kernel.signature.operands.last().map(|last| &last.name);
+        let outputs = if is_last { outputs } else { &[] };
+        let values = stored.iter().cycle().take(operands.len() - outputs.len());
+        Self {
+            storages: inputs.iter().chain(values).chain(outputs).copied().collect(),
+            wide: self.wide,
+        }
+    }
 }
 
 /// `affine` accepts `symmetric` too, so variants that differ only in that are one.

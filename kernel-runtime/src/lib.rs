@@ -84,7 +84,7 @@ pub mod __private {
     pub use crate::codec::Codec;
     pub use crate::codec::block::{BlockLanes, Layout, Units};
     pub use crate::dot::block_kernels;
-    pub use crate::exec::{MULTIPLIER, Machine, Options, dense::try_dense};
+    pub use crate::exec::{MULTIPLIER, Machine, Options, REMAINDERS, STAGES, dense::try_dense};
     pub use crate::math::Work;
     pub use crate::simd::tokens::*;
     pub use crate::simd::{Int, Mask, Real, RoutineSimd, Simd, Width, assume, rarely};

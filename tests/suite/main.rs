@@ -1,6 +1,7 @@
 //! The integration tests, in one binary so that they link once.
 
 mod arrays;
+mod borders;
 mod chains;
 mod codes;
 mod conformance;
@@ -18,6 +19,7 @@ mod layouts;
 mod library;
 mod limits;
 mod long_rows;
+mod lookups;
 mod math;
 mod network;
 mod op_table;
@@ -27,8 +29,10 @@ mod plans;
 mod positions;
 mod prepared;
 mod registry;
+mod remainders;
 mod rust;
 mod scratch;
+mod stages;
 mod sums;
 mod threads;
 mod verify;

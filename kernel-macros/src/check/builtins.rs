@@ -239,5 +239,11 @@ fn dot<'a>(lowerer: &mut Lowerer<'a>, arguments: &'a [Expr]) -> Result<NodeId> {
     }
     let left =
         condition.map_or(left, |condition| lowerer.body.apply(Function::Only, &[condition, left]));
-    Ok(lowerer.body.intern(Op::Dot(list, [left, right])))
+    let body = &mut lowerer.body;
+    let loads = body.needed_by(&[left, right], |_| false);
+    let is_strided = loads.into_iter().any(|id| body.is_strided_window(body.op(id), &list));
+    let dot = body.intern(Op::Dot(list, [left, right]));
+    // The runtime may leave out the zeros of such a window. They can change only the sign of a zero sum.
+    let zero = is_strided.then(|| body.number(0.0));
+    Ok(zero.map_or(dot, |zero| body.apply(Function::Add, &[dot, zero])))
 }

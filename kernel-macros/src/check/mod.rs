@@ -9,11 +9,13 @@ mod lower;
 mod only;
 mod pick;
 mod signature;
+mod stages;
 mod suggest;
 mod types;
 
 pub(crate) use lower::{Shadowing, Target};
 pub(crate) use signature::{Attribute, AttributeKind, Axis, Operand, Signature};
+pub(crate) use stages::stages;
 pub(crate) use types::{Atom, Term};
 
 use crate::format::Block;
@@ -43,6 +45,9 @@ pub(crate) struct Checked<'a> {
     pub(crate) kept: AxisSet,
     /// The axes that some output lacks, or else those of a reduction that all have.
     pub(crate) inner: AxisSet,
+    /// What its [`stages`] are cut from, unless it is a stage itself.
+    draft: Option<stages::Draft>,
+    pub(crate) is_stage: bool,
 }
 
 /// What the kernels of one `kernel!` share.
@@ -128,8 +133,20 @@ impl<'a> Scope<'a> {
     fn check_parsed(&mut self, kernel: &'a syntax::Kernel) -> Result<Checked<'a>> {
         let signature = signature::check(kernel, self.file, &self.sets)?;
         let lowered = lower::lower(self.file, &mut self.mistakes, kernel, &signature)?;
+        Checked::new(kernel, signature, lowered)
+    }
+}
+
+impl<'a> Checked<'a> {
+    fn new(
+        kernel: &'a syntax::Kernel,
+        signature: Signature,
+        lowered: lower::Lowered,
+    ) -> Result<Self> {
         let (kept, inner) = axes::check(kernel, &signature, &lowered)?;
-        lengths::check(&signature, &lowered.body, &lowered.lengths)?;
+        if lowered.draft.is_some() {
+            lengths::check(&signature, &lowered.body, &lowered.lengths)?;
+        }
         let body = &lowered.body;
         let positions: Vec<_> = body
             .ops()
@@ -153,6 +170,8 @@ impl<'a> Scope<'a> {
             shadowings: lowered.shadowings,
             kept,
             inner,
+            draft: lowered.draft,
+            is_stage: false,
         })
     }
 }

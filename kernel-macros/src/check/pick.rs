@@ -8,6 +8,15 @@ use proc_macro2::Span;
 use std::collections::BTreeMap;
 use syn::{Error, Ident, Result};
 
+/// A pick as it was written, and the node that it has been lowered to.
+#[derive(Clone)]
+pub(super) struct PickedValue {
+    pub(super) value: NodeId,
+    pub(super) picks: Vec<(AxisId, NodeId)>,
+    pub(super) otherwise: Option<NodeId>,
+    pub(super) result: NodeId,
+}
+
 pub(super) fn pick<'a>(
     lowerer: &mut Lowerer<'a>,
     value: &Spanned,
@@ -41,6 +50,10 @@ pub(super) fn pick<'a>(
         let name = lowerer.signature.axis_name(axis);
         Error::new(written[0].0.span(), format!("this value reduces over `{name}`, which the position varies along too; pick from the inputs, inside the reduction"))
     })?;
+    // A result that the body had before its value is not made from that.
+    if picked > id && lowerer.body.op(id).operand().is_none() {
+        lowerer.picked.push(PickedValue { value: id, picks, otherwise, result: picked });
+    }
     Ok(match otherwise {
         _ if !is_condition => Value::Number(picked),
         None => Value::Condition(picked),
@@ -128,7 +141,7 @@ fn otherwise(lowerer: &mut Lowerer<'_>, value: &Spanned) -> Result<NodeId> {
 }
 
 /// It fails with an axis that a reduction in the value would capture.
-fn substitute(
+pub(super) fn substitute(
     body: &mut Body,
     value: NodeId,
     picks: &[(AxisId, NodeId)],

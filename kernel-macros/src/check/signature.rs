@@ -10,7 +10,7 @@ use crate::syntax::{Dimension, File, Kernel, Setting, Type};
 use syn::ext::IdentExt;
 use syn::{Error, Ident, Result};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Signature {
     /// The inputs, then the outputs.
     pub(crate) operands: Vec<Operand>,
@@ -21,6 +21,7 @@ pub(crate) struct Signature {
 }
 
 /// One number of the attributes.
+#[derive(Clone)]
 pub(crate) struct Attribute {
     pub(crate) name: Ident,
     pub(crate) kind: AttributeKind,
@@ -30,6 +31,7 @@ pub(crate) struct Attribute {
     pub(crate) choices: Option<(Ident, Vec<Ident>)>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Operand {
     pub(crate) name: String,
     pub(crate) terms: Vec<Term>,
@@ -38,6 +40,7 @@ pub(crate) struct Operand {
     pub(crate) joined: u32,
 }
 
+#[derive(Clone)]
 pub(crate) struct Axis {
     pub(crate) name: Ident,
     pub(crate) fixed: Option<usize>,

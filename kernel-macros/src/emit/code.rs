@@ -2,11 +2,11 @@
 
 use super::data::option;
 use super::tile::{self, Shape};
-use super::{split, word};
+use super::{Stage, data, split, word};
 use crate::check::Checked;
 use crate::dtype::{Granularity, Storage};
 use crate::format::FormatName;
-use crate::ir::StreamId;
+use crate::ir::{Op, StreamId};
 use crate::ranges::{Range, Ranges};
 use crate::schedule::{Schedule, Step};
 use crate::variants::Variant;
@@ -57,23 +57,25 @@ fn tame_outputs(checked: &Checked<'_>, schedule: &Schedule, storages: &[Storage]
         .collect()
 }
 
-/// The tile functions, and the two ways to them: a trait for the typed call, a table for the
-/// dynamic one. Variants that differ only in scheme or granularity share their code.
-pub(super) fn code(
-    root: &TokenStream,
+/// The tile functions of a program, and the name of the constant that is each variant's `Machine`.
+/// Variants that differ only in scheme or granularity share their code.
+fn machines(
     checked: &Checked<'_>,
     variants: &[Variant],
     schedule: &Schedule,
-) -> TokenStream {
+    stages: &[Vec<TokenStream>],
+) -> (TokenStream, Vec<syn::Ident>) {
     let may_vary: BTreeSet<_> = variants
         .iter()
         .flat_map(|variant| variant.storages.iter().enumerate())
         .filter(|(_, storage)| storage.granularity > Some(Granularity::PerTensor))
         .map(|(operand, storage)| (operand, storage.dtype))
         .collect();
-    let (mut items, mut implementations, mut table) = (Items::default(), Vec::new(), Vec::new());
+    let mut items = Items::default();
+    let mut machines = Vec::new();
+    let rewrites = rewrites(checked, schedule, !stages.is_empty());
     let mut functions = BTreeSet::new();
-    for Variant { storages, wide } in variants {
+    for (number, Variant { storages, wide }) in variants.iter().enumerate() {
         let (tame, inputs) = (tame_outputs(checked, schedule, storages), checked.signature.inputs);
         let access = |stream: StreamId| {
             let operand = schedule.operand_of(stream)?.0;
@@ -127,8 +129,66 @@ pub(super) fn code(
             option(has_dot.then(|| quote!(self::multiplier!()))),
             option((has_dot && has_format).then(|| quote!(block_kernels))),
         );
-        let value = quote!(&Machine { program: PROGRAM, wide: #wide, steps: &[#(#steps),*], multiplier: #multiplier, block_kernels: #block_kernels });
-        let machine = items.name("MACHINE", &value, |name| quote!(const #name: &Machine = #value;));
+        let stages = stages.iter().map(|machines| &machines[number]);
+        let value = quote!(&Machine { program: PROGRAM, wide: #wide, steps: &[#(#steps),*], multiplier: #multiplier, block_kernels: #block_kernels, rewrites: #rewrites, stages: &[#(#stages),*] });
+        let visibility = checked.is_stage.then(|| quote!(pub(super)));
+        machines.push(items.name(
+            "MACHINE",
+            &value,
+            |name| quote!(#visibility const #name: &Machine = #value;),
+        ));
+    }
+    let items = items.tokens;
+    let functions =
+        functions.into_iter().map(|(step, shape)| tile::function(schedule, step, shape));
+    (quote!(#(#functions)* #items), machines)
+}
+
+/// The ways in which the runtime may run a call of a program as several.
+fn rewrites(checked: &Checked<'_>, schedule: &Schedule, has_stages: bool) -> TokenStream {
+    let is_strided_product = |(_, op): (_, &Op)| match op {
+        Op::Dot(list, sides) => {
+            sides.iter().any(|&side| checked.body.is_strided_window(schedule.body.op(side), list))
+        }
+        _ => false,
+    };
+    let stages = has_stages.then(|| quote!(&STAGES,));
+    let remainders = schedule.body.ops().any(is_strided_product).then(|| quote!(&REMAINDERS));
+    quote!(&[#stages #remainders])
+}
+
+/// A module with the code of a stage, and the path of its `Machine` for each variant of its kernel.
+fn stage(
+    root: &TokenStream,
+    kernel: &Checked<'_>,
+    variants: &[Variant],
+    Stage { checked, schedule }: &Stage<'_>,
+) -> (TokenStream, Vec<TokenStream>) {
+    let variants: Vec<_> =
+        variants.iter().map(|variant| variant.of_stage(kernel, checked)).collect();
+    let name = format_ident!("stage{}", checked.signature.inputs - kernel.signature.inputs);
+    let program = data::program(checked, schedule);
+    let (code, machines) = machines(checked, &variants, schedule, &[]);
+    let module = quote!(mod #name { use #root::__private::prelude::*; #program #code });
+    (module, machines.iter().map(|machine| quote!(#name::#machine)).collect())
+}
+
+/// The machine code of a kernel, and the two ways to it: a trait for the typed call, and a table for
+/// the dynamic one.
+pub(super) fn code(
+    root: &TokenStream,
+    checked: &Checked<'_>,
+    variants: &[Variant],
+    schedule: &Schedule,
+    stages: &[Stage<'_>],
+) -> TokenStream {
+    let (modules, of_stages): (Vec<_>, Vec<_>) =
+        stages.iter().map(|each| stage(root, checked, variants, each)).unzip();
+    let (code, machines) = machines(checked, variants, schedule, &of_stages);
+    let mut items = Items::default();
+    let mut implementations = Vec::new();
+    let mut table = Vec::new();
+    for (Variant { storages, .. }, machine) in variants.iter().zip(machines) {
         let values = storages.iter().map(|storage| storage_value(root, *storage));
         let values: Vec<_> = values
             .map(|value| {
@@ -146,10 +206,9 @@ pub(super) fn code(
         table.push(compiled);
     }
     let (items, decoys) = (items.tokens, decoys(checked.signature.operands.len()));
-    let functions =
-        functions.into_iter().map(|(step, shape)| tile::function(schedule, step, shape));
     quote! {
-        #(#functions)*
+        #(#modules)*
+        #code
         #items
         #(#implementations)*
         #decoys

@@ -1,6 +1,6 @@
 //! Writes the data that the runtime reads. Its types are in that crate's `program.rs` and `kernel.rs`.
 
-use super::{formula, sweep, text, word};
+use super::{Stage, formula, sweep, text, word};
 use crate::check::Checked;
 use crate::dtype::Dtype;
 use crate::ir::{Access, AxisSet, Body, Function, NodeId, Op, Reduction, StreamId, snake_case};
@@ -176,6 +176,7 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
         same(copy_of),
     );
     let (lists, is_simple) = (schedule.lists.iter().map(same), schedule.is_simple);
+    let is_stage = checked.is_stage;
     let is_masked = |id| matches!(checked.body.op(id), Op::Apply(Function::Only, _));
     let filled = checked.body.ops().filter_map(|(_, op)| match op {
         Op::Reduce(kind, list, term) if *kind != Reduction::Sum && !is_masked(*term) => {
@@ -205,6 +206,7 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
             steps: &[#(#steps),*],
             copy_of: #copy_of,
             is_simple: #is_simple,
+            is_stage: #is_stage,
         };
     }
 }
@@ -243,11 +245,20 @@ pub(super) fn nodes(body: &Body, is_exact: impl Fn(NodeId) -> bool) -> TokenStre
     quote!(&[#(Node::#nodes),*])
 }
 
-pub(super) fn definition(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream {
+pub(super) fn definition(
+    checked: &Checked<'_>,
+    schedule: &Schedule,
+    stages: &[Stage<'_>],
+) -> TokenStream {
+    let of_stages = stages.iter().map(|Stage { checked, schedule }| {
+        let written = &checked.signature.operands[checked.signature.inputs].name;
+        format!("or in stages, for {written}:\n{}", text::steps(checked, schedule))
+    });
+    let steps = [text::steps(checked, schedule)].into_iter().chain(of_stages);
     let (body, signature, ir, results, lengths) = (
         nodes(&checked.body, |id| is_whole_arithmetic(&checked.body, &checked.signature, id)),
         text::signature(checked),
-        text::steps(checked, schedule),
+        steps.collect::<Vec<_>>().join("\n"),
         same(&checked.body.results),
         same(&checked.lengths),
     );

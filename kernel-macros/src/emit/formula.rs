@@ -1,10 +1,11 @@
 //! Writes positions, lengths and the values of `else` as functions of the runtime's `Scope`.
 
-use super::data::{option, same};
+use super::data::{nodes, option, same};
 use super::sweep::{computation, constant, value};
 use super::word;
 use crate::check::Checked;
 use crate::ir::{Body, Function, NodeId, Op, snake_case};
+use crate::limits;
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use std::collections::BTreeSet;
@@ -28,7 +29,10 @@ pub(super) fn formulas(checked: &Checked<'_>) -> TokenStream {
             body.inputs_of(&[id]),
             body.is_linear(id),
         );
-        quote!(const #name: &Formula = &Formula { function: |s| #block, axes: #axes, lens: #lens, attributes: #attributes, inputs: #inputs, is_linear: #is_linear };)
+        let alone = (!is_linear).then(|| body.formula_alone(id)).flatten();
+        let alone = alone.filter(|alone| alone.len() <= limits::FORMULA_NODES);
+        let nodes = alone.map_or(quote!(&[]), |alone| nodes(&alone, |_| false));
+        quote!(const #name: &Formula = &Formula { function: |s| #block, axes: #axes, lens: #lens, attributes: #attributes, inputs: #inputs, is_linear: #is_linear, nodes: #nodes };)
     };
     roots.into_iter().map(formula).collect()
 }

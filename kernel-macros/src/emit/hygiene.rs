@@ -7,6 +7,8 @@ use crate::check::Shadowing;
 use proc_macro2::TokenStream;
 use quote::quote;
 
+/// A module that fails to compile if a name means any of its bindings but the last. Each earlier
+/// binding gets a type that `last_binding` refuses.
 pub(super) fn checks(root: &TokenStream, shadowings: &[Shadowing]) -> Option<TokenStream> {
     let checks = shadowings.iter().filter_map(|Shadowing { bindings, name }| {
         let (last, earlier) = bindings.split_last()?;

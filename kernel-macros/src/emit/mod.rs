@@ -25,6 +25,12 @@ use syn::ext::IdentExt;
 /// Beyond this, a stub's callers get an error of their own.
 const MOST_ARGUMENTS: usize = 256;
 
+/// One of the programs that a kernel is also cut into.
+pub(crate) struct Stage<'a> {
+    pub(crate) checked: Checked<'a>,
+    pub(crate) schedule: Schedule,
+}
+
 fn word(name: &str) -> Ident {
     Ident::new(name, Span::call_site())
 }
@@ -82,6 +88,7 @@ pub(crate) fn kernel(
     checked: &Checked<'_>,
     variants: &[Variant],
     schedule: &Schedule,
+    stages: &[Stage<'_>],
 ) -> [TokenStream; 2] {
     let (syntax, signature) = (checked.syntax, &checked.signature);
     let (name, visibility, attributes) = (&syntax.name, &syntax.visibility, &syntax.attributes);
@@ -96,9 +103,9 @@ pub(crate) fn kernel(
     let module = parent.map_or(quote!(#module_name), |parent| quote!(#parent::#module_name));
     let (allowances, reach) = (allowances(), parent.map(|_| quote!(pub(super))));
 
-    let code = code::code(root, checked, variants, schedule);
+    let code = code::code(root, checked, variants, schedule, stages);
     let (program, definition) =
-        (data::program(checked, schedule), data::definition(checked, schedule));
+        (data::program(checked, schedule), data::definition(checked, schedule, stages));
     let hygiene = hygiene::checks(root, &checked.shadowings);
     let documentation = text::documentation(checked, variants);
     let constant_documentation =

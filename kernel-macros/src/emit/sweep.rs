@@ -1,4 +1,9 @@
 //! Writes the statements of a step's lines, sorted by where in its loops they go.
+//!
+//! A *line* is a node that the step reads or computes. A *place* is the generated code's cursor in
+//! one stream: it is opened at the start of a row, and advanced from chunk to chunk. The statements
+//! use names that the loops around them bind: `s` for the backend, `row`, `nth` for the vector of
+//! the chunk, `len` for the elements of a short chunk, and `at` for the tap.
 
 use super::word;
 use crate::ir::{Constant, Function, NodeId, Op, StreamId, snake_case};
@@ -8,11 +13,12 @@ use quote::{ToTokens, format_ident, quote};
 use std::collections::BTreeMap;
 use syn::Ident;
 
+/// The name of a node's value in the working type.
 pub(super) fn value(id: NodeId) -> Ident {
     format_ident!("v{}", id.0)
 }
 
-/// A position as `i32`, beside its value in the working type.
+/// The name of a position as `i32`, which is exact where its [`value`] may not be.
 pub(super) fn position(id: NodeId) -> Ident {
     format_ident!("i{}", id.0)
 }
@@ -22,8 +28,12 @@ pub(super) fn working_type(step: &Step) -> &'static str {
     if step.is_exact { "Stored" } else { "W" }
 }
 
-/// The type of a stream's places. That of an operand differs from variant to variant.
+/// The type of a stream's places. That of an operand is a type parameter, since it differs from
+/// variant to variant.
 pub(super) fn place_type(schedule: &Schedule, stream: StreamId) -> TokenStream {
+    if schedule.operand_of(stream).is_some() {
+        return format_ident!("P{}", stream.0).into_token_stream();
+    }
     let dtype = word(match schedule.intermediate_of(stream) {
         None => "i32",
         Some(intermediate) if intermediate.writer == stream => {
@@ -31,28 +41,23 @@ pub(super) fn place_type(schedule: &Schedule, stream: StreamId) -> TokenStream {
         }
         Some(intermediate) => intermediate.dtype.unwrap_or("W"),
     });
-    let generic = format_ident!("P{}", stream.0);
-    if schedule.operand_of(stream).is_some() {
-        quote!(#generic)
-    } else {
-        quote!(Direct::<S, Plain<#dtype>>)
-    }
+    quote!(Direct::<S, Plain<#dtype>>)
 }
 
-/// One pass over chunks, in pieces by where they go.
+/// One pass over the chunks of a row, as lists of statements that a caller puts in its loops.
 #[derive(Default)]
 pub(super) struct Sweep {
-    /// Tells the places of one sweep from those of another.
+    /// Starts the name of each place, to tell it from those of another sweep.
     pub(super) prefix: &'static str,
-    /// Whether its places are at taps, so that each tap needs its own.
+    /// Whether the sweep runs once for each tap, with places that are moved to that tap.
     pub(super) is_at_taps: bool,
     pub(super) each_row: TokenStream,
     pub(super) each_tap: TokenStream,
-    /// Before and after a short chunk.
+    /// Around a short chunk, these move the places to spare chunks and copy the results back.
     pub(super) before_short: TokenStream,
     pub(super) after_short: TokenStream,
-    /// In the place of both, to take the last 32 elements of the row.
-    pub(super) back: TokenStream,
+    /// In the place of both, moves the places back so that the chunk is the row's last 32 elements.
+    pub(super) go_back: TokenStream,
     pub(super) before_chunk: TokenStream,
     pub(super) each_vector: TokenStream,
     pub(super) after_chunk: TokenStream,
@@ -61,18 +66,22 @@ pub(super) struct Sweep {
     pub(super) next_side: TokenStream,
     /// Tests, each after `&&`, that no lane of a row is outside.
     pub(super) all_inside: TokenStream,
-    /// The bits of each test that it reads.
-    pub(super) tests: BTreeMap<NodeId, Ident>,
+    /// For each test of positions that the sweep reads, the name of its bits for the present chunk.
+    pub(super) test_bits: BTreeMap<NodeId, Ident>,
 }
 
 impl Sweep {
-    /// Opens a stream's pointer at the start of each row.
+    /// Opens a place in a stream at the start of each row, and returns its name.
     fn open(&mut self, schedule: &Schedule, stream: StreamId) -> Ident {
         let writes = schedule.streams[stream].is_written;
         let place = format_ident!("{}p{}", self.prefix, stream.0);
-        let (kind, pointer) = (place_type(schedule, stream), Literal::usize_unsuffixed(stream.0));
-        let coder = format_ident!("coder{}", stream.0);
-        let coder = if schedule.operand_of(stream).is_some() { coder } else { word("coders") };
+        let kind = place_type(schedule, stream);
+        let pointer = Literal::usize_unsuffixed(stream.0);
+        // Only an operand has a coder. Any other place ignores the one that it is given.
+        let coder = match schedule.operand_of(stream) {
+            Some(_) => format_ident!("coder{}", stream.0),
+            None => word("coders"),
+        };
         self.each_row.extend(
             quote!(let mut #place = #kind::open::<#writes>(s, pointers.add(#pointer), #coder, row);),
         );
@@ -82,17 +91,16 @@ impl Sweep {
         place
     }
 
-    /// Opens the words of a stream with `else` at the start of each row.
+    /// Opens the masks of a stream with `else` at the start of each row, and returns their name.
     fn open_inside(&mut self, stream: StreamId) -> Ident {
-        let (inside, pointer) = (
-            format_ident!("{}inside{}", self.prefix, stream.0),
-            Literal::usize_unsuffixed(stream.0),
-        );
+        let inside = format_ident!("{}inside{}", self.prefix, stream.0);
+        let pointer = Literal::usize_unsuffixed(stream.0);
         self.each_row.extend(quote!(let mut #inside = Inside::open(pointers.add(#pointer), row);));
         inside
     }
 
-    /// Moves a place from chunk to chunk, and gives the name that it has at the present one.
+    /// Moves a place from chunk to chunk, and returns the name that it has at the present chunk and
+    /// tap. `to_tap` is its method that finds a tap.
     fn advance(&mut self, start: Ident, to_tap: TokenStream) -> Ident {
         self.next_chunk.extend(quote!(#start.advance(1);));
         if !self.is_at_taps {
@@ -120,30 +128,32 @@ impl Sweep {
         } else {
             self.before_chunk.extend(quote!(let #bits = #inside.bits() & #present;));
         }
+        // A stream without an operand is a test, whose value is the mask itself.
         if schedule.operand_of(stream).is_none() {
-            self.tests.insert(id, bits.clone());
+            self.test_bits.insert(id, bits.clone());
             return quote!(Inside::mask::<S, W>(s, #bits, nth));
         }
         let place = self.open(schedule, stream);
         let place = self.advance(place, quote!(at_tap::<false>));
-        self.back.extend(quote!(#place.go_back(32 - len);));
+        self.go_back.extend(quote!(#place.go_back(32 - len);));
         self.each_row.extend(quote!(let mut #spare = Spare::empty();));
         self.before_chunk.extend(quote!(let mut #masked = #place.masked(&mut #spare, #bits); #masked.fetch(&mut #spare);));
         quote!(#inside.or::<S, W>(s, #bits, nth, #masked.load::<W>(nth)))
     }
 
-    /// Opens a pointer that moves from chunk to chunk, and gives the place of the present one.
+    /// Opens a place that moves from chunk to chunk, and returns the name that it has at the present one.
     pub(super) fn follow(&mut self, schedule: &Schedule, stream: StreamId) -> Ident {
-        let own = &schedule.streams[stream];
+        let writes = schedule.streams[stream].is_written;
         let place = self.open(schedule, stream);
-        let (spare, writes) = (format_ident!("{place}_spare"), own.is_written);
+        let spare = format_ident!("{place}_spare");
         let place = self.advance(place, quote!(at_tap::<#writes>));
-        self.back.extend(quote!(#place.go_back(32 - len);));
-        // Results have room for whole chunks. An intermediate with a list may be kept in an output.
-        if schedule
+        self.go_back.extend(quote!(#place.go_back(32 - len);));
+        // A buffer of results has room for whole chunks, so its short chunk needs no spare. An
+        // intermediate with a list does need one, because it may be stored in an output.
+        let needs_spare = schedule
             .intermediate_of(stream)
-            .is_none_or(|intermediate| intermediate.has_list || !writes)
-        {
+            .is_none_or(|intermediate| intermediate.has_list || !writes);
+        if needs_spare {
             self.each_row.extend(quote!(let mut #spare = Spare::empty();));
             self.before_short.extend(if writes {
                 quote!(#place.write_short(&mut #spare, len);)
@@ -160,19 +170,23 @@ impl Sweep {
 
     /// Adds a line that is read or computed for each vector.
     pub(super) fn add(&mut self, schedule: &Schedule, line: &Line) {
-        let read = line.stream().map(|stream| match has_else(schedule, stream) {
-            true => self.read_masked(schedule, line.id, stream),
-            false => read(schedule, line, &self.follow(schedule, stream)),
-        });
-        let read = read.or_else(|| self.choice_by_test(schedule.body.op(line.id)));
+        let read = match line.stream() {
+            Some(stream) if has_else(schedule, stream) => {
+                Some(self.read_masked(schedule, line.id, stream))
+            }
+            Some(stream) => Some(load(schedule, line, &self.follow(schedule, stream))),
+            None => self.choice_by_test(schedule.body.op(line.id)),
+        };
         self.each_vector.extend(statement(schedule, line, read));
     }
 
-    /// Most chunks are wholly inside a test, and then need no mask.
+    /// A choice by the bits of a test, if `op` is one. Most chunks are wholly inside the test, and
+    /// the bits show that without making a mask.
     fn choice_by_test(&self, op: &Op) -> Option<TokenStream> {
         let Op::Apply(Function::Masked, arguments) = op else { return None };
-        let (bits, yes, no) =
-            (self.tests.get(&arguments[0])?, value(arguments[1]), value(arguments[2]));
+        let bits = self.test_bits.get(&arguments[0])?;
+        let yes = value(arguments[1]);
+        let no = value(arguments[2]);
         Some(quote!(Inside::choose::<S, W>(s, #bits, nth, #yes, #no)))
     }
 
@@ -182,60 +196,67 @@ impl Sweep {
             Varies::Never => {}
             Varies::ByElement => self.add(schedule, line),
             Varies::ByRow => {
-                let read = line.stream().map(|stream| {
-                    if has_else(schedule, stream) {
-                        let inside = self.open_inside(stream);
-                        let place = schedule.operand_of(stream).map(|_| self.open(schedule, stream));
-                        return place.map_or(quote!(Inside::mask::<S, W>(s, #inside.bits(), 0)), |place| {
-                            quote!(#inside.or::<S, W>(s, #inside.bits(), 0, #place.masked(&mut Spare::empty(), #inside.bits()).first::<W>()))
-                        });
-                    }
-                    match (self.open(schedule, stream), schedule.intermediate_of(stream)) {
-                        (place, Some(_)) if schedule.body.op(line.id).is_position() => {
-                            quote!(s.i32(#place.single()))
-                        }
-                        (place, Some(intermediate)) if intermediate.dtype.is_some() => quote!(W::from_f32(s, s.f32(#place.single()))),
-                        (place, Some(_)) => quote!(#place.single().splat(s)),
-                        (place, None) if schedule.operand_of(stream).is_none() => {
-                            quote!(#place.load_positions(0))
-                        }
-                        (place, None) => quote!(#place.first::<W>()),
-                    }
-                });
+                let read = line.stream().map(|stream| self.read_for_row(schedule, line, stream));
                 self.each_row.extend(statement(schedule, line, read));
             }
         }
     }
 
-    /// Adds a store. `may_divide` lets it use what a row shares to save a division.
+    /// Reads the one element that a stream has for a row, into each lane.
+    fn read_for_row(&mut self, schedule: &Schedule, line: &Line, stream: StreamId) -> TokenStream {
+        let is_operand = schedule.operand_of(stream).is_some();
+        if has_else(schedule, stream) {
+            let inside = self.open_inside(stream);
+            if !is_operand {
+                return quote!(Inside::mask::<S, W>(s, #inside.bits(), 0));
+            }
+            let place = self.open(schedule, stream);
+            return quote!(#inside.or::<S, W>(s, #inside.bits(), 0, #place.masked(&mut Spare::empty(), #inside.bits()).first::<W>()));
+        }
+        let place = self.open(schedule, stream);
+        match schedule.intermediate_of(stream) {
+            Some(_) if schedule.body.op(line.id).is_position() => quote!(s.i32(#place.single())),
+            Some(intermediate) if intermediate.dtype.is_some() => {
+                quote!(W::from_f32(s, s.f32(#place.single())))
+            }
+            Some(_) => quote!(#place.single().splat(s)),
+            None if is_operand => quote!(#place.first::<W>()),
+            None => quote!(#place.load_positions(0)),
+        }
+    }
+
+    /// Adds the store of a node to a stream. With `may_skip_division`, a [`RoundedQuotient`] goes to
+    /// an output without being divided where that gives the same bits.
     pub(super) fn store(
         &mut self,
         schedule: &Schedule,
         step: &Step,
         (stream, id): (StreamId, NodeId),
-        may_divide: bool,
+        may_skip_division: bool,
     ) {
-        let (place, chunk) = (self.follow(schedule, stream), format_ident!("c{}", stream.0));
-        let (blank, source, store) = match schedule.body.op(id).is_position() {
-            true => (quote!(s.i32(0)), position(id), quote!(#place.store_positions::<W>(#chunk);)),
-            false => {
-                (quote!(W::constant(s, 0.0, 0.0)), value(id), quote!(#place.store::<W>(#chunk);))
-            }
+        let place = self.follow(schedule, stream);
+        let chunk = format_ident!("c{}", stream.0);
+        let (zero, source, store) = if schedule.body.op(id).is_position() {
+            (quote!(s.i32(0)), position(id), quote!(#place.store_positions::<W>(#chunk);))
+        } else {
+            (quote!(W::constant(s, 0.0, 0.0)), value(id), quote!(#place.store::<W>(#chunk);))
         };
-        self.before_chunk.extend(quote!(let mut #chunk = s.chunk(#blank);));
+        self.before_chunk.extend(quote!(let mut #chunk = s.chunk(#zero);));
         let is_output = schedule.operand_of(stream).is_some();
-        let Some((dividend, divisor, offset)) =
-            rounded_quotient(schedule, step, id).filter(|_| may_divide && is_output)
+        let Some(RoundedQuotient { dividend, divisor, offset }) =
+            RoundedQuotient::find(schedule, step, id).filter(|_| may_skip_division && is_output)
         else {
             self.each_vector.extend(quote!(#chunk[nth] = #source;));
-            return self.after_chunk.extend(store);
+            self.after_chunk.extend(store);
+            return;
         };
-        let (quotient, addition) =
-            (format_ident!("q{}", stream.0), offset.as_ref().map(|offset| quote!(+ #offset)));
-        let (offset, divide) = (
-            offset.map_or(blank, |offset| quote!(#offset)),
-            each_vector(&quote!(#chunk[nth] = (#chunk[nth] / #divisor).round() #addition;)),
-        );
+
+        // The chunk holds the dividends, which are divided only if the fast store refuses them.
+        let quotient = format_ident!("q{}", stream.0);
+        let addition = offset.as_ref().map(|offset| quote!(+ #offset));
+        let divide =
+            each_vector(&quote!(#chunk[nth] = (#chunk[nth] / #divisor).round() #addition;));
+        let offset = offset.map_or(zero, ToTokens::into_token_stream);
         self.each_row.extend(quote!(let #quotient = Quotient::new::<W>(s, #divisor, #offset);));
         self.each_vector.extend(quote!(#chunk[nth] = #dividend;));
         self.after_chunk.extend(quote! {
@@ -249,16 +270,17 @@ impl Sweep {
 
     /// The work of one chunk.
     pub(super) fn chunk(&self) -> TokenStream {
-        let (before, vectors, after) =
-            (&self.before_chunk, each_vector(&self.each_vector), &self.after_chunk);
-        quote!(#before #vectors #after)
+        let Self { before_chunk, after_chunk, .. } = self;
+        let vectors = each_vector(&self.each_vector);
+        quote!(#before_chunk #vectors #after_chunk)
     }
 
-    /// Makes the step prefetch what it has been chosen to.
-    pub(super) fn look_ahead(&mut self, schedule: &Schedule, step: &Step) {
+    /// Prefetches the streams that the schedule has given this step to fetch for other steps: the
+    /// present row of an output, and a later row of an input.
+    pub(super) fn add_prefetches(&mut self, schedule: &Schedule, step: &Step) {
         for &stream in &step.ahead {
-            let (place, pointer) =
-                (format_ident!("ahead{}", stream.0), Literal::usize_unsuffixed(stream.0));
+            let place = format_ident!("ahead{}", stream.0);
+            let pointer = Literal::usize_unsuffixed(stream.0);
             let row = if schedule.streams[stream].is_written {
                 quote!(row)
             } else {
@@ -270,6 +292,8 @@ impl Sweep {
     }
 }
 
+/// Runs statements for each vector of a chunk.
+///
 /// `while` reaches the optimizer as far less code than `for`, and each variant pays for it.
 fn each_vector(statements: &TokenStream) -> TokenStream {
     quote! {
@@ -281,11 +305,13 @@ fn each_vector(statements: &TokenStream) -> TokenStream {
     }
 }
 
+/// Whether some positions of a stream may be outside, and have the value of an `else`.
 fn has_else(schedule: &Schedule, stream: StreamId) -> bool {
     schedule.access_of(stream).is_some_and(|access| access.otherwise.is_some())
 }
 
-fn read(schedule: &Schedule, line: &Line, place: &Ident) -> TokenStream {
+/// Loads vector `nth` of a line from a place.
+fn load(schedule: &Schedule, line: &Line, place: &Ident) -> TokenStream {
     if schedule.body.op(line.id).is_position() {
         quote!(#place.load_positions(nth))
     } else {
@@ -299,71 +325,92 @@ pub(super) fn statement(
     line: &Line,
     read: Option<TokenStream>,
 ) -> TokenStream {
-    let (name, exact, op) = (value(line.id), position(line.id), schedule.body.op(line.id));
+    let name = value(line.id);
+    let op = schedule.body.op(line.id);
     let number = match (read, line.input) {
         (Some(read), _) if op.is_position() => {
+            let exact = position(line.id);
             return quote!(let #exact = #read; let #name = W::from_int(s, #exact););
         }
         (Some(read), _) => read,
         (None, Some(Input::Number(number))) => quote!(tile.number::<S, W>(s, #number)),
-        (None, _) => line.when.map_or_else(
-            || computation(op),
-            |(condition, truth)| {
-                let (computed, any) = match (op, op.arguments()) {
-                    (Op::Apply(Function::Select, _), &[_, yes, no]) => {
-                        (value(yes).into_token_stream(), value(no))
-                    }
-                    (_, arguments) => (computation(op), value(arguments[0])),
-                };
-                let condition = value(condition);
-                quote!(if #condition.any() == #truth { #computed } else { #any })
-            },
-        ),
+        (None, _) => match line.when {
+            Some((condition, truth)) => guarded_computation(op, condition, truth),
+            None => computation(op),
+        },
     };
     quote!(let #name = #number;)
 }
 
-/// The three parts of `round(dividend / divisor) + offset`, if a row shares the last two. A kernel
-/// that computes its own scale stores this, and can do so as fast as a quantized output would.
-fn rounded_quotient(
-    schedule: &Schedule,
-    step: &Step,
-    id: NodeId,
-) -> Option<(Ident, Ident, Option<Ident>)> {
-    let line = |id: NodeId| step.lines.iter().find(|line| line.id == id);
-    let arguments = |id: NodeId, wanted: Function| match schedule.body.op(id) {
-        Op::Apply(function, arguments) if *function == wanted && line(id)?.input.is_none() => {
-            Some(arguments)
+/// Computes `op` only if a condition that never varies has this truth. A select by that condition
+/// becomes a branch. Any other result is then unused, so its first argument stands in for it.
+fn guarded_computation(op: &Op, condition: NodeId, truth: bool) -> TokenStream {
+    let (computed, otherwise) = match (op, op.arguments()) {
+        (Op::Apply(Function::Select, _), &[_, yes, no]) => {
+            (value(yes).into_token_stream(), value(no))
         }
-        _ => None,
+        (_, arguments) => (computation(op), value(arguments[0])),
     };
-    let (rounded, offset) =
-        arguments(id, Function::Add).map_or((id, None), |terms| (terms[0], Some(terms[1])));
-    let division = arguments(arguments(rounded, Function::Round)?[0], Function::Div)?;
-    let is_shared = offset
-        .iter()
-        .chain([&division[1]])
-        .all(|&id| line(id).is_some_and(|line| line.varies != Varies::ByElement));
-    is_shared.then(|| (value(division[0]), value(division[1]), offset.map(value)))
+    let condition = value(condition);
+    quote!(if #condition.any() == #truth { #computed } else { #otherwise })
 }
 
-/// The two arguments that make a constant.
+/// The names in `round(dividend / divisor) + offset`, where a row shares the last two. A kernel that
+/// computes its own scale stores this, and can do so as fast as a quantized output would.
+struct RoundedQuotient {
+    dividend: Ident,
+    divisor: Ident,
+    offset: Option<Ident>,
+}
+
+impl RoundedQuotient {
+    /// The parts of a node, if it has that form and the step computes all of it.
+    fn find(schedule: &Schedule, step: &Step, id: NodeId) -> Option<Self> {
+        let line = |id: NodeId| step.lines.iter().find(|line| line.id == id);
+        let arguments_of = |id: NodeId, wanted: Function| match schedule.body.op(id) {
+            Op::Apply(function, arguments) if *function == wanted && line(id)?.input.is_none() => {
+                Some(arguments)
+            }
+            _ => None,
+        };
+        let (rounded, offset) = match arguments_of(id, Function::Add) {
+            Some(terms) => (terms[0], Some(terms[1])),
+            None => (id, None),
+        };
+        let quotient = arguments_of(rounded, Function::Round)?[0];
+        let division = arguments_of(quotient, Function::Div)?;
+        let (dividend, divisor) = (division[0], division[1]);
+        let is_shared = |id: NodeId| line(id).is_some_and(|line| line.varies != Varies::ByElement);
+        (is_shared(divisor) && offset.is_none_or(is_shared)).then(|| Self {
+            dividend: value(dividend),
+            divisor: value(divisor),
+            offset: offset.map(value),
+        })
+    }
+}
+
+/// The two arguments of `W::constant`: the number as `f32`, and as `f64`.
 pub(super) fn constant(constant: Constant) -> TokenStream {
-    let (narrow, wide) = (constant.narrow(), constant.wide());
-    let signs = [narrow.is_sign_negative(), wide.is_sign_negative()]
-        .map(|is_negative| is_negative.then(|| quote!(-)));
-    let narrow = Some(narrow.abs())
-        .filter(|size| size.is_finite())
-        .map(Literal::f32_suffixed)
-        .map_or(quote!(f32::INFINITY), |size| quote!(#size));
-    let wide = Some(wide.abs())
-        .filter(|size| size.is_finite())
-        .map(Literal::f64_suffixed)
-        .map_or(quote!(f64::INFINITY), |size| quote!(#size));
-    let [narrow_sign, wide_sign] = signs;
-    quote!(#narrow_sign #narrow, #wide_sign #wide)
+    // A literal has no sign, and cannot be infinite.
+    let sign = |is_negative: bool| is_negative.then(|| quote!(-));
+    let narrow = constant.narrow();
+    let narrow_sign = sign(narrow.is_sign_negative());
+    let narrow_size = if narrow.is_finite() {
+        Literal::f32_suffixed(narrow.abs()).into_token_stream()
+    } else {
+        quote!(f32::INFINITY)
+    };
+    let wide = constant.wide();
+    let wide_sign = sign(wide.is_sign_negative());
+    let wide_size = if wide.is_finite() {
+        Literal::f64_suffixed(wide.abs()).into_token_stream()
+    } else {
+        quote!(f64::INFINITY)
+    };
+    quote!(#narrow_sign #narrow_size, #wide_sign #wide_size)
 }
 
+/// The expression that computes an operation from the [`value`]s of its arguments.
 pub(super) fn computation(op: &Op) -> TokenStream {
     let arguments: Vec<_> = op.arguments().iter().copied().map(value).collect();
     match (op, &arguments[..]) {

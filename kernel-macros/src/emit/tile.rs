@@ -1,32 +1,38 @@
 //! Writes a step's tile functions, generic over the backend, the working type and the storages.
 //!
-//! A short chunk goes through the same statements as the others, with its places moved to spare
-//! chunks, so that no body is compiled twice for it. Only along a list, whose rows are often short,
-//! does it get its own copy, in which the spare chunks become registers.
+//! A tile function loops over rows, and along each row over chunks of 32 elements. In the code that
+//! it is given, `left` is the number of elements that are left in the row.
+//!
+//! The short chunk at the end of a row goes through the same statements as the others, with its places
+//! moved to spare chunks, so that no body is compiled twice for it. Only along a list, whose rows are
+//! often short, does it get its own copy, in which the spare chunks become registers.
 
 use super::across::across;
 use super::sweep::{Sweep, place_type, statement, value, working_type};
 use super::word;
 use crate::ir::{NodeId, Reduction, StreamId};
-use crate::schedule::{Fold, Schedule, Step, Varies};
+use crate::schedule::{Fold, Line, Schedule, Step, Varies};
 use proc_macro2::{Literal, TokenStream};
 use quote::{format_ident, quote};
 
 /// The loops of a tile function.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Shape {
-    /// With a node, one sweep leaves that in a strip, and a second goes on from there.
+    /// The lanes run along each row. With a node, the loop is [split](super::split): one sweep leaves
+    /// that node in a buffer, and a second goes on from there.
     Along(Option<NodeId>),
+    /// Each lane is a row of the list, as [`across`] writes it.
     Across,
 }
 
 impl Shape {
+    /// The same loops, in one sweep.
     pub(super) fn unsplit(self) -> Self {
         if self == Self::Across { self } else { Self::Along(None) }
     }
 }
 
-/// The function that all variants share on `scalar`.
+/// The name of the function that all variants share on `scalar`.
 pub(super) fn shared_name(step: usize, shape: Shape) -> syn::Ident {
     format_ident!("{}_shared", function_name(step, shape.unsplit()))
 }
@@ -39,12 +45,15 @@ pub(super) fn function_name(step: usize, shape: Shape) -> syn::Ident {
     }
 }
 
+/// The tile function of step `number`, after its shared function if it has one.
 pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> TokenStream {
-    let (step, name) = (&schedule.steps[number], function_name(number, shape));
+    let step = &schedule.steps[number];
+    let name = function_name(number, shape);
     let operands = schedule.operand_streams(step);
     let generics = operands.iter().map(|&stream| place_type(schedule, stream));
     let coders = operands.iter().enumerate().map(|(i, stream)| {
-        let (coder, i) = (format_ident!("coder{}", stream.0), Literal::usize_unsuffixed(i));
+        let coder = format_ident!("coder{}", stream.0);
+        let i = Literal::usize_unsuffixed(i);
         quote!(let #coder = coders.wrapping_add(#i);)
     });
     let work = word(working_type(step));
@@ -54,8 +63,10 @@ pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> Toke
         )
     });
     let bounds = quote!(where Extremes: Folding<#work>, Peak: Folding<#work>);
+    // The shared function reaches every storage through its coder, so one copy serves all variants.
     let shared = (shape == shape.unsplit()).then(|| {
-        let (shared, places) = (shared_name(number, shape), operands.iter().map(|_| quote!(Indirect)));
+        let shared = shared_name(number, shape);
+        let places = operands.iter().map(|_| quote!(Indirect));
         quote! {
             #[inline(never)]
             unsafe fn #shared<#work: Work>(pointers: &[Pointer], tile: &Tile<'_>, coders: *const Coder) #bounds {
@@ -63,14 +74,14 @@ pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> Toke
             }
         }
     });
-    let fixed = step
+    let constants = step
         .lines
         .iter()
         .filter(|line| line.varies == Varies::Never)
         .map(|line| statement(schedule, line, None));
-    let [before, row, after] = match shape {
+    let RowLoop { before_rows, each_row, after_rows } = match shape {
         Shape::Along(cut) => along(schedule, step, cut),
-        Shape::Across => [quote!(), across(schedule, step), quote!()],
+        Shape::Across => RowLoop { each_row: across(schedule, step), ..RowLoop::default() },
     };
     quote! {
         #shared
@@ -80,110 +91,190 @@ pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> Toke
             unsafe {
                 let pointers = pointers.as_ptr();
                 #(#coders)*
-                #(#fixed)*
-                #before
+                #(#constants)*
+                #before_rows
                 let mut row = 0;
                 loop {
                     let mut left = tile.cols;
-                    #row
+                    #each_row
                     row += 1;
                     if row == tile.rows { break; }
                 }
-                #after
+                #after_rows
             }
         }
     }
 }
 
-/// A kind of the runtime's `Folding`, and the stream that each part of its result goes to.
-type Kind = (TokenStream, Vec<(usize, StreamId)>);
+/// The statements in and around a tile function's loop over rows.
+#[derive(Default)]
+struct RowLoop {
+    before_rows: TokenStream,
+    each_row: TokenStream,
+    after_rows: TokenStream,
+}
 
-/// Each result of a fold, as a kind of its own.
-pub(super) fn kinds(fold: &Fold) -> impl Iterator<Item = Kind> + Clone {
-    fold.results.iter().map(|&(kind, stream)| match kind {
-        Reduction::Sum => (quote!(Sum), vec![(0, stream)]),
-        Reduction::Min => (quote!(Least), vec![(0, stream)]),
-        Reduction::Max => (quote!(Greatest), vec![(1, stream)]),
-        Reduction::Argmax | Reduction::Argmin => {
-            (quote!(Peak), vec![(0, stream), (1, StreamId(stream.0 + 1))])
-        }
+/// One result of a fold, as the runtime computes it.
+pub(super) struct FoldKind {
+    /// The type that implements the runtime's `Folding`.
+    pub(super) kind: TokenStream,
+    /// The index of each part of that type's state that is stored, and the stream that it goes to.
+    pub(super) outputs: Vec<(usize, StreamId)>,
+}
+
+/// The kind of each result of a fold.
+pub(super) fn fold_kinds(fold: &Fold) -> impl Iterator<Item = FoldKind> {
+    fold.results.iter().map(|&(reduction, stream)| {
+        let (kind, outputs) = match reduction {
+            Reduction::Sum => (quote!(Sum), vec![(0, stream)]),
+            Reduction::Min => (quote!(Least), vec![(0, stream)]),
+            Reduction::Max => (quote!(Greatest), vec![(1, stream)]),
+            // A peak is a value and a position, in streams that follow one another.
+            Reduction::Argmax | Reduction::Argmin => {
+                (quote!(Peak), vec![(0, stream), (1, StreamId(stream.0 + 1))])
+            }
+        };
+        FoldKind { kind, outputs }
     })
 }
 
-pub(super) fn has(step: &Step, kinds: &[Reduction]) -> bool {
-    step.folds().iter().any(|fold| kinds.contains(&fold.results[0].0))
+/// Whether any fold of a step is one of these reductions.
+pub(super) fn has_reduction(step: &Step, reductions: &[Reduction]) -> bool {
+    step.folds().iter().any(|fold| reductions.contains(&fold.results[0].0))
 }
 
-/// What comes before the rows, for each, and after them.
-fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> [TokenStream; 3] {
-    let (mut sweeps, mut last) = (Vec::new(), Sweep::default());
-    if let Some(cut) = cut {
-        let (mut first, name) = (Sweep { prefix: "first_", ..Sweep::default() }, value(cut));
-        step.needed_by(&schedule.body, &[cut], |_| false)
-            .into_iter()
-            .for_each(|line| first.add_along(schedule, line));
-        first.each_row.extend(quote!(let mut strip = Strip::<S, W>::empty();));
-        first.each_vector.extend(quote!(strip.at(chunk, nth).write(#name);));
-        last.each_vector.extend(quote!(let #name = strip.at(chunk, nth).read();));
-        sweeps.push(first);
-    }
-    last.look_ahead(schedule, step);
-    let lines = step.needed_by(&schedule.body, &step.roots(), |line| Some(line.id) == cut);
-    lines
-        .into_iter()
-        .filter(|line| Some(line.id) != cut)
-        .for_each(|line| last.add_along(schedule, line));
-    step.stores.iter().for_each(|&store| last.store(schedule, step, store, cut.is_none()));
+/// The loops of a step whose lanes run along each row.
+fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> RowLoop {
+    let first = cut.map(|cut| sweep_to_cut(schedule, step, cut));
+    let mut last = sweep_from_cut(schedule, step, cut);
+    let folds = add_folds(step, &mut last);
+    let sweeps: Vec<_> = first.into_iter().chain([last]).collect();
 
-    let [mut start, mut save, mut end_run, mut end_row, mut end] = <[TokenStream; 5]>::default();
-    let mut at = quote!(W::constant(s, 0.0, 0.0));
-    if has(step, &[Reduction::Argmax, Reduction::Argmin]) {
-        last.each_row.extend(quote!(let mut first = #at;));
-        last.next_chunk.extend(quote!(first = first + W::constant(s, 32.0, 32.0);));
-        at = quote!(first + lane_numbers::<S, W>(s, nth));
+    // A *run* of chunks ends when the buffer between two sweeps is full, or a sum must give a result.
+    let run_chunks = match cut {
+        Some(_) => quote!(STRIP),
+        None if folds.after_run.is_empty() => quote!(usize::MAX),
+        None => quote!(RUN / 32),
+    };
+    let has_list = schedule.has_list(step);
+    let chunks = if has_list && cut.is_none() && step.guard.is_none() {
+        chunks_then_short_copy(&sweeps, &folds, &run_chunks)
+    } else {
+        chunks_in_one_body(&sweeps, &folds, &run_chunks, has_list)
+    };
+    let start_row = concatenated(&sweeps, |sweep| &sweep.each_row);
+    let Folds { before_rows, after_row, after_rows, .. } = folds;
+    RowLoop { before_rows, each_row: quote!(#start_row #chunks #after_row), after_rows }
+}
+
+/// The first sweep of a split loop, which leaves the node `cut` in a buffer.
+fn sweep_to_cut(schedule: &Schedule, step: &Step, cut: NodeId) -> Sweep {
+    let mut sweep = Sweep { prefix: "first_", ..Sweep::default() };
+    for line in step.needed_by(&schedule.body, &[cut], |_| false) {
+        sweep.add_along(schedule, line);
     }
+    let name = value(cut);
+    sweep.each_row.extend(quote!(let mut strip = Strip::<S, W>::empty();));
+    sweep.each_vector.extend(quote!(strip.at(chunk, nth).write(#name);));
+    sweep
+}
+
+/// The sweep that has the step's stores. It starts from the node `cut` if there is one.
+fn sweep_from_cut(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> Sweep {
+    let mut sweep = Sweep::default();
+    if let Some(name) = cut.map(value) {
+        sweep.each_vector.extend(quote!(let #name = strip.at(chunk, nth).read();));
+    }
+    sweep.add_prefetches(schedule, step);
+    let is_cut = |line: &Line| Some(line.id) == cut;
+    for line in step.needed_by(&schedule.body, &step.roots(), is_cut) {
+        if !is_cut(line) {
+            sweep.add_along(schedule, line);
+        }
+    }
+    for &store in &step.stores {
+        sweep.store(schedule, step, store, cut.is_none());
+    }
+    sweep
+}
+
+/// The statements of a step's folds that go outside its sweeps.
+#[derive(Default)]
+struct Folds {
+    before_rows: TokenStream,
+    /// Saves the accumulators, so that the lanes past the end of a short chunk can be put back.
+    save: TokenStream,
+    after_run: TokenStream,
+    after_row: TokenStream,
+    after_rows: TokenStream,
+}
+
+/// Gives each fold its accumulators in a sweep. Results go through a batch, which combines the lanes
+/// of several rows at once.
+fn add_folds(step: &Step, sweep: &mut Sweep) -> Folds {
+    let zero = quote!(W::constant(s, 0.0, 0.0));
+    let positions = if has_reduction(step, &[Reduction::Argmax, Reduction::Argmin]) {
+        sweep.each_row.extend(quote!(let mut first = #zero;));
+        sweep.next_chunk.extend(quote!(first = first + W::constant(s, 32.0, 32.0);));
+        quote!(first + lane_numbers::<S, W>(s, nth))
+    } else {
+        zero
+    };
+
+    let mut folds = Folds::default();
     for (i, fold) in step.folds().iter().enumerate() {
-        let (lanes, before, term) =
-            (format_ident!("f{i}"), format_ident!("before{i}"), value(fold.term));
-        let own: TokenStream = kinds(fold).map(|(kind, _)| kind).collect();
-        let kind = match fold.results[..] {
-            [(Reduction::Min | Reduction::Max, _)] => quote!(Lone<#own>),
-            [_] => own,
-            _ => quote!(Extremes),
-        };
-        last.each_row.extend(quote!(let mut #lanes = Lanes::<S, W, #kind>::new(s);));
-        last.each_vector.extend(quote!(#lanes.add(nth, #term, #at);));
-        last.after_short.extend(quote!(#lanes.keep_only(len, &#before);));
-        save.extend(quote!(let #before = #lanes;));
+        let lanes = format_ident!("f{i}");
+        let saved = format_ident!("before{i}");
+        let term = value(fold.term);
+        let kind = accumulator_kind(fold);
+        sweep.each_row.extend(quote!(let mut #lanes = Lanes::<S, W, #kind>::new(s);));
+        sweep.each_vector.extend(quote!(#lanes.add(nth, #term, #positions);));
+        sweep.after_short.extend(quote!(#lanes.keep_only(len, &#saved);));
+        folds.save.extend(quote!(let #saved = #lanes;));
+
         let mut finish = quote!(let state = #lanes.along(););
-        for (kind, results) in kinds(fold) {
-            let (batch, count) = (format_ident!("batch{}", results[0].1.0), results.len());
-            let (parts, pointers): (Vec<_>, Vec<_>) =
-                results.into_iter().map(|(part, stream)| (part, stream.0)).unzip();
-            start.extend(quote! {
+        for FoldKind { kind, outputs } in fold_kinds(fold) {
+            let (_, first_stream) = outputs[0];
+            let batch = format_ident!("batch{}", first_stream.0);
+            let count = outputs.len();
+            let parts = outputs.iter().map(|(part, _)| part);
+            let pointers = outputs.iter().map(|(_, stream)| stream.0);
+            folds.before_rows.extend(quote! {
                 let mut #batch = ::core::mem::MaybeUninit::uninit();
                 let mut #batch = Batch::<_, W, #kind, #count>::new(s.native(), &mut #batch, [#(&*pointers.add(#pointers)),*]);
             });
             finish.extend(quote!(#batch.push([#(state[#parts]),*]);));
-            end.extend(quote!(#batch.flush();));
+            folds.after_rows.extend(quote!(#batch.flush();));
         }
-        // A sum gives a result for each run. The last run, and any other fold, ends with the row.
-        if fold.results[0].0 == Reduction::Sum { &mut end_run } else { &mut end_row }
-            .extend(finish);
+        // A sum gives a result for each run. Any other fold gives one for the whole row.
+        match fold.results[0] {
+            (Reduction::Sum, _) => folds.after_run.extend(finish),
+            _ => folds.after_row.extend(finish),
+        }
     }
-    sweeps.push(last);
+    folds
+}
 
-    let most = match (cut, end_run.is_empty()) {
-        (Some(_), _) => quote!(STRIP),
-        (None, false) => quote!(RUN / 32),
-        (None, true) => quote!(usize::MAX),
-    };
-    let each_row: TokenStream = sweeps.iter().map(|own| own.each_row.clone()).collect();
-    let before_short: TokenStream = sweeps.iter().map(|own| own.before_short.clone()).collect();
-    let after_short: TokenStream = sweeps.iter().map(|own| own.after_short.clone()).collect();
-    let chunks: Vec<_> = sweeps.iter().map(Sweep::chunk).collect();
-    let next_chunks = sweeps.iter().map(|own| &own.next_chunk);
-    let whole_chunks = quote! {#(
+/// The `Folding` of a fold's accumulators along a row. A minimum and a maximum share theirs.
+fn accumulator_kind(fold: &Fold) -> TokenStream {
+    let kind: TokenStream = fold_kinds(fold).map(|result| result.kind).collect();
+    match fold.results[..] {
+        [(Reduction::Min | Reduction::Max, _)] => quote!(Lone<#kind>),
+        [_] => kind,
+        _ => quote!(Extremes),
+    }
+}
+
+/// The same statements of each sweep in turn.
+fn concatenated(sweeps: &[Sweep], statements: fn(&Sweep) -> &TokenStream) -> TokenStream {
+    sweeps.iter().map(statements).cloned().collect()
+}
+
+/// A loop over `count` chunks for each sweep in turn. There must be at least one chunk.
+fn chunk_loops(sweeps: &[Sweep]) -> TokenStream {
+    let chunks = sweeps.iter().map(Sweep::chunk);
+    let next_chunks = sweeps.iter().map(|sweep| &sweep.next_chunk);
+    quote! {#(
         let mut chunk = 0;
         loop {
             #chunks
@@ -191,44 +282,70 @@ fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> [TokenStream;
             chunk = s.opaque(chunk + 1);
             if chunk == count { break; }
         }
-    )*};
-    let count = quote!(if left / 32 < #most { left / 32 } else { #most });
-    let has_short_rows = schedule.has_list(step) && cut.is_none() && step.guard.is_none();
-    let chunks = if has_short_rows {
-        quote! {
-            loop {
-                let count = #count;
-                if count != 0 { #whole_chunks }
-                left -= 32 * count;
-                if count < #most || left == 0 { break; }
-                #end_run
-            }
-            if left != 0 {
-                let len = tile.cols % 32;
-                #before_short #save #(#chunks)* #after_short
-            }
-            #end_run
+    )*}
+}
+
+/// The number of whole chunks in the next run.
+fn chunks_in_run(run_chunks: &TokenStream) -> TokenStream {
+    quote!(if left / 32 < #run_chunks { left / 32 } else { #run_chunks })
+}
+
+/// The loop over a row's whole chunks, and then a copy of its body for the short one.
+fn chunks_then_short_copy(
+    sweeps: &[Sweep],
+    folds: &Folds,
+    run_chunks: &TokenStream,
+) -> TokenStream {
+    let Folds { save, after_run, .. } = folds;
+    let count = chunks_in_run(run_chunks);
+    let whole_chunks = chunk_loops(sweeps);
+    let before_short = concatenated(sweeps, |sweep| &sweep.before_short);
+    let after_short = concatenated(sweeps, |sweep| &sweep.after_short);
+    let short_chunk = sweeps.iter().map(Sweep::chunk);
+    quote! {
+        loop {
+            let count = #count;
+            if count != 0 { #whole_chunks }
+            left -= 32 * count;
+            if count < #run_chunks || left == 0 { break; }
+            #after_run
         }
-    } else {
-        let back = sweeps.iter().map(|own| &own.back);
-        let (before_short, after_short) = match schedule.has_list(step) {
-            false => (
-                quote!(if S::LANES > 1 && tile.may_overlap { #(#back)* } else { #before_short }),
-                quote!(if S::LANES == 1 || !tile.may_overlap { #after_short }),
-            ),
-            true => (before_short, after_short),
-        };
-        quote! {
-            loop {
-                let (is_short, len) = (left < 32, tile.cols % 32);
-                let count = if is_short { #before_short 1 } else { #count };
-                #save
-                #whole_chunks
-                left = if is_short { #after_short 0 } else { left - 32 * count };
-                if left == 0 || count == #most { #end_run }
-                if left == 0 { break; }
-            }
+        if left != 0 {
+            let len = tile.cols % 32;
+            #before_short #save #(#short_chunk)* #after_short
         }
-    };
-    [start, quote!(#each_row #chunks #end_row), end]
+        #after_run
+    }
+}
+
+/// The loop over a row's chunks, in which the short one is a run of its own through the same body.
+fn chunks_in_one_body(
+    sweeps: &[Sweep],
+    folds: &Folds,
+    run_chunks: &TokenStream,
+    has_list: bool,
+) -> TokenStream {
+    let Folds { save, after_run, .. } = folds;
+    let count = chunks_in_run(run_chunks);
+    let chunks = chunk_loops(sweeps);
+    let mut before_short = concatenated(sweeps, |sweep| &sweep.before_short);
+    let mut after_short = concatenated(sweeps, |sweep| &sweep.after_short);
+    if !has_list {
+        // Where elements may be computed twice, the last chunk moves back to be a whole one.
+        let go_back = concatenated(sweeps, |sweep| &sweep.go_back);
+        before_short =
+            quote!(if S::LANES > 1 && tile.may_overlap { #go_back } else { #before_short });
+        after_short = quote!(if S::LANES == 1 || !tile.may_overlap { #after_short });
+    }
+    quote! {
+        loop {
+            let (is_short, len) = (left < 32, tile.cols % 32);
+            let count = if is_short { #before_short 1 } else { #count };
+            #save
+            #chunks
+            left = if is_short { #after_short 0 } else { left - 32 * count };
+            if left == 0 || count == #run_chunks { #after_run }
+            if left == 0 { break; }
+        }
+    }
 }

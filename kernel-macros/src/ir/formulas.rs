@@ -1,6 +1,7 @@
 //! What the nodes of a position or a length are like. The body must be one that no pass has copied.
 
-use super::{AxisSet, Body, Function, NodeId, Op};
+use super::{Access, AxisId, AxisSet, Body, Function, NodeId, Op};
+use std::collections::BTreeMap;
 
 impl Body {
     /// The nodes that `roots` need, in order, with those of their formulas.
@@ -68,6 +69,42 @@ impl Body {
     /// Whether it is the same number throughout a call, whatever the data.
     pub(crate) fn is_uniform(&self, id: NodeId) -> bool {
         self.axes(id).is_empty() && self.inputs_of(&[id]) == 0
+    }
+
+    /// Whether an operation is a load with `else`, at a quotient that varies along a list, as in a
+    /// transposed convolution. Most such positions are not whole.
+    pub(crate) fn is_strided_window(&self, op: &Op, list: &[AxisId]) -> bool {
+        let Op::Load(Access { picks, otherwise: Some(_), .. }) = op else { return false };
+        picks.iter().any(|pick| {
+            pick.axes.meets(AxisSet::of(list))
+                && matches!(self.op(self.unchecked(pick.position)), Op::Apply(Function::Div, _))
+        })
+    }
+
+    /// A body of just one formula, whose value is its last node, if the runtime can compute all of its
+    /// operations in vectors.
+    pub(crate) fn formula_alone(&self, root: NodeId) -> Option<Self> {
+        use Function::*;
+        let mut alone = Self::new(self.operand_axes.clone());
+        let mut renamed = BTreeMap::new();
+        for id in self.reached_from(&[root]) {
+            let op = match self.op(id) {
+                Op::Constant(_) | Op::Attribute(_) | Op::Len(_) | Op::Index(_) => {
+                    self.op(id).clone()
+                }
+                op @ Op::Load(Access { operand: Some(_), otherwise: None, .. }) => {
+                    op.clone().with_formulas(|id| renamed[&id])
+                }
+                op @ Op::Apply(
+                    Add | Sub | Mul | Div | Neg | Abs | Min | Max | Floor | Ceil | Trunc | Round
+                    | Less | LessEqual | Equal | NotEqual | And | Or | Not | Select,
+                    _,
+                ) => op.with_arguments(|id| renamed[&id]),
+                _ => return None,
+            };
+            renamed.insert(id, alone.intern(op));
+        }
+        Some(alone)
     }
 
     /// Whether it is a uniform number, plus a uniform multiple of each of its axes.

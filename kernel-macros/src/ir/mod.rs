@@ -133,6 +133,15 @@ impl Body {
         Self { nodes: Vec::new(), ids: BTreeMap::new(), operand_axes, results: Vec::new() }
     }
 
+    /// Makes room for other operands after the first few, which must be all that are loaded.
+    pub(crate) fn forget_operands_from(&mut self, count: usize) {
+        self.operand_axes.truncate(count);
+    }
+
+    pub(crate) fn add_operand(&mut self, axes: AxisSet) {
+        self.operand_axes.push(axes);
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.nodes.len()
     }

@@ -233,8 +233,7 @@ impl Configured {
             outputs.iter().map(|output| TensorMut(output.0, output.1)).collect();
         let mut most = 0;
         self.each_call(inputs, &mut copies, &mut |call| {
-            most = most.max(call.scratch_bytes()?);
-            Ok(())
+            call.inspect(&mut |_, _, bytes| most = most.max(bytes))
         })?;
         Ok(most)
     }

@@ -172,6 +172,8 @@ unsafe fn packed(mut raw: Raw, axes: &[isize]) -> Result<(Raw, Memory), Error> {
         layout: Layout::dense(shape),
         may_alias: false,
         packed: has_panels.then_some(summed),
+        // SAFETY: the operand is alive.
+        is_known_finite: unsafe { raw.has_only_finite_elements() },
         ..raw
     };
     let form = SideLayout::of_packed(&packed, summed);

@@ -2,7 +2,6 @@
 
 use super::configured::raws;
 use crate::exec::cached::CachedCall;
-use crate::exec::scratch_bytes;
 use crate::plan::cached::Heap;
 use crate::plan::dense::Row;
 use crate::types::{Cpu, Layout, Raw};
@@ -12,8 +11,9 @@ use core::fmt;
 #[cfg(feature = "std")]
 use {crate::exec::reserve::Reserve, crate::types::scratch::MAX_STACK_SCRATCH, std::sync::Arc};
 
-/// View logic that makes more calls than this plans the rest as it runs.
-const MOST_PLANS: usize = 16;
+/// A call with more plans than this makes the rest as it runs. A transposed convolution with strides of
+/// 8 by 8 has so many.
+const MOST_PLANS: usize = 64;
 
 /// A [`Configured`] kernel that has planned its loops for certain shapes and strides.
 ///
@@ -47,6 +47,7 @@ pub struct Prepared {
     shape_of_row: Shape,
     /// Otherwise a plan for each call of the spec.
     plans: Vec<CachedCall<Heap>>,
+    scratch_bytes: usize,
     /// Its scratch, if that is more than the stack should give.
     #[cfg(feature = "std")]
     pub(super) reserve: Option<Arc<Reserve>>,
@@ -83,12 +84,17 @@ impl Configured {
         let mut copies: Vec<_> =
             outputs.iter().map(|output| TensorMut(output.0, output.1)).collect();
         let mut plans = Vec::new();
+        let mut scratch_bytes = 0;
         self.each_call(inputs, &mut copies, &mut |call| match row {
-            None if plans.len() < MOST_PLANS => {
-                plans.push(CachedCall::NONE);
-                CachedCall::plan(plans.last_mut(), call, &|_| Ok(()))
-            }
-            _ => call.check().map(drop),
+            Some(_) => call.check().map(drop),
+            None => call.inspect(&mut |call, plan, bytes| {
+                scratch_bytes = scratch_bytes.max(bytes);
+                if plans.len() < MOST_PLANS {
+                    let mut cached = CachedCall::NONE;
+                    cached.set(call, plan);
+                    plans.push(cached);
+                }
+            }),
         })?;
         Ok(Prepared {
             configured: self.clone(),
@@ -97,6 +103,7 @@ impl Configured {
             row,
             shape_of_row: row.map_or(Layout::line(0).shape, |_| outputs[0].0.layout.shape),
             plans,
+            scratch_bytes,
             #[cfg(feature = "std")]
             reserve: None,
         })
@@ -120,8 +127,7 @@ impl Prepared {
     /// follows the same plan.
     #[must_use]
     pub fn scratch_bytes(&self) -> usize {
-        let plans = self.plans.iter().filter_map(|cached| cached.plan.view());
-        plans.map(|plan| scratch_bytes(&plan)).max().unwrap_or(0)
+        self.scratch_bytes
     }
 
     /// Runs the kernel.
@@ -171,11 +177,10 @@ impl Prepared {
         if self.row.is_some() {
             return self.configured.run(inputs, outputs);
         }
-        let mut plans = self.plans.iter();
         self.configured.each_call(inputs, outputs, &mut |call| {
             #[cfg(feature = "std")]
             let call = &call.with_reserve(self.reserve.as_deref());
-            plans.next().and_then(|cached| cached.run(call)).unwrap_or_else(|| call.run())
+            call.with_plans(&self.plans).run()
         })
     }
 

@@ -1,204 +1,230 @@
-//! The product of a float operand and any other: fused multiply-adds of `f32`, in order.
+//! The product of a float side and any other: fused multiply-adds of `f32`, in order along `k`.
 
-use super::decode::Narrow;
-use super::microkernel::{Groups, Job};
-use super::panel::{self, PANEL, Panels, ROW_BYTES, Shared};
+use super::decode::NarrowPanels;
+use super::microkernel::{Groups, Job, RunTable};
+use super::packing::Packing;
+use super::panel::{self, PANEL, Panels, SharedParameters};
 use super::side::{Plane, SideLayout, StagedRanges};
-use super::{Buffers, Product, ProductTile, Progress};
+use super::{Buffers, Product, ProductTile, Progress, WORD_BYTES};
 use crate::read::copy::Grid;
-use crate::types::Dtype;
 use crate::types::scratch::{Budget, Buffer};
+use crate::types::{Dtype, Format};
 
-pub(super) fn lay_out(
-    &Product { left, right, width, piece, .. }: &Product,
-    rows: usize,
-    budget: &mut Budget,
-) -> Buffers {
+/// Takes the buffers for tiles of so many rows.
+pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Buffers {
+    let &Product { left, right, width, k_block, .. } = product;
     let mut buffers = Buffers::default();
     if let Some(runs) = left.runs {
-        buffers.runs = budget.take_array::<*const f32>(rows * (piece / runs.len));
-        buffers.left.elements = budget.take_array::<f32>(runs.room(rows, piece));
+        buffers.runs = budget.take_array::<*const f32>(rows * (k_block / runs.len));
+        buffers.left.elements = budget.take_array::<f32>(runs.room(rows, k_block));
     } else if !left.is_direct {
-        buffers.left.elements = budget.take_array::<f32>(rows * piece);
-        buffers.left.planes = left.take_spares(rows * piece, budget);
+        buffers.left.elements = budget.take_array::<f32>(rows * k_block);
+        buffers.left.parameters = left.take_element_parameters(rows * k_block, budget);
     }
     if has_codes(&right) {
-        let strip = panel::lay_out(&right, width, piece, &mut buffers, budget);
-        buffers.strip = budget.take(strip);
+        panel::lay_out(product, &mut buffers, budget);
     } else {
-        buffers.right.planes = right.take_spares(piece * width, budget);
+        buffers.right.parameters = right.take_element_parameters(k_block * width, budget);
     }
     let is_narrow = has_codes(&right) || right.packing.is_some() && right.dtype != Dtype::F32;
     let is_staged = right.format.is_some() || right.packing.is_none() && !right.is_direct;
-    if is_narrow && rows > 1 || !is_narrow && is_staged {
-        buffers.floats = budget.take_array::<f32>(piece * width);
+    // A lone row decodes narrow panels in registers.
+    let needs_floats = if is_narrow { rows > 1 } else { is_staged };
+    if needs_floats {
+        buffers.floats = budget.take_array::<f32>(k_block * width);
     }
     buffers
 }
 
-/// Whether the right side is read as panels of codes, which cannot hold an `else`.
+/// Whether the right side is read as panels of codes. No code may stand for the value of an `else`.
 fn has_codes(right: &SideLayout) -> bool {
     right.dtype.int_range().is_some() && !right.may_leave
 }
 
+/// Adds a k block to the results of a tile.
 pub(super) fn multiply(
     product: &Product,
-    piece: &ProductTile<'_>,
+    tile: &ProductTile<'_>,
     progress: &Progress,
-    held: &mut [StagedRanges; 2],
+    [left_staged, right_staged]: &mut [StagedRanges; 2],
 ) {
-    let (form, &ProductTile { ref right, cols, k: depth, scratch, .. }) = (&product.right, piece);
-    let (floats, pitch) = (scratch.region(product.buffers.floats), progress.panels * PANEL);
+    let layout = &product.right;
+    let &ProductTile { ref right, cols, k, scratch, .. } = tile;
+    let floats = scratch.region(product.buffers.floats);
+    let float_pitch = progress.panels * PANEL;
     let mut job = Job {
         rows: progress.rows,
         panels: progress.panels,
-        ends_in_half: progress.columns + PANEL / 2 <= pitch,
-        next: 0,
-        steps: depth.len,
-        left: left(product, piece, &mut held[0]),
-        runs: product.left.runs.map(|runs| {
-            (scratch.region(product.buffers.runs).items::<*const u8>(0).cast_const(), runs.len)
+        ends_in_half: progress.columns + PANEL / 2 <= float_pitch,
+        next_job_offset: 0,
+        steps: k.len,
+        left: stage_left(product, tile, left_staged),
+        runs: product.left.runs.map(|runs| RunTable {
+            addresses: scratch.region(product.buffers.runs).items::<*const u8>(0),
+            steps: runs.len,
         }),
-        destination: piece.destination,
-        half: 0,
-        right: Plane {
-            at: floats.at(0, 0),
-            k_stride: 4 * pitch as isize,
-            n_stride: ROW_BYTES as isize,
-        },
+        destination: tile.destination,
+        half_offset: 0,
+        right: panel::side_by_side(floats.at(0, 0), float_pitch),
         results: progress.results,
         pitch: product.pitch,
         resumes: !progress.opens_lap,
-        looks_ahead: form.packing.is_some() && form.dtype == Dtype::F32 && form.format.is_none(),
+        streams_weights: layout.packing.is_some()
+            && layout.dtype == Dtype::F32
+            && layout.format.is_none(),
         groups: Groups::NONE,
         multipliers: None,
     };
-    let (shared, mut narrow) = (Shared::of(right), None);
-    if has_codes(form) {
-        narrow = Some(panel::of_piece(product, piece, &shared, &mut held[1]).0);
-    } else if let Some((packing, format)) = form.packing.zip(form.format) {
-        let (len, end, first) =
-            (format.block_len(), depth.start + depth.len, piece.first_column(product) / PANEL);
-        let (to, decode) = (
-            floats.items::<f32>(depth.len * pitch),
-            format.0.routines.decode[right.elements.cpu.slot()],
-        );
-        for panel in 0..if right.is_new(&mut held[1], cols, depth) { job.panels } else { 0 } {
-            for block in depth.start / len..end.div_ceil(len) {
-                let (from, start) = (
-                    packing.elements(right.packed).from(block, first + panel),
-                    depth.start.max(block * len),
-                );
-                // SAFETY: the weights have the panel, and the buffer a row for each of these elements.
-                unsafe {
-                    decode(
-                        from.at,
-                        start - block * len..len.min(end - block * len),
-                        to.add((start - depth.start) * pitch + panel * PANEL),
-                        pitch,
-                    )
-                }
-            }
+
+    let shared = SharedParameters::of(right);
+    let mut narrow = None;
+    if has_codes(layout) {
+        let (panels, _) = panel::of_tile(product, tile, &shared, right_staged);
+        narrow = Some(panels);
+    } else if let Some((packing, format)) = layout.packing.zip(layout.format) {
+        if right.needs_staging(right_staged, cols, k) {
+            decode_packed_blocks(product, tile, &packing, format, progress.panels);
         }
-    } else if let Some(packing) = &form.packing {
-        let (column, position) = right.place(packing, cols);
-        let words = packing.elements(right.packed).from(position, column / PANEL);
-        match form.dtype {
+    } else if let Some(packing) = &layout.packing {
+        let start = right.packed_position(packing, cols);
+        let words = packing.elements(right.packed).from(start.k, start.column / PANEL);
+        match layout.dtype {
             Dtype::F32 => job.right = words,
+            // 16-bit floats have no parameters, so those two planes are never read.
             _ => narrow = Some(Panels { words, scales: words, zeros: words }),
         }
     } else {
-        (job.right, job.next) = unpacked(product, piece, job.right, &mut held[1]);
-    }
-
-    let microkernels = product.microkernels;
-    let narrow = narrow.map(|panels| Narrow {
-        dtype: form.dtype,
-        panels,
-        group: form.group,
-        lead: depth.start % form.group,
-    });
-    // SAFETY: each plane was found or filled for this piece, and the results were checked.
-    unsafe {
-        match &narrow {
-            None => (microkernels.floats)(&job),
-            Some(narrow) if job.rows == 1 => (microkernels.decode)(&job, narrow),
-            Some(narrow) => {
-                let results = floats.items(depth.len * pitch);
-                (microkernels.decode)(
-                    &Job { rows: 0, results, pitch, resumes: false, ..job },
-                    narrow,
-                );
-                (microkernels.floats)(&job);
+        let grid = right.elements.in_place(k, cols);
+        match grid.filter(|_| layout.is_direct) {
+            Some(grid) => {
+                // The columns are whole panels in all, so a range that starts on a panel can be read
+                // to the end of its last one.
+                assert!(grid.col == 1 && cols.start.is_multiple_of(PANEL));
+                job.right.at = grid.at::<f32>(0, 0).cast();
+                job.right.k_stride = WORD_BYTES as isize * grid.row;
             }
+            None => stage_right(product, tile, float_pitch, right_staged),
+        }
+        if let Some(next) = grid.and_then(|grid| address_after(layout, tile, grid)) {
+            job.next_job_offset = next.wrapping_sub(job.right.at.addr()) as isize;
         }
     }
-    // SAFETY: the row and the column are those of a result.
-    let finish =
-        |row, col, total| unsafe { progress.results.add(row * product.pitch + col).write(total) };
-    progress.end_lap(product, scratch, progress.results, finish);
-}
 
-/// The right side of a piece where it lies, or else in `staged`, and the bytes from there to what
-/// follows the piece if that is one run of memory.
-fn unpacked(
-    product: &Product,
-    piece: &ProductTile<'_>,
-    staged: Plane,
-    held: &mut StagedRanges,
-) -> (Plane, isize) {
-    let (form, &ProductTile { ref right, cols, k: depth, scratch, .. }) = (&product.right, piece);
-    let (grid, pitch) = (right.elements.in_place(depth, cols), staged.k_stride as usize / 4);
-    let mut plane = staged;
-    if let Some(grid) = grid.filter(|_| form.is_direct) {
-        // The columns are whole panels in all, so a range that starts on one can be read to its end.
-        assert!(grid.col == 1 && cols.start.is_multiple_of(PANEL));
-        plane = Plane { at: grid.at::<f32>(0, 0).cast(), k_stride: 4 * grid.row, ..staged };
-    } else if right.is_new(held, cols, depth) {
-        let floats = scratch.region(product.buffers.floats);
-        let spares = product.buffers.right.planes.map(|region| scratch.region(region));
-        if cols.len < pitch {
-            // The elements then take the place of some of these zeros.
-            let last = floats.items::<[f32; PANEL]>(depth.len * pitch / PANEL);
-            // SAFETY: each is the last panel of a row of the buffer.
-            (1..=depth.len)
-                .for_each(|row| unsafe { last.add(row * pitch / PANEL - 1).write([0.0; PANEL]) });
-            spares.into_iter().for_each(Buffer::clear);
+    // SAFETY: each plane was found or filled for this k block, and `Progress` checked the results.
+    unsafe {
+        match narrow {
+            None => (product.microkernels.floats)(&job),
+            Some(panels) => multiply_narrow(product, tile, &job, panels),
         }
-        right.fill_numbers([depth.pitch(pitch), cols], floats, spares);
     }
-    let is_run = |grid: &Grid| {
-        (form.dtype, form.format) == (Dtype::F32, None)
-            && [(1, depth.len as isize), (cols.len as isize, 1)].contains(&(grid.row, grid.col))
+    let store_total = |row: usize, col: usize, total: f32| {
+        // SAFETY: `end_lap` gives the row and the column of a result.
+        unsafe { progress.results.add(row * product.pitch + col).write(total) }
     };
-    let end = |grid: Grid| grid.at::<f32>(0, 0).wrapping_add(depth.len * cols.len).addr();
-    (plane, grid.filter(is_run).map_or(0, |grid| end(grid).wrapping_sub(plane.at.addr()) as isize))
+    // SAFETY: the sums of a float product are its results, which the microkernel has just written.
+    unsafe { progress.end_lap(product, scratch, progress.results, store_total) }
 }
 
-/// The left side of a piece as `f32`.
-fn left(product: &Product, piece: &ProductTile<'_>, held: &mut StagedRanges) -> Plane {
-    let (form, &ProductTile { ref left, rows, k: depth, scratch, .. }) = (&product.left, piece);
-    if let Some(grid) = left.elements.in_place(rows, depth).filter(|_| form.is_direct) {
-        return Plane {
-            at: grid.at::<f32>(0, 0).cast(),
-            k_stride: 4 * grid.col,
-            n_stride: 4 * grid.row,
-        };
+/// Runs a job whose right side is not yet `f32`. Several rows share one decoding of it.
+///
+/// # Safety
+/// `panels` must cover the job, whose right side must be the product's buffer of floats. All else
+/// in the job must be valid.
+unsafe fn multiply_narrow(product: &Product, tile: &ProductTile<'_>, job: &Job, panels: Panels) {
+    let SideLayout { dtype, group, .. } = product.right;
+    let narrow = NarrowPanels { dtype, panels, group, lead: tile.k.start % group };
+    let microkernels = product.microkernels;
+    if job.rows == 1 {
+        // SAFETY: the caller vouches for the job and the panels.
+        return unsafe { (microkernels.decode)(job, &narrow) };
+    }
+    let pitch = job.panels * PANEL;
+    let floats = tile.scratch.region(product.buffers.floats).items(job.steps * pitch);
+    let decode_only = Job { rows: 0, results: floats, pitch, resumes: false, ..*job };
+    // SAFETY: the first call fills the buffer, which was just checked, and the second reads it.
+    unsafe {
+        (microkernels.decode)(&decode_only, &narrow);
+        (microkernels.floats)(job);
+    }
+}
+
+/// Decodes a k block of packed weights in a block format to the buffer of floats.
+fn decode_packed_blocks(
+    product: &Product,
+    tile: &ProductTile<'_>,
+    packing: &Packing,
+    format: Format,
+    panels: usize,
+) {
+    let &ProductTile { ref right, k, scratch, .. } = tile;
+    let block_len = format.block_len();
+    let k_end = k.start + k.len;
+    let first_panel = tile.first_column(product) / PANEL;
+    let pitch = panels * PANEL;
+    let floats = scratch.region(product.buffers.floats).items::<f32>(k.len * pitch);
+    let decode = format.0.routines.decode[right.elements.cpu.slot()];
+    for panel in 0..panels {
+        for block in k.start / block_len..k_end.div_ceil(block_len) {
+            let from = packing.elements(right.packed).from(block, first_panel + panel);
+            let block_start = block * block_len;
+            let start = k.start.max(block_start);
+            let elements = start - block_start..block_len.min(k_end - block_start);
+            let to = floats.wrapping_add((start - k.start) * pitch + panel * PANEL);
+            // SAFETY: the weights have the panel, and the buffer has a row for each of the elements.
+            unsafe { decode(from.at, elements, to, pitch) }
+        }
+    }
+}
+
+/// Copies a k block of a right side that is not packed to the buffer of floats, unless it is there.
+fn stage_right(product: &Product, tile: &ProductTile<'_>, pitch: usize, staged: &mut StagedRanges) {
+    let &ProductTile { ref right, cols, k, scratch, .. } = tile;
+    if !right.needs_staging(staged, cols, k) {
+        return;
+    }
+    let floats = scratch.region(product.buffers.floats);
+    let parameters = product.buffers.right.parameters_in(scratch);
+    if cols.len < pitch {
+        // The padding is read too. It lies in the last panel, so that panel is zeroed first.
+        let panel_rows = floats.items::<[f32; PANEL]>(k.len * pitch / PANEL);
+        for row in 1..=k.len {
+            // SAFETY: this is the last panel of a row of the buffer.
+            unsafe { panel_rows.add(row * pitch / PANEL - 1).write([0.0; PANEL]) }
+        }
+        parameters.into_iter().for_each(Buffer::clear);
+    }
+    right.fill_numbers([k.pitch(pitch), cols], floats, parameters);
+}
+
+/// The address that follows a k block of the right side, if the block is one dense run of `f32`.
+/// The next job probably reads from there, as it does in a batch of small matrices.
+fn address_after(layout: &SideLayout, tile: &ProductTile<'_>, grid: Grid) -> Option<usize> {
+    let is_f32 = layout.dtype == Dtype::F32 && layout.format.is_none();
+    let is_row_major = (grid.row, grid.col) == (tile.cols.len as isize, 1);
+    let is_column_major = (grid.row, grid.col) == (1, tile.k.len as isize);
+    (is_f32 && (is_row_major || is_column_major))
+        .then(|| grid.at::<f32>(0, 0).wrapping_add(tile.k.len * tile.cols.len).addr())
+}
+
+/// A k block of the left side as `f32`: where it lies if a microkernel can read that, or else staged.
+fn stage_left(product: &Product, tile: &ProductTile<'_>, staged: &mut StagedRanges) -> Plane {
+    const FLOAT: isize = size_of::<f32>() as isize;
+    let layout = &product.left;
+    let &ProductTile { ref left, rows, k, scratch, .. } = tile;
+    if let Some(grid) = left.elements.in_place(rows, k).filter(|_| layout.is_direct) {
+        let at = grid.at::<f32>(0, 0).cast();
+        return Plane { at, k_stride: FLOAT * grid.col, n_stride: FLOAT * grid.row };
     }
     let buffer = scratch.region(product.buffers.left.elements);
-    match (left.is_new(held, rows, depth), form.runs) {
-        (false, _) => {}
-        (true, Some(runs)) => left.elements.find_runs(
-            [rows, depth],
-            runs,
-            (scratch.region(product.buffers.runs), buffer),
-            left.otherwise.unwrap_or(0.0),
-        ),
-        (true, None) => left.fill_numbers(
-            [rows.pitch(depth.len), depth],
-            buffer,
-            product.buffers.left.planes.map(|region| scratch.region(region)),
-        ),
+    if left.needs_staging(staged, rows, k) {
+        if let Some(runs) = layout.runs {
+            let addresses = scratch.region(product.buffers.runs);
+            let outside = left.otherwise.unwrap_or(0.0);
+            left.elements.find_runs([rows, k], runs, (addresses, buffer), outside);
+        } else {
+            let parameters = product.buffers.left.parameters_in(scratch);
+            left.fill_numbers([rows.pitch(k.len), k], buffer, parameters);
+        }
     }
-    Plane { at: buffer.at(0, 0), k_stride: 4, n_stride: 4 * depth.len as isize }
+    Plane { at: buffer.at(0, 0), k_stride: FLOAT, n_stride: FLOAT * k.len as isize }
 }

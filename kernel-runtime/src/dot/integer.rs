@@ -1,226 +1,281 @@
-//! The product of two integer operands: an exact sum for each group, scaled and added in order.
+//! The product of two integer sides: an exact sum for each group, scaled and added in order.
 
 use super::left::{self, Rows, SLACK};
-use super::microkernel::{Groups, Job, SPARE_ROWS};
-use super::panel::{self, PANEL, ROW_BYTES, Shared};
+use super::microkernel::{Groups, Job, SPARE_ROWS, UnscaledSums};
+use super::panel::{self, NIBBLE_STEP, PANEL, SharedParameters};
 use super::side::{Plane, StagedRanges};
-use super::{Buffers, Product, ProductTile, Progress};
+use super::{Buffers, LAP, Product, ProductTile, Progress, WORD_BYTES};
 use crate::read::LoopRange;
 use crate::types::Dtype;
-use crate::types::scratch::{Budget, Buffer};
+use crate::types::scratch::{Budget, Buffer, LINE};
+
+/// The steps in a group that goes on past the end of its job. Adding an index to it cannot overflow.
+const ENDLESS_GROUP: usize = usize::MAX / 2;
 
 impl Product {
-    fn groups_in_piece(&self) -> usize {
-        if self.takes_whole_groups() { self.piece / self.group() + 1 } else { 1 }
-    }
-
-    /// The bytes to the second half of an arranged row, and to the next row.
-    pub(super) fn row_bytes(&self) -> (usize, usize) {
-        // An odd number of lines keeps the rows of a tile in different sets of the cache.
-        let half = ((self.piece + 8 + SLACK).div_ceil(SLACK) | 1) * SLACK;
-        if self.spreads_left() { (half, 2 * half) } else { (4, half) }
-    }
-
-    /// Whether each step of the left side is arranged in two halves.
+    /// Whether each row of the left side is arranged twice, once for each half of its bytes.
     pub(crate) fn spreads_left(&self) -> bool {
         self.microkernels.spreads_bytes
             && self.right.dtype.bits() != 4
             && self.parts().is_none_or(|parts| parts.narrow_steps().is_none())
     }
+
+    /// The bytes from one arranged row of the left side to the next.
+    pub(super) fn left_row_bytes(&self) -> usize {
+        if self.spreads_left() { 2 * self.left_copy_bytes() } else { self.left_copy_bytes() }
+    }
+
+    /// The bytes from the left word for the first half of a step to the word for the second.
+    fn left_half_offset(&self) -> usize {
+        if self.spreads_left() { self.left_copy_bytes() } else { WORD_BYTES }
+    }
+
+    /// The room for one copy of a row: a k block, the start of its first step, and the slack.
+    fn left_copy_bytes(&self) -> usize {
+        // An odd number of lines keeps the rows of a tile in different sets of the cache.
+        ((self.k_block + NIBBLE_STEP + SLACK).div_ceil(LINE) | 1) * LINE
+    }
 }
 
+/// Takes the buffers for tiles of so many rows.
 pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Buffers {
-    let (&Product { left, right, pitch, width, piece, .. }, mut buffers) =
-        (product, Buffers::default());
-    let (groups, row_bytes) = (product.groups_in_piece(), product.row_bytes().1);
-    let padded = padded_rows(rows);
-    buffers.left.elements = budget.take(rows * row_bytes);
-    buffers.left.planes = left.take_planes(padded, piece, budget);
-    buffers.left.sums = budget.take_array::<i32>(padded * groups);
-    let strip = panel::lay_out(&right, width, piece, &mut buffers, budget);
-    buffers.strip = budget.take(strip);
-    if right.packing.is_none_or(|packing| !packing.has_sums()) || product.group() != product.depth {
+    let &Product { left, right, pitch, k_block, .. } = product;
+    let groups = if product.takes_whole_groups() { k_block / product.group() + 1 } else { 1 };
+    let mut buffers = Buffers::default();
+    buffers.left.elements = budget.take(rows * product.left_row_bytes());
+    buffers.left.parameters = left.take_group_parameters(padded_rows(rows), k_block, budget);
+    buffers.left.sums = budget.take_array::<i32>(padded_rows(rows) * groups);
+    panel::lay_out(product, &mut buffers, budget);
+
+    let has_packed_sums = right.packing.is_some_and(|packing| packing.has_sums());
+    if !has_packed_sums || product.group() != product.k_len {
         buffers.right.sums = budget.take_array::<i32>((groups + SPARE_ROWS) * pitch);
-        buffers.ones = budget.take(row_bytes + 4 * padded_rows(1) * groups);
+        buffers.ones = budget.take(bytes_for_ones(product, groups));
     }
-    let is_carried = product.group() > piece.min(super::LAP);
+    let is_carried = product.group() > k_block.min(LAP);
     buffers.sums =
         budget.take_array::<i32>(if is_carried { (rows + SPARE_ROWS) * pitch } else { 0 });
     buffers
 }
 
-/// The rows that a plane of the left side has room for.
+/// The rows that a plane of the left side has room for: the spare ones too, in whole vectors.
 pub(super) fn padded_rows(rows: usize) -> usize {
     (rows + SPARE_ROWS).next_multiple_of(PANEL)
 }
 
-/// Where `count` arranged rows of a piece go.
+/// The room for an arranged row of ones, followed by the sums of its groups.
+pub(super) fn bytes_for_ones(product: &Product, groups: usize) -> usize {
+    product.left_row_bytes() + WORD_BYTES * padded_rows(1) * groups
+}
+
+/// Describes `count` arranged rows of a k block, and checks that they fit the two buffers.
 pub(super) fn rows_in(
     product: &Product,
-    depth: LoopRange,
+    k: LoopRange,
     count: usize,
     codes: Buffer<'_>,
     sums: Buffer<'_>,
 ) -> Rows {
-    let ((half, n_stride), step) = (product.row_bytes(), panel::step(product.right.dtype));
-    let codes = Plane {
-        at: codes.at(0, count * n_stride),
-        k_stride: step as isize,
-        n_stride: n_stride as isize,
-    };
-    let group = product.parts().map_or(product.group(), |parts| parts.len);
-    let groups = if product.right.format.is_some() && product.parts().is_none() {
-        0
-    } else {
-        depth.len.div_ceil(group)
-    };
-    let sums = Plane {
-        at: sums.at(0, 4 * padded_rows(count) * groups),
-        k_stride: 4 * count as isize,
-        n_stride: 4,
-    };
-    let (lead, flip) = (depth.start % step, left::bias(product.left.dtype) as u8);
-    assert!(depth.len <= product.piece);
+    assert!(k.len <= product.k_block);
+    let row_bytes = product.left_row_bytes();
+    let step = panel::step(product.right.dtype);
+    let parts = product.parts();
+    let group = parts.map_or(product.group(), |parts| parts.len);
+    // A format that is multiplied term by term has no use for the sums of the rows.
+    let has_sums = product.right.format.is_none() || parts.is_some();
+    let groups = if has_sums { k.len.div_ceil(group) } else { 0 };
     Rows {
         count,
-        codes,
-        len: depth.len,
-        flip,
-        lead,
+        codes: Plane {
+            at: codes.at(0, count * row_bytes),
+            k_stride: step as isize,
+            n_stride: row_bytes as isize,
+        },
+        len: k.len,
+        flip: left::bias(product.left.dtype) as u8,
+        lead: k.start % step,
         group,
         is_spread: product.spreads_left(),
-        meets_nibbles: step == 8 || product.parts().is_some_and(|parts| parts.has_evens_first),
-        half,
-        sums,
-        zero: None,
+        meets_nibbles: step == NIBBLE_STEP || parts.is_some_and(|parts| parts.has_evens_first),
+        half_offset: product.left_half_offset(),
+        sums: Plane {
+            at: sums.at(0, WORD_BYTES * padded_rows(count) * groups),
+            k_stride: (WORD_BYTES * count) as isize,
+            n_stride: WORD_BYTES as isize,
+        },
+        right_zero: None,
     }
 }
 
+/// Adds a k block to the results of a tile.
 pub(super) fn multiply(
     product: &Product,
-    piece: &ProductTile<'_>,
+    tile: &ProductTile<'_>,
     progress: &Progress,
-    held: &mut [StagedRanges; 2],
+    [left_staged, right_staged]: &mut [StagedRanges; 2],
 ) {
-    let (buffers, &ProductTile { ref left, ref right, rows, k: depth, scratch, .. }) =
-        (&product.buffers, piece);
-    let (group, step, bias) =
-        (product.group(), panel::step(product.right.dtype), left::bias(product.left.dtype));
-    let shared = Shared::of(right);
-    let (panels, are_new) = panel::of_piece(product, piece, &shared, &mut held[1]);
-    let zero = (panels.zeros.n_stride == 0).then(|| shared.zero());
+    let &ProductTile { ref left, ref right, rows, k, scratch, .. } = tile;
+    let shared = SharedParameters::of(right);
+    let (panels, are_panels_new) = panel::of_tile(product, tile, &shared, right_staged);
+    let right_zero = (panels.zeros.n_stride == 0).then(|| shared.zero());
+    let (arranged, [left_scales, left_zeros]) = stage_left(product, tile, right_zero, left_staged);
+    let left_zero = left.shared_zero + left::bias(product.left.dtype);
 
-    let [codes, sums] =
-        [buffers.left.elements, buffers.left.sums].map(|region| scratch.region(region));
-    let arranged = Rows { zero, ..rows_in(product, depth, rows.len, codes, sums) };
-    if held[0] == StagedRanges::default() {
-        // Whole vectors and spare rows are read, and then ignored.
-        [buffers.left.elements, buffers.left.sums, buffers.ones]
-            .into_iter()
-            .for_each(|region| scratch.region(region).clear());
-    }
-    let is_new = left.is_new(&mut held[0], rows, depth);
-    if is_new {
-        left.elements.fill(
-            &[rows.pitch(product.row_bytes().1), depth],
-            codes.skip(arranged.lead),
-            Dtype::U8,
-            left.code_outside(),
-        );
-        // SAFETY: these are the rows of the piece, and the buffers were checked.
-        unsafe { (product.microkernels.arrange)(&arranged) };
-    }
-    let planes = (buffers.left.planes.map(|region| scratch.region(region)), padded_rows(rows.len));
-    let [scales, zeros] = left.planes(&product.left, [rows, depth], planes, is_new.then_some(bias));
-    let (scale, zero) = (left.shared.0, left.shared.1 + bias);
-
+    let group = product.group();
+    let step = panel::step(product.right.dtype);
+    // The microkernel scales a sum only if it is whole. Any other waits in this buffer.
     let is_scaled = progress.closes_group && progress.lap.is_none();
-    let sums =
-        || scratch.region(buffers.sums).items::<i32>(progress.extent + SPARE_ROWS * product.pitch);
-    let mut groups = Groups {
-        steps: if depth.len > group { group / step } else { usize::MAX / 2 },
-        scales: [scales.unwrap_or(Plane::fixed(&scale)), panels.scales],
-        zeros: [zeros.unwrap_or(Plane::fixed(&zero)), panels.zeros],
-        row_sums: arranged.sums,
-        column_sums: None,
-        carried: (!progress.opens_lap).then(|| sums().cast_const()),
-        unscaled: (!is_scaled).then(|| (sums(), 0)),
+    let waiting_sums = || {
+        let len = progress.extent + SPARE_ROWS * product.pitch;
+        scratch.region(product.buffers.sums).items::<i32>(len)
     };
-    let job = Job {
+    let mut job = Job {
         rows: rows.len,
         panels: progress.panels,
         ends_in_half: false,
-        next: 0,
-        steps: (arranged.lead + depth.len).div_ceil(step),
+        next_job_offset: 0,
+        steps: (arranged.lead + k.len).div_ceil(step),
         left: arranged.codes,
         runs: None,
-        destination: piece.destination,
-        half: arranged.half as isize,
+        destination: tile.destination,
+        half_offset: arranged.half_offset as isize,
         right: panels.words,
         results: progress.results,
         pitch: product.pitch,
-        resumes: depth.start >= group,
-        looks_ahead: product.right.packing.is_some(),
-        groups,
+        resumes: k.start >= group,
+        streams_weights: product.right.packing.is_some(),
+        groups: Groups {
+            steps: if k.len > group { group / step } else { ENDLESS_GROUP },
+            left_scales: left_scales.unwrap_or(Plane::fixed(&left.shared_scale)),
+            right_scales: panels.scales,
+            left_zeros: left_zeros.unwrap_or(Plane::fixed(&left_zero)),
+            right_zeros: panels.zeros,
+            row_sums: arranged.sums,
+            column_sums: None,
+            carried: (!progress.opens_lap).then(|| waiting_sums().cast_const()),
+            unscaled: (!is_scaled).then(|| UnscaledSums { at: waiting_sums(), group_stride: 0 }),
+        },
         multipliers: None,
     };
     let microkernel =
-        if step == 8 { product.microkernels.nibbles } else { product.microkernels.bytes };
+        if step == NIBBLE_STEP { product.microkernels.nibbles } else { product.microkernels.bytes };
 
-    let packed_sums = product.right.packing.and_then(|packing| packing.sums(right.packed));
-    groups.column_sums = match packed_sums.filter(|_| group == product.depth) {
-        _ if zeros.is_none() && zero == 0 => None,
-        Some(sums) => {
-            progress.closes_group.then(|| sums.from(0, piece.first_column(product) / PANEL))
-        }
-        // They are what a row of ones gives.
-        None => {
-            let to = scratch
-                .region(buffers.right.sums)
-                .items::<i32>((depth.len.div_ceil(group) + SPARE_ROWS) * product.pitch);
-            if are_new {
-                let ones = scratch.region(buffers.ones);
-                ones.fill(arranged.lead + depth.len, 1_u8);
-                let ones = Rows {
-                    flip: 0,
-                    zero: arranged.zero,
-                    ..rows_in(product, depth, 1, ones, ones.skip(product.row_bytes().1))
-                };
-                let summing = Groups {
-                    row_sums: ones.sums,
-                    carried: None,
-                    unscaled: Some((to, product.pitch)),
-                    ..groups
-                };
-                // SAFETY: the row, the panels and the sums were found or filled for this piece.
-                unsafe {
-                    (product.microkernels.arrange)(&ones);
-                    microkernel(&Job {
-                        rows: 1,
-                        destination: None,
-                        left: ones.codes,
-                        groups: summing,
-                        ..job
-                    });
-                }
+    // The sums of the columns are only ever multiplied by the zero points of the rows.
+    if left_zeros.is_some() || left_zero != 0 {
+        let packed_sums = product.right.packing.and_then(|packing| packing.sums(right.packed));
+        if let Some(sums) = packed_sums.filter(|_| group == product.k_len) {
+            // These cover all of `k`, so only the last k block applies them.
+            job.groups.column_sums =
+                progress.closes_group.then(|| sums.from(0, tile.first_column(product) / PANEL));
+        } else {
+            let sums = column_sums_buffer(product, scratch, k.len.div_ceil(group));
+            if are_panels_new {
+                // SAFETY: the job was made for this k block, and the buffer has a row for each group.
+                unsafe { sum_columns(product, scratch, k, right_zero, &job, microkernel, sums) }
             }
-            Some(Plane {
-                at: to.cast(),
-                k_stride: 4 * product.pitch as isize,
-                n_stride: ROW_BYTES as isize,
-            })
+            job.groups.column_sums = Some(panel::side_by_side(sums.cast(), product.pitch));
+        }
+    }
+    // SAFETY: each plane was found or filled for this k block, and `Progress` checked the results.
+    unsafe {
+        microkernel(&job);
+        end_lap(product, scratch, progress, &job);
+    }
+}
+
+/// Arranges a k block of the left side in its buffers, unless it is there already. Returns the rows,
+/// and a plane for each array of parameters.
+#[inline]
+fn stage_left(
+    product: &Product,
+    tile: &ProductTile<'_>,
+    right_zero: Option<i32>,
+    staged: &mut StagedRanges,
+) -> (Rows, [Option<Plane>; 2]) {
+    let &ProductTile { ref left, rows, k, scratch, .. } = tile;
+    let buffers = &product.buffers;
+    let codes = scratch.region(buffers.left.elements);
+    let sums = scratch.region(buffers.left.sums);
+    let arranged = Rows { right_zero, ..rows_in(product, k, rows.len, codes, sums) };
+    if staged.is_empty() {
+        // Whole vectors and spare rows are read and then ignored, so they must be initialized.
+        [codes, sums, scratch.region(buffers.ones)].into_iter().for_each(Buffer::clear);
+    }
+    let is_new = left.needs_staging(staged, rows, k);
+    if is_new {
+        let ranges = [rows.pitch(product.left_row_bytes()), k];
+        left.elements.fill(&ranges, codes.skip(arranged.lead), Dtype::U8, left.code_outside());
+        // SAFETY: `rows_in` checked the buffers, and all their bytes are initialized.
+        unsafe { (product.microkernels.arrange)(&arranged) };
+    }
+    let parameters = left.parameter_planes(
+        &product.left,
+        [rows, k],
+        buffers.left.parameters_in(scratch),
+        padded_rows(rows.len),
+        is_new.then_some(left::bias(product.left.dtype)),
+    );
+    (arranged, parameters)
+}
+
+/// The room for the sums of the columns, with a row for each of so many groups.
+#[inline]
+pub(super) fn column_sums_buffer(
+    product: &Product,
+    scratch: Buffer<'_>,
+    groups: usize,
+) -> *mut i32 {
+    scratch.region(product.buffers.right.sums).items((groups + SPARE_ROWS) * product.pitch)
+}
+
+/// Writes `Σ (b - zb)` for each group of each column of a job, by multiplying them by a row of ones.
+///
+/// # Safety
+/// The job must be valid for `microkernel`, cover `k`, and have no column sums yet. `to` must be
+/// the [`column_sums_buffer`] for its groups.
+pub(super) unsafe fn sum_columns(
+    product: &Product,
+    scratch: Buffer<'_>,
+    k: LoopRange,
+    right_zero: Option<i32>,
+    job: &Job,
+    microkernel: unsafe fn(&Job),
+    to: *mut i32,
+) {
+    let codes = scratch.region(product.buffers.ones);
+    let sums = codes.skip(product.left_row_bytes());
+    let ones = Rows { flip: 0, right_zero, ..rows_in(product, k, 1, codes, sums) };
+    codes.fill(ones.lead + k.len, 1_u8);
+    let groups = Groups {
+        row_sums: ones.sums,
+        carried: None,
+        unscaled: Some(UnscaledSums { at: to, group_stride: product.pitch }),
+        ..job.groups
+    };
+    // SAFETY: `rows_in` checked the row of ones. The caller vouches for the panels and for `to`.
+    unsafe {
+        (product.microkernels.arrange)(&ones);
+        microkernel(&Job { rows: 1, destination: None, left: ones.codes, groups, ..*job });
+    }
+}
+
+/// In a group of several laps, adds up the laps, and scales their total as a microkernel would.
+///
+/// # Safety
+/// The job must be valid, and must just have been run.
+unsafe fn end_lap(product: &Product, scratch: Buffer<'_>, progress: &Progress, job: &Job) {
+    let Some(sums) = job.groups.unscaled else { return };
+    let scale_total = |row: usize, col: usize, total: f32| {
+        let left_scale = job.groups.left_scales.from(0, row).at.cast::<f32>();
+        let right_scales = job.groups.right_scales.from(0, col / PANEL).at.cast::<f32>();
+        // SAFETY: the row and the column are those of a result, so the job has their scales. If it
+        // resumes, an earlier group has written the result.
+        unsafe {
+            let term = total * (*left_scale * *right_scales.add(col % PANEL));
+            let result = job.results.add(row * job.pitch + col);
+            *result = if job.resumes { *result + term } else { term };
         }
     };
-    // SAFETY: each plane was found or filled for this piece, and the results were checked.
-    unsafe { microkernel(&Job { groups, ..job }) }
-
-    let Some((sums, _)) = groups.unscaled else { return };
-    // SAFETY: the row and the column are those of a result, which an earlier group has written.
-    progress.end_lap(product, scratch, sums, |row, col, total| unsafe {
-        let [left, right] = [groups.scales[0].from(0, row), groups.scales[1].from(0, col / PANEL)]
-            .map(|plane| plane.at.cast::<f32>());
-        let (result, term) =
-            (job.results.add(row * job.pitch + col), total * (*left * *right.add(col % PANEL)));
-        *result = if job.resumes { *result + term } else { term };
-    });
+    // SAFETY: the job has written its unscaled sums, which are laid out as the results are.
+    unsafe { progress.end_lap(product, scratch, sums.at, scale_total) }
 }

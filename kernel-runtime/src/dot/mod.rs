@@ -1,8 +1,18 @@
-//! Matrix products, a piece at a time. This layer knows readers, and nothing of programs or plans.
+//! Matrix products, a tile at a time. This layer knows readers, and nothing of programs or plans.
 //!
-//! The *left* operand gives the rows of a product, and the *right* one its columns, which
-//! microkernels read in [`panel`]s. Each result has a lane of its own from start to end, so no way
-//! of cutting a product changes a bit.
+//! The *left* side gives the rows of a product and the *right* side its columns. `k` is the summed
+//! loop, which the planner cuts into *k blocks*. [`Product::run`] adds one k block to one tile of
+//! results. It stages each side in the layout that a [`microkernel`] reads, unless the side is in
+//! that layout already, and then calls the microkernel for this CPU.
+//!
+//! | The sides | Staged by |
+//! | --- | --- |
+//! | At least one is a float | [`float`] |
+//! | Both are integers | [`integer`] |
+//! | Both are integers, and the right one is in a block format | [`blocks`] |
+//! | Each column has a left side of its own, as in a depthwise convolution | [`lanewise`] |
+//!
+//! Each result has a lane of its own from start to end, so no way of cutting a product changes a bit.
 
 #[macro_use]
 mod table;
@@ -16,13 +26,16 @@ mod left;
 mod microkernel;
 pub(crate) mod packing;
 mod panel;
+mod progress;
 mod side;
 
 use crate::read::LoopRange;
 use crate::types::Dtype;
 use crate::types::scratch::{Budget, Buffer, Region};
 use microkernel::SPARE_ROWS;
+use panel::NIBBLE_STEP;
 pub(crate) use panel::PANEL;
+use progress::Progress;
 pub(crate) use side::{Plane, SideLayout, SideReaders, StagedRanges, Variation};
 pub(crate) use table::microkernels;
 pub use {
@@ -30,8 +43,12 @@ pub use {
     table::{Microkernels, block_kernels},
 };
 
-/// The most products that are added in `f32` or `i32`. The sums of such *laps* are added in `f64`.
+/// The most products that are added in `f32` or `i32`. A longer sum is cut into *laps* of this
+/// length, whose sums are added in `f64`. So many products of 255 by 255 still fit an `i32`.
 pub(crate) const LAP: usize = 32_768;
+
+/// The size of an `f32`, of an `i32`, and of a *word* of four bytes or eight nibbles.
+const WORD_BYTES: usize = size_of::<u32>();
 
 /// How one `dot` is computed, and where its buffers are.
 #[derive(Clone, Copy)]
@@ -41,84 +58,92 @@ pub(crate) struct Product {
     pub(crate) block_kernels: Option<&'static BlockKernels>,
     pub(crate) left: SideLayout,
     pub(crate) right: SideLayout,
-    /// Whether those are not in the order written.
+    /// Whether `left` is the second argument of the `dot`, and `right` the first.
     pub(crate) is_swapped: bool,
     /// The length of the summed loop.
-    pub(crate) depth: usize,
-    /// How many positions of that are neighbours in packed weights. A piece has no more.
+    pub(crate) k_len: usize,
+    /// How many positions along `k` are neighbours in packed weights. No k block crosses such a run.
     pub(crate) packed_run: usize,
-    /// The elements from one row of results to the next: whole chunks.
+    /// The elements from one row of results to the next, which are whole chunks.
     pitch: usize,
-    /// The most columns at a time: whole chunks.
+    /// The most columns in a tile, which are whole chunks.
     width: usize,
-    /// The most positions of the summed loop at a time: all, or a multiple of 8.
-    piece: usize,
-    /// Its frame, and the rows, the width and the pitch that its buffers are for.
+    /// The most positions in a k block: all of `k`, or a multiple of 8.
+    k_block: usize,
+    /// The product's frame, and the rows, the width and the pitch that its buffers are sized for.
     pub(crate) shape: (u8, [usize; 3]),
     buffers: Buffers,
 }
 
+/// The scratch of a product. Each kind of product leaves the buffers that it does not need empty.
 #[derive(Clone, Copy, Default)]
 struct Buffers {
     left: side::Buffers,
     right: side::Buffers,
-    /// Codes on their way to either of those, or to a lanewise product.
+    /// An early stage of the right side: gathered codes, panels of a format, or centered weights.
     strip: Region,
-    /// The right side as `f32`.
+    /// The right side of a float product, as `f32`.
     floats: Region,
+    /// The panels of a left side that is in a format.
+    left_panels: Region,
+    /// A left side of one row of ones. Its product with the right side is the sum of each column.
     ones: Region,
     /// The address of each run of a window.
     runs: Region,
-    /// For each result, its sum so far in this lap, and that of earlier laps.
+    /// Integer sums that wait for more products before they are scaled.
     sums: Region,
+    /// For each result, the sum of the earlier laps as `f64`.
     totals: Region,
 }
 
-/// A piece of a product: what it multiplies, and where the results go.
+/// One k block of one tile of a product: what it multiplies, and where the results go.
 pub(crate) struct ProductTile<'a> {
     pub(crate) left: SideReaders<'a>,
     pub(crate) right: SideReaders<'a>,
     pub(crate) rows: LoopRange,
     pub(crate) cols: LoopRange,
     pub(crate) k: LoopRange,
-    /// All the positions that are summed. Only a float product may leave some out.
+    /// The positions of all the tile's k blocks. Only a float product may leave some of `k` out.
     pub(crate) summed: LoopRange,
     pub(crate) scratch: Buffer<'a>,
-    /// Rows of `f32`. With packed weights the first result is a panel in, unless it starts one.
+    /// Rows of `f32`.
     pub(crate) results: Buffer<'a>,
+    /// The index of the tile's first result. Microkernels write whole panels, so a tile that may
+    /// start inside a packed panel has a margin before it.
     pub(crate) first_result: usize,
-    /// Where a later step will write what it makes of each row and panel, if that is worth a prefetch.
+    /// Where a later step will write its output for each row and panel, if that is worth a prefetch.
     pub(crate) destination: Option<Plane>,
 }
 
 impl ProductTile<'_> {
-    /// The number of the first column among those of packed weights.
+    /// The index of the tile's first column among the columns of packed weights.
     fn first_column(&self, product: &Product) -> usize {
         let packing = product.right.packing.as_ref().expect("the right side is packed");
-        self.right.place(packing, self.cols).0
+        self.right.packed_position(packing, self.cols).column
     }
 }
 
 impl Product {
+    /// A product that has no buffers until [`lay_out`](Self::lay_out) gives it some.
     pub(crate) fn new(
         microkernels: &'static Microkernels,
         block_kernels: Option<&'static BlockKernels>,
         [left, right]: [SideLayout; 2],
-        depth: usize,
+        k_len: usize,
     ) -> Self {
+        let has_format = left.format.or(right.format).is_some();
         Self {
             microkernels,
-            block_kernels: block_kernels.filter(|_| {
-                left.is_integer() && right.is_integer() && left.format.or(right.format).is_some()
-            }),
+            block_kernels: block_kernels
+                .filter(|_| left.is_integer() && right.is_integer() && has_format),
             left,
             right,
             is_swapped: false,
-            depth,
+            k_len,
             packed_run: usize::MAX,
             pitch: 0,
             width: 0,
-            piece: 0,
+            k_block: 0,
             shape: (0, [0; 3]),
             buffers: Buffers::default(),
         }
@@ -128,7 +153,8 @@ impl Product {
         self.left.is_integer() && self.right.is_integer()
     }
 
-    /// The positions that go into each sum before it is scaled, or for formats into whole blocks.
+    /// The positions along `k` that go into each sum before it is scaled. With a format, it is the
+    /// length of the longer side's blocks.
     pub(crate) fn group(&self) -> usize {
         match self.block_kernels {
             Some(_) => [self.left, self.right]
@@ -136,18 +162,20 @@ impl Product {
                 .filter_map(|side| side.format)
                 .fold(1, |len, format| format.block_len().max(len)),
             None if self.is_integer() => self.left.group.min(self.right.group),
-            None => self.depth,
+            None => self.k_len,
         }
     }
 
-    /// Takes the buffers for pieces of this size, whose rows of results are `pitch` apart.
+    /// Takes the buffers for tiles of this size, whose rows of results are `pitch` apart.
     pub(crate) fn lay_out(
         &mut self,
-        [rows, width, piece]: [usize; 3],
+        [rows, width, k_block]: [usize; 3],
         pitch: usize,
         budget: &mut Budget,
     ) {
-        (self.pitch, self.width, self.piece) = (pitch, width, piece);
+        self.pitch = pitch;
+        self.width = width;
+        self.k_block = k_block;
         self.buffers = if self.block_kernels.is_some() {
             blocks::lay_out(self, rows, budget)
         } else if self.is_integer() {
@@ -155,52 +183,55 @@ impl Product {
         } else {
             float::lay_out(self, rows, budget)
         };
-        self.buffers.totals =
-            budget.take_array::<f64>(if self.group() > LAP { rows * pitch } else { 0 });
+        let has_laps = self.group() > LAP;
+        self.buffers.totals = budget.take_array::<f64>(if has_laps { rows * pitch } else { 0 });
     }
 
-    /// The same for a lanewise product, whose right side has `width` lanes that differ.
+    /// Takes the buffer of a lanewise product, whose right side has `width` lanes that differ.
     pub(crate) fn lay_out_lanewise(&mut self, width: usize, taps: usize, budget: &mut Budget) {
         let rows = if self.is_integer() { lanewise::centered_rows(taps) } else { 0 };
         self.buffers.strip = budget.take_array::<i32>(rows * width);
     }
 
-    /// The room that such a product has.
+    /// The buffer in which a lanewise product keeps its weights, less their zero points.
     pub(crate) fn centered<'a>(&self, scratch: Buffer<'a>) -> Buffer<'a> {
         scratch.region(self.buffers.strip)
     }
 
-    /// The most steps of `k` that it takes at a time.
+    /// The most positions in a k block.
     pub(crate) fn k_block(&self) -> usize {
-        self.piece
+        self.k_block
     }
 
-    /// A number that each range of `k` but the last is a multiple of.
+    /// A number that the length of each k block but the last is a multiple of.
     pub(crate) fn alignment(&self) -> usize {
         let group = self.group();
         if self.is_integer() && self.takes_whole_groups() {
-            return self.piece / group * group;
+            return self.k_block / group * group;
         }
-        let cuts = [group, LAP, self.packed_run].into_iter().filter(|&len| len < self.depth);
+        let cuts = [group, LAP, self.packed_run].into_iter().filter(|&len| len < self.k_len);
         // The largest power of two that divides them all.
-        1 << cuts.fold(self.piece, |all, len| all | len).trailing_zeros()
+        1 << cuts.fold(self.k_block, |all, len| all | len).trailing_zeros()
     }
 
-    /// Whether integer sums go through memory from one range of so many steps to the next.
+    /// Whether integer sums go through memory from one k block of this length to the next.
     pub(crate) fn carries_sums(&self, k_block: usize) -> bool {
         self.is_integer() && self.block_kernels.is_none() && self.group() > k_block
     }
 
-    /// About how much scratch it takes, whatever its tile.
+    /// About how much scratch the product takes, however small its tile.
     pub(crate) fn fixed_bytes(&self) -> usize {
         if self.block_kernels.is_some() { blocks::fixed_bytes(self) } else { 0 }
     }
 
-    /// What pieces of the summed loop are multiples of.
+    /// The planner must choose a k block that is a multiple of this.
     pub(crate) fn grain(&self) -> usize {
-        self.left
-            .runs
-            .map_or(if self.block_kernels.is_some() { self.group() } else { 8 }, |runs| runs.len)
+        match self.left.runs {
+            Some(runs) => runs.len,
+            None if self.block_kernels.is_some() => self.group(),
+            // The longest step of any microkernel.
+            None => NIBBLE_STEP,
+        }
     }
 
     /// The rows past the last that the results must have room for.
@@ -208,41 +239,46 @@ impl Product {
         if self.is_integer() { SPARE_ROWS } else { 0 }
     }
 
-    /// Whether a piece holds several groups, each in whole steps.
+    /// Whether a k block holds whole groups, each of which is whole steps of the microkernel.
     fn takes_whole_groups(&self) -> bool {
         self.block_kernels.is_some()
-            || self.group() <= self.piece
+            || self.group() <= self.k_block
                 && self.group().is_multiple_of(panel::step(self.right.dtype))
     }
 
-    /// The length of the piece that starts at a position: whole groups, or else a part of one lap.
+    /// The length of the k block that starts at a position: whole groups, or else a part of one lap.
     pub(crate) fn k_block_at(&self, start: usize) -> usize {
         let group = self.group();
         let most = if self.is_integer() && self.takes_whole_groups() {
-            self.piece / group * group
+            self.k_block / group * group
         } else {
-            self.piece.min(group - start % group).min(LAP - start % group % LAP)
+            let in_group = start % group;
+            self.k_block.min(group - in_group).min(LAP - in_group % LAP)
         };
-        most.min(self.depth - start).min(self.packed_run - start % self.packed_run)
+        most.min(self.k_len - start).min(self.packed_run - start % self.packed_run)
     }
 
-    /// Adds a piece to its results. The pieces of the summed loop must come in order.
-    pub(crate) fn run(&self, piece: &ProductTile<'_>, held: &mut [StagedRanges; 2]) {
-        (self.microkernels.run)(self, piece, held);
+    /// Adds a k block to the results of a tile. The k blocks of a tile must come in order.
+    pub(crate) fn run(&self, tile: &ProductTile<'_>, staged: &mut [StagedRanges; 2]) {
+        (self.microkernels.run)(self, tile, staged);
     }
 
-    /// Adds a piece of a lanewise product to its results.
+    /// Adds some taps of a lanewise product to the results of a tile.
     ///
     /// # Safety
-    /// The pointers must cover it, with the dtypes that [`lanewise::dtype_read`] gives for the sides.
-    pub(crate) unsafe fn run_lanewise(&self, piece: &lanewise::Lanewise<'_>) {
-        let kind =
-            [Dtype::U8, Dtype::I8].iter().position(|&dtype| dtype == self.left.dtype).unwrap_or(2);
-        // SAFETY: the contract is the same.
-        unsafe { self.microkernels.lanewise[kind](piece) }
+    /// The pointers must cover the tile, with the dtypes that [`lanewise::dtype_read`] gives.
+    pub(crate) unsafe fn run_lanewise(&self, tile: &lanewise::Lanewise<'_>) {
+        let [for_u8, for_i8, for_f32] = self.microkernels.lanewise;
+        let microkernel = match self.left.dtype {
+            Dtype::U8 => for_u8,
+            Dtype::I8 => for_i8,
+            _ => for_f32,
+        };
+        // SAFETY: the caller vouches for the pointers, and the microkernel is the one for their dtype.
+        unsafe { microkernel(tile) }
     }
 
-    /// The name of the microkernel.
+    /// The name of the microkernel, for a printed plan.
     #[cfg(feature = "alloc")]
     pub(crate) fn kind(&self) -> &'static str {
         match self.right.dtype {
@@ -255,72 +291,14 @@ impl Product {
     }
 }
 
-fn run(product: &Product, piece: &ProductTile<'_>, held: &mut [StagedRanges; 2]) {
-    let lead = product.right.packing.map_or(0, |_| piece.first_column(product) % PANEL);
-    let (rows, panels) = (piece.rows.len, (lead + piece.cols.len).div_ceil(PANEL));
-    let extent = (rows - 1) * product.pitch + panels * PANEL;
-    let results = piece.results.skip(4 * (piece.first_result - lead));
-    let (group, LoopRange { start, len, .. }) = (product.group().max(1), piece.k);
-    let (within, closes_group) = (
-        start % group,
-        (start + len).is_multiple_of(group) || start + len == piece.summed.start + piece.summed.len,
-    );
-    let progress = Progress {
-        rows,
-        panels,
-        columns: lead + piece.cols.len,
-        extent,
-        results: results.items(extent + product.spare_rows() * product.pitch),
-        opens_lap: within.is_multiple_of(LAP) || start == piece.summed.start,
-        closes_lap: closes_group || (within + len).is_multiple_of(LAP),
-        closes_group,
-        lap: (group > LAP).then_some(within / LAP - piece.summed.start / LAP),
+/// The body of [`Product::run`]. Only the table of microkernels names it, so that a program without
+/// a `dot` links none of this.
+fn run(product: &Product, tile: &ProductTile<'_>, staged: &mut [StagedRanges; 2]) {
+    let progress = Progress::of(product, tile);
+    let multiply = match product.block_kernels {
+        Some(kernels) => kernels.run,
+        None if product.is_integer() => integer::multiply,
+        None => float::multiply,
     };
-    let multiply = if product.is_integer() { integer::multiply } else { float::multiply };
-    product.block_kernels.map_or(multiply, |kernels| kernels.run)(product, piece, &progress, held);
-}
-
-/// Where a piece stands in its sums, and the results that it has in whole panels.
-struct Progress {
-    rows: usize,
-    panels: usize,
-    /// Those of the panels that come before any padding at their end.
-    columns: usize,
-    /// The elements from the first result to past the last.
-    extent: usize,
-    results: *mut f32,
-    opens_lap: bool,
-    closes_lap: bool,
-    closes_group: bool,
-    /// The number of the lap, if a group has several.
-    lap: Option<usize>,
-}
-
-impl Progress {
-    /// If the piece ends one of several laps, adds its `sums` to the totals. If it ends their group
-    /// too, calls `finish` with the row, the column and the total of each result.
-    fn end_lap<T: Copy + Into<f64>>(
-        &self,
-        product: &Product,
-        scratch: Buffer<'_>,
-        sums: *const T,
-        finish: impl Fn(usize, usize, f32),
-    ) {
-        let Some(lap) = self.lap.filter(|_| self.closes_lap) else { return };
-        let totals = scratch.region(product.buffers.totals).items::<f64>(self.extent);
-        for (row, col) in
-            (0..self.rows).flat_map(|row| (0..self.columns).map(move |col| (row, col)))
-        {
-            let i = row * product.pitch + col;
-            // SAFETY: the microkernel has written the sum, and any earlier lap the total.
-            let total = unsafe {
-                let sum = sums.add(i).read().into();
-                totals.add(i).write(if lap == 0 { sum } else { totals.add(i).read() + sum });
-                totals.add(i).read()
-            };
-            if self.closes_group {
-                finish(row, col, total as f32);
-            }
-        }
-    }
+    multiply(product, tile, &progress, staged);
 }

@@ -1,11 +1,11 @@
-//! The right operand as microkernels read it: panels of 16 columns, side by side.
+//! The right side as microkernels read it: panels of 16 columns, side by side.
 //!
-//! A panel of floats has a row for each position of the summed loop. One of integers has a row of
-//! 32-bit words for each *step* of four bytes or eight nibbles that follow one another along that
-//! loop. They are unsigned: a signed code has its top bit flipped, and [`bias`] added to its zero point.
+//! A panel of floats has a row for each position along `k`. A panel of integers has a row of 32-bit
+//! words for each *step*, which is four bytes or eight nibbles that follow one another along `k`.
+//! Its codes are unsigned: a signed code has its top bit flipped, and [`bias`] added to its zero point.
 
-use super::side::{Plane, SideLayout, SideReaders, StagedRanges};
-use super::{Buffers, Product, ProductTile};
+use super::side::{Plane, SideReaders, StagedRanges};
+use super::{Buffers, Product, ProductTile, WORD_BYTES};
 use crate::read::LoopRange;
 use crate::read::copy::{Grid, Move};
 use crate::simd::{self, CHUNK, In, Int, Simd, Width};
@@ -13,25 +13,28 @@ use crate::types::Dtype;
 use crate::types::dtype::U4;
 use crate::types::scratch::{Budget, Buffer};
 
-/// The columns in a panel.
+/// The columns in a panel. A row of them is one cache line, and whole vectors on every backend.
 pub(crate) const PANEL: usize = 16;
 /// The bytes in a row of a panel of 32-bit numbers.
-pub(super) const ROW_BYTES: usize = 4 * PANEL;
-/// The positions that are gathered at a time, where the layout calls for that.
+pub(super) const ROW_BYTES: usize = WORD_BYTES * PANEL;
+/// The positions along `k` that are gathered at a time, where codes cannot be copied as whole words.
 pub(super) const GATHERED: usize = 64;
+/// The positions along `k` in a word of bytes, and in a word of nibbles.
+pub(super) const BYTE_STEP: usize = 4;
+pub(super) const NIBBLE_STEP: usize = 8;
 
-/// The codes in a word.
+/// The codes of a dtype that fit a word.
 #[inline(always)]
 pub(super) fn step(dtype: Dtype) -> usize {
-    if dtype.bits() == 4 { 8 } else { 4 }
+    if dtype.bits() == 4 { NIBBLE_STEP } else { BYTE_STEP }
 }
 
-/// What makes the codes of a dtype unsigned.
+/// What is added to the codes of a dtype to make them unsigned.
 pub(super) fn bias(dtype: Dtype) -> i32 {
     dtype.int_range().map_or(0, |(least, _)| -least)
 }
 
-/// Panels of integers, from the step and the group in which a piece starts.
+/// Panels of integers, from the step and the group in which a k block starts.
 #[derive(Clone, Copy)]
 pub(super) struct Panels {
     pub(super) words: Plane,
@@ -39,132 +42,147 @@ pub(super) struct Panels {
     pub(super) zeros: Plane,
 }
 
-/// The parameters of a panel of an operand that has no arrays of them.
-pub(super) struct Shared([f32; PANEL], [i32; PANEL]);
+/// One row of parameters, which serves every panel and group of a side that has no arrays of them.
+pub(super) struct SharedParameters {
+    scales: [f32; PANEL],
+    zeros: [i32; PANEL],
+}
 
-impl Shared {
-    pub(super) fn of(factor: &SideReaders<'_>) -> Self {
-        let (scale, zero) = factor.shared;
-        Self([scale; PANEL], [zero + bias(factor.elements.strides.dtype); PANEL])
+impl SharedParameters {
+    pub(super) fn of(side: &SideReaders<'_>) -> Self {
+        let zero = side.shared_zero + bias(side.elements.strides.dtype);
+        Self { scales: [side.shared_scale; PANEL], zeros: [zero; PANEL] }
     }
 
+    /// The zero point, with its bias.
     pub(super) fn zero(&self) -> i32 {
-        self.1[0]
+        self.zeros[0]
+    }
+
+    /// Panels that point to `self` for whichever parameters have no plane.
+    fn complete(&self, words: Plane, [scales, zeros]: [Option<Plane>; 2]) -> Panels {
+        Panels {
+            words,
+            scales: scales.unwrap_or(Plane::fixed(&self.scales)),
+            zeros: zeros.unwrap_or(Plane::fixed(&self.zeros)),
+        }
     }
 }
 
-/// Takes the buffers that [`of_piece`] needs, but for the strip, whose bytes it gives.
-pub(super) fn lay_out(
-    form: &SideLayout,
-    pitch: usize,
-    piece: usize,
-    buffers: &mut Buffers,
-    budget: &mut Budget,
-) -> usize {
-    if form.packing.is_some() {
-        return 0;
+/// Takes the buffers that [`of_tile`] needs. Packed weights need none.
+pub(super) fn lay_out(product: &Product, buffers: &mut Buffers, budget: &mut Budget) {
+    let &Product { ref right, width, k_block, .. } = product;
+    let mut gathered = 0;
+    if right.packing.is_none() {
+        // A k block that starts inside a step touches one more.
+        let steps = k_block.div_ceil(step(right.dtype)) + 1;
+        buffers.right.elements = budget.take_array::<u32>(steps * width);
+        buffers.right.parameters = right.take_group_parameters(width, k_block, budget);
+        gathered = GATHERED.min(k_block.next_multiple_of(NIBBLE_STEP) + NIBBLE_STEP);
     }
-    buffers.right.elements =
-        budget.take_array::<u32>((piece.div_ceil(step(form.dtype)) + 1) * pitch);
-    buffers.right.planes = form.take_planes(pitch, piece, budget);
-    GATHERED.min(piece.next_multiple_of(8) + 8) * pitch
+    buffers.strip = budget.take(gathered * width);
 }
 
-/// The panels of a piece, and whether they were staged just now.
-pub(super) fn of_piece(
+/// The panels of a tile's k block, and whether they may differ from those of the last call.
+pub(super) fn of_tile(
     product: &Product,
-    piece: &ProductTile<'_>,
-    shared: &Shared,
-    held: &mut StagedRanges,
+    tile: &ProductTile<'_>,
+    shared: &SharedParameters,
+    staged: &mut StagedRanges,
 ) -> (Panels, bool) {
-    let (form, &ProductTile { ref right, cols, k: depth, scratch, .. }) = (&product.right, piece);
-    let or_shared = |words, [scales, zeros]: [Option<Plane>; 2]| Panels {
-        words,
-        scales: scales.unwrap_or(Plane::fixed(&shared.0)),
-        zeros: zeros.unwrap_or(Plane::fixed(&shared.1)),
-    };
-    if let Some(packing) = &form.packing {
-        let first = piece.first_column(product) / PANEL;
-        let planes = packing
-            .planes(right.packed)
-            .map(|plane| Some(plane?.from(depth.start / form.group, first)));
-        return (
-            or_shared(
-                packing.elements(right.packed).from(depth.start / step(form.dtype), first),
-                planes,
-            ),
-            true,
-        );
+    let layout = &product.right;
+    let &ProductTile { ref right, cols, k, scratch, .. } = tile;
+    if let Some(packing) = &layout.packing {
+        let panel = tile.first_column(product) / PANEL;
+        let words = packing.elements(right.packed).from(k.start / step(layout.dtype), panel);
+        let parameters = packing
+            .parameters(right.packed)
+            .map(|plane| Some(plane?.from(k.start / layout.group, panel)));
+        return (shared.complete(words, parameters), true);
     }
-    let (is_new, pitch) = (right.is_new(held, cols, depth), cols.len.next_multiple_of(CHUNK));
-    let (words, planes) =
-        (scratch.region(product.buffers.right.elements), product.buffers.right.planes);
+
+    let is_new = right.needs_staging(staged, cols, k);
+    let pitch = cols.len.next_multiple_of(CHUNK);
+    let words = scratch.region(product.buffers.right.elements);
     if is_new {
-        write_words(right, cols, depth, words, scratch.region(product.buffers.strip));
+        write_words(right, cols, k, words, scratch.region(product.buffers.strip));
     }
-    let buffers = (planes.map(|region| scratch.region(region)), pitch);
-    let planes = right.planes(form, [cols, depth], buffers, is_new.then(|| bias(form.dtype)));
-    let in_panels = |plane: Plane| Plane { n_stride: ROW_BYTES as isize, ..plane };
-    let words = in_panels(Plane { at: words.at(0, 0), k_stride: 4 * pitch as isize, n_stride: 0 });
-    (or_shared(words, planes.map(|plane| plane.map(in_panels))), is_new)
+    let buffers = product.buffers.right.parameters_in(scratch);
+    let fill_with_bias = is_new.then(|| bias(layout.dtype));
+    let parameters = right
+        .parameter_planes(layout, [cols, k], buffers, pitch, fill_with_bias)
+        .map(|plane| Some(Plane { n_stride: ROW_BYTES as isize, ..plane? }));
+    (shared.complete(side_by_side(words.at(0, 0), pitch), parameters), is_new)
 }
 
-/// Writes a row of words for each step that `depth` touches. The rows are whole chunks.
+/// Rows of `pitch` 32-bit numbers, seen as panels.
+#[inline]
+pub(super) fn side_by_side(at: *const u8, pitch: usize) -> Plane {
+    Plane { at, k_stride: (WORD_BYTES * pitch) as isize, n_stride: ROW_BYTES as isize }
+}
+
+/// Writes a row of words for each step that `k` touches. The rows are padded to whole chunks.
 pub(super) fn write_words(
-    factor: &SideReaders<'_>,
+    side: &SideReaders<'_>,
     cols: LoopRange,
-    depth: LoopRange,
+    k: LoopRange,
     to: Buffer<'_>,
     strip: Buffer<'_>,
 ) {
-    let codes = &factor.elements;
-    let (dtype, cpu, pitch) = (codes.strides.dtype, codes.cpu, cols.len.next_multiple_of(CHUNK));
-    let (step, lead) = (step(dtype), depth.start % step(dtype));
-    let depth = LoopRange { start: depth.start - lead, len: depth.len + lead, ..depth };
-    let words = to.items::<u32>(depth.len.div_ceil(step) * pitch);
-    let has_words = |grid: &Grid| {
-        grid.row == 1 && grid.col % step as isize == 0 && (step == 4 || grid.offset % 2 == 0)
-    };
-    let mut done = 0;
-    if let Some(grid) = codes.in_place(depth, cols).filter(has_words) {
-        let base = grid.base.wrapping_offset(dtype.byte_of(grid.offset));
-        let (from, steps) =
-            (Grid { base, offset: 0, row: 1, col: grid.col / step as isize }, depth.len / step);
-        to.fill(if cols.len < pitch { steps * pitch } else { 0 }, 0_u32);
-        // SAFETY: these words are codes of the piece, and the buffer has their rows.
-        unsafe { Move::new(from, Grid::rows(words, pitch), steps, cols.len) }.copy(cpu, Dtype::I32);
-        done = steps * step;
-    }
-    for start in (done..depth.len).step_by(GATHERED) {
-        let own = LoopRange {
-            start: depth.start + start,
-            len: GATHERED.min(depth.len - start),
-            pitch,
-            ..depth
-        };
-        let bytes = dtype.bytes_for(own.len.next_multiple_of(step) * pitch);
-        strip.fill(
-            if cols.len < pitch || !own.len.is_multiple_of(step) || step == 8 { bytes } else { 0 },
-            0_u8,
-        );
-        codes.fill(&[own, cols], strip, dtype, factor.code_outside());
-        interleave(
-            cpu,
-            dtype,
-            strip,
-            to.skip(4 * (start / step) * pitch),
-            own.len.div_ceil(step),
-            pitch,
-        );
+    let dtype = side.elements.strides.dtype;
+    let cpu = side.elements.cpu;
+    let pitch = cols.len.next_multiple_of(CHUNK);
+    let step = step(dtype);
+    let lead = k.start % step;
+    let k = LoopRange { start: k.start - lead, len: k.len + lead, ..k };
+    let word_count = k.len.div_ceil(step) * pitch;
+
+    let copied = copy_whole_words(side, cols, k, to);
+    for start in (copied..k.len).step_by(GATHERED) {
+        let len = GATHERED.min(k.len - start);
+        // All that is interleaved must be initialized, and so must any byte that a nibble goes into.
+        if cols.len < pitch || !len.is_multiple_of(step) || step == NIBBLE_STEP {
+            strip.fill(dtype.bytes_for(len.next_multiple_of(step) * pitch), 0_u8);
+        }
+        let gathered = LoopRange { start: k.start + start, len, pitch, ..k };
+        side.elements.fill(&[gathered, cols], strip, dtype, side.code_outside());
+        let rows = to.skip(WORD_BYTES * (start / step) * pitch);
+        interleave(cpu, dtype, strip, rows, len.div_ceil(step), pitch);
     }
     if bias(dtype) != 0 {
-        flip(
-            cpu,
-            to,
-            depth.len.div_ceil(step) * pitch,
-            if step == 8 { 0x8888_8888 } else { 0x8080_8080 },
-        );
+        let sign_bits = if step == NIBBLE_STEP { 0x8888_8888 } else { 0x8080_8080 };
+        flip(cpu, to, word_count, sign_bits);
     }
+}
+
+/// Where codes are dense along `k`, each step is already a word, and a transpose of 32-bit elements
+/// makes the panels. Does that for the whole steps of `k`, and returns how many positions they have.
+fn copy_whole_words(
+    side: &SideReaders<'_>,
+    cols: LoopRange,
+    k: LoopRange,
+    to: Buffer<'_>,
+) -> usize {
+    let dtype = side.elements.strides.dtype;
+    let pitch = cols.len.next_multiple_of(CHUNK);
+    let step = step(dtype);
+    let words = to.items::<u32>(k.len.div_ceil(step) * pitch);
+    let has_words = |grid: &Grid| {
+        let starts_on_byte = step == BYTE_STEP || grid.offset % 2 == 0;
+        grid.row == 1 && grid.col % step as isize == 0 && starts_on_byte
+    };
+    let Some(grid) = side.elements.in_place(k, cols).filter(has_words) else { return 0 };
+
+    let base = grid.base.wrapping_offset(dtype.byte_of(grid.offset));
+    let from = Grid { base, offset: 0, row: 1, col: grid.col / step as isize };
+    let steps = k.len / step;
+    if cols.len < pitch {
+        to.fill(steps * pitch, 0_u32);
+    }
+    // SAFETY: these words hold only codes of the tile, and the buffer has a row for each step.
+    let transpose = unsafe { Move::new(from, Grid::rows(words, pitch), steps, cols.len) };
+    transpose.copy(side.elements.cpu, Dtype::I32);
+    steps * step
 }
 
 dispatch!(fn interleave(dtype: Dtype, from: Buffer<'_>, to: Buffer<'_>, steps: usize, pitch: usize) = interleave_any[];);
@@ -185,7 +203,7 @@ fn interleave_any<S: Simd>(
     }
 }
 
-/// Makes words of rows of `pitch` codes, which have been written.
+/// Makes one row of words from each four or eight rows of `pitch` codes, which have been written.
 #[inline(always)]
 fn interleave_with<S: Simd, D: Width>(
     s: S,
@@ -194,24 +212,29 @@ fn interleave_with<S: Simd, D: Width>(
     steps: usize,
     pitch: usize,
 ) {
-    let (from, to, chunks) =
-        (from.at(0, 4 * steps * pitch), to.at(0, 4 * steps * pitch), pitch / CHUNK);
+    let from = from.at(0, WORD_BYTES * steps * pitch);
+    let to = to.at(0, WORD_BYTES * steps * pitch);
+    let chunks = pitch / CHUNK;
+    let codes_per_word = u32::BITS / D::BITS;
     for (step, chunk) in (0..steps).flat_map(|step| (0..chunks).map(move |chunk| (step, chunk))) {
         let mut words = s.chunk(s.i32(0));
-        for place in 0..32 / D::BITS {
-            let row = step * (32 / D::BITS as usize) + place as usize;
-            // SAFETY: the buffer has the rows of each step.
+        for place in 0..codes_per_word {
+            let row = step * codes_per_word as usize + place as usize;
+            // SAFETY: `from` was checked to have the rows of each step.
             let codes = unsafe { In::<D>::new(from.add((row * chunks + chunk) * D::CHUNK_BYTES)) };
-            each_vector!(nth of S { words[nth] = words[nth] | s.load_ints(codes, nth).shift_left(D::BITS * place) });
+            each_vector!(nth of S {
+                words[nth] = words[nth] | s.load_ints(codes, nth).shift_left(D::BITS * place)
+            });
         }
-        // SAFETY: the buffer has a row of words for each step.
+        // SAFETY: `to` was checked to have a row of words for each step.
         unsafe { simd::store(to, step * chunks + chunk, words) }
     }
 }
 
+/// Flips the same `bits` in each of `len` words.
 #[inline(always)]
 fn flip_with<S: Simd>(s: S, words: Buffer<'_>, len: usize, bits: u32) {
-    let words = words.at(0, 4 * len);
+    let words = words.at(0, WORD_BYTES * len);
     for nth in 0..len / S::LANES {
         // SAFETY: the words are in the buffer, and have been written.
         unsafe { simd::store(words, nth, s.i32(bits as i32) ^ simd::load(s, words, nth)) }

@@ -1,9 +1,11 @@
-//! An operand of a product: its form, its readers, and its scales and zero points in planes.
+//! One side of a product: its layout, its readers, and its scales and zero points in planes.
 //!
-//! A *line* is a row of the left operand or a column of the right one. Neighbours along a line that
-//! share a scale and a zero point are a *group*.
+//! A *line* is a row of the left side or a column of the right one. Neighbours along a line that
+//! share a scale and a zero point are a *group*. Scales and zero points are the *parameters*, and
+//! any pair of things for them has that of the scales first.
 
-use super::packing::{self, Packing};
+use super::WORD_BYTES;
+use super::packing::{self, PackedPosition, Packing};
 use crate::read::runs::Runs;
 use crate::read::{Identity, LoopRange, Reader};
 use crate::simd::Simd;
@@ -11,60 +13,60 @@ use crate::types::operand::Summed;
 use crate::types::scratch::{Budget, Buffer, Region};
 use crate::types::{Dtype, Format, Raw};
 
-/// How an operand's scales vary along the summed loop.
+/// How an operand's scales vary along `k`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Variation {
     Constant,
+    /// Each block of so many positions has one scale.
     Blocks(usize),
-    /// Per axis along it, or blocked along another axis.
+    /// Any position may have its own: they are per axis along `k`, or blocked along another axis.
     Elements,
 }
 
-/// What a plan knows of an operand.
+/// What a plan knows of one side.
 #[derive(Clone, Copy)]
 pub(crate) struct SideLayout {
     pub(crate) dtype: Dtype,
-    /// With one, the dtype is `f32`.
+    /// With a format, the dtype is `f32`.
     pub(crate) format: Option<Format>,
-    /// The length of a group: at least 1, and at most the depth unless that is 0.
+    /// The length of a group: at least 1, and at most the length of `k` unless that is 0.
     pub(crate) group: usize,
-    /// Whether it has an array of scales, and one of zero points.
+    /// Whether the side has an array of scales, and an array of zero points.
     pub(crate) arrays: [bool; 2],
     pub(crate) packing: Option<Packing>,
     /// Whether a microkernel reads the elements where they lie.
     pub(crate) is_direct: bool,
-    /// Whether some positions may be outside.
+    /// Whether some positions may be outside the operand, as the padding of a convolution is.
     pub(crate) may_leave: bool,
     /// How a microkernel finds a window where it lies.
     pub(crate) runs: Option<Runs>,
 }
 
 impl SideLayout {
-    /// The form of packed weights, which depends on nothing but them: all that writes or reads their
-    /// panels takes the layout from here.
+    /// The layout of packed weights. It depends on nothing but the weights, and all code that writes
+    /// or reads their panels takes it from here, so the two cannot disagree.
     pub(crate) fn of_packed(raw: &Raw, summed: Summed) -> Self {
         let shape = &raw.layout.shape;
-        let depth = summed.dimensions().fold(1, |len, own| usize::saturating_mul(len, shape[own]));
-        let form = Self::of(raw, packing::variation(raw, summed), depth);
+        let k_len =
+            summed.dimensions().map(|dimension| shape[dimension]).fold(1, usize::saturating_mul);
+        let layout = Self::of(raw, packing::variation(raw, summed), k_len);
         let columns = packing::column_numbers(shape, summed).elements;
-        Self { packing: Some(Packing::new(&form, depth, columns)), ..form }
+        Self { packing: Some(Packing::new(&layout, k_len, columns)), ..layout }
     }
 
-    /// The form of an operand that is not packed.
-    pub(crate) fn of(raw: &Raw, variation: Variation, depth: usize) -> Self {
-        let group = match variation {
-            Variation::Constant => depth,
-            Variation::Blocks(len) => len.min(depth),
-            Variation::Elements => 1,
+    /// The layout of an operand that is not packed.
+    pub(crate) fn of(raw: &Raw, variation: Variation, k_len: usize) -> Self {
+        let group = match (raw.format, variation) {
+            (Some(format), _) => format.0.run,
+            (None, Variation::Constant) => k_len,
+            (None, Variation::Blocks(len)) => len.min(k_len),
+            (None, Variation::Elements) => 1,
         };
         let arrays = raw.arrays().map_or([false; 2], |arrays| [true, arrays.zeros.is_some()]);
-        Self {
-            arrays,
-            format: raw.format,
-            ..Self::plain(raw.dtype_read(), raw.format.map_or(group, |format| format.0.run))
-        }
+        Self { arrays, format: raw.format, ..Self::plain(raw.dtype_read(), group) }
     }
 
+    /// The layout of a side that has no format, no arrays of parameters and no packing.
     pub(crate) fn plain(dtype: Dtype, group: usize) -> Self {
         Self {
             dtype,
@@ -78,190 +80,224 @@ impl SideLayout {
         }
     }
 
-    /// Takes room for [`SideReaders::fill_numbers`] to spread the parameters of `len` elements.
-    pub(super) fn take_spares(&self, len: usize, budget: &mut Budget) -> [Region; 2] {
-        self.arrays.map(|has| budget.take_array::<f32>(if has { len } else { 0 }))
-    }
-
     pub(crate) fn is_integer(&self) -> bool {
         self.format.map_or(self.dtype.int_range().is_some(), Format::is_integer)
     }
 
-    /// Takes room for the parameters of `lines` lines, over any `piece` positions.
-    pub(super) fn take_planes(
+    /// Takes room for [`SideReaders::fill_numbers`] to give each of `len` elements its parameters.
+    pub(super) fn take_element_parameters(&self, len: usize, budget: &mut Budget) -> [Region; 2] {
+        self.arrays.map(|is_needed| budget.take_array::<f32>(if is_needed { len } else { 0 }))
+    }
+
+    /// Takes room for the parameters of each group of `lines` lines, over any k block.
+    pub(super) fn take_group_parameters(
         &self,
         lines: usize,
-        piece: usize,
+        k_block: usize,
         budget: &mut Budget,
     ) -> [Region; 2] {
-        let len = if self.packing.is_some() { 0 } else { lines * (piece.div_ceil(self.group) + 1) };
-        [self.arrays[0] || self.format.is_some(), self.arrays[1]]
-            .map(|has| budget.take_array::<f32>(if has { len } else { 0 }))
+        // Packed weights hold their own. A k block that starts inside a group touches one more.
+        let len =
+            if self.packing.is_some() { 0 } else { lines * (k_block.div_ceil(self.group) + 1) };
+        let [has_scales, has_zeros] = self.arrays;
+        [has_scales || self.format.is_some(), has_zeros]
+            .map(|is_needed| budget.take_array::<f32>(if is_needed { len } else { 0 }))
     }
 }
 
+/// The scratch in which a side is staged.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Buffers {
     pub(super) elements: Region,
-    pub(super) planes: [Region; 2],
+    pub(super) parameters: [Region; 2],
     /// For each group of each line, the sum of its codes.
     pub(super) sums: Region,
 }
 
-/// What a side's buffers hold, so that they need not be filled with it again.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct StagedRanges([Identity; 2], [usize; 4]);
+impl Buffers {
+    #[inline]
+    pub(super) fn parameters_in<'a>(&self, scratch: Buffer<'a>) -> [Buffer<'a>; 2] {
+        self.parameters.map(|region| scratch.region(region))
+    }
+}
 
-/// The arrays of an operand, at a position of the outer loops.
+/// What a side's buffers hold, so that the next tile need not stage the same again.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct StagedRanges {
+    elements: Identity,
+    scales: Identity,
+    /// The start and the length of each range.
+    lines: [usize; 2],
+    k: [usize; 2],
+}
+
+impl StagedRanges {
+    /// Whether nothing has been staged, so that the buffers may be uninitialized.
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// The arrays of one side, at a position of the outer loops.
 #[derive(Clone, Copy)]
 pub(crate) struct SideReaders<'a> {
     /// For packed weights, its offsets are those of [`packing::places`].
     pub(crate) elements: Reader<'a>,
     pub(crate) scales: Option<Reader<'a>>,
     pub(crate) zeros: Option<Reader<'a>>,
-    /// The scale and the zero point where there are no arrays.
-    pub(crate) shared: (f32, i32),
-    /// The first panel, if it is packed.
+    /// The scale and the zero point of all elements, where there is no array of them.
+    pub(crate) shared_scale: f32,
+    pub(crate) shared_zero: i32,
+    /// The first panel, if the side is packed.
     pub(crate) packed: *const u8,
-    /// The value outside.
+    /// The value of a position that is outside the operand.
     pub(crate) otherwise: Option<f32>,
 }
 
-/// A 32-bit number for each group of each line.
+/// A pointer and two strides: the elements, parameters or sums of a side, as a microkernel reads them.
 #[derive(Clone, Copy)]
 pub(crate) struct Plane {
     pub(crate) at: *const u8,
-    /// The bytes to the next group, or to the next step of words.
+    /// The bytes to the next step of elements, or to the next group of parameters or sums.
     pub(crate) k_stride: isize,
-    /// The bytes to the next row, or the next panel. It is 0 only if all lines have one number.
+    /// The bytes to the next row of the left side, or to the next panel of the right one. It is 0
+    /// only if all lines share one number.
     pub(crate) n_stride: isize,
 }
 
 impl Plane {
-    pub(super) fn fixed<T>(at: &T) -> Self {
-        Self { at: core::ptr::from_ref(at).cast(), k_stride: 0, n_stride: 0 }
+    /// A plane that has `value` at every index. It is valid only as long as `value` is.
+    pub(super) fn fixed<T>(value: &T) -> Self {
+        Self { at: core::ptr::from_ref(value).cast(), k_stride: 0, n_stride: 0 }
     }
 
+    /// The part of the plane that starts at these indices.
     #[inline(always)]
-    pub(super) fn from(self, k_stride: usize, n_stride: usize) -> Self {
-        let offset = self.k_stride * k_stride as isize + self.n_stride * n_stride as isize;
+    pub(super) fn from(self, k_index: usize, n_index: usize) -> Self {
+        let offset = self.k_stride * k_index as isize + self.n_stride * n_index as isize;
         Self { at: self.at.wrapping_offset(offset), ..self }
     }
 }
 
 impl<'a> SideReaders<'a> {
-    /// An intermediate has no `raw`.
+    /// `raw` is the operand. A side that is an intermediate has none.
     #[inline]
     pub(crate) fn new(
         elements: Reader<'a>,
         [scales, zeros]: [Option<Reader<'a>>; 2],
         raw: Option<&Raw>,
     ) -> Self {
-        let (shared, packed) = raw.map_or(((1.0, 0), core::ptr::null()), |raw| {
-            (raw.shared_parameters(), raw.base.cast_const())
-        });
-        Self { elements, scales, zeros, shared, packed, otherwise: None }
+        let (shared_scale, shared_zero) = raw.map_or((1.0, 0), Raw::shared_parameters);
+        let packed = raw.map_or(core::ptr::null(), |raw| raw.base.cast_const());
+        Self { elements, scales, zeros, shared_scale, shared_zero, packed, otherwise: None }
     }
 
-    /// The code of an integer's positions outside.
+    /// The bits that an integer side has outside the operand: its zero point, which stands for 0.
     pub(super) fn code_outside(&self) -> Option<u32> {
-        self.otherwise.map(|_| self.shared.1 as u32 % (1 << self.elements.strides.dtype.bits()))
+        self.otherwise.map(|_| self.shared_zero as u32 % (1 << self.elements.strides.dtype.bits()))
     }
 
-    /// Fills a buffer with the numbers of a piece as `f32`. If it has gaps, all of it and of the
-    /// spare ones must be initialized.
+    /// Fills `to` with a rectangle of the side as `f32`, dequantized if the side is codes. If the
+    /// rows leave gaps, the caller must have initialized those, in `to` and in `parameters`.
     pub(super) fn fill_numbers(
         &self,
         ranges: [LoopRange; 2],
         to: Buffer<'_>,
-        spares: [Buffer<'_>; 2],
+        [scales, zeros]: [Buffer<'_>; 2],
     ) {
         if self.elements.strides.dtype.int_range().is_none() {
             return self.elements.fill(&ranges, to, Dtype::F32, self.otherwise.map(f32::to_bits));
         }
-        let (outside, len) =
-            (self.otherwise.map(|_| 0), (ranges[0].len - 1) * ranges[0].pitch + ranges[1].len);
+        // Any code will do outside the operand, because those numbers are replaced at the end.
+        let outside = self.otherwise.map(|_| 0);
+        let [outer, inner] = ranges;
+        let len = (outer.len - 1) * outer.pitch + inner.len;
         self.elements.fill(&ranges, to, Dtype::I32, outside);
-        let arrays = [(&self.scales, Dtype::F32, spares[0]), (&self.zeros, Dtype::I32, spares[1])]
-            .map(|(reader, dtype, spare)| {
-                reader.as_ref()?.fill(&ranges, spare, dtype, outside);
-                // SAFETY: the buffer has been filled, and nothing else refers to it.
-                Some(unsafe { core::slice::from_raw_parts(spare.items::<u32>(len), len) })
-            });
-        // SAFETY: as above.
-        dequantize(
-            self.elements.cpu,
-            unsafe { core::slice::from_raw_parts_mut(to.items(len), len) },
-            arrays,
-            self.shared,
-        );
-        self.otherwise
-            .into_iter()
-            .for_each(|number| self.elements.fill_outside(&ranges, to, number));
-    }
-
-    /// Notes that the buffers will hold a piece, and says whether they must be filled for that.
-    pub(super) fn is_new(
-        &self,
-        held: &mut StagedRanges,
-        lines: LoopRange,
-        depth: LoopRange,
-    ) -> bool {
-        let identity = |reader: &Reader<'_>| reader.identity(&[lines, depth]);
-        let identities =
-            [identity(&self.elements), self.scales.as_ref().map(identity).unwrap_or_default()];
-        let wanted = StagedRanges(identities, [lines.start, lines.len, depth.start, depth.len]);
-        core::mem::replace(held, wanted) != wanted || self.elements.is_intermediate
-    }
-
-    /// The first column of a piece of packed weights, and its first position down that.
-    pub(super) fn place(&self, packing: &Packing, cols: LoopRange) -> (usize, usize) {
-        let columns = self.elements.in_place(LoopRange::repeat(1), cols);
-        packing.place(columns.expect("packed columns are numbered evenly").offset as usize)
-    }
-
-    /// The planes of the arrays that the operand has, for a row of `pitch` lines for each group of
-    /// `depth`. With a `bias` for the zero points, they are filled too.
-    pub(super) fn planes(
-        &self,
-        form: &SideLayout,
-        [lines, depth]: [LoopRange; 2],
-        (buffers, pitch): ([Buffer<'_>; 2], usize),
-        bias: Option<i32>,
-    ) -> [Option<Plane>; 2] {
-        let groups = depth.in_units(form.group).pitch(pitch);
-        let ranges = [
-            if groups.len == 1 {
-                LoopRange { start: depth.start, unit: 1, ..groups }
-            } else {
-                groups
+        let arrays = [(&self.scales, Dtype::F32, scales), (&self.zeros, Dtype::I32, zeros)].map(
+            |(reader, dtype, buffer)| {
+                reader.as_ref()?.fill(&ranges, buffer, dtype, outside);
+                // SAFETY: the buffer has just been filled, and nothing else refers to it.
+                Some(unsafe { core::slice::from_raw_parts(buffer.items::<u32>(len), len) })
             },
-            lines,
-        ];
+        );
+        // SAFETY: `to` has just been filled, and nothing else refers to it.
+        let codes = unsafe { core::slice::from_raw_parts_mut(to.items(len), len) };
+        dequantize(self.elements.cpu, codes, arrays, (self.shared_scale, self.shared_zero));
+        if let Some(number) = self.otherwise {
+            self.elements.fill_outside(&ranges, to, number);
+        }
+    }
+
+    /// Records that the side's buffers are to hold these ranges, and says whether the caller must
+    /// fill them for that. An intermediate is always staged again, since a step may have rewritten it.
+    pub(super) fn needs_staging(
+        &self,
+        staged: &mut StagedRanges,
+        lines: LoopRange,
+        k: LoopRange,
+    ) -> bool {
+        let identity = |reader: &Reader<'_>| reader.identity(&[lines, k]);
+        let wanted = StagedRanges {
+            elements: identity(&self.elements),
+            scales: self.scales.as_ref().map(identity).unwrap_or_default(),
+            lines: [lines.start, lines.len],
+            k: [k.start, k.len],
+        };
+        core::mem::replace(staged, wanted) != wanted || self.elements.is_intermediate
+    }
+
+    /// Where the present tile starts in packed weights.
+    pub(super) fn packed_position(&self, packing: &Packing, cols: LoopRange) -> PackedPosition {
+        let columns = self.elements.in_place(LoopRange::repeat(1), cols);
+        packing.position_at(columns.expect("packed columns are numbered evenly").offset as usize)
+    }
+
+    /// A plane in `buffers` for each array of parameters that the side has, with a row of `pitch`
+    /// lines for each group that `k` touches.
+    ///
+    /// With `fill_with_bias` the planes are filled, and that bias is added to the zero points.
+    /// Without it they keep what an earlier tile staged.
+    pub(super) fn parameter_planes(
+        &self,
+        layout: &SideLayout,
+        [lines, k]: [LoopRange; 2],
+        buffers: [Buffer<'_>; 2],
+        pitch: usize,
+        fill_with_bias: Option<i32>,
+    ) -> [Option<Plane>; 2] {
+        const ZEROS: usize = 1;
+        let mut groups = k.in_units(layout.group).pitch(pitch);
+        if groups.len == 1 {
+            // Any position of a lone group gives its parameters, whatever the array's own blocks are.
+            groups = LoopRange { start: k.start, unit: 1, ..groups };
+        }
+        let len = groups.len * pitch;
+        let k_stride = if groups.len > 1 { (WORD_BYTES * pitch) as isize } else { 0 };
         let arrays = [(&self.scales, Dtype::F32), (&self.zeros, Dtype::I32)];
-        [0, 1].map(|i| {
-            let ((reader, dtype), len) = (arrays[i], groups.len * pitch);
-            let (reader, at) = (reader.as_ref()?, buffers[i].items::<i32>(len));
-            if let Some(bias) = bias {
+        core::array::from_fn(|array| {
+            let (reader, dtype) = arrays[array];
+            let reader = reader.as_ref()?;
+            let buffer = buffers[array];
+            let at = buffer.items::<i32>(len);
+            if let Some(bias) = fill_with_bias {
                 if lines.len < pitch {
-                    buffers[i].fill(len, 0_i32);
+                    buffer.fill(len, 0_i32);
                 }
-                reader.fill(&ranges, buffers[i], dtype, None);
-                // SAFETY: the plane has just been filled.
-                (0..if i == 1 { len } else { 0 }).for_each(|i| unsafe { *at.add(i) += bias });
+                reader.fill(&[groups, lines], buffer, dtype, None);
+                if array == ZEROS {
+                    // SAFETY: the buffer has `len` numbers, which have just been written.
+                    (0..len).for_each(|i| unsafe { *at.add(i) += bias });
+                }
             }
-            Some(Plane {
-                at: at.cast(),
-                k_stride: if groups.len > 1 { 4 * pitch as isize } else { 0 },
-                n_stride: 4,
-            })
+            Some(Plane { at: at.cast(), k_stride, n_stride: WORD_BYTES as isize })
         })
     }
 }
 
 dispatch!(fn dequantize(codes: &mut [i32], arrays: [Option<&[u32]>; 2], shared: (f32, i32)) = dequantize_with[];);
 
-/// Replaces codes with the bits of their numbers.
+/// Replaces each code with the bits of its number. `arrays` has the bits of each code's parameters.
 #[inline(always)]
 fn dequantize_with<S: Simd>(
     _: S,

@@ -1,6 +1,9 @@
-//! The microkernels for each CPU. An extension that only products use is a row here, not a backend.
+//! The table of microkernels, with a row for each kind of CPU.
+//!
+//! An extension that only products use, such as AVX-VNNI, is a row here and not a backend. Other
+//! kernels are then not compiled a second time for it.
 
-use super::decode::{Narrow, decode};
+use super::decode::{NarrowPanels, decode};
 use super::lanewise::{Lanewise, multiply as in_lanes};
 use super::left::{Rows, arrange};
 use super::microkernel::{Bytes, Floats, Job, Nibbles, Unpacked, multiply};
@@ -15,19 +18,23 @@ pub struct Microkernels {
     backend: Backend,
     /// Whether the CPU has what the row needs beyond its backend.
     is_available: fn() -> bool,
+    /// [`RoutineSimd::SPREADS_BYTES`], for the code that stages the left side.
     pub(super) spreads_bytes: bool,
+    /// The same function in every row.
     pub(super) run: fn(&Product, &ProductTile<'_>, &mut [StagedRanges; 2]),
     pub(super) floats: unsafe fn(&Job),
-    pub(super) decode: unsafe fn(&Job, &Narrow),
+    pub(super) decode: unsafe fn(&Job, &NarrowPanels),
     pub(super) arrange: unsafe fn(&Rows),
     pub(super) bytes: unsafe fn(&Job),
     pub(super) nibbles: unsafe fn(&Job),
-    /// For `u8`, `i8` and `f32`.
+    /// For a left side of `u8`, of `i8` and of `f32`.
     pub(super) lanewise: [unsafe fn(&Lanewise<'_>); 3],
 }
 
-/// Gives a macro each row but the scalar one, the best first. The floats of a row are those of its
-/// backend, and its integers may use further features.
+/// Calls the macro `$then` with each of the target's rows but the scalar one, the best first.
+///
+/// A row is `backend: features token, features token, is_available;`. Floats are compiled with the
+/// first features and token, which are the backend's. Integers use the second, which may go further.
 macro_rules! with_vector_rows {
     ($then:ident $($rest:tt)*) => {{
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
@@ -61,6 +68,7 @@ macro_rules! with_vector_rows {
     }};
 }
 
+/// Compiles the [`Microkernels`] of each row.
 macro_rules! microkernels {
     ($($backend:ident: $base:ident $base_token:ty, $features:ident $token:ty, $is_available:expr;)*) => {
         &[$(Microkernels {
@@ -70,7 +78,7 @@ macro_rules! microkernels {
             spreads_bytes: <$token>::SPREADS_BYTES,
             run: super::run,
             floats: compile_for!($base $base_token, multiply[Floats] (job: &Job)),
-            decode: compile_for!($base $base_token, decode[] (job: &Job, narrow: &Narrow)),
+            decode: compile_for!($base $base_token, decode[] (job: &Job, narrow: &NarrowPanels)),
             arrange: compile_for!($features $token, arrange[] (rows: &Rows)),
             bytes: compile_for!($features $token, multiply[Bytes] (job: &Job)),
             nibbles: compile_for!($features $token, multiply[Nibbles] (job: &Job)),
@@ -83,6 +91,8 @@ macro_rules! microkernels {
     };
 }
 
+/// Compiles the [`BlockKernels`] of each row. Only a backend that spreads bytes has separate code for
+/// small bytes and for plain jobs. On any other, the four entries are the same microkernel.
 macro_rules! block_kernels {
     ($($backend:ident: $base:ident $base_token:ty, $features:ident $token:ty, $is_available:expr;)*) => {
         &[$(BlockKernels {
@@ -103,12 +113,12 @@ macro_rules! block_kernels {
 
 static TABLE: &[Microkernels] =
     with_vector_rows!(microkernels Scalar: scalar Scalar, scalar Scalar, || true;);
-static FOR_BLOCKS: &[BlockKernels] =
+static BLOCK_TABLE: &[BlockKernels] =
     with_vector_rows!(block_kernels Scalar: scalar Scalar, scalar Scalar, || true;);
 
-/// What goes with a row for block formats.
+/// The microkernels for block formats that go with a row.
 pub fn block_kernels(row: &Microkernels) -> &'static BlockKernels {
-    &FOR_BLOCKS[row.number()]
+    &BLOCK_TABLE[row.index()]
 }
 
 /// The best row that a backend can use on this CPU.
@@ -118,8 +128,8 @@ pub(crate) fn microkernels(cpu: Cpu) -> &'static Microkernels {
 }
 
 impl Microkernels {
-    /// Its place in the table.
-    pub(super) fn number(&self) -> usize {
+    /// The index of this row in the table.
+    pub(super) fn index(&self) -> usize {
         TABLE.iter().take_while(|&row| !core::ptr::eq(row, self)).count()
     }
 }

@@ -1,8 +1,8 @@
 //! A plan with all that it depends on, so that later calls can tell whether it serves them.
 
 use super::{Call, Machine, scratch_bytes};
-use crate::plan::Plan;
 use crate::plan::cached::{CachedPlan, Home, List};
+use crate::plan::{Plan, Request};
 use crate::types::scratch::Buffer;
 use crate::types::{Cpu, Error, Raw};
 
@@ -24,31 +24,27 @@ impl<H: Home> CachedCall<H> {
     pub(crate) const NONE: Self =
         Self { code: List::EMPTY, forms: List::EMPTY, plan: CachedPlan::NONE };
 
-    /// Checks and plans a call, keeps the plan if there is room, and lets go of `cached` before `work`.
-    pub(crate) fn plan(
-        mut cached: Option<impl core::ops::DerefMut<Target = Self>>,
-        call: &Call<'_>,
-        work: &dyn Fn(&Plan<'_>) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        call.with_plan(&mut |plan| {
-            if let Some(mut cached) = cached.take() {
-                let fits = cached.forms.set(call.request.operands);
-                cached.code.set(
-                    fits.then_some((call.machine, call.cpu, call.scratch.map(Buffer::len)))
-                        .as_slice(),
-                );
-                cached.plan.set(plan);
-            }
-            work(plan)
-        })
+    /// Becomes a copy of a call's plan, or none if it has no room for that.
+    pub(crate) fn set(&mut self, call: &Call<'_>, plan: &Plan<'_>) {
+        let fits = self.forms.set(call.request.operands);
+        let code = (call.machine, call.cpu, call.scratch.map(Buffer::len));
+        self.code.set(fits.then_some(code).as_slice());
+        self.plan.set(plan);
     }
 
-    /// Runs a call, if the plan serves it.
-    pub(crate) fn run(&self, call: &Call<'_>) -> Option<Result<(), Error>> {
-        let (&(machine, cpu, scratch), plan) = (self.code.first()?, self.plan.view()?);
-        let (operands, attributes) = (call.request.operands, call.request.attributes);
+    /// Checks a call and gives the plan to `work`, if the plan serves the call.
+    pub(super) fn with_plan(
+        &self,
+        call: &Call<'_>,
+        work: &mut dyn FnMut(&Plan<'_>) -> Result<(), Error>,
+    ) -> Option<Result<(), Error>> {
+        let &(_, cpu, scratch) =
+            self.code.first().filter(|code| core::ptr::eq(code.0, call.machine))?;
+        let plan = self.plan.view()?;
+        let Request { operands, attributes, region, stage_binding, .. } = &call.request;
         let planned = plan.numbers.get(..attributes.len())?;
-        let serves = core::ptr::eq(machine, call.machine)
+        let serves = plan.binding.region == *region
+            && stage_binding.is_none_or(|binding| binding.lens == plan.binding.lens)
             && (cpu, self.forms.len()) == (call.cpu, operands.len())
             && match (scratch, call.scratch.map(Buffer::len)) {
                 (None, Some(given)) => given >= scratch_bytes(&plan),
@@ -57,6 +53,6 @@ impl<H: Home> CachedCall<H> {
             && attributes.iter().zip(planned).all(|(a, b)| a.to_bits() == b.to_bits())
             && (operands.iter().zip(&*self.forms))
                 .all(|(raw, form)| raw.has_form_of(form) && raw.may_alias == form.may_alias);
-        serves.then(|| call.check_values(plan.binding).and_then(|()| call.follow(&plan)))
+        serves.then(|| call.check_values(plan.binding).and_then(|()| work(&plan)))
     }
 }

@@ -15,6 +15,10 @@ impl Call<'_> {
     /// The forms must have been checked.
     pub(super) fn check_values(&self, binding: &Binding) -> Result<(), Error> {
         let program = self.request.program;
+        // Its kernel has been checked.
+        if program.is_stage {
+            return Ok(());
+        }
         for (i, (raw, spec)) in self.request.operands.iter().zip(program.operands).enumerate() {
             let is_output = i >= program.inputs;
             // SAFETY: the operands of a call have parameters that are alive.

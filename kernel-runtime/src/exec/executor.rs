@@ -1,11 +1,11 @@
 //! Runs the [instructions](crate::plan::instruction) of a plan, for one thread's part of a call.
 //!
 //! This file has the registers and the control flow. The other instructions are in [`tile`](super::tile),
-//! [`stage`](super::stage), [`merge`](super::merge) and [`multiply`](super::multiply).
+//! [`staging`](super::staging), [`merge`](super::merge) and [`multiply`](super::multiply).
 
 use super::Call;
 use super::codes::Ranked;
-use super::stage::{HeldLines, Located};
+use super::staging::{HeldLines, Located};
 use super::strategy::Shortcut;
 use super::threads::Fork;
 use crate::dot;
@@ -237,9 +237,13 @@ impl<'a> Executor<'a> {
         let whole @ (mut start, len) = self.ranges[id.index()];
         let outer = core::mem::replace(&mut self.enclosing_ranges[id.index()], whole);
         let end = start + len;
+        let interior = self.plan.nest.loops[id].interior;
         while start < end {
             let most = match advance {
                 Advance::By(most) => most,
+                Advance::ToBorder(most) => {
+                    interior.map_or(1, |interior| most.min(interior.most_from(start)))
+                }
                 Advance::Reduction(most) if start % RUN == 0 => most.min(SPAN - start % SPAN),
                 Advance::Reduction(most) => most.min(RUN - start % RUN),
                 Advance::Product(product) => self.plan.products[product.index()].k_block_at(start),

@@ -14,9 +14,11 @@ pub(crate) mod pool;
 pub(crate) mod rayon;
 #[cfg(feature = "std")]
 mod recent;
+mod remainders;
 #[cfg(feature = "std")]
 pub(crate) mod reserve;
-mod stage;
+mod stages;
+mod staging;
 mod strategy;
 mod streaming;
 mod table;
@@ -28,7 +30,7 @@ pub(crate) mod workers;
 use crate::dot::{BlockKernels, Microkernels};
 use crate::plan::{self, Capacity, Failure, Plan, Request, Room};
 use crate::tile::TileFns;
-use crate::types::binding::Binding;
+use crate::types::binding::{Binding, Region};
 use crate::types::error::ErrorKind;
 use crate::types::exact::Scope;
 use crate::types::program::Program;
@@ -39,6 +41,8 @@ pub(crate) use check::{check_parameters, common_zero_point, widened};
 use executor::{Executor, Part, Registers, Role};
 pub use multiply::MULTIPLIER;
 use multiply::Multiplier;
+pub use remainders::REMAINDERS;
+pub use stages::STAGES;
 pub(crate) use threads::Threads;
 
 /// The most scratch that a call takes from the heap. It holds the scores of 24 queries over a million
@@ -60,6 +64,24 @@ pub struct Machine {
     pub multiplier: Option<&'static Multiplier>,
     /// Present if it may be of integers in a format.
     pub block_kernels: Option<fn(&Microkernels) -> &'static BlockKernels>,
+    /// The ways in which a call of it may run as several, the best first.
+    pub rewrites: &'static [&'static Rewrite],
+    /// Its stages, if [`STAGES`] is among those.
+    pub stages: &'static [&'static Machine],
+}
+
+/// Performs a call as several that give the same bits, unless that does not suit it. A program links
+/// one only if it has a kernel that it may suit.
+pub struct Rewrite(fn(&Call<'_>, &mut Task<'_>) -> Option<Result<(), Error>>);
+
+/// Takes a call that has one plan, that plan, and the bytes of scratch that are in use while it runs.
+pub(crate) type Inspector<'a> = &'a mut dyn FnMut(&Call<'_>, &Plan<'_>, usize);
+
+/// What is done with each plan of a call.
+enum Task<'a> {
+    Run,
+    /// No element is read or written.
+    Inspect(Inspector<'a>),
 }
 
 /// What an output asks of its call.
@@ -92,6 +114,11 @@ pub(crate) struct Call<'a> {
     cpu: Cpu,
     pool: Option<Threads<'a>>,
     scratch: Option<Buffer<'a>>,
+    /// Memory that its one executor can use in the place of the stack or the heap.
+    spare: Option<Buffer<'a>>,
+    /// The plans that a prepared call brings.
+    #[cfg(feature = "alloc")]
+    prepared: &'a [cached::CachedCall<plan::cached::Heap>],
     /// What a prepared call brings, in case its plan takes more scratch than the stack has.
     #[cfg(feature = "std")]
     reserve: Option<&'a reserve::Reserve>,
@@ -127,6 +154,9 @@ impl<'a> Call<'a> {
                 operands,
                 attributes,
                 working_type,
+                cpu,
+                region: Region::default(),
+                stage_binding: None,
                 products,
                 block_kernels: machine
                     .block_kernels
@@ -136,6 +166,9 @@ impl<'a> Call<'a> {
             cpu,
             pool,
             scratch: options.scratch,
+            spare: None,
+            #[cfg(feature = "alloc")]
+            prepared: &[],
             #[cfg(feature = "std")]
             reserve: None,
             is_in_place,
@@ -145,6 +178,14 @@ impl<'a> Call<'a> {
     #[cfg(feature = "std")]
     pub(crate) fn with_reserve(&self, reserve: Option<&'a reserve::Reserve>) -> Self {
         Self { reserve, ..*self }
+    }
+
+    #[cfg(feature = "alloc")]
+    pub(crate) fn with_plans(
+        &self,
+        prepared: &'a [cached::CachedCall<plan::cached::Heap>],
+    ) -> Self {
+        Self { prepared, ..*self }
     }
 
     /// Refuses a bad call, without reading an element.
@@ -157,7 +198,7 @@ impl<'a> Call<'a> {
     /// Refuses a bad call, and also one that its scratch cannot hold.
     pub(crate) fn check_room(&self) -> Result<(), Error> {
         if self.scratch.is_some() {
-            self.with_plan(&mut |_| Ok(()))
+            self.inspect(&mut |_, _, _| {})
         } else {
             self.check().map(drop)
         }
@@ -191,8 +232,22 @@ impl<'a> Call<'a> {
         ));
     }
 
-    /// Checks and plans the call, and gives the plan to `work`.
+    /// Checks the call, and gives `work` a plan for it as written: a prepared one, a recent one or a new one.
     fn with_plan(&self, work: &mut dyn FnMut(&Plan<'_>) -> Result<(), Error>) -> Result<(), Error> {
+        #[cfg(feature = "alloc")]
+        if let Some(result) = self.prepared.iter().find_map(|cached| cached.with_plan(self, work)) {
+            return result;
+        }
+        #[cfg(feature = "std")]
+        return recent::with_plan(self, work);
+        #[cfg(not(feature = "std"))]
+        self.with_new_plan(work)
+    }
+
+    fn with_new_plan(
+        &self,
+        work: &mut dyn FnMut(&Plan<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let (request, binding) = (&self.request, self.check()?);
         let can_grow = cfg!(feature = "alloc");
         let mut room = self.usual_room();
@@ -234,22 +289,29 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The scratch that the call takes.
-    pub(crate) fn scratch_bytes(&self) -> Result<usize, Error> {
-        let mut bytes = 0;
-        self.with_plan(&mut |plan| {
-            bytes = scratch_bytes(plan);
-            Ok(())
-        })?;
-        Ok(bytes)
+    /// Checks and plans the call, and shows each of its plans to `inspect`.
+    pub(crate) fn inspect(&self, inspect: Inspector<'_>) -> Result<(), Error> {
+        self.perform(&mut Task::Inspect(inspect))
     }
 
     /// Checks, plans and runs the call.
     pub(crate) fn run(&self) -> Result<(), Error> {
-        #[cfg(feature = "std")]
-        return recent::run(self);
-        #[cfg(not(feature = "std"))]
-        self.with_plan(&mut |plan| self.follow(plan))
+        self.perform(&mut Task::Run)
+    }
+
+    fn perform(&self, task: &mut Task<'_>) -> Result<(), Error> {
+        let rewritten = self.machine.rewrites.iter().find_map(|rewrite| (rewrite.0)(self, task));
+        rewritten.unwrap_or_else(|| self.perform_as_written(task))
+    }
+
+    fn perform_as_written(&self, task: &mut Task<'_>) -> Result<(), Error> {
+        self.with_plan(&mut |plan| match task {
+            Task::Run => self.follow(plan),
+            Task::Inspect(inspect) => {
+                inspect(self, plan, scratch_bytes(plan));
+                Ok(())
+            }
+        })
     }
 
     /// What formulas can use while the call is run.
@@ -263,7 +325,8 @@ impl<'a> Call<'a> {
         if self.machine.program.in_positions == 0 {
             Ok(())
         } else {
-            self.request.check_positions(&self.scope(binding), true)
+            let binding = Binding { region: Region::default(), ..*binding };
+            self.request.check_positions(&self.scope(&binding), true)
         }
     }
 
@@ -300,19 +363,16 @@ impl<'a> Call<'a> {
             // SAFETY: a call follows only a plan that serves it, and gives each part to one executor.
             work(&mut unsafe { Executor::new(self, plan, scope.as_ref(), &mut memory, role) });
         };
-        match self.scratch {
-            // SAFETY: such a call has no pool, and so one executor at a time.
+        let bytes = role.buffer_bytes(plan) + Registers::of(plan).bytes();
+        match self.scratch.or(self.spare.filter(|spare| spare.len() >= bytes)) {
+            // SAFETY: a call that has either runs one executor at a time.
             Some(given) => run(unsafe { Scratch::new(given) }),
-            None => self.with_memory(
-                role.buffer_bytes(plan) + Registers::of(plan).bytes(),
-                MAX_STACK_SCRATCH,
-                &mut run,
-            ),
+            None => self.with_memory(bytes, MAX_STACK_SCRATCH, &mut run),
         }
     }
 }
 
 /// The scratch that a plan takes on each thread. It is also enough to make that plan again.
-pub(crate) fn scratch_bytes(plan: &Plan<'_>) -> usize {
+fn scratch_bytes(plan: &Plan<'_>) -> usize {
     if plan.outline.is_empty { 0 } else { plan.outline.scratch + plan.outline.registers }
 }

@@ -4,13 +4,14 @@ use super::executor::Executor;
 use crate::plan::array::Lanes;
 use crate::plan::instruction::{Route, TileCall, TileOperand, TileOperands};
 use crate::plan::{MapStrategy, Tiling};
-use crate::read::gather::OffsetList;
+use crate::read::lookups::OffsetList;
 use crate::read::nest::{ArrayKind, LoopId};
 use crate::simd::CHUNK;
 use crate::tile::{Cursor, ParameterCursors, Picked, Tile};
 use crate::types::order::write_taps;
 use crate::types::program::StepKind;
 use crate::types::scratch::IS_SMALL;
+use core::cell::RefCell;
 
 impl Executor<'_> {
     /// Sets what no instruction changes: the scale and the zero point of each quantized operand.
@@ -25,8 +26,11 @@ impl Executor<'_> {
         }
         for operand in self.plan.operands.iter().filter(|_| !IS_SMALL && self.plan.has_picks()) {
             if let Route::Staged { offset_list, .. } = operand.route {
-                let lists = usize::from(offset_list.bytes != 0);
-                self.scratch.region(offset_list).fill(lists, OffsetList::NOTHING);
+                if offset_list.bytes != 0 {
+                    let list = self.scratch.region(offset_list).items::<RefCell<OffsetList>>(1);
+                    // SAFETY: `items` has checked the room and the alignment, and no reader exists yet.
+                    unsafe { list.write(RefCell::new(OffsetList::EMPTY)) }
+                }
             }
         }
     }

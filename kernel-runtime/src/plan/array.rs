@@ -31,9 +31,10 @@ pub(crate) struct Array {
     pub(crate) kind: ArrayKind,
     /// The scratch that holds it, once an intermediate has been given a buffer.
     pub(crate) buffer: Option<Region>,
-    /// Its place among the [`Picks`], and the dims of their bounds and of their lookups.
+    /// Its place among the [`Picks`], and the dims of their bounds, of those with borders, and of their lookups.
     pub(crate) picks: Option<u8>,
     pub(crate) bounded: DimSet,
+    pub(crate) bordered: DimSet,
     pub(crate) looked_up: DimSet,
 }
 
@@ -90,6 +91,7 @@ impl Array {
             buffer: None,
             picks: None,
             bounded: DimSet::default(),
+            bordered: DimSet::default(),
             looked_up: DimSet::default(),
         }
     }
@@ -112,6 +114,10 @@ impl Array {
     #[inline]
     pub(crate) fn is_intermediate(&self) -> bool {
         matches!(self.stream.source, Source::Intermediate(_))
+    }
+
+    pub(crate) fn has_borders(&self) -> bool {
+        self.bordered != DimSet::default()
     }
 
     /// Whether it has only the picks of a test, and no elements.
@@ -195,7 +201,11 @@ impl Array {
             || col_step == Some(1)
                 && usage.starts_on_chunks
                 && self.starts_on_bytes(nest, tiling.cols);
+        let is_cut_at_borders =
+            |id: LoopId| !self.bordered.meets(&nest.loops[id]) || nest.loops[id].interior.is_some();
         let is_in_place = suits_lanes
+            && is_cut_at_borders(tiling.rows)
+            && is_cut_at_borders(tiling.cols)
             && is_in_memory_as_seen
             && (is_elements || self.picks.is_none())
             && self.strides.step(nest, tiling.rows).is_some()

@@ -1,6 +1,6 @@
 //! Matches shapes to a signature, and works out the lengths that they leave open.
 
-use crate::types::binding::{AXES, Binding, spelled_out};
+use crate::types::binding::{AXES, Binding, Region, spelled_out};
 use crate::types::error::Listed;
 use crate::types::exact::Scope;
 use crate::types::layout::{check_rank, resolve_axis};
@@ -17,7 +17,14 @@ pub(crate) fn bind(
     wide: bool,
 ) -> Result<Binding, Error> {
     let axes = [[AxisId(0); MAX_RANK]; MAX_OPERANDS];
-    let mut binding = Binding { program, lens: [1; AXES], known: 0, axes, rest_rank: 0 };
+    let mut binding = Binding {
+        program,
+        lens: [1; AXES],
+        known: 0,
+        axes,
+        rest_rank: 0,
+        region: Region::default(),
+    };
     for (axis, spec) in (0..).zip(program.axes) {
         if let Some(len) = spec.fixed {
             binding.len_or_insert(AxisId(axis), len);

@@ -23,12 +23,11 @@ pub(crate) fn check(request: &Request<'_>) -> Result<Binding, Error> {
             .and_then(|()| check_packed(request, i))
             .map_err(|error| error.of(&spec.name))?;
     }
-    let binding = bind(
-        program,
-        &|i| Some(&operands[i].layout.shape),
-        attributes,
-        working_type == Dtype::F64,
-    )?;
+    let shapes = |i: usize| Some(&*operands[i].layout.shape);
+    let binding = match request.stage_binding {
+        Some(binding) => *binding,
+        None => bind(program, &shapes, attributes, working_type == Dtype::F64)?,
+    };
     if let Some((products, _)) = request.products {
         (products.check)(request, &binding)?;
     }
@@ -48,7 +47,7 @@ pub(crate) fn check(request: &Request<'_>) -> Result<Binding, Error> {
         check_windows(request, &binding)?;
         request.check_positions(&request.scope(&binding), false)?;
     }
-    Ok(binding)
+    Ok(Binding { region: request.region, ..binding })
 }
 
 /// Refuses a window whose taps are nearly all outside of its operand. Each tap costs time, and a few
@@ -93,7 +92,7 @@ fn check_packed(
     let is_last = |stream| program.dots().any(|([_, right], _)| right == stream);
     let mut uses = program.streams_of(operand).map(is_last).peekable();
     ensure!(
-        uses.peek().is_some()
+        (uses.peek().is_some() || program.is_stage)
             && uses.all(|is_last| is_last)
             && program.in_positions >> operand & 1 == 0,
         Unsupported,

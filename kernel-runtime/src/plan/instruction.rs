@@ -59,7 +59,7 @@ pub(crate) enum Instruction {
     Clear { region: Region, word: u32 },
     /// Writes the byte offset of each tap of an operand.
     ListTaps(TileOperandId),
-    /// Computes the masks and the offsets that come from an array's picks.
+    /// Computes the masks and the offsets that come from an array's picks, and those of taps in a border.
     Locate(PositionsId),
     /// Copies a tile of an operand into its buffer, transposing, widening or gathering it.
     Stage(TileOperandId),
@@ -86,6 +86,8 @@ pub(crate) enum Instruction {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Advance {
     By(usize),
+    /// By at most so much, within the loop's [interior](crate::read::nest::Interior) or one step of a border.
+    ToBorder(usize),
     /// By at most so much, and no further than the order of a sum allows.
     Reduction(usize),
     /// As far as a product can sum at a time.
@@ -185,7 +187,7 @@ pub(crate) enum Route {
     InPlace,
     Staged {
         buffer: Region,
-        /// Room for an [`OffsetList`](crate::read::gather::OffsetList), if lookups run along a row.
+        /// Room for an [`OffsetList`](crate::read::lookups::OffsetList), if lookups run along a row.
         offset_list: Region,
         /// If each tile of the columns has the same elements, how many columns the buffer holds.
         repeated_cols: Option<u32>,

@@ -7,7 +7,7 @@
 use super::array::{Array, Picks};
 use super::schedule::loop_of;
 use super::{Request, Schedule, Tiling};
-use crate::read::nest::{DimId, InlineList, Loop, LoopId, MAX_DIMS};
+use crate::read::nest::{DimId, InlineList, Linear, Loop, LoopId, MAX_DIMS};
 use crate::types::Error;
 use crate::types::binding::AXES;
 use crate::types::program::{AxisId, Frame, FrameId, ListId, Source};
@@ -21,7 +21,7 @@ impl<'a> Schedule<'a> {
             (self.request.program, self.binding, &mut self.axes, memory.list(MAX_DIMS));
         let mut dims_over = |members: &mut dyn Iterator<Item = AxisId>| {
             let mut dims = InlineList::default();
-            for axis in members.filter(|&axis| binding.len(axis) != 1) {
+            for axis in members.filter(|&axis| binding.positions(axis).count != 1) {
                 ensure!(
                     axes.len() < MAX_DIMS,
                     Unsupported,
@@ -30,7 +30,7 @@ impl<'a> Schedule<'a> {
                 );
                 dims.push(DimId(axes.len() as u8));
                 axes.push(axis);
-                lens.push(binding.len(axis));
+                lens.push(binding.positions(axis).count);
             }
             Ok(dims)
         };
@@ -104,8 +104,10 @@ impl<'a> Schedule<'a> {
                         if let Some(picking) =
                             request.follow(self.binding, &dims, access, kind, &mut array.strides)
                         {
-                            (array.picks, array.bounded, array.looked_up) =
-                                (Some(picked), picking.bounded_dims(), picking.looked_up_dims());
+                            array.picks = Some(picked);
+                            array.bounded = picking.bounded_dims();
+                            array.bordered = picking.bordered_dims();
+                            array.looked_up = picking.looked_up_dims();
                             let scope = request.scope(self.binding);
                             let otherwise =
                                 access.otherwise.map(|own| scope.real((own.function)(&scope)));
@@ -113,9 +115,11 @@ impl<'a> Schedule<'a> {
                             picked += 1;
                         }
                     }
-                    Source::Index(axis) => dims[axis.index()]
-                        .into_iter()
-                        .for_each(|dim| array.strides.step_along(dim, 1, 1)),
+                    Source::Index(axis) => {
+                        let position =
+                            Linear::along(dims[axis.index()], self.binding.positions(axis));
+                        array.strides.follow(&position, 1, 1);
+                    }
                     Source::Intermediate(intermediate) => {
                         array.strides.dtype = request.dtype_of(intermediate)
                     }
@@ -171,12 +175,12 @@ impl<'a> Schedule<'a> {
         dims
     }
 
-    fn is_in(&self, frame: &Frame, output_dims: DimId) -> bool {
-        frame.output_axes.has(self.axes[output_dims.index()])
+    fn is_in(&self, frame: &Frame, dim: DimId) -> bool {
+        frame.output_axes.has(self.axes[dim.index()])
     }
 
-    fn runs_along(&self, frame: &Frame, output_dims: LoopId) -> bool {
-        self.loops[output_dims].dims.iter().any(|&dim| self.is_in(frame, dim))
+    fn runs_along(&self, frame: &Frame, id: LoopId) -> bool {
+        self.loops[id].dims.iter().any(|&dim| self.is_in(frame, dim))
     }
 
     /// The loops that the results of a frame vary along: those over the outputs in order, then its context.
@@ -192,7 +196,7 @@ impl<'a> Schedule<'a> {
             .collect()
     }
 
-    /// Makes a output loop part of another, which arrays then need not step through evenly. It does
+    /// Makes an output loop part of another, which arrays then need not step through evenly. It does
     /// nothing if a fold or a product has only one of them, and so would be repeated.
     pub(super) fn flatten(&mut self, outer: LoopId, inner: LoopId) -> bool {
         let mut frames = self.request.program.frames.iter().filter(|frame| frame.list.is_some());

@@ -1,10 +1,11 @@
 //! Decides how a call runs, from shapes and strides alone. Nothing here can touch an element.
 //!
-//! | Stage | Modules | Result |
+//! | Pass | Modules | Result |
 //! | --- | --- | --- |
 //! | Check | [`bind`], [`check`] | The length of each axis, or a refusal |
+//! | Rewrites | [`stages`], [`bands`], [`remainders`] | For some kernels, several calls in the place of one |
 //! | Loops | [`loops`], [`positions`] | The loops, and the strides of each [`array`] along them |
-//! | Tiling | [`tiling`], [`product`], [`transposed`] | The loops that each frame's tiles run along |
+//! | Tiling | [`tiling`], [`product`], [`transposed`], [`borders`] | The loops that each frame's tiles run along |
 //! | Sizes | [`tile_sizes`], [`product`], within [`budgets`] | The length of each tile and block |
 //! | Lowering | [`lower`], repeated by [`fit`] until the scratch fits | [Instructions](instruction) |
 //! | Validation | [`validate`] | A proof that they stay inside the operands and the scratch |
@@ -12,7 +13,9 @@
 #![forbid(unsafe_code)]
 
 pub(crate) mod array;
+pub(crate) mod bands;
 pub(crate) mod bind;
+mod borders;
 mod budgets;
 #[cfg(feature = "alloc")]
 pub(crate) mod cached;
@@ -25,9 +28,11 @@ mod loops;
 mod lower;
 pub(crate) mod positions;
 mod product;
+pub(crate) mod remainders;
 mod schedule;
 mod shortcuts;
 pub(crate) mod split;
+pub(crate) mod stages;
 #[cfg(feature = "alloc")]
 mod text;
 mod tile_sizes;
@@ -37,13 +42,13 @@ mod validate;
 
 use crate::dot::{BlockKernels, Microkernels, Product};
 use crate::read::nest::{ArrayKind, InlineList, Loop, LoopId, MAX_DIMS, Nest};
-use crate::types::binding::Binding;
+use crate::types::binding::{Binding, Region};
 use crate::types::exact::Scope;
 use crate::types::program::{
     AxisId, FrameId, IntermediateId, OperandId, Program, Source, StreamId,
 };
 use crate::types::scratch::{Scratch, WORD};
-use crate::types::{Dtype, Error, Raw};
+use crate::types::{Cpu, Dtype, Error, Raw};
 use array::{Array, ArrayId, Picks};
 pub(crate) use check::check;
 use core::ops::Range;
@@ -62,6 +67,11 @@ pub(crate) struct Request<'a> {
     pub(crate) operands: &'a [Raw],
     pub(crate) attributes: &'a [f64],
     pub(crate) working_type: Dtype,
+    pub(crate) cpu: Cpu,
+    /// The positions that it is for: all of them, unless it is one of a kernel's [`remainders`].
+    pub(crate) region: Region,
+    /// For one of a kernel's [`stages`], whose operands do not give the length of each axis.
+    pub(crate) stage_binding: Option<&'a Binding>,
     pub(crate) products: Option<(&'static ProductPlanner, &'static Microkernels)>,
     pub(crate) block_kernels: Option<&'static BlockKernels>,
 }
@@ -232,7 +242,9 @@ impl Request<'_> {
         let may_pick = |source: &Source| match source {
             Source::Operand(access) => {
                 let is_split = |operand: OperandId| self.program.operands[operand].joined != 0;
-                !access.picks.is_empty() || access.operand.is_some_and(is_split)
+                !access.picks.is_empty()
+                    || access.operand.is_some_and(is_split)
+                    || !self.region.is_whole()
             }
             _ => false,
         };

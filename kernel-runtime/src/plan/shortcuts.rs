@@ -59,12 +59,13 @@ fn map_strategy(schedule: &Schedule<'_>, code: &Code<'_>) -> Option<MapStrategy>
             && fixed.all(is_same_for_each_tile)
     });
     let elements = schedule.outline.output_loops.iter().map(|&id| schedule.len(id)).product();
-    let is_in_place = matches!(output.route, Route::InPlace);
+    // What a stage stores is read again soon, so it must not go past the caches.
+    let may_stream = matches!(output.route, Route::InPlace) && !program.is_stage;
     Some(MapStrategy::choose(
         input.map(|input| (input.stream, input.dtype, tables)),
         (output.stream, output.dtype),
         elements,
-        if is_in_place { tiling.sizes[1] } else { 0 },
+        if may_stream { tiling.sizes[1] } else { 0 },
     ))
 }
 

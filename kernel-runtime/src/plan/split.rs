@@ -11,7 +11,7 @@ use arrayvec::ArrayVec;
 /// The most parts that a call splits into.
 pub(crate) const MAX_PARTS: usize = 64;
 /// The multiply-adds that take about as long as one element of an elementwise kernel.
-const PRODUCTS_PER_ELEMENT: usize = 8;
+pub(super) const PRODUCTS_PER_ELEMENT: usize = 8;
 
 /// The positions where parts start, and where the last one ends.
 pub(crate) type Cuts = ArrayVec<usize, { MAX_PARTS + 1 }>;
@@ -103,7 +103,7 @@ impl Plan<'_> {
     }
 
     /// What cuts of a loop are multiples of.
-    fn grain(&self, id: LoopId) -> usize {
+    pub(super) fn grain(&self, id: LoopId) -> usize {
         match self.nest.loops[id].part_grain {
             0 => self.outline.list_grain(),
             grain => grain,

@@ -3,12 +3,14 @@
 use super::array::{ArrayId, Lanes};
 use super::dense::Row;
 use super::instruction::{
-    BodyId, Condition, Instruction, MultiplyCall, Route, TileCall, TileOperand, TileOperands,
+    Advance, BodyId, Condition, Instruction, MultiplyCall, Route, TileCall, TileOperand,
+    TileOperands,
 };
 use super::level::{Level, LevelKind};
 use super::{MapStrategy, Plan};
 use crate::dot::SideLayout;
 use crate::read::nest::{ArrayKind, DimSet, LoopId};
+use crate::types::binding::Positions;
 use crate::types::error::Listed;
 use crate::types::program::{FrameId, Program, Source, StepKind, StreamId};
 use alloc::{format, string::String, vec::Vec};
@@ -35,6 +37,17 @@ impl Plan<'_> {
     pub(crate) fn print(&self, f: &mut Formatter<'_>) -> fmt::Result {
         if self.outline.is_empty {
             return writeln!(f, "nothing to write");
+        }
+        let program = self.binding.program;
+        if program.is_stage {
+            writeln!(f, "the stage that writes {}:", program.operands[program.inputs].name)?;
+        }
+        let positions =
+            self.binding.region.axes().map(|(axis, Positions { first, step, count })| {
+                format!("{count} of `{}` from {first} by {step}", program.axes[axis].name)
+            });
+        if !self.binding.region.is_whole() {
+            writeln!(f, "for {}:", Listed(&positions.collect::<Vec<_>>()))?;
         }
         if self.outline.may_move_bits {
             writeln!(f, "move bits if the parameters agree, or else:")?;
@@ -65,9 +78,19 @@ impl Printer<'_, '_> {
         let plan = self.plan;
         plan.body(level.body).iter().try_for_each(|line| match line.instruction {
             Instruction::Loop { id, advance, sharing, body } => {
-                let limits = advance.limits(sharing, plan.outline, plan.products);
+                let limits =
+                    advance.limits(&plan.nest.loops[id], sharing, plan.outline, plan.products);
                 let (name, extent) = (self.loop_name(id), level.extent(plan.nest, id));
-                self.line(level, 0, format_args!("for {name} in {extent}, by {}:", limits.0))?;
+                let borders = if let Advance::ToBorder(_) = advance {
+                    ", with its borders apart"
+                } else {
+                    ""
+                };
+                self.line(
+                    level,
+                    0,
+                    format_args!("for {name} in {extent}, by {}{borders}:", limits.0),
+                )?;
                 self.nested(level, body, level.cut(plan.nest, id, limits, false))
             }
             Instruction::Restart { id, test, body } => {
@@ -194,6 +217,7 @@ impl Printer<'_, '_> {
                 }
                 _ if array.operand().is_none() => continue,
                 _ if array.picks.is_none() => "in place".into(),
+                _ if array.has_borders() => "in place, and looked up in its borders".into(),
                 _ if array.looked_up == DimSet::default() => "in place, masked at its edges".into(),
                 _ => "in place, where it is looked up".into(),
             };
@@ -213,6 +237,7 @@ impl Printer<'_, '_> {
                 format!("as it is widened from {}", array.strides.dtype)
             }
             _ if array.looked_up != DimSet::default() => "as its positions are looked up".into(),
+            _ if array.has_borders() => "as its borders are wide".into(),
             (Lanes::Each, Some(step)) if step != 1 => {
                 format!("as its stride along a row is {step}")
             }

@@ -6,7 +6,7 @@
 use super::array::{Array, ArrayId, Class, Lanes};
 use super::budgets::{MOST_ROWS, REUSED_ELEMENTS, STAGED_BYTES, at_most, even_part, gcd};
 use super::{Schedule, Tiling};
-use crate::read::gather;
+use crate::read::lookups::MOST_LISTED;
 use crate::read::nest::LoopId;
 use crate::simd::CHUNK;
 use crate::types::order::{RUN, SPAN};
@@ -110,7 +110,9 @@ impl Schedule<'_> {
     fn size_map(&self, frame: FrameId) -> [usize; 3] {
         let &Tiling { rows, cols, .. } = self.tiling(frame);
         let mut bytes_per_chunk = 0;
-        let (mut has_lookups, mut stages_rows, mut stages_whole_rows) = (false, false, false);
+        let mut listed_cols = usize::MAX;
+        let mut stages_rows = false;
+        let mut stages_whole_rows = false;
         for (array, class) in self.staged(frame) {
             let bytes = match class.lanes {
                 Lanes::Each => class.dtype.bytes_for(CHUNK).max(CHUNK),
@@ -118,7 +120,16 @@ impl Schedule<'_> {
                 Lanes::One | Lanes::Copies => 0,
             };
             bytes_per_chunk = bytes_per_chunk.max(bytes);
-            has_lookups |= array.looked_up.meets(&self.loops[cols]);
+            // One list of offsets then serves each tile of the same columns.
+            if array.looked_up.meets(&self.loops[cols]) {
+                let inner = self.loops[cols]
+                    .dims
+                    .iter()
+                    .rev()
+                    .take_while(|&&dim| !array.looked_up.has(dim));
+                let cols = inner.fold(MOST_LISTED, |cols, dim| cols * self.lens[dim.index()]);
+                listed_cols = listed_cols.min(cols);
+            }
             stages_rows |= class.moves[0];
             stages_whole_rows |= class.moves[0] && bytes != 0;
         }
@@ -128,9 +139,7 @@ impl Schedule<'_> {
             let is_transposed = self.crosswise(frame, cols).is_some();
             let least_rows = if is_transposed { self.len(rows).min(TRANSPOSED_ROWS) } else { 1 };
             most_cols = self.len(cols).min(chunks / least_rows * CHUNK);
-            if has_lookups {
-                most_cols = most_cols.min(gather::BLOCK);
-            }
+            most_cols = most_cols.min(listed_cols);
             if stages_whole_rows {
                 most_rows = chunks / most_cols.div_ceil(CHUNK);
             }

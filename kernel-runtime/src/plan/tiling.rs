@@ -1,7 +1,7 @@
 //! Chooses the loops that the tiles of each frame run along. No result depends on the choice.
 //!
 //! The *main* frame, which has the most work, chooses first and orders the output loops. The others
-//! take the loops that have pieces by then, and follow the layout of the intermediates that they read.
+//! take the loops that have blocks by then, and follow the layout of the intermediates that they read.
 
 use super::array::Array;
 use super::schedule::loop_of;
@@ -9,6 +9,7 @@ use super::{Schedule, Tiling};
 use crate::read::nest::{InlineList, LoopId};
 use crate::simd::CHUNK;
 use crate::types::program::{FrameId, MAX_FRAMES, StepKind};
+use crate::types::scratch::IS_SMALL;
 
 /// Fewer positions than this leave too many lanes of a chunk idle.
 pub(super) const SHORT: usize = 16;
@@ -55,6 +56,9 @@ impl Schedule<'_> {
             [rows, cols].into_iter().for_each(|id| self.tilings[frame.index()].loops.make_last(id));
             debug_assert!(taps == LoopId::UNIT || taps == self.tiling(frame).list);
         }
+        if !IS_SMALL && self.picks.iter().any(|picks| picks.picking.borders().next().is_some()) {
+            self.find_interiors();
+        }
         self.outline.is_cut_anywhere = false;
         self.outline.is_cut_anywhere = self.arrays.iter().any(|array| {
             array.is_output()
@@ -85,7 +89,7 @@ impl Schedule<'_> {
             .unwrap_or_default()
     }
 
-    /// Whether a loop has pieces for the tiles of one of some frames.
+    /// Whether a loop has blocks for the tiles of one of some frames.
     pub(super) fn is_tiled(&self, id: LoopId, frames: &[FrameId]) -> bool {
         frames.iter().any(|&frame| self.tiling(frame).sides().contains(&id))
     }
@@ -161,6 +165,7 @@ impl Schedule<'_> {
             };
             if !only_repeats && len >= SHORT
                 || self.arrays.iter().any(looks_up_rows)
+                || self.has_borders(inner)
                 || !self.flatten(outer, inner)
             {
                 break;
@@ -177,7 +182,7 @@ impl Schedule<'_> {
             .clone()
             .max_by_key(|&id| self.len(id))
             .filter(|_| self.len(next) * self.len(cols) < 4 * CHUNK);
-        // Lookups along a row are made once for all the rows of a piece, if those have none.
+        // Lookups along a row are made once for all the rows of a tile, if those have none.
         let is_looked_up =
             |id: LoopId| self.arrays.iter().any(|array| array.looked_up.meets(&self.loops[id]));
         let plain = others

@@ -73,6 +73,7 @@ impl Schedule<'_> {
             && raw.packed.is_none()
             && strides.format.is_none()
             && strides.block.is_none()
+            && !array.has_borders()
             && strides.dtype.bits() >= 8
             && strides.step(self.nest(), rows).is_some()
             && self.step(array, cols).is_some_and(|step| step > 1)

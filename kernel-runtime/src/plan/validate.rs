@@ -12,16 +12,20 @@
 //! microkernels check their own buffers as they run.
 
 use super::array::{Array, ArrayId, Lanes};
-use super::instruction::{BodyId, Instruction, MultiplyCall, Route, TileOperand, TileOperands};
+use super::borders::interior_along;
+use super::instruction::{
+    Advance, BodyId, Instruction, MultiplyCall, Route, TileOperand, TileOperands,
+};
 use super::level::{Level, LevelKind};
 use super::schedule::loop_of;
 use super::{Plan, Request};
-use crate::read::nest::{ArrayKind, DimId, DimSet, LoopId};
+use crate::read::nest::{ArrayKind, DimId, DimSet, Interior, LoopId};
+use crate::read::picking::Bound;
 use crate::simd::CHUNK;
 use crate::types::layout::span;
 use crate::types::order::RUN;
 use crate::types::program::{Reduction, StepId};
-use crate::types::scratch::Region;
+use crate::types::scratch::{IS_SMALL, Region};
 use crate::types::{Error, Raw};
 use core::ops::Range;
 
@@ -66,41 +70,65 @@ fn offsets_in_memory(array: &Array, raw: &Raw) -> Range<isize> {
     span.start - base..span.end - base
 }
 
-/// Part 1. What a bound or a lookup adds is known to lie along its dimension, wherever it is followed.
+/// The least and the greatest offset of an array, if each dim has a first and a last index. It is `None`
+/// if all of that is outside. What a bound or a lookup adds lies along its dimension, wherever it is followed.
+pub(super) fn offsets_reached(
+    plan: &Plan<'_>,
+    array: &Array,
+    raw: &Raw,
+    indices: &dyn Fn(DimId) -> (usize, usize),
+) -> Option<(i128, i128)> {
+    let mut strides = array.strides;
+    let (mut lowest, mut highest) = (0_i128, 0_i128);
+    let mut extend = |first: isize, last: isize, stride: isize| {
+        let [a, b] = [first, last].map(|steps| steps as i128 * stride as i128);
+        (lowest, highest) = (lowest + a.min(b), highest + a.max(b));
+        (first <= last).then_some(())
+    };
+    if let Some(picking) = plan.picks_of(array).map(|picks| &picks.picking) {
+        let mut found = picking.lookups.iter().fold(0, |found, lookup| found | lookup.finds);
+        for bound in picking.bounds.iter() {
+            strides.follow(&bound.position, bound.stride.wrapping_neg(), 1);
+            let (least, most) = bound.span(indices);
+            match bound.border.filter(|_| least < 0 || most >= bound.len) {
+                Some(border) => {
+                    strides.offset =
+                        strides.offset.wrapping_sub(border.first.wrapping_mul(bound.stride));
+                    found |= 1 << border.dimension;
+                }
+                None => extend(least.max(0), most.min(bound.len - 1), bound.stride)?,
+            }
+        }
+        for (dimension, &len) in raw.layout.shape.iter().enumerate() {
+            if found >> dimension & 1 == 1 {
+                let last = len.checked_sub(1)? / picking.spacing.block(dimension);
+                extend(0, last as isize, picking.spacing.strides[dimension]);
+            }
+        }
+    }
+    for dim in (0..plan.nest.lens.len() as u8).map(DimId) {
+        let steps = |index: usize| {
+            strides.block_on(dim).map_or(index, |block| (index + block.phase) / block.len)
+        };
+        let (first, last) = indices(dim);
+        extend(steps(first) as isize, steps(last) as isize, strides.stride(dim));
+    }
+    Some((strides.offset as i128 + lowest, strides.offset as i128 + highest))
+}
+
+/// Part 1.
 fn check_array(plan: &Plan<'_>, array: &Array, raw: &Raw) -> Result<(), Flaw> {
     let frame = &plan.binding.program.frames[array.stream.frame];
     let mut lists = frame.context.iter().chain(&frame.list);
     if lists.any(|&list| plan.nest.loops[loop_of(list)].len == 0) {
         return Ok(());
     }
-    let mut strides = array.strides;
-    let (mut lowest, mut highest) = (0_i128, 0_i128);
-    let mut extend = |steps: usize, stride: isize| {
-        let reach = steps as i128 * stride as i128;
-        (lowest, highest) = (lowest + reach.min(0), highest + reach.max(0));
+    let all_indices = |dim: DimId| (0, plan.nest.lens[dim.index()].saturating_sub(1));
+    let Some((lowest, highest)) = offsets_reached(plan, array, raw, &all_indices) else {
+        return Ok(());
     };
-    if let Some(picking) = plan.picks_of(array).map(|picks| &picks.picking) {
-        for bound in picking.bounds.iter() {
-            let Some(last) = (bound.len as usize).checked_sub(1) else { return Ok(()) };
-            strides.follow(&bound.position, bound.stride.wrapping_neg(), 1);
-            extend(last, bound.stride);
-        }
-        let found = picking.lookups.iter().fold(0, |found, lookup| found | lookup.finds);
-        for (dimension, &len) in raw.layout.shape.iter().enumerate() {
-            if found >> dimension & 1 == 1 {
-                let Some(last) = len.checked_sub(1) else { return Ok(()) };
-                extend(last / picking.spacing.block(dimension), picking.spacing.strides[dimension]);
-            }
-        }
-    }
-    for (dim, &len) in (0..).map(DimId).zip(plan.nest.lens) {
-        let last = len.saturating_sub(1);
-        let steps = strides.block_on(dim).map_or(last, |block| (last + block.phase) / block.len);
-        extend(steps, strides.stride(dim));
-    }
     let memory = offsets_in_memory(array, raw);
-    let first = strides.offset as i128;
-    let is_inside = memory.start as i128 <= first + lowest && first + highest < memory.end as i128;
+    let is_inside = memory.start as i128 <= lowest && highest < memory.end as i128;
     require(
         is_inside || raw.layout.elements == 0 && array.picks.is_some(),
         &"an array leaves its operand",
@@ -138,7 +166,7 @@ fn check_body(plan: &Plan<'_>, level: &Level<'_>) -> Result<(), Flaw> {
         |body: BodyId, kind| check_body(plan, &Level { outer: Some(level), body, kind });
     plan.body(level.body).iter().try_for_each(|line| match line.instruction {
         Instruction::Loop { id, advance, sharing, body } => {
-            let limits = advance.limits(sharing, plan.outline, plan.products);
+            let limits = advance.limits(&plan.nest.loops[id], sharing, plan.outline, plan.products);
             check_inner(body, level.cut(plan.nest, id, limits, false))
         }
         Instruction::Restart { id, test, body } => {
@@ -302,6 +330,12 @@ fn check_in_place(plan: &Plan<'_>, level: &Level<'_>, operand: &TileOperand) -> 
         return Ok(());
     }
     check_use(plan, level, operand.array)?;
+    if let Some(picks) = plan.picks_of(array).filter(|_| !IS_SMALL) {
+        let is_cut =
+            |bound| [tiling.rows, tiling.cols].iter().all(|&id| is_cut_at(plan, level, bound, id));
+        let has_corrections = |bound| is_cut(bound) && operand.positions.is_some();
+        require(picks.picking.borders().all(has_corrections), &"a tile crosses a border")?;
+    }
     let strides = &array.strides;
     let [row_step, col_step, tap_step] = tiling.sides().map(|id| strides.step(plan.nest, id));
     let cols = &plan.nest.loops[tiling.cols];
@@ -324,4 +358,20 @@ fn check_in_place(plan: &Plan<'_>, level: &Level<'_>, operand: &TileOperand) -> 
         && follows_cols
         && is_on_bytes;
     require(follows_array, &"a tile does not step as its array does")
+}
+
+/// Whether each range of a loop at a level lies within a bound, or has one position of the bound's dim.
+fn is_cut_at(plan: &Plan<'_>, level: &Level<'_>, bound: &Bound, id: LoopId) -> bool {
+    let is_cut_here = |level: &Level<'_>| {
+        plan.lines.iter().any(|line| {
+            matches!(line.instruction, Instruction::Loop { id: cut, advance: Advance::ToBorder(_), body, .. }
+                if (cut, body) == (id, level.body))
+        })
+    };
+    let interiors = plan.nest.loops[id].interior.zip(interior_along(plan.nest, bound, id));
+    let is_within = |(used, allowed): (Interior, Interior)| {
+        used.step == allowed.step && allowed.start <= used.start && used.end <= allowed.end
+    };
+    !bound.position.dims().meets(&plan.nest.loops[id])
+        || interiors.is_some_and(is_within) && level.outwards().any(is_cut_here)
 }

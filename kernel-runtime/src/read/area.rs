@@ -22,7 +22,35 @@ pub(super) struct Area {
     pub(super) indices: ArrayVec<usize, MAX_DIMS>,
 }
 
+/// What the picks of an array give for a box.
+#[derive(Clone, Copy)]
+pub(super) enum Found<'a> {
+    Inside,
+    Outside,
+    /// The box stands for several that are inside. Each is `steps` further on both sides than the one
+    /// before it, and in the array its own offset further still.
+    Listed {
+        offsets: &'a [i32],
+        steps: [isize; 2],
+    },
+}
+
+pub(super) type Visit<'a> = &'a mut dyn FnMut(&mut Area, Found<'_>);
+
 impl Area {
+    /// Visits each box that this one stands for, and says whether it is inside.
+    pub(super) fn each_box(&mut self, found: Found<'_>, visit: &mut dyn FnMut(&Self, bool)) {
+        let Found::Listed { offsets, steps } = found else {
+            return visit(self, matches!(found, Found::Inside));
+        };
+        let first = self.offsets;
+        for (i, &offset) in (0..).zip(offsets) {
+            self.offsets = [first[0] + i * steps[0] + offset as isize, first[1] + i * steps[1]];
+            visit(self, true);
+        }
+        self.offsets = first;
+    }
+
     /// Calls `work` with an edge cut down to `len` positions from `start`, if there are any.
     #[inline(always)]
     pub(super) fn narrowed(

@@ -1,162 +1,87 @@
-//! Copies a piece by a list of the offsets along its innermost lookups, where boxes would be tiny.
+//! Copies a rectangle from each offset of a list.
 
 use super::copy::Grid;
-use super::nest::{DimSet, LoopId, MAX_DIMS};
-use super::picking::{Lookup, Picking};
-use super::{LoopRange, Reader};
-use crate::types::scratch::IS_SMALL;
-use arrayvec::ArrayVec;
+use crate::types::Dtype;
 
-/// The most offsets in a list.
-pub(crate) const BLOCK: usize = 256;
-/// Runs of this many neighbours are faster as boxes.
-const LONG: usize = 16;
-
-/// The offsets of some positions, which the next piece may use again.
-#[derive(Clone, Copy)]
-pub(crate) struct OffsetList {
-    /// Their loop, their number, and the position of the first along all that they depend on.
-    of: Option<(LoopId, usize, u64)>,
-    offsets: [isize; BLOCK],
+/// A rectangle in each of some places. They are evenly spaced where they go, but not where they come from.
+pub(super) struct Gather<'a> {
+    /// The first rectangle, without its offset from the list.
+    pub(super) from: Grid,
+    pub(super) to: Grid,
+    pub(super) rows: usize,
+    pub(super) cols: usize,
+    pub(super) offsets: &'a [i32],
+    /// What each further place adds on both sides, beside its offset.
+    pub(super) steps: [isize; 2],
 }
 
-impl OffsetList {
-    pub(crate) const NOTHING: Self = Self { of: None, offsets: [0; BLOCK] };
-}
+impl Gather<'_> {
+    /// Whether elements of a dtype can be gathered.
+    pub(super) fn takes(dtype: Dtype) -> bool {
+        dtype.bits() >= 8
+    }
 
-impl Reader<'_> {
-    /// Copies a piece to `other`, or else to a buffer, and says whether it did all of that.
+    /// # Safety
+    /// For the dtype, each rectangle must be readable where it comes from and writable where it goes.
+    pub(super) unsafe fn copy(&self, dtype: Dtype) {
+        let size = dtype.bytes_for(1);
+        let is_dense = (self.from.col, self.to.col) == (1, 1);
+        // The elements of a dense row move together, as the channels of a pixel do.
+        let (cols, bytes) = if is_dense { (1, self.cols * size) } else { (self.cols, size) };
+        let copy_list: unsafe fn(&Self, *const u8, *mut u8, usize, usize) = match (bytes, size) {
+            (1, 1) => Self::copy_list::<1, 1>,
+            (2, 2) => Self::copy_list::<2, 2>,
+            (4, 4) => Self::copy_list::<4, 4>,
+            (8, 8) => Self::copy_list::<8, 8>,
+            (..4, _) => Self::copy_list::<2, 0>,
+            (4..8, _) => Self::copy_list::<4, 0>,
+            (8..16, _) => Self::copy_list::<8, 0>,
+            (16..=32, _) => Self::copy_list::<16, 0>,
+            _ => Self::copy_list::<0, 0>,
+        };
+        for (row, col) in (0..self.rows).flat_map(|row| (0..cols).map(move |col| (row, col))) {
+            let address =
+                |grid: Grid| grid.base.wrapping_offset(dtype.byte_of(grid.from(row, col).offset));
+            // SAFETY: the caller vouches for this part of each rectangle.
+            unsafe { copy_list(self, address(self.from), address(self.to), size, bytes) }
+        }
+    }
+
+    /// Copies `bytes` bytes for each offset, which counts elements of `size` bytes.
+    ///
+    /// With a `SIZE`, that is one element of so many bytes. Otherwise it takes two moves of `MOVE` bytes,
+    /// which may overlap, or without that a call.
     ///
     /// # Safety
-    /// `to` must be the origin of `other` or a buffer that covers the piece, for the array's dtype.
-    pub(super) unsafe fn gather(
+    /// Those bytes must be readable, and the places that they go to writable.
+    unsafe fn copy_list<const MOVE: usize, const SIZE: usize>(
         &self,
-        ranges: &[LoopRange],
-        other: Option<&Self>,
-        to: *mut u8,
-    ) -> Option<()> {
-        let (strides, nest) = (self.strides, *self.nest);
-        let is_plain = !IS_SMALL
-            && strides.block.is_none()
-            && strides.format.is_none()
-            && !self.origin.is_null();
-        let (picking, scope) = self.picking.filter(|_| is_plain)?;
-        let varies = |lookup: &Lookup, own: &LoopRange| {
-            own.len > 1 && lookup.dims.meets(&nest.loops[own.id])
-        };
-        let pitch = |own: &LoopRange| {
-            other.map_or(Some(own.pitch as isize), |to| to.strides.step(nest, own.id))
-        };
-        let looked_up = ranges
-            .iter()
-            .enumerate()
-            .filter(|(_, own)| picking.lookups.iter().any(|lookup| varies(lookup, own)));
-        let (place, &along) = looked_up.min_by_key(|(_, own)| pitch(own).map(isize::abs))?;
-        let listed = picking.lookups.iter().filter(|lookup| varies(lookup, &along));
-        let is_shared = listed
-            .clone()
-            .all(|lookup| ranges.iter().filter(|own| varies(lookup, own)).count() == 1);
-        (is_shared
-            && along.unit == 1
-            && !picking.bounded_dims().meets(&nest.loops[along.id])
-            && picking.access.otherwise.is_none())
-        .then_some(())?;
-        let (step, pitch) = (strides.step(nest, along.id)?, pitch(&along)?);
-        let copy = match strides.dtype.bits() {
-            8 => copy_listed::<u8>,
-            16 => copy_listed::<u16>,
-            32 => copy_listed::<u32>,
-            64 => copy_listed::<u64>,
-            _ => return None,
-        };
-
-        let lookups =
-            picking.lookups.iter().copied().filter(|lookup| !varies(lookup, &along)).collect();
-        let (rest, mut first) = (
-            Picking { lookups, ..*picking },
-            ArrayVec::<_, MAX_DIMS>::from_iter(ranges.iter().copied()),
-        );
-        first[place].len = 1;
-        let mut indices = ArrayVec::<_, MAX_DIMS>::from_iter(self.indices.iter().copied());
-        let move_to = |indices: &mut [usize], id: LoopId, position| {
-            nest.indices(id, position).for_each(|(dim, index)| indices[dim.index()] = index)
-        };
-        ranges.iter().for_each(|own| move_to(&mut indices, own.id, own.start * own.unit));
-        let dims = listed
-            .clone()
-            .fold(DimSet::of(nest.loops[along.id].dims.iter().copied()), |dims, lookup| {
-                dims.with(lookup.dims)
-            });
-        let mut own = None;
-        // SAFETY: only this function refers to a reader's list, which is of its own array.
-        let list =
-            unsafe { self.listed.as_mut() }.unwrap_or_else(|| own.insert(OffsetList::NOTHING));
-        for start in (0..along.len).step_by(BLOCK) {
-            move_to(&mut indices, along.id, along.start + start);
-            let offsets = &mut list.offsets[..BLOCK.min(along.len - start)];
-            let wanted = Some((along.id, offsets.len(), nest.number(dims, &indices)));
-            if list.of.take() != wanted {
-                for (i, offset) in offsets.iter_mut().enumerate() {
-                    move_to(&mut indices, along.id, along.start + start + i);
-                    let found =
-                        listed.clone().map(|lookup| picking.look_up(lookup, scope, nest, &indices));
-                    *offset = found.sum::<Option<isize>>()? + step * i as isize;
+        mut from: *const u8,
+        mut to: *mut u8,
+        size: usize,
+        bytes: usize,
+    ) {
+        let size = if SIZE != 0 { SIZE } else { size } as isize;
+        if SIZE != 0 && self.steps == [0, 1] {
+            // The loop of a plain gather is so short that two more additions would show.
+            for (i, &offset) in self.offsets.iter().enumerate() {
+                let source = from.wrapping_offset(offset as isize * size);
+                // SAFETY: the caller vouches for the element.
+                unsafe { to.add(i * SIZE).copy_from_nonoverlapping(source, SIZE) }
+            }
+            return;
+        }
+        let [from_step, to_step] = self.steps.map(|step| step * size);
+        for &offset in self.offsets {
+            let source = from.wrapping_offset(offset as isize * size);
+            // SAFETY: the caller vouches for the bytes, of which there are at least `MOVE`.
+            unsafe {
+                to.copy_from_nonoverlapping(source, if MOVE == 0 { bytes } else { MOVE });
+                if MOVE != 0 && SIZE == 0 {
+                    to.add(bytes - MOVE).copy_from_nonoverlapping(source.add(bytes - MOVE), MOVE);
                 }
             }
-            list.of = wanted;
-            let breaks = offsets.windows(2).filter(|pair| pair[1] - pair[0] != pitch);
-            (start != 0 || other.is_none() || (breaks.count() + 1) * LONG > offsets.len())
-                .then_some(())?;
-            Reader { picking: Some((&rest, scope)), ..*self }.each_area(
-                &first,
-                other,
-                &mut |area, is_inside| {
-                    assert!(is_inside);
-                    area.each_rectangle(&mut |[from, there], rows, cols| {
-                        let there = Grid {
-                            base: to,
-                            offset: there.offset + pitch * start as isize,
-                            ..there
-                        };
-                        let from = Grid {
-                            base: self.origin,
-                            offset: from.offset + step * start as isize,
-                            ..from
-                        };
-                        // SAFETY: with each offset, the rectangle lies in the piece.
-                        unsafe { copy([from, there], [rows, cols], offsets, pitch) }
-                    });
-                },
-            );
-        }
-        Some(())
-    }
-}
-
-/// Copies a rectangle from each offset, to places that are `pitch` apart.
-unsafe fn copy_listed<T: Copy>(
-    [from, to]: [Grid; 2],
-    [rows, cols]: [usize; 2],
-    offsets: &[isize],
-    pitch: isize,
-) {
-    let bytes = cols * size_of::<T>();
-    let is_dense = (from.col, to.col) == (1, 1) && bytes >= 16;
-    for (row, col) in
-        (0..rows).flat_map(|row| (0..if is_dense { 1 } else { cols }).map(move |col| (row, col)))
-    {
-        let (from, to) = (from.at::<T>(row, col), to.at::<T>(row, col));
-        let places = (0..)
-            .zip(offsets)
-            .map(|(i, &offset)| (from.wrapping_offset(offset), to.wrapping_offset(i * pitch)));
-        // SAFETY: the caller vouches for the elements.
-        unsafe {
-            match is_dense {
-                true => places.for_each(|(from, to)| {
-                    to.cast::<u8>().copy_from_nonoverlapping(from.cast(), bytes)
-                }),
-                false => places.for_each(|(from, to)| to.write_unaligned(from.read_unaligned())),
-            }
+            (from, to) = (from.wrapping_offset(from_step), to.wrapping_offset(to_step));
         }
     }
 }

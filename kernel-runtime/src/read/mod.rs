@@ -1,11 +1,13 @@
-//! The one reader: it finds, fills or writes back a piece of any array, for a tile or a panel.
+//! The one reader: it finds, fills or writes back a tile of any array, for a tile function or a panel.
 //!
 //! It knows loops and arrays, and nothing of programs or plans.
 
 mod area;
 pub(crate) mod blocks;
 pub(crate) mod copy;
-pub(crate) mod gather;
+pub(crate) mod formula;
+mod gather;
+pub(crate) mod lookups;
 pub(crate) mod nest;
 mod nibbles;
 pub(crate) mod picking;

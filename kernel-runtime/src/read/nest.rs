@@ -3,6 +3,7 @@
 //! A *dim* is an axis of the call, or several that have merged since every array steps through them
 //! evenly. A *loop* counts through one or more dims as if they were one, the last fastest.
 
+use crate::types::binding::Positions;
 use crate::types::operand::{Parameters, Sharing};
 use crate::types::program::AxisId;
 use crate::types::{Dtype, Format, Layout, MAX_RANK, Raw};
@@ -167,6 +168,28 @@ pub(crate) struct Loop {
     pub(crate) block: usize,
     /// What the start of a thread's part is a multiple of. It is 0 for a list, which starts at 0.
     pub(crate) part_grain: usize,
+    /// With one, its blocks are cut at the borders of some arrays.
+    pub(crate) interior: Option<Interior>,
+}
+
+/// The positions of a loop that are in no border. The others are taken a `step` at a time, which is one
+/// position of the loop's outermost dim.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Interior {
+    pub(crate) start: usize,
+    pub(crate) end: usize,
+    pub(crate) step: usize,
+}
+
+impl Interior {
+    /// The most positions in a block that starts at a position.
+    #[inline]
+    pub(crate) fn most_from(self, position: usize) -> usize {
+        match (self.start..self.end).contains(&position) {
+            true => self.end - position,
+            false => self.step - position % self.step,
+        }
+    }
 }
 
 impl Loop {
@@ -176,6 +199,7 @@ impl Loop {
             len: dims.iter().map(|dim| lens[dim.index()]).product(),
             block: 1,
             part_grain: 0,
+            interior: None,
         }
     }
 }
@@ -281,8 +305,10 @@ pub(crate) struct Linear {
 }
 
 impl Linear {
-    pub(crate) fn along(dim: Option<DimId>) -> Self {
-        Self { offset: 0, terms: dim.map(|dim| (dim, 1)).into_iter().collect() }
+    /// The position along an axis, which has a dim unless a plan has only one of its positions.
+    pub(crate) fn along(dim: Option<DimId>, positions: Positions) -> Self {
+        let terms = dim.map(|dim| (dim, positions.step as isize)).into_iter().collect();
+        Self { offset: positions.first as isize, terms }
     }
 
     /// Adds a multiple of another, unless that takes too many terms.

@@ -1,13 +1,17 @@
 //! What picks add to an array: bounds that it may cross, and offsets that must be looked up.
 //!
 //! A linear position is part of the array's strides. If it can leave its axis it has a *bound*, at
-//! which a box is cut, so that no element needs a check. Any other position is a *lookup*.
+//! which a box is cut, so that no element needs a check. A mirrored or a clamped position is linear up
+//! to a bound too, and only its *border* beyond that is looked up. Any other position is a *lookup*.
 
-use super::area::Area;
+use super::area::{Area, Found, Visit};
+use super::lookups::{Lookups, Resolver};
 use super::nest::{DimId, DimSet, InlineList, Linear, Nest, Spacing};
 use crate::types::MAX_RANK;
+use crate::types::binding::Binding;
 use crate::types::exact::Scope;
-use crate::types::program::Access;
+use crate::types::program::{Access, Node};
+use arrayvec::ArrayVec;
 
 /// Any further picks that can leave their axes are looked up.
 pub(super) const MOST_BOUNDS: usize = 4;
@@ -19,6 +23,24 @@ pub(crate) struct Bound {
     /// What each step of the position adds to the array's offset.
     pub(crate) stride: isize,
     pub(crate) len: isize,
+    /// Without one, what lies beyond the bound is outside.
+    pub(crate) border: Option<Border>,
+}
+
+/// What is looked up beyond a bound, in the place of its position.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Border {
+    /// The dimension of the operand.
+    pub(crate) dimension: u8,
+    /// The position along that dimension at which the bound's own is 0.
+    pub(crate) first: isize,
+}
+
+/// The formula of one position of a lookup, the length of its axis, and what each step adds to an offset.
+pub(super) struct Term {
+    pub(super) nodes: &'static [Node],
+    pub(super) len: usize,
+    pub(super) stride: isize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -34,13 +56,24 @@ pub(crate) struct Picking {
     pub(crate) access: Access,
     pub(crate) spacing: Spacing,
     pub(crate) bounds: InlineList<Bound, MOST_BOUNDS>,
-    pub(crate) lookups: InlineList<Lookup, MAX_RANK>,
+    pub(crate) lookups: Lookups,
+    /// Whether each offset that lookups can add fits an `i32`, as those of a list must.
+    pub(crate) has_short_offsets: bool,
 }
 
-/// Takes a box, and whether it is inside.
-pub(super) type Visit<'a> = &'a mut dyn FnMut(&Area, bool);
-
 impl Bound {
+    /// The lookup that takes its place in its border.
+    fn lookup(&self) -> Option<Lookup> {
+        self.border
+            .map(|border| Lookup { finds: 1 << border.dimension, dims: self.position.dims() })
+    }
+
+    /// What its position adds to an offset at some indices, if it has a border.
+    fn linear_offset(&self, indices: &[usize]) -> isize {
+        let first = self.border.map_or(0, |border| border.first);
+        (self.position.at(indices) + first).wrapping_mul(self.stride)
+    }
+
     /// The least and the greatest position, if each dim is within a range.
     #[inline]
     pub(crate) fn span(&self, range: impl Fn(DimId) -> (usize, usize)) -> (isize, isize) {
@@ -83,6 +116,67 @@ impl Picking {
         self.bounded_dims().with(self.looked_up_dims())
     }
 
+    pub(crate) fn borders(&self) -> impl Iterator<Item = &Bound> + Clone {
+        self.bounds.iter().filter(|bound| bound.border.is_some())
+    }
+
+    pub(crate) fn bordered_dims(&self) -> DimSet {
+        self.borders().fold(DimSet::default(), |dims, bound| dims.with(bound.position.dims()))
+    }
+
+    /// What must be added to the offset that the strides give, at a position that may lie in the
+    /// border of a bound.
+    #[inline]
+    pub(crate) fn correction(
+        &self,
+        bound: &Bound,
+        scope: &Scope<'_>,
+        nest: Nest<'_>,
+        indices: &[usize],
+    ) -> isize {
+        let is_beyond = !(0..bound.len).contains(&bound.position.at(indices));
+        let Some(lookup) = bound.lookup().filter(|_| is_beyond) else { return 0 };
+        // A call with a position outside has been refused.
+        let offset = self.look_up(&lookup, scope, nest, indices).unwrap_or(0);
+        offset.wrapping_sub(bound.linear_offset(indices))
+    }
+
+    /// Moves a scope to some indices, along all that a lookup varies along.
+    #[inline]
+    pub(super) fn move_to(
+        &self,
+        lookup: &Lookup,
+        scope: &Scope<'_>,
+        nest: Nest<'_>,
+        indices: &[usize],
+    ) {
+        for dim in lookup.dims.members() {
+            scope.move_to(nest.axes[dim.index()], indices[dim.index()]);
+        }
+    }
+
+    /// The terms that a lookup adds up, if each dimension that it finds is one picked axis, with no blocks.
+    pub(super) fn terms(
+        &self,
+        lookup: &Lookup,
+        binding: &Binding,
+    ) -> Option<ArrayVec<Term, MAX_RANK>> {
+        let picks = self.access.picks;
+        let found = (0..MAX_RANK).filter(|place| lookup.finds >> place & 1 == 1);
+        let term = |place: usize| {
+            let Some(operand) = self.access.operand else {
+                let len = picks[place].axis.map_or(usize::MAX, |axis| binding.len(axis));
+                return Some(Term { nodes: picks[place].position.nodes, len, stride: 0 });
+            };
+            let &[axis] = binding.axes_of(operand.index(), place) else { return None };
+            let nodes = picks.iter().find(|pick| pick.axis == Some(axis))?.position.nodes;
+            let term = Term { nodes, len: binding.len(axis), stride: self.spacing.strides[place] };
+            (self.spacing.block(place) == 1).then_some(term)
+        };
+        let term = |place| term(place).filter(|term| term.len <= isize::MAX as usize);
+        (lookup.finds >> MAX_RANK == 0).then(|| found.map(term).collect())?
+    }
+
     /// The offset that a lookup adds at a position, unless that is outside.
     #[inline]
     pub(crate) fn look_up(
@@ -92,10 +186,7 @@ impl Picking {
         nest: Nest<'_>,
         indices: &[usize],
     ) -> Option<isize> {
-        lookup
-            .dims
-            .members()
-            .for_each(|dim| scope.at[nest.axes[dim.index()].index()].set(indices[dim.index()]));
+        self.move_to(lookup, scope, nest, indices);
         let (picks, finds) = (self.access.picks, |i: usize| lookup.finds >> i & 1 == 1);
         let Some(operand) = self.access.operand else {
             let mut found = picks.iter().enumerate().filter(|&(i, _)| finds(i));
@@ -124,112 +215,77 @@ impl Picking {
         }
         Some(offset)
     }
+}
 
-    /// Cuts a box into some that are all inside, with even strides, and some that are all outside.
-    pub(super) fn cut(&self, area: &mut Area, scope: &Scope<'_>, nest: Nest<'_>, visit: Visit<'_>) {
-        for bound in self.bounds.iter() {
-            let reach = |place: usize| {
-                let edge = &area.edges[place];
-                edge.dim.map_or(0, |dim| bound.position.slope(dim)) * (edge.len as isize - 1)
-            };
-            let (crossing, first) = (
-                (0..area.edges.len()).filter(|&place| reach(place) != 0),
-                bound.position.at(&area.indices),
-            );
-            let (least, most) = crossing
-                .clone()
-                .map(reach)
-                .fold((first, first), |(a, b), reach| (a + reach.min(0), b + reach.max(0)));
-            if least >= 0 && most < bound.len {
-                continue;
-            }
-            let widest = crossing.clone().max_by_key(|&place| reach(place).abs());
-            let Some(widest) = widest.filter(|_| most >= 0 && least < bound.len) else {
-                return visit(area, false);
-            };
-            let (len, own) = (area.edges[widest].len, reach(widest));
-            let (start, end) = bound.steps_inside(
-                (least - own.min(0), most - own.max(0)),
-                own / (len as isize - 1),
-                len,
-            );
-            let shortest = crossing.min_by_key(|&place| area.edges[place].len).unwrap_or(widest);
-            let mut cut = |place, start, len| {
-                area.narrowed(place, start, len, |area| self.cut(area, scope, nest, visit))
-            };
-            if start < end {
-                [(0, start), (start, end - start), (end, len - end)]
-                    .into_iter()
-                    .for_each(|(start, len)| cut(widest, start, len));
-            } else {
-                let len = area.edges[shortest].len;
-                (0..len).for_each(|start| {
-                    area.narrowed(shortest, start, 1, |area| self.cut(area, scope, nest, visit))
-                });
-            }
-            return;
-        }
-        self.resolve(area, &self.lookups, scope, nest, visit);
-    }
-
-    fn resolve(
+impl Resolver<'_> {
+    /// Cuts a box at some bounds, and then follows its lookups within each part that is not outside.
+    pub(super) fn cut(
         &self,
         area: &mut Area,
-        lookups: &[Lookup],
-        scope: &Scope<'_>,
-        nest: Nest<'_>,
+        bounds: &[Bound],
+        lookups: &Lookups,
         visit: Visit<'_>,
     ) {
-        let Some((lookup, rest)) = lookups.split_first() else { return visit(area, true) };
-        let varies = |place: &usize| {
-            area.edges[*place].len > 1
-                && area.edges[*place].dim.is_some_and(|dim| lookup.dims.has(dim))
+        let Some((bound, later_bounds)) = bounds.split_first() else {
+            return match lookups.is_empty() {
+                true => visit(area, Found::Inside),
+                false => self.resolve(area, lookups, visit),
+            };
         };
-        let (count, outermost) = (
-            (0..area.edges.len()).filter(varies).count(),
-            (0..area.edges.len())
-                .filter(varies)
-                .max_by_key(|&place| area.edges[place].strides[1].abs()),
-        );
-        let mut go_on = |area: &mut Area, found: Option<isize>| {
-            let Some(offset) = found else { return visit(area, false) };
-            area.offsets[0] += offset;
-            self.resolve(area, rest, scope, nest, visit);
-            area.offsets[0] -= offset;
-        };
-        let Some(place) = outermost else {
-            return go_on(area, self.look_up(lookup, scope, nest, &area.indices));
-        };
-        let len = area.edges[place].len;
-        if count > 1 {
-            return (0..len).for_each(|start| {
-                area.narrowed(place, start, 1, |area| {
-                    self.resolve(area, lookups, scope, nest, visit)
-                })
-            });
+        let slope = |place: usize| area.edges[place].dim.map_or(0, |dim| bound.position.slope(dim));
+        let reach = |place: usize| slope(place) * (area.edges[place].len as isize - 1);
+        let crossing = (0..area.edges.len()).filter(|&place| reach(place) != 0);
+        let first = bound.position.at(&area.indices);
+        let least = first + crossing.clone().map(|place| reach(place).min(0)).sum::<isize>();
+        let most = first + crossing.clone().map(|place| reach(place).max(0)).sum::<isize>();
+        if least >= 0 && most < bound.len {
+            return self.cut(area, later_bounds, lookups, visit);
         }
-        // Neighbours that are evenly spaced, or all outside, make one box.
-        let dim = area.edges[place].dim.map_or(0, DimId::index);
-        let found_at = |area: &mut Area, i: usize| {
-            area.indices[dim] += i;
-            let found =
-                if i < len { self.look_up(lookup, scope, nest, &area.indices) } else { None };
-            area.indices[dim] -= i;
-            found
+        let widest = crossing.clone().max_by_key(|&place| reach(place).abs());
+        let Some(widest) = widest.filter(|_| most >= 0 && least < bound.len) else {
+            return self.cut_beyond(area, bounds, *lookups, visit);
         };
-        let (mut start, mut first) = (0, found_at(area, 0));
-        while start < len {
-            let (mut end, mut next) = (start + 1, found_at(area, start + 1));
-            let step = first.zip(next).map_or(0, |(first, next)| next - first);
-            while end < len && next == first.map(|first| first + step * (end - start) as isize) {
-                end += 1;
-                next = found_at(area, end);
+
+        // The positions along the widest edge that are inside throughout are one part, and those on
+        // each side of them another. If there are none, the shortest edge is taken a position at a time.
+        let len = area.edges[widest].len;
+        let of_other_edges = (least - reach(widest).min(0), most - reach(widest).max(0));
+        let (start, end) = bound.steps_inside(of_other_edges, slope(widest), len);
+        let shortest = crossing.min_by_key(|&place| area.edges[place].len).unwrap_or(widest);
+        let shortest_len = area.edges[shortest].len;
+        let mut cut = |place, start, len| {
+            area.narrowed(place, start, len, |area| self.cut(area, bounds, lookups, visit));
+        };
+        if start < end {
+            cut(widest, 0, start);
+            cut(widest, start, end - start);
+            cut(widest, end, len - end);
+        } else {
+            (0..shortest_len).for_each(|start| cut(shortest, start, 1));
+        }
+    }
+
+    /// Goes on with a box that lies wholly beyond the first of some bounds.
+    fn cut_beyond(
+        &self,
+        area: &mut Area,
+        bounds: &[Bound],
+        mut lookups: Lookups,
+        visit: Visit<'_>,
+    ) {
+        let bound = &bounds[0];
+        let Some(lookup) = bound.lookup() else { return visit(area, Found::Outside) };
+        lookups.push(lookup);
+        let add_linear_part = |area: &mut Area, sign: isize| {
+            let offset = bound.linear_offset(&area.indices).wrapping_mul(sign);
+            area.offsets[0] = area.offsets[0].wrapping_add(offset);
+            for edge in &mut area.edges {
+                let slope = edge.dim.map_or(0, |dim| bound.position.slope(dim));
+                edge.strides[0] += sign * slope * bound.stride;
             }
-            area.narrowed(place, start, end - start, |area| {
-                area.edges[place].strides[0] += step;
-                go_on(area, first);
-            });
-            (start, first) = (end, next);
-        }
+        };
+        add_linear_part(area, -1);
+        self.cut(area, &bounds[1..], &lookups, visit);
+        add_linear_part(area, 1);
     }
 }

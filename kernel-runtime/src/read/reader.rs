@@ -1,17 +1,19 @@
-//! Moves a piece of an array to or from a buffer, a box with even strides at a time.
+//! Moves a tile of an array to or from a buffer, a box with even strides at a time.
 
-use super::area::{Area, Edge};
+use super::area::{Area, Edge, Found, Visit};
 use super::blocks::{self, Lines};
 use super::convert;
 use super::copy::{Grid, Move};
-use super::gather::OffsetList;
+use super::gather::Gather;
+use super::lookups::{OffsetList, Resolver};
 use super::nest::{Block, DimId, DimSet, LoopId, Nest, Strides};
-use super::picking::{Bound, Picking, Visit};
+use super::picking::{Bound, Picking};
 use crate::types::exact::Scope;
 use crate::types::format::LANES;
-use crate::types::scratch::Buffer;
+use crate::types::scratch::{Buffer, IS_SMALL};
 use crate::types::{Cpu, Dtype};
 use arrayvec::ArrayVec;
+use core::cell::RefCell;
 
 /// Some positions of a loop, and how far apart a buffer has them.
 #[derive(Clone, Copy)]
@@ -63,7 +65,7 @@ impl Identity {
     }
 }
 
-/// An array, and a position in its nest. Stretches take the place of that along their loops.
+/// An array, and a position in its nest. The ranges that a method is given take the place of that along their loops.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
     pub(crate) cpu: Cpu,
@@ -76,8 +78,8 @@ pub(crate) struct Reader<'a> {
     /// Null for offsets that stand for themselves.
     pub(super) origin: *mut u8,
     pub(crate) picking: Option<(&'a Picking, &'a Scope<'a>)>,
-    /// Null, unless the array has a list of its own that lasts for `'a`.
-    pub(crate) listed: *mut OffsetList,
+    /// The offsets that its lookups gave last, if it has room to keep them.
+    pub(crate) last_list: Option<&'a RefCell<OffsetList>>,
 }
 
 impl<'a> Reader<'a> {
@@ -100,7 +102,7 @@ impl<'a> Reader<'a> {
             is_intermediate: false,
             origin,
             picking: None,
-            listed: core::ptr::null_mut(),
+            last_list: None,
         }
     }
 
@@ -181,7 +183,7 @@ impl<'a> Reader<'a> {
         Identity { position: self.nest.number(dims, self.indices), ..identity }
     }
 
-    /// Copies a piece to a buffer, as its own dtype or as one that [`convert`] gives. What is outside
+    /// Copies a tile to a buffer, as its own dtype or as one that [`convert`] gives. What is outside
     /// gets the low bits of `outside`, or is left as it is.
     pub(crate) fn fill(
         &self,
@@ -194,7 +196,8 @@ impl<'a> Reader<'a> {
         let copy = |own: Grid, other: Grid, rows, cols| {
             let (own, to) = (Grid { base: self.origin, ..own }, Grid { base: buffer, ..other });
             if self.origin.is_null() {
-                return write_offsets(own, to, rows, cols);
+                // SAFETY: the rectangle lies in the buffer.
+                return unsafe { write_offsets(own, to, rows, cols) };
             }
             // SAFETY: the rectangle lies in the buffer, and in the nest.
             let elements = unsafe { Move::new(own, to, rows, cols) };
@@ -210,30 +213,54 @@ impl<'a> Reader<'a> {
             let other = Grid { col: cols.pitch as isize, ..Grid::rows(buffer, rows.pitch) };
             return copy(own, other, rows.len, cols.len);
         }
-        // SAFETY: the buffer covers the piece.
-        if dtype == self.strides.dtype && unsafe { self.gather(ranges, None, buffer) }.is_some() {
-            return;
-        }
-        self.each_area(ranges, None, &mut |area, is_inside| {
-            if !is_inside {
-                return outside.into_iter().for_each(|bits| self.splat(area, buffer, dtype, bits));
+        let is_plain_copy = dtype == self.strides.dtype && self.strides.format.is_none();
+        self.each_found(ranges, None, &mut |area, found| {
+            // SAFETY: the buffer covers the ranges.
+            if is_plain_copy && unsafe { self.gather(area, found, buffer) } {
+                return;
             }
-            area.each_rectangle(&mut |[own, other], rows, cols| copy(own, other, rows, cols));
+            area.each_box(found, &mut |area, is_inside| match outside {
+                _ if is_inside => {
+                    area.each_rectangle(&mut |[from, to], rows, cols| copy(from, to, rows, cols));
+                }
+                // SAFETY: as above.
+                Some(bits) => unsafe { self.splat(area, buffer, dtype, bits) },
+                None => {}
+            });
         });
     }
 
-    /// Sets what is outside of a piece, in a buffer of `f32`.
+    /// Copies the boxes of a list, and says whether it has. Any other box is left to the caller.
+    ///
+    /// # Safety
+    /// For the array's dtype, `to` must be writable wherever the other side of the boxes leads.
+    unsafe fn gather(&self, area: &Area, found: Found<'_>, to: *mut u8) -> bool {
+        let can_gather = !IS_SMALL && Gather::takes(self.strides.dtype) && !self.origin.is_null();
+        let (Found::Listed { offsets, steps }, true) = (found, can_gather) else { return false };
+        area.each_rectangle(&mut |[from, there], rows, cols| {
+            let (from, to) = (Grid { base: self.origin, ..from }, Grid { base: to, ..there });
+            // SAFETY: the rectangles lie in the nest, and the caller vouches for the other side.
+            unsafe { Gather { from, to, rows, cols, offsets, steps }.copy(self.strides.dtype) }
+        });
+        true
+    }
+
+    /// Sets what is outside of a tile, in a buffer of `f32`.
     pub(crate) fn fill_outside(&self, ranges: &[LoopRange], to: Buffer<'_>, number: f32) {
         let buffer = covering(to, ranges, Dtype::F32);
-        self.each_area(ranges, None, &mut |area, is_inside| {
+        self.each_area(ranges, &mut |area, is_inside| {
             if !is_inside {
-                self.splat(area, buffer, Dtype::F32, number.to_bits());
+                // SAFETY: the buffer covers the ranges.
+                unsafe { self.splat(area, buffer, Dtype::F32, number.to_bits()) }
             }
         });
     }
 
-    /// `buffer` must cover the area.
-    fn splat(&self, area: &Area, buffer: *mut u8, dtype: Dtype, bits: u32) {
+    /// Sets each element of the other side of a box to the low bits of a word.
+    ///
+    /// # Safety
+    /// `buffer` must be writable there.
+    unsafe fn splat(&self, area: &Area, buffer: *mut u8, dtype: Dtype, bits: u32) {
         assert!(dtype.bits() <= 32);
         let mut element =
             if cfg!(target_endian = "big") { bits << (32 - dtype.bits().max(8)) } else { bits };
@@ -245,7 +272,7 @@ impl<'a> Reader<'a> {
         });
     }
 
-    /// Clears the bit of each position of a piece that is outside. The pitches count bits.
+    /// Clears the bit of each position of a tile that is outside. The pitches count bits.
     pub(crate) fn clear_outside(&self, ranges: &[LoopRange], words: &mut [u32]) {
         let mut clear = |first: usize, end: usize| {
             for (word, bits) in
@@ -256,7 +283,7 @@ impl<'a> Reader<'a> {
                 *bits &= !((below(end) ^ below(first)) as u32);
             }
         };
-        self.each_area(ranges, None, &mut |area, is_inside| {
+        self.each_area(ranges, &mut |area, is_inside| {
             if !is_inside {
                 area.each_rectangle_there(&mut |bits, rows, cols| {
                     let (count, len) = if bits.col == 1 { (1, cols) } else { (cols, 1) };
@@ -286,7 +313,7 @@ impl<'a> Reader<'a> {
         let first = LoopRange { len: 1, ..blocks };
         match self.in_place(first, lines) {
             Some(own) => note(own, Grid::rows(self.origin, 0), 1, lines.len),
-            None => self.each_area(&[first, lines], None, &mut |area, is_inside| {
+            None => self.each_area(&[first, lines], &mut |area, is_inside| {
                 assert!(is_inside);
                 area.each_rectangle(&mut |[own, lanes], rows, cols| note(own, lanes, rows, cols));
             }),
@@ -297,10 +324,10 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Copies a piece from a buffer that holds all of it: for a format, to one field.
+    /// Copies a tile from a buffer that holds all of it: for a format, to one field.
     pub(crate) fn write_back(&self, ranges: &[LoopRange], from: Buffer<'_>, field: usize) {
         let base = covering(from, ranges, self.strides.dtype);
-        self.each_area(ranges, None, &mut |area, _| {
+        self.each_area(ranges, &mut |area, _| {
             area.each_rectangle(&mut |[own, other], rows, cols| {
                 let (from, to) = (Grid { base, ..other }, Grid { base: self.origin, ..own });
                 // SAFETY: the rectangle lies in the nest, and in the buffer. An output has no picks.
@@ -313,7 +340,7 @@ impl<'a> Reader<'a> {
         });
     }
 
-    /// Copies what is inside of a piece to an array of the same dtype and nest, apart from this one.
+    /// Copies a tile to an array of the same dtype and nest, apart from this one.
     /// Neither has blocks.
     pub(crate) fn copy_to(&self, ranges: &[LoopRange], to: &Self) {
         assert!(
@@ -321,24 +348,31 @@ impl<'a> Reader<'a> {
                 && to.strides.block.is_none()
                 && to.picking.is_none()
         );
-        // SAFETY: that is its origin.
-        if unsafe { self.gather(ranges, Some(to), to.origin) }.is_some() {
-            return;
-        }
-        self.each_area(ranges, Some(to), &mut |area, is_inside| {
-            if is_inside {
-                area.each_rectangle(&mut |[own, other], rows, cols| {
-                    let (from, to) =
-                        (Grid { base: self.origin, ..own }, Grid { base: to.origin, ..other });
-                    // SAFETY: the rectangle lies in the nest on both sides.
-                    unsafe { Move::new(from, to, rows, cols) }.copy(self.cpu, self.strides.dtype);
-                });
+        self.each_found(ranges, Some(to), &mut |area, found| {
+            // SAFETY: the boxes lie in the nest on the other side too.
+            if unsafe { self.gather(area, found, to.origin) } {
+                return;
             }
+            area.each_box(found, &mut |area, is_inside| {
+                assert!(is_inside, "a copy has no `else`");
+                area.each_rectangle(&mut |[from, there], rows, cols| {
+                    let from = Grid { base: self.origin, ..from };
+                    // SAFETY: the rectangle lies in the nest on both sides.
+                    let elements =
+                        unsafe { Move::new(from, Grid { base: to.origin, ..there }, rows, cols) };
+                    elements.copy(self.cpu, self.strides.dtype);
+                });
+            });
         });
     }
 
-    /// Visits boxes that cover the piece, here and in `other` or else in a buffer.
-    pub(super) fn each_area(&self, ranges: &[LoopRange], other: Option<&Self>, visit: Visit<'_>) {
+    /// Visits boxes that cover some ranges, here and in a buffer, and says whether each is inside.
+    fn each_area(&self, ranges: &[LoopRange], visit: &mut dyn FnMut(&Area, bool)) {
+        self.each_found(ranges, None, &mut |area, found| area.each_box(found, visit));
+    }
+
+    /// Visits boxes that cover some ranges, here and in `other` or else in a buffer.
+    fn each_found(&self, ranges: &[LoopRange], other: Option<&Self>, visit: Visit<'_>) {
         let offsets =
             [self.offset_outside(ranges), other.map_or(0, |to| to.offset_outside(ranges))];
         let mut area = Area { edges: ArrayVec::new(), offsets, indices: ArrayVec::new() };
@@ -348,6 +382,7 @@ impl<'a> Reader<'a> {
         self.extend(&mut area, ranges, other.map(|to| to.strides), visit);
     }
 
+    /// Adds the edges of some ranges to a box, or to several where a range is not one box.
     fn extend(
         &self,
         area: &mut Area,
@@ -357,8 +392,12 @@ impl<'a> Reader<'a> {
     ) {
         let Some((range, rest)) = ranges.split_first() else {
             return match self.picking {
-                Some((picking, scope)) => picking.cut(area, scope, *self.nest, visit),
-                None => visit(area, true),
+                Some((picking, scope)) => {
+                    let (cpu, nest, last_list) = (self.cpu, *self.nest, self.last_list);
+                    let resolver = Resolver { cpu, picking, scope, nest, last_list };
+                    resolver.cut(area, &picking.bounds, &picking.lookups, visit);
+                }
+                None => visit(area, Found::Inside),
             };
         };
         let (start, before, offsets, mut done) =
@@ -438,10 +477,13 @@ fn covering(buffer: Buffer<'_>, ranges: &[LoopRange], dtype: Dtype) -> *mut u8 {
 }
 
 /// Writes the offset of each element of `from`, as `i32`.
-fn write_offsets(from: Grid, to: Grid, rows: usize, cols: usize) {
+///
+/// # Safety
+/// `to` must be writable for the rectangle.
+unsafe fn write_offsets(from: Grid, to: Grid, rows: usize, cols: usize) {
     for row in 0..rows {
         for col in 0..cols {
-            // SAFETY: the one caller has checked that the buffer has the rectangle.
+            // SAFETY: the caller vouches for the rectangle.
             unsafe { to.at::<i32>(row, col).write_unaligned(from.from(row, col).offset as i32) }
         }
     }

@@ -3,7 +3,7 @@
 use super::nest::{DimId, LoopId, MAX_DIMS, Nest, Strides};
 use super::picking::{MOST_BOUNDS, Picking};
 use super::{LoopRange, Reader};
-use crate::types::scratch::Buffer;
+use crate::types::scratch::{Buffer, IS_SMALL};
 use core::ops::Range;
 
 /// The most runs in a piece of a row.
@@ -94,6 +94,19 @@ impl Reader<'_> {
         }
     }
 
+    /// The offset of the element at a position of each of two loops, which may lie in borders.
+    fn offset_with_borders(&self, positions: [(LoopId, usize); 2]) -> isize {
+        let mut indices =
+            arrayvec::ArrayVec::<_, MAX_DIMS>::from_iter(self.indices.iter().copied());
+        for (id, position) in positions {
+            self.nest.indices(id, position).for_each(|(dim, index)| indices[dim.index()] = index);
+        }
+        let corrections = self.picking.into_iter().flat_map(|(picking, scope)| {
+            picking.borders().map(|bound| picking.correction(bound, scope, *self.nest, &indices))
+        });
+        self.strides.offset_at(&indices) + corrections.sum::<isize>()
+    }
+
     /// Lists the address of each run of each row, which `depth` must be a whole number of. One that is
     /// not all inside is written out in `spare`.
     pub(crate) fn find_runs(
@@ -132,6 +145,8 @@ impl Reader<'_> {
         self.each_line(picking, depth, runs.len, |line, reach, step| {
             firsts.extend((0..line.len() as isize).map(|i| corner.plus(reach, 1).plus(step, i)));
         });
+        // An array with borders has no `else`, and so none of its positions is outside.
+        let has_borders = !IS_SMALL && picking.borders().next().is_some();
         spare.fill(runs.len, outside);
         let (table, spare) = (
             table.items::<*const f32>(count * rows.len),
@@ -152,7 +167,29 @@ impl Reader<'_> {
                 // SAFETY: the table has an aligned place for each run of each row.
                 let list = |i: usize, at: *const f32| unsafe { places.add(i).write(at) };
                 (0..len).for_each(|i| list(i, own(i)));
-                for i in (0..start).chain(end..len) {
+                for i in (0..start).chain(end..len).filter(|_| has_borders) {
+                    let row = rows.start + line.start + i;
+                    let part = |part: usize| {
+                        let k = depth.start + run * runs.len + part * part_len;
+                        origin.wrapping_offset(
+                            self.offset_with_borders([(rows.id, row), (depth.id, k)]),
+                        )
+                    };
+                    if parts == 1 {
+                        list(i, part(0));
+                        continue;
+                    }
+                    // SAFETY: there is room for each run that is not whole, and no part is outside.
+                    (0..parts).for_each(|nth| unsafe {
+                        unused
+                            .add(nth * part_len)
+                            .cast::<u8>()
+                            .copy_from_nonoverlapping(part(nth).cast(), 4 * part_len);
+                    });
+                    list(i, unused);
+                    unused = unused.wrapping_add(runs.len);
+                }
+                for i in (0..start).chain(end..len).filter(|_| !has_borders) {
                     let mut inside = (0..parts).filter(|&part| is_inside(i, part));
                     let Some(start) = inside.next() else {
                         list(i, spare);

@@ -1,4 +1,4 @@
-//! Widens elements while it copies them.
+//! Converts elements to 32 bits while it copies them.
 
 use super::copy::{Grid, Move};
 use super::nibbles;
@@ -10,7 +10,7 @@ use crate::types::{Cpu, Dtype};
 use core::mem::MaybeUninit;
 use half::{bf16, f16};
 
-/// The elements that are widened at a time.
+/// The elements that are widened at a time through buffers, which take 6 bytes of stack for each.
 const BLOCK: usize = if IS_SMALL { 128 } else { 1024 };
 
 /// Copies elements to their own dtype, a float to `f32`, an integer to `i32`, or
@@ -21,26 +21,31 @@ pub(crate) fn convert(cpu: Cpu, [from, to]: [Dtype; 2], elements: Move) {
     }
     let elements = elements.straightened();
     if from == Dtype::F64 {
-        return narrow(elements);
+        return narrow_f64(elements);
     }
     if to == Dtype::U8 {
         return nibbles::unpack(cpu, &elements);
     }
-    let is_whole =
-        |grid: Grid| grid.col == 1 && (from.bits() > 4 || (grid.offset | grid.row) % 2 == 0);
-    if elements.cols.is_multiple_of(CHUNK) && is_whole(elements.from) && elements.to.col == 1 {
+    let source = elements.from;
+    let rows_start_on_bytes = from.bits() > 4 || (source.offset | source.row) % 2 == 0;
+    let is_dense = source.col == 1 && elements.to.col == 1;
+    if elements.cols.is_multiple_of(CHUNK) && is_dense && rows_start_on_bytes {
         return widen(cpu, from, &elements);
     }
     widen_in_blocks(cpu, [from, to], elements);
 }
 
-/// Its buffers take much stack, which most conversions should not pay for.
+/// Widens any layout: gathers a block into a dense buffer, widens that, and scatters the result.
+///
+/// It is not inlined, because most conversions should not pay for the stack that its buffers take.
 #[inline(never)]
 fn widen_in_blocks(cpu: Cpu, [from, to]: [Dtype; 2], elements: Move) {
-    let (mut narrow, mut wide) = ([0_u16; BLOCK], MaybeUninit::<[u32; BLOCK]>::uninit());
+    // The last chunk of a block is widened whole, so all of this buffer must be initialized.
+    let mut narrow = [0_u16; BLOCK];
+    let mut wide = MaybeUninit::<[u32; BLOCK]>::uninit();
     for block in elements.blocks(BLOCK) {
-        let (narrow, wide) =
-            (Grid::rows(&raw mut narrow, block.cols), Grid::rows(wide.as_mut_ptr(), block.cols));
+        let narrow = Grid::rows(&raw mut narrow, block.cols);
+        let wide = Grid::rows(wide.as_mut_ptr(), block.cols);
         Move { to: narrow, ..block }.copy(cpu, from);
         let cols = (block.rows * block.cols).next_multiple_of(CHUNK);
         widen(cpu, from, &Move { from: narrow, to: wide, rows: 1, cols });
@@ -48,9 +53,10 @@ fn widen_in_blocks(cpu: Cpu, [from, to]: [Dtype; 2], elements: Move) {
     }
 }
 
-fn narrow(Move { from, to, rows, cols }: Move) {
+/// Rounds `f64` to `f32`, one element at a time.
+fn narrow_f64(Move { from, to, rows, cols }: Move) {
     for (row, col) in (0..rows).flat_map(|row| (0..cols).map(move |col| (row, col))) {
-        // SAFETY: the element is in the rectangle.
+        // SAFETY: the element is in the move, on both sides.
         unsafe {
             to.at::<f32>(row, col).write_unaligned(from.at::<f64>(row, col).read_unaligned() as f32)
         }
@@ -59,7 +65,7 @@ fn narrow(Move { from, to, rows, cols }: Move) {
 
 dispatch!(fn widen(dtype: Dtype, chunks: &Move) = widen_chunks[];);
 
-/// The rows must be dense chunks that start on a byte.
+/// Widens a move whose rows are dense on both sides, are whole chunks, and start on a byte.
 #[inline(always)]
 fn widen_chunks<S: Simd>(s: S, dtype: Dtype, &Move { from, to, rows, cols }: &Move) {
     macro_rules! each_chunk {
@@ -67,10 +73,11 @@ fn widen_chunks<S: Simd>(s: S, dtype: Dtype, &Move { from, to, rows, cols }: &Mo
             for row in 0..rows {
                 let first = from.base.wrapping_offset(dtype.byte_of(from.from(row, 0).offset));
                 for chunk in 0..cols / CHUNK {
-                    // SAFETY: the chunk is in the rectangle, on both sides.
+                    // SAFETY: the chunk is in the move, on both sides.
                     unsafe {
                         let $chunk = In::<$type>::new(first.add(chunk * <$type as simd::Width>::CHUNK_BYTES));
-                        each_vector!($nth of S { simd::store(to.at::<u32>(row, 0).add(chunk * CHUNK).cast(), $nth, $load) });
+                        let wide = to.at::<u32>(row, 0).add(chunk * CHUNK);
+                        each_vector!($nth of S { simd::store(wide.cast(), $nth, $load) });
                     }
                 }
             }

@@ -18,6 +18,53 @@ pub(crate) struct Binding {
     /// The first axis of each dimension of each operand whose shape was known.
     pub(crate) axes: [[AxisId; MAX_RANK]; MAX_OPERANDS],
     pub(crate) rest_rank: usize,
+    /// The positions that a plan covers.
+    pub(crate) region: Region,
+}
+
+/// Evenly spaced positions of an axis.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Positions {
+    pub(crate) first: usize,
+    pub(crate) step: usize,
+    pub(crate) count: usize,
+}
+
+/// Some positions of a few axes, and all those of the others.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Region {
+    len: u8,
+    /// Each axis, with its first position, its step and its count.
+    axes: [(AxisId, [u32; 3]); Self::MOST_AXES],
+}
+
+impl Region {
+    /// An axis of the outputs and one of the taps, for each of three spatial axes.
+    pub(crate) const MOST_AXES: usize = 6;
+
+    /// The same with only some positions of one more axis, which must be below 2^32.
+    pub(crate) fn with(
+        mut self,
+        axis: AxisId,
+        Positions { first, step, count }: Positions,
+    ) -> Self {
+        self.axes[usize::from(self.len)] = (axis, [first, step, count].map(|number| number as u32));
+        self.len += 1;
+        self
+    }
+
+    #[inline]
+    pub(crate) fn is_whole(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub(crate) fn axes(&self) -> impl Iterator<Item = (AxisId, Positions)> {
+        self.axes.iter().take(self.len.into()).map(|&(axis, numbers)| {
+            let [first, step, count] = numbers.map(|number| number as usize);
+            (axis, Positions { first, step, count })
+        })
+    }
 }
 
 /// The axes that one of the signature stands for, if `..` has this rank.
@@ -31,6 +78,13 @@ impl Binding {
     #[inline]
     pub(crate) fn len(&self, axis: AxisId) -> usize {
         self.lens[axis.index()]
+    }
+
+    /// The positions of an axis that are in the region.
+    #[inline]
+    pub(crate) fn positions(&self, axis: AxisId) -> Positions {
+        let some = self.region.axes().find(|&(other, _)| other == axis);
+        some.map_or(Positions { first: 0, step: 1, count: self.len(axis) }, |(_, some)| some)
     }
 
     #[inline]

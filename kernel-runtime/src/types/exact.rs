@@ -111,14 +111,25 @@ impl<'a> Scope<'a> {
     /// One for formulas that read no input.
     #[inline]
     pub(crate) fn new(binding: &'a Binding, attributes: &'a [f64], wide: bool) -> Self {
-        Self {
-            binding,
-            attributes,
-            operands: &[],
-            wide,
-            at: [const { Cell::new(0) }; AXES],
-            fault: Cell::new(None),
-        }
+        let at = [const { Cell::new(0) }; AXES];
+        binding.region.axes().for_each(|(axis, positions)| at[axis.index()].set(positions.first));
+        Self { binding, attributes, operands: &[], wide, at, fault: Cell::new(None) }
+    }
+
+    /// Moves to one of the positions of an axis that are in the binding's region.
+    #[inline]
+    pub(crate) fn move_to(&self, axis: AxisId, index: usize) {
+        let positions = self.binding.positions(axis);
+        self.at[axis.index()].set(positions.first + index * positions.step);
+    }
+
+    /// Whether the working type is `f64`.
+    pub(crate) fn is_wide(&self) -> bool {
+        self.wide
+    }
+
+    pub(crate) fn dtype_of(&self, operand: OperandId) -> Dtype {
+        self.operands[operand.index()].dtype
     }
 
     /// # Safety
@@ -137,7 +148,7 @@ impl<'a> Scope<'a> {
     }
 
     #[inline(always)]
-    fn rounded(&self, real: f64) -> Exact {
+    pub(crate) fn rounded(&self, real: f64) -> Exact {
         Real(if self.wide { real } else { (real as f32).into() })
     }
 
@@ -298,6 +309,50 @@ impl<'a> Scope<'a> {
         Ok(located)
     }
 
+    /// The offset of an input's element at the present position. Outside, it gives the axis and the
+    /// position at fault.
+    #[inline(always)]
+    fn offset_of(
+        &self,
+        operand: OperandId,
+        picks: &[(AxisId, Exact)],
+    ) -> Result<isize, (AxisId, Exact)> {
+        let raw = &self.operands[operand.index()];
+        let pick = |axis| picks.iter().find(|pick| pick.0 == axis).map(|pick| pick.1);
+        let mut offset = raw.layout.offset;
+        for (dimension, &len) in raw.layout.shape.iter().enumerate() {
+            if len == 1 && picks.is_empty() {
+                continue;
+            }
+            let position = self.locate(operand.index(), dimension, pick)?;
+            // A dimension of 1 may be broadcast.
+            if position < len {
+                offset += position as isize * raw.layout.strides[dimension];
+            }
+        }
+        assert!(raw.layout.elements != 0 && raw.packed.is_none());
+        Ok(offset)
+    }
+
+    /// The address, the stride and the dtype of `len` elements of an input, from the present position on
+    /// along an axis, if all of them are inside and have whole bytes.
+    pub(crate) fn line_of(
+        &self,
+        operand: OperandId,
+        picks: &[(AxisId, Exact)],
+        axis: AxisId,
+        len: usize,
+    ) -> Option<(*const u8, isize, Dtype)> {
+        let raw = &self.operands[operand.index()];
+        let first = self.offset_of(operand, picks).ok().filter(|_| raw.dtype.bits() >= 8)?;
+        let at = &self.at[axis.index()];
+        let start = at.replace(at.get() + (len - 1) * self.binding.positions(axis).step);
+        let last = self.offset_of(operand, picks);
+        at.set(start);
+        let stride = (last.ok()? - first).checked_div(len as isize - 1).unwrap_or(0);
+        Some((raw.address(first).cast_const(), stride, raw.dtype))
+    }
+
     /// An element of an input, which is plain.
     #[inline(always)]
     pub fn load(
@@ -306,29 +361,11 @@ impl<'a> Scope<'a> {
         picks: &[(AxisId, Exact)],
         otherwise: Option<Exact>,
     ) -> Exact {
-        let (raw, pick) = (&self.operands[operand.index()], |axis| {
-            picks.iter().find(|pick| pick.0 == axis).map(|pick| pick.1)
-        });
-        let mut offset = raw.layout.offset;
-        for (dimension, &len) in raw.layout.shape.iter().enumerate() {
-            if len == 1 && picks.is_empty() {
-                continue;
-            }
-            match self.locate(operand.index(), dimension, pick) {
-                // A dimension of 1 may be broadcast.
-                Ok(position) => {
-                    offset += if position < len {
-                        position as isize * raw.layout.strides[dimension]
-                    } else {
-                        0
-                    }
-                }
-                Err((axis, position)) => {
-                    return otherwise.unwrap_or_else(|| self.outside(operand, axis, position));
-                }
-            }
-        }
-        assert!(raw.layout.elements != 0 && raw.packed.is_none());
+        let raw = &self.operands[operand.index()];
+        let offset = match self.offset_of(operand, picks) {
+            Ok(offset) => offset,
+            Err((axis, at)) => return otherwise.unwrap_or_else(|| self.outside(operand, axis, at)),
+        };
         macro_rules! read {
             ($type:ty) => {
                 // SAFETY: the element is one of the operand's, which is alive.

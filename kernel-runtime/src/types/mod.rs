@@ -8,6 +8,7 @@ pub(crate) mod binding;
 pub(crate) mod cpu;
 pub(crate) mod dtype;
 pub(crate) mod exact;
+mod finite;
 pub(crate) mod format;
 pub(crate) mod layout;
 pub(crate) mod operand;

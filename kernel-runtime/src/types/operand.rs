@@ -21,6 +21,8 @@ pub struct Raw {
     /// The dimensions that it is packed over. Then `base` leads to panels, which hold the arrays
     /// of `quant` too.
     pub(crate) packed: Option<Summed>,
+    /// Whether packing found that its elements are floats, and all finite.
+    pub(crate) is_known_finite: bool,
 }
 
 /// Some dimensions in the order of a sum over them: one more than each, in a nibble.
@@ -243,6 +245,7 @@ impl Raw {
             quant: None,
             format: None,
             may_alias: false,
+            is_known_finite: false,
             flaw: None,
             packed: None,
         }

@@ -14,6 +14,10 @@ pub const MAX_FRAMES: usize = 96;
 pub const MAX_OPERANDS: usize = 16;
 /// Each element of an array counts.
 pub const MAX_ATTRIBUTES: usize = 48;
+/// The most values that a kernel's stages store.
+pub const MAX_STORED_VALUES: usize = 4;
+/// A longer formula has no [nodes](Formula::nodes).
+pub const MAX_FORMULA_NODES: usize = 48;
 
 /// Defines the number of an item in a list, which can index no other list.
 macro_rules! ids {
@@ -101,6 +105,8 @@ pub struct Program {
     pub copy_of: Option<StreamId>,
     /// Whether the program is one map, whose streams are its operands, in order, with only `..`.
     pub is_simple: bool,
+    /// Whether it is one stage of a kernel.
+    pub is_stage: bool,
 }
 
 pub struct OperandSpec {
@@ -184,6 +190,9 @@ pub struct Formula {
     pub inputs: u16,
     /// Whether it is a whole number plus a whole multiple of each of its axes.
     pub is_linear: bool,
+    /// For any other position: its operations, of which the last is its value. There are none if it
+    /// has one that only the function can compute.
+    pub nodes: &'static [Node],
 }
 
 /// Axes that run as one loop, in the order written, the last fastest.
@@ -193,7 +202,7 @@ pub struct List(pub &'static [AxisId]);
 /// The positions that some steps run over.
 #[derive(Clone, Copy)]
 pub struct Frame {
-    /// Those of the kept axes that it has.
+    /// Those of the program's output axes that it has.
     pub output_axes: AxisSet,
     /// The lists of later steps that its results vary along. An axis belongs to the last that has it.
     pub context: &'static [ListId],

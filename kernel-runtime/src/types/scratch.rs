@@ -135,6 +135,11 @@ impl<'a> Scratch<'a> {
         Buffer::new(self.take(bytes, LINE))
     }
 
+    /// All that has not been handed out.
+    pub(crate) fn rest(self) -> Buffer<'a> {
+        Buffer::new(self.0)
+    }
+
     /// Takes room for a list of up to `len` items.
     #[inline]
     pub(crate) fn list<T: Copy>(&mut self, len: usize) -> Stack<'a, T> {

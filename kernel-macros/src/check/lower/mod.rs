@@ -3,7 +3,9 @@
 mod names;
 mod operators;
 
+use super::pick::PickedValue;
 use super::signature::{AttributeKind, Signature};
+use super::stages::Draft;
 use crate::format::{FormatName, fields::Field};
 use crate::ir::{
     Access, AttributeId, AxisId, Body, Constant, Function, List, NodeId, Op, OperandId,
@@ -20,6 +22,7 @@ pub(super) struct Lowered {
     pub(super) helpers: Vec<String>,
     pub(super) targets: Vec<Target>,
     pub(super) shadowings: Vec<Shadowing>,
+    pub(super) draft: Option<Draft>,
 }
 
 /// Where a result goes: an output, and if that is in a format, one of its fields.
@@ -62,6 +65,8 @@ pub(super) struct Lowerer<'a> {
     mistakes: &'a mut Mistakes,
     pub(super) signature: &'a Signature,
     pub(super) body: Body,
+    /// The picks of values that are computed.
+    pub(super) picked: Vec<PickedValue>,
     /// The names in scope, the innermost last.
     names: Vec<(&'a Ident, Value)>,
     /// The helpers being inlined.
@@ -155,6 +160,7 @@ pub(super) fn lower(
         helpers: lowerer.helpers.iter().map(|(name, helper)| as_written(name, helper)).collect(),
         shadowings: lowerer.shadowings,
         targets,
+        draft: Some(Draft { body: lowerer.body, picked: lowerer.picked }),
     })
 }
 
@@ -201,6 +207,7 @@ impl<'a> Lowerer<'a> {
             mistakes,
             signature,
             body,
+            picked: Vec::new(),
             names,
             calls,
             helpers,

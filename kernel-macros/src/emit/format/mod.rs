@@ -4,8 +4,10 @@ mod lanes;
 
 use super::data::{nodes, option, same};
 use super::{constant_name, word};
+use crate::format::Block;
 use crate::format::terms::{self, Term, Terms};
-use crate::format::{Block, wholes::wholes};
+use crate::format::wholes::{Bounds, wholes};
+use crate::ir::NodeId;
 use crate::syntax::{Format, Heading};
 use lanes::Lanes;
 use proc_macro2::TokenStream;
@@ -13,7 +15,9 @@ use quote::{format_ident, quote};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use syn::ext::IdentExt;
 
-/// The type's `use`, and what goes in `parent`, which is the module of all that a `kernel!` hides.
+/// Returns the `use` that names a format's type for the user, and the items that define it. Those go
+/// in `parent`, the module of all that a `kernel!` hides. A format with an error still gets a type, so
+/// that its uses give no further errors.
 pub(crate) fn format(
     root: &TokenStream,
     parent: &syn::Ident,
@@ -21,7 +25,8 @@ pub(crate) fn format(
     checked: syn::Result<(&Format, Block)>,
 ) -> [TokenStream; 2] {
     let Heading { attributes, visibility, name } = heading;
-    let (kind, module) = (constant_name(name), format_ident!("__format_{}", name.unraw()));
+    let kind = constant_name(name);
+    let module = format_ident!("__format_{}", name.unraw());
     let conditions: Vec<_> =
         attributes.iter().filter(|attribute| attribute.path().is_ident("cfg")).collect();
     let (text, items) = match checked {
@@ -51,82 +56,61 @@ pub(crate) fn format(
     ]
 }
 
+/// The `impl`s of a format: its declaration as data, and the code that reads its blocks.
 fn implementations(name: &str, mut block: Block) -> TokenStream {
-    let found = terms::find(&mut block);
+    // A format whose formula does not split into terms counts as a float.
     let Terms { terms, run, part } =
-        found.unwrap_or(Terms { terms: Vec::new(), run: 1, part: None });
-    let wholes = wholes(&block.body, &block.fields, &block.lens);
-    let lanes = || Lanes::new(&block, &wholes);
+        terms::find(&mut block).unwrap_or(Terms { terms: Vec::new(), run: 1, part: None });
+    let bounds = wholes(&block.body, &block.fields, &block.lens);
+    let lanes = || Lanes::new(&block, &bounds);
 
-    let (lens, len, line) = (same(&block.lens), block.len(), block.lens[block.last_axis().0]);
+    let len = block.len();
+    let line_len = block.lens[block.last_axis().0];
     let bytes: usize = block.segments.iter().map(|segment| segment.bytes).sum();
-    let fields = block.fields.iter().map(|field| {
-        let (dtype, bits, offset, strides) =
-            (word(field.dtype.variant), field.bits, field.offset, same(&field.strides));
-        quote!(Field { dtype: Dtype::#dtype, bits: #bits, offset: #offset, strides: &#strides })
-    });
-    let (body, value) = (nodes(&block.body, |_| false), same(block.value));
-    let said = quote!(name: #name, lens: &#lens, len: #len, bytes: #bytes, fields: &[#(#fields),*], body: #body, value: #value);
+    let declared = declared_fields(name, &block, bytes);
     let mut hasher = DefaultHasher::new();
-    said.to_string().hash(&mut hasher);
-    let (fingerprint, segments, pairs, range) = (
-        hasher.finish(),
-        same(Vec::from_iter(block.segments.iter().map(|segment| (segment.bytes, segment.unit)))),
-        same(Vec::from_iter(terms.iter().map(|term| [term.factor, term.integer]))),
-        same(terms.first().and_then(|term| wholes[term.integer.0]).unwrap_or_default()),
-    );
+    declared.to_string().hash(&mut hasher);
+    let fingerprint = hasher.finish();
+    let segments =
+        same(Vec::from_iter(block.segments.iter().map(|segment| (segment.bytes, segment.unit))));
+    let term_nodes = same(Vec::from_iter(terms.iter().map(|term| [term.factor, term.integer])));
+    let range = same(terms.first().and_then(|term| bounds[term.integer.0]).unwrap_or_default());
 
+    // The node that microkernels take as bytes, if the format has parts.
     let code = terms.first().and_then(|term| term.code).filter(|_| part.is_some());
-    let range_of_code = code.and_then(|code| wholes[code.0]);
-    // A mask takes every other nibble of a word, where its neighbours would need shifts of their own.
-    let has_evens_first = block.fields.iter().map(|field| field.strides[block.last_axis().0]).max()
-        == Some(4)
-        && part.is_some_and(|part| part % 8 == 0 && line % 8 == 0)
-        && range_of_code.is_some_and(|(low, high)| high - low < 128);
-    let parts = option(range_of_code.map(|(low, high)| {
-        let (len, bias, greatest, has_multiplier, has_second) = (part, -low as i32, (high - low) as i32, terms[0].multiplier.is_some(), terms.len() > 1);
-        quote!(Parts { len: #len, bias: #bias, greatest: #greatest, has_multiplier: #has_multiplier, has_second: #has_second, has_evens_first: #has_evens_first })
+    let code_bounds = code.and_then(|code| bounds[code.0]);
+    let has_evens_first =
+        part.zip(code_bounds).is_some_and(|(part, code)| puts_evens_first(&block, part, code));
+    let parts = option(code_bounds.map(|(least, greatest)| {
+        let bias = -least as i32;
+        let greatest = (greatest - least) as i32;
+        let has_multiplier = terms[0].multiplier.is_some();
+        let has_second = terms.len() > 1;
+        quote!(Parts { len: #part, bias: #bias, greatest: #greatest, has_multiplier: #has_multiplier, has_second: #has_second, has_evens_first: #has_evens_first })
     }));
-    let by_parts = code.map(|code| {
-        let factors = lanes().block(|lanes| {
-            let pair = |term: Option<&Term>| match term {
-                Some(term) => {
-                    let (factor, multiplier) = (lanes.float(term.factor), term.multiplier.map_or(quote!(s.i32(1)), |id| lanes.int(id)));
-                    quote!((#factor, #multiplier))
-                }
-                None => quote!((s.f32(0.0), s.i32(0))),
-            };
-            let pairs = [terms.first(), terms.get(1)].map(pair);
-            quote!([#(#pairs),*])
-        });
-        let bytes = lanes().bytes(code, has_evens_first);
-        quote! {
-            #[inline(always)]
-            fn factors<S: RoutineSimd>(lanes: BlockLanes<S>, element: usize) -> [(S::F32, S::I32); 2] #factors
-            #[inline(always)]
-            fn bytes<S: RoutineSimd>(lanes: BlockLanes<S>, element: usize) -> S::I32 #bytes
-        }
-    });
-    let split = lanes().block(|lanes| {
+    let methods_for_parts =
+        code.map(|code| methods_for_parts(&block, &bounds, &terms, code, has_evens_first));
+    let split = lanes().body(|lanes| {
         let put = |(number, term): (usize, &Term)| {
-            let (factor, integer) = (lanes.float(term.factor), lanes.int(term.integer));
+            let factor = lanes.float(term.factor);
+            let integer = lanes.int(term.integer);
             quote!(put(#number, #factor, #integer);)
         };
         terms.iter().enumerate().map(put).collect()
     });
-    let decode = lanes().line(block.value);
+    let decode = lanes().decode_body(block.value);
     quote! {
         impl BlockFormat for Own {
             const FORMAT: Format = unsafe {
                 Format::__new(&const { Declaration {
-                    #said, fingerprint: #fingerprint, segments: &#segments, terms: &#pairs, run: #run, range: #range,
+                    #declared, fingerprint: #fingerprint, segments: &#segments, terms: &#term_nodes, run: #run, range: #range,
                     parts: #parts, routines: Routines::of::<Own>(),
                 } })
             };
         }
 
         unsafe impl Layout for Own {
-            const LENS: [usize; 2] = [#len, #line];
+            const LENS: [usize; 2] = [#len, #line_len];
             const BYTES: usize = #bytes;
             const RUN: usize = #run;
             const PARTS: Option<Parts> = #parts;
@@ -135,7 +119,63 @@ fn implementations(name: &str, mut block: Block) -> TokenStream {
             fn decode<S: RoutineSimd>(lanes: BlockLanes<S>, element: usize, positions: ::core::ops::Range<usize>, put: impl ::core::ops::Fn(usize, S::F32)) #decode
             #[inline(always)]
             fn split<S: RoutineSimd>(lanes: BlockLanes<S>, element: usize, put: impl ::core::ops::Fn(usize, S::F32, S::I32)) #split
-            #by_parts
+            #methods_for_parts
         }
+    }
+}
+
+/// The fields of a `Declaration` that repeat what the user wrote. The fingerprint is their hash.
+fn declared_fields(name: &str, block: &Block, bytes: usize) -> TokenStream {
+    let lens = same(&block.lens);
+    let len = block.len();
+    let fields = block.fields.iter().map(|field| {
+        let dtype = word(field.dtype.variant);
+        let (bits, offset) = (field.bits, field.offset);
+        let strides = same(&field.strides);
+        quote!(Field { dtype: Dtype::#dtype, bits: #bits, offset: #offset, strides: &#strides })
+    });
+    let body = nodes(&block.body, |_| false);
+    let value = same(block.value);
+    quote!(name: #name, lens: &#lens, len: #len, bytes: #bytes, fields: &[#(#fields),*], body: #body, value: #value)
+}
+
+/// Whether to unpack the four even elements of each eight before the four odd ones.
+///
+/// That suits a format whose neighbours are nibbles: a mask takes every other nibble of a word, where
+/// neighbours would need a shift each. The runtime pairs this order only with codes below 128.
+fn puts_evens_first(block: &Block, part_len: usize, (least, greatest): Bounds) -> bool {
+    const NIBBLE_BITS: usize = 4;
+    const NIBBLES_IN_WORD: usize = 8;
+    let last_axis = block.last_axis().0;
+    let widest_stride = block.fields.iter().map(|field| field.strides[last_axis]).max();
+    widest_stride == Some(NIBBLE_BITS)
+        && part_len.is_multiple_of(NIBBLES_IN_WORD)
+        && block.lens[last_axis].is_multiple_of(NIBBLES_IN_WORD)
+        && greatest - least < 128
+}
+
+/// `Layout::factors` and `Layout::bytes`, through which microkernels read a format that has parts.
+fn methods_for_parts(
+    block: &Block,
+    bounds: &[Option<Bounds>],
+    terms: &[Term],
+    code: NodeId,
+    has_evens_first: bool,
+) -> TokenStream {
+    let factors = Lanes::new(block, bounds).body(|lanes| {
+        let pairs = [terms.first(), terms.get(1)].map(|term| {
+            let Some(term) = term else { return quote!((s.f32(0.0), s.i32(0))) };
+            let factor = lanes.float(term.factor);
+            let multiplier = term.multiplier.map_or(quote!(s.i32(1)), |id| lanes.int(id));
+            quote!((#factor, #multiplier))
+        });
+        quote!([#(#pairs),*])
+    });
+    let bytes = Lanes::new(block, bounds).bytes_body(code, has_evens_first);
+    quote! {
+        #[inline(always)]
+        fn factors<S: RoutineSimd>(lanes: BlockLanes<S>, element: usize) -> [(S::F32, S::I32); 2] #factors
+        #[inline(always)]
+        fn bytes<S: RoutineSimd>(lanes: BlockLanes<S>, element: usize) -> S::I32 #bytes
     }
 }

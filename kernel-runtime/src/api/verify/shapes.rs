@@ -151,6 +151,9 @@ impl Shapes {
                 operands: &operands,
                 attributes: &self.attributes,
                 working_type,
+                cpu: crate::types::Cpu::choose(Some(crate::Backend::Scalar))?,
+                region: Default::default(),
+                stage_binding: None,
                 products: None,
                 block_kernels: None,
             })

@@ -1,12 +1,16 @@
 //! The routines that are compiled for each format that a program uses.
+//!
+//! Each reads *panels*, which hold one block of each of 16 lines, with a line in each lane.
 
 use crate::codec::block::{BlockLanes, Layout};
+use crate::dot::panel::{BYTE_STEP, ROW_BYTES};
 use crate::simd::{self, RoutineSimd};
 use crate::types::format::{Factors, Grouping, LANES, LoneRow, MAX_TERMS, Parts, Routines, Term};
+use crate::types::scratch::LINE;
 use core::ops::Range;
 
 impl Routines {
-    /// Those of a format.
+    /// Compiles the routines of a format, for each backend.
     #[must_use]
     pub const fn of<F: Layout>() -> Self {
         const {
@@ -30,6 +34,7 @@ impl Routines {
     }
 }
 
+/// Compiles [`multiply`] for each row of the table of microkernels.
 macro_rules! lone_rows {
     ($($backend:ident: $base:ident $base_token:ty, $features:ident $token:ty, $is_available:expr;)*) => {
         &[$(compile_for!($features $token, multiply<F: Layout> (row: &LoneRow)) as unsafe fn(&LoneRow)),*]
@@ -37,7 +42,8 @@ macro_rules! lone_rows {
 }
 use lone_rows;
 
-/// Runs a block for the lanes of each vector of a panel, in a loop.
+/// Runs `$body` for each vector `$nth` of a panel, with `$lanes` to read its blocks. The loop is not
+/// unrolled, since the body can be long.
 macro_rules! each_lanes {
     ($lanes:ident, $nth:ident of $s:ident, $panel:expr => $body:expr) => {{
         let mut $nth = 0;
@@ -49,6 +55,10 @@ macro_rules! each_lanes {
     }};
 }
 
+/// Writes a row of 16 floats for each of some elements of a block.
+///
+/// # Safety
+/// `panel` must be a panel of `F`, and `to` must have a row for each element, `pitch` floats apart.
 #[inline(always)]
 unsafe fn decode<S: RoutineSimd, F: Layout>(
     s: S,
@@ -57,30 +67,46 @@ unsafe fn decode<S: RoutineSimd, F: Layout>(
     to: *mut f32,
     pitch: usize,
 ) {
-    let (line, mut done) = (F::LENS[1], elements.start);
+    // `F::decode` takes one line along the block's last axis, and reads what that shares only once.
+    let [_, line_len] = F::LENS;
+    let mut done = elements.start;
     while done < elements.end {
-        let first = done / line * line;
-        let positions = done - first..line.min(elements.end - first);
+        let line_start = done / line_len * line_len;
+        let positions = done - line_start..line_len.min(elements.end - line_start);
         // SAFETY: the caller vouches for the panel, and for a row for each element.
         unsafe {
-            each_lanes!(lanes, nth of s, panel => F::decode(lanes, first, positions.clone(), #[inline(always)] |position, v| {
-                simd::store(to.add((first + position - elements.start) * pitch).cast(), nth, v);
-            }));
+            each_lanes!(lanes, nth of s, panel => {
+                F::decode(lanes, line_start, positions.clone(), #[inline(always)] |position, numbers| {
+                    let row = line_start + position - elements.start;
+                    simd::store(to.add(row * pitch).cast(), nth, numbers);
+                })
+            });
         }
-        done = first + line;
+        done = line_start + line_len;
     }
 }
 
-/// The term must be writable.
+/// Writes vector `nth` of a term.
+///
+/// # Safety
+/// The term must be writable, and `nth` must be a vector of a panel.
 #[inline(always)]
-unsafe fn store<S: RoutineSimd>(to: *mut Term, nth: usize, (factor, integer): (S::F32, S::I32)) {
-    // SAFETY: the caller vouches for it.
+unsafe fn store_term<S: RoutineSimd>(
+    to: *mut Term,
+    nth: usize,
+    (factor, integer): (S::F32, S::I32),
+) {
+    // SAFETY: the caller vouches for the term, each of whose arrays is as wide as a panel.
     unsafe {
         simd::store((&raw mut (*to).factors).cast(), nth, factor);
         simd::store((&raw mut (*to).integers).cast(), nth, integer);
     }
 }
 
+/// Writes the terms of one element of a block.
+///
+/// # Safety
+/// `panel` must be a panel of `F`, and `to` must be writable.
 #[inline(always)]
 unsafe fn split<S: RoutineSimd, F: Layout>(
     s: S,
@@ -90,12 +116,18 @@ unsafe fn split<S: RoutineSimd, F: Layout>(
 ) {
     // SAFETY: the caller vouches for the panel and the terms.
     unsafe {
-        each_lanes!(lanes, nth of s, panel => F::split(lanes, element, #[inline(always)] |term, factor, integer| {
-            store::<S>(&raw mut (*to)[term], nth, (factor, integer));
-        }));
+        each_lanes!(lanes, nth of s, panel => {
+            F::split(lanes, element, #[inline(always)] |term, factor, integer| {
+                store_term::<S>(&raw mut (*to)[term], nth, (factor, integer));
+            })
+        });
     }
 }
 
+/// Writes a row of words for each step of `count` panels, and the factors of each part.
+///
+/// # Safety
+/// So many panels of `F` must follow `panel`, and `words` and `factors` must have room for them.
 #[inline(always)]
 unsafe fn unpack<S: RoutineSimd, F: Layout>(
     s: S,
@@ -104,92 +136,159 @@ unsafe fn unpack<S: RoutineSimd, F: Layout>(
     mut words: *mut u8,
     mut factors: *mut Factors,
 ) {
-    let Some(Parts { len, has_second, .. }) = (const { F::PARTS }) else { return };
+    let Some(Parts { len: part_len, has_second, .. }) = (const { F::PARTS }) else { return };
+    let [block_len, _] = F::LENS;
     for _ in 0..count {
         let mut part = 0;
-        while part < F::LENS[0] / len {
-            // SAFETY: the caller vouches for the panels, and for the words and the factors of each part.
+        while part < block_len / part_len {
+            // SAFETY: the caller vouches for the panel, and for the words and the factors of each part.
             unsafe {
                 each_lanes!(lanes, nth of s, panel => {
-                    let own = F::factors(lanes, part * len);
-                    each!(term < 1 + usize::from(has_second) => store::<S>(&raw mut (*factors)[term], nth, own[term]));
-                    each!(step < len / 4 => simd::store(words.add(4 * LANES * step), nth, F::bytes(lanes, part * len + 4 * step)));
+                    let terms = F::factors(lanes, part * part_len);
+                    each!(term < 1 + usize::from(has_second) => {
+                        store_term::<S>(&raw mut (*factors)[term], nth, terms[term])
+                    });
+                    each!(step < part_len / BYTE_STEP => {
+                        let bytes = F::bytes(lanes, part * part_len + BYTE_STEP * step);
+                        simd::store(words.add(ROW_BYTES * step), nth, bytes)
+                    });
                 });
-                (words, factors) = (words.add(LANES * len), factors.add(1));
+                words = words.add(LANES * part_len);
+                factors = factors.add(1);
             }
-            part = if F::LENS[0] > len { s.opaque(part + 1) } else { 1 };
+            part = if block_len > part_len { s.opaque(part + 1) } else { 1 };
         }
         panel = panel.wrapping_add(LANES * F::BYTES);
     }
 }
 
 /// The most vectors in a panel, on a backend that has vectors.
-const VECTORS: usize = 4;
+const MAX_VECTORS: usize = 4;
 
-/// Does what the microkernel for parts does, with the bytes of each step only ever in registers.
+/// Does for one row what the microkernel for parts does, with the bytes only ever in registers.
+///
+/// # Safety
+/// The panels must be of `F`, and the row, its sums and its scales must cover them. The results must
+/// be a row of a panel.
 #[inline(always)]
 #[allow(dead_code, reason = "targets with only the scalar backend have no use for it")]
 unsafe fn multiply<S: RoutineSimd, F: Layout>(s: S, row: &LoneRow) {
-    let Some(parts @ Parts { len, .. }) = (const { F::PARTS }) else { return };
+    let Some(parts) = (const { F::PARTS }) else { return };
     let LoneRow {
-        mut panels,
+        panels: mut panel,
         mut ahead,
-        codes: (mut codes, half),
-        sums: (mut row_sums, next_sum),
-        scales: (mut scales, next_scale),
+        codes: (mut codes, half_offset),
+        sums: (mut row_sums, sum_stride),
+        scales: (mut scales, scale_stride),
         results,
         ..
     } = *row;
     let Grouping { per_group, per_scale, mut left_of_scale } = row.groups;
-    let (vectors, count, narrow) = (LANES / S::LANES, F::LENS[0] / len, parts.narrow_steps());
-    let batch = if S::SPREADS_BYTES { narrow.unwrap_or(len / 4).min(len / 4) } else { len / 4 };
-    let correction = if narrow.is_some() { 0 } else { S::RIGHT_BIAS } - parts.bias;
-    let (mut totals, mut sums, mut left_of_group) =
-        ([s.f32(-0.0); VECTORS], [[s.i32(0); 2]; VECTORS], per_group);
-    // SAFETY: the caller vouches for the panels, the row and the results.
-    unsafe {
-        if row.resumes {
-            each!(v < vectors => totals[v] = simd::load(s, results.cast(), v));
-        }
-        for _ in 0..row.count {
-            each!(part < count => {
-                each!(line < (LANES * F::BYTES).div_ceil(64 * count) => s.prefetch(ahead.wrapping_add(LANES * F::BYTES * part / count + 64 * line)));
-                let (row_sum, scale) = (row_sums.cast::<i32>().read(), s.f32(scales.cast::<f32>().read_unaligned()));
-                left_of_group -= 1;
-                each!(v < vectors => {
-                    let lanes = BlockLanes::new(s, panels, v);
-                    let [(factor, multiplier), second] = F::factors(lanes, part * len);
-                    let mut sum = s.i32(row_sum.wrapping_mul(correction));
-                    each!(first < len / 4 / batch => {
-                        let mut partial = if S::SPREADS_BYTES && narrow.is_some() { s.i32(0) } else { sum };
-                        each!(step < batch => {
-                            let at = 4 * (first * batch + step);
-                            let (bytes, left) = (F::bytes(lanes, part * len + at), codes.add(at));
-                            each!(nth < if S::SPREADS_BYTES && narrow.is_none() { 2 } else { 1 } => {
-                                let word = s.i32(left.offset(nth as isize * half).cast::<i32>().read_unaligned());
-                                partial = if narrow.is_some() { s.dot_nibbles(partial, word, bytes) } else { s.dot_bytes(partial, word, s.right_bytes(bytes, nth)) };
-                            });
-                        });
-                        sum = if S::SPREADS_BYTES && narrow.is_some() { sum + s.widen_nibble_sums(partial) } else { partial };
+    let vectors = LANES / S::LANES;
+    let parts_in_block = F::LENS[0] / parts.len;
+    let panel_bytes = LANES * F::BYTES;
+
+    let mut totals = [s.f32(-0.0); MAX_VECTORS];
+    // For each vector, the exact sum of each of the two terms over the present group.
+    let mut sums = [[s.i32(0); 2]; MAX_VECTORS];
+    let mut left_of_group = per_group;
+    if row.resumes {
+        // SAFETY: the caller vouches for the results, which an earlier call has written.
+        unsafe { each!(v < vectors => totals[v] = simd::load(s, results.cast(), v)) }
+    }
+    for _ in 0..row.count {
+        each!(part < parts_in_block => {
+            // Each part prefetches its share of a later panel.
+            each!(line < panel_bytes.div_ceil(LINE * parts_in_block) => {
+                s.prefetch(ahead.wrapping_add(panel_bytes * part / parts_in_block + LINE * line))
+            });
+            // SAFETY: the row has a sum for each part.
+            let row_sum = unsafe { row_sums.cast::<i32>().read() };
+            // SAFETY: `scales` is at the row's scale for this part.
+            let scale = s.f32(unsafe { scales.cast::<f32>().read_unaligned() });
+            left_of_group -= 1;
+            // The first test is a constant, which spares most formats the second.
+            let ends_group = F::RUN == parts.len || left_of_group == 0;
+            each!(v < vectors => {
+                // SAFETY: the caller vouches for the panel, which has this vector.
+                let lanes = unsafe { BlockLanes::new(s, panel, v) };
+                let first_element = part * parts.len;
+                let [(factor, multiplier), (second_factor, second_multiplier)] = F::factors(lanes, first_element);
+                // SAFETY: `codes` is at this part of the row.
+                let sum = unsafe { sum_part::<S, F>(s, lanes, first_element, codes, half_offset, row_sum) };
+                sums[v][0] = sums[v][0] + if parts.has_multiplier { sum * multiplier } else { sum };
+                sums[v][1] = s.add_short_product(sums[v][1], s.i32(row_sum), s.short(second_multiplier));
+                if ends_group {
+                    each!(term < 1 + usize::from(parts.has_second) => {
+                        totals[v] = totals[v] + s.int_to_f32(sums[v][term]) * (scale * [factor, second_factor][term])
                     });
-                    sums[v][0] = sums[v][0] + if parts.has_multiplier { sum * multiplier } else { sum };
-                    sums[v][1] = s.add_short_product(sums[v][1], s.i32(row_sum), s.short(second.1));
-                    if F::RUN == len || left_of_group == 0 {
-                        each!(term < 1 + usize::from(parts.has_second) => totals[v] = totals[v] + s.int_to_f32(sums[v][term]) * (scale * [factor, second.0][term]));
-                        sums[v] = [s.i32(0); 2];
-                    }
-                });
-                (codes, row_sums, left_of_scale) = (codes.add(len), row_sums.wrapping_offset(next_sum), left_of_scale - 1);
-                if F::RUN == len || left_of_group == 0 {
-                    left_of_group = per_group;
-                    if left_of_scale == 0 {
-                        (scales, left_of_scale) = (scales.wrapping_offset(next_scale), per_scale);
-                    }
+                    sums[v] = [s.i32(0); 2];
                 }
             });
-            (panels, ahead) =
-                (panels.wrapping_add(LANES * F::BYTES), ahead.wrapping_add(LANES * F::BYTES));
-        }
-        each!(v < vectors => simd::store(results.cast(), v, totals[v]));
+            // SAFETY: this is the next part of the row, or its end.
+            codes = unsafe { codes.add(parts.len) };
+            row_sums = row_sums.wrapping_offset(sum_stride);
+            left_of_scale -= 1;
+            if ends_group {
+                left_of_group = per_group;
+                if left_of_scale == 0 {
+                    scales = scales.wrapping_offset(scale_stride);
+                    left_of_scale = per_scale;
+                }
+            }
+        });
+        panel = panel.wrapping_add(panel_bytes);
+        ahead = ahead.wrapping_add(panel_bytes);
     }
+    // SAFETY: the caller vouches for the results.
+    unsafe { each!(v < vectors => simd::store(results.cast(), v, totals[v])) }
+}
+
+/// The exact sum of the products of a row's `codes`, which add up to `row_sum`, with the part that
+/// starts at `first_element` of each lane's block.
+///
+/// # Safety
+/// `codes` must have a part of an arranged row, and if that is spread, another at `half_offset`.
+#[inline(always)]
+#[allow(dead_code, reason = "targets with only the scalar backend have no use for it")]
+unsafe fn sum_part<S: RoutineSimd, F: Layout>(
+    s: S,
+    lanes: BlockLanes<S>,
+    first_element: usize,
+    codes: *const u8,
+    half_offset: isize,
+    row_sum: i32,
+) -> S::I32 {
+    let Some(parts) = (const { F::PARTS }) else { return s.i32(0) };
+    let steps = parts.len / BYTE_STEP;
+    let narrow_steps = parts.narrow_steps();
+    let are_small = narrow_steps.is_some();
+    // A backend that spreads bytes sums small ones in `i16`, a batch at a time, and others in halves.
+    let sums_in_i16 = S::SPREADS_BYTES && are_small;
+    let halves = if S::SPREADS_BYTES && !are_small { 2 } else { 1 };
+    let batch_steps =
+        if S::SPREADS_BYTES { narrow_steps.unwrap_or(steps).min(steps) } else { steps };
+    let correction = if are_small { 0 } else { S::RIGHT_BIAS } - parts.bias;
+
+    let mut sum = s.i32(row_sum.wrapping_mul(correction));
+    each!(batch < steps / batch_steps => {
+        let mut partial = if sums_in_i16 { s.i32(0) } else { sum };
+        each!(step < batch_steps => {
+            let position = BYTE_STEP * (batch * batch_steps + step);
+            let bytes = F::bytes(lanes, first_element + position);
+            each!(half < halves => {
+                // SAFETY: the caller vouches for each half of each step of the part.
+                let word = s.i32(unsafe {
+                    codes.add(position).offset(half as isize * half_offset).cast::<i32>().read_unaligned()
+                });
+                partial = if are_small {
+                    s.dot_nibbles(partial, word, bytes)
+                } else {
+                    s.dot_bytes(partial, word, s.right_bytes(bytes, half))
+                };
+            });
+        });
+        sum = if sums_in_i16 { sum + s.widen_nibble_sums(partial) } else { partial };
+    });
+    sum
 }

@@ -8,12 +8,13 @@ use crate::plan::instruction::{
     TileOperands, TotalsId,
 };
 use crate::plan::level::{Level, LevelKind};
-use crate::read::gather::OffsetList;
+use crate::read::lookups::OffsetList;
 use crate::read::nest::{ArrayKind, LoopId};
 use crate::simd::CHUNK;
 use crate::tile::Picked;
 use crate::types::program::{Step, StepId, StepKind, StreamId};
 use crate::types::scratch::{IS_SMALL, Region};
+use core::cell::RefCell;
 
 /// Where the tile function of a reduction leaves its results.
 #[derive(Clone, Copy)]
@@ -213,7 +214,11 @@ impl Lowering<'_, '_> {
             let tap_loop = self.tiling_of(stream).taps;
             operand.tap_offsets = self.code.scratch.take_array::<isize>(taps);
             let target = level.hoisted(|kind| is_uneven && kind.moves() == Some(tap_loop));
-            self.emit(target, Instruction::ListTaps(id))?;
+            // `Locate` lists the taps that may lie in a border.
+            let has_borders = self.array(array).bordered.meets(&self.nest.loops[tap_loop]);
+            if !has_borders || class.is_staged {
+                self.emit(target, Instruction::ListTaps(id))?;
+            }
         }
         operand.positions = self.locate(level, id, &operand)?;
         push(&mut self.code.operands, operand).map(drop)
@@ -274,14 +279,14 @@ impl Lowering<'_, '_> {
         let has_offset_list = !IS_SMALL
             && self.schedule.is_roomy
             && array.is_data()
-            && array.looked_up.meets(&self.nest.loops[cols_loop])
-            && self.schedule.picks_of(array).is_some_and(|picks| picks.otherwise.is_none());
+            && array.looked_up.meets(&self.nest.loops[cols_loop]);
         // Lanes that are outside or past a row's end read parameters too, and a nibble shares its byte.
         let has_unfilled_parameters = operand.kind != ArrayKind::Elements
             && (operand.lanes == Lanes::Each || array.picks.is_some());
 
         let buffer = self.code.scratch.take(operand.dtype.bytes_for(len));
-        let offset_list = self.code.scratch.take_array::<OffsetList>(has_offset_list.into());
+        let offset_list =
+            self.code.scratch.take_array::<RefCell<OffsetList>>(has_offset_list.into());
         if has_unfilled_parameters || operand.dtype.bits() == 4 {
             let word = if operand.kind == ArrayKind::Scales { 1.0_f32.to_bits() } else { 0 };
             self.emit(&Level::CALL, Instruction::Clear { region: buffer, word })?;

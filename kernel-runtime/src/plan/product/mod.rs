@@ -102,6 +102,11 @@ impl<'a> Schedule<'a> {
             .is_some_and(|number| self.picks[usize::from(number)].otherwise.is_some())
     }
 
+    /// Whether some positions of a stream are outside, or in a border.
+    fn is_window(&self, stream: StreamId) -> bool {
+        self.may_leave(stream) || self.arrays_of(stream)[0].has_borders()
+    }
+
     fn is_packed(&self, stream: StreamId) -> bool {
         self.request.program.streams[stream]
             .source
@@ -149,19 +154,19 @@ impl<'a> Schedule<'a> {
             && lanewise::takes(arrays.map(|arrays| arrays[0].strides.dtype))
             && (1..=if are_integers { RUN } else { LAP }).contains(&self.len(depth))
             && (arrays[0].len() == 1 && arrays[1].iter().all(is_fixed))
-            && (!self.may_leave(right) && arrays[1][0].picks.is_none());
+            && arrays[1][0].picks.is_none();
         if suits && transposed.is_some() {
             return transposed;
         }
         let is_dense = |id| {
             self.len(cols) < NARROW
                 && self.is_dense(&arrays[0][0], id)
-                && (self.moves(right, id) || self.may_leave(left))
+                && (self.moves(right, id) || self.is_window(left))
         };
         let dense = self.best(frame, earlier, is_dense);
         let is_small = self.len(rows).saturating_mul(self.len(cols)) <= FEW_RESULTS
             && self.len(depth) <= PANEL
-            && !(self.may_leave(left) && self.len(rows) >= PANEL)
+            && !(self.is_window(left) && self.len(rows) >= PANEL)
             || self.len(rows).max(self.len(cols)) < NARROW;
         let batch = self.best(frame, earlier, |id| is_small && self.moves(right, id));
         [dense, batch]
@@ -221,7 +226,7 @@ impl<'a> Schedule<'a> {
         let has_blocks = self.products[number].block_kernels.is_some();
         let is_plain = self.arrays_of(written[1])[0].strides.format.is_none();
         let mut sides = if has_blocks && is_plain
-            || self.may_leave(written[1]) && !self.may_leave(written[0])
+            || self.is_window(written[1]) && !self.is_window(written[0])
         {
             swapped(written)
         } else {
@@ -253,6 +258,7 @@ impl<'a> Schedule<'a> {
                 let (array, dim) = (&schedule.arrays_of(left)[0], schedule.loops[inner].dims[0]);
                 is_only_of(schedule, right, [outer, inner])
                     && !array.is_intermediate()
+                    && !schedule.has_borders(inner)
                     && schedule.loops[outer].dims.last().is_some_and(|&outer| {
                         array.strides.continues(outer, dim, schedule.lens[dim.index()])
                     })
@@ -261,7 +267,7 @@ impl<'a> Schedule<'a> {
             rows = self.best(frame, earlier, |id| id != cols && !self.moves(right, id));
         } else {
             let gains = |schedule: &Self, side: StreamId, [outer, inner]: [LoopId; 2]| {
-                schedule.may_leave(side)
+                schedule.is_window(side)
                     || schedule.len(outer).max(schedule.len(inner)) < 2 * ROW_GRAIN
             };
             rows = self.lengthen(rows, |schedule, a, b| {
@@ -274,7 +280,7 @@ impl<'a> Schedule<'a> {
                 a != rows
                     && b != rows
                     && is_only_of(schedule, left, [a, b])
-                    && schedule.may_leave(right)
+                    && schedule.is_window(right)
             });
         }
         let product = &mut self.products[number];

@@ -181,7 +181,7 @@ impl Schedule<'_> {
         let [left, right] = sides.map(|stream| &self.arrays_of(stream)[0]);
         let is_even_f32 = |array: &Array, lines| {
             (array.strides.dtype, array.strides.format) == (Dtype::F32, None)
-                && !self.may_leave(array.id)
+                && !self.is_window(array.id)
                 && self.step(array, lines).is_some()
                 && self.step(array, list).is_some()
         };
@@ -217,13 +217,14 @@ impl Schedule<'_> {
             && program.steps_in(frame).all(|step| step.only.is_none())
             && (array.strides.dtype, array.strides.format) == (Dtype::F32, None)
             && self.products[usize::from(number)].right.dtype == Dtype::F32
-            && self.products[usize::from(number)].packed_run >= self.len(list)
             && self.len(list) <= LAP
             && self.room.usual >= LEAST_ROOM_FOR_RUNS
             && self.len(rows) > 1;
+        let packed_run = self.products[usize::from(number)].packed_run;
         let picks = self.picks_of(array).filter(|_| suits)?;
         Runs::of(&array.strides, &picks.picking, self.nest(), list)
             .filter(|runs| runs.len <= LONGEST_RUN)
+            .filter(|runs| packed_run >= self.len(list) || packed_run.is_multiple_of(runs.len))
     }
 
     /// A lanewise tile has a budget of elements for what it stages, or else for its results.

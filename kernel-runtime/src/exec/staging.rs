@@ -1,6 +1,6 @@
 //! The instructions that fill scratch for a tile: copies, masks, offsets and transposed lines.
 
-use super::executor::Executor;
+use super::executor::{Executor, Range};
 use crate::plan::array::{ArrayId, Lanes};
 use crate::plan::instruction::{Positions, PositionsId, Route, TileOperand, TileOperandId};
 use crate::read::copy::{Grid, Move};
@@ -10,6 +10,7 @@ use crate::read::{Identity, LoopRange, convert};
 use crate::simd::CHUNK;
 use crate::tile::Picked;
 use crate::types::program::FrameId;
+use crate::types::scratch::IS_SMALL;
 use arrayvec::ArrayVec;
 
 /// What the last `Locate` of some picks found.
@@ -23,6 +24,8 @@ pub(super) struct Located {
     whole_rows: (usize, usize),
     /// The position and the number of the rows that the row offsets are for.
     rows: (u64, usize),
+    /// The borders that the offsets of the taps are for, and the range of those.
+    taps: Option<(Identity, Range)>,
 }
 
 /// What a line buffer holds: a range of offsets in its operand, for so many lanes.
@@ -60,7 +63,8 @@ impl Executor<'_> {
         let Route::Staged { buffer, offset_list, .. } = operand.route else { return };
         let mut reader = self.reader(operand.array);
         if offset_list.bytes != 0 {
-            reader.listed = self.scratch.region(offset_list).items(1);
+            // SAFETY: `set_parameters` has written the list, and only readers of this operand use it.
+            reader.last_list = Some(unsafe { &*self.scratch.region(offset_list).items(1) });
         }
         reader.fill(&self.staged_ranges(operand), self.scratch.region(buffer), operand.dtype, None);
     }
@@ -132,6 +136,9 @@ impl Executor<'_> {
         }
         if array.is_data() && !matches!(operand.route, Route::Staged { .. }) {
             self.look_up(positions, operand, &picks.picking, &mut located);
+            if !IS_SMALL && array.has_borders() {
+                self.follow_borders(operand, &picks.picking, &mut located);
+            }
         }
         self.located[id.index()] = located;
 
@@ -183,6 +190,7 @@ impl Executor<'_> {
         picking: &Picking,
         located: &mut Located,
     ) {
+        located.offset = 0;
         let Some(scope) = self.scope.filter(|_| !picking.lookups.is_empty()) else { return };
         let nest = self.plan.nest;
         let rows = self.range(self.plan.tiling_of(operand.stream).rows);
@@ -208,6 +216,40 @@ impl Executor<'_> {
                 nest.indices(rows.id, rows.start + row)
                     .for_each(|(dim, index)| indices[dim.index()] = index);
                 operand.bytes_for(offset(true, &indices))
+            });
+        }
+    }
+
+    /// Corrects the offsets of an operand that is read where it lies, for a tile that may be in a border.
+    /// Such a tile has one position of that border's dim, so the corrections differ only by tap.
+    fn follow_borders(&self, operand: &TileOperand, picking: &Picking, located: &mut Located) {
+        let Some(scope) = self.scope else { return };
+        let nest = self.plan.nest;
+        let [rows, cols, taps] =
+            self.plan.tiling_of(operand.stream).sides().map(|id| self.range(id));
+        let correction = |by_tap: bool, indices: &[usize]| -> isize {
+            let borders = picking
+                .borders()
+                .filter(|bound| bound.position.dims().meets(&nest.loops[taps.id]) == by_tap);
+            borders.map(|bound| picking.correction(bound, scope, nest, indices)).sum()
+        };
+        located.offset += correction(false, self.indices);
+
+        let array = self.plan.array(operand.array);
+        if !array.bordered.meets(&nest.loops[taps.id]) {
+            return;
+        }
+        let borders = self.reader(operand.array).identity(&[rows, taps, cols]).of_picks();
+        let wanted = Some((borders, (taps.start, taps.len)));
+        if core::mem::replace(&mut located.taps, wanted) != wanted {
+            let mut indices = ArrayVec::<_, MAX_DIMS>::from_iter(self.indices.iter().copied());
+            let first = array.strides.offset_at(&indices);
+            self.scratch.region(operand.tap_offsets).fill_with(taps.len, |tap| {
+                nest.indices(taps.id, taps.start + tap)
+                    .for_each(|(dim, index)| indices[dim.index()] = index);
+                operand.bytes_for(
+                    array.strides.offset_at(&indices) - first + correction(true, &indices),
+                )
             });
         }
     }

@@ -1,0 +1,172 @@
+//! The arguments of a microkernel.
+
+use super::Words;
+use crate::dot::WORD_BYTES;
+use crate::dot::panel::PANEL;
+use crate::dot::side::Plane;
+use crate::types::format::{Grouping, Parts};
+
+/// All that a microkernel reads and writes.
+///
+/// A job is *valid* if each plane and pointer that its kind of word uses covers its rows, panels and
+/// steps. A job of integers must also have at least one step, and its results, its sums and the
+/// parameters of its rows must cover [`SPARE_ROWS`](super::SPARE_ROWS) more.
+#[derive(Clone, Copy)]
+pub(crate) struct Job {
+    pub(crate) rows: usize,
+    pub(crate) panels: usize,
+    /// Whether the second half of the last panel is padding, whose results need not be written.
+    pub(crate) ends_in_half: bool,
+    pub(crate) steps: usize,
+    pub(crate) left: Plane,
+    /// Takes the place of the rows of `left`, for a window of floats.
+    pub(crate) runs: Option<RunTable>,
+    /// What is prefetched for each row and panel. Its `k_stride` leads to the next row.
+    pub(crate) destination: Option<Plane>,
+    /// The bytes from the left word for the first half of a step to the word for the second.
+    pub(crate) half_offset: isize,
+    pub(crate) right: Plane,
+    pub(crate) results: *mut f32,
+    /// The elements from one row of results to the next.
+    pub(crate) pitch: usize,
+    /// Whether the job adds to the results. Otherwise it overwrites them.
+    pub(crate) resumes: bool,
+    /// Whether the right side is packed weights, whose next panels are worth a prefetch.
+    pub(crate) streams_weights: bool,
+    /// If it is not, the bytes from each right word to what is prefetched for the next job.
+    pub(crate) next_job_offset: isize,
+    pub(crate) groups: Groups,
+    /// For a block format. Each index of `groups` is then a part, except in the planes of the left
+    /// side's parameters.
+    pub(crate) multipliers: Option<Multipliers>,
+}
+
+impl Job {
+    /// Whether each part is a group of its own with one term, and each row has a scale for it and no
+    /// zero point. The tests for all else would take a fifth of the instructions.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.multipliers.is_some_and(|Multipliers { parts, grouping, .. }| {
+            !parts.has_multiplier && !parts.has_second && grouping.per_scale == 1
+        }) && self.groups.column_sums.is_none()
+            && self.groups.unscaled.is_none()
+            && self.groups.left_scales.n_stride == WORD_BYTES as isize
+    }
+
+    /// Overwrites the fields of a plain job with the constants that they hold already, so that the
+    /// optimizer removes the tests of them.
+    #[inline(always)]
+    pub(super) fn assume_plain(&mut self) {
+        if let Some(Multipliers { parts, grouping, .. }) = &mut self.multipliers {
+            parts.has_multiplier = false;
+            parts.has_second = false;
+            *grouping = Grouping { per_group: 1, per_scale: 1, left_of_scale: 1 };
+        }
+        self.groups.column_sums = None;
+        self.groups.unscaled = None;
+        self.groups.left_scales.n_stride = WORD_BYTES as isize;
+        self.destination = None;
+    }
+
+    /// Moves all that is indexed by column to start at `column`, which is `in_panel` bytes into a
+    /// row of its panel.
+    #[inline(always)]
+    pub(super) fn skip_columns<K: Words>(&mut self, column: usize, in_panel: usize) {
+        let moved = |plane: Plane| Plane {
+            at: plane.from(0, column / PANEL).at.wrapping_add(in_panel),
+            ..plane
+        };
+        let groups = &mut self.groups;
+        self.right = moved(self.right);
+        groups.right_scales = moved(groups.right_scales);
+        groups.right_zeros = moved(groups.right_zeros);
+        groups.column_sums = groups.column_sums.map(moved);
+        self.destination = self.destination.map(moved);
+        if const { K::ARE_PARTS }
+            && let Some(multipliers) = &mut self.multipliers
+        {
+            multipliers.of_first = moved(multipliers.of_first);
+            multipliers.of_second = moved(multipliers.of_second);
+            multipliers.second_factors = moved(multipliers.second_factors);
+        }
+        self.results = self.results.wrapping_add(column);
+        groups.carried = groups.carried.map(|sums| sums.wrapping_add(column));
+        groups.unscaled =
+            groups.unscaled.map(|sums| UnscaledSums { at: sums.at.wrapping_add(column), ..sums });
+    }
+}
+
+/// An indirection buffer, through which the windows of a convolution are read where they lie.
+#[derive(Clone, Copy)]
+pub(crate) struct RunTable {
+    /// For each run along `k` in turn, the address of each row.
+    pub(crate) addresses: *const *const u8,
+    /// The steps in a run.
+    pub(crate) steps: usize,
+}
+
+/// What the parts of a block format need beside [`Groups`]. The right scales of those are the float
+/// factors of the first term.
+#[derive(Clone, Copy)]
+pub(crate) struct Multipliers {
+    pub(crate) parts: Parts,
+    pub(crate) grouping: Grouping,
+    /// The integer multiplier of each part, in the first term and in the second.
+    pub(crate) of_first: Plane,
+    pub(crate) of_second: Plane,
+    /// The float factors of the second term.
+    pub(crate) second_factors: Plane,
+    /// Room for the accumulators of a register tile, between the parts of a group.
+    pub(crate) group_sums: *mut u8,
+}
+
+/// What integers need beside their words. Each plane has a row for each group.
+#[derive(Clone, Copy)]
+pub(crate) struct Groups {
+    /// The steps in each group but the last.
+    pub(crate) steps: usize,
+    pub(crate) left_scales: Plane,
+    pub(crate) right_scales: Plane,
+    pub(crate) left_zeros: Plane,
+    pub(crate) right_zeros: Plane,
+    /// `Σ a`, or the whole term `-zb Σ a` if all columns have one zero point.
+    pub(crate) row_sums: Plane,
+    /// `Σ (b - zb)`, unless the job is to leave out the correction for the left zero points.
+    pub(crate) column_sums: Option<Plane>,
+    /// The sums of earlier k blocks in the job's one group, laid out as the results are.
+    pub(crate) carried: Option<*const i32>,
+    /// If present, the sums go here, and the results are not touched.
+    pub(crate) unscaled: Option<UnscaledSums>,
+}
+
+/// Room for exact sums. Those of each group are laid out as the results are.
+#[derive(Clone, Copy)]
+pub(crate) struct UnscaledSums {
+    pub(crate) at: *mut i32,
+    /// The elements from the sums of one group to those of the next.
+    pub(crate) group_stride: usize,
+}
+
+impl UnscaledSums {
+    #[inline(always)]
+    pub(super) fn of_group(self, group: usize) -> *mut i32 {
+        self.at.wrapping_add(group * self.group_stride)
+    }
+}
+
+impl Groups {
+    /// For floats, which read none of it.
+    pub(crate) const NONE: Self = {
+        let none = Plane { at: core::ptr::null(), k_stride: 0, n_stride: 0 };
+        Self {
+            steps: 0,
+            left_scales: none,
+            right_scales: none,
+            left_zeros: none,
+            right_zeros: none,
+            row_sums: none,
+            column_sums: None,
+            carried: None,
+            unscaled: None,
+        }
+    };
+}

@@ -1,0 +1,213 @@
+//! The inner loops of a register tile.
+//!
+//! A step has two *halves* where one instruction cannot multiply a whole word: the low and the high
+//! nibbles of its bytes, or the two halves of a backend that spreads bytes to `i16`.
+
+use super::Words;
+use super::tile::{Sums, Tile};
+use crate::dot::WORD_BYTES;
+use crate::dot::panel::PANEL;
+use crate::dot::side::Plane;
+use crate::simd::{self, Int, RoutineSimd};
+use core::ops::Range;
+
+/// How many bytes ahead a tile of one or two rows prefetches its panels, which it reads only once.
+/// The panels of a tile share this distance.
+const PREFETCH_BYTES: usize = 8192;
+/// The steps of floats for each test of the loop, where a step is so short that the test counts.
+const UNROLLED: usize = 4;
+/// The low nibble of each byte of a word.
+const LOW_NIBBLES: i32 = 0x0f0f_0f0f;
+
+/// Some of the halves of a step.
+#[derive(Clone, Copy)]
+struct Halves {
+    first: usize,
+    count: usize,
+}
+
+impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
+    /// Adds the products of `steps` steps, from the step that `starts` gives for each side.
+    ///
+    /// # Safety
+    /// `steps` must be at least 1, and `rows` and the job's panels must have those steps.
+    #[inline(always)]
+    pub(super) unsafe fn add_steps<K: Words>(
+        &self,
+        sums: &mut Sums<S, R, V>,
+        rows: &[*const u8; R],
+        starts: [usize; 2],
+        steps: usize,
+    ) {
+        let has_halves = K::ARE_NIBBLES || !K::IS_FLOAT && !K::ARE_SMALL && S::SPREADS_BYTES;
+        let count = if has_halves { 2 } else { 1 };
+        // SAFETY: the contract is the same.
+        unsafe {
+            // Without registers to keep the words between their halves, each half takes a pass.
+            if const { S::LANES == 4 && S::REGISTERS == 16 } {
+                each!(first < count => {
+                    self.add_halves::<K>(sums, rows, starts, steps, Halves { first, count: 1 })
+                });
+            } else {
+                self.add_halves::<K>(sums, rows, starts, steps, Halves { first: 0, count });
+            }
+        }
+    }
+
+    /// One pass over the steps, which adds some halves of each.
+    ///
+    /// # Safety
+    /// As for [`add_steps`](Self::add_steps).
+    #[inline(always)]
+    unsafe fn add_halves<K: Words>(
+        &self,
+        sums: &mut Sums<S, R, V>,
+        rows: &[*const u8; R],
+        [left_start, right_start]: [usize; 2],
+        mut steps: usize,
+        halves: Halves,
+    ) {
+        let (s, job) = (self.s, self.job);
+        let mut left_offset = job.left.k_stride * left_start as isize;
+        let mut right = job.right.from(right_start, 0);
+        let left_end = left_offset + job.left.k_stride * steps as isize;
+
+        // The full tiles of AVX2 are unrolled, if their rows are dense.
+        if const { K::IS_FLOAT && S::LANES == 8 && R * V >= 12 }
+            && job.left.k_stride == WORD_BYTES as isize
+            && steps >= UNROLLED
+        {
+            let last_offset = left_end - (WORD_BYTES * UNROLLED) as isize;
+            loop {
+                each!(i < UNROLLED => {
+                    let offset = left_offset + WORD_BYTES as isize * i as isize;
+                    // SAFETY: at least `UNROLLED` of the caller's steps are left.
+                    right = unsafe { self.add_step::<K>(sums, rows, offset, right, halves) };
+                });
+                left_offset = s.opaque(left_offset as usize + WORD_BYTES * UNROLLED) as isize;
+                if left_offset > last_offset {
+                    break;
+                }
+            }
+            steps %= UNROLLED;
+            if steps == 0 {
+                return;
+            }
+        }
+        loop {
+            // SAFETY: at least one of the caller's steps is left.
+            right = unsafe { self.add_step::<K>(sums, rows, left_offset, right, halves) };
+            left_offset = s.opaque((left_offset + job.left.k_stride) as usize) as isize;
+            steps = s.opaque(steps - 1);
+            // Floats may be broadcast along `k`, with a stride of 0. Integers are always arranged,
+            // so their offset can count the steps, which saves a register.
+            let is_done = if K::IS_FLOAT { steps == 0 } else { left_offset == left_end };
+            if is_done {
+                break;
+            }
+        }
+    }
+
+    /// Adds some halves of one step, and returns the next step of the right side.
+    ///
+    /// # Safety
+    /// Each row must have a step at `left_offset` bytes, and `right` must be at a step of the panels.
+    #[inline(always)]
+    unsafe fn add_step<K: Words>(
+        &self,
+        sums: &mut Sums<S, R, V>,
+        rows: &[*const u8; R],
+        left_offset: isize,
+        right: Plane,
+        halves: Halves,
+    ) -> Plane {
+        let (s, job) = (self.s, self.job);
+        self.prefetch_right::<K>(right);
+        each!(nth < halves.count => {
+            let half = halves.first + nth;
+            let mut columns = [s.i32(0); V];
+            // SAFETY: the caller vouches for this step of the panels.
+            each!(v < V => columns[v] = match unsafe { self.of_columns(right, v) } {
+                words if K::IS_FLOAT => words,
+                words if K::ARE_NIBBLES => words.shift_right(4 * half as u32) & s.i32(LOW_NIBBLES),
+                words if K::ARE_SMALL => words,
+                words => s.right_bytes(words, half),
+            });
+            let offset = if half == 0 {
+                left_offset
+            } else {
+                s.opaque((left_offset + job.half_offset) as usize) as isize
+            };
+            each!(r < R => {
+                // SAFETY: the caller vouches for this step of the row, which has a word for each half.
+                let word = unsafe { self.splat(rows[r].wrapping_offset(offset)) };
+                if const { K::IS_FLOAT } {
+                    s.add_products(&mut sums[r], word, &columns);
+                } else if const { K::ARE_SMALL } {
+                    each!(v < V => sums[r][v] = s.dot_nibbles(sums[r][v], word, columns[v]));
+                } else {
+                    each!(v < V => sums[r][v] = s.dot_bytes(sums[r][v], word, columns[v]));
+                }
+            });
+        });
+        Plane { at: simd::settled(right.from(1, 0).at), ..right }
+    }
+
+    /// Prefetches the share of the right side that goes with one step.
+    #[inline(always)]
+    fn prefetch_right<K: Words>(&self, right: Plane) {
+        if K::ARE_PARTS {
+            // Parts have just been unpacked, so they are in the cache.
+        } else if R <= 2 {
+            let distance = PREFETCH_BYTES / (V * S::LANES).div_ceil(PANEL);
+            each!(panel < V * S::LANES / PANEL => {
+                self.s.prefetch(right.from(0, panel).at.wrapping_add(distance))
+            });
+        } else {
+            self.s.prefetch_far(right.at.wrapping_offset(self.prefetch_offset));
+        }
+    }
+
+    /// Adds steps of bytes two at a time, for two rows at a time, as `i8mm` does. Any odd step is
+    /// left in `steps`.
+    ///
+    /// # Safety
+    /// `rows` and the job's panels must have the steps, and their words must be bytes.
+    #[inline(always)]
+    pub(super) unsafe fn add_squares(
+        &self,
+        sums: &mut Sums<S, R, V>,
+        rows: &[*const u8; R],
+        steps: &mut Range<usize>,
+    ) {
+        let s = self.s;
+        // Replaces each `$pair` of accumulators, which are vector `$v` of the rows `$r` and `$r + 1`.
+        macro_rules! each_pair {
+            (|$r:ident, $v:ident, $pair:ident| $next:expr) => {
+                each!($v < V, nth < R / 2 => {
+                    let $r = 2 * nth;
+                    let $pair = [sums[$r][$v], sums[$r + 1][$v]];
+                    [sums[$r][$v], sums[$r + 1][$v]] = $next;
+                })
+            };
+        }
+        each_pair!(|r, v, pair| s.squared(pair, false));
+        while steps.end - steps.start >= 2 {
+            let first = self.job.right.from(steps.start, 0);
+            let second = self.job.right.from(steps.start + 1, 0);
+            // SAFETY: both sides have these two steps, which follow one another in each row.
+            unsafe {
+                let left = |r: usize| {
+                    rows[r].add(WORD_BYTES * steps.start).cast::<[i32; 2]>().read_unaligned()
+                };
+                each_pair!(|r, v, pair| s.dot_squares(
+                    pair,
+                    [left(r), left(r + 1)],
+                    [self.of_columns(first, v), self.of_columns(second, v)]
+                ));
+            }
+            steps.start = s.opaque(steps.start + 2);
+        }
+        each_pair!(|r, v, pair| s.squared(pair, true));
+    }
+}

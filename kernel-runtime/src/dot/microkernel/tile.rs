@@ -1,0 +1,178 @@
+//! One register tile: how it finds its rows, columns and results, and the whole of a float one.
+
+use super::{Job, RunTable, Words};
+use crate::dot::WORD_BYTES;
+use crate::dot::panel::PANEL;
+use crate::dot::side::Plane;
+use crate::simd::{self, RoutineSimd};
+
+/// `R` rows by `V` vectors of a valid job, whose planes start at the tile's columns.
+///
+/// In its methods, `r` is a row below `R` and `v` is a vector below `V`. Rows past the job's last
+/// repeat the words of that one.
+pub(super) struct Tile<'a, S: RoutineSimd, const R: usize, const V: usize> {
+    pub(super) s: S,
+    pub(super) job: &'a Job,
+    pub(super) first_row: usize,
+    /// How many of the tile's rows the job is sure to have. It is a constant once this is inlined.
+    least_rows: usize,
+    /// The bytes from each step of the first panel to what is prefetched with it.
+    pub(super) prefetch_offset: isize,
+}
+
+/// The accumulators of a tile. Those of floats hold their bits.
+pub(super) type Sums<S, const R: usize, const V: usize> = [[<S as simd::Simd>::I32; V]; R];
+
+impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
+    /// # Safety
+    /// The job must be [valid](Job), and have `V` vectors of columns and `least_rows` rows from
+    /// `first_row`. That must be at least one, and leave no more than the spare rows of `R`.
+    #[inline(always)]
+    pub(super) unsafe fn new(
+        s: S,
+        job: &'a Job,
+        first_row: usize,
+        least_rows: usize,
+        prefetch_offset: isize,
+    ) -> Self {
+        Self { s, job, first_row, least_rows, prefetch_offset }
+    }
+
+    /// Computes the tile over all the steps of its job.
+    ///
+    /// # Safety
+    /// `K` must be the kind of word that the job is valid for.
+    #[inline(always)]
+    pub(super) unsafe fn run<K: Words>(&self) {
+        let job = self.job;
+        let mut rows = [job.left.at; R];
+        each!(r < R => rows[r] = job.left.from(0, self.first_row).from(0, self.clamped(r)).at);
+        self.prefetch_destination();
+        // SAFETY: these are the tile's rows, and each branch is the one for the job's kind of word.
+        unsafe {
+            if const { K::IS_FLOAT } {
+                self.run_floats::<K>(&mut rows);
+            } else if const { K::ARE_PARTS } {
+                let Some(multipliers) = &job.multipliers else { return };
+                self.run_parts::<K>(&rows, multipliers);
+            } else {
+                self.run_groups::<K>(&rows);
+            }
+        }
+    }
+
+    /// # Safety
+    /// The job must be one of floats, and `rows` the start of each row of the tile on its left side.
+    #[inline(always)]
+    unsafe fn run_floats<K: Words>(&self, rows: &mut [*const u8; R]) {
+        let (s, job) = (self.s, self.job);
+        let mut sums = [[s.i32(0); V]; R];
+        if job.resumes {
+            // SAFETY: a clamped row is one of the job's, and an earlier job has written its results.
+            unsafe {
+                each!(r < R, v < V => sums[r][v] = self.load(job.results, self.clamped(r), v))
+            }
+        }
+        // Without a table, all of `k` is one run.
+        let RunTable { mut addresses, steps: run_steps } =
+            job.runs.unwrap_or(RunTable { addresses: core::ptr::null(), steps: job.steps });
+        let mut step = 0;
+        while step < job.steps {
+            if !addresses.is_null() {
+                // SAFETY: the table has each row of the job for each run.
+                unsafe {
+                    each!(r < R => rows[r] = *addresses.add(self.first_row + self.clamped(r)))
+                }
+                addresses = addresses.wrapping_add(job.rows);
+            }
+            // SAFETY: the rows have a run from their start, and the panels have one from `step`.
+            unsafe { self.add_steps::<K>(&mut sums, rows, [0, step], run_steps) };
+            step = s.opaque(step + run_steps);
+        }
+        // SAFETY: a clamped row is one of the job's. A row that repeats it stores the same bits.
+        unsafe {
+            each!(r < R, v < V => simd::store(self.row_in(job.results, self.clamped(r)), v, sums[r][v]))
+        }
+    }
+
+    /// Asks for the lines that the step after the product will write this tile's outputs to.
+    #[inline(always)]
+    fn prefetch_destination(&self) {
+        let Some(plane) = self.job.destination else { return };
+        each!(r < R => self.s.prefetch_far(plane.from(self.first_row, 0).from(r, 0).at));
+        // A panel of bytes is only a quarter of a cache line, so one prefetch serves a whole row.
+        if plane.n_stride > PANEL as isize {
+            each!(r < R, panel < (V * S::LANES / PANEL).saturating_sub(1) => {
+                self.s.prefetch_far(plane.from(self.first_row, panel + 1).from(r, 0).at)
+            });
+        }
+    }
+
+    /// `r`, or the last row of the tile that the job has if it lacks that one.
+    #[inline(always)]
+    fn clamped(&self, r: usize) -> usize {
+        if r < self.least_rows { r } else { r.min(self.job.rows - 1 - self.first_row) }
+    }
+
+    /// The address of a row of the tile, in an array that is laid out as the results are.
+    #[inline(always)]
+    fn row_in<T>(&self, array: *const T, r: usize) -> *mut u8 {
+        array
+            .wrapping_add(self.first_row * self.job.pitch)
+            .wrapping_add(r * self.job.pitch)
+            .cast_mut()
+            .cast()
+    }
+
+    /// The word at an address, in each lane.
+    ///
+    /// # Safety
+    /// The word must be readable.
+    #[inline(always)]
+    pub(super) unsafe fn splat(&self, at: *const u8) -> S::I32 {
+        // SAFETY: the caller vouches for the word.
+        self.s.i32(unsafe { at.cast::<i32>().read_unaligned() })
+    }
+
+    /// The number that a plane has for a row, in each lane.
+    ///
+    /// # Safety
+    /// The plane must start with a number for each row of the job, and for the spare ones.
+    #[inline(always)]
+    pub(super) unsafe fn of_row(&self, plane: Plane, r: usize) -> S::I32 {
+        let at = plane.at.wrapping_add(WORD_BYTES * self.first_row).wrapping_add(WORD_BYTES * r);
+        // SAFETY: the caller vouches for the row.
+        unsafe { self.splat(at) }
+    }
+
+    /// The numbers that a plane has for a vector of columns.
+    ///
+    /// # Safety
+    /// The plane must start with a row of each of the tile's panels.
+    #[inline(always)]
+    pub(super) unsafe fn of_columns(&self, plane: Plane, v: usize) -> S::I32 {
+        let panel = plane.from(0, v * S::LANES / PANEL);
+        // SAFETY: the caller vouches for the panel.
+        unsafe { simd::load(self.s, panel.at, v % (PANEL / S::LANES)) }
+    }
+
+    /// One vector of an array that is laid out as the results are.
+    ///
+    /// # Safety
+    /// The array must have that vector, and it must have been written.
+    #[inline(always)]
+    pub(super) unsafe fn load<T>(&self, array: *const T, r: usize, v: usize) -> S::I32 {
+        // SAFETY: the caller vouches for the vector.
+        unsafe { simd::load(self.s, self.row_in(array, r), v) }
+    }
+
+    /// Writes all the accumulators to an array that is laid out as the results are.
+    ///
+    /// # Safety
+    /// The array must cover the tile, with its spare rows.
+    #[inline(always)]
+    pub(super) unsafe fn store<T>(&self, array: *mut T, sums: &Sums<S, R, V>) {
+        // SAFETY: the caller vouches for the array.
+        unsafe { each!(r < R, v < V => simd::store(self.row_in(array, r), v, sums[r][v])) }
+    }
+}

@@ -1,0 +1,188 @@
+//! Cuts a kernel's [stages](super::stages) into *bands*, so that stored values stay in cache.
+//!
+//! The last stage takes its outputs a band at a time. Each earlier one first computes the lines of its
+//! value that are missing for that, into a *line buffer* that slides along the value. This is Halide's
+//! `store_root` with a `compute_at`: no element is computed twice.
+
+use super::Plan;
+use super::budgets::L2_BYTES;
+use super::validate::offsets_reached;
+use crate::read::nest::{DimId, LoopId};
+use crate::types::Raw;
+use crate::types::program::MAX_STORED_VALUES;
+use arrayvec::ArrayVec;
+use core::ops::Range;
+
+/// The bytes of all the line buffers. The rest of the second-level cache is for weights and scratch.
+const LINE_BUFFER_BYTES: usize = L2_BYTES / 2;
+
+/// Something for each stored value.
+pub(crate) type EachValue<T> = ArrayVec<T, MAX_STORED_VALUES>;
+
+/// The plans of some stages, and how they are cut.
+pub(crate) struct Bands<'a> {
+    plans: &'a [&'a Plan<'a>],
+    values: &'a [Raw],
+    /// The loop of each earlier stage that is outermost in its value, and the elements in a *line*: one
+    /// position of that loop.
+    pub(crate) lines: EachValue<(LoopId, usize)>,
+    /// The loop of the last stage that is cut, and the positions in a band.
+    pub(crate) along: LoopId,
+    len: usize,
+    /// The lines that each buffer has room for.
+    pub(crate) capacities: EachValue<usize>,
+}
+
+/// How a line buffer moves on for a band.
+#[derive(Clone, Default)]
+pub(crate) struct Slide {
+    /// The lines that it has had, which must move to its front.
+    pub(crate) reused: Range<usize>,
+    /// The lines that must be computed, and go after those.
+    pub(crate) fresh: Range<usize>,
+}
+
+impl Slide {
+    /// The lines that the buffer then holds.
+    pub(crate) fn held(&self) -> Range<usize> {
+        self.reused.start..self.fresh.end
+    }
+}
+
+impl<'a> Bands<'a> {
+    /// The bytes that the stored values of a call should fit. Each band reads all of the weights again,
+    /// so it is worth as many bytes as those have.
+    pub(crate) fn budget(inputs: &[Raw]) -> usize {
+        let weights = inputs.iter().filter(|raw| raw.packed.is_some()).map(Raw::bytes);
+        weights.fold(LINE_BUFFER_BYTES, usize::max)
+    }
+
+    /// Bands whose buffers take about `budget` bytes and at most `room`, if any are smaller than the values.
+    pub(crate) fn new(
+        plans: &'a [&'a Plan<'a>],
+        values: &'a [Raw],
+        budget: usize,
+        room: usize,
+    ) -> Option<Self> {
+        // A transposed copy takes in offsets that no tap reads.
+        plans[1..].iter().all(|plan| plan.outline.transposed == 0).then_some(())?;
+        let lines = plans.iter().zip(values).map(|(plan, value)| plan.outermost_loop(value));
+        let lines: EachValue<_> = lines.collect::<Option<_>>()?;
+        let whole_bytes: usize = values.iter().map(Raw::bytes).sum();
+        let last = plans[values.len()];
+        let cut_along = |along: LoopId| {
+            let (len, grain) = (last.nest.loops[along].len, last.grain(along));
+            let capacities = EachValue::new();
+            let mut bands = Self { plans, values, lines: lines.clone(), along, len, capacities };
+            let mut count = whole_bytes.div_ceil(budget.min(room).max(1));
+            loop {
+                bands.len = len.div_ceil(count).next_multiple_of(grain);
+                bands.measure();
+                if bands.bytes() <= room || bands.len == grain {
+                    return bands;
+                }
+                count *= 2;
+            }
+        };
+        let loops = last.outline.output_loops.iter().filter(|_| !last.outline.is_cut_anywhere);
+        let best = loops.map(|&id| cut_along(id)).min_by_key(Self::bytes)?;
+        (best.bytes() <= room && best.bytes() < whole_bytes).then_some(best)
+    }
+
+    /// The bytes of all the line buffers.
+    pub(crate) fn bytes(&self) -> usize {
+        (0..self.values.len()).map(|value| self.capacities[value] * self.bytes_of_line(value)).sum()
+    }
+
+    pub(crate) fn bytes_of_line(&self, value: usize) -> usize {
+        self.values[value].dtype.bytes_for(self.lines[value].1)
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.plans[self.values.len()].nest.loops[self.along].len.div_ceil(self.len)
+    }
+
+    /// The positions of the last stage's loop in a band.
+    pub(crate) fn positions(&self, band: usize) -> Range<usize> {
+        let end = self.plans[self.values.len()].nest.loops[self.along].len;
+        band * self.len..end.min((band + 1) * self.len)
+    }
+
+    /// A thread may start at any band with empty buffers, which is when the most lines are needed.
+    fn measure(&mut self) {
+        let empty: EachValue<_> = self.values.iter().map(|_| Slide::default()).collect();
+        self.capacities = self.values.iter().map(|_| 0).collect();
+        for band in 0..self.count() {
+            for (value, slide) in self.slides(band, &empty).iter().enumerate() {
+                self.capacities[value] = self.capacities[value].max(slide.held().len());
+            }
+        }
+    }
+
+    /// How each buffer must move on for a band, after it has moved as `before` says.
+    pub(crate) fn slides(&self, band: usize, before: &[Slide]) -> EachValue<Slide> {
+        let mut slides: EachValue<_> = before.iter().cloned().collect();
+        let first_value = self.plans[0].binding.program.inputs;
+        for value in (0..self.values.len()).rev() {
+            let earlier_parts = (value + 1..self.values.len())
+                .map(|i| (i, self.lines[i].0, slides[i].fresh.clone()));
+            let parts =
+                earlier_parts.chain([(self.values.len(), self.along, self.positions(band))]);
+            let read = parts.filter_map(|(stage, id, positions)| {
+                self.plans[stage].offsets_read(
+                    first_value + value,
+                    &self.values[value],
+                    id,
+                    positions,
+                )
+            });
+            let offsets =
+                read.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0);
+
+            let (plan, (id, line_len)) = (self.plans[value], self.lines[value]);
+            let start = offsets.start / line_len / plan.grain(id) * plan.grain(id);
+            let end = offsets.end.div_ceil(line_len).next_multiple_of(plan.grain(id));
+            let end = end.min(plan.nest.loops[id].len);
+            let held = before[value].held();
+            let middle = if held.contains(&start) { held.end.min(end) } else { start };
+            slides[value] = Slide { reused: start..middle, fresh: middle..end };
+        }
+        slides
+    }
+}
+
+impl Plan<'_> {
+    /// The loop whose positions each write some neighbouring elements of a dense output, in order, and
+    /// the number of those.
+    fn outermost_loop(&self, output: &Raw) -> Option<(LoopId, usize)> {
+        let array = self.arrays.iter().find(|array| array.is_output())?;
+        self.outline.output_loops.iter().find_map(|&id| {
+            let step = usize::try_from(array.step(self.nest, id)?).ok()?;
+            (step * self.nest.loops[id].len == output.layout.elements).then_some((id, step))
+        })
+    }
+
+    /// The offsets that a part of the plan may read in a dense input, unless it reads none.
+    fn offsets_read(
+        &self,
+        operand: usize,
+        raw: &Raw,
+        id: LoopId,
+        part: Range<usize>,
+    ) -> Option<Range<usize>> {
+        let indices = |dim: DimId| match self.nest.loops[id].dims.contains(&dim) {
+            true => self.nest.range_along(dim, id, (part.start, part.len())),
+            false => (0, self.nest.lens[dim.index()].saturating_sub(1)),
+        };
+        let is_read = |array: &&super::Array| {
+            !part.is_empty() && array.operand().is_some_and(|read| read.index() == operand)
+        };
+        let reached = self
+            .arrays
+            .iter()
+            .filter(is_read)
+            .filter_map(|array| offsets_reached(self, array, raw, &indices));
+        let (lowest, highest) = reached.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+        Some(lowest as usize..highest as usize + 1)
+    }
+}

@@ -1,0 +1,114 @@
+//! Gives the *stages* of a kernel their operands, and decides whether they are worth it.
+//!
+//! A window over a product would compute each result once for each tap. So the compiler also cuts such
+//! a kernel into stages. Each but the last leaves a *stored value*, which later ones read as an input.
+//! A stage's operands are the kernel's inputs, the values of the earlier stages, and what it writes.
+
+use super::Request;
+use super::split::PRODUCTS_PER_ELEMENT;
+use crate::types::binding::Binding;
+use crate::types::program::{Access, AxisId, AxisSet, ListId, Program, Step};
+use crate::types::{Layout, MAX_RANK, Raw, Shape};
+use arrayvec::ArrayVec;
+use core::cmp::Reverse;
+
+/// Stages read their windows by strides, where one program would compute them element by element. So
+/// they are taken unless they have this many times its work, as they do if few values are picked.
+const MOST_EXTRA_WORK: f64 = 1.25;
+
+/// Whether some stages are likely to be faster than the program that a binding is of.
+pub(crate) fn are_worth_it(
+    binding: &Binding,
+    stages: impl Iterator<Item = &'static Program>,
+) -> bool {
+    stages.map(|stage| work(stage, binding)).sum::<f64>()
+        <= MOST_EXTRA_WORK * work(binding.program, binding)
+}
+
+/// About how many elements of an elementwise kernel take as long as a program.
+fn work(program: &Program, binding: &Binding) -> f64 {
+    let work_of = |step: &Step| {
+        let frame = &program.frames[step.frame];
+        let outputs = binding.members(frame.output_axes).map(|axis| binding.len(axis) as f64);
+        let len = |&list: &ListId| binding.volume_of(program.lists[list].0) as f64;
+        let positions: f64 =
+            outputs.chain(frame.context.iter().chain(&frame.list).map(len)).product();
+        positions / if frame.is_product { PRODUCTS_PER_ELEMENT as f64 } else { 1.0 }
+    };
+    program.steps.iter().filter(|step| !step.is_fallback).map(work_of).sum()
+}
+
+/// The binding of a stage, from that of its kernel, unless a stored value has too many axes.
+pub(crate) fn bind(kernel: &Binding, stage: &'static Program, is_last: bool) -> Option<Binding> {
+    let mut binding = Binding { program: stage, ..*kernel };
+    let inputs = kernel.program.inputs;
+    let end_of_values = if is_last { stage.inputs } else { stage.operands.len() };
+    for (operand, spec) in stage.operands.iter().enumerate().skip(inputs) {
+        if operand >= end_of_values {
+            binding.axes[operand] = kernel.axes[inputs + operand - end_of_values];
+            continue;
+        }
+        for (dimension, axis) in kernel.in_order(spec.axes).enumerate() {
+            *binding.axes[operand].get_mut(dimension)? = axis;
+        }
+    }
+    Some(binding)
+}
+
+/// The form of the value that a stage stores, which has no memory yet. `later` are the stages after it.
+///
+/// It is dense. Its axes lie in the order that they have in the image that it is computed from, and any
+/// others go innermost. So the channels that a convolution makes are last.
+pub(crate) fn stored_value(
+    kernel: &Request<'_>,
+    binding: &Binding,
+    earlier: &[Raw],
+    later: impl Iterator<Item = &'static Program>,
+) -> Option<Raw> {
+    let operand = binding.program.inputs;
+    let axes: ArrayVec<_, MAX_RANK> =
+        binding.in_order(binding.program.operands[operand].axes).collect();
+    let reads = later.flat_map(accesses).filter(|(_, read)| *read == operand);
+    let picked = reads.flat_map(|(access, _)| access.picks).filter_map(|pick| pick.axis);
+    let picked = AxisSet(picked.fold(0, |set, axis| set | 1 << axis.0));
+
+    let stride_along = |(access, read): (Access, usize), axis: AxisId| {
+        let layout = &earlier[read].layout;
+        let follows =
+            |along: &AxisId| match access.picks.iter().find(|pick| pick.axis == Some(*along)) {
+                Some(pick) => pick.position.axes.has(axis),
+                None => *along == axis,
+            };
+        let dimension =
+            (0..layout.shape.len()).find(|&i| binding.axes_of(read, i).iter().any(follows));
+        dimension.map(|dimension| layout.strides[dimension].unsigned_abs())
+    };
+    let image = accesses(binding.program).filter(|&(_, read)| read < operand).max_by_key(|&read| {
+        let shared = axes.iter().filter(|&&axis| stride_along(read, axis).is_some());
+        let has_picked_axis = shared.clone().any(|&axis| picked.has(axis));
+        (has_picked_axis, !read.0.picks.is_empty(), shared.count(), earlier[read.1].layout.elements)
+    });
+
+    let mut order: ArrayVec<_, MAX_RANK> = (0..axes.len()).collect();
+    order.sort_unstable_by_key(|&i| {
+        (Reverse(image.and_then(|image| stride_along(image, axes[i]))), i)
+    });
+    let mut strides = [0; MAX_RANK];
+    let elements = order.iter().rev().try_fold(1_isize, |elements, &i| {
+        strides[i] = elements;
+        elements.checked_mul(binding.len(axes[i]) as isize)
+    })?;
+    // Its bytes must be countable too, and an empty value has no use.
+    (1..isize::MAX >> 8).contains(&elements).then_some(())?;
+    let lens: ArrayVec<_, MAX_RANK> = axes.iter().map(|&axis| binding.len(axis)).collect();
+    let layout = Layout::strided(Shape::new(&lens).ok()?, &strides[..axes.len()], 0);
+    Some(Raw::new(core::ptr::null_mut(), kernel.working_type, layout))
+}
+
+/// Each access of a program to an operand, with the number of that.
+pub(crate) fn accesses(program: &'static Program) -> impl Iterator<Item = (Access, usize)> {
+    program.stream_ids().filter_map(|stream| {
+        let access = program.access(stream)?;
+        Some((access, access.operand?.index()))
+    })
+}

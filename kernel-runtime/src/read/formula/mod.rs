@@ -1,0 +1,18 @@
+//! Computes the positions that are not strides, many at a time.
+//!
+//! A [`Formula`](crate::types::program::Formula) has a function that gives one position, exactly. Its
+//! nodes allow three faster readings. Each gives up where it might disagree with that function, which
+//! then takes over.
+//!
+//! | Module | Gives |
+//! | --- | --- |
+//! | [`interval`] | The least and the greatest value over a box of positions |
+//! | [`affine`] | The slopes at a position, and the limits within which they hold |
+//! | [`lanes`] | The values along one axis, computed in vectors |
+
+pub(crate) mod affine;
+mod inside;
+mod interval;
+pub(crate) mod lanes;
+
+pub(crate) use inside::is_surely_inside;
