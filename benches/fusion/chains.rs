@@ -21,9 +21,9 @@ kernel! {
     fn conv(x: f32[h, w, k], first: f32[c, r, s, k]) -> f32[h, w, c] {
         max(dot([r, s, k], around(x, h, w, r, s), first), 0.0)
     }
-    fn two_convs(x: f32[h, w, k], first: f32[c, r, s, k], second: f32[o, r, s, c]) -> f32[h, w, o] {
+    fn two_convs(x: f32[h, w, k], first: f32[c, r, s, k], second: f32[o, p, q, c]) -> f32[h, w, o] {
         let hidden = max(dot([r, s, k], around(x, h, w, r, s), first), 0.0);
-        max(dot([r, s, c], around(hidden, h, w, r, s), second), 0.0)
+        max(dot([p, q, c], around(hidden, h, w, p, q), second), 0.0)
     }
     fn pool(x: f32[h, w, c]) -> f32[i, j, c] where p = 2, q = 2 { max_over([p, q], x[h = 2 * i + p, w = 2 * j + q]) }
     fn pooled_conv(x: f32[h, w, k], first: f32[c, r, s, k]) -> f32[i, j, c] where p = 2, q = 2 {

@@ -357,7 +357,7 @@ fn load_with<S: Simd>(_: S, line: &mut Line, values: &mut [f64]) {
             read!(|element: f32, value| {
                 (greatest, *value) = (element.abs().to_bits().max(greatest), element.into());
             });
-            let high = f32::from_bits(greatest).into();
+            let high = f64::from(f32::from_bits(greatest));
             Some(Interval { low: -high, high, kind: Kind::Real })
         }
         _ => None,

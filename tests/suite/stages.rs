@@ -1,0 +1,123 @@
+//! Windows over products and reductions, which run as stages.
+
+use crate::language::{noise, view, view_mut};
+use kernelsmith::{
+    Dtype, Error, ErrorKind, Kernel, Packed, Tensor, TensorMut, Workers, in_pool, in_scratch,
+    kernel, verify,
+};
+use std::mem::MaybeUninit;
+
+kernel! {
+    fn around(v, h, w, r, s) { v[h = h + r - 1, w = w + s - 1, else 0.0] }
+
+    fn expand(x: f32[n, h, w, k], up: f32[c, k]) -> f32[n, h, w, c] { max(dot(k, x, up), 0.0) }
+    fn depthwise(x: f32[n, h, w, c], filter: f32[r, s, c]) -> f32[n, h, w, c] { dot([r, s], around(x, h, w, r, s), filter) + x }
+    fn project(x: f32[n, h, w, c], down: f32[o, c]) -> f32[n, h, w, o] { dot(c, x, down) }
+    fn block(x: f32[n, h, w, k], up: f32[c, k], filter: f32[r, s, c], down: f32[o, c]) -> f32[n, h, w, o] {
+        let expanded = max(dot(k, x, up), 0.0);
+        dot(c, dot([r, s], around(expanded, h, w, r, s), filter) + expanded, down)
+    }
+
+    fn blur(x: T[.., h, w]) -> T[.., h, w] where T: f32 | f64 | affine<u8>, r = 3, s = 5 {
+        let across = sum_over(s, x[w = clamp(w + s - 2, 0, len(w) - 1)]);
+        sum_over(r, across[h = h + r - 1, else 1.0]) / 15.0
+    }
+    fn strided_pool(x: affine<i8>[t, k], w: symmetric<i8>[c, k]) -> (f32[j, c], i32[j, c]) where r = 3 {
+        let window = dot(k, x, w)[t = 2 * j + r, else -INF];
+        (max_over(r, window), argmax_over(r, window))
+    }
+    fn smoothed_exp(x: f32[t], taps: f32[r]) -> f32[t] { dot(r, exp(x)[t = t - r, else 0.0], taps) }
+    fn upsampled(x: f32[t, k], first: f32[c, k], second: f32[o, s, c]) -> f32[j, o] {
+        dot([s, c], dot(k, x, first)[t = (j + 1 - s) / 2, else 0.0], second)
+    }
+    fn labelled(x: f32[m, k], w: f32[n, k], label: i32[m]) -> f32[m] { dot(k, x, w)[n = label] }
+    fn shifted_sums(x: f32[t, k]) -> f32[j] where r = 3 { sum_over(r, sum_over(k, x[t = t + 5])[t = j + r]) }
+}
+
+fn explain(kernel: Kernel, inputs: &[Tensor<'_>], output: TensorMut<'_>) -> Result<String, Error> {
+    let storages: Vec<_> = inputs.iter().map(Tensor::storage).collect();
+    let configured = kernel.configure(&storages, &[Dtype::F32.into()], &[])?;
+    Ok(configured.prepare(inputs, &[output])?.explain().to_string())
+}
+
+#[test]
+fn stages_give_the_bits_of_the_body_as_written() -> Result<(), Error> {
+    [BLOCK, BLUR, STRIDED_POOL, SMOOTHED_EXP, UPSAMPLED, LABELLED]
+        .into_iter()
+        .try_for_each(|kernel| verify(kernel).map(drop))
+}
+
+#[test]
+fn a_block_equals_its_parts_in_bands_in_a_pool_and_in_any_scratch() -> Result<(), Error> {
+    let workers = Workers::new(2)?;
+    for [n, h, w, k, c] in
+        [[1, 50, 37, 8, 72], [3, 21, 30, 5, 70], [1, 1, 2500, 4, 40], [1, 6, 5, 3, 9]]
+    {
+        let (x, up, filter) = (noise(n * h * w * k, 1), noise(c * k, 2), noise(9 * c, 3));
+        let (x, filter, down) =
+            (view(&x, &[n, h, w, k]), view(&filter, &[3, 3, c]), view(&up, &[k, c]));
+        let up = Packed::new(view(&up, &[c, k]), 1)?;
+        let (hidden, shape) = ([n, h, w, c], [n, h, w, k]);
+        let [mut a, mut b] = [(); 2].map(|()| vec![0.0_f32; n * h * w * c]);
+        let mut expected = vec![0.0_f32; n * h * w * k];
+        expand(x, &up, view_mut(&mut a, &hidden))?;
+        depthwise(view(&a, &hidden), filter, view_mut(&mut b, &hidden))?;
+        project(view(&b, &hidden), down, view_mut(&mut expected, &shape))?;
+
+        let blank = || vec![f32::NAN; expected.len()];
+        let (mut alone, mut shared) = (blank(), blank());
+        block(x, &up, filter, down, view_mut(&mut alone, &shape))?;
+        block(x, &up, filter, down, in_pool(&workers, view_mut(&mut shared, &shape)))?;
+        assert!(alone == expected && shared == expected, "{hidden:?}");
+        for kib in [24, 100, 200, 2000] {
+            let (mut y, mut scratch) = (blank(), vec![MaybeUninit::uninit(); kib << 10]);
+            block(x, &up, filter, down, in_scratch(&mut scratch, view_mut(&mut y, &shape)))?;
+            assert!(y == expected, "{hidden:?} in {kib} KiB");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_large_image_takes_only_a_few_lines_of_scratch() -> Result<(), Error> {
+    let (x, weights, shape) =
+        (vec![1.0_f32; 400 * 100 * 4], vec![1.0_f32; 9 * 64], [1, 400, 100, 4]);
+    let inputs = [
+        view(&x, &shape),
+        view(&weights[..256], &[64, 4]),
+        view(&weights, &[3, 3, 64]),
+        view(&weights[..256], &[4, 64]),
+    ];
+    let mut y = x.clone();
+    let configured = BLOCK.configure(&[Dtype::F32.into(); 4], &[Dtype::F32.into()], &[])?;
+    let bytes = configured
+        .scratch_bytes(&inputs.map(Tensor::new), &[TensorMut::new(view_mut(&mut y, &shape))])?;
+    // Each of the two stored values has 10 MB.
+    assert!((100_000..500_000).contains(&bytes), "{bytes}");
+    let text = explain(BLOCK, &inputs.map(Tensor::new), TensorMut::new(view_mut(&mut y, &shape)))?;
+    assert!(
+        text.contains("the stage that writes stored value 1") && !text.contains("each computed"),
+        "{text}"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_product_of_which_few_results_are_picked_is_not_stored() -> Result<(), Error> {
+    let (ones, labels, mut y) = (vec![1.0_f32; 16_000], [7_i32; 10], [0.0_f32; 10]);
+    let inputs = [
+        Tensor::new(view(&ones[..160], &[10, 16])),
+        Tensor::new(view(&ones, &[1000, 16])),
+        Tensor::new(&labels),
+    ];
+    assert!(!explain(LABELLED, &inputs, TensorMut::new(&mut y))?.contains("stage"));
+    Ok(())
+}
+
+#[test]
+fn only_the_positions_that_are_picked_must_be_inside() {
+    let (x, mut y) = (vec![1.0_f32; 100 * 4], [0.0_f32; 94]);
+    shifted_sums(view(&x, &[100, 4]), &mut y[..93]).unwrap();
+    assert_eq!(y[..93], [12.0; 93]);
+    assert_eq!(shifted_sums(view(&x, &[100, 4]), &mut y).unwrap_err().kind(), ErrorKind::Shape);
+}
