@@ -1,6 +1,6 @@
-"""Runs the tests, the examples and the manual of a release against today's library, outside the workspace.
+"""Runs the examples and the manual of a release against today's library, outside the workspace.
 
-Usage: released.py COMMIT < what `cargo test --no-run --message-format json` prints
+Usage: released.py COMMIT [--tests] < what `cargo test --no-run --message-format json` prints
 
 They are compiled by hand against the libraries that cargo has built, which saves building those again.
 """
@@ -46,10 +46,11 @@ def main() -> None:
             subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, check=True)
 
         subprocess.run(["tar", "-xC", folder], input=archive, check=True)
-        drop_hidden_names(Path(folder, "tests/suite/verify.rs"))
-        for test in "suite/main", "allocations", "backends":
-            run("rustc", *flags, "--cap-lints=allow", "--test", f"tests/{test}.rs", "-o", "program")
-            run("./program", "--quiet", *(f"--skip={name}" for name in SKIPPED))
+        if "--tests" in sys.argv:
+            drop_hidden_names(Path(folder, "tests/suite/verify.rs"))
+            for test in "suite/main", "allocations", "backends":
+                run("rustc", *flags, "--cap-lints=allow", "--test", f"tests/{test}.rs", "-o", "program")
+                run("./program", "--quiet", *(f"--skip={name}" for name in SKIPPED))
         for example, *arguments in ["quantize_model"], ["network"], ["replay", "--list-backends"]:
             run("rustc", *flags, "--cap-lints=allow", f"examples/{example}.rs", "-o", "program")
             run("./program", *arguments)

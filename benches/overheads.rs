@@ -4,7 +4,7 @@
 mod support;
 
 use kernelsmith::__private::{
-    BACKENDS, Machine, Options, Port, Readable, Tile, TileFn, Writable, call,
+    BACKENDS, Machine, Options, Pointer, Readable, Tile, TileFn, Writable, call,
 };
 use kernelsmith::{
     Backend, Dtype, Error, Granularity, Pool, Rayon, Storage, Tensor, TensorMut, Workers, affine,
@@ -23,10 +23,10 @@ fn report(what: &str, time: f64, base: f64) {
 const REPEATS: usize = 1024;
 static TILE: OnceLock<TileFn> = OnceLock::new();
 
-unsafe fn repeated(ports: &[Port], tile: &Tile<'_>) {
+unsafe fn repeated(pointers: &[Pointer], tile: &Tile<'_>) {
     let function = *TILE.get().expect("it is set before the call");
-    // SAFETY: the ports were made for this tile function.
-    (0..REPEATS).for_each(|_| unsafe { function(ports, tile) });
+    // SAFETY: the pointers were made for this tile function.
+    (0..REPEATS).for_each(|_| unsafe { function(pointers, tile) });
 }
 
 fn calls() -> Result<(), Error> {

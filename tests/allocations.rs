@@ -1,11 +1,12 @@
-//! Calls allocate nothing. This has a process of its own, for the allocator.
+//! Which calls allocate. This has a process of its own, for the allocator.
 
 use kernelsmith::{
-    Attribute, Backend, Dtype, Error, I4, Network, Tensor, TensorMut, View, ViewMut, affine, ops,
-    symmetric_blocked, symmetric_per_axis,
+    Attribute, Backend, Configured, Dtype, Error, I4, Network, Tensor, TensorMut, View, ViewMut,
+    affine, in_scratch, ops, symmetric_blocked, symmetric_per_axis,
 };
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::mem::MaybeUninit;
 
 struct Counting;
 
@@ -111,9 +112,8 @@ fn a_network_run() -> Result<(), Error> {
 }
 
 #[test]
-fn windows_blocks_and_attention_over_a_long_cache() -> Result<(), Error> {
-    let (ones, mut y) = (vec![1.0_f32; 100_000 * 8], vec![0.0_f32; 512]);
-    let (cache, bytes) = (View::new(&ones, &[1, 1, 100_000, 8])?, vec![0_u8; 64 * 144]);
+fn windows_and_blocks() -> Result<(), Error> {
+    let (ones, mut y, bytes) = (vec![1.0_f32; 576], vec![0.0_f32; 512], vec![0_u8; 64 * 144]);
     let (image, filters) =
         (View::new(&ones[..512], &[1, 8, 8, 8])?, View::new(&ones[..576], &[8, 8, 3, 3])?);
     let count = allocations(|| {
@@ -133,10 +133,70 @@ fn windows_blocks_and_attention_over_a_long_cache() -> Result<(), Error> {
             weights,
             &ones[..64],
             &mut y[..64],
-        )?;
-        let output = ViewMut::new(&mut y[..24], &[1, 1, 3, 8])?;
-        ops::attention(cache.slice(2, ..3)?, cache, cache, output, 1.0, 0.0, 99_997)
+        )
     });
     assert_eq!((count, y[0], y[63], y[511]), (0, 1.0, 1.0, 33.0));
     Ok(())
+}
+
+/// Checks a call of `f32` operands that wants more scratch than the stack should give.
+fn check_large_call(
+    configured: &Configured,
+    inputs: &[Tensor<'_>],
+    shape: &[usize],
+    expected: f32,
+) -> Result<(), Error> {
+    let mut y = vec![0.0_f32; shape.iter().product()];
+    let output = [TensorMut::new(ViewMut::new(&mut y, shape)?)];
+    let bytes = configured.scratch_bytes(inputs, &output)?;
+    let prepared = configured.prepare(inputs, &output)?;
+    assert!(bytes > 64 << 10 && prepared.scratch_bytes() == bytes);
+    let mut scratch = vec![MaybeUninit::uninit(); bytes];
+
+    let mut count = |run: &mut dyn FnMut(ViewMut<'_, f32>) -> Result<(), Error>| {
+        y.fill(0.0);
+        let count = allocations(|| run(ViewMut::new(&mut y, shape)?));
+        assert!(y.iter().all(|&y| y == expected));
+        count
+    };
+    assert_eq!(count(&mut |y| prepared.run(inputs, &mut [TensorMut::new(y)])), 0);
+    assert_eq!(
+        count(&mut |y| configured.run(inputs, &mut [TensorMut::new(in_scratch(&mut scratch, y))])),
+        0
+    );
+    let mut plainly = |y: ViewMut<'_, f32>| configured.run(inputs, &mut [TensorMut::new(y)]);
+    assert_ne!(count(&mut plainly), 0);
+    assert_eq!(count(&mut plainly), 0);
+    Ok(())
+}
+
+#[test]
+fn attention_over_a_long_cache_allocates_once_unless_it_brings_scratch() -> Result<(), Error> {
+    let ones = vec![1.0_f32; 100_000 * 8];
+    let cache = View::new(&ones, &[1, 1, 100_000, 8])?;
+    let attributes = [
+        ("scale", Attribute::Float(1.0)),
+        ("softcap", Attribute::Float(0.0)),
+        ("causal_offset", Attribute::Int(99_997)),
+    ];
+    let configured =
+        ops::ATTENTION.configure(&[Dtype::F32.into(); 3], &[Dtype::F32.into()], &attributes)?;
+    check_large_call(
+        &configured,
+        &[cache.slice(2, ..3)?, cache, cache].map(Tensor::new),
+        &[1, 1, 3, 8],
+        1.0,
+    )
+}
+
+#[test]
+fn so_does_a_window_over_a_product() -> Result<(), Error> {
+    kernelsmith::kernel! {
+        fn pooled(x: f32[t, k], w: f32[c, k]) -> f32[j, c] where r = 3 { max_over(r, dot(k, x, w)[t = j + r]) }
+    }
+    let ones = vec![1.0_f32; 5000 * 8];
+    let inputs =
+        [View::new(&ones, &[5000, 8])?, View::new(&ones[..256], &[32, 8])?].map(Tensor::new);
+    let configured = POOLED.configure(&[Dtype::F32.into(); 2], &[Dtype::F32.into()], &[])?;
+    check_large_call(&configured, &inputs, &[4998, 32], 8.0)
 }

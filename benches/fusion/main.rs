@@ -11,6 +11,9 @@ mod windows;
 use kernelsmith::{Backend, Error, View, ViewMut};
 use support::{Call, Data, best};
 
+/// Prints some comparisons.
+type Group = fn() -> Result<(), Error>;
+
 /// Prints how many times longer a call takes than another, for each unit of their work.
 fn compare(
     name: &str,
@@ -36,7 +39,7 @@ fn image_mut<T: kernelsmith::Element + Default>(
 
 fn main() -> Result<(), Error> {
     println!("Backend: {}", Backend::selected()?);
-    let groups: [(&str, fn() -> Result<(), Error>); 9] = [
+    let groups: [(&str, Group); 9] = [
         ("tiles", thresholds::starting_a_tile),
         ("blocks", chains::mobilenet_blocks),
         ("chains", chains::other_chains),

@@ -18,6 +18,8 @@ kernel! {
     fn mirrored_conv(x: f32[h, w, c], f: f32[o, r, s, c]) -> f32[h, w, o] { dot([r, s, c], mirrored(x, h, w, r, s), f) }
 }
 
+type Filter<'a> = &'a dyn Fn(View<'_, f32>, ViewMut<'_, f32>) -> Result<(), Error>;
+
 pub fn transposed_convolutions() -> Result<(), Error> {
     let mut random = Random::default();
     // A stride's worth of taps reaches each output along an axis, or twice that.

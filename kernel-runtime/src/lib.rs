@@ -84,7 +84,10 @@ pub mod __private {
     pub use crate::codec::Codec;
     pub use crate::codec::block::{BlockLanes, Layout, Units};
     pub use crate::dot::block_kernels;
-    pub use crate::exec::{MULTIPLIER, Machine, Options, REMAINDERS, STAGES, dense::try_dense};
+    pub use crate::exec::{
+        ALL_PRODUCTS, BYTE_PRODUCTS, FLOAT_PRODUCTS, INTEGER_PRODUCTS, Machine, Options,
+        REMAINDERS, STAGES, dense::try_dense,
+    };
     pub use crate::math::Work;
     pub use crate::simd::tokens::*;
     pub use crate::simd::{Int, Mask, Real, RoutineSimd, Simd, Width, assume, rarely};
@@ -100,7 +103,7 @@ pub mod __private {
     pub use crate::types::exact::{Exact, Scope};
     pub use crate::types::format::{Declaration, Field, Parts, Routines};
     pub use crate::types::operand::{Dense, Raw};
-    pub use crate::types::order::RUN;
+    pub use crate::types::order::{RUN, taps_of};
     pub use crate::types::program::*;
     pub use crate::{__multiplier as multiplier, __tiles as tiles};
 

@@ -41,7 +41,7 @@ fn stencils_and_products_of_codes_verify() -> Result<(), Error> {
 
 #[test]
 fn windows_equal_plain_loops_in_each_layout() -> Result<(), Error> {
-    let (mut random, workers) = (Rng::with_seed(3), Workers::new(2)?);
+    let (mut random, workers) = (Rng::with_seed(3), Workers::new(2).unwrap());
     for round in 0..120 {
         let (h, w) = (random.usize(3..24), random.usize(4..150));
         let c = [1, 3, 6, 16, 40, 64][random.usize(..6)];

@@ -3,6 +3,12 @@
 use crate::language::{view, view_mut};
 use kernelsmith::{Pool, affine, in_pool, kernel, ops, verify};
 
+kernel! {
+    fn mirrored_chain(x: f32[t, k], up: f32[c, k], down: f32[o, c]) -> f32[t, o] where r = 3 {
+        dot(c, sum_over(r, dot(k, x, up)[t = len(t) - 1 - abs(len(t) - 1 - abs(t + r - 1))]), down)
+    }
+}
+
 /// Runs every part on the calling thread, as a pool may.
 struct Here;
 
@@ -18,7 +24,7 @@ impl Pool for Here {
 
 #[test]
 #[cfg_attr(debug_assertions, ignore = "unoptimized builds need more")]
-fn large_calls_fit_a_stack_of_256_kib() {
+fn large_calls_fit_a_stack_of_128_kib() {
     let calls = || {
         let (x, mut y) = (vec![1.0_f32; 513 * 513], vec![0.0_f32; 513 * 513]);
         ops::softmax(&x, in_pool(&Here, &mut y), 0).unwrap();
@@ -42,8 +48,27 @@ fn large_calls_fit_a_stack_of_256_kib() {
         let output = in_pool(&Here, view_mut(&mut y[..64 * 784], &[1, 64, 28, 28]));
         ops::conv2d(image, filters, &x[..64], output, 1, [1; 2], [1; 2], [0; 4]).unwrap();
         assert!(y[..64 * 784].iter().all(|&y| y == 2305.0));
+
+        let filters = view(&x[..256 * 16 * 16], &[256, 16, 4, 4]);
+        let output = in_pool(&Here, view_mut(&mut y[..16 * 58 * 58], &[1, 16, 58, 58]));
+        ops::conv_transpose2d(image, filters, &x[..16], output, 1, [2; 2], [1; 2], [2; 4], [0; 2])
+            .unwrap();
+        assert!(y[..16 * 58 * 58].iter().all(|&y| y == 1025.0));
+        let output = in_pool(&Here, view_mut(&mut y[..3 * 290 * 290], &[1, 3, 290, 290]));
+        ops::resize_linear(
+            view(&x[..3 * 200 * 200], &[1, 3, 200, 200]),
+            output,
+            ops::Coordinates::HalfPixel,
+        )
+        .unwrap();
+        assert!(y[..3 * 290 * 290].iter().all(|&y| y == 1.0));
+        let (signal, weights) =
+            (view(&x[..4000 * 64], &[4000, 64]), view(&x[..64 * 64], &[64, 64]));
+        let output = in_pool(&Here, view_mut(&mut y[..4000 * 64], &[4000, 64]));
+        mirrored_chain(signal, weights, view(&x[..64 * 64], &[64, 64]), output).unwrap();
+        assert!(y[..4000 * 64].iter().all(|&y| y == 3.0 * 64.0 * 64.0));
     };
-    std::thread::Builder::new().stack_size(256 << 10).spawn(calls).unwrap().join().unwrap();
+    std::thread::Builder::new().stack_size(128 << 10).spawn(calls).unwrap().join().unwrap();
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn users_kernels_verify() -> Result<(), Error> {
 
 #[test]
 fn layers_equal_a_plain_loop() -> Result<(), Error> {
-    let (mut random, workers) = (Rng::with_seed(5), Workers::new(2)?);
+    let (mut random, workers) = (Rng::with_seed(5), Workers::new(2).unwrap());
     for round in 0..60 {
         let [c, o, h, w] = [1..40, 1..40, 1..7, 1..12].map(|lens| random.usize(lens));
         let [taps, strides, dilations] =

@@ -37,7 +37,7 @@ pub(super) fn across(schedule: &Schedule, step: &Step) -> TokenStream {
         quote!(tap)
     };
     let wide_loops = (0..wide_loop_count(schedule, step))
-        .map(|halvings| side_by_side(halvings, &outer, &inner, &folds, &tap_position));
+        .map(|halvings| side_by_side(halvings, step, [&outer, &inner], &folds, &tap_position));
     let last_loop = chunk_by_chunk(&outer, &inner, &folds, &tap_position);
     let (outer_row, inner_row) = (&outer.each_row, &inner.each_row);
     quote! {
@@ -136,30 +136,39 @@ fn wide_loop_count(schedule: &Schedule, step: &Step) -> usize {
 /// A loop that takes several whole chunks at each tap, while the row has so many left.
 fn side_by_side(
     halvings: usize,
-    outer: &Sweep,
-    inner: &Sweep,
+    step: &Step,
+    [outer, inner]: [&Sweep; 2],
     Folds { before_taps, after_each_tap, after_taps }: &Folds,
     tap_position: &TokenStream,
 ) -> TokenStream {
     let Sweep { each_tap, next_side, next_chunk, all_inside, .. } = inner;
     let outer_next_chunk = &outer.next_chunk;
     let work = inner.chunk();
-    let mut all_taps = quote! {
+    let one_tap = quote! {
+        let at = #tap_position;
+        #each_tap
+        let mut side = 0;
+        while side < sides { #work #next_side side += 1; }
+        #after_each_tap
+    };
+    let any_taps = quote! {
         let mut tap = 0;
         loop {
-            let at = #tap_position;
-            #each_tap
-            let mut side = 0;
-            while side < sides { #work #next_side side += 1; }
-            #after_each_tap
+            #one_tap
             tap = s.opaque(tap + 1);
             if tap == taps.len() { break; }
         }
     };
+    // With the taps as constants, the partial sums that wait for their turn stay in registers.
+    let unrolled = step.likely_taps.iter().map(|&len| {
+        let each = (0..len).map(|tap| quote!({ let tap = #tap; #one_tap }));
+        quote!(if const { S::LANES > 1 } && taps.len() == #len { let taps = const { taps_of::<#len>() }; #(#each)* } else)
+    });
+    let mut all_taps = quote!(#(#unrolled)* { #any_taps });
     if !all_inside.is_empty() {
         // A row that is wholly inside gets a copy of the loop from which the masks fold away.
         all_taps =
-            quote!(if true #all_inside { let is_inside = true; #all_taps } else { #all_taps });
+            quote!(if true #all_inside { let is_inside = true; #all_taps } else { #any_taps });
     }
     quote! {
         if const { S::SIDE_BY_SIDE >> #halvings > 1 && W::BITS == 32 } {

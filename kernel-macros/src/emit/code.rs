@@ -8,7 +8,7 @@ use crate::dtype::{Granularity, Storage};
 use crate::format::FormatName;
 use crate::ir::{Op, StreamId};
 use crate::ranges::{Range, Ranges};
-use crate::schedule::{Schedule, Step};
+use crate::schedule::{Schedule, Step, StepKind};
 use crate::variants::Variant;
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
@@ -126,7 +126,7 @@ fn machines(
         let has_dot = schedule.frames.iter().any(|frame| frame.is_product);
         let has_format = storages[..inputs].iter().any(|storage| storage.format.is_some());
         let (multiplier, block_kernels) = (
-            option(has_dot.then(|| quote!(self::multiplier!()))),
+            option(multiplier(schedule, storages).map(|name| quote!(self::multiplier!(#name)))),
             option((has_dot && has_format).then(|| quote!(block_kernels))),
         );
         let stages = stages.iter().map(|machines| &machines[number]);
@@ -142,6 +142,27 @@ fn machines(
     let functions =
         functions.into_iter().map(|(step, shape)| tile::function(schedule, step, shape));
     (quote!(#(#functions)* #items), machines)
+}
+
+/// The runtime's name for the least code that serves each product of a variant, if it has any.
+fn multiplier(schedule: &Schedule, storages: &[Storage]) -> Option<syn::Ident> {
+    let names = schedule.steps.iter().filter_map(|step| {
+        let StepKind::Product([left, right, _]) = step.kind else { return None };
+        let sides =
+            [left, right].map(|side| schedule.operand_of(side).map(|operand| storages[operand.0]));
+        Some(match sides {
+            [Some(a), Some(b)] if a.dtype.is_integer() && b.dtype.is_integer() => {
+                if a.dtype.bits.min(b.dtype.bits) == 8 {
+                    "BYTE_PRODUCTS"
+                } else {
+                    "INTEGER_PRODUCTS"
+                }
+            }
+            [Some(a), Some(b)] if a.format.or(b.format).is_some() => "ALL_PRODUCTS",
+            _ => "FLOAT_PRODUCTS",
+        })
+    });
+    names.reduce(|a, b| if a == b { a } else { "ALL_PRODUCTS" }).map(word)
 }
 
 /// The ways in which the runtime may run a call of a program as several.

@@ -12,6 +12,9 @@ use crate::ir::{
 use crate::limits;
 use std::collections::{BTreeMap, BTreeSet};
 
+/// The most taps that are unrolled, which are those of a 5 x 5 window. Each costs compile time.
+const MOST_UNROLLED_TAPS: usize = 25;
+
 /// The kept axes of a value, and the lists around it that it varies along, the innermost last.
 pub(super) type Site = (AxisSet, Vec<ListId>);
 
@@ -353,7 +356,32 @@ impl Scheduler<'_> {
                 None => folds.push(Fold { term, results: vec![(kind, result)] }),
             }
         }
-        Step::new(frame, StepKind::Fold(folds), lines)
+        let likely_taps = self.likely_taps(key.list, &terms);
+        Step { likely_taps, ..Step::new(frame, StepKind::Fold(folds), lines) }
+    }
+
+    /// The length of a window's list if the spec fixes that, or else those of the usual small windows.
+    fn likely_taps(&self, list: ListId, terms: &[NodeId]) -> Vec<usize> {
+        let (body, axes) = (&self.out.body, &self.out.lists[list]);
+        let slides = |op: &Op| {
+            let Op::Load(Access { operand: Some(_), picks, .. }) = op else { return false };
+            picks.iter().any(|pick| pick.axes.meets(AxisSet::of(axes)))
+        };
+        if !body.needed_by(terms, |_| false).into_iter().any(|id| slides(body.op(id))) {
+            return Vec::new();
+        }
+        let fixed_len = |axis: &AxisId| {
+            let as_written = self.checked.body.constant((*self.checked.lengths.get(axis.0)?)?);
+            as_written.map(|len| len.wide() as usize)
+        };
+        let len = |axis: &AxisId| {
+            self.checked.signature.axes.get(axis.0)?.fixed.or_else(|| fixed_len(axis))
+        };
+        match axes.iter().try_fold(1, |all, axis| usize::checked_mul(all, len(axis)?)) {
+            Some(len) => Vec::from_iter((2..=MOST_UNROLLED_TAPS).contains(&len).then_some(len)),
+            None if axes.len() == 2 => vec![2 * 2, 3 * 3],
+            None => Vec::new(),
+        }
     }
 
     fn add_outputs(&mut self, list: Option<ListId>, outputs: &[(Target, NodeId)]) {

@@ -79,6 +79,8 @@ pub(crate) struct Step {
     pub(crate) stores: Vec<(StreamId, NodeId)>,
     /// What it prefetches for other steps.
     pub(crate) ahead: Vec<StreamId>,
+    /// For a window, the lengths of its list that are worth a loop with no tests.
+    pub(crate) likely_taps: Vec<usize>,
 }
 
 pub(crate) enum StepKind {
@@ -143,6 +145,7 @@ impl Step {
             lines,
             stores: Vec::new(),
             ahead: Vec::new(),
+            likely_taps: Vec::new(),
         }
     }
 

@@ -14,8 +14,9 @@ use core::fmt;
 
 /// A kernel with its storages and attributes fixed. [`Kernel::configure`](crate::Kernel::configure) makes one.
 ///
-/// Each run brings its own shapes, strides and scales. It allocates nothing, and many threads can
-/// run one `Configured` at once.
+/// Each run brings its own shapes, strides and scales. Many threads can run one `Configured` at once.
+/// A run allocates only if it wants [more scratch](Self::scratch_bytes) than the stack should give, and
+/// than its thread has kept.
 #[derive(Clone)]
 #[must_use]
 pub struct Configured {

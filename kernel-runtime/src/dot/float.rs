@@ -16,6 +16,7 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
     let mut buffers = Buffers::default();
     if let Some(runs) = left.runs {
         buffers.runs = budget.take_array::<*const f32>(rows * (k_block / runs.len));
+        buffers.right_starts = budget.take_array::<usize>(k_block / runs.len);
         buffers.left.elements = budget.take_array::<f32>(runs.room(rows, k_block));
     } else if !left.is_direct {
         buffers.left.elements = budget.take_array::<f32>(rows * k_block);
@@ -62,6 +63,7 @@ pub(super) fn multiply(
         runs: product.left.runs.map(|runs| RunTable {
             addresses: scratch.region(product.buffers.runs).items::<*const u8>(0),
             steps: runs.len,
+            right_starts: list_right_starts(product, tile, runs.len),
         }),
         destination: tile.destination,
         half_offset: 0,
@@ -86,7 +88,7 @@ pub(super) fn multiply(
             decode_packed_blocks(product, tile, &packing, format, progress.panels);
         }
     } else if let Some(packing) = &layout.packing {
-        let start = right.packed_position(packing, cols);
+        let start = right.packed_position(packing);
         let words = packing.elements(right.packed).from(start.k, start.column / PANEL);
         match layout.dtype {
             Dtype::F32 => job.right = words,
@@ -123,6 +125,20 @@ pub(super) fn multiply(
     };
     // SAFETY: the sums of a float product are its results, which the microkernel has just written.
     unsafe { progress.end_lap(product, scratch, progress.results, store_total) }
+}
+
+/// Lists the step at which each run of a k block starts in packed weights, from the first, if the list
+/// leaves out some of their steps. Otherwise it gives null.
+fn list_right_starts(product: &Product, tile: &ProductTile<'_>, run_len: usize) -> *const usize {
+    let Some(packing) = product.right.packing.filter(|_| product.packed_run < product.k_len) else {
+        return core::ptr::null();
+    };
+    let offset = |run: usize| tile.right.elements.reach(tile.k.id, tile.k.start + run * run_len);
+    let starts = tile.scratch.region(product.buffers.right_starts);
+    starts.fill_with(tile.k.len / run_len, |run| {
+        (offset(run) - offset(0)) as usize / packing.position_step
+    });
+    starts.items(0)
 }
 
 /// Runs a job whose right side is not yet `f32`. Several rows share one decoding of it.

@@ -30,10 +30,15 @@ impl Product {
         if self.spreads_left() { self.left_copy_bytes() } else { WORD_BYTES }
     }
 
-    /// The room for one copy of a row: a k block, the start of its first step, and the slack.
+    /// The room for one copy of a row: a k block, the start of its first step, and the end of its last.
     fn left_copy_bytes(&self) -> usize {
         // An odd number of lines keeps the rows of a tile in different sets of the cache.
-        ((self.k_block + NIBBLE_STEP + SLACK).div_ceil(LINE) | 1) * LINE
+        ((self.k_block + 2 * NIBBLE_STEP).div_ceil(LINE) | 1) * LINE
+    }
+
+    /// The room for some arranged rows. The last is followed by the [`SLACK`] that the others have in the next.
+    pub(super) fn left_bytes(&self, rows: usize) -> usize {
+        rows * self.left_row_bytes() + SLACK
     }
 }
 
@@ -42,7 +47,7 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
     let &Product { left, right, pitch, k_block, .. } = product;
     let groups = if product.takes_whole_groups() { k_block / product.group() + 1 } else { 1 };
     let mut buffers = Buffers::default();
-    buffers.left.elements = budget.take(rows * product.left_row_bytes());
+    buffers.left.elements = budget.take(product.left_bytes(rows));
     buffers.left.parameters = left.take_group_parameters(padded_rows(rows), k_block, budget);
     buffers.left.sums = budget.take_array::<i32>(padded_rows(rows) * groups);
     panel::lay_out(product, &mut buffers, budget);
@@ -65,7 +70,7 @@ pub(super) fn padded_rows(rows: usize) -> usize {
 
 /// The room for an arranged row of ones, followed by the sums of its groups.
 pub(super) fn bytes_for_ones(product: &Product, groups: usize) -> usize {
-    product.left_row_bytes() + WORD_BYTES * padded_rows(1) * groups
+    product.left_bytes(1) + WORD_BYTES * padded_rows(1) * groups
 }
 
 /// Describes `count` arranged rows of a k block, and checks that they fit the two buffers.
@@ -87,7 +92,7 @@ pub(super) fn rows_in(
     Rows {
         count,
         codes: Plane {
-            at: codes.at(0, count * row_bytes),
+            at: codes.at(0, product.left_bytes(count)),
             k_stride: step as isize,
             n_stride: row_bytes as isize,
         },
@@ -243,7 +248,7 @@ pub(super) unsafe fn sum_columns(
     to: *mut i32,
 ) {
     let codes = scratch.region(product.buffers.ones);
-    let sums = codes.skip(product.left_row_bytes());
+    let sums = codes.skip(product.left_bytes(1));
     let ones = Rows { flip: 0, right_zero, ..rows_in(product, k, 1, codes, sums) };
     codes.fill(ones.lead + k.len, 1_u8);
     let groups = Groups {

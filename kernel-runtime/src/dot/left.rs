@@ -13,7 +13,7 @@ use crate::tile::fold::Sum;
 use crate::types::Dtype;
 use core::mem::MaybeUninit;
 
-/// A row must have room for this many bytes beyond its codes: the widest vector of any backend.
+/// So many bytes past the codes of a row may be read. A row is written up to a whole vector, and a word more.
 pub(super) const SLACK: usize = 64;
 
 /// What is added to the codes of a dtype to make them signed bytes. It takes only an XOR of their bits.

@@ -37,7 +37,7 @@ use panel::NIBBLE_STEP;
 pub(crate) use panel::PANEL;
 use progress::Progress;
 pub(crate) use side::{Plane, SideLayout, SideReaders, StagedRanges, Variation};
-pub(crate) use table::microkernels;
+pub(crate) use table::{Kinds, Table};
 pub use {
     blocks::BlockKernels,
     table::{Microkernels, block_kernels},
@@ -90,6 +90,8 @@ struct Buffers {
     ones: Region,
     /// The address of each run of a window.
     runs: Region,
+    /// Where each run starts in packed weights.
+    right_starts: Region,
     /// Integer sums that wait for more products before they are scaled.
     sums: Region,
     /// For each result, the sum of the earlier laps as `f64`.
@@ -119,7 +121,7 @@ impl ProductTile<'_> {
     /// The index of the tile's first column among the columns of packed weights.
     fn first_column(&self, product: &Product) -> usize {
         let packing = product.right.packing.as_ref().expect("the right side is packed");
-        self.right.packed_position(packing, self.cols).column
+        self.right.packed_position(packing).column
     }
 }
 
@@ -214,11 +216,6 @@ impl Product {
         1 << cuts.fold(self.k_block, |all, len| all | len).trailing_zeros()
     }
 
-    /// Whether integer sums go through memory from one k block of this length to the next.
-    pub(crate) fn carries_sums(&self, k_block: usize) -> bool {
-        self.is_integer() && self.block_kernels.is_none() && self.group() > k_block
-    }
-
     /// About how much scratch the product takes, however small its tile.
     pub(crate) fn fixed_bytes(&self) -> usize {
         if self.block_kernels.is_some() { blocks::fixed_bytes(self) } else { 0 }
@@ -255,12 +252,19 @@ impl Product {
             let in_group = start % group;
             self.k_block.min(group - in_group).min(LAP - in_group % LAP)
         };
-        most.min(self.k_len - start).min(self.packed_run - start % self.packed_run)
+        // A table of runs says where each starts in the weights.
+        let neighbours = if self.left.runs.is_some() { usize::MAX } else { self.packed_run };
+        most.min(self.k_len - start).min(neighbours - start % neighbours)
     }
 
     /// Adds a k block to the results of a tile. The k blocks of a tile must come in order.
     pub(crate) fn run(&self, tile: &ProductTile<'_>, staged: &mut [StagedRanges; 2]) {
-        (self.microkernels.run)(self, tile, staged);
+        let multiply = match self.block_kernels {
+            Some(kernels) => kernels.run,
+            None if self.is_integer() => self.microkernels.multiply_integers,
+            None => self.microkernels.multiply_floats,
+        };
+        multiply(self, tile, &Progress::of(self, tile), staged);
     }
 
     /// Adds some taps of a lanewise product to the results of a tile.
@@ -289,16 +293,4 @@ impl Product {
             _ => "8-bit",
         }
     }
-}
-
-/// The body of [`Product::run`]. Only the table of microkernels names it, so that a program without
-/// a `dot` links none of this.
-fn run(product: &Product, tile: &ProductTile<'_>, staged: &mut [StagedRanges; 2]) {
-    let progress = Progress::of(product, tile);
-    let multiply = match product.block_kernels {
-        Some(kernels) => kernels.run,
-        None if product.is_integer() => integer::multiply,
-        None => float::multiply,
-    };
-    multiply(product, tile, &progress, staged);
 }

@@ -248,9 +248,11 @@ impl<'a> SideReaders<'a> {
     }
 
     /// Where the present tile starts in packed weights.
-    pub(super) fn packed_position(&self, packing: &Packing, cols: LoopRange) -> PackedPosition {
-        let columns = self.elements.in_place(LoopRange::repeat(1), cols);
-        packing.position_at(columns.expect("packed columns are numbered evenly").offset as usize)
+    #[inline]
+    pub(super) fn packed_position(&self, packing: &Packing) -> PackedPosition {
+        packing.position_at(
+            self.elements.present_offset().expect("packed weights have no bounds") as usize
+        )
     }
 
     /// A plane in `buffers` for each array of parameters that the side has, with a row of `pitch`

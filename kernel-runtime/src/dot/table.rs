@@ -7,11 +7,15 @@ use super::decode::{NarrowPanels, decode};
 use super::lanewise::{Lanewise, multiply as in_lanes};
 use super::left::{Rows, arrange};
 use super::microkernel::{Bytes, Floats, Job, Nibbles, Unpacked, multiply};
-use super::{BlockKernels, Product, ProductTile, StagedRanges};
+use super::{BlockKernels, Product, ProductTile, Progress, StagedRanges};
 use crate::simd::{RoutineSimd, tokens::Scalar};
 use crate::types::{Backend, Cpu};
 
+/// Adds a k block to the results of a tile.
+pub(super) type Multiply = fn(&Product, &ProductTile<'_>, &Progress, &mut [StagedRanges; 2]);
+
 /// The code of products for one kind of CPU.
+#[derive(Clone, Copy)]
 pub struct Microkernels {
     #[cfg_attr(not(feature = "alloc"), allow(dead_code))]
     pub(crate) name: &'static str,
@@ -20,8 +24,11 @@ pub struct Microkernels {
     is_available: fn() -> bool,
     /// [`RoutineSimd::SPREADS_BYTES`], for the code that stages the left side.
     pub(super) spreads_bytes: bool,
-    /// The same function in every row.
-    pub(super) run: fn(&Product, &ProductTile<'_>, &mut [StagedRanges; 2]),
+    /// Its place in the table.
+    pub(super) index: usize,
+    /// What prepares the jobs of the microkernels. These are the same functions in every row.
+    pub(super) multiply_floats: Multiply,
+    pub(super) multiply_integers: Multiply,
     pub(super) floats: unsafe fn(&Job),
     pub(super) decode: unsafe fn(&Job, &NarrowPanels),
     pub(super) arrange: unsafe fn(&Rows),
@@ -76,7 +83,9 @@ macro_rules! microkernels {
             backend: Backend::$backend,
             is_available: $is_available,
             spreads_bytes: <$token>::SPREADS_BYTES,
-            run: super::run,
+            index: 0,
+            multiply_floats: super::float::multiply,
+            multiply_integers: super::integer::multiply,
             floats: compile_for!($base $base_token, multiply[Floats] (job: &Job)),
             decode: compile_for!($base $base_token, decode[] (job: &Job, narrow: &NarrowPanels)),
             arrange: compile_for!($features $token, arrange[] (rows: &Rows)),
@@ -118,18 +127,53 @@ static BLOCK_TABLE: &[BlockKernels] =
 
 /// The microkernels for block formats that go with a row.
 pub fn block_kernels(row: &Microkernels) -> &'static BlockKernels {
-    &BLOCK_TABLE[row.index()]
+    &BLOCK_TABLE[row.index]
 }
 
-/// The best row that a backend can use on this CPU.
-pub(crate) fn microkernels(cpu: Cpu) -> &'static Microkernels {
-    let suits = |row: &&Microkernels| row.backend == cpu.backend() && (row.is_available)();
-    TABLE.iter().find(suits).expect("each backend has a row that needs nothing more")
+/// The kinds of product that a table has microkernels for.
+#[derive(Clone, Copy)]
+pub(crate) struct Kinds {
+    pub(crate) floats: bool,
+    pub(crate) bytes: bool,
+    pub(crate) nibbles: bool,
 }
 
-impl Microkernels {
-    /// The index of this row in the table.
-    pub(super) fn index(&self) -> usize {
-        TABLE.iter().take_while(|&row| !core::ptr::eq(row, self)).count()
+/// A row for each kind of CPU.
+pub(crate) struct Table([Microkernels; TABLE.len()]);
+
+impl Table {
+    /// One that refers to no code for the other kinds, so that a program does not link that.
+    pub(crate) const fn of(kinds: Kinds) -> Self {
+        const UNLINKED: &str = "the compiler has listed each kind of product";
+        let mut rows = [TABLE[0]; TABLE.len()];
+        let mut index = 0;
+        while index < rows.len() {
+            let mut row = Microkernels { index, ..TABLE[index] };
+            if !kinds.floats {
+                row.multiply_floats = |_, _, _, _| panic!("{UNLINKED}");
+                row.floats = |_| panic!("{UNLINKED}");
+                row.decode = |_, _| panic!("{UNLINKED}");
+                row.lanewise[2] = |_| panic!("{UNLINKED}");
+            }
+            if !kinds.bytes {
+                row.multiply_integers = |_, _, _, _| panic!("{UNLINKED}");
+                row.arrange = |_| panic!("{UNLINKED}");
+                row.bytes = |_| panic!("{UNLINKED}");
+                row.lanewise[0] = |_| panic!("{UNLINKED}");
+                row.lanewise[1] = |_| panic!("{UNLINKED}");
+            }
+            if !kinds.nibbles {
+                row.nibbles = |_| panic!("{UNLINKED}");
+            }
+            rows[index] = row;
+            index += 1;
+        }
+        Self(rows)
+    }
+
+    /// The best row that a backend can use on this CPU.
+    pub(crate) fn row_for(&self, cpu: Cpu) -> &Microkernels {
+        let suits = |row: &&Microkernels| row.backend == cpu.backend() && (row.is_available)();
+        self.0.iter().find(suits).expect("each backend has a row that needs nothing more")
     }
 }

@@ -237,13 +237,9 @@ impl<'a> Executor<'a> {
         let whole @ (mut start, len) = self.ranges[id.index()];
         let outer = core::mem::replace(&mut self.enclosing_ranges[id.index()], whole);
         let end = start + len;
-        let interior = self.plan.nest.loops[id].interior;
         while start < end {
             let most = match advance {
                 Advance::By(most) => most,
-                Advance::ToBorder(most) => {
-                    interior.map_or(1, |interior| most.min(interior.most_from(start)))
-                }
                 Advance::Reduction(most) if start % RUN == 0 => most.min(SPAN - start % SPAN),
                 Advance::Reduction(most) => most.min(RUN - start % RUN),
                 Advance::Product(product) => self.plan.products[product.index()].k_block_at(start),
@@ -274,7 +270,7 @@ impl<'a> Executor<'a> {
     }
 
     /// The address of an array at the start of the present ranges, and so many elements further.
-    #[inline]
+    #[inline(always)]
     pub(super) fn address(&self, id: ArrayId, further: isize) -> *mut u8 {
         let strides = &self.plan.array(id).strides;
         let offset = strides.offset_at(self.indices).wrapping_add(further);

@@ -29,18 +29,19 @@ pub(crate) mod workers;
 
 use crate::dot::{BlockKernels, Microkernels};
 use crate::plan::{self, Capacity, Failure, Plan, Request, Room};
+use crate::read::formula::extremes_of;
 use crate::tile::TileFns;
 use crate::types::binding::{Binding, Region};
 use crate::types::error::ErrorKind;
-use crate::types::exact::Scope;
-use crate::types::program::Program;
-use crate::types::scratch::{Buffer, MAX_STACK_SCRATCH, Scratch, with_stack_scratch};
+use crate::types::exact::{Extremes, Scope};
+use crate::types::program::{MAX_OPERANDS, Program};
+use crate::types::scratch::{Buffer, IS_SMALL, MAX_STACK_SCRATCH, Scratch, with_stack_scratch};
 use crate::types::{Backend, Cpu, Dtype, Error, Raw};
 #[cfg(feature = "alloc")]
 pub(crate) use check::{check_parameters, common_zero_point, widened};
 use executor::{Executor, Part, Registers, Role};
-pub use multiply::MULTIPLIER;
 use multiply::Multiplier;
+pub use multiply::{ALL_PRODUCTS, BYTE_PRODUCTS, FLOAT_PRODUCTS, INTEGER_PRODUCTS};
 pub use remainders::REMAINDERS;
 pub use stages::STAGES;
 pub(crate) use threads::Threads;
@@ -122,6 +123,8 @@ pub(crate) struct Call<'a> {
     /// What a prepared call brings, in case its plan takes more scratch than the stack has.
     #[cfg(feature = "std")]
     reserve: Option<&'a reserve::Reserve>,
+    /// For each input that positions come from, once the call is run.
+    extremes: &'a [Option<Extremes>],
     /// Whether an output may be an input.
     is_in_place: bool,
 }
@@ -140,7 +143,8 @@ impl<'a> Call<'a> {
     ) -> Result<Self, Error> {
         let cpu = Cpu::choose(options.backend)?;
         let working_type = if machine.wide { Dtype::F64 } else { Dtype::F32 };
-        let products = machine.multiplier.map(|own| (&own.planner, (own.microkernels)(cpu)));
+        let products =
+            machine.multiplier.map(|code| (&code.planner, code.microkernels.row_for(cpu)));
         let is_in_place = operands.iter().any(|operand| operand.may_alias);
         let pool = match options.pool {
             _ if options.scratch.is_some() => None,
@@ -171,6 +175,7 @@ impl<'a> Call<'a> {
             prepared: &[],
             #[cfg(feature = "std")]
             reserve: None,
+            extremes: &[],
             is_in_place,
         })
     }
@@ -250,6 +255,9 @@ impl<'a> Call<'a> {
     ) -> Result<(), Error> {
         let (request, binding) = (&self.request, self.check()?);
         let can_grow = cfg!(feature = "alloc");
+        // The plan of a region or of a stage may lie on the stack beside others.
+        let is_nested = can_grow && (request.program.is_stage || !request.region.is_whole());
+        let most_on_stack = if is_nested { MAX_STACK_PLAN / 2 } else { MAX_STACK_PLAN };
         let mut room = self.usual_room();
         // Most plans have each step once. One that computes some again has longer lists.
         let mut copies = 1;
@@ -264,7 +272,7 @@ impl<'a> Call<'a> {
             let registers = Registers::at_most(request, capacity).bytes();
             let mut result = Err(Failure::NoRoom);
             if let Some(for_buffers) = room.beside(registers) {
-                self.with_memory(bytes, MAX_STACK_PLAN, &mut |mut memory| {
+                self.with_memory(bytes, most_on_stack, &mut |mut memory| {
                     result = plan::with_plan(
                         request,
                         &binding,
@@ -305,39 +313,85 @@ impl<'a> Call<'a> {
     }
 
     fn perform_as_written(&self, task: &mut Task<'_>) -> Result<(), Error> {
-        self.with_plan(&mut |plan| match task {
-            Task::Run => self.follow(plan),
-            Task::Inspect(inspect) => {
-                inspect(self, plan, scratch_bytes(plan));
-                Ok(())
+        self.with_plan(&mut |plan| {
+            if !IS_SMALL
+                && plan.crosses_borders()
+                && let Some(regions) = plan.regions_apart_from_borders()
+                && let Some(result) = self.perform_in_regions(regions, task)
+            {
+                return result;
+            }
+            match task {
+                Task::Run => self.follow(plan),
+                Task::Inspect(inspect) => {
+                    inspect(self, plan, scratch_bytes(plan));
+                    Ok(())
+                }
             }
         })
     }
 
+    /// Performs the call a region at a time, unless its scratch cannot hold the plan of each.
+    fn perform_in_regions(
+        &self,
+        regions: impl Iterator<Item = Region> + Clone,
+        task: &mut Task<'_>,
+    ) -> Option<Result<(), Error>> {
+        let each_region = |task: &mut Task<'_>| {
+            regions.clone().try_for_each(|region| {
+                Call { request: Request { region, ..self.request }, ..*self }
+                    .perform_as_written(task)
+            })
+        };
+        if self.scratch.is_some() {
+            each_region(&mut Task::Inspect(&mut |_, _, _| {})).ok()?;
+        }
+        Some(each_region(task))
+    }
+
     /// What formulas can use while the call is run.
     fn scope<'s>(&'s self, binding: &'s Binding) -> Scope<'s> {
-        // SAFETY: a call that is run has live operands.
-        unsafe { self.request.scope(binding).reading(self.request.operands) }
+        // SAFETY: a call that is run has live operands, and only those give it extremes.
+        unsafe { self.request.scope(binding).reading(self.request.operands, self.extremes) }
+    }
+
+    /// Gives `work` the same call with the extremes of each input that positions come from.
+    fn with_extremes<T>(&self, work: impl FnOnce(&Call<'_>) -> T) -> T {
+        let Request { program, operands, .. } = self.request;
+        let mut extremes = [None; MAX_OPERANDS];
+        let is_missing = !IS_SMALL && program.in_positions != 0 && self.extremes.is_empty();
+        for input in
+            (0..program.inputs).filter(|i| is_missing && program.in_positions >> i & 1 == 1)
+        {
+            // SAFETY: a call that is run has live operands.
+            extremes[input] = unsafe { extremes_of(self.cpu, &operands[input]) };
+        }
+        work(&Call { extremes: if is_missing { &extremes } else { self.extremes }, ..*self })
     }
 
     /// Refuses a position that comes from data. It is the first thing that a run does.
     pub(crate) fn check_data(&self, binding: &Binding) -> Result<(), Error> {
         if self.machine.program.in_positions == 0 {
-            Ok(())
-        } else {
-            let binding = Binding { region: Region::default(), ..*binding };
-            self.request.check_positions(&self.scope(&binding), true)
+            return Ok(());
         }
+        let binding = Binding { region: Region::default(), ..*binding };
+        self.request.check_positions(&self.scope(&binding), true)
     }
 
     fn follow(&self, plan: &Plan<'_>) -> Result<(), Error> {
-        self.check_data(plan.binding)?;
-        match self.pool {
-            _ if plan.outline.is_empty => {}
-            Some(threads) => threads.split(self, plan),
-            None => self.run_part(plan, self.moves_bits(plan), None),
+        let run = |call: &Call<'_>| {
+            call.check_data(plan.binding)?;
+            match call.pool {
+                Some(threads) => threads.split(call, plan),
+                None => call.run_part(plan, call.moves_bits(plan), None),
+            }
+            Ok(())
+        };
+        match self.machine.program.in_positions {
+            _ if plan.outline.is_empty => Ok(()),
+            0 => run(self),
+            _ => self.with_extremes(run),
         }
-        Ok(())
     }
 
     fn moves_bits(&self, plan: &Plan<'_>) -> bool {

@@ -2,36 +2,51 @@
 
 use super::executor::Executor;
 use crate::dot::lanewise::Lanewise;
-use crate::dot::{Microkernels, PANEL, Plane, ProductTile, SideReaders, microkernels};
+use crate::dot::{Kinds, PANEL, Plane, ProductTile, SideReaders, Table};
 use crate::plan::array::ArrayId;
 use crate::plan::instruction::{MultiplyCall, TileOperands};
 use crate::plan::{ProductPlanner, Tiling};
 use crate::read::LoopRange;
-use crate::types::Cpu;
 
-/// All the code of products. A program links it only if it has a `dot`.
+/// The code of some kinds of product. A program links only those that its kernels have.
 pub struct Multiplier {
-    pub(super) microkernels: fn(Cpu) -> &'static Microkernels,
+    pub(super) microkernels: Table,
     pub(super) planner: ProductPlanner,
     pub(super) multiply: fn(&mut Executor<'_>, &MultiplyCall),
     pub(super) multiply_lanes: fn(&mut Executor<'_>, &MultiplyCall, TileOperands),
 }
 
-/// The only one.
-pub static MULTIPLIER: Multiplier = Multiplier {
-    microkernels,
-    planner: ProductPlanner::NEW,
-    multiply: |executor, call| executor.multiply(call),
-    multiply_lanes: |executor, call, operands| executor.multiply_lanes(call, operands),
-};
+impl Multiplier {
+    const fn of(kinds: Kinds) -> Self {
+        Self {
+            microkernels: Table::of(kinds),
+            planner: ProductPlanner::NEW,
+            multiply: |executor, call| executor.multiply(call),
+            multiply_lanes: |executor, call, operands| executor.multiply_lanes(call, operands),
+        }
+    }
+}
 
-/// [`MULTIPLIER`], where products can run.
+/// For products that each have a side of floats.
+pub static FLOAT_PRODUCTS: Multiplier =
+    Multiplier::of(Kinds { floats: true, bytes: false, nibbles: false });
+/// For products of 8-bit integers.
+pub static BYTE_PRODUCTS: Multiplier =
+    Multiplier::of(Kinds { floats: false, bytes: true, nibbles: false });
+/// For products of integers of 4 or 8 bits.
+pub static INTEGER_PRODUCTS: Multiplier =
+    Multiplier::of(Kinds { floats: false, bytes: true, nibbles: true });
+/// For any products.
+pub static ALL_PRODUCTS: Multiplier =
+    Multiplier::of(Kinds { floats: true, bytes: true, nibbles: true });
+
+/// A reference to one of those, where products can run.
 #[cfg(target_endian = "little")]
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __multiplier {
-    () => {
-        &$crate::__private::MULTIPLIER
+    ($name:ident) => {
+        &$crate::__private::$name
     };
 }
 
@@ -39,7 +54,7 @@ macro_rules! __multiplier {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __multiplier {
-    () => {
+    ($name:ident) => {
         ::core::compile_error!("`dot` is not supported on a big-endian target")
     };
 }
@@ -61,7 +76,7 @@ impl Executor<'_> {
         let tiling = self.plan.tiling(call.frame);
         let summed = self.summed(call, tiling);
         let margin = self.plan.array(call.results).strides.offset;
-        let mut held = self.sides[call.product.index()];
+        let mut staged = self.sides[call.product.index()];
         let tile = ProductTile {
             left: self.side_readers(call.sides[0]),
             right: self.side_readers(call.sides[1]),
@@ -74,8 +89,8 @@ impl Executor<'_> {
             results: self.rest_of_buffer(call.results, -margin),
             first_result: margin as usize,
         };
-        self.plan.products[call.product.index()].run(&tile, &mut held);
-        self.sides[call.product.index()] = held;
+        self.plan.products[call.product.index()].run(&tile, &mut staged);
+        self.sides[call.product.index()] = staged;
     }
 
     fn multiply_lanes(&mut self, call: &MultiplyCall, operands: TileOperands) {
@@ -85,13 +100,15 @@ impl Executor<'_> {
         let [left, right] = multiplying.sides;
         let streams = [left, right, plan.array(call.results).id];
         let (product, summed) = (&plan.products[call.product.index()], self.summed(call, tiling));
+        let k = self.range(tiling.list);
         let tile = Lanewise {
             pointers: streams.map(|stream| &self.pointers[stream.index()]),
             destination: self.destination(tiling, summed),
             centered: product.centered(self.scratch),
             sliding: multiplying.sliding.into(),
             extent: self.extent_of(tiling),
-            resumes: self.range(tiling.list).start != summed.start,
+            resumes: k.start != summed.start,
+            finishes: k.start + k.len == summed.start + summed.len,
         };
         // SAFETY: the pointers have just been set, and have the dtypes that it reads.
         unsafe { product.run_lanewise(&tile) }

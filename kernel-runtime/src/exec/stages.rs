@@ -24,10 +24,13 @@ type Operands = ArrayVec<Raw, MAX_OPERANDS>;
 /// does so before any output is written, and the kernel then runs as one program.
 fn perform(call: &Call<'_>, task: &mut Task<'_>) -> Option<Result<(), Error>> {
     let binding = call.check().ok()?;
-    if let Task::Run = task {
-        call.check_data(&binding).ok()?;
+    match task {
+        Task::Run => call.with_extremes(|call| {
+            call.check_data(&binding).ok()?;
+            Stages::new(call, &binding)?.perform(task).map(Ok)
+        }),
+        Task::Inspect(_) => Stages::new(call, &binding)?.perform(task).map(Ok),
     }
-    Stages::new(call, &binding)?.perform(task).map(Ok)
 }
 
 struct Stages<'a> {
@@ -107,13 +110,12 @@ impl<'a> Stages<'a> {
     fn perform(&self, task: &mut Task<'_>) -> Option<()> {
         let values = &self.operands[self.values()];
         let whole_bytes: usize = values.iter().map(Raw::bytes).sum();
-        let budget = Bands::budget(&self.operands[..self.values().start]);
         // A stage with a rewrite of its own has several plans, and so cannot be cut.
         let can_cut = self.machines.iter().all(|machine| machine.rewrites.is_empty());
-        if can_cut && whole_bytes > budget.min(self.room) {
+        if can_cut && Bands::are_wanted(values, self.room) {
             let mut outcome = None;
             let planned = self.with_plans(&[], &mut |plans| {
-                outcome = Bands::new(plans, values, budget, self.room)
+                outcome = Bands::new(plans, values, self.room)
                     .map(|bands| self.in_bands(plans, &bands, task));
             });
             if let Some(result) = planned.map_or_else(|error| Some(Err(error)), |()| outcome) {

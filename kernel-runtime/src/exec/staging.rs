@@ -60,11 +60,11 @@ impl Executor<'_> {
     #[inline(never)]
     pub(super) fn stage(&self, id: TileOperandId) {
         let operand = &self.plan.operands[id.index()];
-        let Route::Staged { buffer, offset_list, .. } = operand.route else { return };
+        let Route::Staged { buffer, lookup_cache, .. } = operand.route else { return };
         let mut reader = self.reader(operand.array);
-        if offset_list.bytes != 0 {
+        if lookup_cache.bytes != 0 {
             // SAFETY: `set_parameters` has written the list, and only readers of this operand use it.
-            reader.last_list = Some(unsafe { &*self.scratch.region(offset_list).items(1) });
+            reader.lookup_cache = Some(unsafe { &*self.scratch.region(lookup_cache).items(1) });
         }
         reader.fill(&self.staged_ranges(operand), self.scratch.region(buffer), operand.dtype, None);
     }
@@ -168,7 +168,7 @@ impl Executor<'_> {
             if chunk_step == 0 { LoopRange::repeat(CHUNK) } else { self.range(tiling.cols) };
         let ranges = [outer(row_step, tiling.rows), outer(tap_step, tiling.taps), lanes];
         let reader = self.reader(operand.array);
-        let wanted = Some((reader.identity(&ranges).of_picks(), ranges.map(|range| range.len)));
+        let wanted = Some((reader.identity_of_picks(&ranges), ranges.map(|range| range.len)));
         if core::mem::replace(&mut located.masks, wanted) == wanted {
             return;
         }
@@ -239,7 +239,7 @@ impl Executor<'_> {
         if !array.bordered.meets(&nest.loops[taps.id]) {
             return;
         }
-        let borders = self.reader(operand.array).identity(&[rows, taps, cols]).of_picks();
+        let borders = self.reader(operand.array).identity_of_picks(&[rows, taps, cols]);
         let wanted = Some((borders, (taps.start, taps.len)));
         if core::mem::replace(&mut located.taps, wanted) != wanted {
             let mut indices = ArrayVec::<_, MAX_DIMS>::from_iter(self.indices.iter().copied());

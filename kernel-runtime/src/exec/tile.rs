@@ -4,7 +4,7 @@ use super::executor::Executor;
 use crate::plan::array::Lanes;
 use crate::plan::instruction::{Route, TileCall, TileOperand, TileOperands};
 use crate::plan::{MapStrategy, Tiling};
-use crate::read::lookups::OffsetList;
+use crate::read::lookups::LookupCache;
 use crate::read::nest::{ArrayKind, LoopId};
 use crate::simd::CHUNK;
 use crate::tile::{Cursor, ParameterCursors, Picked, Tile};
@@ -25,11 +25,11 @@ impl Executor<'_> {
             }
         }
         for operand in self.plan.operands.iter().filter(|_| !IS_SMALL && self.plan.has_picks()) {
-            if let Route::Staged { offset_list, .. } = operand.route {
-                if offset_list.bytes != 0 {
-                    let list = self.scratch.region(offset_list).items::<RefCell<OffsetList>>(1);
+            if let Route::Staged { lookup_cache, .. } = operand.route {
+                if lookup_cache.bytes != 0 {
+                    let list = self.scratch.region(lookup_cache).items::<RefCell<LookupCache>>(1);
                     // SAFETY: `items` has checked the room and the alignment, and no reader exists yet.
-                    unsafe { list.write(RefCell::new(OffsetList::EMPTY)) }
+                    unsafe { list.write(RefCell::new(LookupCache::EMPTY)) }
                 }
             }
         }

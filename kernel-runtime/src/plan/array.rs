@@ -201,11 +201,10 @@ impl Array {
             || col_step == Some(1)
                 && usage.starts_on_chunks
                 && self.starts_on_bytes(nest, tiling.cols);
-        let is_cut_at_borders =
-            |id: LoopId| !self.bordered.meets(&nest.loops[id]) || nest.loops[id].interior.is_some();
+        let crosses_borders =
+            self.bordered.meets(&nest.loops[tiling.rows]) || self.bordered.meets(cols);
         let is_in_place = suits_lanes
-            && is_cut_at_borders(tiling.rows)
-            && is_cut_at_borders(tiling.cols)
+            && !crosses_borders
             && is_in_memory_as_seen
             && (is_elements || self.picks.is_none())
             && self.strides.step(nest, tiling.rows).is_some()

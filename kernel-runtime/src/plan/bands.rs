@@ -5,7 +5,7 @@
 //! `store_root` with a `compute_at`: no element is computed twice.
 
 use super::Plan;
-use super::budgets::L2_BYTES;
+use super::budgets::{L2_BYTES, ROW_GRAIN};
 use super::validate::offsets_reached;
 use crate::read::nest::{DimId, LoopId};
 use crate::types::Raw;
@@ -15,6 +15,9 @@ use core::ops::Range;
 
 /// The bytes of all the line buffers. The rest of the second-level cache is for weights and scratch.
 const LINE_BUFFER_BYTES: usize = L2_BYTES / 2;
+
+/// Each band reads all of a product's weights again, which so many rows repay.
+const LEAST_ROWS: usize = 8 * ROW_GRAIN;
 
 /// Something for each stored value.
 pub(crate) type EachValue<T> = ArrayVec<T, MAX_STORED_VALUES>;
@@ -50,43 +53,48 @@ impl Slide {
 }
 
 impl<'a> Bands<'a> {
-    /// The bytes that the stored values of a call should fit. Each band reads all of the weights again,
-    /// so it is worth as many bytes as those have.
-    pub(crate) fn budget(inputs: &[Raw]) -> usize {
-        let weights = inputs.iter().filter(|raw| raw.packed.is_some()).map(Raw::bytes);
-        weights.fold(LINE_BUFFER_BYTES, usize::max)
+    /// Whether some stored values are too large to stay in cache or to fit so many bytes.
+    pub(crate) fn are_wanted(values: &[Raw], room: usize) -> bool {
+        values.iter().map(Raw::bytes).sum::<usize>() > LINE_BUFFER_BYTES.min(room)
     }
 
-    /// Bands whose buffers take about `budget` bytes and at most `room`, if any are smaller than the values.
-    pub(crate) fn new(
-        plans: &'a [&'a Plan<'a>],
-        values: &'a [Raw],
-        budget: usize,
-        room: usize,
-    ) -> Option<Self> {
+    /// Bands whose buffers stay in cache and take at most `room` bytes, if any are smaller than the values.
+    pub(crate) fn new(plans: &'a [&'a Plan<'a>], values: &'a [Raw], room: usize) -> Option<Self> {
+        plans.iter().all(|plan| !plan.crosses_borders()).then_some(())?;
         // A transposed copy takes in offsets that no tap reads.
         plans[1..].iter().all(|plan| plan.outline.transposed == 0).then_some(())?;
         let lines = plans.iter().zip(values).map(|(plan, value)| plan.outermost_loop(value));
         let lines: EachValue<_> = lines.collect::<Option<_>>()?;
         let whole_bytes: usize = values.iter().map(Raw::bytes).sum();
         let last = plans[values.len()];
-        let cut_along = |along: LoopId| {
-            let (len, grain) = (last.nest.loops[along].len, last.grain(along));
-            let capacities = EachValue::new();
-            let mut bands = Self { plans, values, lines: lines.clone(), along, len, capacities };
-            let mut count = whole_bytes.div_ceil(budget.min(room).max(1));
-            loop {
-                bands.len = len.div_ceil(count).next_multiple_of(grain);
-                bands.measure();
-                if bands.bytes() <= room || bands.len == grain {
-                    return bands;
-                }
-                count *= 2;
-            }
+        let most_bands =
+            plans.iter().filter_map(|plan| plan.rows_of_product()).map(|rows| rows / LEAST_ROWS);
+        let most_bands = most_bands.min().unwrap_or(usize::MAX).max(1);
+        let count = whole_bytes.div_ceil(LINE_BUFFER_BYTES).min(most_bands);
+        let mut count = count.max(whole_bytes.div_ceil(room.max(1)));
+        (count > 1 && !last.outline.is_cut_anywhere).then_some(())?;
+
+        let cut = |along: LoopId, count: usize| {
+            let len =
+                last.nest.loops[along].len.div_ceil(count).next_multiple_of(last.grain(along));
+            let capacities = values.iter().map(|_| 0).collect();
+            Self { plans, values, lines: lines.clone(), along, len, capacities }
         };
-        let loops = last.outline.output_loops.iter().filter(|_| !last.outline.is_cut_anywhere);
-        let best = loops.map(|&id| cut_along(id)).min_by_key(Self::bytes)?;
-        (best.bytes() <= room && best.bytes() < whole_bytes).then_some(best)
+        let bytes_in_middle = |&along: &LoopId| {
+            let mut bands = cut(along, count);
+            bands.make_room_for(bands.count() / 2);
+            bands.bytes()
+        };
+        let along = last.outline.output_loops.iter().copied().min_by_key(bytes_in_middle)?;
+        loop {
+            let mut bands = cut(along, count);
+            (0..bands.count()).for_each(|band| bands.make_room_for(band));
+            if bands.bytes() <= room {
+                return (bands.bytes() < whole_bytes).then_some(bands);
+            }
+            (bands.len > last.grain(along)).then_some(())?;
+            count *= 2;
+        }
     }
 
     /// The bytes of all the line buffers.
@@ -109,13 +117,10 @@ impl<'a> Bands<'a> {
     }
 
     /// A thread may start at any band with empty buffers, which is when the most lines are needed.
-    fn measure(&mut self) {
+    fn make_room_for(&mut self, band: usize) {
         let empty: EachValue<_> = self.values.iter().map(|_| Slide::default()).collect();
-        self.capacities = self.values.iter().map(|_| 0).collect();
-        for band in 0..self.count() {
-            for (value, slide) in self.slides(band, &empty).iter().enumerate() {
-                self.capacities[value] = self.capacities[value].max(slide.held().len());
-            }
+        for (value, slide) in self.slides(band, &empty).iter().enumerate() {
+            self.capacities[value] = self.capacities[value].max(slide.held().len());
         }
     }
 
@@ -152,6 +157,13 @@ impl<'a> Bands<'a> {
 }
 
 impl Plan<'_> {
+    /// The rows of all the batches of its main product, if that has microkernels.
+    fn rows_of_product(&self) -> Option<usize> {
+        let main = self.tiling(self.outline.main);
+        let loops = main.loops.iter().filter(|&&id| id != main.cols);
+        main.has_microkernel().then(|| loops.map(|&id| self.nest.loops[id].len).product())
+    }
+
     /// The loop whose positions each write some neighbouring elements of a dense output, in order, and
     /// the number of those.
     fn outermost_loop(&self, output: &Raw) -> Option<(LoopId, usize)> {

@@ -1,67 +1,98 @@
-//! Lets tiles read a mirrored or a clamped window where it lies.
+//! Splits the outputs of a mirrored or a clamped window into an interior and its borders.
 //!
-//! Away from the edges such a position is a stride. In its [border](crate::read::picking::Border), a
-//! block has one position of the loop, so that each tap still has one offset for a whole tile.
+//! In the interior each position is a stride. Each [border](crate::read::picking::Border) is a region
+//! too, with a plan of its own whose tiles run along it. Each tap then has one offset for a whole tile.
 
-use super::Schedule;
+use super::Plan;
 use super::array::Array;
-use crate::read::nest::{DimId, Interior, LoopId, Nest};
+use crate::read::nest::DimId;
 use crate::read::picking::Bound;
+use crate::types::binding::{Positions, Region};
+use crate::types::program::AxisId;
+use arrayvec::ArrayVec;
+use core::ops::Range;
 
-/// The most positions of a loop that get blocks of their own. A filter of 33 taps has so many. Each
-/// such block takes about as long to start as a few hundred elements take to stage.
-const MOST_BORDER_POSITIONS: usize = 32;
+/// The most axes that are split, as those of a volume are. They make up to 27 regions.
+const MOST_AXES: usize = 3;
 
-impl Schedule<'_> {
-    /// Gives an interior to each loop over the outputs that tiles with borders run along.
-    pub(super) fn find_interiors(&mut self) {
-        let shares_bytes =
-            |array: &Array| array.strides.dtype.bits() < 8 || array.strides.format.is_some();
-        let can_cut_anywhere =
-            !self.arrays.iter().any(|array| array.is_output() && shares_bytes(array));
-        for &id in self.outline.output_loops.clone().iter() {
-            self.loops[id].interior = self.interior_of(id).filter(|_| can_cut_anywhere);
-        }
-    }
+/// An axis of the outputs, and its positions that are in no border.
+struct Split {
+    axis: AxisId,
+    interior: Range<usize>,
+    len: usize,
+}
 
-    fn interior_of(&self, id: LoopId) -> Option<Interior> {
-        let is_tiled_along = |array: &&Array| {
-            let tiling = self.tiling(array.stream.frame);
-            !tiling.has_microkernel() && [tiling.rows, tiling.cols].contains(&id)
-        };
-        let bounds = (self.arrays.iter().filter(is_tiled_along))
-            .filter_map(|array| self.picks_of(array))
-            .flat_map(|picks| picks.picking.borders())
-            .filter(|bound| bound.position.dims().meets(&self.loops[id]));
-        let mut interiors = bounds.map(|bound| interior_along(self.nest(), bound, id));
-        let first = interiors.next()??;
-        let common = interiors.try_fold(first, |common, next| {
-            let next = next?;
-            Some(Interior {
-                start: common.start.max(next.start),
-                end: common.end.min(next.end),
-                ..next
-            })
-        })?;
-        let border = self.len(id) - common.end.saturating_sub(common.start);
-        (border / common.step <= MOST_BORDER_POSITIONS).then_some(common)
-    }
-
-    /// Whether an array has borders along a loop, which must then not go inside of another.
-    pub(super) fn has_borders(&self, id: LoopId) -> bool {
-        self.arrays.iter().any(|array| array.bordered.meets(&self.loops[id]))
+impl Split {
+    /// The border before the interior, the interior, and the border after it, where they have positions.
+    fn zones(&self) -> impl Iterator<Item = Positions> + Clone {
+        let zones = [0..self.interior.start, self.interior.clone(), self.interior.end..self.len];
+        let zones = zones.into_iter().filter(|zone| !zone.is_empty());
+        zones.map(|zone| Positions { first: zone.start, step: 1, count: zone.len() })
     }
 }
 
-/// The positions of a loop that are within a bound at all positions of the other loops, if the bound
-/// varies only along the loop's outermost dim.
-pub(super) fn interior_along(nest: Nest<'_>, bound: &Bound, id: LoopId) -> Option<Interior> {
-    let (&outermost, inner) = nest.loops[id].dims.split_first()?;
-    let slope = bound.position.slope(outermost);
-    (slope != 0 && inner.iter().all(|&dim| bound.position.slope(dim) == 0)).then_some(())?;
-    let last = |dim: DimId| nest.lens[dim.index()].saturating_sub(1);
-    let of_others = bound.span(|dim| (0, if dim == outermost { 0 } else { last(dim) }));
-    let (start, end) = bound.steps_inside(of_others, slope, nest.lens[outermost.index()]);
-    let step = inner.iter().map(|dim| nest.lens[dim.index()]).product();
-    Some(Interior { start: start * step, end: end * step, step })
+impl Plan<'_> {
+    /// Whether tiles cross the borders of some array, which is then staged for each tap.
+    #[inline]
+    pub(crate) fn crosses_borders(&self) -> bool {
+        let is_crossed = |array: &Array| {
+            let tiling = self.tiling(array.stream.frame);
+            let crosses = [tiling.rows, tiling.cols]
+                .iter()
+                .any(|&id| array.bordered.meets(&self.nest.loops[id]));
+            crosses && !tiling.has_microkernel()
+        };
+        self.has_picks() && !self.outline.may_move_bits && self.arrays.iter().any(is_crossed)
+    }
+
+    /// Regions that have each output once, if it is split at all.
+    pub(crate) fn regions_apart_from_borders(
+        &self,
+    ) -> Option<impl Iterator<Item = Region> + Clone + use<>> {
+        // A region may start at any element, and so outputs must not share bytes or blocks.
+        let shares_bytes =
+            |array: &Array| array.strides.dtype.bits() < 8 || array.strides.format.is_some();
+        let can_split = self.binding.region.is_whole()
+            && !self.arrays.iter().any(|array| array.is_output() && shares_bytes(array));
+        let dims = self.outline.output_loops.iter().flat_map(|&id| self.nest.loops[id].dims.iter());
+        let splits = dims.filter(|_| can_split).filter_map(|&dim| self.split_along(dim));
+        let splits: ArrayVec<_, MOST_AXES> = splits
+            .take(MOST_AXES)
+            .map(|split| (split.axis, split.zones().collect::<ArrayVec<_, 3>>()))
+            .collect();
+        let count = splits.iter().map(|(_, zones)| zones.len()).product();
+        let region = move |mut number: usize| {
+            splits.iter().rev().fold(Region::default(), |region, (axis, zones)| {
+                let zone = zones[number % zones.len()];
+                number /= zones.len();
+                region.with(*axis, zone)
+            })
+        };
+        (count > 1).then(|| (0..count).map(region))
+    }
+
+    fn split_along(&self, dim: DimId) -> Option<Split> {
+        let (axis, len) = (self.nest.axes[dim.index()], self.nest.lens[dim.index()]);
+        let borders = self.picks.iter().flat_map(|picks| picks.picking.borders());
+        let interiors = borders
+            .filter(|bound| bound.position.slope(dim) != 0)
+            .map(|bound| self.interior_along(dim, bound));
+        let interior = interiors.reduce(|a, b| a.start.max(b.start)..a.end.min(b.end))?;
+        // A reduction needs all of its axes.
+        let is_listed = self.binding.program.lists.iter().any(|list| list.0.contains(&axis));
+        let suits =
+            !interior.is_empty() && !is_listed && axis.is_named() && u32::try_from(len).is_ok();
+        suits.then_some(Split { axis, interior, len })
+    }
+
+    /// The positions of a dim that are within a bound at all positions of the others.
+    fn interior_along(&self, dim: DimId, bound: &Bound) -> Range<usize> {
+        let last = |other: DimId| {
+            if other == dim { 0 } else { self.nest.lens[other.index()].saturating_sub(1) }
+        };
+        let of_others = bound.span(|other| (0, last(other)));
+        let (start, end) =
+            bound.steps_inside(of_others, bound.position.slope(dim), self.nest.lens[dim.index()]);
+        start..end
+    }
 }

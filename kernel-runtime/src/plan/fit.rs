@@ -80,15 +80,16 @@ impl Fitter<'_, '_> {
         lists.iter().for_each(|&id| self.schedule.loops[id].block = self.schedule.len(id));
 
         // Each block of rows reads all of the other operands again, so it has as many rows as stay in
-        // the second-level cache. With fewer, `only` can leave out more of a list.
+        // the second-level cache, or as take the bytes that those have. With fewer, `only` can leave out more of a list.
         let has_bounds = self.schedule.picks.iter().any(|picks| !picks.picking.bounds.is_empty());
         let most_rows = if has_bounds { 3 * ROW_GRAIN } else { 6 * ROW_GRAIN };
         let room = self.schedule.room.to_save_work;
+        let cached = L2_BYTES.max(self.schedule.bytes_of_largest_right_side());
         let mut limit = most_rows;
         loop {
             let grain = if rows == main.cols { CHUNK } else { limit.min(REGISTER_ROWS) };
             self.schedule.loops[rows].block = even_part(len, limit, grain).min(usual_rows);
-            if self.fits(if limit > ROW_GRAIN { room.min(L2_BYTES) } else { room })? {
+            if self.fits(if limit > ROW_GRAIN { room.min(cached) } else { room })? {
                 return Ok(true);
             }
             if limit <= REGISTER_ROWS / 2 {
@@ -147,11 +148,19 @@ impl Schedule<'_> {
             tiling.sides()[side] == tiling.list && steps.any(|step| !step.folds().is_empty());
         match (side, tiling.multiplying) {
             (0, _) => 1,
-            (2, Some(product)) if product.is_lanewise => RUN,
+            (2, Some(product)) if product.is_lanewise => tiling.preferred[2],
             (2, Some(product)) => self.products[usize::from(product.number)].grain(),
             _ if is_reduced => RUN,
             _ => CHUNK,
         }
+    }
+
+    /// The bytes that a block of rows reads of the right side of a product, as `f32`.
+    fn bytes_of_largest_right_side(&self) -> usize {
+        let products = self.tilings.iter().filter(|tiling| tiling.has_microkernel());
+        let elements =
+            products.map(|tiling| self.len(tiling.cols).saturating_mul(self.len(tiling.list)));
+        elements.max().unwrap_or(0).saturating_mul(size_of::<f32>())
     }
 
     /// The lists along which a product or a reduction would be computed several times, unless all of

@@ -86,8 +86,6 @@ pub(crate) enum Instruction {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Advance {
     By(usize),
-    /// By at most so much, within the loop's [interior](crate::read::nest::Interior) or one step of a border.
-    ToBorder(usize),
     /// By at most so much, and no further than the order of a sum allows.
     Reduction(usize),
     /// As far as a product can sum at a time.
@@ -187,8 +185,8 @@ pub(crate) enum Route {
     InPlace,
     Staged {
         buffer: Region,
-        /// Room for an [`OffsetList`](crate::read::lookups::OffsetList), if lookups run along a row.
-        offset_list: Region,
+        /// Room for a [`LookupCache`](crate::read::lookups::LookupCache), if lookups run along a row.
+        lookup_cache: Region,
         /// If each tile of the columns has the same elements, how many columns the buffer holds.
         repeated_cols: Option<u32>,
     },

@@ -56,8 +56,7 @@ impl<'a> Schedule<'a> {
             .map(LoopId)
             .zip(self.merged(output_dims, program.frames).iter())
         {
-            self.loops[id].dims.push(dim);
-            self.loops[id].len = self.lens[dim.index()];
+            self.loops[id] = Loop::over(InlineList::from_iter([dim]), self.lens);
             self.outline.output_loops.push(id);
         }
         match self.request.products {
@@ -206,7 +205,7 @@ impl<'a> Schedule<'a> {
             let mut dims =
                 core::mem::replace(&mut self.loops[outer], Loop::over(InlineList::default(), &[]))
                     .dims;
-            self.loops[inner].dims.iter().for_each(|&dim| dims.push(dim));
+            dims = dims.iter().chain(&*self.loops[inner].dims).copied().collect();
             self.loops[inner] = Loop::over(dims, self.lens);
             self.outline.output_loops.take_out(outer);
             for Tiling { loops, .. } in self.tilings.iter_mut() {

@@ -3,9 +3,9 @@
 //! | Pass | Modules | Result |
 //! | --- | --- | --- |
 //! | Check | [`bind`], [`check`] | The length of each axis, or a refusal |
-//! | Rewrites | [`stages`], [`bands`], [`remainders`] | For some kernels, several calls in the place of one |
+//! | Rewrites | [`stages`], [`bands`], [`remainders`], [`borders`] | For some kernels, several calls in the place of one |
 //! | Loops | [`loops`], [`positions`] | The loops, and the strides of each [`array`] along them |
-//! | Tiling | [`tiling`], [`product`], [`transposed`], [`borders`] | The loops that each frame's tiles run along |
+//! | Tiling | [`tiling`], [`product`], [`transposed`] | The loops that each frame's tiles run along |
 //! | Sizes | [`tile_sizes`], [`product`], within [`budgets`] | The length of each tile and block |
 //! | Lowering | [`lower`], repeated by [`fit`] until the scratch fits | [Instructions](instruction) |
 //! | Validation | [`validate`] | A proof that they stay inside the operands and the scratch |
@@ -68,7 +68,7 @@ pub(crate) struct Request<'a> {
     pub(crate) attributes: &'a [f64],
     pub(crate) working_type: Dtype,
     pub(crate) cpu: Cpu,
-    /// The positions that it is for: all of them, unless it is one of a kernel's [`remainders`].
+    /// The positions that it is for: all of them, unless it is one of a call's [`remainders`] or [`borders`].
     pub(crate) region: Region,
     /// For one of a kernel's [`stages`], whose operands do not give the length of each axis.
     pub(crate) stage_binding: Option<&'a Binding>,

@@ -278,6 +278,7 @@ impl<'a> Follower<'a> {
             spacing,
             bounds: InlineList::default(),
             lookups: InlineList::default(),
+            is_window: false,
             has_short_offsets: access.operand.is_none_or(|operand| {
                 let lens = request.operands[operand.index()].layout.shape.iter();
                 let reaches = lens
@@ -289,9 +290,10 @@ impl<'a> Follower<'a> {
         Self { request, scope: request.scope(binding), dims, picking }
     }
 
+    /// A window keeps its picks even if it stays inside, since it is read as any other window is.
     fn finish(self) -> Option<Picking> {
-        Some(self.picking)
-            .filter(|picking| !picking.bounds.is_empty() || !picking.lookups.is_empty())
+        let Picking { bounds, lookups, is_window, .. } = &self.picking;
+        (!bounds.is_empty() || !lookups.is_empty() || *is_window).then_some(self.picking)
     }
 
     fn pick_of(&self, axis: AxisId) -> Option<&'static Pick> {
@@ -306,6 +308,7 @@ impl<'a> Follower<'a> {
         let terms =
             line.slopes.iter().filter_map(|&(axis, slope)| Some((self.dims[axis.index()]?, slope)));
         let position = Linear { offset: line.offset, terms: terms.collect() };
+        self.picking.is_window |= stride != 0 && position.terms.len() > 1;
         let (least, most) = line.span(binding);
         let len =
             pick.axis.map_or(usize::MAX, |axis| binding.len(axis)).min(isize::MAX as usize / 2)
@@ -385,6 +388,7 @@ impl<'a> Follower<'a> {
                 self.look_up(dimension, varying.iter().copied());
             }
         }
+        self.picking.is_window &= array == ArrayKind::Elements;
         self.finish()
     }
 

@@ -85,7 +85,7 @@ impl<'a> Remainders<'a> {
     }
 
     /// Regions that have each output once.
-    pub(crate) fn regions(&self) -> impl Iterator<Item = Region> {
+    pub(crate) fn regions(&self) -> impl Iterator<Item = Region> + Clone {
         let count = |quotient: &Quotient| {
             quotient.period(quotient.output_slope).min(self.binding.len(quotient.output))
         };

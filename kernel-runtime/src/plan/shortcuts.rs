@@ -46,11 +46,15 @@ fn map_strategy(schedule: &Schedule<'_>, code: &Code<'_>) -> Option<MapStrategy>
     let is_fixed = |operand: &&TileOperand| matches!(operand.lanes, Lanes::One | Lanes::Copies);
     let mut fixed = operands.clone().filter(is_fixed);
     let mut moving = operands.filter(|own| !is_fixed(own) && !array_of(own).is_output());
-    let varies_by_row = fixed.clone().any(|operand| schedule.moves(operand.stream, tiling.rows));
+    let moves = |operand: &TileOperand, id| match array_of(operand) {
+        array if array.is_intermediate() => schedule.moves(operand.stream, id),
+        array => schedule.step(array, id) != Some(0),
+    };
+    let varies_by_row = fixed.clone().any(|operand| moves(operand, tiling.rows));
     let tables = if varies_by_row { schedule.len(tiling.rows) } else { 1 };
     let is_same_for_each_tile = |operand: &TileOperand| {
         let mut loops = schedule.outline.output_loops.iter();
-        loops.all(|&id| id == tiling.rows || !schedule.moves(operand.stream, id))
+        loops.all(|&id| id == tiling.rows || !moves(operand, id))
     };
     let input = moving.next().filter(|input| {
         array_of(input).is_data()

@@ -36,7 +36,9 @@ impl Schedule<'_> {
         for id in self.outline.output_loops.iter().copied() {
             let own = &self.loops[id];
             let has_whole_chunks = own.block.is_multiple_of(CHUNK) || own.block >= own.len;
-            let is_cols = self.tilings.iter().any(|tiling| tiling.cols == id);
+            let is_cols = self.arrays.iter().any(|array| {
+                array.operand().is_some() && self.tiling(array.stream.frame).cols == id
+            });
             self.loops[id].part_grain = match id {
                 _ if self.outline.is_cut_anywhere => 1,
                 _ if is_cols && (has_whole_chunks || has_nibble_output) => {

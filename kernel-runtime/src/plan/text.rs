@@ -3,8 +3,7 @@
 use super::array::{ArrayId, Lanes};
 use super::dense::Row;
 use super::instruction::{
-    Advance, BodyId, Condition, Instruction, MultiplyCall, Route, TileCall, TileOperand,
-    TileOperands,
+    BodyId, Condition, Instruction, MultiplyCall, Route, TileCall, TileOperand, TileOperands,
 };
 use super::level::{Level, LevelKind};
 use super::{MapStrategy, Plan};
@@ -78,19 +77,9 @@ impl Printer<'_, '_> {
         let plan = self.plan;
         plan.body(level.body).iter().try_for_each(|line| match line.instruction {
             Instruction::Loop { id, advance, sharing, body } => {
-                let limits =
-                    advance.limits(&plan.nest.loops[id], sharing, plan.outline, plan.products);
+                let limits = advance.limits(sharing, plan.outline, plan.products);
                 let (name, extent) = (self.loop_name(id), level.extent(plan.nest, id));
-                let borders = if let Advance::ToBorder(_) = advance {
-                    ", with its borders apart"
-                } else {
-                    ""
-                };
-                self.line(
-                    level,
-                    0,
-                    format_args!("for {name} in {extent}, by {}{borders}:", limits.0),
-                )?;
+                self.line(level, 0, format_args!("for {name} in {extent}, by {}:", limits.0))?;
                 self.nested(level, body, level.cut(plan.nest, id, limits, false))
             }
             Instruction::Restart { id, test, body } => {
@@ -237,7 +226,7 @@ impl Printer<'_, '_> {
                 format!("as it is widened from {}", array.strides.dtype)
             }
             _ if array.looked_up != DimSet::default() => "as its positions are looked up".into(),
-            _ if array.has_borders() => "as its borders are wide".into(),
+            _ if array.has_borders() => "as tiles cross its borders".into(),
             (Lanes::Each, Some(step)) if step != 1 => {
                 format!("as its stride along a row is {step}")
             }

@@ -4,13 +4,14 @@
 //! shrinks what the scratch cannot hold.
 
 use super::array::{Array, ArrayId, Class, Lanes};
-use super::budgets::{MOST_ROWS, REUSED_ELEMENTS, STAGED_BYTES, at_most, even_part, gcd};
+use super::budgets::{L2_BYTES, MOST_ROWS, REUSED_ELEMENTS, STAGED_BYTES, at_most, even_part, gcd};
 use super::{Schedule, Tiling};
 use crate::read::lookups::MOST_LISTED;
 use crate::read::nest::LoopId;
 use crate::simd::CHUNK;
 use crate::types::order::{RUN, SPAN};
 use crate::types::program::{FrameId, IntermediateId, StepKind};
+use crate::types::scratch::IS_SMALL;
 
 /// The rows that are transposed at a time: a cache line of 16-bit elements, or two of `f32`.
 const TRANSPOSED_ROWS: usize = 32;
@@ -31,7 +32,7 @@ impl Schedule<'_> {
                 None => self.size_across(frame),
             };
             let main = self.tiling(self.outline.main);
-            if self.outline.transposes_lines && place == 0 {
+            if !IS_SMALL && self.outline.transposes_lines && place == 0 {
                 self.size_for_transposed_lines(frame, &mut preferred);
             } else if self.outline.transposes_lines && tiling.sides()[..2] == main.sides()[..2] {
                 preferred[..2].copy_from_slice(&main.preferred[..2]);
@@ -215,7 +216,11 @@ impl Schedule<'_> {
         if !is_main && self.loops[rows].block > 1 {
             return [self.len(rows), cols, 1];
         }
-        let elements = if self.is_reused(frame) { REUSED_ELEMENTS } else { SPAN };
+        // Each step ends in a few dependent operations on each row's result, which only more rows hide.
+        // With many steps that costs more than reading the rows from the second-level cache does.
+        let steps = self.request.program.steps.len();
+        let reused = (REUSED_ELEMENTS * steps).min(L2_BYTES / 4 / size_of::<f32>());
+        let elements = if self.is_reused(frame) { reused } else { SPAN };
         // The lanes of a register's worth of rows are merged at once.
         let most_rows = (elements / cols.next_multiple_of(CHUNK)).clamp(least_rows, MOST_ROWS);
         [at_most(self.len(rows), even_part(self.len(rows), most_rows, 1), 1), cols, 1]

@@ -9,10 +9,15 @@ use super::{Schedule, Tiling};
 use crate::read::nest::{InlineList, LoopId};
 use crate::simd::CHUNK;
 use crate::types::program::{FrameId, MAX_FRAMES, StepKind};
-use crate::types::scratch::IS_SMALL;
 
 /// Fewer positions than this leave too many lanes of a chunk idle.
 pub(super) const SHORT: usize = 16;
+
+/// A shorter run of a list is faster across rows, since adding up the lanes of a chunk takes about as
+/// long as so many terms do.
+const SHORT_RUN: usize = 12;
+/// A window whose lines have fewer taps than this would be staged line by line, along rows.
+const LONG_WINDOW: usize = 2 * CHUNK;
 
 pub(super) type Frames = InlineList<FrameId, MAX_FRAMES>;
 
@@ -32,6 +37,8 @@ impl Schedule<'_> {
         let rank = |frame: FrameId| {
             let ranks = program.steps_in(frame).map(|step| match step.kind {
                 _ if frame == main => 0,
+                // It seldom runs, and must not set the blocks of the others.
+                _ if step.is_fallback => 3,
                 StepKind::Product(_) | StepKind::Fold(_) => 1,
                 StepKind::Map => 2,
                 StepKind::Share => 3,
@@ -55,9 +62,6 @@ impl Schedule<'_> {
             let Tiling { rows, cols, taps, .. } = *self.tiling(frame);
             [rows, cols].into_iter().for_each(|id| self.tilings[frame.index()].loops.make_last(id));
             debug_assert!(taps == LoopId::UNIT || taps == self.tiling(frame).list);
-        }
-        if !IS_SMALL && self.picks.iter().any(|picks| picks.picking.borders().next().is_some()) {
-            self.find_interiors();
         }
         self.outline.is_cut_anywhere = false;
         self.outline.is_cut_anywhere = self.arrays.iter().any(|array| {
@@ -105,6 +109,11 @@ impl Schedule<'_> {
             .unwrap_or(LoopId::UNIT)
     }
 
+    /// Whether an array has borders along a loop. Tiles that run along such a loop are staged.
+    pub(super) fn has_borders(&self, id: LoopId) -> bool {
+        self.arrays.iter().any(|array| array.bordered.meets(&self.loops[id]))
+    }
+
     fn make_innermost(&mut self, id: LoopId) {
         self.tilings[self.outline.main.index()].loops.make_last(id);
     }
@@ -140,7 +149,10 @@ impl Schedule<'_> {
             .last()
             .filter(|_| is_uneven)
             .map_or(self.len(list), |dim| self.lens[dim.index()]);
-        run < SHORT - 4
+        // Neighbouring results of a window share their reads, and along rows each would need its own masks.
+        let mut picks = self.arrays_in(frame).filter_map(|array| self.picks_of(array));
+        let is_window = picks.any(|picks| picks.picking.is_window);
+        run < if is_window && is_uneven { LONG_WINDOW } else { SHORT_RUN }
     }
 
     /// Lengthens the innermost loop with those outside it, while it is short. A longer one is
@@ -185,10 +197,13 @@ impl Schedule<'_> {
         // Lookups along a row are made once for all the rows of a tile, if those have none.
         let is_looked_up =
             |id: LoopId| self.arrays.iter().any(|array| array.looked_up.meets(&self.loops[id]));
+        let along_border = (others.clone())
+            .filter(|&id| self.has_borders(next) && !self.has_borders(id))
+            .max_by_key(|&id| self.len(id));
         let plain = others
             .filter(|&id| is_looked_up(cols) && !is_looked_up(id) && self.len(id) >= SHORT / 2)
             .max_by_key(|&id| self.len(id));
-        (self.crosswise(main, cols).or(plain).or(longest).unwrap_or(next), cols)
+        (self.crosswise(main, cols).or(plain).or(along_border).or(longest).unwrap_or(next), cols)
     }
 
     fn shape_main(&mut self) {

@@ -155,7 +155,7 @@ impl Schedule<'_> {
         let main = self.outline.main;
         let raw = self
             .window_of(array)
-            .filter(|_| self.outline.transposes_lines && array.stream.frame == main)?;
+            .filter(|_| !IS_SMALL && self.outline.transposes_lines && array.stream.frame == main)?;
         self.lines_for(array, raw, self.tiling(main).sides())
     }
 

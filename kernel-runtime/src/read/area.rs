@@ -27,12 +27,33 @@ pub(super) struct Area {
 pub(super) enum Found<'a> {
     Inside,
     Outside,
-    /// The box stands for several that are inside. Each is `steps` further on both sides than the one
-    /// before it, and in the array its own offset further still.
-    Listed {
-        offsets: &'a [i32],
-        steps: [isize; 2],
-    },
+    /// The box stands for several that are inside.
+    Listed(Listed<'a>),
+}
+
+/// Places that are each `steps` further on both sides than the one before. In the array, each is further
+/// still by `scale` times its entry.
+#[derive(Clone, Copy)]
+pub(super) struct Listed<'a> {
+    pub(super) entries: Entries<'a>,
+    pub(super) scale: isize,
+    pub(super) steps: [isize; 2],
+}
+
+/// Offsets that have been computed, or the elements of an input that are positions as they stand.
+#[derive(Clone, Copy)]
+pub(super) enum Entries<'a> {
+    Narrow(&'a [i32]),
+    Wide(&'a [i64]),
+}
+
+impl Entries<'_> {
+    fn get(self, place: usize) -> Option<isize> {
+        match self {
+            Self::Narrow(entries) => entries.get(place).map(|&entry| entry as isize),
+            Self::Wide(entries) => entries.get(place).map(|&entry| entry as isize),
+        }
+    }
 }
 
 pub(super) type Visit<'a> = &'a mut dyn FnMut(&mut Area, Found<'_>);
@@ -40,12 +61,12 @@ pub(super) type Visit<'a> = &'a mut dyn FnMut(&mut Area, Found<'_>);
 impl Area {
     /// Visits each box that this one stands for, and says whether it is inside.
     pub(super) fn each_box(&mut self, found: Found<'_>, visit: &mut dyn FnMut(&Self, bool)) {
-        let Found::Listed { offsets, steps } = found else {
+        let Found::Listed(Listed { entries, scale, steps }) = found else {
             return visit(self, matches!(found, Found::Inside));
         };
         let first = self.offsets;
-        for (i, &offset) in (0..).zip(offsets) {
-            self.offsets = [first[0] + i * steps[0] + offset as isize, first[1] + i * steps[1]];
+        for (i, entry) in (0..).map_while(|i| Some((i as isize, entries.get(i)?))) {
+            self.offsets = [first[0] + i * steps[0] + entry * scale, first[1] + i * steps[1]];
             visit(self, true);
         }
         self.offsets = first;

@@ -4,6 +4,7 @@
 //! which the compiler turns into shuffles.
 
 use crate::simd::{CHUNK, RoutineSimd};
+use crate::types::scratch::IS_SMALL;
 use crate::types::{Cpu, Dtype};
 
 /// A rectangle's first element and its steps, counted in elements from `base`.
@@ -128,8 +129,14 @@ fn copy_elements<S: RoutineSimd, T: Copy>(s: S, &elements: &Move) {
     let crosswise = from.row == 1 && to.col == 1 && rows > 1;
     let stepping = |col| Move { from: Grid { col, ..from }, to: Grid { col: 1, ..to }, ..elements };
     match (from.col, to.col) {
-        (1, 1) if cols > 4 => match cols * size {
-            ..8 => copy_rows::<S, T, 4>(s, elements),
+        // A microcontroller has no shuffles for the cases below to become, and little room for them.
+        _ if IS_SMALL && (from.col != 1 || to.col != 1 || cols * size < 4) => {
+            strided::<T>(elements)
+        }
+        _ if IS_SMALL => copy_rows::<S, T, 4>(s, elements),
+        (1, 1) if cols > 1 => match cols * size {
+            ..4 => copy_rows::<S, T, 2>(s, elements),
+            4..8 => copy_rows::<S, T, 4>(s, elements),
             8..16 => copy_rows::<S, T, 8>(s, elements),
             16..32 => copy_rows::<S, T, 16>(s, elements),
             32..64 => copy_rows::<S, T, 32>(s, elements),

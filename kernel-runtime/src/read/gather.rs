@@ -1,18 +1,26 @@
 //! Copies a rectangle from each offset of a list.
 
+use super::area::{Entries, Listed};
 use super::copy::Grid;
 use crate::types::Dtype;
 
 /// A rectangle in each of some places. They are evenly spaced where they go, but not where they come from.
 pub(super) struct Gather<'a> {
-    /// The first rectangle, without its offset from the list.
+    /// The first rectangle, without what its entry in the list adds.
     pub(super) from: Grid,
     pub(super) to: Grid,
     pub(super) rows: usize,
     pub(super) cols: usize,
-    pub(super) offsets: &'a [i32],
-    /// What each further place adds on both sides, beside its offset.
-    pub(super) steps: [isize; 2],
+    pub(super) listed: Listed<'a>,
+}
+
+/// The same bytes of each rectangle, with all distances in bytes.
+struct Items {
+    from: *const u8,
+    to: *mut u8,
+    bytes: usize,
+    scale: isize,
+    steps: [isize; 2],
 }
 
 impl Gather<'_> {
@@ -24,64 +32,79 @@ impl Gather<'_> {
     /// # Safety
     /// For the dtype, each rectangle must be readable where it comes from and writable where it goes.
     pub(super) unsafe fn copy(&self, dtype: Dtype) {
-        let size = dtype.bytes_for(1);
-        let is_dense = (self.from.col, self.to.col) == (1, 1);
         // The elements of a dense row move together, as the channels of a pixel do.
-        let (cols, bytes) = if is_dense { (1, self.cols * size) } else { (self.cols, size) };
-        let copy_list: unsafe fn(&Self, *const u8, *mut u8, usize, usize) = match (bytes, size) {
-            (1, 1) => Self::copy_list::<1, 1>,
-            (2, 2) => Self::copy_list::<2, 2>,
-            (4, 4) => Self::copy_list::<4, 4>,
-            (8, 8) => Self::copy_list::<8, 8>,
-            (..4, _) => Self::copy_list::<2, 0>,
-            (4..8, _) => Self::copy_list::<4, 0>,
-            (8..16, _) => Self::copy_list::<8, 0>,
-            (16..=32, _) => Self::copy_list::<16, 0>,
-            _ => Self::copy_list::<0, 0>,
-        };
+        let is_dense = (self.from.col, self.to.col) == (1, 1);
+        let (cols, together) = if is_dense { (1, self.cols) } else { (self.cols, 1) };
         for (row, col) in (0..self.rows).flat_map(|row| (0..cols).map(move |col| (row, col))) {
             let address =
                 |grid: Grid| grid.base.wrapping_offset(dtype.byte_of(grid.from(row, col).offset));
+            let items = Items {
+                from: address(self.from),
+                to: address(self.to),
+                bytes: dtype.bytes_for(together),
+                scale: dtype.byte_of(self.listed.scale),
+                steps: self.listed.steps.map(|step| dtype.byte_of(step)),
+            };
             // SAFETY: the caller vouches for this part of each rectangle.
-            unsafe { copy_list(self, address(self.from), address(self.to), size, bytes) }
+            unsafe {
+                match self.listed.entries {
+                    Entries::Narrow(entries) => items.copy(entries),
+                    Entries::Wide(entries) => items.copy(entries),
+                }
+            }
+        }
+    }
+}
+
+impl Items {
+    /// # Safety
+    /// The item of each entry must be readable, and the place that it goes to writable.
+    unsafe fn copy<E: Copy + Into<i64>>(&self, entries: &[E]) {
+        let is_plain = self.steps == [0, self.bytes as isize] && self.scale == self.bytes as isize;
+        let copy: unsafe fn(&Self, &[E]) = match self.bytes {
+            1 if is_plain => Self::copy_plain::<E, 1>,
+            2 if is_plain => Self::copy_plain::<E, 2>,
+            4 if is_plain => Self::copy_plain::<E, 4>,
+            8 if is_plain => Self::copy_plain::<E, 8>,
+            1 => Self::copy_in_two::<E, 1>,
+            2..4 => Self::copy_in_two::<E, 2>,
+            4..8 => Self::copy_in_two::<E, 4>,
+            8..16 => Self::copy_in_two::<E, 8>,
+            16..=32 => Self::copy_in_two::<E, 16>,
+            _ => Self::copy_in_two::<E, 0>,
+        };
+        // SAFETY: the contract is the same, and the function is that for these items.
+        unsafe { copy(self, entries) }
+    }
+
+    /// `to[i] = from[entries[i]]`, whose loop is so short that any further addition would show.
+    ///
+    /// # Safety
+    /// As for [`copy`](Self::copy). The items must have `BYTES`, and be dense on both sides.
+    unsafe fn copy_plain<E: Copy + Into<i64>, const BYTES: usize>(&self, entries: &[E]) {
+        let (from, to) = (self.from.cast::<[u8; BYTES]>(), self.to.cast::<[u8; BYTES]>());
+        for (i, &entry) in entries.iter().enumerate() {
+            // SAFETY: the caller vouches for the item.
+            unsafe {
+                to.add(i).copy_from_nonoverlapping(from.wrapping_offset(entry.into() as isize), 1)
+            }
         }
     }
 
-    /// Copies `bytes` bytes for each offset, which counts elements of `size` bytes.
-    ///
-    /// With a `SIZE`, that is one element of so many bytes. Otherwise it takes two moves of `MOVE` bytes,
-    /// which may overlap, or without that a call.
+    /// Copies each item by two moves of `MOVE` bytes, which may overlap, or by a call if that is 0.
     ///
     /// # Safety
-    /// Those bytes must be readable, and the places that they go to writable.
-    unsafe fn copy_list<const MOVE: usize, const SIZE: usize>(
-        &self,
-        mut from: *const u8,
-        mut to: *mut u8,
-        size: usize,
-        bytes: usize,
-    ) {
-        let size = if SIZE != 0 { SIZE } else { size } as isize;
-        if SIZE != 0 && self.steps == [0, 1] {
-            // The loop of a plain gather is so short that two more additions would show.
-            for (i, &offset) in self.offsets.iter().enumerate() {
-                let source = from.wrapping_offset(offset as isize * size);
-                // SAFETY: the caller vouches for the element.
-                unsafe { to.add(i * SIZE).copy_from_nonoverlapping(source, SIZE) }
-            }
-            return;
-        }
-        let [from_step, to_step] = self.steps.map(|step| step * size);
-        for &offset in self.offsets {
-            let source = from.wrapping_offset(offset as isize * size);
-            // SAFETY: the caller vouches for the bytes, of which there are at least `MOVE`.
+    /// As for [`copy`](Self::copy). Unless `MOVE` is 0, an item must have from one to two times as many bytes.
+    unsafe fn copy_in_two<E: Copy + Into<i64>, const MOVE: usize>(&self, entries: &[E]) {
+        let &Self { mut from, mut to, bytes, scale, steps } = self;
+        for &entry in entries {
+            let item = from.wrapping_offset(entry.into() as isize * scale);
+            // SAFETY: the caller vouches for the item, and both moves lie within it.
             unsafe {
-                to.copy_from_nonoverlapping(source, if MOVE == 0 { bytes } else { MOVE });
-                if MOVE != 0 && SIZE == 0 {
-                    to.add(bytes - MOVE).copy_from_nonoverlapping(source.add(bytes - MOVE), MOVE);
-                }
+                to.copy_from_nonoverlapping(item, if MOVE == 0 { bytes } else { MOVE });
+                to.add(bytes - MOVE).copy_from_nonoverlapping(item.add(bytes - MOVE), MOVE);
             }
-            (from, to) = (from.wrapping_offset(from_step), to.wrapping_offset(to_step));
+            (from, to) = (from.wrapping_offset(steps[0]), to.wrapping_offset(steps[1]));
         }
     }
 }

@@ -3,19 +3,22 @@
 //! Along the innermost edge that they vary along, a long run of evenly spaced elements is a box of its
 //! own. Any other positions get a list of offsets, which is computed in vectors.
 
-use super::area::{Area, Found, Visit};
-use super::formula::affine;
-use super::formula::lanes::{BLOCK, Evaluator, OUTSIDE};
+use super::area::{Area, Entries, Found, Listed, Visit};
+use super::formula::lanes::{OUTSIDE, Spacing};
+use super::formula::{Routine, affine};
 use super::nest::{DimId, DimSet, InlineList, Nest};
-use super::picking::{Lookup, Picking};
+use super::picking::{Lookup, Picking, Term};
 use crate::types::exact::Scope;
-use crate::types::program::AxisId;
+use crate::types::program::{AxisId, Node};
 use crate::types::scratch::IS_SMALL;
-use crate::types::{Cpu, MAX_RANK};
+use crate::types::{Cpu, Dtype, MAX_RANK};
+use arrayvec::ArrayVec;
 use core::cell::RefCell;
 
-/// The most offsets in a list.
-pub(crate) const MOST_LISTED: usize = 2 * BLOCK;
+/// The most offsets in a list. Four lists, as a bilinear filter has, take a quarter of the first-level cache.
+pub(crate) const MOST_LISTED: usize = 512;
+/// The most routines that are kept: one for each coordinate of a point in a volume.
+const MOST_ROUTINES: usize = 3;
 /// A run of this many positions is faster as a box than by a list.
 const LONG_RUN: usize = 32;
 /// Fewer positions than this are faster one at a time than in vectors.
@@ -23,10 +26,14 @@ const FEW_POSITIONS: usize = 8;
 
 pub(super) type Lookups = InlineList<Lookup, MAX_RANK>;
 
-/// The offsets of some positions along a dim. The next tile may use them again.
-pub(crate) struct OffsetList {
+/// What the lookups of an array keep from one tile to the next.
+pub(crate) struct LookupCache {
+    routines: ArrayVec<Routine, MOST_ROUTINES>,
+    /// The last list of offsets, and what it is for.
     key: Option<ListKey>,
     has_outside: bool,
+    /// Whether that list ended evenly. If not, looking for a run after it is likely a waste.
+    may_start_run: bool,
     offsets: [i32; MOST_LISTED],
 }
 
@@ -41,9 +48,27 @@ struct ListKey {
     first: u64,
 }
 
-impl OffsetList {
-    pub(crate) const EMPTY: Self =
-        Self { key: None, has_outside: false, offsets: [0; MOST_LISTED] };
+impl LookupCache {
+    pub(crate) const EMPTY: Self = Self {
+        routines: ArrayVec::new_const(),
+        key: None,
+        has_outside: false,
+        may_start_run: true,
+        offsets: [0; MOST_LISTED],
+    };
+}
+
+/// The routine of a formula, from among some that are kept or else compiled now.
+fn routine_of<'r>(
+    routines: &'r mut ArrayVec<Routine, MOST_ROUTINES>,
+    nodes: &'static [Node],
+    scope: &Scope<'_>,
+) -> Option<&'r Routine> {
+    if !routines.iter().any(|routine| routine.is_of(nodes)) {
+        routines.truncate(MOST_ROUTINES - 1);
+        routines.push(Routine::new(nodes, scope)?);
+    }
+    routines.iter().find(|routine| routine.is_of(nodes))
 }
 
 /// An array with picks, and what its formulas need.
@@ -53,8 +78,7 @@ pub(super) struct Resolver<'a> {
     pub(super) picking: &'a Picking,
     pub(super) scope: &'a Scope<'a>,
     pub(super) nest: Nest<'a>,
-    /// The array's last list, if it has room to keep one.
-    pub(super) last_list: Option<&'a RefCell<OffsetList>>,
+    pub(super) lookup_cache: Option<&'a RefCell<LookupCache>>,
 }
 
 /// The lookups of a box, sorted by whether they vary along the edge that is listed.
@@ -62,6 +86,8 @@ struct Listing {
     edge: usize,
     dim: DimId,
     listed: Lookups,
+    /// What those add up, if all are picks of axes with a dimension each.
+    terms: Option<ArrayVec<Term, MAX_RANK>>,
     others: Lookups,
 }
 
@@ -80,39 +106,63 @@ fn varying_edges<'a>(area: &'a Area, lookups: &[Lookup]) -> impl Iterator<Item =
     })
 }
 
-impl Resolver<'_> {
+impl<'a> Resolver<'a> {
     /// Visits parts of a box that cover it, each with what some lookups find there.
     pub(super) fn resolve(&self, area: &mut Area, lookups: &[Lookup], visit: Visit<'_>) {
-        match (self.listing(area, lookups), self.last_list) {
-            (None, _) => self.visit_each_position(area, lookups, visit),
-            (Some(listing), Some(list)) => {
-                self.each_line(area, &listing, &mut list.borrow_mut(), visit)
+        match self.lookup_cache {
+            _ if IS_SMALL
+                || varying_edges(area, lookups).all(|i| area.edges[i].len < FEW_POSITIONS) =>
+            {
+                self.visit_each_position(area, lookups, visit);
             }
-            (Some(listing), None) => self.each_line_with_new_list(area, &listing, visit),
+            Some(cache) => self.resolve_with(area, lookups, &mut cache.borrow_mut(), visit),
+            None => self.resolve_with_new_cache(area, lookups, visit),
+        }
+    }
+
+    /// It has a frame of its own, so that no other box takes the stack for a cache.
+    #[inline(never)]
+    fn resolve_with_new_cache(&self, area: &mut Area, lookups: &[Lookup], visit: Visit<'_>) {
+        self.resolve_with(area, lookups, &mut { LookupCache::EMPTY }, visit);
+    }
+
+    fn resolve_with(
+        &self,
+        area: &mut Area,
+        lookups: &[Lookup],
+        cache: &mut LookupCache,
+        visit: Visit<'_>,
+    ) {
+        match self.listing(area, lookups) {
+            Some(listing) => self.each_line(area, &listing, cache, visit),
+            None => self.visit_each_position(area, lookups, visit),
         }
     }
 
     /// Chooses the edge to list, unless the lookups vary along no long one.
     fn listing(&self, area: &Area, lookups: &[Lookup]) -> Option<Listing> {
-        (!IS_SMALL && self.picking.has_short_offsets).then_some(())?;
+        self.picking.has_short_offsets.then_some(())?;
         let long = varying_edges(area, lookups).filter(|&i| area.edges[i].len >= FEW_POSITIONS);
         let edge = long.min_by_key(|&i| area.edges[i].strides[1].unsigned_abs())?;
         let dim = area.edges[edge].dim?;
         let those = |varying: bool| {
             lookups.iter().copied().filter(|lookup| lookup.dims.has(dim) == varying).collect()
         };
-        Some(Listing { edge, dim, listed: those(true), others: those(false) })
+        let (listed, others): (Lookups, _) = (those(true), those(false));
+        let finds = listed.iter().fold(0, |finds, lookup| finds | lookup.finds);
+        Some(Listing {
+            edge,
+            dim,
+            listed,
+            terms: self.picking.terms(finds, self.scope.binding),
+            others,
+        })
     }
 
     fn visit_each_position(&self, area: &mut Area, lookups: &[Lookup], visit: Visit<'_>) {
         self.each_position(area, lookups, &mut |area, is_inside| {
             visit(area, if is_inside { Found::Inside } else { Found::Outside });
         });
-    }
-
-    #[inline(never)]
-    fn each_line_with_new_list(&self, area: &mut Area, listing: &Listing, visit: Visit<'_>) {
-        self.each_line(area, listing, &mut { OffsetList::EMPTY }, visit);
     }
 
     /// Follows some lookups one position at a time, and says whether each is inside.
@@ -147,43 +197,13 @@ impl Resolver<'_> {
         &self,
         area: &mut Area,
         listing: &Listing,
-        list: &mut OffsetList,
-        visit: Visit<'_>,
-    ) {
-        let key = self.key_of(listing, area, area.edges[listing.edge].len);
-        let is_one_line = varying_edges(area, &listing.listed).count() == 1;
-        if is_one_line && list.key == Some(key) {
-            self.visit_listed(area, listing, list, visit);
-        } else {
-            self.each_new_line(area, listing, list, visit);
-        }
-    }
-
-    /// It has a frame of its own, so that a list that is used again costs no registers.
-    #[inline(never)]
-    fn each_new_line(
-        &self,
-        area: &mut Area,
-        listing: &Listing,
-        list: &mut OffsetList,
-        visit: Visit<'_>,
-    ) {
-        self.list_lines(area, listing, (list, &mut Evaluator::new(self.cpu)), visit);
-    }
-
-    fn list_lines(
-        &self,
-        area: &mut Area,
-        listing: &Listing,
-        (list, evaluator): (&mut OffsetList, &mut Evaluator),
+        cache: &mut LookupCache,
         visit: Visit<'_>,
     ) {
         let other_edges = varying_edges(area, &listing.listed).filter(|&i| i != listing.edge);
         if let Some(edge) = other_edges.max_by_key(|&i| area.edges[i].strides[1].abs()) {
             for start in 0..area.edges[edge].len {
-                area.narrowed(edge, start, 1, |area| {
-                    self.list_lines(area, listing, (list, evaluator), visit);
-                });
+                area.narrowed(edge, start, 1, |area| self.each_line(area, listing, cache, visit));
             }
             return;
         }
@@ -191,7 +211,7 @@ impl Resolver<'_> {
         let mut start = 0;
         while start < len {
             area.narrowed(listing.edge, start, len - start, |area| {
-                start += self.visit_start(area, listing, (list, evaluator), visit);
+                start += self.visit_start(area, listing, cache, visit);
             });
         }
     }
@@ -201,33 +221,58 @@ impl Resolver<'_> {
         &self,
         area: &mut Area,
         listing: &Listing,
-        (list, evaluator): (&mut OffsetList, &mut Evaluator),
+        cache: &mut LookupCache,
         visit: Visit<'_>,
     ) -> usize {
-        let len = area.edges[listing.edge].len;
-        let run = (len >= LONG_RUN).then(|| self.run_at(listing, &area.indices, len)).flatten();
-        if let Some(run) = run.filter(|run| run.len >= LONG_RUN) {
-            area.narrowed(listing.edge, 0, run.len, |area| {
-                area.offsets[0] += run.first;
-                area.edges[listing.edge].strides[0] += run.step;
-                match self.listing(area, &listing.others) {
-                    Some(next) => self.list_lines(area, &next, (list, evaluator), visit),
-                    None => self.visit_each_position(area, &listing.others, visit),
-                }
-            });
-            return run.len;
+        let (edge, len) = (listing.edge, area.edges[listing.edge].len);
+        let listed_len = len.min(MOST_LISTED);
+        let key = Some(self.key_of(listing, area, listed_len));
+        if cache.key != key {
+            for lookup in listing.listed.iter() {
+                self.picking.move_to(lookup, self.scope, self.nest, &area.indices);
+            }
+            if let Some((entries, scale)) = self.input_as_list(listing, cache, len) {
+                let listed = Listed { entries, scale, steps: area.edges[edge].strides };
+                self.each_position(area, &listing.others, &mut |area, is_inside| match is_inside {
+                    true => area.narrowed(edge, 0, 1, |area| visit(area, Found::Listed(listed))),
+                    false => visit(area, Found::Outside),
+                });
+                return len;
+            }
+            if let Some(run) = cache.may_start_run.then(|| self.long_run(listing, len)).flatten() {
+                area.narrowed(edge, 0, run.len, |area| {
+                    area.offsets[0] += run.first;
+                    area.edges[edge].strides[0] += run.step;
+                    self.resolve_with(area, &listing.others, cache, visit);
+                });
+                return run.len;
+            }
+            self.write_list(listing, &mut area.indices, cache, listed_len);
+            cache.key = key;
         }
-        let len = len.min(MOST_LISTED);
-        let offsets = &mut list.offsets[..len];
-        for (block, offsets) in offsets.chunks_mut(BLOCK).enumerate() {
-            area.narrowed(listing.edge, block * BLOCK, offsets.len(), |area| {
-                self.list_block(listing, &mut area.indices, evaluator, offsets);
-            });
-        }
-        list.has_outside = offsets.iter().fold(false, |any, &offset| any | (offset == OUTSIDE));
-        list.key = Some(self.key_of(listing, area, len));
-        area.narrowed(listing.edge, 0, len, |area| self.visit_listed(area, listing, list, visit));
-        len
+        area.narrowed(edge, 0, listed_len, |area| self.visit_listed(area, listing, cache, visit));
+        listed_len
+    }
+
+    fn axis_of(&self, listing: &Listing) -> AxisId {
+        self.nest.axes[listing.dim.index()]
+    }
+
+    /// The elements of an input that are the `len` positions from the scope's on, and their stride.
+    fn input_as_list(
+        &self,
+        listing: &Listing,
+        cache: &mut LookupCache,
+        len: usize,
+    ) -> Option<(Entries<'a>, isize)> {
+        let [term] = &listing.terms.as_ref()?[..] else { return None };
+        let routine = routine_of(&mut cache.routines, term.nodes, self.scope)?;
+        let line = routine.as_line(self.scope, self.axis_of(listing), len, term.len)?;
+        let entries = match line.dtype() {
+            Dtype::I32 | Dtype::U32 => Entries::Narrow(line.as_slice()?),
+            _ => Entries::Wide(line.as_slice()?),
+        };
+        Some((entries, term.stride))
     }
 
     fn key_of(&self, listing: &Listing, area: &Area, len: usize) -> ListKey {
@@ -238,51 +283,59 @@ impl Resolver<'_> {
         ListKey { finds, dim: listing.dim, len, first: self.nest.number(dims, &area.indices) }
     }
 
-    /// The run of at most `most` positions from `indices` on, if the formulas are affine and inside there.
-    fn run_at(&self, listing: &Listing, indices: &[usize], most: usize) -> Option<Run> {
-        let axis = self.nest.axes[listing.dim.index()];
+    /// The run of at most `most` positions from the scope's on, if the formulas are affine and inside for long.
+    fn long_run(&self, listing: &Listing, most: usize) -> Option<Run> {
+        let axes = [self.axis_of(listing)];
         let mut run = Run { first: 0, step: 0, len: most };
-        for lookup in listing.listed.iter() {
-            self.picking.move_to(lookup, self.scope, self.nest, indices);
-            for term in self.picking.terms(lookup, self.scope.binding)? {
-                let mut keep_positive = |value: i64, slope: i64| match slope {
-                    _ if value < 0 => run.len = 0,
-                    0.. => {}
-                    _ => run.len = run.len.min((value as u64 / slope.unsigned_abs()) as usize + 1),
-                };
-                let root = affine::root(term.nodes)?;
-                let constrain =
-                    &mut |limit: affine::Affine| keep_positive(limit.value, limit.slopes[0]);
-                let piece = affine::piece_at(term.nodes, root, self.scope, &[axis], constrain)?;
-                keep_positive(piece.value, piece.slopes[0]);
-                keep_positive(
-                    (term.len as i64 - 1).checked_sub(piece.value)?,
-                    piece.slopes[0].checked_neg()?,
-                );
-                (run.len > 1).then_some(())?;
-                run.first += piece.value as isize * term.stride;
-                run.step += piece.slopes[0] as isize * term.stride;
-            }
+        for term in listing.terms.as_ref().filter(|_| most >= LONG_RUN)? {
+            let mut keep_positive = |value: i64, slope: i64| match slope {
+                _ if value < 0 => run.len = 0,
+                0.. => {}
+                _ => run.len = run.len.min((value as u64 / slope.unsigned_abs()) as usize + 1),
+            };
+            let constrain =
+                &mut |limit: affine::Affine| keep_positive(limit.value, limit.slopes[0]);
+            let piece = affine::piece_at(
+                term.nodes,
+                affine::root(term.nodes)?,
+                self.scope,
+                &axes,
+                constrain,
+            )?;
+            keep_positive(piece.value, piece.slopes[0]);
+            keep_positive(
+                (term.len as i64 - 1).checked_sub(piece.value)?,
+                piece.slopes[0].checked_neg()?,
+            );
+            (run.len >= LONG_RUN).then_some(())?;
+            run.first += piece.value as isize * term.stride;
+            run.step += piece.slopes[0] as isize * term.stride;
         }
         Some(run)
     }
 
-    /// Writes the offsets of the positions from `indices` on.
-    fn list_block(
+    /// Writes the offsets of `len` positions from `indices` on, where the scope is too.
+    fn write_list(
         &self,
         listing: &Listing,
         indices: &mut [usize],
-        evaluator: &mut Evaluator,
-        offsets: &mut [i32],
+        cache: &mut LookupCache,
+        len: usize,
     ) {
-        let axis = self.nest.axes[listing.dim.index()];
+        let offsets = &mut cache.offsets[..len];
         offsets.fill(0);
-        let is_done = offsets.len() >= FEW_POSITIONS
-            && listing.listed.iter().all(|lookup| {
-                self.picking.move_to(lookup, self.scope, self.nest, indices);
-                self.add_in_vectors(lookup, axis, evaluator, offsets).is_some()
-            });
-        if !is_done {
+        let add_in_vectors = |term: &Term| {
+            let spacing =
+                Spacing { len: term.len.try_into().ok()?, stride: term.stride.try_into().ok()? };
+            let routine = routine_of(&mut cache.routines, term.nodes, self.scope)?;
+            routine.add_offsets(self.cpu, self.scope, self.axis_of(listing), spacing, offsets)
+        };
+        if listing
+            .terms
+            .as_ref()
+            .and_then(|terms| terms.iter().try_for_each(add_in_vectors))
+            .is_none()
+        {
             let first = indices[listing.dim.index()];
             for (i, offset) in offsets.iter_mut().enumerate() {
                 indices[listing.dim.index()] = first + i;
@@ -290,31 +343,22 @@ impl Resolver<'_> {
             }
             indices[listing.dim.index()] = first;
         }
+        let mut steps =
+            offsets.windows(2).rev().take(LONG_RUN).map(|pair| pair[1].wrapping_sub(pair[0]));
+        cache.may_start_run = steps.next().is_none_or(|last| steps.all(|step| step == last));
+        cache.has_outside = offsets.iter().fold(0, |least, &offset| offset.min(least)) == OUTSIDE;
     }
 
-    fn add_in_vectors(
-        &self,
-        lookup: &Lookup,
-        axis: AxisId,
-        evaluator: &mut Evaluator,
-        offsets: &mut [i32],
-    ) -> Option<()> {
-        self.picking.terms(lookup, self.scope.binding)?.into_iter().try_for_each(|term| {
-            let spacing = (term.len.try_into().ok()?, term.stride.try_into().ok()?);
-            evaluator.add_offsets(term.nodes, self.scope, axis, spacing, offsets)
-        })
-    }
-
-    /// Visits a box whose listed edge has the offsets in `list`, at each position of the other lookups.
+    /// Visits a box whose listed edge has the offsets in a cache, at each position of the other lookups.
     fn visit_listed(
         &self,
         area: &mut Area,
         listing: &Listing,
-        list: &OffsetList,
+        cache: &LookupCache,
         visit: Visit<'_>,
     ) {
         let edge = listing.edge;
-        let offsets = &list.offsets[..area.edges[edge].len];
+        let offsets = &cache.offsets[..area.edges[edge].len];
         let steps = area.edges[edge].strides;
         self.each_position(area, &listing.others, &mut |area, is_inside| {
             if !is_inside {
@@ -324,7 +368,7 @@ impl Resolver<'_> {
             while let Some(&first) = offsets.get(start) {
                 let is_alike = |&&offset: &&i32| (offset == OUTSIDE) == (first == OUTSIDE);
                 let rest = &offsets[start..];
-                let len = if list.has_outside {
+                let len = if cache.has_outside {
                     rest.iter().take_while(is_alike).count()
                 } else {
                     rest.len()
@@ -332,7 +376,14 @@ impl Resolver<'_> {
                 match first {
                     OUTSIDE => area.narrowed(edge, start, len, |area| visit(area, Found::Outside)),
                     _ => area.narrowed(edge, start, 1, |area| {
-                        visit(area, Found::Listed { offsets: &rest[..len], steps });
+                        visit(
+                            area,
+                            Found::Listed(Listed {
+                                entries: Entries::Narrow(&rest[..len]),
+                                scale: 1,
+                                steps,
+                            }),
+                        );
                     }),
                 }
                 start += len;

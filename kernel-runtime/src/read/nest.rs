@@ -141,13 +141,24 @@ impl DimSet {
     }
 
     #[inline]
-    pub(crate) fn meets(self, own: &Loop) -> bool {
-        own.dims.iter().any(|&dim| self.has(dim))
+    pub(crate) fn meets(self, along: &Loop) -> bool {
+        self.0 & along.set.0 != 0
     }
 
     #[inline]
     pub(crate) fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+
+    #[inline]
+    pub(crate) fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    /// The first few dims.
+    #[inline]
+    pub(crate) fn first(count: usize) -> Self {
+        Self((1 << count) - 1)
     }
 
     #[inline]
@@ -162,44 +173,24 @@ impl DimSet {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Loop {
+    /// The outermost first.
     pub(crate) dims: InlineList<DimId>,
+    pub(crate) set: DimSet,
     pub(crate) len: usize,
     /// The most positions that are asked of a step at a time.
     pub(crate) block: usize,
     /// What the start of a thread's part is a multiple of. It is 0 for a list, which starts at 0.
     pub(crate) part_grain: usize,
-    /// With one, its blocks are cut at the borders of some arrays.
-    pub(crate) interior: Option<Interior>,
-}
-
-/// The positions of a loop that are in no border. The others are taken a `step` at a time, which is one
-/// position of the loop's outermost dim.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Interior {
-    pub(crate) start: usize,
-    pub(crate) end: usize,
-    pub(crate) step: usize,
-}
-
-impl Interior {
-    /// The most positions in a block that starts at a position.
-    #[inline]
-    pub(crate) fn most_from(self, position: usize) -> usize {
-        match (self.start..self.end).contains(&position) {
-            true => self.end - position,
-            false => self.step - position % self.step,
-        }
-    }
 }
 
 impl Loop {
     pub(crate) fn over(dims: InlineList<DimId>, lens: &[usize]) -> Self {
         Self {
             dims,
+            set: DimSet::of(dims.iter().copied()),
             len: dims.iter().map(|dim| lens[dim.index()]).product(),
             block: 1,
             part_grain: 0,
-            interior: None,
         }
     }
 }
@@ -485,7 +476,7 @@ impl Strides {
     pub(crate) fn reach(&self, dim: DimId, position: usize) -> isize {
         let steps =
             self.block_on(dim).map_or(position, |block| (position + block.phase) / block.len);
-        steps as isize * self.stride(dim)
+        (steps as isize).wrapping_mul(self.stride(dim))
     }
 
     /// The offset at a position along each dim.

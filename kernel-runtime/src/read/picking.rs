@@ -57,6 +57,8 @@ pub(crate) struct Picking {
     pub(crate) spacing: Spacing,
     pub(crate) bounds: InlineList<Bound, MOST_BOUNDS>,
     pub(crate) lookups: Lookups,
+    /// Whether a linear position varies along several dims, so that neighbouring results share their reads.
+    pub(crate) is_window: bool,
     /// Whether each offset that lookups can add fits an `i32`, as those of a list must.
     pub(crate) has_short_offsets: bool,
 }
@@ -77,7 +79,7 @@ impl Bound {
     /// The least and the greatest position, if each dim is within a range.
     #[inline]
     pub(crate) fn span(&self, range: impl Fn(DimId) -> (usize, usize)) -> (isize, isize) {
-        let Linear { offset, terms } = self.position;
+        let Linear { offset, ref terms } = self.position;
         terms.iter().fold((offset, offset), |(least, most), &(dim, slope)| {
             let (first, last) = range(dim);
             let (a, b) = (slope * first as isize, slope * last as isize);
@@ -155,14 +157,10 @@ impl Picking {
         }
     }
 
-    /// The terms that a lookup adds up, if each dimension that it finds is one picked axis, with no blocks.
-    pub(super) fn terms(
-        &self,
-        lookup: &Lookup,
-        binding: &Binding,
-    ) -> Option<ArrayVec<Term, MAX_RANK>> {
+    /// The terms of the lookups that find some dimensions, if each of those is one picked axis, with no blocks.
+    pub(super) fn terms(&self, finds: u32, binding: &Binding) -> Option<ArrayVec<Term, MAX_RANK>> {
         let picks = self.access.picks;
-        let found = (0..MAX_RANK).filter(|place| lookup.finds >> place & 1 == 1);
+        let found = (0..MAX_RANK).filter(|place| finds >> place & 1 == 1);
         let term = |place: usize| {
             let Some(operand) = self.access.operand else {
                 let len = picks[place].axis.map_or(usize::MAX, |axis| binding.len(axis));
@@ -174,7 +172,7 @@ impl Picking {
             (self.spacing.block(place) == 1).then_some(term)
         };
         let term = |place| term(place).filter(|term| term.len <= isize::MAX as usize);
-        (lookup.finds >> MAX_RANK == 0).then(|| found.map(term).collect())?
+        (finds >> MAX_RANK == 0).then(|| found.map(term).collect())?
     }
 
     /// The offset that a lookup adds at a position, unless that is outside.

@@ -5,9 +5,9 @@ use super::blocks::{self, Lines};
 use super::convert;
 use super::copy::{Grid, Move};
 use super::gather::Gather;
-use super::lookups::{OffsetList, Resolver};
+use super::lookups::{LookupCache, Resolver};
 use super::nest::{Block, DimId, DimSet, LoopId, Nest, Strides};
-use super::picking::{Bound, Picking};
+use super::picking::Picking;
 use crate::types::exact::Scope;
 use crate::types::format::LANES;
 use crate::types::scratch::{Buffer, IS_SMALL};
@@ -58,13 +58,6 @@ pub(crate) struct Identity {
     position: u64,
 }
 
-impl Identity {
-    /// All that decides which positions are inside.
-    pub(crate) fn of_picks(self) -> Self {
-        Self { offset: 0, ..self }
-    }
-}
-
 /// An array, and a position in its nest. The ranges that a method is given take the place of that along their loops.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
@@ -78,8 +71,8 @@ pub(crate) struct Reader<'a> {
     /// Null for offsets that stand for themselves.
     pub(super) origin: *mut u8,
     pub(crate) picking: Option<(&'a Picking, &'a Scope<'a>)>,
-    /// The offsets that its lookups gave last, if it has room to keep them.
-    pub(crate) last_list: Option<&'a RefCell<OffsetList>>,
+    /// What its lookups keep from tile to tile, if it has room for that.
+    pub(crate) lookup_cache: Option<&'a RefCell<LookupCache>>,
 }
 
 impl<'a> Reader<'a> {
@@ -102,20 +95,31 @@ impl<'a> Reader<'a> {
             is_intermediate: false,
             origin,
             picking: None,
-            last_list: None,
+            lookup_cache: None,
         }
+    }
+
+    /// The offset at the present position, with what any lookups add there.
+    #[inline]
+    pub(crate) fn present_offset(&self) -> Option<isize> {
+        let looked_up = self.looked_up([LoopRange::repeat(1); 2])?;
+        Some(self.strides.offset_at(self.indices) + looked_up)
     }
 
     /// The offset where the loops of the ranges are at 0.
     #[inline]
     pub(crate) fn offset_outside(&self, ranges: &[LoopRange]) -> isize {
-        let mut offset = self.strides.offset_at(self.indices);
-        for range in ranges {
-            for &dim in self.nest.loops[range.id].dims.iter() {
-                offset -= self.strides.reach(dim, self.indices[dim.index()]);
-            }
-        }
-        offset
+        let within = ranges
+            .iter()
+            .fold(DimSet::default(), |dims, range| dims.with(self.nest.loops[range.id].set));
+        let outside = DimSet::first(self.indices.len()).without(within).members();
+        let reaches = outside.map(|dim| self.strides.reach(dim, self.indices[dim.index()]));
+        reaches.fold(self.strides.offset, isize::wrapping_add)
+    }
+
+    /// What a position of a loop adds to an offset.
+    pub(crate) fn reach(&self, id: LoopId, position: usize) -> isize {
+        self.nest.indices(id, position).map(|(dim, index)| self.strides.reach(dim, index)).sum()
     }
 
     #[inline]
@@ -153,32 +157,35 @@ impl<'a> Reader<'a> {
     /// What tells some ranges here from the same ones at other positions of the outer loops.
     #[inline]
     pub(crate) fn identity(&self, ranges: &[LoopRange]) -> Identity {
-        let mut identity = Identity { offset: self.offset_outside(ranges), ..Identity::default() };
+        Identity { offset: self.offset_outside(ranges), ..self.identity_of_picks(ranges) }
+    }
+
+    /// The part of that which decides what is inside, and what is looked up.
+    #[inline]
+    pub(crate) fn identity_of_picks(&self, ranges: &[LoopRange]) -> Identity {
+        let mut identity = Identity::default();
         let Some((picking, _)) = self.picking else { return identity };
-        let range = |dim: DimId| match ranges
-            .iter()
-            .find(|range| self.nest.loops[range.id].dims.contains(&dim))
-        {
-            Some(own) => self.nest.range_along(
-                dim,
-                own.id,
-                (own.start * own.unit, (own.len - 1) * own.unit + 1),
-            ),
-            None => (self.indices[dim.index()], self.indices[dim.index()]),
+        let indices_along = |dim: DimId| {
+            let Some(range) = ranges.iter().find(|range| self.nest.loops[range.id].set.has(dim))
+            else {
+                return (self.indices[dim.index()], self.indices[dim.index()]);
+            };
+            let positions = (range.start * range.unit, (range.len - 1) * range.unit + 1);
+            self.nest.range_along(dim, range.id, positions)
         };
-        let is_crossed = |bound: &&Bound| matches!(bound.span(range), (least, most) if least < 0 || most >= bound.len);
         let mut dims = picking.looked_up_dims();
-        for (i, bound) in picking.bounds.iter().enumerate().filter(|(_, bound)| is_crossed(bound)) {
-            (identity.crossed, dims) =
-                (identity.crossed | 1 << i, dims.with(bound.position.dims()));
+        for (i, bound) in picking.bounds.iter().enumerate() {
+            let (least, most) = bound.span(indices_along);
+            if least < 0 || most >= bound.len {
+                identity.crossed |= 1 << i;
+                dims = dims.with(bound.position.dims());
+            }
         }
         // Where a range goes next depends on all the dims of its loop.
-        for own in ranges.iter().map(|range| &self.nest.loops[range.id]) {
-            dims = if dims.meets(own) {
-                dims.with(DimSet::of(own.dims.iter().copied()))
-            } else {
-                dims
-            };
+        for along in ranges.iter().map(|range| &self.nest.loops[range.id]) {
+            if dims.meets(along) {
+                dims = dims.with(along.set);
+            }
         }
         Identity { position: self.nest.number(dims, self.indices), ..identity }
     }
@@ -236,11 +243,11 @@ impl<'a> Reader<'a> {
     /// For the array's dtype, `to` must be writable wherever the other side of the boxes leads.
     unsafe fn gather(&self, area: &Area, found: Found<'_>, to: *mut u8) -> bool {
         let can_gather = !IS_SMALL && Gather::takes(self.strides.dtype) && !self.origin.is_null();
-        let (Found::Listed { offsets, steps }, true) = (found, can_gather) else { return false };
+        let (Found::Listed(listed), true) = (found, can_gather) else { return false };
         area.each_rectangle(&mut |[from, there], rows, cols| {
             let (from, to) = (Grid { base: self.origin, ..from }, Grid { base: to, ..there });
             // SAFETY: the rectangles lie in the nest, and the caller vouches for the other side.
-            unsafe { Gather { from, to, rows, cols, offsets, steps }.copy(self.strides.dtype) }
+            unsafe { Gather { from, to, rows, cols, listed }.copy(self.strides.dtype) }
         });
         true
     }
@@ -393,8 +400,8 @@ impl<'a> Reader<'a> {
         let Some((range, rest)) = ranges.split_first() else {
             return match self.picking {
                 Some((picking, scope)) => {
-                    let (cpu, nest, last_list) = (self.cpu, *self.nest, self.last_list);
-                    let resolver = Resolver { cpu, picking, scope, nest, last_list };
+                    let (cpu, nest, lookup_cache) = (self.cpu, *self.nest, self.lookup_cache);
+                    let resolver = Resolver { cpu, picking, scope, nest, lookup_cache };
                     resolver.cut(area, &picking.bounds, &picking.lookups, visit);
                 }
                 None => visit(area, Found::Inside),

@@ -4,9 +4,10 @@ use super::nest::{DimId, LoopId, MAX_DIMS, Nest, Strides};
 use super::picking::{MOST_BOUNDS, Picking};
 use super::{LoopRange, Reader};
 use crate::types::scratch::{Buffer, IS_SMALL};
+use arrayvec::ArrayVec;
 use core::ops::Range;
 
-/// The most runs in a piece of a row.
+/// The most runs in a k block.
 pub(crate) const MOST_RUNS: usize = 64;
 /// A shorter run is not worth its address.
 const LEAST_LEN: usize = 16;
@@ -42,170 +43,252 @@ impl Runs {
         Some(runs).filter(|runs| runs.len >= LEAST_LEN && picking.lookups.is_empty())
     }
 
-    /// The numbers that [`Reader::find_runs`] may have to write out for a piece.
-    pub(crate) fn room(self, rows: usize, depth: usize) -> usize {
-        self.len + if self.crossed.is_some() { rows * depth } else { 0 }
+    /// The numbers that [`Reader::find_runs`] may have to write out for a tile.
+    pub(crate) fn room(self, rows: usize, k_block: usize) -> usize {
+        self.len + if self.crossed.is_some() { rows * k_block } else { 0 }
     }
 }
 
-/// What some positions add to an array's offset, and to the position of each bound.
+/// What some positions add to an array's offset, and to the position of each of its bounds.
 #[derive(Clone, Copy, Default)]
-struct Reach(isize, [isize; MOST_BOUNDS]);
+struct Reach {
+    offset: isize,
+    positions: [isize; MOST_BOUNDS],
+}
 
 impl Reach {
     #[inline(always)]
     fn plus(self, other: Self, times: isize) -> Self {
-        Self(self.0 + other.0 * times, core::array::from_fn(|i| self.1[i] + other.1[i] * times))
+        let positions = core::array::from_fn(|i| self.positions[i] + other.positions[i] * times);
+        Self { offset: self.offset + other.offset * times, positions }
     }
 }
 
-impl Reader<'_> {
+/// An array with picks, as runs of it are found.
+struct Window<'a> {
+    reader: &'a Reader<'a>,
+    picking: &'a Picking,
+    /// The length of each bound, and 1 for those that it lacks.
+    lens: [isize; MOST_BOUNDS],
+    /// A run falls into so many *parts* of equal length, each wholly inside or outside, and so far apart.
+    parts: usize,
+    part_len: usize,
+    part_step: Reach,
+}
+
+impl<'a> Window<'a> {
+    fn new(reader: &'a Reader<'a>, runs: Runs) -> Self {
+        let (picking, _) = reader.picking.expect("a window has picks");
+        let lens = core::array::from_fn(|i| picking.bounds.get(i).map_or(1, |bound| bound.len));
+        let parts = runs.crossed.map_or(1, |dim| reader.nest.lens[dim.index()]);
+        let window = Self {
+            reader,
+            picking,
+            lens,
+            parts,
+            part_len: runs.len / parts,
+            part_step: Reach::default(),
+        };
+        Self {
+            part_step: runs.crossed.map(|dim| window.step_along(dim)).unwrap_or_default(),
+            ..window
+        }
+    }
+
+    #[inline(always)]
+    fn step_along(&self, dim: DimId) -> Reach {
+        let slope =
+            |i: usize| self.picking.bounds.get(i).map_or(0, |bound| bound.position.slope(dim));
+        Reach { offset: self.reader.strides.stride(dim), positions: core::array::from_fn(slope) }
+    }
+
+    /// Where the loops of some ranges are at 0.
+    fn corner(&self, ranges: [LoopRange; 2]) -> Reach {
+        let indices = self.indices_at(ranges.map(|range| (range.id, 0)));
+        let position =
+            |i: usize| self.picking.bounds.get(i).map_or(0, |bound| bound.position.at(&indices));
+        Reach {
+            offset: self.reader.offset_outside(&ranges),
+            positions: core::array::from_fn(position),
+        }
+    }
+
+    /// The reader's indices, but for a position of each of two loops.
+    fn indices_at(&self, positions: [(LoopId, usize); 2]) -> ArrayVec<usize, MAX_DIMS> {
+        let mut indices: ArrayVec<_, MAX_DIMS> = self.reader.indices.iter().copied().collect();
+        for (id, position) in positions {
+            self.reader
+                .nest
+                .indices(id, position)
+                .for_each(|(dim, index)| indices[dim.index()] = index);
+        }
+        indices
+    }
+
+    #[inline(always)]
+    fn is_inside(&self, run: Reach, part: usize) -> bool {
+        let positions = run.plus(self.part_step, part as isize).positions;
+        (0..MOST_BOUNDS)
+            .fold(true, |all, i| all & ((positions[i] as usize) < self.lens[i] as usize))
+    }
+
     /// Cuts each `step`th position of a range into lines. It calls `visit` with the numbers of each,
     /// the reach of its first and that from one to the next.
     #[inline(always)]
     fn each_line(
         &self,
-        picking: &Picking,
         range: LoopRange,
         step: usize,
         mut visit: impl FnMut(Range<usize>, Reach, Reach),
     ) {
-        let along = |dim: DimId| {
-            Reach(
-                self.strides.stride(dim),
-                core::array::from_fn(|i| {
-                    picking.bounds.get(i).map_or(0, |bound| bound.position.slope(dim))
-                }),
-            )
-        };
-        let (mut done, count) = (0, range.len / step);
+        let nest = self.reader.nest;
+        let count = range.len / step;
+        let mut done = 0;
         while done < count {
-            let (mut reach, mut inner, mut line) = (Reach::default(), 1, (Reach::default(), 1));
-            for (dim, index) in self.nest.indices(range.id, range.start + done * step) {
-                let len = self.nest.lens[dim.index()];
-                reach = reach.plus(along(dim), index as isize);
-                if inner == step {
-                    line = (along(dim), len - index);
+            let mut first = Reach::default();
+            let (mut to_next, mut len) = (Reach::default(), 1);
+            let mut inner_positions = 1;
+            for (dim, index) in nest.indices(range.id, range.start + done * step) {
+                first = first.plus(self.step_along(dim), index as isize);
+                if inner_positions == step {
+                    (to_next, len) = (self.step_along(dim), nest.lens[dim.index()] - index);
                 }
-                inner *= len;
+                inner_positions *= nest.lens[dim.index()];
             }
-            let end = count.min(done + line.1);
-            visit(core::mem::replace(&mut done, end)..end, reach, line.0);
+            let end = count.min(done + len);
+            visit(core::mem::replace(&mut done, end)..end, first, to_next);
         }
     }
 
-    /// The offset of the element at a position of each of two loops, which may lie in borders.
-    fn offset_with_borders(&self, positions: [(LoopId, usize); 2]) -> isize {
-        let mut indices =
-            arrayvec::ArrayVec::<_, MAX_DIMS>::from_iter(self.indices.iter().copied());
-        for (id, position) in positions {
-            self.nest.indices(id, position).for_each(|(dim, index)| indices[dim.index()] = index);
-        }
-        let corrections = self.picking.into_iter().flat_map(|(picking, scope)| {
-            picking.borders().map(|bound| picking.correction(bound, scope, *self.nest, &indices))
-        });
-        self.strides.offset_at(&indices) + corrections.sum::<isize>()
+    #[inline(always)]
+    fn address(&self, offset: isize) -> *const f32 {
+        self.reader.origin.cast::<f32>().wrapping_offset(offset)
     }
 
-    /// Lists the address of each run of each row, which `depth` must be a whole number of. One that is
+    /// The address of a run that is partly or wholly outside. It is written out unless none of it is inside.
+    fn padded_run(&self, run: Reach, spare: &mut Spare<'_>) -> *const f32 {
+        let mut inside = (0..self.parts).filter(|&part| self.is_inside(run, part));
+        let Some(first) = inside.next() else { return spare.outside };
+        let parts = inside.next_back().unwrap_or(first) + 1 - first;
+        let copy = spare.take(self.parts * self.part_len);
+        let start = first * self.part_len;
+        // SAFETY: the spare runs are apart, and these parts of the run are inside its operand.
+        unsafe {
+            copy.copy_from_nonoverlapping(spare.outside, self.parts * self.part_len);
+            copy_floats(
+                self.address(run.offset + start as isize),
+                copy.add(start),
+                parts * self.part_len,
+            );
+        }
+        copy
+    }
+
+    /// The address of a run that lies in a border, from its row and its first step of `k`. It is written
+    /// out unless it is one part.
+    fn run_in_border(
+        &self,
+        row: (LoopId, usize),
+        (k, first): (LoopId, usize),
+        spare: &mut Spare<'_>,
+    ) -> *const f32 {
+        let (Reader { strides, nest, picking: Some((_, scope)), .. }, false) =
+            (self.reader, IS_SMALL)
+        else {
+            unreachable!("the array has borders");
+        };
+        let address_of = |part: usize| {
+            let indices = self.indices_at([row, (k, first + part * self.part_len)]);
+            let corrections = self
+                .picking
+                .borders()
+                .map(|bound| self.picking.correction(bound, scope, **nest, &indices));
+            self.address(strides.offset_at(&indices) + corrections.sum::<isize>())
+        };
+        if self.parts == 1 {
+            return address_of(0);
+        }
+        let copy = spare.take(self.parts * self.part_len);
+        for part in 0..self.parts {
+            // SAFETY: the copy has room for each part, and an array with borders has no position outside.
+            unsafe { copy_floats(address_of(part), copy.add(part * self.part_len), self.part_len) }
+        }
+        copy
+    }
+}
+
+/// # Safety
+/// `from`, which need not be aligned, must be readable for `len` elements, and `to` writable and apart.
+unsafe fn copy_floats(from: *const f32, to: *mut f32, len: usize) {
+    // SAFETY: the contract is the same.
+    unsafe { to.cast::<u8>().copy_from_nonoverlapping(from.cast(), len * size_of::<f32>()) }
+}
+
+/// Room for the runs that must be written out.
+struct Spare<'a> {
+    /// A run of the value outside.
+    outside: *const f32,
+    unused: Buffer<'a>,
+}
+
+impl Spare<'_> {
+    fn take(&mut self, len: usize) -> *mut f32 {
+        let run = self.unused.items(len);
+        self.unused = self.unused.skip(len * size_of::<f32>());
+        run
+    }
+}
+
+impl Reader<'_> {
+    /// Lists, for each run of `k` in turn, its address in each row. `k` must be whole runs. A run that is
     /// not all inside is written out in `spare`.
     pub(crate) fn find_runs(
         &self,
-        [rows, depth]: [LoopRange; 2],
+        [rows, k]: [LoopRange; 2],
         runs: Runs,
         (table, spare): (Buffer<'_>, Buffer<'_>),
         outside: f32,
     ) {
-        let (picking, _) = self.picking.expect("a window has bounds");
-        let (count, mut indices) = (depth.len / runs.len, [0; MAX_DIMS]);
-        assert!(count * runs.len == depth.len && depth.start % runs.len == 0);
-        indices[..self.indices.len()].copy_from_slice(self.indices);
-        [rows.id, depth.id]
-            .iter()
-            .flat_map(|&id| self.nest.loops[id].dims.iter())
-            .for_each(|dim| indices[dim.index()] = 0);
-        let bound = |i: usize| picking.bounds.get(i);
-        let corner = Reach(
-            self.offset_outside(&[rows, depth]),
-            core::array::from_fn(|i| bound(i).map_or(0, |bound| bound.position.at(&indices))),
-        );
-        let lens: [isize; MOST_BOUNDS] =
-            core::array::from_fn(|i| bound(i).map_or(1, |bound| bound.len));
-        let slopes: [isize; MOST_BOUNDS] = core::array::from_fn(|i| {
-            bound(i).zip(runs.crossed).map_or(0, |(bound, dim)| bound.position.slope(dim))
+        assert!(k.len.is_multiple_of(runs.len) && k.start.is_multiple_of(runs.len));
+        let window = Window::new(self, runs);
+        let corner = window.corner([rows, k]);
+        let mut in_first_row = ArrayVec::<_, MOST_RUNS>::new();
+        window.each_line(k, runs.len, |line, first, step| {
+            in_first_row
+                .extend((0..line.len() as isize).map(|i| corner.plus(first, 1).plus(step, i)));
         });
-        let parts = runs.crossed.map_or(1, |dim| self.nest.lens[dim.index()]);
-        let is_inside = |reach: Reach, part: usize| {
-            (0..MOST_BOUNDS).fold(true, |all, i| {
-                all & (((reach.1[i] + slopes[i] * part as isize) as usize) < lens[i] as usize)
-            })
-        };
-
-        let mut firsts = arrayvec::ArrayVec::<_, MOST_RUNS>::new();
-        self.each_line(picking, depth, runs.len, |line, reach, step| {
-            firsts.extend((0..line.len() as isize).map(|i| corner.plus(reach, 1).plus(step, i)));
-        });
-        // An array with borders has no `else`, and so none of its positions is outside.
-        let has_borders = !IS_SMALL && picking.borders().next().is_some();
         spare.fill(runs.len, outside);
-        let (table, spare) = (
-            table.items::<*const f32>(count * rows.len),
-            spare.items::<f32>(runs.room(rows.len, depth.len)),
-        );
-        let (origin, part_len, mut unused) =
-            (self.origin.cast::<f32>(), runs.len / parts, spare.wrapping_add(runs.len));
-        self.each_line(picking, rows, 1, |line, reach, step| {
-            for (run, first) in firsts.iter().enumerate() {
-                let (first, len) = (first.plus(reach, 1), line.len());
-                let places = table.wrapping_add(run * rows.len + line.start);
-                let own = |i: usize| origin.wrapping_offset(first.0 + step.0 * i as isize);
-                let is_inside = |i: usize, part| is_inside(first.plus(step, i as isize), part);
+        let mut spare = Spare {
+            outside: spare.items(runs.len),
+            unused: spare.skip(runs.len * size_of::<f32>()),
+        };
+        let has_borders = !IS_SMALL && window.picking.borders().next().is_some();
+
+        window.each_line(rows, 1, |line, of_line, step| {
+            for (number, first) in in_first_row.iter().enumerate() {
+                let first = first.plus(of_line, 1);
+                let entries =
+                    table.skip((number * rows.len + line.start) * size_of::<*const f32>());
+                entries.fill_with(line.len(), |i| {
+                    window.address(first.offset + step.offset * i as isize)
+                });
                 // Positions are linear, so the runs between two whole ones are whole.
-                let mut whole = (0..len).filter(|&i| is_inside(i, 0) & is_inside(i, parts - 1));
-                let start = whole.next().unwrap_or(len);
+                let run = |i: usize| first.plus(step, i as isize);
+                let mut whole = (0..line.len()).filter(|&i| {
+                    window.is_inside(run(i), 0) & window.is_inside(run(i), window.parts - 1)
+                });
+                let start = whole.next().unwrap_or(line.len());
                 let end = whole.next_back().unwrap_or(start) + 1;
-                // SAFETY: the table has an aligned place for each run of each row.
-                let list = |i: usize, at: *const f32| unsafe { places.add(i).write(at) };
-                (0..len).for_each(|i| list(i, own(i)));
-                for i in (0..start).chain(end..len).filter(|_| has_borders) {
-                    let row = rows.start + line.start + i;
-                    let part = |part: usize| {
-                        let k = depth.start + run * runs.len + part * part_len;
-                        origin.wrapping_offset(
-                            self.offset_with_borders([(rows.id, row), (depth.id, k)]),
-                        )
+                for i in (0..start).chain(end..line.len()) {
+                    let address = match has_borders {
+                        true => window.run_in_border(
+                            (rows.id, rows.start + line.start + i),
+                            (k.id, k.start + number * runs.len),
+                            &mut spare,
+                        ),
+                        false => window.padded_run(run(i), &mut spare),
                     };
-                    if parts == 1 {
-                        list(i, part(0));
-                        continue;
-                    }
-                    // SAFETY: there is room for each run that is not whole, and no part is outside.
-                    (0..parts).for_each(|nth| unsafe {
-                        unused
-                            .add(nth * part_len)
-                            .cast::<u8>()
-                            .copy_from_nonoverlapping(part(nth).cast(), 4 * part_len);
-                    });
-                    list(i, unused);
-                    unused = unused.wrapping_add(runs.len);
-                }
-                for i in (0..start).chain(end..len).filter(|_| !has_borders) {
-                    let mut inside = (0..parts).filter(|&part| is_inside(i, part));
-                    let Some(start) = inside.next() else {
-                        list(i, spare);
-                        continue;
-                    };
-                    let end = inside.next_back().unwrap_or(start) + 1;
-                    // SAFETY: there is room for each run that is partly outside, and these parts are inside.
-                    unsafe {
-                        unused.copy_from_nonoverlapping(spare, runs.len);
-                        unused.add(start * part_len).cast::<u8>().copy_from_nonoverlapping(
-                            own(i).wrapping_add(start * part_len).cast(),
-                            4 * (end - start) * part_len,
-                        );
-                    }
-                    list(i, unused);
-                    unused = unused.wrapping_add(runs.len);
+                    entries.skip(i * size_of::<*const f32>()).fill(1, address);
                 }
             }
         });

@@ -3,6 +3,7 @@
 #![allow(missing_docs, reason = "hidden; each is the function of the language with its name")]
 
 use super::binding::{AXES, Binding};
+use super::line::Line;
 use super::order::{RUN, SPAN, exceeds};
 use super::program::{AttributeKind, AxisId, OperandId, Reduction};
 use super::{Dtype, Error, Raw};
@@ -28,12 +29,17 @@ enum Fault {
     Outside(OperandId, AxisId, Exact),
 }
 
+/// The least and the greatest element of an input.
+pub(crate) type Extremes = (f64, f64);
+
 /// What a formula can use.
 pub struct Scope<'a> {
     pub(crate) binding: &'a Binding,
     attributes: &'a [f64],
     /// Empty if no formula that reads an input will run.
     operands: &'a [Raw],
+    /// For each input, if they have been found.
+    extremes: &'a [Option<Extremes>],
     wide: bool,
     /// The position along each axis.
     pub(crate) at: [Cell<usize>; AXES],
@@ -113,7 +119,7 @@ impl<'a> Scope<'a> {
     pub(crate) fn new(binding: &'a Binding, attributes: &'a [f64], wide: bool) -> Self {
         let at = [const { Cell::new(0) }; AXES];
         binding.region.axes().for_each(|(axis, positions)| at[axis.index()].set(positions.first));
-        Self { binding, attributes, operands: &[], wide, at, fault: Cell::new(None) }
+        Self { binding, attributes, operands: &[], extremes: &[], wide, at, fault: Cell::new(None) }
     }
 
     /// Moves to one of the positions of an axis that are in the binding's region.
@@ -128,15 +134,20 @@ impl<'a> Scope<'a> {
         self.wide
     }
 
-    pub(crate) fn dtype_of(&self, operand: OperandId) -> Dtype {
-        self.operands[operand.index()].dtype
+    pub(crate) fn extremes_of(&self, input: OperandId) -> Option<(Extremes, Dtype)> {
+        Some(((*self.extremes.get(input.index())?)?, self.operands[input.index()].dtype))
     }
 
     /// # Safety
-    /// The operands must be those that were bound, with their elements alive for `'a`.
+    /// The operands must be those that were bound, with their elements alive for `'a`. Any extremes must
+    /// be those of their elements.
     #[inline]
-    pub(crate) unsafe fn reading(self, operands: &'a [Raw]) -> Self {
-        Self { operands, ..self }
+    pub(crate) unsafe fn reading(
+        self,
+        operands: &'a [Raw],
+        extremes: &'a [Option<Extremes>],
+    ) -> Self {
+        Self { operands, extremes, ..self }
     }
 
     #[inline(always)]
@@ -334,7 +345,7 @@ impl<'a> Scope<'a> {
         Ok(offset)
     }
 
-    /// The address, the stride and the dtype of `len` elements of an input, from the present position on
+    /// `len` elements of an input, from the present position on
     /// along an axis, if all of them are inside and have whole bytes.
     pub(crate) fn line_of(
         &self,
@@ -342,15 +353,16 @@ impl<'a> Scope<'a> {
         picks: &[(AxisId, Exact)],
         axis: AxisId,
         len: usize,
-    ) -> Option<(*const u8, isize, Dtype)> {
+    ) -> Option<Line<'a>> {
         let raw = &self.operands[operand.index()];
-        let first = self.offset_of(operand, picks).ok().filter(|_| raw.dtype.bits() >= 8)?;
+        let first = self.offset_of(operand, picks).ok()?;
         let at = &self.at[axis.index()];
         let start = at.replace(at.get() + (len - 1) * self.binding.positions(axis).step);
         let last = self.offset_of(operand, picks);
         at.set(start);
         let stride = (last.ok()? - first).checked_div(len as isize - 1).unwrap_or(0);
-        Some((raw.address(first).cast_const(), stride, raw.dtype))
+        // SAFETY: an offset is linear in a position, so all between two elements are elements.
+        unsafe { Line::new(raw, first, stride, len) }
     }
 
     /// An element of an input, which is plain.

@@ -38,23 +38,33 @@ impl Tap {
 }
 
 /// Lists the terms of a run of `taps.len()`, so that one sum at a time needs a register.
-pub(crate) fn write_taps(taps: &mut [Tap]) {
+pub(crate) const fn write_taps(taps: &mut [Tap]) {
     /// Lists lanes `first`, `first + step` and so on.
-    fn visit(taps: &mut [Tap], count: &mut usize, first: usize, step: usize) {
+    const fn visit(taps: &mut [Tap], count: &mut usize, first: usize, step: usize) {
         let second = first + step;
         if step == LANES || second + step >= taps.len() {
-            for position in (first..taps.len()).step_by(step) {
+            let mut position = first;
+            while position < taps.len() {
                 taps[*count] = Tap { position: position as u8, then: 0 };
                 *count += 1;
+                position += step;
             }
             return;
         }
         visit(taps, count, first, 2 * step);
-        let is_alone = second + 2 * step >= taps.len();
-        taps[*count - 1].then |= u8::from(!is_alone);
+        let waits = second + 2 * step < taps.len();
+        taps[*count - 1].then |= waits as u8;
         visit(taps, count, second, 2 * step);
-        taps[*count - 1].then += 2 * u8::from(!is_alone);
+        taps[*count - 1].then += 2 * waits as u8;
     }
     assert!(taps.len() <= RUN);
     visit(taps, &mut 0, 0, 1);
+}
+
+/// The same as a constant, for a loop over taps that is unrolled.
+#[must_use]
+pub const fn taps_of<const LEN: usize>() -> [Tap; LEN] {
+    let mut taps = [Tap { position: 0, then: 0 }; LEN];
+    write_taps(&mut taps);
+    taps
 }

@@ -37,10 +37,10 @@ pub fn in_pool<Y: Output>(pool: &dyn Pool, output: Y) -> Directed<'_, Y> {
     Directed(output, Options { pool: Some(Threads::new(pool)), ..Options::default() })
 }
 
-/// Makes the call that writes `output` keep its buffers in `scratch`, and not on the stack.
+/// Makes the call that writes `output` keep its buffers in `scratch`, and not on the stack or the heap.
 ///
-/// The bits are the same for any length. 8 KiB is enough for most kernels, and more than 128 KiB is
-/// not used. With too little, the call fails with [`Scratch`](crate::ErrorKind::Scratch) before it writes,
+/// The bits are the same for any length. 8 KiB is enough for most kernels, and a call that has more
+/// may be faster. With too little, the call fails with [`Scratch`](crate::ErrorKind::Scratch) before it writes,
 /// though earlier nodes of a `Network` and earlier rows of a strided `reshape` may have. A pool may go unused.
 ///
 /// ```

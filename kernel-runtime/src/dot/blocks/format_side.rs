@@ -44,8 +44,7 @@ impl<'a> FormatSide<'a> {
 
     /// The lanes of the first panel that come before the tile's lines. Only packed weights have any.
     pub(super) fn lead(&self) -> usize {
-        self.packing
-            .map_or(0, |packing| self.readers.packed_position(&packing, self.lines).column % PANEL)
+        self.packing.map_or(0, |packing| self.readers.packed_position(&packing).column % PANEL)
     }
 
     /// The blocks of one panel over a range of `k`, where they lie in the operand.
@@ -65,7 +64,7 @@ impl<'a> FormatSide<'a> {
     pub(super) fn packed(&self, k: LoopRange) -> Option<Plane> {
         let packing = self.packing?;
         let first_block = k.start / self.format.block_len();
-        let first_panel = self.readers.packed_position(&packing, self.lines).column / PANEL;
+        let first_panel = self.readers.packed_position(&packing).column / PANEL;
         Some(packing.elements(self.readers.packed).from(first_block, first_panel))
     }
 

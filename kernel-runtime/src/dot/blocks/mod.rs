@@ -31,6 +31,8 @@ const UNPACKED_PANELS: usize = 4;
 /// About how many positions along `k` are unpacked at a time. With four panels they make 16 KiB,
 /// which stays in the first-level cache while the rows pass.
 const UNPACKED_K: usize = 256;
+/// Bytes may be arranged within each eight, so a part is a multiple of that.
+const LEAST_PART: usize = 8;
 /// The most rows in any register tile.
 const MAX_TILE_ROWS: usize = SPARE_ROWS + 2;
 
@@ -50,12 +52,17 @@ impl Product {
             let (least, greatest) = left.0.range;
             left.0.terms.len() == 1 && least >= i8::MIN.into() && greatest <= i8::MAX.into()
         });
-        // No scale may change inside a part, and one side's groups must be whole groups of the other.
-        let groups_nest = |parts: &Parts| {
-            left_group.is_multiple_of(parts.len)
-                && (left_group.is_multiple_of(right.run) || right.run.is_multiple_of(left_group))
-        };
-        right.parts.filter(|parts| is_left_bytes && groups_nest(parts))
+        // No scale may change inside a part, so short groups on the left cut each part into several.
+        let parts = right.parts.map(|parts| Parts { len: parts.len.min(left_group), ..parts })?;
+        let groups_nest = left_group.is_multiple_of(parts.len)
+            && right.parts?.len.is_multiple_of(parts.len)
+            && (left_group.is_multiple_of(right.run) || right.run.is_multiple_of(left_group));
+        (is_left_bytes && groups_nest && parts.len.is_multiple_of(LEAST_PART)).then_some(parts)
+    }
+
+    /// Into how many each of the format's own parts is cut.
+    fn cuts_of_part(&self, parts: Parts) -> usize {
+        self.right.format.and_then(|format| format.0.parts).map_or(1, |whole| whole.len / parts.len)
     }
 
     /// The positions along `k` that are put in panels and unpacked at a time: a *span* of whole blocks.
@@ -82,7 +89,7 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
     let needs_panels = right.format.filter(|_| right.packing.is_none());
     buffers.strip = budget.take(panel_bytes(needs_panels, span));
     buffers.left_panels = budget.take(panel_bytes(left.format, product.group()));
-    buffers.left.elements = budget.take(rows * product.left_row_bytes());
+    buffers.left.elements = budget.take(product.left_bytes(rows));
     buffers.left.parameters = left.take_group_parameters(padded_rows(rows), k_block, budget);
     if let Some(parts) = product.parts() {
         let parts_in_k_block = k_block / parts.len;

@@ -24,9 +24,10 @@ pub(super) fn multiply(
 ) {
     let &StagedTile { product, tile, progress, ref right, .. } = staged;
     // The scalar backend has no routine for a lone row.
-    let lone_row = right.format.0.routines.multiply.get(product.microkernels.index());
-    if let Some(&routine) = lone_row.filter(|_| progress.rows <= MOST_LONE_ROWS && !has_left_zeros)
-    {
+    let lone_row = right.format.0.routines.multiply.get(product.microkernels.index);
+    let is_lone =
+        progress.rows <= MOST_LONE_ROWS && !has_left_zeros && product.cuts_of_part(parts) == 1;
+    if let Some(&routine) = lone_row.filter(|_| is_lone) {
         // SAFETY: this is the format's routine for the product's CPU.
         return unsafe { multiply_row_by_row(staged, parts, routine) };
     }
@@ -209,6 +210,13 @@ fn unpack(staged: &StagedTile<'_>, parts: Parts, panels: Range<usize>, lead: usi
         // SAFETY: the panel has these blocks, and the buffers were checked for its words and factors.
         unsafe {
             routine(blocks, block_count, words.add(i * panel_bytes), factors.add(i * part_count))
+        }
+        // The routine has written the factors of whole parts. Each cut of one gets a copy.
+        let cuts = product.cuts_of_part(parts);
+        for part in (1..part_count).rev().filter(|_| cuts != 1) {
+            let of_panel = factors.wrapping_add(i * part_count);
+            // SAFETY: the panel has room for the factors of each of its parts.
+            unsafe { of_panel.add(part).copy_from(of_panel.add(part / cuts), 1) }
         }
     }
 }

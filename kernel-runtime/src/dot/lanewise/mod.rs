@@ -1,7 +1,7 @@
 //! A product in which each lane has its own operands, as a depthwise convolution has.
 //!
 //! The operands come through the [`Pointer`]s that tile functions use, and `k` is their list of taps.
-//! Nothing is put in panels. Integers take all their taps at once, as `Σ (a - za) b = Σ ab - za Σ b`,
+//! Nothing is put in panels. Integers are summed as `Σ (a - za) b = Σ ab - za Σ b`,
 //! once [`center`] has subtracted the zero points from the weights `b`.
 
 mod center;
@@ -28,6 +28,8 @@ pub(crate) struct Lanewise<'a> {
     pub(crate) extent: [usize; 3],
     /// Whether the tile adds to the results. Otherwise it overwrites them.
     pub(crate) resumes: bool,
+    /// Whether these are the last taps. Until then, the results of integers hold their sums as `i32`.
+    pub(crate) finishes: bool,
     /// The taps come in runs of this many. Within a run, each tap reads in one row what the tap
     /// before it read in the next row, as in a window with a stride of 1.
     pub(crate) sliding: usize,
@@ -101,6 +103,7 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
         cols,
         taps,
         resumes,
+        finishes: tile.finishes,
         sliding: if slides { tile.sliding } else { 1 },
         destination,
         last_chunk_start: if has_short_chunk { (chunks - 1) * CHUNK } else { cols - CHUNK },

@@ -54,6 +54,7 @@ pub(super) struct Sweep {
     pub(super) cols: usize,
     pub(super) taps: usize,
     pub(super) resumes: bool,
+    pub(super) finishes: bool,
     /// As in [`Lanewise`](super::Lanewise), or 1 if every tap is to load its own inputs.
     pub(super) sliding: usize,
     pub(super) destination: Option<Plane>,
@@ -256,7 +257,7 @@ impl Sweep {
         Tap { index: s.opaque(tap.index + 1), mask: tap.mask + mask_tap_stride }
     }
 
-    /// Starts integers from `-za Σ b`, and floats that resume from their results.
+    /// Starts integers from `-za Σ b`, and adds the results of any earlier taps.
     ///
     /// # Safety
     /// The sweep must be valid, and the places must lie in it.
@@ -275,11 +276,13 @@ impl Sweep {
                     sums[i] = simd::load(s, places.weights[i].offset(to_corrections), 0)
                 });
             }
-        } else if self.resumes {
-            // SAFETY: the results are whole chunks, which earlier taps have written.
-            unsafe {
-                each!(i < accumulators::<S>() => sums[i] = simd::load(s, places.results(i), 0))
-            }
+        }
+        if self.resumes {
+            each!(i < accumulators::<S>(), nth < S::VECTORS => {
+                // SAFETY: the results are whole chunks, which earlier taps have written.
+                let earlier = unsafe { simd::load(s, places.results(i), nth) };
+                sums[i][nth] = if is_integer::<D>() { sums[i][nth] + earlier } else { earlier };
+            });
         }
     }
 
@@ -427,7 +430,7 @@ impl Sweep {
         places: Places<'_>,
         sums: &mut Chunks<S>,
     ) {
-        if is_integer::<D>() {
+        if is_integer::<D>() && self.finishes {
             let to_scales = self.weights.row * (self.taps + 1) as isize;
             each!(nth < S::VECTORS, i < accumulators::<S>() => {
                 // SAFETY: `center` has written the scales as its last row, in whole chunks.

@@ -102,6 +102,8 @@ pub(crate) struct RunTable {
     pub(crate) addresses: *const *const u8,
     /// The steps in a run.
     pub(crate) steps: usize,
+    /// For each run, the step of the right side that it starts at. If this is null, they follow one another.
+    pub(crate) right_starts: *const usize,
 }
 
 /// What the parts of a block format need beside [`Groups`]. The right scales of those are the float

@@ -74,8 +74,13 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
             }
         }
         // Without a table, all of `k` is one run.
-        let RunTable { mut addresses, steps: run_steps } =
-            job.runs.unwrap_or(RunTable { addresses: core::ptr::null(), steps: job.steps });
+        let one_run = RunTable {
+            addresses: core::ptr::null(),
+            steps: job.steps,
+            right_starts: core::ptr::null(),
+        };
+        let RunTable { mut addresses, steps: run_steps, mut right_starts } =
+            job.runs.unwrap_or(one_run);
         let mut step = 0;
         while step < job.steps {
             if !addresses.is_null() {
@@ -85,8 +90,14 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
                 }
                 addresses = addresses.wrapping_add(job.rows);
             }
-            // SAFETY: the rows have a run from their start, and the panels have one from `step`.
-            unsafe { self.add_steps::<K>(&mut sums, rows, [0, step], run_steps) };
+            let mut right_start = step;
+            if !right_starts.is_null() {
+                // SAFETY: the table has a start for each run.
+                right_start = unsafe { *right_starts };
+                right_starts = right_starts.wrapping_add(1);
+            }
+            // SAFETY: the rows have a run from their start, and the panels have one from theirs.
+            unsafe { self.add_steps::<K>(&mut sums, rows, [0, right_start], run_steps) };
             step = s.opaque(step + run_steps);
         }
         // SAFETY: a clamped row is one of the job's. A row that repeats it stores the same bits.

@@ -17,7 +17,7 @@ use super::instruction::{Advance, BodyId, Instruction, Positions, Sharing, TileO
 use super::level::{Level, LevelKind};
 use super::{Request, Schedule, Tiling};
 use crate::dot::Product;
-use crate::read::nest::{Loop, LoopId, Nest};
+use crate::read::nest::{LoopId, Nest};
 use crate::types::program::{FrameId, Program, Step, StepId, StepKind, StreamId};
 use crate::types::scratch::{Budget, Scratch, Stack, WORD};
 use intermediates::Stored;
@@ -235,12 +235,7 @@ impl<'l, 'a> Lowering<'l, 'a> {
         (advance, sharing): (Advance, Sharing),
         inner: Inner<'_, 'l, 'a>,
     ) -> Result<(), Full> {
-        let steps = advance.limits(
-            &self.nest.loops[id],
-            sharing,
-            &self.schedule.outline,
-            &self.code.products,
-        );
+        let steps = advance.limits(sharing, &self.schedule.outline, &self.code.products);
         if !self.needs_loop(level, id, advance.least_whole(&self.code.products)) {
             return inner(self, level);
         }
@@ -266,14 +261,12 @@ impl<'l, 'a> Lowering<'l, 'a> {
     /// Lowers the whole program, for each block of some loops over the outputs.
     fn each_block(&mut self, level: &Level<'_>, loops: &[LoopId]) -> Result<(), Full> {
         let Some((&id, rest)) = loops.split_first() else { return self.block(level) };
-        let along = &self.nest.loops[id];
-        let advance = match along.interior {
-            Some(_) => Advance::ToBorder(along.block),
-            None if self.needs_loop(level, id, along.block) => Advance::By(along.block),
-            None => return self.each_block(level, rest),
-        };
-        let limits = advance.limits(along, Sharing::Nothing, &self.schedule.outline, &[]);
-        let kind = level.cut(self.nest, id, limits, true);
+        let block = self.nest.loops[id].block;
+        if !self.needs_loop(level, id, block) {
+            return self.each_block(level, rest);
+        }
+        let advance = Advance::By(block);
+        let kind = level.cut(self.nest, id, (block, block), true);
         let body = self.nested(level, kind, &mut |this, level| this.each_block(level, rest))?;
         self.emit(level, Instruction::Loop { id, advance, sharing: Sharing::Nothing, body })
     }
@@ -300,7 +293,6 @@ impl Advance {
     /// The most positions in a range, and a number that each range but the last is a multiple of.
     pub(super) fn limits(
         self,
-        along: &Loop,
         sharing: Sharing,
         outline: &super::Outline,
         products: &[Product],
@@ -311,9 +303,6 @@ impl Advance {
                 (most, gcd(most, outline.list_grain()))
             }
             Self::By(most) => (most, most),
-            Self::ToBorder(most) => {
-                (most, along.interior.map_or(most, |interior| gcd(most, interior.step)))
-            }
             Self::Reduction(most) => (most, gcd(most, crate::types::order::RUN)),
             Self::Product(id) => {
                 let product = &products[id.index()];
@@ -325,7 +314,7 @@ impl Advance {
     /// The longest range from 0 that it takes at once.
     fn least_whole(self, products: &[Product]) -> usize {
         match self {
-            Self::By(most) | Self::ToBorder(most) | Self::Reduction(most) => most,
+            Self::By(most) | Self::Reduction(most) => most,
             Self::Product(id) => products[id.index()].k_block_at(0),
         }
     }

@@ -8,7 +8,7 @@ use crate::plan::instruction::{
     TileOperands, TotalsId,
 };
 use crate::plan::level::{Level, LevelKind};
-use crate::read::lookups::OffsetList;
+use crate::read::lookups::LookupCache;
 use crate::read::nest::{ArrayKind, LoopId};
 use crate::simd::CHUNK;
 use crate::tile::Picked;
@@ -276,7 +276,7 @@ impl Lowering<'_, '_> {
         let [moves_by_row, moves_by_tap] = operand.moves;
         let row_len = width.saturating_mul(if moves_by_tap { taps } else { 1 });
         let len = row_len.saturating_mul(if moves_by_row { rows } else { 1 });
-        let has_offset_list = !IS_SMALL
+        let has_lookup_cache = !IS_SMALL
             && self.schedule.is_roomy
             && array.is_data()
             && array.looked_up.meets(&self.nest.loops[cols_loop]);
@@ -285,8 +285,8 @@ impl Lowering<'_, '_> {
             && (operand.lanes == Lanes::Each || array.picks.is_some());
 
         let buffer = self.code.scratch.take(operand.dtype.bytes_for(len));
-        let offset_list =
-            self.code.scratch.take_array::<RefCell<OffsetList>>(has_offset_list.into());
+        let lookup_cache =
+            self.code.scratch.take_array::<RefCell<LookupCache>>(has_lookup_cache.into());
         if has_unfilled_parameters || operand.dtype.bits() == 4 {
             let word = if operand.kind == ArrayKind::Scales { 1.0_f32.to_bits() } else { 0 };
             self.emit(&Level::CALL, Instruction::Clear { region: buffer, word })?;
@@ -296,7 +296,7 @@ impl Lowering<'_, '_> {
         }
         let row_step = if moves_by_row { row_len as isize } else { 0 };
         let tap_step = if moves_by_tap { width as isize } else { 0 };
-        let route = Route::Staged { buffer, offset_list, repeated_cols };
+        let route = Route::Staged { buffer, lookup_cache, repeated_cols };
         Ok(operand.with_route(route, row_step, Some(tap_step)))
     }
 

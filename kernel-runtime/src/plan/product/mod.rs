@@ -102,9 +102,9 @@ impl<'a> Schedule<'a> {
             .is_some_and(|number| self.picks[usize::from(number)].otherwise.is_some())
     }
 
-    /// Whether some positions of a stream are outside, or in a border.
     fn is_window(&self, stream: StreamId) -> bool {
-        self.may_leave(stream) || self.arrays_of(stream)[0].has_borders()
+        let picks = self.picks_of(&self.arrays_of(stream)[0]);
+        self.may_leave(stream) || picks.is_some_and(|picks| picks.picking.is_window)
     }
 
     fn is_packed(&self, stream: StreamId) -> bool {
@@ -144,15 +144,13 @@ impl<'a> Schedule<'a> {
     ) -> Option<LoopId> {
         let (arrays, depth) =
             ([left, right].map(|side| self.arrays_of(side)), self.tiling(frame).list);
-        let are_integers =
-            arrays.iter().all(|arrays| arrays[0].strides.dtype.int_range().is_some());
         let is_fixed = |array: &Array| {
             array.kind == ArrayKind::Elements
                 || self.step(array, depth) == Some(0) && array.picks.is_none()
         };
         let suits = self.is_roomy
             && lanewise::takes(arrays.map(|arrays| arrays[0].strides.dtype))
-            && (1..=if are_integers { RUN } else { LAP }).contains(&self.len(depth))
+            && (1..=LAP).contains(&self.len(depth))
             && (arrays[0].len() == 1 && arrays[1].iter().all(is_fixed))
             && arrays[1][0].picks.is_none();
         if suits && transposed.is_some() {
@@ -208,7 +206,7 @@ impl<'a> Schedule<'a> {
                     .iter()
                     .all(|bound| bound.position.slope(row) == bound.position.slope(tap))
         };
-        let is_whole = self.len(taps) <= RUN
+        let is_whole = self.len(taps) <= RUN / 2
             && self.request.program.steps_in(array.stream.frame).all(|step| step.only.is_none());
         (is_whole
             && !array.is_intermediate()

@@ -15,14 +15,15 @@ use crate::simd::CHUNK;
 use crate::types::Dtype;
 use crate::types::order::RUN;
 use crate::types::program::{FrameId, StreamId};
+use crate::types::scratch::Budget;
 
 /// The most rows in a tile. Staging the right side then takes under a tenth of the time of
 /// multiplying by it, and more rows would only crowd the second-level cache.
 const MOST_ROWS: usize = 10 * ROW_GRAIN;
 /// The most scratch that the tile of a product has a use for: those rows, with 256 steps of `k`.
 const MOST_BYTES: usize = L2_BYTES / 4;
-/// The scratch that is left for the buffers of an epilogue, and for a product's sums and scales.
-const RESERVED_BYTES: usize = 6 << 10;
+/// The scratch that is left for the buffers of an epilogue.
+const RESERVED_BYTES: usize = 4 << 10;
 /// The steps of a product of floats that are read in place. Six rows of the left side then take 12
 /// KiB, and stay in the first-level cache while the panels stream past.
 const FLOAT_K_BLOCK: usize = 512;
@@ -82,6 +83,21 @@ fn k_limit(product: &Product, staging: Staging, rows: usize, bytes: usize) -> us
     [of_left, of_right].into_iter().flatten().fold(by_cache, usize::min).max(CHUNK) / CHUNK * CHUNK
 }
 
+/// The scratch that a tile of so many rows, columns and steps takes, with its results.
+fn scratch_of_tile(mut product: Product, [rows, cols, k_block]: [usize; 3]) -> usize {
+    let mut budget = Budget::default();
+    product.lay_out([rows, cols, k_block], cols, &mut budget);
+    budget.take_array::<f32>((rows + product.spare_rows()) * cols);
+    budget.0
+}
+
+/// The greatest length whose scratch is within so many bytes. That grows evenly with the length.
+fn most_within(bytes: usize, scratch: impl Fn(usize) -> usize) -> usize {
+    let (once, twice) = (scratch(COL_GRAIN), scratch(2 * COL_GRAIN));
+    let per_grain = (twice - once).max(1);
+    (bytes + per_grain).saturating_sub(once) * COL_GRAIN / per_grain
+}
+
 impl Schedule<'_> {
     /// The most rows, columns and steps of `k` in a tile.
     pub(super) fn size_product(&mut self, frame: FrameId, multiplying: Multiplying) -> [usize; 3] {
@@ -90,7 +106,7 @@ impl Schedule<'_> {
             return self.size_lanewise(frame, sides);
         }
         let [left_is_direct, right_is_direct] = self.are_direct(frame, sides);
-        let runs = self.runs_of_window(frame, number, sides[0]);
+        let runs = self.runs_of_window(frame, number, sides).filter(|_| !left_is_direct);
         let product = &mut self.products[usize::from(number)];
         product.left.is_direct = left_is_direct;
         product.right.is_direct = right_is_direct;
@@ -106,22 +122,32 @@ impl Schedule<'_> {
         }
 
         let staging = Staging::of(&product, rows);
-        let bytes = self.bytes_for_product(&product);
-        let k_block = self.k_block(&product, list, k_limit(&product, staging, rows, bytes));
+        let bytes = self.bytes_for_product();
+        let k_block = self.k_block(
+            &product,
+            list,
+            k_limit(
+                &product,
+                staging,
+                rows,
+                bytes.saturating_sub(product.fixed_bytes()).max(L1_BYTES / 2),
+            ),
+        );
         // An epilogue is faster on whole rows, and with a short `k` it takes much of the time.
         let is_short = k_block < RUN || product.left.may_leave;
         let fits_whole_rows = cols <= 4 * COL_GRAIN && staging.right * k_block * cols <= bytes / 2;
         let least_cols =
             if is_short && fits_whole_rows { cols.next_multiple_of(CHUNK) } else { COL_GRAIN };
 
-        let result_bytes = size_of::<f32>() * if product.carries_sums(k_block) { 2 } else { 1 };
-        let bytes_for_rows = bytes.saturating_sub(staging.right * k_block * least_cols);
-        let row_bytes = staging.left * k_block + result_bytes * least_cols;
-        let tile_rows = self.tile_rows(&product, row_loop, bytes_for_rows / row_bytes, k_block);
-
-        let bytes_for_cols = bytes.saturating_sub(staging.left * k_block * tile_rows);
-        let col_bytes = staging.right * k_block + result_bytes * tile_rows;
-        let most_cols = (bytes_for_cols / col_bytes).min(MOST_ROWS * COL_GRAIN / tile_rows);
+        let scratch = |rows: usize, cols: usize| scratch_of_tile(product, [rows, cols, k_block]);
+        let most_rows = most_within(bytes, |rows| scratch(rows, least_cols));
+        // The epilogue finds the results in the first-level cache, where that takes much of the time.
+        let most_results =
+            if is_short { L1_BYTES / size_of::<f32>() } else { MOST_ROWS * COL_GRAIN };
+        let tile_rows =
+            self.tile_rows(&product, row_loop, most_rows.min(most_results / least_cols), k_block);
+        let most_cols =
+            most_within(bytes, |cols| scratch(tile_rows, cols)).min(most_results / tile_rows);
         // What is staged serves every tile of the innermost loop, if `k` is one range.
         if staging.right != 0 {
             self.tilings[frame.index()].loops.make_last(row_loop);
@@ -130,12 +156,11 @@ impl Schedule<'_> {
     }
 
     /// The scratch for the three buffers of a product's tile.
-    fn bytes_for_product(&self, product: &Product) -> usize {
+    fn bytes_for_product(&self) -> usize {
         let is_in_chain = !self.lists_worth_storing().is_empty();
         let room = if is_in_chain { self.room.to_save_work } else { self.room.usual };
-        let others = RESERVED_BYTES + product.fixed_bytes();
         // In a small scratch, tiles start too large and are then shrunk.
-        room.min(MOST_BYTES).saturating_sub(others).max(L1_BYTES / 2)
+        room.min(MOST_BYTES).saturating_sub(RESERVED_BYTES).max(L1_BYTES / 2)
     }
 
     /// The steps in each of some equal ranges of `k`, of at most about `limit`.
@@ -181,7 +206,8 @@ impl Schedule<'_> {
         let [left, right] = sides.map(|stream| &self.arrays_of(stream)[0]);
         let is_even_f32 = |array: &Array, lines| {
             (array.strides.dtype, array.strides.format) == (Dtype::F32, None)
-                && !self.is_window(array.id)
+                && !self.may_leave(array.id)
+                && !array.has_borders()
                 && self.step(array, lines).is_some()
                 && self.step(array, list).is_some()
         };
@@ -207,7 +233,12 @@ impl Schedule<'_> {
 
     /// How microkernels can read a window of the left side where it lies. Ranges of `k` are then whole
     /// runs, so nothing else may cut it.
-    fn runs_of_window(&self, frame: FrameId, number: u8, left: StreamId) -> Option<Runs> {
+    fn runs_of_window(
+        &self,
+        frame: FrameId,
+        number: u8,
+        [left, right]: [StreamId; 2],
+    ) -> Option<Runs> {
         let program = self.request.program;
         let &Tiling { rows, list, .. } = self.tiling(frame);
         let array = &self.arrays_of(left)[0];
@@ -221,17 +252,32 @@ impl Schedule<'_> {
             && self.room.usual >= LEAST_ROOM_FOR_RUNS
             && self.len(rows) > 1;
         let packed_run = self.products[usize::from(number)].packed_run;
+        // A table of runs counts the steps of the weights from those of its first.
+        let weights = &self.arrays_of(right)[0].strides;
+        let strides = self.loops[list].dims.iter().map(|&dim| weights.stride(dim));
+        let is_in_order = strides.is_sorted_by(|outer, inner| outer > inner)
+            && weights.by_dim.iter().all(|&stride| stride >= 0);
         let picks = self.picks_of(array).filter(|_| suits)?;
         Runs::of(&array.strides, &picks.picking, self.nest(), list)
             .filter(|runs| runs.len <= LONGEST_RUN)
-            .filter(|runs| packed_run >= self.len(list) || packed_run.is_multiple_of(runs.len))
+            .filter(|runs| {
+                packed_run >= self.len(list) || packed_run.is_multiple_of(runs.len) && is_in_order
+            })
     }
 
-    /// A lanewise tile has a budget of elements for what it stages, or else for its results.
+    /// A lanewise tile has a budget of elements for what it stages, or else for its results. A long list
+    /// is taken in parts, whose weights leave most of the scratch to the results.
     fn size_lanewise(&mut self, frame: FrameId, sides: [StreamId; 2]) -> [usize; 3] {
         let &Tiling { rows, cols, taps, loops, .. } = self.tiling(frame);
         let right = sides[1];
-        let taps = at_most(self.len(taps), RUN, RUN);
+        // Integer weights take two buffers: one widened, and one centered.
+        let is_integer = self.arrays_of(right)[0].strides.dtype.int_range().is_some();
+        let most_taps = if is_integer { RUN / 2 } else { RUN };
+        let taps = if self.len(taps) <= most_taps {
+            self.len(taps)
+        } else {
+            even_part(self.len(taps), RUN / 2, CHUNK)
+        };
         let [stages_left, stages_right] =
             sides.map(|side| self.expected_class(&self.arrays_of(side)[0]).is_staged);
         let has_weights_per_lane = self.moves(right, cols);

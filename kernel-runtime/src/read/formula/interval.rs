@@ -2,6 +2,7 @@
 
 use crate::simd::tokens::Scalar;
 use crate::simd::{Real, Simd};
+use crate::types::Dtype;
 use crate::types::exact::{Exact, Scope};
 use crate::types::program::{AxisId, Function, MAX_FORMULA_NODES, Node, NodeId};
 use arrayvec::ArrayVec;
@@ -30,14 +31,6 @@ pub(super) struct Interval {
 }
 
 pub(super) type Intervals = ArrayVec<Interval, MAX_FORMULA_NODES>;
-
-/// The leaves of a formula that differ from position to position.
-pub(super) trait Leaves {
-    fn index(&mut self, axis: AxisId) -> Interval;
-
-    /// The interval of the load that comes after the nodes with the `earlier` intervals.
-    fn load(&mut self, node: &Node, earlier: &[Interval]) -> Option<Interval>;
-}
 
 impl Interval {
     pub(super) fn whole(low: f64, high: f64) -> Self {
@@ -71,17 +64,28 @@ pub(super) fn uniform(node: &Node, scope: &Scope<'_>) -> Option<Exact> {
     }
 }
 
-/// The interval of each node, unless some node may not be exact in `f64`.
+/// The interval of each node, unless some node may not be exact in `f64`. `positions` gives the first
+/// position of an axis, and their number.
 pub(super) fn evaluate(
     nodes: &[Node],
     scope: &Scope<'_>,
-    leaves: &mut dyn Leaves,
+    positions: &dyn Fn(AxisId) -> (usize, usize),
 ) -> Option<Intervals> {
     let mut intervals = Intervals::new();
     for node in nodes {
         let interval = match *node {
-            Node::Index(axis) => leaves.index(axis),
-            Node::Load(..) => leaves.load(node, &intervals)?,
+            Node::Index(axis) => {
+                let (first, count) = positions(axis);
+                Interval::whole(first as f64, (first + count.checked_sub(1)?) as f64)
+            }
+            Node::Load(operand, ..) => {
+                let ((low, high), dtype) = scope.extremes_of(operand?)?;
+                Interval {
+                    low,
+                    high,
+                    kind: if dtype == Dtype::F32 { Kind::Real } else { Kind::Whole },
+                }
+            }
             Node::Apply(function, arguments) => {
                 let kind = kind_of(function, arguments, nodes, &intervals)?;
                 let argument = |place: usize| intervals[arguments[place].index()];

@@ -8,11 +8,15 @@
 //! | --- | --- |
 //! | [`interval`] | The least and the greatest value over a box of positions |
 //! | [`affine`] | The slopes at a position, and the limits within which they hold |
-//! | [`lanes`] | The values along one axis, computed in vectors |
+//! | [`routine`], [`lanes`] | The values along one axis, computed in vectors |
 
 pub(crate) mod affine;
+mod extremes;
 mod inside;
 mod interval;
 pub(crate) mod lanes;
+mod routine;
 
+pub(crate) use extremes::extremes_of;
 pub(crate) use inside::is_surely_inside;
+pub(crate) use routine::Routine;

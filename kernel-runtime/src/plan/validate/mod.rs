@@ -11,21 +11,20 @@
 //! Threads write apart because each output has a different element for each position. Copies and
 //! microkernels check their own buffers as they run.
 
+#[cfg(all(test, feature = "std"))]
+mod tests;
+
 use super::array::{Array, ArrayId, Lanes};
-use super::borders::interior_along;
-use super::instruction::{
-    Advance, BodyId, Instruction, MultiplyCall, Route, TileOperand, TileOperands,
-};
+use super::instruction::{BodyId, Instruction, MultiplyCall, Route, TileOperand, TileOperands};
 use super::level::{Level, LevelKind};
 use super::schedule::loop_of;
 use super::{Plan, Request};
-use crate::read::nest::{ArrayKind, DimId, DimSet, Interior, LoopId};
-use crate::read::picking::Bound;
+use crate::read::nest::{ArrayKind, DimId, DimSet, LoopId};
 use crate::simd::CHUNK;
 use crate::types::layout::span;
 use crate::types::order::RUN;
 use crate::types::program::{Reduction, StepId};
-use crate::types::scratch::{IS_SMALL, Region};
+use crate::types::scratch::Region;
 use crate::types::{Error, Raw};
 use core::ops::Range;
 
@@ -166,7 +165,7 @@ fn check_body(plan: &Plan<'_>, level: &Level<'_>) -> Result<(), Flaw> {
         |body: BodyId, kind| check_body(plan, &Level { outer: Some(level), body, kind });
     plan.body(level.body).iter().try_for_each(|line| match line.instruction {
         Instruction::Loop { id, advance, sharing, body } => {
-            let limits = advance.limits(&plan.nest.loops[id], sharing, plan.outline, plan.products);
+            let limits = advance.limits(sharing, plan.outline, plan.products);
             check_inner(body, level.cut(plan.nest, id, limits, false))
         }
         Instruction::Restart { id, test, body } => {
@@ -330,12 +329,10 @@ fn check_in_place(plan: &Plan<'_>, level: &Level<'_>, operand: &TileOperand) -> 
         return Ok(());
     }
     check_use(plan, level, operand.array)?;
-    if let Some(picks) = plan.picks_of(array).filter(|_| !IS_SMALL) {
-        let is_cut =
-            |bound| [tiling.rows, tiling.cols].iter().all(|&id| is_cut_at(plan, level, bound, id));
-        let has_corrections = |bound| is_cut(bound) && operand.positions.is_some();
-        require(picks.picking.borders().all(has_corrections), &"a tile crosses a border")?;
-    }
+    let crosses = |id: LoopId| array.bordered.meets(&plan.nest.loops[id]);
+    let is_corrected =
+        !crosses(tiling.rows) && !crosses(tiling.cols) && operand.positions.is_some();
+    require(!array.has_borders() || is_corrected, &"a tile crosses a border")?;
     let strides = &array.strides;
     let [row_step, col_step, tap_step] = tiling.sides().map(|id| strides.step(plan.nest, id));
     let cols = &plan.nest.loops[tiling.cols];
@@ -358,20 +355,4 @@ fn check_in_place(plan: &Plan<'_>, level: &Level<'_>, operand: &TileOperand) -> 
         && follows_cols
         && is_on_bytes;
     require(follows_array, &"a tile does not step as its array does")
-}
-
-/// Whether each range of a loop at a level lies within a bound, or has one position of the bound's dim.
-fn is_cut_at(plan: &Plan<'_>, level: &Level<'_>, bound: &Bound, id: LoopId) -> bool {
-    let is_cut_here = |level: &Level<'_>| {
-        plan.lines.iter().any(|line| {
-            matches!(line.instruction, Instruction::Loop { id: cut, advance: Advance::ToBorder(_), body, .. }
-                if (cut, body) == (id, level.body))
-        })
-    };
-    let interiors = plan.nest.loops[id].interior.zip(interior_along(plan.nest, bound, id));
-    let is_within = |(used, allowed): (Interior, Interior)| {
-        used.step == allowed.step && allowed.start <= used.start && used.end <= allowed.end
-    };
-    !bound.position.dims().meets(&plan.nest.loops[id])
-        || interiors.is_some_and(is_within) && level.outwards().any(is_cut_here)
 }

@@ -1,0 +1,61 @@
+//! Finds the least and the greatest element of an input that positions come from.
+
+use crate::simd::Simd;
+use crate::types::exact::Extremes;
+use crate::types::line::Line;
+use crate::types::{Cpu, Dtype, Raw};
+
+/// The extremes of an operand, if a [`Routine`](super::Routine) can load all of its elements.
+///
+/// # Safety
+/// Its elements must be alive.
+pub(crate) unsafe fn extremes_of(cpu: Cpu, raw: &Raw) -> Option<Extremes> {
+    let mut found = (raw.dtype.bits() >= 8).then_some((f64::INFINITY, f64::NEG_INFINITY));
+    // SAFETY: the caller vouches for the elements.
+    unsafe { Line::each_of(raw, &mut |line| widen(cpu, &line, &mut found)) };
+    found.filter(|(least, greatest)| least <= greatest)
+}
+
+dispatch!(fn widen(line: &Line<'_>, extremes: &mut Option<Extremes>) = widen_with[];);
+
+/// Makes some extremes take in a line.
+#[inline(always)]
+fn widen_with<S: Simd>(_: S, line: &Line<'_>, extremes: &mut Option<Extremes>) {
+    let all = 0..line.len();
+    macro_rules! of_integers {
+        ($type:ty) => {{
+            let (mut least, mut greatest) = (<$type>::MAX, <$type>::MIN);
+            line.each::<$type>(
+                all,
+                #[inline(always)]
+                |_, element| {
+                    (least, greatest) = (least.min(element), greatest.max(element));
+                },
+            );
+            let narrow = |extreme: $type| i32::try_from(i64::from(extreme)).ok().map(f64::from);
+            narrow(least).zip(narrow(greatest))
+        }};
+    }
+    let of_line = match line.dtype() {
+        Dtype::I64 => of_integers!(i64),
+        Dtype::I32 => of_integers!(i32),
+        Dtype::U32 => of_integers!(u32),
+        Dtype::I16 => of_integers!(i16),
+        Dtype::U16 => of_integers!(u16),
+        Dtype::I8 => of_integers!(i8),
+        Dtype::U8 => of_integers!(u8),
+        Dtype::F32 => {
+            // The bits of magnitudes are in their order, with NaN above them all.
+            let mut bits = 0_u32;
+            line.each::<f32>(
+                all,
+                #[inline(always)]
+                |_, element| bits = bits.max(element.abs().to_bits()),
+            );
+            let greatest = f64::from(f32::from_bits(bits));
+            greatest.is_finite().then_some((-greatest, greatest))
+        }
+        _ => None,
+    };
+    *extremes = extremes.zip(of_line).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1)));
+}

@@ -1,0 +1,203 @@
+//! Compiles a formula to a short list of instructions on vectors of `f64`, once for all of a call.
+//!
+//! Its [intervals](super::interval) come first. They prove that `f64` is exact, and they often decide a
+//! clamp or an `if` for the whole call, whose nodes then cost nothing. [`lanes`](super::lanes) runs it.
+
+use super::interval::{self, Interval, Kind};
+use crate::types::MAX_RANK;
+use crate::types::exact::{Exact, Scope};
+use crate::types::line::Line;
+use crate::types::program::{AxisId, Function, MAX_FORMULA_NODES, Node, NodeId};
+use arrayvec::ArrayVec;
+
+/// The most values that are alive at once.
+pub(super) const REGISTERS: usize = 8;
+/// The most constants in a routine, and the most loads.
+const MOST_CONSTANTS: usize = 16;
+pub(super) const MOST_LOADS: usize = 4;
+
+/// Where a node's values are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    Constant(u8),
+    Register(u8),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Operation {
+    Index(AxisId),
+    /// The load with this number.
+    Load(u8),
+    Apply(Function),
+}
+
+/// The work of one node. It reads only registers that earlier instructions have written.
+#[derive(Clone, Copy)]
+pub(super) struct Instruction {
+    pub(super) operation: Operation,
+    pub(super) arguments: [Place; 3],
+    pub(super) register: u8,
+    /// Whether the results are rounded to `f32`.
+    pub(super) rounds: bool,
+}
+
+pub(crate) struct Routine {
+    nodes: &'static [Node],
+    pub(super) instructions: ArrayVec<Instruction, MAX_FORMULA_NODES>,
+    pub(super) constants: ArrayVec<f64, MOST_CONSTANTS>,
+    /// The node of each load, and the constant that is the position of each of its picks.
+    loads: ArrayVec<(u8, [u8; MAX_RANK]), MOST_LOADS>,
+    pub(super) result: Place,
+    interval: Interval,
+}
+
+impl Routine {
+    /// The routine of a formula, unless it may not be exact or is too large.
+    pub(crate) fn new(nodes: &'static [Node], scope: &Scope<'_>) -> Option<Self> {
+        let intervals = interval::evaluate(nodes, scope, &|axis| (0, scope.binding.len(axis)))?;
+        let routine = Self {
+            nodes,
+            instructions: ArrayVec::new(),
+            constants: ArrayVec::from_iter([0.0]),
+            loads: ArrayVec::new(),
+            result: Place::Constant(0),
+            interval: *intervals.last()?,
+        };
+        let compiler = Compiler { routine, intervals: &intervals, holders: [None; REGISTERS] };
+        compiler.compile(scope.is_wide())
+    }
+
+    pub(crate) fn is_of(&self, nodes: &'static [Node]) -> bool {
+        core::ptr::eq(self.nodes, nodes)
+    }
+
+    /// The elements of each load, at `len` positions along an axis from the one that the scope is at.
+    pub(super) fn lines<'s>(
+        &self,
+        scope: &Scope<'s>,
+        axis: AxisId,
+        len: usize,
+    ) -> Option<ArrayVec<Line<'s>, MOST_LOADS>> {
+        let line = |&(node, positions): &(u8, [u8; MAX_RANK])| {
+            let Node::Load(Some(operand), picks, _) = self.nodes[usize::from(node)] else {
+                return None;
+            };
+            let pick = |(&(axis, _), constant): (&(Option<AxisId>, _), u8)| {
+                Some((axis?, Exact::Real(self.constants[usize::from(constant)])))
+            };
+            let picks: ArrayVec<_, MAX_RANK> =
+                picks.iter().zip(positions).map(pick).collect::<Option<_>>()?;
+            scope.line_of(operand, &picks, axis, len)
+        };
+        self.loads.iter().map(line).collect()
+    }
+
+    /// The same if the formula is just one load, all of whose elements are positions below `limit`.
+    pub(crate) fn as_line<'s>(
+        &self,
+        scope: &Scope<'s>,
+        axis: AxisId,
+        len: usize,
+        limit: usize,
+    ) -> Option<Line<'s>> {
+        let is_load =
+            matches!(self.instructions[..], [Instruction { operation: Operation::Load(_), .. }]);
+        (is_load && self.interval.is_inside(limit)).then(|| self.lines(scope, axis, len)?.pop())?
+    }
+}
+
+struct Compiler<'a> {
+    routine: Routine,
+    intervals: &'a [Interval],
+    /// The node whose values each register has.
+    holders: [Option<usize>; REGISTERS],
+}
+
+impl Compiler<'_> {
+    fn compile(mut self, is_wide: bool) -> Option<Routine> {
+        let nodes = self.routine.nodes;
+        let root = super::affine::root(nodes)?;
+        let last_readers = self.last_readers(root);
+        for (number, node) in
+            nodes.iter().enumerate().filter(|&(number, _)| last_readers[number] != 0)
+        {
+            let mut arguments = [Place::Constant(0); 3];
+            let operation = match *node {
+                Node::Index(axis) => Operation::Index(axis),
+                Node::Load(_, picks, _) => self.load(number, picks)?,
+                Node::Apply(function, ids) => {
+                    for (argument, &id) in arguments.iter_mut().zip(ids) {
+                        *argument = self.place_of(id)?;
+                    }
+                    Operation::Apply(function)
+                }
+                _ => return None,
+            };
+            let is_free =
+                |holder: &Option<usize>| holder.is_none_or(|held| last_readers[held] <= number);
+            let register = self.holders.iter().position(is_free)?;
+            self.holders[register] = Some(number);
+            let is_computed = matches!(operation, Operation::Apply(_));
+            let rounds = is_computed && self.intervals[number].kind == Kind::Real && !is_wide;
+            self.routine.instructions.push(Instruction {
+                operation,
+                arguments,
+                register: register as u8,
+                rounds,
+            });
+        }
+        self.routine.result = self.place_of(root)?;
+        Some(self.routine)
+    }
+
+    /// A load whose picks are constants.
+    fn load(&mut self, number: usize, picks: &[(Option<AxisId>, NodeId)]) -> Option<Operation> {
+        let mut positions = [0; MAX_RANK];
+        for (place, &(_, position)) in picks.iter().enumerate() {
+            let Place::Constant(constant) = self.place_of(position)? else { return None };
+            *positions.get_mut(place)? = constant;
+        }
+        self.routine.loads.try_push((number as u8, positions)).ok()?;
+        Some(Operation::Load(self.routine.loads.len() as u8 - 1))
+    }
+
+    /// The node that has the values of another, once the intervals have decided what they can.
+    fn source_of(&self, mut id: NodeId) -> usize {
+        while let Node::Apply(function, arguments) = self.routine.nodes[id]
+            && let Some(argument) = interval::passed_through(function, arguments, self.intervals)
+        {
+            id = argument;
+        }
+        id.index()
+    }
+
+    fn place_of(&mut self, id: NodeId) -> Option<Place> {
+        let source = self.source_of(id);
+        let Some(value) = self.intervals[source].constant() else {
+            let register = self.holders.iter().position(|&holder| holder == Some(source))?;
+            return Some(Place::Register(register as u8));
+        };
+        let constants = &mut self.routine.constants;
+        if !constants.contains(&value) {
+            constants.try_push(value).ok()?;
+        }
+        Some(Place::Constant(constants.iter().position(|&other| other == value)? as u8))
+    }
+
+    /// For each node that must be computed, the last one that reads it. The others have 0.
+    fn last_readers(&self, root: NodeId) -> [usize; MAX_FORMULA_NODES] {
+        let mut readers = [0; MAX_FORMULA_NODES];
+        readers[self.source_of(root)] = usize::MAX;
+        for (number, node) in self.routine.nodes.iter().enumerate().rev() {
+            if self.intervals[number].constant().is_some() {
+                readers[number] = 0;
+            } else if let (Node::Apply(_, arguments), 1..) = (node, readers[number]) {
+                for &argument in *arguments {
+                    let reader = &mut readers[self.source_of(argument)];
+                    *reader = number.max(*reader);
+                }
+            }
+        }
+        readers
+    }
+}

@@ -1,0 +1,133 @@
+//! Evenly spaced elements of an operand, which can be read safely.
+
+use super::{Dtype, Raw};
+use core::marker::PhantomData;
+use core::ops::Range;
+
+/// At least one element, each of whole bytes, and all alive for `'a`.
+#[derive(Clone, Copy)]
+pub(crate) struct Line<'a> {
+    first: *const u8,
+    stride: isize,
+    len: usize,
+    dtype: Dtype,
+    operand: PhantomData<&'a Raw>,
+}
+
+/// A type of which any bits are a value.
+pub(crate) trait Number: Copy {}
+
+macro_rules! numbers {
+    ($($type:ty)*) => {$(impl Number for $type {})*};
+}
+numbers!(u8 i8 u16 i16 u32 i32 i64 f32);
+
+impl<'a> Line<'a> {
+    /// # Safety
+    /// The offsets must be those of elements of the operand, which must be alive and not be packed.
+    pub(crate) unsafe fn new(
+        raw: &'a Raw,
+        first: isize,
+        stride: isize,
+        len: usize,
+    ) -> Option<Self> {
+        let line =
+            Self { first: raw.address(first), stride, len, dtype: raw.dtype, operand: PhantomData };
+        (raw.dtype.bits() >= 8 && len != 0).then_some(line)
+    }
+
+    /// Visits lines that have each element of an operand, unless those are nibbles.
+    ///
+    /// # Safety
+    /// The operand must be alive, and not be packed.
+    pub(crate) unsafe fn each_of(raw: &'a Raw, visit: &mut dyn FnMut(Self)) {
+        let layout = &raw.layout;
+        // SAFETY: it is given only the offsets of elements.
+        let mut line =
+            |first, stride, len| unsafe { Self::new(raw, first, stride, len) }.map(&mut *visit);
+        if layout.elements == 0 {
+            return;
+        }
+        if layout.is_nested() && layout.span().len() == layout.elements {
+            line(layout.span().start, 1, layout.elements);
+            return;
+        }
+        // A dimension that is broadcast has no further elements.
+        let dimensions =
+            layout.shape.iter().copied().zip(layout.strides).filter(|&(_, stride)| stride != 0);
+        let mut outer: arrayvec::ArrayVec<_, { super::MAX_RANK }> = dimensions.collect();
+        let longest = (0..outer.len()).max_by_key(|&place| outer[place].0);
+        let (len, stride) = longest.map_or((1, 0), |place| outer.remove(place));
+        for mut number in 0..outer.iter().map(|&(len, _)| len).product::<usize>() {
+            let first = outer.iter().rev().fold(layout.offset, |offset, &(len, stride)| {
+                let position = number % len;
+                number /= len;
+                offset + position as isize * stride
+            });
+            line(first, stride, len);
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    /// Visits some of its elements, each with its place among those. `T` must be of their size.
+    #[inline(always)]
+    pub(crate) fn each<T: Number>(&self, range: Range<usize>, mut visit: impl FnMut(usize, T)) {
+        assert!(range.end <= self.len && size_of::<T>() * 8 == self.dtype.bits());
+        let first = self.first.cast::<T>().wrapping_offset(range.start as isize * self.stride);
+        // SAFETY: the line has each element of the range.
+        let read = |offset: isize| unsafe { first.offset(offset).read_unaligned() };
+        // The dense loop is apart from the other so that it vectorizes.
+        match self.stride {
+            1 => (0..range.len()).for_each(
+                #[inline(always)]
+                |i| visit(i, read(i as isize)),
+            ),
+            stride => (0..range.len()).for_each(
+                #[inline(always)]
+                |i| visit(i, read(i as isize * stride)),
+            ),
+        }
+    }
+
+    /// Its elements as a slice, if they are dense, aligned and of the size of `T`.
+    pub(crate) fn as_slice<T: Number>(&self) -> Option<&'a [T]> {
+        let first = self.first.cast::<T>();
+        let is_slice =
+            self.stride == 1 && first.is_aligned() && size_of::<T>() * 8 == self.dtype.bits();
+        // SAFETY: the elements are alive for `'a`, and a call writes no input that it takes positions from.
+        is_slice.then(|| unsafe { core::slice::from_raw_parts(first, self.len) })
+    }
+}
+
+impl Raw {
+    /// Whether it has floats that a `dot` takes, and all of them are finite.
+    ///
+    /// # Safety
+    /// Its elements must be alive.
+    pub(crate) unsafe fn has_only_finite_elements(&self) -> bool {
+        let exponent_bits = match self.dtype {
+            _ if self.is_known_finite || self.packed.is_some() => return self.is_known_finite,
+            Dtype::F32 => f32::INFINITY.to_bits(),
+            Dtype::F16 => half::f16::INFINITY.to_bits().into(),
+            Dtype::Bf16 => half::bf16::INFINITY.to_bits().into(),
+            _ => return false,
+        };
+        // Without an early exit, these loops vectorize.
+        let mut is_finite = true;
+        let mut check = |bits: u32| is_finite &= bits & exponent_bits != exponent_bits;
+        let visit = &mut |line: Line<'_>| match line.dtype {
+            Dtype::F32 => line.each::<u32>(0..line.len, |_, bits| check(bits)),
+            _ => line.each::<u16>(0..line.len, |_, bits| check(bits.into())),
+        };
+        // SAFETY: the caller vouches for the elements.
+        unsafe { Line::each_of(self, visit) };
+        is_finite
+    }
+}
