@@ -90,9 +90,7 @@ pub fn borders() -> Result<(), Error> {
         let (x, [mut y, mut z]) =
             (random.normal(&shape), [(); 2].map(|()| Data::<f32>::zeros(&shape)));
         let x = x.view().permute(&order)?;
-        let mut pair = |name: &str,
-                        kernels: [&dyn Fn(View<'_, f32>, ViewMut<'_, f32>) -> Result<(), Error>;
-                            2]| {
+        let mut pair = |name: &str, kernels: [Filter<'_>; 2]| {
             let with_borders = &mut || kernels[0](x, y.view_mut().permute(&order)?);
             let with_else = &mut || kernels[1](x, z.view_mut().permute(&order)?);
             compare(

@@ -17,38 +17,28 @@ pub(crate) struct Dtype {
     pub(crate) bounds: Option<(i32, i32)>,
 }
 
-const fn row(
-    name: &'static str,
-    variant: &'static str,
-    rust: &'static str,
-    bits: usize,
-    holds_codes: bool,
-    suits_dot: bool,
-    bounds: Option<(i32, i32)>,
-) -> Dtype {
-    Dtype { name, variant, rust, bits, holds_codes, suits_dot, bounds }
+macro_rules! dtypes {
+    ($(
+        $(#[$doc:meta])*
+        $variant:ident($rust:ident) {
+            name: $name:literal, bits: $bits:literal, codes: $codes:literal, dot: $dot:literal, bounds: $bounds:expr
+        }
+    )*) => {
+        pub(crate) const DTYPES: [Dtype; [$($name),*].len()] = [$(
+            Dtype {
+                name: $name,
+                variant: stringify!($variant),
+                rust: stringify!($rust),
+                bits: $bits,
+                holds_codes: $codes,
+                suits_dot: $dot,
+                bounds: $bounds,
+            }
+        ),*];
+    };
 }
 
-pub(crate) const DTYPES: [Dtype; 18] = [
-    row("f64", "F64", "f64", 64, false, false, None),
-    row("f32", "F32", "f32", 32, false, true, None),
-    row("f16", "F16", "f16", 16, false, true, None),
-    row("bf16", "Bf16", "bf16", 16, false, true, None),
-    row("f8e4m3", "F8E4M3", "F8E4M3", 8, true, false, None),
-    row("f8e5m2", "F8E5M2", "F8E5M2", 8, true, false, None),
-    row("f4e2m1", "F4E2M1", "F4E2M1", 4, true, false, Some((-6, 6))),
-    row("e8m0", "E8M0", "E8M0", 8, false, false, None),
-    row("i32", "I32", "i32", 32, true, false, Some((i32::MIN, i32::MAX))),
-    row("i16", "I16", "i16", 16, true, false, Some((-32_768, 32_767))),
-    row("u16", "U16", "u16", 16, true, false, Some((0, 65_535))),
-    row("i8", "I8", "i8", 8, true, true, Some((-128, 127))),
-    row("u8", "U8", "u8", 8, true, true, Some((0, 255))),
-    row("i4", "I4", "I4", 4, true, true, Some((-8, 7))),
-    row("u4", "U4", "U4", 4, true, true, Some((0, 15))),
-    row("bool", "Bool", "bool", 8, false, false, Some((0, 1))),
-    row("i64", "I64", "i64", 64, false, false, None),
-    row("u32", "U32", "u32", 32, false, false, None),
-];
+kernelsmith_common::dtype_table!(dtypes);
 
 impl Dtype {
     pub(crate) fn named(name: &str) -> Option<Self> {
@@ -69,25 +59,28 @@ impl Dtype {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Granularity {
-    PerTensor,
-    PerAxis,
-    Blocked,
+macro_rules! granularities {
+    ($($(#[$doc:meta])* $variant:ident $name:literal,)*) => {
+        /// Which elements share a scale. A finer granularity compares as greater.
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+        pub(crate) enum Granularity { $($variant,)* }
+
+        impl Granularity {
+            pub(crate) const ALL: [Self; [$($name),*].len()] = [$(Self::$variant),*];
+
+            pub(crate) fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            /// The name of the runtime's variant, and of its marker type.
+            pub(crate) fn rust(self) -> &'static str {
+                match self { $(Self::$variant => stringify!($variant),)* }
+            }
+        }
+    };
 }
 
-impl Granularity {
-    pub(crate) const ALL: [Self; 3] = [Self::PerTensor, Self::PerAxis, Self::Blocked];
-
-    pub(crate) fn name(self) -> &'static str {
-        ["per_tensor", "per_axis", "blocked"][self as usize]
-    }
-
-    /// The name of the runtime's variant, and of its marker type.
-    pub(crate) fn rust(self) -> &'static str {
-        ["PerTensor", "PerAxis", "Blocked"][self as usize]
-    }
-}
+kernelsmith_common::granularity_table!(granularities);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Storage {
@@ -105,7 +98,8 @@ impl Storage {
     }
 
     pub(crate) fn blocks(format: FormatName) -> Self {
-        Self { format: Some(format), ..Self::plain(DTYPES[1]) }
+        let decoded = Dtype::named("f32").expect("the table of dtypes has `f32`");
+        Self { format: Some(format), ..Self::plain(decoded) }
     }
 
     /// The name of its format, or else of its dtype.

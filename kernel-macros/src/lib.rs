@@ -7,7 +7,6 @@ mod emit;
 mod format;
 mod guards;
 mod ir;
-mod limits;
 mod passes;
 mod ranges;
 mod schedule;
@@ -16,6 +15,7 @@ mod syntax;
 mod tests;
 mod variants;
 
+use kernelsmith_common::limits;
 use proc_macro2::{TokenStream, TokenTree};
 
 /// Compiles specs. The input is the path of `kernelsmith`, a `;`, and the specs.

@@ -9,6 +9,8 @@ pub(crate) struct Variant {
     pub(crate) storages: Vec<Storage>,
     /// Whether the working type is `f64`.
     pub(crate) wide: bool,
+    /// Whether an output of the kernel is `f64`. The values that its stages store do not count.
+    pub(crate) has_f64_output: bool,
 }
 
 impl Variant {
@@ -21,10 +23,7 @@ impl Variant {
             == kernel.signature.operands.last().map(|last| &last.name);
         let outputs = if is_last { outputs } else { &[] };
         let values = stored.iter().cycle().take(operands.len() - outputs.len());
-        Self {
-            storages: inputs.iter().chain(values).chain(outputs).copied().collect(),
-            wide: self.wide,
-        }
+        Self { storages: inputs.iter().chain(values).chain(outputs).copied().collect(), ..*self }
     }
 }
 
@@ -50,7 +49,13 @@ pub(crate) fn expand(checked: &Checked<'_>) -> Vec<Variant> {
                     .iter_mut()
                     .zip(storages)
                     .for_each(|(own, other)| own.is_affine |= other.is_affine),
-                None => variants.push(Variant { wide: is_wide(checked, &storages), storages }),
+                None => variants.push(Variant {
+                    wide: is_wide(checked, &storages),
+                    has_f64_output: storages[signature.inputs..]
+                        .iter()
+                        .any(|output| output.is_plain("f64")),
+                    storages,
+                }),
             }
         }
     }

@@ -121,3 +121,32 @@ fn only_the_positions_that_are_picked_must_be_inside() {
     assert_eq!(y[..93], [12.0; 93]);
     assert_eq!(shifted_sums(view(&x, &[100, 4]), &mut y).unwrap_err().kind(), ErrorKind::Shape);
 }
+
+#[test]
+fn stages_round_as_the_one_program_does() -> Result<(), Error> {
+    kernel! {
+        fn differences(x: i64[t], y: i64[t]) -> f32[j] where r = 2 { sum_over(r, ((x - y) / 4.0)[t = j + r]) }
+        fn framed(x: f32[h, w]; n: i32, m: i32) -> f32[i, j] where r = 2 {
+            sum_over(r, exp(x)[h = i + r][w = j - 1, else n - m])
+        }
+    }
+    // An `i64` is rounded to odd, so 2^53 + 1 is 2^53 + 2.
+    let mut y = [0.0_f32; 99];
+    differences(&[(1_i64 << 53) + 1; 100], &[1_i64 << 53; 100], &mut y)?;
+    assert_eq!(y, [1.0; 99]);
+    // In the body, 2^24 + 1 is 2^24.
+    framed(view(&[0.0_f32; 100], &[100, 1]), view_mut(&mut y, &[99, 1]), (1 << 24) + 1, 1 << 24)?;
+    assert_eq!(y, [0.0; 99]);
+    Ok(())
+}
+
+#[test]
+fn a_last_stage_may_have_nothing_to_write() {
+    let ones = vec![1.0_f32; 100 * 100 * 4];
+    let (up, filter) = (view(&ones[..256], &[64, 4]), view(&ones[..9 * 64], &[3, 3, 64]));
+    let output = view_mut::<f32>(&mut [], &[1, 100, 100, 0]);
+    assert!(
+        block(view(&ones, &[1, 100, 100, 4]), up, filter, view(&ones[..0], &[0, 64]), output)
+            .is_ok()
+    );
+}

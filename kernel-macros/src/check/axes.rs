@@ -24,12 +24,12 @@ pub(super) fn check(
         elementwise.iter().filter(|&&id| matches!(body.op(id), Op::Load(..) | Op::Index(_)));
     at_most(
         reads.count() + kernel.outputs.len(),
-        limits::OPERANDS,
+        limits::MAX_OPERANDS,
         "operands, picks and indices",
         span,
     )?;
-    at_most(reductions, limits::REDUCTIONS, "reductions", span)?;
-    at_most(dots, limits::DOTS, "`dot`s", span)?;
+    at_most(reductions, limits::MAX_REDUCTIONS, "reductions", span)?;
+    at_most(dots, limits::MAX_DOTS, "`dot`s", span)?;
 
     let names = |axes| quoted(signature.axis_names(axes));
     let outputs: Vec<_> =

@@ -38,8 +38,8 @@ pub(super) fn check(
     let mut lens = Vec::new();
     for (axis, len, span) in &format.axes {
         lens.push(*len);
-        at_most(lens.len(), limits::NAMED_AXES, "axes", axis.span())?;
-        at_most(lens.iter().product(), limits::BLOCK_LEN, "elements", *span)?;
+        at_most(lens.len(), limits::MAX_NAMED_AXES, "axes", axis.span())?;
+        at_most(lens.iter().product(), limits::MAX_BLOCK_LEN, "elements", *span)?;
         signature.axes.push(Axis { name: axis.clone(), fixed: Some(*len), placed_by: None });
     }
     let (mut fields, mut ends, mut last) = (Vec::<Field>::new(), Vec::new(), name);
@@ -55,7 +55,7 @@ pub(super) fn check(
         for (name, kind) in &turns.fields {
             let (dtype, bits) = field_type(&kind.to_string()).ok_or_else(|| unknown_type(kind))?;
             fields.push(Field { dtype, bits, offset: start + width, strides: vec![0; lens.len()] });
-            at_most(fields.len(), limits::OPERANDS, "fields", name.span())?;
+            at_most(fields.len(), limits::MAX_OPERANDS, "fields", name.span())?;
             let terms = vec![Term::Atom(Atom::Storage(Storage::plain(dtype)))];
             signature.operands.push(Operand {
                 name: name.to_string(),
@@ -69,7 +69,7 @@ pub(super) fn check(
             fields[first..].iter_mut().for_each(|field| field.strides[axis.0] = width);
             width *= lens[axis.0];
         }
-        at_most((start + width).div_ceil(8), limits::BLOCK_BYTES, "bytes", last.span())?;
+        at_most((start + width).div_ceil(8), limits::MAX_BLOCK_BYTES, "bytes", last.span())?;
         ends.push(start + width);
     }
     if let Some(bits) = ends.last().filter(|&bits| bits % 8 != 0) {
@@ -81,10 +81,12 @@ pub(super) fn check(
     }
     signature.inputs = fields.len();
     let (body, value) = lower::formula(file, mistakes, name, format, &signature, (&fields, &lens))?;
-    if body.ops().filter(|(_, op)| !matches!(op, Op::Constant(_))).count() > limits::FORMULA {
+    if body.ops().filter(|(_, op)| !matches!(op, Op::Constant(_))).count()
+        > limits::MAX_FORMAT_OPERATIONS
+    {
         return Err(Error::new(
             name.span(),
-            format!("this formula has more than {} operations", limits::FORMULA),
+            format!("this formula has more than {} operations", limits::MAX_FORMAT_OPERATIONS),
         ));
     }
     Ok(Block { segments: segments(ends), lens, fields, body, value })

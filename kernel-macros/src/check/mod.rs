@@ -42,7 +42,7 @@ pub(crate) struct Checked<'a> {
     pub(crate) helpers: Vec<String>,
     pub(crate) shadowings: Vec<Shadowing>,
     /// The axes that every output has.
-    pub(crate) kept: AxisSet,
+    pub(crate) output_axes: AxisSet,
     /// The axes that some output lacks, or else those of a reduction that all have.
     pub(crate) inner: AxisSet,
     /// What its [`stages`] are cut from, unless it is a stage itself.
@@ -143,7 +143,7 @@ impl<'a> Checked<'a> {
         signature: Signature,
         lowered: lower::Lowered,
     ) -> Result<Self> {
-        let (kept, inner) = axes::check(kernel, &signature, &lowered)?;
+        let (output_axes, inner) = axes::check(kernel, &signature, &lowered)?;
         if lowered.draft.is_some() {
             lengths::check(&signature, &lowered.body, &lowered.lengths)?;
         }
@@ -168,7 +168,7 @@ impl<'a> Checked<'a> {
             body: lowered.body,
             helpers: lowered.helpers,
             shadowings: lowered.shadowings,
-            kept,
+            output_axes,
             inner,
             draft: lowered.draft,
             is_stage: false,

@@ -7,6 +7,7 @@ use crate::dtype::Storage;
 use crate::ir::{AttributeId, AxisId, AxisSet, List, OperandId};
 use crate::limits;
 use crate::syntax::{Dimension, File, Kernel, Setting, Type};
+pub(crate) use kernelsmith_common::AttributeKind;
 use syn::ext::IdentExt;
 use syn::{Error, Ident, Result};
 
@@ -45,23 +46,6 @@ pub(crate) struct Axis {
     pub(crate) name: Ident,
     pub(crate) fixed: Option<usize>,
     pub(crate) placed_by: Option<AttributeId>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum AttributeKind {
-    F32,
-    F64,
-    I32,
-    Bool,
-    Axis,
-}
-
-impl AttributeKind {
-    const ALL: [Self; 5] = [Self::F32, Self::F64, Self::I32, Self::Bool, Self::Axis];
-
-    pub(crate) fn name(self) -> &'static str {
-        ["f32", "f64", "i32", "bool", "axis"][self as usize]
-    }
 }
 
 impl Attribute {
@@ -158,7 +142,7 @@ impl Signature {
     ) -> Result<AxisId> {
         let axis = self.axes.iter().position(|axis| axis.name == *name).unwrap_or(self.axes.len());
         if axis == self.axes.len() {
-            at_most(axis + 1, limits::NAMED_AXES, "named axes", name.span())?;
+            at_most(axis + 1, limits::MAX_NAMED_AXES, "named axes", name.span())?;
             self.axes.push(Axis { name: name.clone(), fixed: None, placed_by: None });
         }
         if let Some((len, span)) = fixed {
@@ -185,7 +169,7 @@ impl Signature {
             }
             at_most(
                 self.attributes.len() + len,
-                limits::ATTRIBUTE_NUMBERS,
+                limits::MAX_ATTRIBUTES,
                 "numbers in its attributes",
                 span,
             )?;
@@ -199,7 +183,7 @@ impl Signature {
         }
         at_most(
             self.attributes.len() + 1,
-            limits::ATTRIBUTE_NUMBERS,
+            limits::MAX_ATTRIBUTES,
             "numbers in its attributes",
             name.span(),
         )?;
@@ -281,9 +265,9 @@ pub(super) fn check(kernel: &Kernel, file: &File, sets: &Sets) -> Result<Signatu
         "parameter",
     )?;
     distinct(kernel.variables.iter().map(|(name, _)| name), "variable")?;
-    at_most(kernel.inputs.len() + kernel.outputs.len(), limits::OPERANDS, "operands", span)?;
-    at_most(kernel.variables.len(), limits::VARIABLES, "variables", span)?;
-    at_most(kernel.settings.len(), limits::ATTRIBUTES, "attributes", span)?;
+    at_most(kernel.inputs.len() + kernel.outputs.len(), limits::MAX_OPERANDS, "operands", span)?;
+    at_most(kernel.variables.len(), limits::MAX_VARIABLES, "variables", span)?;
+    at_most(kernel.settings.len(), limits::MAX_DECLARED_ATTRIBUTES, "attributes", span)?;
 
     let mut signature = Signature { inputs: kernel.inputs.len(), ..Signature::default() };
     for (variable, choices) in &kernel.variables {
@@ -341,13 +325,13 @@ pub(super) fn check(kernel: &Kernel, file: &File, sets: &Sets) -> Result<Signatu
         .map(|(_, atoms)| atoms.len())
         .chain(signature.operands.iter().map(|operand| operand.terms.len()));
     let variants = counts.fold(1_u128, |product, count| product.saturating_mul(count as u128));
-    if variants > limits::VARIANTS {
+    if variants > limits::MAX_VARIANTS {
         let advice = "tie operands together with a `where` variable, or split the kernel";
         return Err(Error::new(
             span,
             format!(
                 "this kernel has {variants} variants, and the limit is {}; {advice}",
-                limits::VARIANTS
+                limits::MAX_VARIANTS
             ),
         ));
     }

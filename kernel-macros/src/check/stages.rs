@@ -33,8 +33,8 @@ pub(crate) fn stages<'a>(kernel: &Checked<'a>) -> Vec<Checked<'a>> {
     };
     let results: Vec<_> = draft.body.results.iter().map(|&result| cutter.staged(result)).collect();
     let count = cutter.stored.len();
-    if !(1..=limits::STORED_VALUES).contains(&count)
-        || kernel.signature.operands.len() + count > limits::OPERANDS
+    if !(1..=limits::MAX_STORED_VALUES).contains(&count)
+        || kernel.signature.operands.len() + count > limits::MAX_OPERANDS
     {
         return Vec::new();
     }
@@ -76,6 +76,9 @@ impl Cutter<'_> {
     }
 
     fn staged_pick(&mut self, picked: &PickedValue) -> NodeId {
+        if !self.is_exact_either_way(picked) {
+            return picked.result;
+        }
         let mut value = self.done[&picked.value];
         if self.is_worth_storing(value, picked) {
             value = self.store(value);
@@ -120,6 +123,15 @@ impl Cutter<'_> {
         self.can_store(value) && computed.into_iter().any(is_window)
     }
 
+    /// Whether a pick gives the same bits from a stored value. An index or an `else` is exact in the pick
+    /// of a load, but is rounded to the working type where the pick has been moved into the body.
+    fn is_exact_either_way(&self, picked: &PickedValue) -> bool {
+        let body = &self.draft.body;
+        let is_picked_index = |id| matches!(body.op(id), Op::Index(axis) if picked.picks.iter().any(|pick| pick.0 == *axis));
+        !body.needed_by(&[picked.value], |_| false).into_iter().any(is_picked_index)
+            && picked.otherwise.is_none_or(|otherwise| body.constant(otherwise).is_some())
+    }
+
     fn is_worth_storing(&self, value: NodeId, picked: &PickedValue) -> bool {
         let body = &self.body;
         let axes = AxisSet::of(&picked.picks.iter().map(|pick| pick.0).collect::<Vec<_>>());
@@ -128,9 +140,6 @@ impl Cutter<'_> {
         let ops: Vec<_> = varying.map(|id| body.op(id)).collect();
         let most_axes = picked.picks.iter().map(|pick| body.axes(pick.1).members().count()).max();
 
-        // As a position, an index or an `else` is exact. In the body it is rounded.
-        let keeps_bits = !ops.iter().any(|op| matches!(op, Op::Index(_)))
-            && picked.otherwise.is_none_or(|otherwise| body.constant(otherwise).is_some());
         let has_product = body.ops().any(|(_, op)| matches!(op, Op::Dot(..)));
         let saves_work = match most_axes.unwrap_or(0) {
             0 => false,
@@ -139,7 +148,7 @@ impl Cutter<'_> {
             // Arithmetic is cheap to repeat in registers, but a product would stage it for each tap.
             _ => has_product || ops.iter().any(|op| op.is_costly()),
         };
-        self.can_store(value) && keeps_bits && saves_work
+        self.can_store(value) && saves_work
     }
 
     /// The load of a stored value.
@@ -169,8 +178,13 @@ impl Cutter<'_> {
             .map(|(i, &value)| stored_operand(i, self.body.axes(value)));
         let outputs = outputs.iter().filter(|_| is_last).cloned();
         let operands = inputs.iter().cloned().chain(values).chain(outputs).collect();
-        let signature =
+        let mut signature =
             Signature { operands, inputs: self.inputs + number, ..kernel.signature.clone() };
+        // A stage has no formulas for lengths, but the constant ones say which taps to unroll.
+        for (axis, length) in signature.axes.iter_mut().zip(&kernel.lengths) {
+            let constant = length.and_then(|length| kernel.body.constant(length));
+            axis.fixed = axis.fixed.or(constant.map(|constant| constant.wide() as usize));
+        }
 
         let moved =
             |target: &Target| Target { operand: OperandId(target.operand.0 + number), ..*target };

@@ -4,7 +4,7 @@ use super::data::option;
 use super::tile::{self, Shape};
 use super::{Stage, data, split, word};
 use crate::check::Checked;
-use crate::dtype::{Granularity, Storage};
+use crate::dtype::{Dtype, Granularity, Storage};
 use crate::format::FormatName;
 use crate::ir::{Op, StreamId};
 use crate::ranges::{Range, Ranges};
@@ -14,155 +14,205 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Names each distinct item once, in the order first met.
+/// Constants that variants share. Each distinct value is defined once, in the order first met.
 #[derive(Default)]
-struct Items {
+struct Constants {
     names: BTreeMap<String, syn::Ident>,
-    tokens: TokenStream,
+    definitions: TokenStream,
 }
 
-impl Items {
-    fn name(
+impl Constants {
+    /// The name of the constant with a value. If the value is new, `define` writes its item.
+    fn intern(
         &mut self,
         prefix: &str,
         value: &TokenStream,
-        item: impl FnOnce(&syn::Ident) -> TokenStream,
+        define: impl FnOnce(&syn::Ident) -> TokenStream,
     ) -> syn::Ident {
         let fresh = format_ident!("{prefix}{}", self.names.len());
         let name = self.names.entry(value.to_string()).or_insert_with(|| {
-            self.tokens.extend(item(&fresh));
+            self.definitions.extend(define(&fresh));
             fresh
         });
         name.clone()
     }
 }
 
-/// The operands of a variant that are plain integers, and need no clamp or check for NaN.
-fn tame_outputs(checked: &Checked<'_>, schedule: &Schedule, storages: &[Storage]) -> Vec<usize> {
-    let loaded: Vec<_> = storages[..checked.signature.inputs]
-        .iter()
-        .map(|&input| Range::of_storages(&[input]))
-        .collect();
-    let (body, mut ranges) = (&schedule.body, Ranges::new(&loaded));
-    let outputs = checked
-        .targets
-        .iter()
-        .zip(&body.results)
-        .map(|(own, result)| (own.operand.0, (&storages[own.operand.0], result)));
-    let is_bounded =
-        |output: &Storage| output.granularity.is_none() && output.dtype.bounds.is_some();
-    outputs
-        .filter(|(_, (output, result))| is_bounded(output) && ranges.of(body, **result).is_tame())
-        .map(|(operand, _)| operand)
-        .collect()
-}
-
 /// The tile functions of a program, and the name of the constant that is each variant's `Machine`.
 /// Variants that differ only in scheme or granularity share their code.
+///
+/// `stages` has, for each stage of the program, the path of its `Machine` in each variant.
 fn machines(
     checked: &Checked<'_>,
     variants: &[Variant],
     schedule: &Schedule,
     stages: &[Vec<TokenStream>],
 ) -> (TokenStream, Vec<syn::Ident>) {
-    let may_vary: BTreeSet<_> = variants
+    let varying_scales = varying_scales(variants);
+    let rewrites = rewrites(checked, schedule, !stages.is_empty());
+    let visibility = checked.is_stage.then(|| quote!(pub(super)));
+    let mut constants = Constants::default();
+    let mut functions = BTreeSet::new();
+    let mut machines = Vec::new();
+    for (variant_number, variant) in variants.iter().enumerate() {
+        let operand_types = operand_types(checked, schedule, variant, &varying_scales);
+        let mut steps = Vec::new();
+        for (step_number, step) in schedule.steps.iter().enumerate() {
+            let mut tiles = Vec::new();
+            for shape in tile_shapes(schedule, step, &variant.storages) {
+                functions.insert((step_number, shape));
+                functions.insert((step_number, shape.unsplit()));
+                let value = tile_fns(schedule, step_number, shape, variant, &operand_types);
+                let define = |name: &_| quote!(const #name: TileFns = #value;);
+                tiles.push(constants.intern("TILES", &value, define));
+            }
+            steps.push(quote!(&[#(#tiles),*]));
+        }
+        let stages: Vec<_> = stages.iter().map(|machines| &machines[variant_number]).collect();
+        let value = machine(checked, schedule, variant, &steps, &rewrites, &stages);
+        let define = |name: &_| quote!(#visibility const #name: &Machine = #value;);
+        machines.push(constants.intern("MACHINE", &value, define));
+    }
+    let functions =
+        functions.into_iter().map(|(step, shape)| tile::function(schedule, step, shape));
+    let definitions = constants.definitions;
+    (quote!(#(#functions)* #definitions), machines)
+}
+
+/// Each operand and dtype that has more than one scale in some variant.
+fn varying_scales(variants: &[Variant]) -> BTreeSet<(usize, Dtype)> {
+    variants
         .iter()
         .flat_map(|variant| variant.storages.iter().enumerate())
         .filter(|(_, storage)| storage.granularity > Some(Granularity::PerTensor))
         .map(|(operand, storage)| (operand, storage.dtype))
-        .collect();
-    let mut items = Items::default();
-    let mut machines = Vec::new();
-    let rewrites = rewrites(checked, schedule, !stages.is_empty());
-    let mut functions = BTreeSet::new();
-    for (number, Variant { storages, wide }) in variants.iter().enumerate() {
-        let (tame, inputs) = (tame_outputs(checked, schedule, storages), checked.signature.inputs);
-        let access = |stream: StreamId| {
-            let operand = schedule.operand_of(stream)?.0;
-            let (dtype, may_vary) = (
-                word(storages[operand].dtype.rust),
-                may_vary.contains(&(operand, storages[operand].dtype)),
-            );
-            Some(if storages[operand].granularity.is_some() {
-                quote!(Scaled<#dtype, #may_vary>)
-            } else if operand < inputs
-                && storages[operand].is_plain("i64")
-                && !storages[inputs..].iter().any(|output| output.is_plain("f64"))
-            {
-                quote!(Odd)
-            } else if tame.contains(&operand) {
-                quote!(Plain<#dtype, true>)
-            } else {
-                quote!(Plain<#dtype>)
-            })
-        };
-        let work = word(if *wide { "f64" } else { "f32" });
-        let mut steps = Vec::new();
-        for (i, step) in schedule.steps.iter().enumerate() {
-            let is_quantized = |stream| {
-                schedule
-                    .operand_of(stream)
-                    .is_some_and(|operand| storages[operand.0].granularity.is_some())
-            };
-            let along = Shape::Along(split::cut(schedule, step, is_quantized));
-            let shapes = match (schedule.frames[step.frame].is_product, schedule.has_list(step)) {
-                (true, _) => vec![],
-                (_, true) => vec![along, Shape::Across],
-                (_, false) => vec![along],
-            };
-            let tiles = shapes.into_iter().map(|shape| {
-                functions.extend([(i, shape), (i, shape.unsplit())]);
-                let (function, shared) =
-                    (tile::function_name(i, shape), tile::shared_name(i, shape));
-                let places = schedule.operand_streams(step).into_iter().map(|stream| {
-                    let (access, coder) = (access(stream), coder(schedule, step, stream));
-                    quote!(#access => #coder)
-                });
-                let value = quote!(self::tiles!(#function #shared #work, [#(#places),*]));
-                items.name("TILES", &value, |name| quote!(const #name: TileFns = #value;))
-            });
-            steps.push(quote!(&[#(#tiles),*]));
-        }
-        let has_dot = schedule.frames.iter().any(|frame| frame.is_product);
-        let has_format = storages[..inputs].iter().any(|storage| storage.format.is_some());
-        let (multiplier, block_kernels) = (
-            option(multiplier(schedule, storages).map(|name| quote!(self::multiplier!(#name)))),
-            option((has_dot && has_format).then(|| quote!(block_kernels))),
-        );
-        let stages = stages.iter().map(|machines| &machines[number]);
-        let value = quote!(&Machine { program: PROGRAM, wide: #wide, steps: &[#(#steps),*], multiplier: #multiplier, block_kernels: #block_kernels, rewrites: #rewrites, stages: &[#(#stages),*] });
-        let visibility = checked.is_stage.then(|| quote!(pub(super)));
-        machines.push(items.name(
-            "MACHINE",
-            &value,
-            |name| quote!(#visibility const #name: &Machine = #value;),
-        ));
-    }
-    let items = items.tokens;
-    let functions =
-        functions.into_iter().map(|(step, shape)| tile::function(schedule, step, shape));
-    (quote!(#(#functions)* #items), machines)
+        .collect()
 }
 
-/// The runtime's name for the least code that serves each product of a variant, if it has any.
-fn multiplier(schedule: &Schedule, storages: &[Storage]) -> Option<syn::Ident> {
-    let names = schedule.steps.iter().filter_map(|step| {
-        let StepKind::Product([left, right, _]) = step.kind else { return None };
-        let sides =
-            [left, right].map(|side| schedule.operand_of(side).map(|operand| storages[operand.0]));
-        Some(match sides {
-            [Some(a), Some(b)] if a.dtype.is_integer() && b.dtype.is_integer() => {
-                if a.dtype.bits.min(b.dtype.bits) == 8 {
-                    "BYTE_PRODUCTS"
-                } else {
-                    "INTEGER_PRODUCTS"
-                }
-            }
-            [Some(a), Some(b)] if a.format.or(b.format).is_some() => "ALL_PRODUCTS",
-            _ => "FLOAT_PRODUCTS",
-        })
+/// For each operand of a variant, the runtime's type that loads or stores its elements.
+fn operand_types(
+    checked: &Checked<'_>,
+    schedule: &Schedule,
+    Variant { storages, has_f64_output, .. }: &Variant,
+    varying_scales: &BTreeSet<(usize, Dtype)>,
+) -> Vec<TokenStream> {
+    let inputs = checked.signature.inputs;
+    let tame_outputs = tame_outputs(checked, schedule, storages);
+    let operand_type = |(operand, storage): (usize, &Storage)| {
+        let dtype = word(storage.dtype.rust);
+        if storage.granularity.is_some() {
+            let scale_may_vary = varying_scales.contains(&(operand, storage.dtype));
+            quote!(Scaled<#dtype, #scale_may_vary>)
+        } else if operand < inputs && storage.is_plain("i64") && !has_f64_output {
+            // The load rounds to odd, so that the narrower store's rounding acts as the only one.
+            quote!(Odd)
+        } else if tame_outputs.contains(&operand) {
+            quote!(Plain<#dtype, true>)
+        } else {
+            quote!(Plain<#dtype>)
+        }
+    };
+    storages.iter().enumerate().map(operand_type).collect()
+}
+
+/// The outputs of a variant that are plain integers, and need no clamp or check for NaN.
+fn tame_outputs(checked: &Checked<'_>, schedule: &Schedule, storages: &[Storage]) -> Vec<usize> {
+    let inputs = &storages[..checked.signature.inputs];
+    let input_ranges: Vec<_> = inputs.iter().map(|&input| Range::of_storages(&[input])).collect();
+    let mut ranges = Ranges::new(&input_ranges);
+    let mut tame = Vec::new();
+    for (target, &result) in checked.targets.iter().zip(&schedule.body.results) {
+        let output = storages[target.operand.0];
+        let is_bounded = output.granularity.is_none() && output.dtype.bounds.is_some();
+        if is_bounded && ranges.of(&schedule.body, result).is_tame() {
+            tame.push(target.operand.0);
+        }
+    }
+    tame
+}
+
+/// The shapes that a step has a tile function for. A product has none: the runtime has its code.
+fn tile_shapes(schedule: &Schedule, step: &Step, storages: &[Storage]) -> Vec<Shape> {
+    if schedule.frames[step.frame].is_product {
+        return Vec::new();
+    }
+    let is_quantized = |stream| {
+        schedule.operand_of(stream).is_some_and(|operand| storages[operand.0].granularity.is_some())
+    };
+    let along = Shape::Along(split::cut(schedule, step, is_quantized));
+    if schedule.has_list(step) { vec![along, Shape::Across] } else { vec![along] }
+}
+
+/// A `TileFns`: a step's generic tile function, compiled for a variant's types on each backend.
+fn tile_fns(
+    schedule: &Schedule,
+    step_number: usize,
+    shape: Shape,
+    variant: &Variant,
+    operand_types: &[TokenStream],
+) -> TokenStream {
+    let step = &schedule.steps[step_number];
+    let function = tile::function_name(step_number, shape);
+    let shared = tile::shared_name(step_number, shape);
+    let working_type = word(if variant.wide { "f64" } else { "f32" });
+    let streams = schedule.operand_streams(step).into_iter().map(|stream| {
+        let operand_type = schedule.operand_of(stream).map(|operand| &operand_types[operand.0]);
+        let coder = coder(schedule, step, stream);
+        quote!(#operand_type => #coder)
     });
-    names.reduce(|a, b| if a == b { a } else { "ALL_PRODUCTS" }).map(word)
+    quote!(self::tiles!(#function #shared #working_type, [#(#streams),*]))
+}
+
+/// A `Machine`: all the code of one variant.
+fn machine(
+    checked: &Checked<'_>,
+    schedule: &Schedule,
+    variant: &Variant,
+    steps: &[TokenStream],
+    rewrites: &TokenStream,
+    stages: &[&TokenStream],
+) -> TokenStream {
+    let Variant { storages, wide, .. } = variant;
+    let multiplier = multiplier(schedule, storages).map(|name| quote!(self::multiplier!(#name)));
+    let multiplier = option(multiplier);
+    let has_product = schedule.frames.iter().any(|frame| frame.is_product);
+    let inputs = &storages[..checked.signature.inputs];
+    let reads_format = inputs.iter().any(|input| input.format.is_some());
+    let block_kernels = option((has_product && reads_format).then(|| quote!(block_kernels)));
+    quote! {
+        &Machine {
+            program: PROGRAM,
+            wide: #wide,
+            steps: &[#(#steps),*],
+            multiplier: #multiplier,
+            block_kernels: #block_kernels,
+            rewrites: #rewrites,
+            stages: &[#(#stages),*]
+        }
+    }
+}
+
+/// The runtime's name for the smallest set of microkernels that serves every product of a variant.
+fn multiplier(schedule: &Schedule, storages: &[Storage]) -> Option<syn::Ident> {
+    let storage_of = |stream| schedule.operand_of(stream).map(|operand| storages[operand.0]);
+    let sets = schedule.steps.iter().filter_map(|step| {
+        let StepKind::Product([left, right, _]) = step.kind else { return None };
+        Some(microkernel_set(storage_of(left), storage_of(right)))
+    });
+    sets.reduce(|so_far, next| if so_far == next { so_far } else { "ALL_PRODUCTS" }).map(word)
+}
+
+/// The microkernels for one product. A side with no storage is computed, and so is a float.
+fn microkernel_set(left: Option<Storage>, right: Option<Storage>) -> &'static str {
+    let (Some(left), Some(right)) = (left, right) else { return "FLOAT_PRODUCTS" };
+    if left.dtype.is_integer() && right.dtype.is_integer() {
+        let narrowest = left.dtype.bits.min(right.dtype.bits);
+        if narrowest == 8 { "BYTE_PRODUCTS" } else { "INTEGER_PRODUCTS" }
+    } else if left.format.is_some() || right.format.is_some() {
+        "ALL_PRODUCTS"
+    } else {
+        "FLOAT_PRODUCTS"
+    }
 }
 
 /// The ways in which the runtime may run a call of a program as several.
@@ -179,7 +229,7 @@ fn rewrites(checked: &Checked<'_>, schedule: &Schedule, has_stages: bool) -> Tok
 }
 
 /// A module with the code of a stage, and the path of its `Machine` for each variant of its kernel.
-fn stage(
+fn stage_module(
     root: &TokenStream,
     kernel: &Checked<'_>,
     variants: &[Variant],
@@ -203,43 +253,54 @@ pub(super) fn code(
     schedule: &Schedule,
     stages: &[Stage<'_>],
 ) -> TokenStream {
-    let (modules, of_stages): (Vec<_>, Vec<_>) =
-        stages.iter().map(|each| stage(root, checked, variants, each)).unzip();
-    let (code, machines) = machines(checked, variants, schedule, &of_stages);
-    let mut items = Items::default();
+    let (modules, machines_of_stages): (Vec<_>, Vec<_>) =
+        stages.iter().map(|stage| stage_module(root, checked, variants, stage)).unzip();
+    let (code, machines) = machines(checked, variants, schedule, &machines_of_stages);
+    let mut constants = Constants::default();
     let mut implementations = Vec::new();
     let mut table = Vec::new();
     for (Variant { storages, .. }, machine) in variants.iter().zip(machines) {
-        let values = storages.iter().map(|storage| storage_value(root, *storage));
-        let values: Vec<_> = values
-            .map(|value| {
-                items.name("STORAGE", &value, |name| quote!(const #name: Storage = #value;))
-            })
-            .collect();
-        let compiled = quote!(unsafe { Compiled::new(&[#(#values),*], #machine) });
-
-        let any_schemes =
-            (0..storages.len()).filter(|&i| storages[i].is_affine).map(|i| format_ident!("S{i}"));
-        let types = storages.iter().enumerate().map(|(i, storage)| marker(root, i, *storage));
-        implementations.push(quote! {
-            unsafe impl<#(#any_schemes),*> Takes<(#(#types,)*)> for Marker { const VARIANT: Compiled = #compiled; }
-        });
+        let mut names = Vec::new();
+        for &storage in storages {
+            let value = storage_value(root, storage);
+            let define = |name: &_| quote!(const #name: Storage = #value;);
+            names.push(constants.intern("STORAGE", &value, define));
+        }
+        let compiled = quote!(unsafe { Compiled::new(&[#(#names),*], #machine) });
+        implementations.push(takes_impl(root, storages, &compiled));
         table.push(compiled);
     }
-    let (items, decoys) = (items.tokens, decoys(checked.signature.operands.len()));
+    let storage_constants = constants.definitions;
+    let decoys = decoys(checked.signature.operands.len());
     quote! {
         #(#modules)*
         #code
-        #items
+        #storage_constants
         #(#implementations)*
         #decoys
         const VARIANTS: &[Compiled] = &[#(#table),*];
     }
 }
 
-/// What moves a stream's chunks on `scalar`.
+/// The implementation by which the typed call finds a variant from the types of its operands.
+fn takes_impl(root: &TokenStream, storages: &[Storage], compiled: &TokenStream) -> TokenStream {
+    let affine_operands = (0..storages.len()).filter(|&operand| storages[operand].is_affine);
+    let schemes = affine_operands.map(scheme_parameter);
+    let types =
+        storages.iter().enumerate().map(|(operand, &storage)| marker(root, operand, storage));
+    quote! {
+        unsafe impl<#(#schemes),*> Takes<(#(#types,)*)> for Marker { const VARIANT: Compiled = #compiled; }
+    }
+}
+
+/// An affine operand takes symmetric codes too, so its scheme is a type parameter.
+fn scheme_parameter(operand: usize) -> syn::Ident {
+    format_ident!("S{operand}")
+}
+
+/// The runtime's function that loads or stores a stream's chunks on the `scalar` backend.
 fn coder(schedule: &Schedule, step: &Step, stream: StreamId) -> syn::Ident {
-    word(match step.stores.iter().find(|(own, _)| *own == stream) {
+    word(match step.stores.iter().find(|(written, _)| *written == stream) {
         None => "read_chunk",
         Some(&(_, id)) if schedule.body.op(id).is_position() => "write_positions",
         Some(_) => "write_chunk",
@@ -266,20 +327,23 @@ fn format_type(root: &TokenStream, format: FormatName) -> TokenStream {
     if format.is_own { quote!(super::#name) } else { quote!(#root::formats::#name) }
 }
 
+/// A storage as a Rust type.
 fn marker(root: &TokenStream, operand: usize, storage: Storage) -> TokenStream {
     let dtype = word(storage.dtype.rust);
     let Some(granularity) = storage.granularity.map(|granularity| word(granularity.rust())) else {
         return storage.format.map_or(quote!(#dtype), |format| format_type(root, format));
     };
-    let scheme = if storage.is_affine { format_ident!("S{operand}") } else { word("Symmetric") };
+    let scheme = if storage.is_affine { scheme_parameter(operand) } else { word("Symmetric") };
     quote!(Quant<#scheme, #dtype, #granularity>)
 }
 
+/// A storage as a value of the runtime's `Storage`.
 fn storage_value(root: &TokenStream, storage: Storage) -> TokenStream {
     if let Some(format) = storage.format.map(|format| format_type(root, format)) {
         return quote!(Storage::blocks(<#format as BlockFormat>::FORMAT));
     }
-    let (dtype, scheme) = (word(storage.dtype.variant), word(storage.scheme()));
+    let dtype = word(storage.dtype.variant);
+    let scheme = word(storage.scheme());
     match storage.granularity.map(|granularity| word(granularity.rust())) {
         None => quote!(Storage::plain(Dtype::#dtype)),
         Some(granularity) => quote!(Storage::#scheme(Dtype::#dtype, Granularity::#granularity)),

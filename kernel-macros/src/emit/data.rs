@@ -1,20 +1,22 @@
 //! Writes the data that the runtime reads. Its types are in that crate's `program.rs` and `kernel.rs`.
 
 use super::{Stage, formula, sweep, text, word};
-use crate::check::Checked;
+use crate::check::{Attribute, Axis, Checked, Operand};
 use crate::dtype::Dtype;
-use crate::ir::{Access, AxisSet, Body, Function, NodeId, Op, Reduction, StreamId, snake_case};
+use crate::ir::{
+    Access, AxisSet, Body, Function, IntermediateId, List, NodeId, Op, Reduction, StreamId,
+    snake_case,
+};
 use crate::passes::whole::is_whole_arithmetic;
-use crate::schedule::{Fold, Line, Schedule, Source, Step, StepKind};
+use crate::schedule::{Fold, Frame, Intermediate, Line, Schedule, Source, Step, StepKind, Stream};
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::fmt::Debug;
 use syn::ext::IdentExt;
 
-/// A value of a type that the runtime spells the same way.
-pub(super) fn same(value: impl Debug) -> TokenStream {
+/// The `Debug` text of a value as tokens, for a type that the runtime spells the same way.
+pub(super) fn debug_tokens(value: impl Debug) -> TokenStream {
     format!("{value:?}").parse().unwrap_or_default()
 }
 
@@ -22,169 +24,32 @@ pub(super) fn option(value: Option<impl ToTokens>) -> TokenStream {
     value.map_or(quote!(None), |value| quote!(Some(#value)))
 }
 
-fn access(Access { operand, picks, otherwise }: &Access) -> TokenStream {
-    let (axes, positions) = (
-        picks.iter().map(|pick| same(pick.axis)),
-        picks.iter().map(|pick| formula::name(pick.position)),
-    );
-    let (operand, otherwise) = (same(operand), option(otherwise.map(formula::name)));
-    quote!(Access { operand: #operand, picks: &[#(Pick { axis: #axes, position: #positions }),*], otherwise: #otherwise })
-}
-
-fn folds(checked: &Checked<'_>, schedule: &Schedule, step: &Step, fold: &Fold) -> Vec<TokenStream> {
-    let read = step.lines.iter().find(|line| line.id == fold.term).and_then(Line::stream);
-    let of = |&(kind, result): &(Reduction, _)| {
-        let neutral = if kind == Reduction::Min { f64::INFINITY } else { f64::NEG_INFINITY };
-        let is_neutral =
-            |id| checked.body.constant(id).is_some_and(|constant| constant.wide() == neutral);
-        let terms = read.filter(|&stream| {
-            schedule.access_of(stream).is_some_and(|access| access.otherwise.is_none_or(is_neutral))
-        });
-        let (kind, result, terms) = (
-            same(kind),
-            same(result),
-            same(terms.filter(|_| matches!(kind, Reduction::Min | Reduction::Max))),
-        );
-        quote!(Fold { kind: Reduction::#kind, result: #result, terms: #terms })
-    };
-    fold.results.iter().map(of).collect()
-}
-
-fn step(checked: &Checked<'_>, schedule: &Schedule, step: &Step) -> TokenStream {
-    let mut read: Vec<_> = step.lines.iter().filter_map(Line::stream).collect();
-    let kind = match &step.kind {
-        StepKind::Map => quote!(Map),
-        StepKind::Share => quote!(Share),
-        StepKind::Product(streams) => {
-            read.extend(&streams[..2]);
-            same(format_args!("Product({streams:?})"))
-        }
-        StepKind::Fold(own) => {
-            let all = own.iter().flat_map(|fold| folds(checked, schedule, step, fold));
-            quote!(Fold(&[#(#all),*]))
-        }
-    };
-    // Providing an intermediate can disturb those of earlier steps, and results those with a list.
-    let intermediates = read.into_iter().filter_map(|stream| {
-        if let Source::Intermediate(intermediate) = schedule.streams[stream].source {
-            Some(intermediate)
-        } else {
-            None
-        }
-    });
-    let intermediates: BTreeSet<_> = intermediates
-        .map(|intermediate| {
-            (
-                Reverse(schedule.intermediates[intermediate].step),
-                schedule.intermediates[intermediate].has_list,
-                intermediate,
-            )
-        })
-        .collect();
-    let needs =
-        same(intermediates.into_iter().map(|(.., intermediate)| intermediate).collect::<Vec<_>>());
-    let (frame, streams, ahead, guard, only) = (
-        same(step.frame),
-        same(step.streams()),
-        same(&step.ahead),
-        same(step.guard),
-        same(step.only),
-    );
-    let fallback = same(step.fallback);
-    let is_fallback =
-        schedule.steps.iter().filter_map(|other| other.fallback).any(|intermediate| {
-            std::ptr::eq(&schedule.steps[schedule.intermediates[intermediate].step], step)
-        });
-    quote!(Step { frame: #frame, streams: &#streams, ahead: &#ahead, needs: &#needs, guard: #guard, only: #only, fallback: #fallback, is_fallback: #is_fallback, kind: StepKind::#kind })
-}
-
+/// The constant `PROGRAM`, and the formulas that it refers to.
 pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream {
-    let (signature, name) = (&checked.signature, checked.syntax.name.unraw().to_string());
-    let operands = signature.operands.iter().map(|operand| {
-        let (name, axes, joined) = (&operand.name, same(&operand.axes), operand.joined);
-        quote!(OperandSpec { name: #name, axes: &#axes, joined: #joined })
-    });
-    let attributes = signature.attributes.iter().map(|own| {
-        let (name, kind, element) = (own.name.unraw().to_string(), same(own.kind), same(own.element));
-        let choices = own.choices.iter().flat_map(|(_, choices)| choices).map(|choice| snake_case(format_args!("{}", choice.unraw())));
-        quote!(AttributeSpec { name: #name, kind: AttributeKind::#kind, element: #element, choices: &[#(#choices),*] })
-    });
-    let axes = signature.axes.iter().zip(&checked.lengths).map(|(axis, length)| {
-        let (name, fixed, placed_by, length) = (
-            axis.name.unraw().to_string(),
-            same(axis.fixed),
-            same(axis.placed_by),
-            option(length.map(formula::name)),
-        );
-        quote!(AxisSpec { name: #name, fixed: #fixed, placed_by: #placed_by, length: #length })
-    });
-    let frames = schedule.frames.iter().map(|frame| {
-        let (kept, context, list, is_product) =
-            (same(frame.kept), same(&frame.context), same(frame.list), frame.is_product);
-        quote!(Frame { output_axes: #kept, context: &#context, list: #list, is_product: #is_product })
-    });
-    let picked = checked
-        .body
-        .ops()
-        .filter_map(|(_, op)| if let Op::Load(own) = op { Some(own) } else { None });
-    let (picked, formulas, in_positions) = (
-        picked.filter(|own| !own.picks.is_empty()).map(access),
-        formula::formulas(checked),
-        checked.in_positions,
-    );
-    let streams = schedule.streams.iter().map(|stream| {
-        let source = match &stream.source {
-            Source::Operand(own) => {
-                let own = access(own);
-                quote!(Operand(#own))
-            }
-            Source::Index(axis) => same(format_args!("Index({axis:?})")),
-            Source::Intermediate(intermediate) => same(format_args!("Intermediate({intermediate:?})")),
-        };
-        let (frame, is_written, field) = (same(stream.frame), stream.is_written, stream.field);
-        quote!(Stream { source: Source::#source, frame: #frame, is_written: #is_written, field: #field })
-    });
-    let intermediates = schedule.intermediates.iter().map(|intermediate| {
-        let dtype = intermediate.dtype.and_then(Dtype::named).map(|dtype| word(dtype.variant));
-        let (step, writer, has_list, dtype) = (
-            same(intermediate.step),
-            same(intermediate.writer),
-            intermediate.has_list,
-            option(dtype.map(|dtype| quote!(Dtype::#dtype))),
-        );
-        quote!(Intermediate { step: StepId(#step), writer: #writer, has_list: #has_list, dtype: #dtype })
-    });
-    let indexed: Vec<_> = schedule
-        .streams
-        .iter()
-        .filter_map(
-            |stream| if let Source::Index(axis) = stream.source { Some(axis) } else { None },
-        )
-        .collect();
-    let copy_of =
-        match checked.body.results.iter().map(|&id| checked.body.op(id)).collect::<Vec<_>>()[..] {
-            [Op::Load(access)] if access.otherwise.is_none() => (0..schedule.streams.len())
-                .map(StreamId)
-                .find(|&stream| schedule.access_of(stream) == Some(access)),
-            _ => None,
-        };
-    let (inputs, kept, indexed, measured, copy_of) = (
-        same(signature.inputs),
-        same(checked.kept),
-        same(AxisSet::of(&indexed)),
-        same(&schedule.measured),
-        same(copy_of),
-    );
-    let (lists, is_simple) = (schedule.lists.iter().map(same), schedule.is_simple);
+    let signature = &checked.signature;
+    let formulas = formula::formulas(checked);
+    let name = checked.syntax.name.unraw().to_string();
+    let operands = signature.operands.iter().map(operand_spec);
+    let inputs = debug_tokens(signature.inputs);
+    let attributes = signature.attributes.iter().map(attribute_spec);
+    let axes = signature.axes.iter().zip(&checked.lengths);
+    let axes = axes.map(|(axis, &length)| axis_spec(axis, length));
+
+    let output_axes = debug_tokens(checked.output_axes);
+    let indexed = debug_tokens(indexed_axes(schedule));
+    let measured = debug_tokens(&schedule.measured);
+    let filled = lists_that_need_an_element(&checked.body).map(debug_tokens);
+    let picked = accesses_with_picks(&checked.body).map(access);
+    let in_positions = checked.in_positions;
+
+    let lists = schedule.lists.iter().map(debug_tokens);
+    let frames = schedule.frames.iter().map(frame);
+    let streams = schedule.streams.iter().map(stream);
+    let intermediates = schedule.intermediates.iter().map(intermediate);
+    let steps = (0..schedule.steps.len()).map(|number| step(checked, schedule, number));
+    let copy_of = debug_tokens(copied_stream(&checked.body, schedule));
+    let is_simple = schedule.is_simple;
     let is_stage = checked.is_stage;
-    let is_masked = |id| matches!(checked.body.op(id), Op::Apply(Function::Only, _));
-    let filled = checked.body.ops().filter_map(|(_, op)| match op {
-        Op::Reduce(kind, list, term) if *kind != Reduction::Sum && !is_masked(*term) => {
-            Some(same(list))
-        }
-        _ => None,
-    });
-    let steps = schedule.steps.iter().map(|own| step(checked, schedule, own));
     quote! {
         #formulas
         const PROGRAM: &Program = &Program {
@@ -193,7 +58,7 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
             inputs: #inputs,
             attributes: &[#(#attributes),*],
             axes: &[#(#axes),*],
-            output_axes: #kept,
+            output_axes: #output_axes,
             indexed: #indexed,
             measured: &#measured,
             filled: &[#(List(&#filled)),*],
@@ -211,57 +76,257 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
     }
 }
 
+/// The axes whose positions some step reads as numbers.
+fn indexed_axes(schedule: &Schedule) -> AxisSet {
+    let axes = schedule.streams.iter().filter_map(|stream| match stream.source {
+        Source::Index(axis) => Some(axis),
+        _ => None,
+    });
+    AxisSet::of(&axes.collect::<Vec<_>>())
+}
+
+/// The lists of the reductions that have no result without a term: all but sums and those with `only`.
+fn lists_that_need_an_element(body: &Body) -> impl Iterator<Item = &List> {
+    let has_only = |term: NodeId| matches!(body.op(term), Op::Apply(Function::Only, _));
+    body.ops().filter_map(move |(_, op)| match op {
+        Op::Reduce(kind, list, term) if *kind != Reduction::Sum && !has_only(*term) => Some(list),
+        _ => None,
+    })
+}
+
+fn accesses_with_picks(body: &Body) -> impl Iterator<Item = &Access> {
+    body.ops().filter_map(|(_, op)| match op {
+        Op::Load(access) if !access.picks.is_empty() => Some(access),
+        _ => None,
+    })
+}
+
+/// The stream that a whole body is, if the body is one load with no `else`.
+fn copied_stream(body: &Body, schedule: &Schedule) -> Option<StreamId> {
+    let [result] = body.results[..] else { return None };
+    let Op::Load(access @ Access { otherwise: None, .. }) = body.op(result) else { return None };
+    let mut streams = (0..schedule.streams.len()).map(StreamId);
+    streams.find(|&stream| schedule.access_of(stream) == Some(access))
+}
+
+fn operand_spec(operand: &Operand) -> TokenStream {
+    let Operand { name, joined, .. } = operand;
+    let axes = debug_tokens(&operand.axes);
+    quote!(OperandSpec { name: #name, axes: &#axes, joined: #joined })
+}
+
+fn attribute_spec(attribute: &Attribute) -> TokenStream {
+    let name = attribute.name.unraw().to_string();
+    let kind = debug_tokens(attribute.kind);
+    let element = debug_tokens(attribute.element);
+    let choices = attribute.choices.iter().flat_map(|(_, choices)| choices);
+    let choices = choices.map(|choice| snake_case(format_args!("{}", choice.unraw())));
+    quote! {
+        AttributeSpec {
+            name: #name,
+            kind: AttributeKind::#kind,
+            element: #element,
+            choices: &[#(#choices),*]
+        }
+    }
+}
+
+fn axis_spec(axis: &Axis, length: Option<NodeId>) -> TokenStream {
+    let name = axis.name.unraw().to_string();
+    let fixed = debug_tokens(axis.fixed);
+    let placed_by = debug_tokens(axis.placed_by);
+    let length = option(length.map(formula::name));
+    quote!(AxisSpec { name: #name, fixed: #fixed, placed_by: #placed_by, length: #length })
+}
+
+fn frame(frame: &Frame) -> TokenStream {
+    let output_axes = debug_tokens(frame.output_axes);
+    let context = debug_tokens(&frame.context);
+    let list = debug_tokens(frame.list);
+    let is_product = frame.is_product;
+    quote! {
+        Frame { output_axes: #output_axes, context: &#context, list: #list, is_product: #is_product }
+    }
+}
+
+fn access(access: &Access) -> TokenStream {
+    let operand = debug_tokens(access.operand);
+    let axes = access.picks.iter().map(|pick| debug_tokens(pick.axis));
+    let positions = access.picks.iter().map(|pick| formula::name(pick.position));
+    let otherwise = option(access.otherwise.map(formula::name));
+    quote! {
+        Access {
+            operand: #operand,
+            picks: &[#(Pick { axis: #axes, position: #positions }),*],
+            otherwise: #otherwise
+        }
+    }
+}
+
+fn stream(stream: &Stream) -> TokenStream {
+    let source = match &stream.source {
+        Source::Operand(operand) => {
+            let access = access(operand);
+            quote!(Operand(#access))
+        }
+        Source::Index(axis) => debug_tokens(format_args!("Index({axis:?})")),
+        Source::Intermediate(id) => debug_tokens(format_args!("Intermediate({id:?})")),
+    };
+    let frame = debug_tokens(stream.frame);
+    let Stream { is_written, field, .. } = stream;
+    quote!(Stream { source: Source::#source, frame: #frame, is_written: #is_written, field: #field })
+}
+
+fn intermediate(intermediate: &Intermediate) -> TokenStream {
+    let step = debug_tokens(intermediate.step);
+    let writer = debug_tokens(intermediate.writer);
+    let has_list = intermediate.has_list;
+    let variant = intermediate.dtype.and_then(Dtype::named).map(|dtype| word(dtype.variant));
+    let dtype = option(variant.map(|variant| quote!(Dtype::#variant)));
+    quote!(Intermediate { step: StepId(#step), writer: #writer, has_list: #has_list, dtype: #dtype })
+}
+
+fn step(checked: &Checked<'_>, schedule: &Schedule, number: usize) -> TokenStream {
+    let step = &schedule.steps[number];
+    let frame = debug_tokens(step.frame);
+    let streams = debug_tokens(step.streams());
+    let ahead = debug_tokens(&step.ahead);
+    let needs = debug_tokens(intermediates_read(schedule, step));
+    let guard = debug_tokens(step.guard);
+    let only = debug_tokens(step.only);
+    let fallback = debug_tokens(step.fallback);
+    let mut fallbacks = schedule.steps.iter().filter_map(|other| other.fallback);
+    let is_fallback = fallbacks.any(|id| schedule.intermediates[id].step == number);
+    let kind = match &step.kind {
+        StepKind::Map => quote!(Map),
+        StepKind::Share => quote!(Share),
+        StepKind::Product(streams) => debug_tokens(format_args!("Product({streams:?})")),
+        StepKind::Fold(folds) => {
+            let results = folds.iter().flat_map(|fold| fold_results(checked, schedule, step, fold));
+            quote!(Fold(&[#(#results),*]))
+        }
+    };
+    quote! {
+        Step {
+            frame: #frame,
+            streams: &#streams,
+            ahead: &#ahead,
+            needs: &#needs,
+            guard: #guard,
+            only: #only,
+            fallback: #fallback,
+            is_fallback: #is_fallback,
+            kind: StepKind::#kind
+        }
+    }
+}
+
+/// The intermediates that a step reads, in the order in which the runtime must compute them.
+///
+/// Computing one can overwrite those of earlier steps, so the latest comes first. Computing the
+/// results of a fold can overwrite the terms that it stores, so those with a list come last.
+fn intermediates_read(schedule: &Schedule, step: &Step) -> Vec<IntermediateId> {
+    let mut streams: Vec<_> = step.lines.iter().filter_map(Line::stream).collect();
+    if let StepKind::Product([left, right, _]) = step.kind {
+        streams.extend([left, right]);
+    }
+    let read = streams.into_iter().filter_map(|stream| match schedule.streams[stream].source {
+        Source::Intermediate(id) => Some(id),
+        _ => None,
+    });
+    let mut read: Vec<_> = read.collect();
+    read.sort_by_key(|&id| {
+        let intermediate = &schedule.intermediates[id];
+        (Reverse(intermediate.step), intermediate.has_list, id)
+    });
+    read.dedup();
+    read
+}
+
+/// One of the runtime's `Fold`s for each result of a set of accumulators.
+fn fold_results(
+    checked: &Checked<'_>,
+    schedule: &Schedule,
+    step: &Step,
+    fold: &Fold,
+) -> Vec<TokenStream> {
+    let term_stream = step.lines.iter().find(|line| line.id == fold.term).and_then(Line::stream);
+    let fold_result = |&(kind, result): &(Reduction, StreamId)| {
+        let terms =
+            term_stream.filter(|&stream| is_extreme_of_operand(checked, schedule, kind, stream));
+        let terms = debug_tokens(terms);
+        let kind = debug_tokens(kind);
+        let result = debug_tokens(result);
+        quote!(Fold { kind: Reduction::#kind, result: #result, terms: #terms })
+    };
+    fold.results.iter().map(fold_result).collect()
+}
+
+/// Whether a reduction of a stream gives one of an operand's own elements: it is a minimum or a
+/// maximum, and any `else` is the infinity that changes no result.
+fn is_extreme_of_operand(
+    checked: &Checked<'_>,
+    schedule: &Schedule,
+    kind: Reduction,
+    terms: StreamId,
+) -> bool {
+    let neutral = match kind {
+        Reduction::Min => f64::INFINITY,
+        Reduction::Max => f64::NEG_INFINITY,
+        _ => return false,
+    };
+    let is_neutral =
+        |id| checked.body.constant(id).is_some_and(|constant| constant.wide() == neutral);
+    schedule.access_of(terms).is_some_and(|access| access.otherwise.is_none_or(is_neutral))
+}
+
 /// A body as written, for `verify`. `is_exact` says of which nodes an `as` takes the exact value.
 pub(super) fn nodes(body: &Body, is_exact: impl Fn(NodeId) -> bool) -> TokenStream {
-    let nodes = body.ops().map(|(_, op)| match op {
-        Op::Constant(constant) => {
-            let constant = sweep::constant(*constant);
-            quote!(Constant(#constant))
-        }
-        Op::Load(Access { operand, picks, otherwise }) => {
-            let picks: Vec<_> = picks.iter().map(|pick| (pick.axis, pick.position)).collect();
-            same(format_args!("Load({operand:?}, &{picks:?}, {otherwise:?})"))
-        }
-        Op::Checked(check, value) => {
-            same(format_args!("Apply(Function::Checked, &{:?})", [check, value]))
-        }
-        Op::Attribute(attribute) => same(format_args!("Attribute({attribute:?})")),
-        Op::Len(axis) => same(format_args!("Len({axis:?})")),
-        Op::Index(axis) => same(format_args!("Index({axis:?})")),
-        Op::Apply(function, arguments) => {
-            same(format_args!("Apply(Function::{function:?}, &{arguments:?})"))
-        }
-        Op::As(dtype, argument) => {
-            let (dtype, is_exact) = (dtype.variant, is_exact(*argument));
-            same(format_args!(
-                "As {{ dtype: Dtype::{dtype}, value: {argument:?}, is_exact: {is_exact} }}"
-            ))
-        }
-        Op::Reduce(kind, list, term) => {
-            same(format_args!("Reduce(Reduction::{kind:?}, List(&{list:?}), {term:?})"))
-        }
-        Op::Dot(list, sides) => same(format_args!("Dot(List(&{list:?}), {sides:?})")),
-    });
+    let nodes = body.ops().map(|(_, op)| node(op, &is_exact));
     quote!(&[#(Node::#nodes),*])
 }
 
+/// The variant of the runtime's `Node` for an operation.
+fn node(op: &Op, is_exact: impl Fn(NodeId) -> bool) -> TokenStream {
+    let text = match op {
+        Op::Constant(constant) => {
+            let constant = sweep::constant(*constant);
+            return quote!(Constant(#constant));
+        }
+        Op::Load(Access { operand, picks, otherwise }) => {
+            let picks: Vec<_> = picks.iter().map(|pick| (pick.axis, pick.position)).collect();
+            format!("Load({operand:?}, &{picks:?}, {otherwise:?})")
+        }
+        Op::Checked(check, value) => format!("Apply(Function::Checked, &{:?})", [check, value]),
+        Op::Attribute(attribute) => format!("Attribute({attribute:?})"),
+        Op::Len(axis) => format!("Len({axis:?})"),
+        Op::Index(axis) => format!("Index({axis:?})"),
+        Op::Apply(function, arguments) => format!("Apply(Function::{function:?}, &{arguments:?})"),
+        Op::As(dtype, value) => {
+            let dtype = dtype.variant;
+            let is_exact = is_exact(*value);
+            format!("As {{ dtype: Dtype::{dtype}, value: {value:?}, is_exact: {is_exact} }}")
+        }
+        Op::Reduce(kind, list, term) => {
+            format!("Reduce(Reduction::{kind:?}, List(&{list:?}), {term:?})")
+        }
+        Op::Dot(list, sides) => format!("Dot(List(&{list:?}), {sides:?})"),
+    };
+    debug_tokens(format_args!("{text}"))
+}
+
+/// The static `DEFINITION`, which the dynamic call and `verify` start from.
 pub(super) fn definition(
     checked: &Checked<'_>,
     schedule: &Schedule,
     stages: &[Stage<'_>],
 ) -> TokenStream {
-    let of_stages = stages.iter().map(|Stage { checked, schedule }| {
-        let written = &checked.signature.operands[checked.signature.inputs].name;
-        format!("or in stages, for {written}:\n{}", text::steps(checked, schedule))
-    });
-    let steps = [text::steps(checked, schedule)].into_iter().chain(of_stages);
-    let (body, signature, ir, results, lengths) = (
-        nodes(&checked.body, |id| is_whole_arithmetic(&checked.body, &checked.signature, id)),
-        text::signature(checked),
-        steps.collect::<Vec<_>>().join("\n"),
-        same(&checked.body.results),
-        same(&checked.lengths),
-    );
+    let signature = text::signature(checked);
+    let ir = printed_steps(checked, schedule, stages);
+    let body =
+        nodes(&checked.body, |id| is_whole_arithmetic(&checked.body, &checked.signature, id));
+    let results = debug_tokens(&checked.body.results);
+    let lengths = debug_tokens(&checked.lengths);
     quote! {
         pub static DEFINITION: Definition = Definition {
             program: PROGRAM,
@@ -273,4 +338,14 @@ pub(super) fn definition(
             variants: VARIANTS,
         };
     }
+}
+
+/// The steps of a kernel as text, and then those of each of its stages.
+fn printed_steps(checked: &Checked<'_>, schedule: &Schedule, stages: &[Stage<'_>]) -> String {
+    let mut printed = text::steps(checked, schedule);
+    for Stage { checked, schedule } in stages {
+        let written = &checked.signature.operands[checked.signature.inputs].name;
+        printed += &format!("\nor in stages, for {written}:\n{}", text::steps(checked, schedule));
+    }
+    printed
 }

@@ -42,7 +42,7 @@ struct Expansion<'a> {
 /// `None` if the format counts as float. It adds nodes to the body.
 pub(crate) fn find(block: &mut Block) -> Option<Terms> {
     let (value, known) = (block.value, wholes(&block.body, &block.fields, &block.lens));
-    let mut expansion = Expansion { block, wholes: known, fuel: limits::FORMULA };
+    let mut expansion = Expansion { block, wholes: known, fuel: limits::MAX_FORMAT_OPERATIONS };
     let monomials = expansion.expand(value)?;
     let mut terms =
         monomials.into_iter().map(|own| expansion.term(own)).collect::<Option<Vec<_>>>()?;
@@ -119,7 +119,7 @@ impl Expansion<'_> {
             }
             _ => vec![Monomial { factor: Some(id), integers: Vec::new() }],
         };
-        Some(monomials).filter(|monomials| monomials.len() <= limits::TERMS)
+        Some(monomials).filter(|monomials| monomials.len() <= limits::MAX_TERMS)
     }
 
     /// A multiplier that would take the integer past 16 bits joins the factor.

@@ -1,5 +1,6 @@
 //! The typed numbers and names that the IR is made of. The runtime spells each the same way.
 
+pub(crate) use kernelsmith_common::{Function, Reduction};
 use std::ops::{BitAnd, BitOr, Index, Sub};
 
 /// Defines the number of an item in a list, which can index no other list.
@@ -31,7 +32,7 @@ ids! {
 
 impl AxisId {
     /// `..`
-    pub(crate) const REST: Self = Self(crate::limits::NAMED_AXES);
+    pub(crate) const REST: Self = Self(crate::limits::MAX_NAMED_AXES);
 }
 
 /// Axes in the order written, which is the order of a sum over them.
@@ -109,64 +110,6 @@ pub(crate) struct Pick {
     pub(crate) position: NodeId,
     /// Those of the position.
     pub(crate) axes: AxisSet,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Reduction {
-    Sum,
-    Max,
-    Min,
-    Argmax,
-    Argmin,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[rustfmt::skip]
-pub(crate) enum Function {
-    Add, Sub, Mul, Div, Neg, Abs, Min, Max, Floor, Ceil, Trunc, Round, RoundAway, Sqrt, Fma,
-    Copysign, Exp, Exp2, Log, Log2, Tanh, Erf, Sin, Cos,
-    Less, LessEqual, Equal, NotEqual, IsNan, And, Or, Not, Select,
-    /// A term, which a reduction takes in only where the condition before it holds.
-    Only,
-    /// A `Select` of a term or of what changes no result, so that the work for that can be skipped.
-    Masked,
-    /// `Min` and `Max` for a second argument that is not NaN.
-    AtMost, AtLeast,
-    /// Its argument, computed in `f64` whatever the working type.
-    Exact,
-    /// The first of two `dot`s, or the second where that gives NaN. Only a pass makes these five.
-    Retried,
-    /// In a format, the one of its later arguments that the first counts to.
-    Table,
-}
-
-impl Function {
-    /// Whether it is a polynomial rather than an instruction.
-    pub(crate) fn is_math(self) -> bool {
-        (Self::Exp..=Self::Cos).contains(&self)
-    }
-
-    /// Rust's operator for it, on numbers or on truths.
-    pub(crate) fn operator(self) -> Option<&'static str> {
-        use Function::*;
-        let operators = [
-            (Add, "+"),
-            (Sub, "-"),
-            (Mul, "*"),
-            (Div, "/"),
-            (Less, "<"),
-            (LessEqual, "<="),
-            (Equal, "=="),
-            (NotEqual, "!="),
-            (And, "&&"),
-            (Or, "||"),
-        ];
-        operators.into_iter().find(|own| own.0 == self).map(|own| own.1)
-    }
-
-    pub(crate) fn gives_condition(self) -> bool {
-        (Self::Less..=Self::Not).contains(&self)
-    }
 }
 
 /// The name of a variant, as a function's: `RoundAway` is `round_away`.

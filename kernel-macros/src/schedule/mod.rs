@@ -5,91 +5,105 @@
 //! depend on each other share a step, and softmax has three: the maximum, the sum, and the output.
 //! A result that varies along the list of a later step is computed in that list's *context*.
 //!
-//! What a later step needs from before a cut, it computes again: arithmetic in registers is cheaper
-//! than a trip through memory. The exception is what took a division or a polynomial, which a fold
-//! leaves in an intermediate. Within a step, what is the same along a list is hoisted. If that is costly too,
-//! or lacks other axes of the step, a step of its own computes it first.
+//! A later step computes again what it needs from before a cut: arithmetic in registers is cheaper
+//! than a trip through memory. The exception is a value that took a division or a polynomial, which a
+//! fold writes to an intermediate. Within a step, a value that is the same along the list is hoisted.
+//! If that value is costly too, or lacks other axes of the step, an earlier map computes it.
+//!
+//! `cut` drives the work. It has `groups` find the reductions of each step, `share` add the maps that
+//! must come before that step, and `lines` list what the step itself computes.
 
 mod cut;
+mod groups;
 mod lines;
+mod scheduler;
+mod share;
 
 use crate::guards::Guard;
 use crate::ir::{
-    Access, AxisId, AxisSet, Body, FrameId, Function, IntermediateId, List, ListId, NodeId, Op,
-    OperandId, Reduction, StreamId,
+    Access, AxisId, AxisSet, Body, FrameId, IntermediateId, List, ListId, NodeId, Op, OperandId,
+    Reduction, StreamId,
 };
 pub(crate) use cut::schedule;
 use std::collections::BTreeSet;
 
-/// The runtime's `Program` says what each part is.
+/// The steps of a kernel, and the tables that they refer to. It becomes the runtime's `Program`.
 pub(crate) struct Schedule {
+    /// The body after the passes.
     pub(crate) body: Body,
     pub(crate) lists: Vec<List>,
     pub(crate) frames: Vec<Frame>,
     pub(crate) streams: Vec<Stream>,
     pub(crate) intermediates: Vec<Intermediate>,
     pub(crate) steps: Vec<Step>,
+    /// The axes whose lengths the body uses as numbers.
     pub(crate) measured: Vec<AxisId>,
+    /// Whether there is one map, whose streams are the operands, in order, with only `..`.
     pub(crate) is_simple: bool,
 }
 
+/// The loop nest that some steps run in: the output axes, then the context, then the list.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Frame {
-    pub(crate) kept: AxisSet,
+    /// Those of the kernel's output axes that the steps vary along.
+    pub(crate) output_axes: AxisSet,
+    /// The lists of later steps that the results vary along.
     pub(crate) context: Vec<ListId>,
+    /// The axes that the steps reduce, or write a row along.
     pub(crate) list: Option<ListId>,
     pub(crate) is_product: bool,
 }
 
+/// What the steps of one frame read or write through one pointer.
 #[derive(PartialEq, Eq)]
 pub(crate) struct Stream {
     pub(crate) source: Source,
     pub(crate) frame: FrameId,
     pub(crate) is_written: bool,
+    /// For an output in a format, the field that the stream writes.
     pub(crate) field: u8,
 }
 
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Source {
     Operand(Access),
+    /// The position along an axis.
     Index(AxisId),
     Intermediate(IntermediateId),
 }
 
+/// A value that one step writes to scratch for later ones.
 pub(crate) struct Intermediate {
     pub(crate) writer: StreamId,
     pub(crate) step: usize,
+    /// Whether there is a number for each position of the step's list, rather than one for each row.
     pub(crate) has_list: bool,
     /// `None` for the working type.
     pub(crate) dtype: Option<&'static str>,
 }
 
+/// One pass over a frame.
 pub(crate) struct Step {
     pub(crate) frame: FrameId,
     pub(crate) kind: StepKind,
     /// An intermediate that is 0 for each row that has no use for this fold.
     pub(crate) guard: Option<IntermediateId>,
-    /// A test, outside of which the positions of its list have no effect.
+    /// A test, outside of which the positions of the step's list have no effect.
     pub(crate) only: Option<StreamId>,
-    /// For a product, the intermediate of an earlier one, whose results replace any NaN among its own.
+    /// For a product, an earlier product's intermediate, which replaces each result that is NaN.
     pub(crate) fallback: Option<IntermediateId>,
-    /// Whether it computes in `f64`, whatever the working type.
+    /// Whether the step computes in `f64`, whatever the working type.
     pub(crate) is_exact: bool,
     pub(crate) lines: Vec<Line>,
+    /// Each stream that the step writes, with the node that goes there.
     pub(crate) stores: Vec<(StreamId, NodeId)>,
-    /// What it prefetches for other steps.
+    /// The streams that this step prefetches for other steps.
     pub(crate) ahead: Vec<StreamId>,
     /// For a window, the lengths of its list that are worth a loop with no tests.
     pub(crate) likely_taps: Vec<usize>,
 }
 
-pub(crate) enum StepKind {
-    Map,
-    /// A map that leaves intermediates.
-    Share,
-    Fold(Vec<Fold>),
-    Product([StreamId; 3]),
-}
+pub(crate) type StepKind = kernelsmith_common::StepKind<Vec<Fold>, StreamId>;
 
 /// One set of accumulators. A minimum and a maximum of one term share theirs.
 pub(crate) struct Fold {
@@ -100,19 +114,21 @@ pub(crate) struct Fold {
 /// A node that a step reads or computes.
 pub(crate) struct Line {
     pub(crate) id: NodeId,
+    /// `None` if the step computes the node.
     pub(crate) input: Option<Input>,
     pub(crate) varies: Varies,
-    /// A condition that never varies, without which it is not worth computing, or by which it selects.
+    /// A condition that never varies, to branch on: the node matters only under it, or selects by it.
     pub(crate) when: Option<Guard>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Input {
     Stream(StreamId),
-    /// An attribute, or a length.
+    /// An attribute or a length, by its place among the numbers of a call.
     Number(usize),
 }
 
+/// How often a line's value changes within a tile, which says how far it is hoisted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Varies {
     Never,
@@ -121,7 +137,7 @@ pub(crate) enum Varies {
 }
 
 impl Line {
-    /// Whether it computes `exp` or one of its kin for each element.
+    /// Whether the line computes a polynomial, such as `exp`, for each element.
     pub(crate) fn runs_math(&self, body: &Body) -> bool {
         self.varies == Varies::ByElement
             && self.input.is_none()
@@ -153,7 +169,7 @@ impl Step {
         if let StepKind::Fold(folds) = &self.kind { folds } else { &[] }
     }
 
-    /// What it stores, and the terms that it folds.
+    /// The nodes that the step stores, and the terms that it folds.
     pub(crate) fn roots(&self) -> Vec<NodeId> {
         self.stores
             .iter()
@@ -179,7 +195,7 @@ impl Step {
         self.lines.iter().filter(|line| needed.binary_search(&line.id).is_ok()).collect()
     }
 
-    /// The streams that its tile functions read, and then those that they store to.
+    /// The streams that the step's tile functions read, and then those that they store to.
     pub(crate) fn streams(&self) -> Vec<StreamId> {
         self.lines
             .iter()
@@ -222,10 +238,4 @@ fn place_of<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
         items.push(item);
         items.len() - 1
     })
-}
-
-/// The test that `only` has made a term or an operand 0, or otherwise of no effect, outside of.
-fn test_of(body: &Body, term: NodeId) -> Option<NodeId> {
-    let Op::Apply(Function::Masked, arguments) = body.op(term) else { return None };
-    body.conjuncts(arguments[0]).into_iter().find(|&id| body.op(id).is_test())
 }

@@ -133,10 +133,10 @@ fn pattern(input: ParseStream<'_>) -> Result<Pattern> {
 }
 
 pub(super) fn expression(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
-    if depth > limits::NESTING {
+    if depth > limits::MAX_NESTING {
         return Err(input.error(format!(
             "this is nested {depth} deep, and the limit is {}; name some parts with `let`",
-            limits::NESTING
+            limits::MAX_NESTING
         )));
     }
     let first = operand(input, depth)?;

@@ -125,9 +125,12 @@ pub(crate) struct Outline {
 pub(crate) fn parse(tokens: TokenStream) -> File {
     let mut file = File::default();
     let items = split_items(without_fragments(tokens));
-    if let Some(item) = items.get(limits::ITEMS) {
-        let message =
-            format!("this `kernel!` has {} items, and the limit is {}", items.len(), limits::ITEMS);
+    if let Some(item) = items.get(limits::MAX_ITEMS) {
+        let message = format!(
+            "this `kernel!` has {} items, and the limit is {}",
+            items.len(),
+            limits::MAX_ITEMS
+        );
         return File { stray: Some(Error::new(item[0].span(), message)), ..file };
     }
     for item in items {
@@ -242,14 +245,14 @@ fn check_nesting(item: &[TokenTree]) -> Result<()> {
         if let TokenTree::Group(group) = token {
             deepest = deepest.max(depth);
             first_too_deep =
-                first_too_deep.or((depth > limits::NESTING).then(|| group.span_open()));
+                first_too_deep.or((depth > limits::MAX_NESTING).then(|| group.span_open()));
             pending.extend(group.stream().into_iter().map(|token| (token, depth + 1)));
         }
     }
     let message = || {
         format!(
             "this is nested {deepest} deep, and the limit is {}; name some parts with `let`",
-            limits::NESTING
+            limits::MAX_NESTING
         )
     };
     first_too_deep.map_or(Ok(()), |span| Err(Error::new(span, message())))

@@ -1,6 +1,7 @@
 //! A plan with all that it depends on, so that later calls can tell whether it serves them.
 
-use super::{Call, Machine, scratch_bytes};
+use super::memory::scratch_bytes;
+use super::{Call, Machine};
 use crate::plan::cached::{CachedPlan, Home, List};
 use crate::plan::{Plan, Request};
 use crate::types::scratch::Buffer;
@@ -8,14 +9,15 @@ use crate::types::{Cpu, Error, Raw};
 
 #[derive(Clone)]
 pub(crate) struct CachedCall<H: Home> {
-    /// With the length of any scratch of the caller's.
+    /// The kernel, the backend and the length of any caller's scratch that the plan was made for.
+    /// It is empty if no plan is cached.
     code: H::List<(&'static Machine, Cpu, Option<usize>), 1>,
-    /// The addresses and the values of these operands mean nothing.
+    /// The operands that the plan was made for. Only their shapes, strides and storages matter.
     forms: H::List<Raw, 8>,
     pub(crate) plan: CachedPlan<H>,
 }
 
-// SAFETY: it follows none of the addresses of its operands, and all else is data or `'static`.
+// SAFETY: the pointers in `forms` are never dereferenced, and all else is data or `'static`.
 unsafe impl<H: Home> Send for CachedCall<H> {}
 // SAFETY: as above.
 unsafe impl<H: Home> Sync for CachedCall<H> {}
@@ -24,7 +26,7 @@ impl<H: Home> CachedCall<H> {
     pub(crate) const NONE: Self =
         Self { code: List::EMPTY, forms: List::EMPTY, plan: CachedPlan::NONE };
 
-    /// Becomes a copy of a call's plan, or none if it has no room for that.
+    /// Caches a call's plan. If the plan is too large for the lists, nothing is cached.
     pub(crate) fn set(&mut self, call: &Call<'_>, plan: &Plan<'_>) {
         let fits = self.forms.set(call.request.operands);
         let code = (call.machine, call.cpu, call.scratch.map(Buffer::len));
@@ -38,18 +40,20 @@ impl<H: Home> CachedCall<H> {
         call: &Call<'_>,
         work: &mut dyn FnMut(&Plan<'_>) -> Result<(), Error>,
     ) -> Option<Result<(), Error>> {
-        let &(_, cpu, scratch) =
+        let &(_, cpu, planned_scratch) =
             self.code.first().filter(|code| core::ptr::eq(code.0, call.machine))?;
         let plan = self.plan.view()?;
         let Request { operands, attributes, region, stage_binding, .. } = &call.request;
         let planned = plan.numbers.get(..attributes.len())?;
+        let fits_scratch = || match (planned_scratch, call.scratch.map(Buffer::len)) {
+            (None, Some(given)) => given >= scratch_bytes(&plan),
+            (planned_for, given) => planned_for == given,
+        };
         let serves = plan.binding.region == *region
             && stage_binding.is_none_or(|binding| binding.lens == plan.binding.lens)
-            && (cpu, self.forms.len()) == (call.cpu, operands.len())
-            && match (scratch, call.scratch.map(Buffer::len)) {
-                (None, Some(given)) => given >= scratch_bytes(&plan),
-                (planned_for, given) => planned_for == given,
-            }
+            && cpu == call.cpu
+            && self.forms.len() == operands.len()
+            && fits_scratch()
             && attributes.iter().zip(planned).all(|(a, b)| a.to_bits() == b.to_bits())
             && (operands.iter().zip(&*self.forms))
                 .all(|(raw, form)| raw.has_form_of(form) && raw.may_alias == form.may_alias);

@@ -1,6 +1,9 @@
 //! Finds the extremes of 8-bit codes without decoding them, where only a map to 8 bits follows.
 //!
-//! A positive scale keeps the order of codes. The map's own tile function says what each becomes.
+//! This is the fast path of a quantized max pool. A positive scale keeps the order of codes, so the
+//! extreme of the codes is the code of the extreme. Each code gets a *rank*, an unsigned byte that
+//! is greatest for the code that wins. The map's own tile function then fills a table from ranks to
+//! outputs.
 
 use super::executor::Executor;
 use crate::plan::instruction::TileCall;
@@ -9,18 +12,40 @@ use crate::tile::{Cursor, Pointer, Tile};
 use crate::types::Dtype;
 use crate::types::program::Reduction;
 
-/// What an output makes of each code, by its rank.
+/// The number of 8-bit codes.
+const CODES: usize = 256;
+
+/// How codes become ranks, and ranks become outputs.
 pub(super) struct Ranked {
-    table: [u8; 256],
-    /// What turns a code into its rank, and a rank into the output if the table is no more than that.
-    flips: (u8, Option<u8>),
+    /// A code XOR this is its rank.
+    code_to_rank: u8,
+    /// The output for each rank.
+    table: [u8; CODES],
+    /// A rank XOR this is its output, if the table is no more than that.
+    rank_to_output: Option<u8>,
 }
 
-/// A tile of a fold across rows, whose words do not change along a row.
-struct Extremes<'a> {
+/// A tile of a reduction across rows, whose masks do not change along a row.
+struct CodeTile<'a> {
     ranked: &'a Ranked,
-    pointers: [&'a Pointer; 2],
+    terms: &'a Pointer,
+    output: &'a Pointer,
+    /// The rows, the columns and the taps.
     extent: [usize; 3],
+}
+
+impl<'a> CodeTile<'a> {
+    /// # Safety
+    /// For all of `extent`, `terms` must have masks, tap offsets, and dense bytes at each tap that
+    /// is inside. `output` must be writable for as many dense bytes.
+    #[inline]
+    unsafe fn new(
+        ranked: &'a Ranked,
+        [terms, output]: [&'a Pointer; 2],
+        extent: [usize; 3],
+    ) -> Self {
+        Self { ranked, terms, output, extent }
+    }
 }
 
 impl Executor<'_> {
@@ -38,9 +63,12 @@ impl Executor<'_> {
             self.call_tile(reduction);
             return self.call_tile(map);
         };
-        let [terms, output] = [reduction.operands.start, map.operands.end - 1]
+        let pointers = [reduction.operands.start, map.operands.end - 1]
             .map(|operand| &self.pointers[self.plan.operands[usize::from(operand)].stream.index()]);
-        find_extremes(self.call.cpu, &Extremes { ranked, pointers: [terms, output], extent });
+        // SAFETY: both pointers have just been set, and validation has shown that they cover the
+        // tile.
+        let tile = unsafe { CodeTile::new(ranked, pointers, extent) };
+        find_extremes(self.call.cpu, &tile);
     }
 
     /// What the map makes of each code, unless the parameters do not keep the order of codes.
@@ -51,19 +79,25 @@ impl Executor<'_> {
         let kind = self.call.request.program.steps[reduction.step].folds()[0].kind;
         let Pointer { scale, zero, .. } = self.pointers[codes.stream.index()];
         let is_signed = codes.dtype == Dtype::I8;
-        let flip = if is_signed { 128 } else { 0 } ^ if kind == Reduction::Min { 255 } else { 0 };
-        let number = |rank: usize| match (u8::try_from(rank).map(|rank| rank ^ flip), kind) {
-            (Ok(code), _) => {
-                (if is_signed { i32::from(code as i8) } else { code.into() } - zero) as f32 * scale
-            }
-            (_, Reduction::Min) => f32::INFINITY,
-            _ => f32::NEG_INFINITY,
+        // Flipping the sign bit sorts signed codes as unsigned, and flipping all bits reverses
+        // them.
+        let sign_flip = if is_signed { 0x80 } else { 0 };
+        let code_to_rank = if kind == Reduction::Min { !sign_flip } else { sign_flip };
+        let identity = if kind == Reduction::Min { f32::INFINITY } else { f32::NEG_INFINITY };
+        let number_of_rank = |rank: usize| {
+            let Ok(rank) = u8::try_from(rank) else { return identity };
+            let code = rank ^ code_to_rank;
+            let code = if is_signed { i32::from(code as i8) } else { code.into() };
+            (code - zero) as f32 * scale
         };
-        let (numbers, mut entries): ([f32; 256 + CHUNK], _) =
-            (core::array::from_fn(number), [0_u8; 256 + CHUNK]);
-        let own = [result, output].map(|stream| self.pointers[stream.index()].data);
-        self.pointers[result.index()].data =
-            Cursor { chunk: 4 * CHUNK as isize, ..Cursor::fixed(&raw const numbers) };
+        // One more chunk shows what the map makes of a position outside.
+        let numbers: [f32; CODES + CHUNK] = core::array::from_fn(number_of_rank);
+        let mut entries = [0_u8; CODES + CHUNK];
+        let saved = [result, output].map(|stream| self.pointers[stream.index()].data);
+        self.pointers[result.index()].data = Cursor {
+            chunk: size_of::<[f32; CHUNK]>() as isize,
+            ..Cursor::fixed(&raw const numbers)
+        };
         self.pointers[output.index()].data =
             Cursor { chunk: CHUNK as isize, ..Cursor::fixed(&raw mut entries) };
         let tile = Tile {
@@ -76,21 +110,24 @@ impl Executor<'_> {
         };
         // SAFETY: the map has these two streams, whose pointers now cover the row.
         unsafe { self.call.machine.steps[1][0][self.call.cpu.slot()](self.pointers, &tile) };
-        [self.pointers[result.index()].data, self.pointers[output.index()].data] = own;
+        [self.pointers[result.index()].data, self.pointers[output.index()].data] = saved;
 
-        let table: [u8; 256] = core::array::from_fn(|rank| entries[rank]);
+        let table: [u8; CODES] = core::array::from_fn(|rank| entries[rank]);
         let is_flip =
             (0..=255).zip(table).fold(true, |all, (rank, entry)| all & (entry == rank ^ table[0]));
-        // The lowest rank stands in for a position outside.
-        (scale > 0.0 && scale.is_finite() && entries[256] == table[0])
-            .then(|| Ranked { table, flips: (flip, is_flip.then_some(table[0])) })
+        // A position outside counts as the lowest rank, so the two must give the same output.
+        (scale > 0.0 && scale.is_finite() && entries[CODES] == table[0]).then(|| Ranked {
+            code_to_rank,
+            table,
+            rank_to_output: is_flip.then_some(table[0]),
+        })
     }
 }
 
-dispatch!(fn find_extremes(tile: &Extremes<'_>) = find_extremes_with[];);
+dispatch!(fn find_extremes(tile: &CodeTile<'_>) = find_extremes_with[];);
 
 #[inline(always)]
-fn find_extremes_with<S: RoutineSimd>(s: S, tile: &Extremes<'_>) {
+fn find_extremes_with<S: RoutineSimd>(s: S, tile: &CodeTile<'_>) {
     if tile.extent[1] >= 2 * CHUNK {
         in_blocks::<S, { 2 * CHUNK }>(s, tile)
     } else {
@@ -98,47 +135,46 @@ fn find_extremes_with<S: RoutineSimd>(s: S, tile: &Extremes<'_>) {
     }
 }
 
-/// The last block of a row overlaps the one before it.
+/// Reduces `LEN` columns at a time. The last block of a row overlaps the one before it.
 #[inline(always)]
-fn in_blocks<S: RoutineSimd, const LEN: usize>(s: S, tile: &Extremes<'_>) {
-    let &Extremes {
-        ranked: &Ranked { ref table, flips },
-        pointers: [terms, output],
-        extent: [rows, cols, taps],
-    } = tile;
+fn in_blocks<S: RoutineSimd, const LEN: usize>(s: S, tile: &CodeTile<'_>) {
+    let &CodeTile { ranked, terms, output, extent: [rows, cols, taps] } = tile;
+    let &Ranked { code_to_rank, ref table, rank_to_output } = ranked;
     assert!(cols >= LEN);
-    // SAFETY: the pointers have just been pointed at the tile, and only taps that are inside are read.
-    unsafe {
-        let (picked, offsets) = (*terms.picked, core::slice::from_raw_parts(terms.data.taps, taps));
-        for row in 0..rows {
-            let (from, to, words) = (
-                terms.data.in_row(row).at,
-                output.data.in_row(row).at,
-                picked.words.add(row * picked.steps[0]),
-            );
-            let mut col = 0;
-            while col < cols {
-                let (start, mut ranks, mut word) = (col.min(cols - LEN), [0_u8; LEN], words);
-                for &offset in offsets {
-                    if *word != 0 {
-                        let codes = from
-                            .wrapping_offset(offset)
-                            .add(start)
-                            .cast::<[u8; LEN]>()
-                            .read_unaligned();
-                        each!(i < LEN => ranks[i] = ranks[i].max(codes[i] ^ flips.0));
-                    }
-                    word = word.wrapping_add(s.opaque(picked.steps[1]));
+    // SAFETY: `CodeTile::new` vouches for the masks.
+    let masks = unsafe { *terms.picked };
+    // SAFETY: `CodeTile::new` vouches for an offset for each tap.
+    let tap_offsets = unsafe { core::slice::from_raw_parts(terms.data.taps, taps) };
+    for row in 0..rows {
+        let from = terms.data.in_row(row).at;
+        let to = output.data.in_row(row).at;
+        // SAFETY: the masks cover each row.
+        let first_mask = unsafe { masks.words.add(row * masks.steps[0]) };
+        let mut col = 0;
+        while col < cols {
+            let start = col.min(cols - LEN);
+            let mut ranks = [0_u8; LEN];
+            let mut mask = first_mask;
+            for &offset in tap_offsets {
+                // SAFETY: the masks cover each tap.
+                if unsafe { *mask } != 0 {
+                    let tap = from.wrapping_offset(offset);
+                    // SAFETY: the tap is inside, and the block ends within the row.
+                    let codes = unsafe { tap.add(start).cast::<[u8; LEN]>().read_unaligned() };
+                    each!(i < LEN => ranks[i] = ranks[i].max(codes[i] ^ code_to_rank));
                 }
-                match flips.1 {
-                    Some(flip) => {
-                        each!(i < LEN => ranks[i] ^= flip);
-                        to.add(start).cast::<[u8; LEN]>().write_unaligned(ranks);
-                    }
-                    None => s.look_up(table, { ranks }.as_ptr(), to.add(start), LEN / CHUNK),
-                }
-                col = s.opaque(col + LEN);
+                mask = mask.wrapping_add(s.opaque(masks.steps[1]));
             }
+            match rank_to_output {
+                Some(flip) => {
+                    each!(i < LEN => ranks[i] ^= flip);
+                    // SAFETY: the block ends within the row of the output.
+                    unsafe { to.add(start).cast::<[u8; LEN]>().write_unaligned(ranks) };
+                }
+                // SAFETY: the ranks are whole chunks, which end within the row of the output.
+                None => unsafe { s.look_up(table, { ranks }.as_ptr(), to.add(start), LEN / CHUNK) },
+            }
+            col = s.opaque(col + LEN);
         }
     }
 }

@@ -25,11 +25,10 @@ pub unsafe fn try_dense(
     options: Options<'_>,
 ) -> bool {
     let Some(Row { len, strategy }) = Row::plan(machine.program, operands) else { return false };
-    let Some(cpu) = Cpu::at_hand(options.backend)
-        .filter(|_| options.pool.is_none_or(|own| parts_for(own.pool, len) == 1))
-    else {
+    let Some(cpu) = Cpu::at_hand(options.backend) else { return false };
+    if options.pool.is_some_and(|threads| parts_for(threads.pool, len) != 1) {
         return false;
-    };
+    }
     let mut pointers = [const { MaybeUninit::<Pointer>::uninit() }; MAX_OPERANDS];
     for (pointer, &Dense { at, dtype, scale, zero, ties_away, .. }) in
         pointers.iter_mut().zip(operands)
@@ -37,16 +36,17 @@ pub unsafe fn try_dense(
         let data = Cursor { chunk: (dtype.bits() * CHUNK / 8) as isize, ..Cursor::fixed(at) };
         pointer.write(Pointer { data, scale, zero, ties_away, ..Pointer::UNUSED });
     }
-    let may_overlap =
-        len > CHUNK && operands.iter().all(|own| !own.may_alias && own.dtype.bits() > 4);
-    let (function, tile) = (
-        machine.steps[0][0][cpu.slot()],
-        Tile { rows: 1, cols: len, taps: &[], numbers, ahead: 0, may_overlap },
-    );
-    // SAFETY: each operand has its pointer, which covers the row.
+    // The last chunk may overlap the one before it only if writing an element twice changes
+    // nothing.
+    let may_overlap = len > CHUNK
+        && operands.iter().all(|operand| !operand.may_alias && operand.dtype.bits() > 4);
+    let function = machine.steps[0][0][cpu.slot()];
+    let tile = Tile { rows: 1, cols: len, taps: &[], numbers, ahead: 0, may_overlap };
+    // SAFETY: the loop above has written a pointer for each operand.
+    let pointers =
+        unsafe { core::slice::from_raw_parts_mut(pointers.as_mut_ptr().cast(), operands.len()) };
+    // SAFETY: each pointer covers the row of its operand, which the caller vouches for.
     unsafe {
-        let pointers =
-            core::slice::from_raw_parts_mut(pointers.as_mut_ptr().cast(), operands.len());
         if strategy == MapStrategy::Tile {
             function(pointers, &tile);
         } else {

@@ -1,13 +1,15 @@
 //! Runs the [instructions](crate::plan::instruction) of a plan, for one thread's part of a call.
 //!
-//! This file has the registers and the control flow. The other instructions are in [`tile`](super::tile),
-//! [`staging`](super::staging), [`merge`](super::merge) and [`multiply`](super::multiply).
+//! This file has the registers and the control flow. The other instructions are in
+//! [`tile`](super::tile), [`staging`](super::staging), [`merge`](super::merge) and
+//! [`multiply`](super::multiply).
 
 use super::Call;
 use super::codes::Ranked;
-use super::staging::{HeldLines, Located};
+use super::staging::Located;
 use super::strategy::Shortcut;
 use super::threads::Fork;
+use super::transposed::HeldLines;
 use crate::dot;
 use crate::plan::array::{Array, ArrayId};
 use crate::plan::instruction::{Advance, BodyId, Condition, Instruction, Sharing};
@@ -18,6 +20,7 @@ use crate::simd::CHUNK;
 use crate::tile::Pointer;
 use crate::types::exact::Scope;
 use crate::types::order::{RUN, SPAN, Tap};
+use crate::types::program::Frame;
 use crate::types::scratch::{Buffer, LINE, Scratch, WORD};
 
 /// The start and the length of some positions of a loop.
@@ -30,7 +33,7 @@ pub(super) type Part = Option<(LoopId, Range)>;
 #[derive(Clone, Copy)]
 pub(super) struct Role<'a> {
     pub(super) part: Part,
-    /// Without buffers it can only move bits.
+    /// Whether the executor gets the plan's buffers. One that only moves bits needs none.
     pub(super) has_buffers: bool,
     pub(super) fork: Option<Fork<'a>>,
 }
@@ -43,7 +46,10 @@ impl Role<'_> {
     }
 }
 
-/// Its methods are sound because its call has live operands, for which its plan was validated.
+/// The state of one thread as it interprets a plan. The fields that change are its *registers*.
+///
+/// The methods are safe because of what [`new`](Self::new) requires: the call has live operands,
+/// for which the plan was validated.
 pub(super) struct Executor<'a> {
     pub(super) call: &'a Call<'a>,
     pub(super) plan: &'a Plan<'a>,
@@ -64,8 +70,9 @@ pub(super) struct Executor<'a> {
     pub(super) located: &'a mut [Located],
     pub(super) lines: &'a mut [HeldLines],
     pub(super) sides: &'a mut [[dot::StagedRanges; 2]],
-    /// The order of the terms in the last run that was reduced across rows, and its length.
-    pub(super) taps: (&'a mut [Tap], usize),
+    /// The order in which a reduction across rows takes its terms, and how many terms that is for.
+    pub(super) tap_order: &'a mut [Tap],
+    pub(super) ordered_taps: usize,
     pub(super) shortcut: Shortcut,
     /// Once `CompareCodes` has run: its table, if the parameters allow one.
     pub(super) ranked: Option<Option<Ranked>>,
@@ -89,6 +96,7 @@ impl Registers {
     /// The most that any plan of a request can have.
     pub(super) fn at_most(request: &Request<'_>, capacity: Capacity) -> Self {
         let program = request.program;
+        let is_reduction = |frame: &Frame| frame.list.is_some() && !frame.is_product;
         Self {
             loops: request.count_loops(),
             arrays: request.count_arrays() + capacity.stored,
@@ -96,18 +104,15 @@ impl Registers {
             positions: capacity.positions,
             lines: if program.picked.is_empty() { 0 } else { capacity.operands },
             products: capacity.products,
-            taps: if program.frames.iter().any(|own| own.list.is_some() && !own.is_product) {
-                RUN
-            } else {
-                0
-            },
+            taps: if program.frames.iter().any(is_reduction) { RUN } else { 0 },
         }
     }
 
     pub(super) fn of(plan: &Plan<'_>) -> Self {
         let program = plan.binding.program;
         let mut tilings = program.frame_ids().map(|frame| plan.tiling(frame));
-        let has_taps = tilings.any(|own| own.taps != LoopId::UNIT && own.multiplying.is_none());
+        let has_taps =
+            tilings.any(|tiling| tiling.taps != LoopId::UNIT && tiling.multiplying.is_none());
         Self {
             loops: plan.nest.loops.len(),
             arrays: plan.count_arrays(),
@@ -119,9 +124,11 @@ impl Registers {
         }
     }
 
-    /// The scratch that they take beside the plan's buffers, with all the padding.
+    /// The scratch that the registers take beside the plan's buffers, with all the padding.
     pub(super) fn bytes(self) -> usize {
-        let padding = LINE + 9 * WORD;
+        /// The lists that `Executor::new` takes from scratch. Aligning each may lose a word.
+        const LISTS: usize = 9;
+        let padding = LINE + LISTS * WORD;
         padding
             + self.loops * size_of::<[Range; 2]>()
             + size_of::<[usize; MAX_DIMS]>()
@@ -135,11 +142,11 @@ impl Registers {
 }
 
 impl<'a> Executor<'a> {
-    /// One whose ranges are all of each loop, but for its part.
+    /// An executor whose ranges cover each loop, except the one that `role` has a part of.
     ///
     /// # Safety
-    /// The plan must have been made for operands of the same forms as the call's, which must be alive.
-    /// No other executor may have any of this part's outputs.
+    /// The plan must have been made for operands of the same forms as the call's, which must be
+    /// alive. No other executor may have any of this part's outputs.
     #[inline]
     pub(super) unsafe fn new<'m: 'a>(
         call: &'a Call<'a>,
@@ -150,7 +157,9 @@ impl<'a> Executor<'a> {
     ) -> Self {
         let registers = Registers::of(plan);
         let mut ranges = memory.list(registers.loops);
-        plan.nest.loops.iter().for_each(|own| _ = ranges.push((0, own.len)));
+        for whole_loop in plan.nest.loops {
+            ranges.push((0, whole_loop.len));
+        }
         let mut bases = memory.list(registers.arrays);
         for array in plan.all_arrays() {
             let raw = array.operand().map(|operand| &call.request.operands[operand.index()]);
@@ -169,7 +178,8 @@ impl<'a> Executor<'a> {
             located: memory.array(registers.positions, Located::default()),
             lines: memory.array(registers.lines, HeldLines::default()),
             sides: memory.array(registers.products, Default::default()),
-            taps: (memory.array(registers.taps, Tap::default()), 0),
+            tap_order: memory.array(registers.taps, Tap::default()),
+            ordered_taps: 0,
             shortcut: Shortcut::new(call.cpu, plan.outline.strategy),
             ranked: None,
             fork: role.fork,
@@ -234,7 +244,8 @@ impl<'a> Executor<'a> {
 
     /// Runs a body for each of the ranges that the present one of a loop is cut into.
     pub(super) fn run_loop(&mut self, id: LoopId, advance: Advance, body: BodyId) {
-        let whole @ (mut start, len) = self.ranges[id.index()];
+        let whole = self.ranges[id.index()];
+        let (mut start, len) = whole;
         let outer = core::mem::replace(&mut self.enclosing_ranges[id.index()], whole);
         let end = start + len;
         while start < end {
@@ -253,6 +264,7 @@ impl<'a> Executor<'a> {
         self.move_to(id, whole);
     }
 
+    /// Sets the present range of a loop, and the indices of its dims.
     #[inline]
     pub(super) fn move_to(&mut self, id: LoopId, (start, len): Range) {
         assert!(start + len <= self.plan.nest.loops[id].len);
@@ -286,9 +298,10 @@ impl<'a> Executor<'a> {
 
     #[inline]
     pub(super) fn reader(&self, id: ArrayId) -> Reader<'_> {
-        let (plan, array) = (self.plan, self.plan.array(id));
-        // SAFETY: validation has shown that the array stays within its operand, or within its buffer
-        // for the present ranges, which are the only ones that instructions give a reader.
+        let plan = self.plan;
+        let array = plan.array(id);
+        // SAFETY: validation has shown that the array stays within its operand, or within its
+        // buffer for the present ranges, which are the only ones that instructions give a reader.
         let mut reader = unsafe {
             Reader::new(
                 self.call.cpu,
@@ -303,6 +316,7 @@ impl<'a> Executor<'a> {
         reader
     }
 
+    /// Makes an intermediate's buffer start at the present position along `dims`.
     fn place(&mut self, id: ArrayId, dims: DimSet) {
         let Array { strides, buffer, .. } = self.plan.array(id);
         let first: isize =
@@ -311,15 +325,16 @@ impl<'a> Executor<'a> {
         self.bases[id.index()] = start.wrapping_offset(-strides.dtype.byte_of(first));
     }
 
-    /// The positions of a list that a test may keep, at any position of the other ranges. They start
-    /// on a chunk, which keeps the order of sums.
+    /// The range of a list outside of which the test of an `only` fails for all of the present
+    /// tile. The range starts on a chunk, so that sums add their terms in the same order.
     fn reach_of(&self, test: ArrayId, list: LoopId) -> Range {
-        let (nest, test) = (self.plan.nest, self.plan.array(test));
-        let own = &nest.loops[list];
+        let nest = self.plan.nest;
+        let test = self.plan.array(test);
+        let list_len = nest.loops[list].len;
         let (Some(picks), Some(&outer), 1..) =
-            (self.plan.picks_of(test), own.dims.first(), own.len)
+            (self.plan.picks_of(test), nest.loops[list].dims.first(), list_len)
         else {
-            return (0, own.len);
+            return (0, list_len);
         };
         let loops = self.plan.tiling(test.stream.frame).loops;
         let positions =
@@ -329,14 +344,17 @@ impl<'a> Executor<'a> {
                 None => (0, nest.lens[dim.index()] - 1),
             };
         let outer_len = nest.lens[outer.index()];
-        let (mut start, mut end) = (0, outer_len);
+        let mut start = 0;
+        let mut end = outer_len;
         for bound in picks.picking.bounds.iter().filter(|bound| bound.position.slope(outer) != 0) {
             let (least, most) = bound.span(positions);
+            // With the two swapped, this finds the steps at which any position is inside.
             let (first, last) =
                 bound.steps_inside((most, least), bound.position.slope(outer), outer_len);
-            (start, end) = (start.max(first), end.min(last));
+            start = start.max(first);
+            end = end.min(last);
         }
-        let inner_len = own.len / outer_len;
+        let inner_len = list_len / outer_len;
         let first = start * inner_len / CHUNK * CHUNK;
         if start < end { (first, end * inner_len - first) } else { (0, 0) }
     }
@@ -355,22 +373,28 @@ impl<'a> Executor<'a> {
             }
         }
         let words = array.strides.dtype.bytes_for(run) / size_of::<u32>();
-        any_word(self.rest_of_buffer(id, 0), &outer, words, condition)
+        // SAFETY: an `If` follows the step that writes its array for the present ranges.
+        unsafe { any_word(self.rest_of_buffer(id, 0), &outer, words, condition) }
     }
 }
 
-/// Whether a condition holds in some run of `words`, at each position of some loops with their
-/// lengths and their steps in bytes. A step has written all of those.
-fn any_word(
+/// Whether a condition holds in some run of `words`. There is a run at each position of `loops`,
+/// which are given as lengths and strides in bytes.
+///
+/// # Safety
+/// Each run must be aligned for `u32`, and have been written.
+unsafe fn any_word(
     buffer: Buffer<'_>,
     loops: &[(usize, usize)],
     words: usize,
     condition: Condition,
 ) -> bool {
     if let Some((&(len, step), inner)) = loops.split_first() {
-        return (0..len).any(|i| any_word(buffer.skip(i * step), inner, words, condition));
+        // SAFETY: these are some of the runs that the caller vouches for.
+        return (0..len)
+            .any(|i| unsafe { any_word(buffer.skip(i * step), inner, words, condition) });
     }
-    // SAFETY: the words lie in the buffer, are aligned as its elements are, and have been written.
+    // SAFETY: `items` checks that the run lies in the buffer, and the caller vouches for the rest.
     let words = unsafe { core::slice::from_raw_parts(buffer.items::<u32>(words), words) };
     // Without an early exit, these vectorize.
     match condition {

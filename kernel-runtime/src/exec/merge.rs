@@ -8,8 +8,10 @@ use crate::types::order::{RUN, SPAN, exceeds};
 use crate::types::program::{FrameId, Reduction};
 use crate::types::scratch::{Buffer, Region};
 
-/// A reduction of the first part of a list. It holds the sums of the spans that have ended and of the
-/// present one, or else the extreme's position and the extreme.
+/// The running total of a reduction.
+///
+/// A sum holds the total of the spans that have ended, and that of the present span. Any other
+/// reduction holds the position of its extreme, and the extreme.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Total([f64; 2]);
 
@@ -46,19 +48,22 @@ impl Total {
 
 /// What a tile function has left for each result of its tile.
 #[derive(Clone, Copy)]
-struct Partials(*const u8, Dtype);
+struct Partials {
+    first: *const u8,
+    dtype: Dtype,
+}
 
 impl Partials {
     /// # Safety
     /// The element must be there, and have been written.
     #[inline(always)]
     unsafe fn get(self, i: usize) -> f64 {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller vouches that each element which is read has been written.
         unsafe {
-            match self.1 {
-                Dtype::F32 => self.0.cast::<f32>().add(i).read().into(),
-                Dtype::I32 => self.0.cast::<i32>().add(i).read().into(),
-                _ => self.0.cast::<f64>().add(i).read(),
+            match self.dtype {
+                Dtype::F32 => self.first.cast::<f32>().add(i).read().into(),
+                Dtype::I32 => self.first.cast::<i32>().add(i).read().into(),
+                _ => self.first.cast::<f64>().add(i).read(),
             }
         }
     }
@@ -69,7 +74,7 @@ impl Partials {
     /// As for [`get`](Self::get), with `runs` elements for each result.
     #[inline(always)]
     unsafe fn add_runs(self, sum: f64, result: usize, runs: usize) -> f64 {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller vouches that each element which is read has been written.
         (result * runs..(result + 1) * runs).fold(sum, |sum, run| sum + unsafe { self.get(run) })
     }
 }
@@ -134,6 +139,7 @@ impl Executor<'_> {
         }
     }
 
+    /// Gives each result the reduction of no elements, if the present range of the list is empty.
     #[inline(never)]
     pub(super) fn set_if_empty(&self, frame: FrameId, results: ArrayId, reduction: Reduction) {
         if self.range(self.plan.tiling(frame).list).len == 0 {
@@ -148,22 +154,25 @@ impl Executor<'_> {
         (self.scratch.region(totals.totals).items(extent.len()), extent)
     }
 
+    /// Does one phase of the merge of a reduction, for each result of the present tile.
     #[inline(never)]
     pub(super) fn merge(&self, id: TotalsId, phase: MergePhase) {
-        let own @ &Totals { frame, reduction, results, .. } = &self.plan.totals[id.index()];
-        let (totals, extent) = self.totals(own);
+        let planned = &self.plan.totals[id.index()];
+        let &Totals { frame, reduction, results, .. } = planned;
+        let (totals, extent) = self.totals(planned);
         let range = self.range(self.plan.tiling(frame).list);
         let runs = if reduction == Reduction::Sum { range.len.div_ceil(RUN) } else { 1 };
         let partials = |(region, dtype): (Region, Dtype)| {
-            Partials(self.scratch.region(region).at(0, dtype.bytes_for(extent.len() * runs)), dtype)
+            let bytes = dtype.bytes_for(extent.len() * runs);
+            Partials { first: self.scratch.region(region).at(0, bytes), dtype }
         };
         match phase {
             MergePhase::Start => {
-                self.scratch.region(own.totals).fill(extent.len(), Total::new(reduction))
+                self.scratch.region(planned.totals).fill(extent.len(), Total::new(reduction))
             }
             MergePhase::Add if reduction == Reduction::Sum => {
-                let sums = partials(own.partials);
-                let starts_span = range.start % SPAN == 0;
+                let sums = partials(planned.partials);
+                let starts_span = range.start.is_multiple_of(SPAN);
                 // SAFETY: `Start` has set the totals, and the tile function has written the sums.
                 extent.each_place(|place| unsafe {
                     let Total([ended, present]) = *totals.add(place);
@@ -173,8 +182,9 @@ impl Executor<'_> {
                 });
             }
             MergePhase::Add => {
-                let [positions, extremes] = [own.partials, own.extremes].map(partials);
-                // SAFETY: `Start` has set the totals, and the tile function has written the extremes.
+                let [positions, extremes] = [planned.partials, planned.extremes].map(partials);
+                // SAFETY: `Start` has set the totals, and the tile function has written the
+                // extremes.
                 extent.each_place(|place| unsafe {
                     let next =
                         Total([range.start as f64 + positions.get(place), extremes.get(place)]);
@@ -182,13 +192,13 @@ impl Executor<'_> {
                 });
             }
             MergePhase::Finish => {
-                // SAFETY: `Start` has set the totals.
                 self.write_results(frame, results, extent, |place| {
+                    // SAFETY: `Start` has set the totals.
                     unsafe { *totals.add(place) }.result(reduction)
                 });
             }
             MergePhase::Whole => {
-                let sums = partials(own.partials);
+                let sums = partials(planned.partials);
                 // SAFETY: the tile function has written the sums.
                 self.write_results(frame, results, extent, |place| unsafe {
                     sums.add_runs(0.0, place, runs)
@@ -208,15 +218,15 @@ impl Executor<'_> {
         totals.wrapping_add(row)
     }
 
-    /// The total of one of those, between its `Start` and its `Finish`.
+    /// The total of one row, between the reduction's `Start` and its `Finish`.
     pub(super) fn total(&self, id: TotalsId, row: usize) -> Total {
         // SAFETY: the total lies in its buffer, and `Start` has set it.
         unsafe { *self.address_of_total(id, row) }
     }
 
-    /// Takes the total of the next span into it.
+    /// Adds the total of the next span to a row's total.
     pub(super) fn extend_total(&self, id: TotalsId, row: usize, next: Total) {
-        // SAFETY: as above.
+        // SAFETY: the total lies in its buffer, and `Start` has set it.
         unsafe {
             (*self.address_of_total(id, row)).extend(self.plan.totals[id.index()].reduction, next)
         }

@@ -40,7 +40,7 @@ pub static INTEGER_PRODUCTS: Multiplier =
 pub static ALL_PRODUCTS: Multiplier =
     Multiplier::of(Kinds { floats: true, bytes: true, nibbles: true });
 
-/// A reference to one of those, where products can run.
+/// A reference to one of the multipliers above. Products run only on little-endian targets.
 #[cfg(target_endian = "little")]
 #[doc(hidden)]
 #[macro_export]
@@ -94,12 +94,14 @@ impl Executor<'_> {
     }
 
     fn multiply_lanes(&mut self, call: &MultiplyCall, operands: TileOperands) {
-        let (plan, tiling) = (self.plan, self.plan.tiling(call.frame));
+        let plan = self.plan;
+        let tiling = plan.tiling(call.frame);
         let Some(multiplying) = tiling.multiplying else { return };
         self.point(operands);
         let [left, right] = multiplying.sides;
         let streams = [left, right, plan.array(call.results).id];
-        let (product, summed) = (&plan.products[call.product.index()], self.summed(call, tiling));
+        let product = &plan.products[call.product.index()];
+        let summed = self.summed(call, tiling);
         let k = self.range(tiling.list);
         let tile = Lanewise {
             pointers: streams.map(|stream| &self.pointers[stream.index()]),
@@ -114,13 +116,12 @@ impl Executor<'_> {
         unsafe { product.run_lanewise(&tile) }
     }
 
-    /// Where an output has the rows and the panels of the present tile, if that is about to be written.
+    /// Where an output has the rows and the panels of the present tile, if that is about to be
+    /// written.
     fn destination(&self, tiling: &Tiling, summed: LoopRange) -> Option<Plane> {
         let k = self.range(tiling.list);
-        let id = tiling
-            .multiplying?
-            .destination
-            .filter(|_| k.start + k.len == summed.start + summed.len)?;
+        let is_last_k_block = k.start + k.len == summed.start + summed.len;
+        let id = tiling.multiplying?.destination.filter(|_| is_last_k_block)?;
         let strides = &self.plan.array(id).strides;
         let row = strides.step(self.plan.nest, tiling.rows).unwrap_or(0);
         let [k_stride, n_stride] = [row, PANEL as isize].map(|step| strides.dtype.byte_of(step));

@@ -98,7 +98,7 @@ pub(super) unsafe fn run_parts(pool: &dyn Pool, parts: usize, task: &dyn Fn(usiz
     use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
     struct Shared<'a>(&'a dyn Fn(usize));
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller of `run_parts` vouches that parts may run on other threads.
     unsafe impl Sync for Shared<'_> {}
 
     if parts == 1 {

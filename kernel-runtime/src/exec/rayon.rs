@@ -6,7 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-/// The current [rayon](https://docs.rs/rayon) thread pool, with the calling thread taking parts too.
+/// The current [rayon](https://docs.rs/rayon) thread pool, with the calling thread taking parts
+/// too.
 ///
 /// ```
 /// use kernelsmith::{Rayon, in_pool, ops};
@@ -19,14 +20,26 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rayon;
 
-/// A call's parts. A helper that starts late may hold it after the call, and then finds none left.
+/// There are more parts than threads, so that a thread that wakes late takes fewer.
+const PARTS_PER_THREAD: usize = 8;
+
+/// A call's parts. A helper that starts late may hold the job after the call, and then finds no
+/// part left.
+///
+/// Only `Rayon::run` makes one, and it keeps `task` alive until all the parts have ended.
 struct Job {
     task: *const (dyn Fn(usize) + Sync),
     parts: usize,
     next: AtomicUsize,
-    /// How many parts have ended, and the first panic among them.
-    ended: Mutex<(usize, Option<Box<dyn core::any::Any + Send>>)>,
+    ended: Mutex<Ended>,
     all_ended: Condvar,
+}
+
+/// The parts that have ended.
+#[derive(Default)]
+struct Ended {
+    count: usize,
+    first_panic: Option<Box<dyn core::any::Any + Send>>,
 }
 
 // SAFETY: the task is `Sync`.
@@ -41,11 +54,14 @@ impl Job {
             // SAFETY: `run` keeps the task alive until every part has ended.
             let panic = catch_unwind(AssertUnwindSafe(|| unsafe { (*self.task)(part) })).err();
             let mut ended = self.ended.lock().unwrap_or_else(PoisonError::into_inner);
-            ended.0 += 1;
-            if ended.1.is_none() {
-                ended.1 = panic;
+            ended.count += 1;
+            if ended.first_panic.is_none() {
+                ended.first_panic = panic;
+            } else {
+                // Dropping a later payload could panic again, and leave `run` before all parts end.
+                core::mem::forget(panic);
             }
-            if ended.0 == self.parts {
+            if ended.count == self.parts {
                 self.all_ended.notify_one();
             }
         }
@@ -53,10 +69,9 @@ impl Job {
 }
 
 impl Pool for Rayon {
-    /// More parts than threads, so that one that wakes late takes fewer.
     fn max_parts(&self) -> usize {
         let threads = rayon_core::current_num_threads();
-        if threads > 1 { 8 * threads } else { 1 }
+        if threads > 1 { PARTS_PER_THREAD * threads } else { 1 }
     }
 
     /// In a rayon scope, a thread that waits runs other tasks on top of its call's stack, without
@@ -79,8 +94,8 @@ impl Pool for Rayon {
         }
         job.help();
         let ended = job.ended.lock().unwrap_or_else(PoisonError::into_inner);
-        let ended = job.all_ended.wait_while(ended, |ended| ended.0 < parts);
-        let panic = ended.unwrap_or_else(PoisonError::into_inner).1.take();
+        let ended = job.all_ended.wait_while(ended, |ended| ended.count < parts);
+        let panic = ended.unwrap_or_else(PoisonError::into_inner).first_panic.take();
         if let Some(panic) = panic {
             resume_unwind(panic);
         }

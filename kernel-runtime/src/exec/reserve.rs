@@ -19,11 +19,13 @@ impl Reserve {
 }
 
 std::thread_local! {
-    /// What this thread's earlier calls have used. A call takes one for its plan and one to run in.
-    static KEPT: RefCell<Vec<Memory>> = const { RefCell::new(Vec::new()) };
+    /// The memory that this thread's earlier calls have used. There are several blocks, since a call
+    /// may take one for each of its plans and another to run in.
+    static CACHED: RefCell<Vec<Memory>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Calls `work` with at least `bytes` of scratch: the reserve's if that is free, or else the thread's.
+/// Calls `work` with at least `bytes` of scratch: the reserve's if that is free, or else the
+/// thread's.
 pub(super) fn with_heap_scratch(
     reserve: Option<&Reserve>,
     bytes: usize,
@@ -34,11 +36,18 @@ pub(super) fn with_heap_scratch(
     if let Some(mut memory) = reserved.filter(|memory| is_enough(memory)) {
         return work(Scratch::from(&mut memory[..]));
     }
-    // A thread that is ending has lost what it kept, and then keeps nothing.
-    let kept = KEPT.try_with(|kept| kept.borrow_mut().pop()).ok().flatten();
-    let mut memory = kept
+    // A thread that is ending may have dropped its cache already, and then allocates for each call.
+    let take = |cached: &RefCell<Vec<Memory>>| {
+        let mut cached = cached.borrow_mut();
+        // The smallest that is enough, or else the largest, which is then replaced.
+        cached.sort_unstable_by_key(|memory| memory.len());
+        let place = cached.iter().position(is_enough).or(cached.len().checked_sub(1))?;
+        Some(cached.swap_remove(place))
+    };
+    let cached = CACHED.try_with(take).ok().flatten();
+    let mut memory = cached
         .filter(is_enough)
         .unwrap_or_else(|| Box::new_uninit_slice(bytes.next_power_of_two() + LINE));
     work(Scratch::from(&mut memory[..]));
-    _ = KEPT.try_with(|kept| kept.borrow_mut().push(memory));
+    _ = CACHED.try_with(|cached| cached.borrow_mut().push(memory));
 }

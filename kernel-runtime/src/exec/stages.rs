@@ -1,8 +1,14 @@
-//! Runs a kernel as its [stages](crate::plan::stages): in turn, or in [bands](crate::plan::bands).
+//! Runs a kernel as its [stages](crate::plan::stages).
+//!
+//! Each stage but the last stores a value that later ones read. Small values are computed whole,
+//! one stage after another. Large ones are computed in [bands](crate::plan::bands), through line
+//! buffers.
 
 use super::executor::Part;
+use super::memory::{MAX_HEAP_SCRATCH, scratch_bytes};
+use super::perform::{Rewrite, Task};
 use super::pool::{parts_for, run_parts};
-use super::{Call, MAX_HEAP_SCRATCH, Machine, Rewrite, Task, scratch_bytes};
+use super::{Call, Machine};
 use crate::plan::bands::{Bands, EachValue, Slide};
 use crate::plan::{Plan, Request, stages};
 use crate::types::binding::Binding;
@@ -12,48 +18,74 @@ use crate::types::{Error, Raw};
 use arrayvec::ArrayVec;
 use core::ops::Range;
 
-/// For a kernel that the compiler has also cut into stages.
+/// The rewrite for a kernel that the compiler has also cut into stages.
 pub static STAGES: Rewrite = Rewrite(perform);
 
 const MOST_STAGES: usize = MAX_STORED_VALUES + 1;
 
+/// A call with the caller's scratch allocates nothing, so its plans are on the stack. This many take at
+/// most 48 KiB.
+const MOST_PLANS_ON_STACK: usize = 3;
+
 /// The kernel's inputs, the stored values and the kernel's outputs. Each stage has the first few.
 type Operands = ArrayVec<Raw, MAX_OPERANDS>;
 
-/// A stage may refuse what its kernel does not, since it computes positions that no pick reaches. It
-/// does so before any output is written, and the kernel then runs as one program.
+/// A stage may refuse what its kernel does not, since it computes positions that no pick reaches.
+/// It does so before any output is written, and the kernel then runs as one program.
 fn perform(call: &Call<'_>, task: &mut Task<'_>) -> Option<Result<(), Error>> {
     let binding = call.check().ok()?;
     match task {
         Task::Run => call.with_extremes(|call| {
             call.check_data(&binding).ok()?;
-            Stages::new(call, &binding)?.perform(task).map(Ok)
+            perform_checked(call, &binding, task)
         }),
-        Task::Inspect(_) => Stages::new(call, &binding)?.perform(task).map(Ok),
+        Task::Inspect(_) => perform_checked(call, &binding, task),
     }
 }
 
+/// It is not inlined, so that the stack holds its large frame only once.
+#[inline(never)]
+fn perform_checked(
+    call: &Call<'_>,
+    binding: &Binding,
+    task: &mut Task<'_>,
+) -> Option<Result<(), Error>> {
+    Stages::new(call, binding).as_ref()?.perform(task).map(Ok)
+}
+
+/// The stages of one call of a kernel.
 struct Stages<'a> {
     kernel: &'a Call<'a>,
     machines: &'static [&'static Machine],
     bindings: ArrayVec<Binding, MOST_STAGES>,
-    /// The stored values have no memory here.
+    /// The operands of the last stage. The stored values among them have null pointers, which a run
+    /// replaces in a copy of this list.
     operands: Operands,
-    /// The most bytes for the stored values, and the bytes that are set aside for the stages' own buffers.
+    /// The most bytes that the stored values may take.
     room: usize,
+    /// The bytes of a caller's scratch that are set aside for the executors of the stages.
     spare: usize,
 }
 
 impl<'a> Stages<'a> {
+    /// Gives the stages their operands, unless the call is better run as one program.
     fn new(kernel: &'a Call<'a>, binding: &Binding) -> Option<Self> {
-        let (request, machines) = (&kernel.request, kernel.machine.stages);
+        let request = &kernel.request;
+        let machines = kernel.machine.stages;
         let programs = || machines.iter().map(|machine| machine.program);
         let (inputs, outputs) = request.operands.split_at(request.program.inputs);
-        // An output that is written in bands would change what a later band of an earlier stage reads.
+        // A last stage with nothing to write has an empty plan, with no loops to cut into bands.
+        if outputs.iter().all(|output| output.layout.elements == 0) {
+            return None;
+        }
+        // An output that is written in bands would change what a later band of an earlier stage
+        // reads.
         let mut earlier_reads = programs().take(machines.len() - 1).flat_map(stages::accesses);
         let reads_an_output =
             earlier_reads.any(|(_, read)| inputs.get(read).is_some_and(|raw| raw.may_alias));
-        (!reads_an_output && stages::are_worth_it(binding, programs())).then_some(())?;
+        if reads_an_output || !stages::are_worth_it(binding, programs()) {
+            return None;
+        }
 
         let mut operands: Operands = inputs.iter().copied().collect();
         let mut bindings = ArrayVec::new();
@@ -101,31 +133,36 @@ impl<'a> Stages<'a> {
         Call { machine, request, scratch, spare, ..*self.kernel }
     }
 
-    /// The same for planning, which needs only the length of any scratch.
+    /// The call of a stage for planning alone, which needs only the length of any scratch.
     fn call_to_plan(&self, stage: usize) -> Call<'_> {
         let spare = self.kernel.scratch.map(|given| given.skip(given.len() - self.spare));
         self.call(stage, &self.operands, spare)
     }
 
+    /// Performs the stages in bands if that is possible and worth it, and else whole. It gives
+    /// `None` if a stage refuses, or the values do not fit.
     fn perform(&self, task: &mut Task<'_>) -> Option<()> {
         let values = &self.operands[self.values()];
         let whole_bytes: usize = values.iter().map(Raw::bytes).sum();
         // A stage with a rewrite of its own has several plans, and so cannot be cut.
-        let can_cut = self.machines.iter().all(|machine| machine.rewrites.is_empty());
+        let can_cut = self.machines.iter().all(|machine| machine.rewrites.is_empty())
+            && (self.kernel.scratch.is_none() || self.machines.len() <= MOST_PLANS_ON_STACK);
         if can_cut && Bands::are_wanted(values, self.room) {
             let mut outcome = None;
             let planned = self.with_plans(&[], &mut |plans| {
                 outcome = Bands::new(plans, values, self.room)
                     .map(|bands| self.in_bands(plans, &bands, task));
             });
-            if let Some(result) = planned.map_or_else(|error| Some(Err(error)), |()| outcome) {
+            planned.ok()?;
+            if let Some(result) = outcome {
                 return result.ok();
             }
         }
-        (whole_bytes <= self.room).then(|| self.in_turn(whole_bytes, task).ok())?
+        (whole_bytes <= self.room).then(|| self.one_after_another(whole_bytes, task).ok())?
     }
 
-    /// Gives `work` the plans of all the stages, of which the first few are made already.
+    /// Gives `work` the plans of all the stages, of which `earlier` are made already. It recurses
+    /// because each plan lives only within a callback.
     fn with_plans(
         &self,
         earlier: &[&Plan<'_>],
@@ -141,13 +178,15 @@ impl<'a> Stages<'a> {
         })
     }
 
-    /// The scratch for stored values of so many bytes, beside a stage that takes so many.
+    /// The scratch that a run takes, if the stored values and one stage's executor take these
+    /// bytes.
     fn scratch_bytes(&self, of_values: usize, of_stage: usize) -> usize {
         let of_stages = of_stage.max(MAX_STACK_SCRATCH);
         MOST_STAGES * LINE + of_values + of_stages
     }
 
-    /// Calls `work` with a buffer of some bytes for each stored value, and with the rest of the scratch.
+    /// Calls `work` with a buffer of some bytes for each stored value, and with the rest of the
+    /// scratch.
     fn with_buffers(&self, bytes: &[usize], work: &mut dyn FnMut(&[Buffer<'_>], Buffer<'_>)) {
         let mut divide = |mut memory: Scratch<'_>| {
             let buffers: EachValue<_> = bytes.iter().map(|&bytes| memory.buffer(bytes)).collect();
@@ -164,8 +203,8 @@ impl<'a> Stages<'a> {
         }
     }
 
-    /// Runs each stage for all of its outputs, which take `whole_bytes` but for those of the last.
-    fn in_turn(&self, whole_bytes: usize, task: &mut Task<'_>) -> Result<(), Error> {
+    /// Runs each stage to its end before the next. The stored values take `whole_bytes` together.
+    fn one_after_another(&self, whole_bytes: usize, task: &mut Task<'_>) -> Result<(), Error> {
         let mut stages = 0..self.machines.len();
         if let Task::Inspect(inspect) = task {
             return stages.try_for_each(|stage| {
@@ -188,6 +227,7 @@ impl<'a> Stages<'a> {
         result
     }
 
+    /// Runs all the stages a band at a time. Each thread takes some neighbouring bands.
     fn in_bands(
         &self,
         plans: &[&Plan<'_>],
@@ -212,13 +252,15 @@ impl<'a> Stages<'a> {
                 let first_of = |part: usize| bands.count() * part / parts;
                 let run =
                     |part: usize| self.run_bands(plans, bands, first_of(part)..first_of(part + 1));
-                // SAFETY: bands have different bytes of the outputs, and each part has buffers of its own.
+                // SAFETY: bands have different bytes of the outputs, and each part has buffers of
+                // its own.
                 unsafe { run_parts(threads.pool, parts, &run) }
             }
         }
         Ok(())
     }
 
+    /// Runs some bands in order on this thread, in line buffers that start empty.
     fn run_bands(&self, plans: &[&Plan<'_>], bands: &Bands<'_>, numbers: Range<usize>) {
         let last = self.machines.len() - 1;
         let bytes_of = |value: usize| bands.capacities[value] * bands.bytes_of_line(value);
@@ -247,10 +289,10 @@ impl<'a> Stages<'a> {
     }
 }
 
-/// Moves the lines that a buffer keeps to its front, and gives the address that line 0 would have.
+/// Moves the lines that a buffer reuses to its front, and gives the address that line 0 would have.
 ///
-/// It panics unless the buffer has room for the lines that it is to hold. Those are all that the stages
-/// read or write of the value, as the bounds of their validation show.
+/// It panics unless the buffer has room for the lines that it is to hold. Those are all that the
+/// stages read or write of the value, as the bounds of their validation show.
 fn slide_buffer(buffer: Buffer<'_>, line_bytes: usize, before: &Slide, slide: &Slide) -> *mut u8 {
     let front = buffer.at(0, slide.held().len() * line_bytes);
     if !slide.reused.is_empty() {

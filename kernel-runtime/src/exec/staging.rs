@@ -1,24 +1,25 @@
-//! The instructions that fill scratch for a tile: copies, masks, offsets and transposed lines.
+//! The instructions that fill scratch for a tile: staged copies, masks and tables of offsets.
 
 use super::executor::{Executor, Range};
 use crate::plan::array::{ArrayId, Lanes};
 use crate::plan::instruction::{Positions, PositionsId, Route, TileOperand, TileOperandId};
-use crate::read::copy::{Grid, Move};
 use crate::read::nest::{DimSet, LoopId, MAX_DIMS};
 use crate::read::picking::Picking;
-use crate::read::{Identity, LoopRange, convert};
+use crate::read::{Identity, LoopRange};
 use crate::simd::CHUNK;
 use crate::tile::Picked;
 use crate::types::program::FrameId;
 use crate::types::scratch::IS_SMALL;
 use arrayvec::ArrayVec;
 
-/// What the last `Locate` of some picks found.
+/// What the last `Locate` of an operand's picks found, and the keys that let the next one skip its
+/// work.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Located {
     /// What the lookups that do not vary along the rows add to the array's offset.
     pub(super) offset: isize,
-    /// The edges that the masks are for, and their extent. All tiles away from the edges share them.
+    /// The bounds that the masks were written for, and the extent of that tile. All tiles that
+    /// cross no bound share one set of masks.
     masks: Option<(Identity, [usize; 3])>,
     /// The rows that are inside throughout, by those masks.
     whole_rows: (usize, usize),
@@ -26,14 +27,6 @@ pub(super) struct Located {
     rows: (u64, usize),
     /// The borders that the offsets of the taps are for, and the range of those.
     taps: Option<(Identity, Range)>,
-}
-
-/// What a line buffer holds: a range of offsets in its operand, for so many lanes.
-#[derive(Clone, Copy, Default)]
-pub(super) struct HeldLines {
-    start: isize,
-    end: isize,
-    lanes: usize,
 }
 
 impl Executor<'_> {
@@ -57,18 +50,21 @@ impl Executor<'_> {
         [rows, outer(operand.moves[1], tiling.taps, operand.tap_step.unwrap_or(0)), lanes]
     }
 
+    /// Copies an input's part of the present tile to its buffer.
     #[inline(never)]
     pub(super) fn stage(&self, id: TileOperandId) {
         let operand = &self.plan.operands[id.index()];
         let Route::Staged { buffer, lookup_cache, .. } = operand.route else { return };
         let mut reader = self.reader(operand.array);
         if lookup_cache.bytes != 0 {
-            // SAFETY: `set_parameters` has written the list, and only readers of this operand use it.
+            // SAFETY: `set_parameters` has initialized the cache, and only readers of this operand
+            // use it.
             reader.lookup_cache = Some(unsafe { &*self.scratch.region(lookup_cache).items(1) });
         }
         reader.fill(&self.staged_ranges(operand), self.scratch.region(buffer), operand.dtype, None);
     }
 
+    /// Copies an output's part of the present tile from its buffer.
     #[inline(never)]
     pub(super) fn write_back(&self, id: TileOperandId) {
         let operand = &self.plan.operands[id.index()];
@@ -85,7 +81,8 @@ impl Executor<'_> {
         self.reader(from).copy_to(&ranges, &self.reader(to));
     }
 
-    /// Copies the elements of the input that a program is to its output, for all of this part.
+    /// Runs a program that is only a copy: moves the bits of its input to its output, for all of
+    /// this part.
     #[inline(never)]
     pub(super) fn move_bits(&self) {
         let program = self.call.request.program;
@@ -105,9 +102,11 @@ impl Executor<'_> {
         }
     }
 
+    /// Writes the offset in bytes from the first tap of the present tile to each of its taps.
     #[inline(never)]
     pub(super) fn list_taps(&self, id: TileOperandId) {
-        let (nest, operand) = (self.plan.nest, &self.plan.operands[id.index()]);
+        let nest = self.plan.nest;
+        let operand = &self.plan.operands[id.index()];
         let table = self.scratch.region(operand.tap_offsets);
         if let Some(step) = operand.tap_step {
             let taps = table.len() / size_of::<isize>();
@@ -124,6 +123,8 @@ impl Executor<'_> {
         table.fill_with(taps.len, |tap| operand.bytes_for(offset(tap) - first));
     }
 
+    /// Works out an operand's picks for the present tile, and writes the [`Picked`] that tells a
+    /// tile function about them.
     #[inline(never)]
     pub(super) fn locate(&mut self, id: PositionsId) {
         let positions = &self.plan.positions[id.index()];
@@ -156,6 +157,7 @@ impl Executor<'_> {
         self.scratch.region(positions.header).fill(1, header);
     }
 
+    /// Writes a bit for each position of the tile, which is set if the position is inside.
     fn write_masks(&self, positions: &Positions, operand: &TileOperand, located: &mut Located) {
         let tiling = self.plan.tiling_of(operand.stream);
         let [row_step, tap_step, chunk_step] = positions.mask_steps;
@@ -181,8 +183,8 @@ impl Executor<'_> {
         located.whole_rows = Picked::find_whole_rows(words, row_step);
     }
 
-    /// Follows the lookups of an operand that is read where it lies. What is outside is masked, or
-    /// else has been refused, so it adds nothing.
+    /// Follows the lookups of an operand that is read in place. A position outside is masked, or
+    /// else has been refused, so it adds nothing to the offset.
     fn look_up(
         &self,
         positions: &Positions,
@@ -195,10 +197,8 @@ impl Executor<'_> {
         let nest = self.plan.nest;
         let rows = self.range(self.plan.tiling_of(operand.stream).rows);
         let lookups = |by_row: bool| {
-            picking
-                .lookups
-                .iter()
-                .filter(move |lookup| lookup.dims.meets(&nest.loops[rows.id]) == by_row)
+            let row_loop = &nest.loops[rows.id];
+            picking.lookups.iter().filter(move |lookup| lookup.dims.meets(row_loop) == by_row)
         };
         let offset = |by_row: bool, indices: &[usize]| -> isize {
             lookups(by_row).filter_map(|lookup| picking.look_up(lookup, scope, nest, indices)).sum()
@@ -220,8 +220,9 @@ impl Executor<'_> {
         }
     }
 
-    /// Corrects the offsets of an operand that is read where it lies, for a tile that may be in a border.
-    /// Such a tile has one position of that border's dim, so the corrections differ only by tap.
+    /// Corrects the offsets of an operand that is read in place, for a tile that may be in a
+    /// border. Such a tile has one position of that border's dim, so the corrections differ only by
+    /// tap.
     fn follow_borders(&self, operand: &TileOperand, picking: &Picking, located: &mut Located) {
         let Some(scope) = self.scope else { return };
         let nest = self.plan.nest;
@@ -247,64 +248,9 @@ impl Executor<'_> {
             self.scratch.region(operand.tap_offsets).fill_with(taps.len, |tap| {
                 nest.indices(taps.id, taps.start + tap)
                     .for_each(|(dim, index)| indices[dim.index()] = index);
-                operand.bytes_for(
-                    array.strides.offset_at(&indices) - first + correction(true, &indices),
-                )
+                let linear = array.strides.offset_at(&indices) - first;
+                operand.bytes_for(linear + correction(true, &indices))
             });
         }
-    }
-
-    /// Makes a line buffer hold what the present tile reads, by transposing only the offsets that it
-    /// lacks, and gives the address that the tile has there.
-    #[inline(never)]
-    pub(super) fn slide_lines(&mut self, operand: &TileOperand, looked_up: isize) -> *mut u8 {
-        let array = self.plan.array(operand.array);
-        let [rows, cols, taps] =
-            self.plan.tiling_of(operand.stream).sides().map(|id| self.range(id));
-        let (Route::Transposed { buffer, lines, number }, Some(source), Some(lane_step)) =
-            (operand.route, array.operand(), array.strides.step(self.plan.nest, cols.id))
-        else {
-            unreachable!("the operand has transposed lines");
-        };
-        let elements = self.call.request.operands[source.index()].layout.elements as isize;
-        let limit = elements - lane_step * (cols.len as isize - 1);
-        let corner = self.reader(operand.array).offset_outside(&[taps]) + looked_up;
-        let across = operand.row_step * (rows.len as isize - 1);
-        let start = (corner + lines.reach[0] as isize + across.min(0)).clamp(0, limit);
-        let end = (corner + lines.reach[1] as isize + across.max(0) + 1).clamp(start, limit);
-
-        let buffer = self.scratch.region(buffer);
-        let row_bytes = operand.dtype.bytes_for(lines.pitch as usize);
-        let rows_at = |first: isize, count: isize| {
-            buffer.at(first as usize * row_bytes, count as usize * row_bytes)
-        };
-        let held = &mut self.lines[usize::from(number)];
-        if held.lanes != cols.len || start < held.start || end > held.end {
-            let overlaps = held.lanes == cols.len && (held.start..held.end).contains(&start);
-            let reused = if overlaps { held.end - start } else { 0 };
-            if reused != 0 {
-                // SAFETY: the buffer has both ranges.
-                unsafe {
-                    rows_at(0, reused)
-                        .copy_from(rows_at(start - held.start, reused), reused as usize * row_bytes)
-                }
-            }
-            let fresh = end - start - reused;
-            let from = Grid {
-                base: self.bases[operand.array.index()],
-                offset: start + reused,
-                row: 1,
-                col: lane_step,
-            };
-            let to = Grid::rows(rows_at(reused, fresh), lines.pitch as usize);
-            if fresh != 0 {
-                // SAFETY: the operand has each offset below `elements`, and the buffer has the rows.
-                let elements = unsafe { Move::new(from, to, fresh as usize, cols.len) };
-                convert(self.call.cpu, [array.strides.dtype, operand.dtype], elements);
-            }
-            *held = HeldLines { start, end, lanes: cols.len };
-        }
-        let first = array.strides.offset_at(self.indices) + looked_up - held.start;
-        rows_at(0, 0).wrapping_offset(operand.bytes_for(first))
     }
 }

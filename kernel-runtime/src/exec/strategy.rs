@@ -7,7 +7,7 @@ use crate::simd::CHUNK;
 use crate::tile::{Pointer, Tile, TileFn};
 use crate::types::Cpu;
 
-/// A strategy, and what it keeps from tile to tile.
+/// A strategy, and the tables that it caches from tile to tile.
 pub(super) struct Shortcut {
     cpu: Cpu,
     strategy: MapStrategy,
@@ -31,28 +31,34 @@ impl Shortcut {
         pointers: &mut [Pointer],
         tile: &Tile<'_>,
     ) {
-        let (cpu, chunks) = (self.cpu, tile.cols / CHUNK);
-        // SAFETY: each takes whole chunks of the tile, and the function takes the rest.
-        unsafe {
-            match self.strategy {
-                MapStrategy::Tile => return function(pointers, tile),
-                MapStrategy::Tables { input, is_signed, output, count } => {
-                    let streams = [input.index(), output.index()];
-                    let first = Tile { rows: count.min(tile.rows), ..*tile };
-                    let tables = self.tables.get_or_insert_with(|| {
-                        Tables::new(cpu, function, pointers, &first, streams, is_signed)
-                    });
-                    tables.run(cpu, streams.map(|stream| pointers[stream].data), tile.rows, chunks);
-                }
-                MapStrategy::Streamed(output) => {
-                    streaming::run(cpu, function, pointers, tile, output.index())
-                }
+        let cpu = self.cpu;
+        let chunks = tile.cols / CHUNK;
+        match self.strategy {
+            // SAFETY: the caller vouches that the function may run on the tile.
+            MapStrategy::Tile => return unsafe { function(pointers, tile) },
+            MapStrategy::Tables { input, is_signed, output, count } => {
+                let streams = [input.index(), output.index()];
+                let first = Tile { rows: count.min(tile.rows), ..*tile };
+                // SAFETY: `first` is some rows of the tile. The plan chooses tables only if these
+                // two streams are all that move along a row.
+                let tables = self.tables.get_or_insert_with(|| unsafe {
+                    Tables::new(cpu, function, pointers, &first, streams, is_signed)
+                });
+                let cursors = streams.map(|stream| pointers[stream].data);
+                // SAFETY: both cursors cover the tile, and so its whole chunks.
+                unsafe { tables.run(cpu, cursors, tile.rows, chunks) };
             }
-            if !tile.cols.is_multiple_of(CHUNK) {
-                pointers.iter_mut().for_each(|pointer| pointer.skip(0, chunks as isize));
-                function(pointers, &Tile { cols: tile.cols % CHUNK, ..*tile });
-                pointers.iter_mut().for_each(|pointer| pointer.skip(0, -(chunks as isize)));
-            }
+            // SAFETY: the plan streams only a map whose one output is this.
+            MapStrategy::Streamed(output) => unsafe {
+                streaming::run(cpu, function, pointers, tile, output.index())
+            },
+        }
+        // Both strategies take only whole chunks, and leave the tail of each row to the function.
+        if !tile.cols.is_multiple_of(CHUNK) {
+            pointers.iter_mut().for_each(|pointer| pointer.skip(0, chunks as isize));
+            // SAFETY: the pointers now stand at the tail, which is part of the tile.
+            unsafe { function(pointers, &Tile { cols: tile.cols % CHUNK, ..*tile }) };
+            pointers.iter_mut().for_each(|pointer| pointer.skip(0, -(chunks as isize)));
         }
     }
 }

@@ -8,7 +8,8 @@ use crate::tile::{Cursor, Pointer, Tile, TileFn};
 use crate::types::Cpu;
 
 static EVERY_BYTE: [u8; 256] = {
-    let (mut bytes, mut i) = ([0; 256], 0);
+    let mut bytes = [0; 256];
+    let mut i = 0;
     while i < 256 {
         bytes[i] = i as u8;
         i += 1;
@@ -16,8 +17,10 @@ static EVERY_BYTE: [u8; 256] = {
     bytes
 };
 
+/// A table for each row that has parameters of its own, or one for all rows.
 pub(super) struct Tables {
     entries: [[u8; 256]; MAX_TABLES],
+    /// For each table, any arithmetic that gives its entries, on backends where that is faster.
     ramps: [Option<Ramp>; MAX_TABLES],
     count: usize,
 }
@@ -38,13 +41,14 @@ impl Tables {
     ) -> Self {
         let mut tables =
             Self { entries: [[0; 256]; MAX_TABLES], ramps: [None; MAX_TABLES], count: tile.rows };
-        let (own, chunk) = ([pointers[input].data, pointers[output].data], CHUNK as isize);
+        let saved = [pointers[input].data, pointers[output].data];
+        let chunk = CHUNK as isize;
         pointers[input].data = Cursor { chunk, ..Cursor::fixed(&raw const EVERY_BYTE) };
         pointers[output].data =
             Cursor { row: 256, chunk, ..Cursor::fixed(tables.entries[..tile.rows].as_mut_ptr()) };
         // SAFETY: the two moving pointers now cover 256 bytes a row.
         unsafe { function(pointers, &Tile { cols: 256, ..*tile }) };
-        [pointers[input].data, pointers[output].data] = own;
+        [pointers[input].data, pointers[output].data] = saved;
         for (entries, ramp) in tables.entries[..tile.rows].iter().zip(&mut tables.ramps) {
             fit_ramp(cpu, entries, is_signed, ramp);
         }
@@ -56,16 +60,33 @@ impl Tables {
     pub(super) unsafe fn run(&self, cpu: Cpu, cursors: [Cursor; 2], rows: usize, chunks: usize) {
         for row in 0..rows {
             let table = row.min(self.count - 1);
-            let row = Row(cursors.map(|cursor| cursor.in_row(row).at), chunks);
+            let [from, to] = cursors.map(|cursor| cursor.in_row(row).at);
+            // SAFETY: the caller vouches for the chunks of each row.
+            let row = unsafe { Row::new(from, to, chunks) };
             look_up(cpu, &self.entries[table], self.ramps[table].as_ref(), &row);
         }
     }
 }
 
-/// An input, an output, and how many chunks each has.
-struct Row([*mut u8; 2], usize);
+/// A row of bytes to look up.
+struct Row {
+    from: *mut u8,
+    to: *mut u8,
+    chunks: usize,
+}
 
-dispatch!(fn fit_ramp(table: &[u8; 256], is_signed: bool, ramp: &mut Option<Ramp>) = fit_ramp_with[];);
+impl Row {
+    /// # Safety
+    /// While the row is in use, `from` must be readable and `to` writable for `chunks` chunks.
+    #[inline]
+    unsafe fn new(from: *mut u8, to: *mut u8, chunks: usize) -> Self {
+        Self { from, to, chunks }
+    }
+}
+
+dispatch!(
+    fn fit_ramp(table: &[u8; 256], is_signed: bool, ramp: &mut Option<Ramp>) = fit_ramp_with[];
+);
 dispatch!(fn look_up(table: &[u8; 256], ramp: Option<&Ramp>, row: &Row) = look_up_with[];);
 
 #[inline(always)]
@@ -85,9 +106,9 @@ fn look_up_with<S: RoutineSimd>(
     s: S,
     table: &[u8; 256],
     ramp: Option<&Ramp>,
-    &Row([from, to], chunks): &Row,
+    &Row { from, to, chunks }: &Row,
 ) {
-    // SAFETY: a row has these chunks.
+    // SAFETY: `Row::new` vouches for these chunks.
     unsafe {
         match ramp {
             Some(ramp) if S::PREFERS_RAMPS => s.follow_ramp(ramp, from, to, chunks),

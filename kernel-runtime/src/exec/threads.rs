@@ -1,8 +1,9 @@
 //! Runs a plan in a pool.
 //!
-//! Usually each thread takes a part of one loop over the outputs. A call with a few long rows runs on
-//! the calling thread, which *forks* at each loop along a row: the parts start from copies of its
-//! registers and its scratch. The spans of a reduction go to any thread, and are then added in order.
+//! Usually each thread takes a part of one loop over the outputs. A call with a few long rows runs
+//! on the calling thread, which *forks* at each loop along a row: the parts start from copies of
+//! its registers and its scratch. The spans of a reduction go to any thread, and are then added in
+//! order.
 
 use super::Call;
 use super::executor::{Executor, Range, Role};
@@ -37,8 +38,11 @@ impl<'a> Threads<'a> {
     }
 }
 
+/// Runs a plan in a pool: by forking along its rows if it has too few, and else by cutting one
+/// loop.
 fn split(pool: &dyn Pool, call: &Call<'_>, plan: &Plan<'_>) {
-    let (rows, work) = (plan.rows(), plan.work());
+    let rows = plan.rows();
+    let work = plan.work();
     let moves_bits = call.moves_bits(plan);
     let parts_of_row = parts_for(pool, work / rows);
     if plan.is_along_rows() && rows < parts_of_row && !moves_bits {
@@ -86,6 +90,7 @@ fn share(fork: Fork<'_>, executor: &mut Executor<'_>, shared: Loop, sharing: Sha
     }
 }
 
+/// Runs a loop that writes outputs, with a range of it on each thread.
 fn share_outputs(fork: Fork<'_>, parent: &Executor<'_>, (id, advance, body): Loop) {
     let mut loops = parent.plan.outline.output_loops.iter();
     let is_one_row = loops.all(|&id| parent.range(id).len == 1);
@@ -96,10 +101,13 @@ fn share_outputs(fork: Fork<'_>, parent: &Executor<'_>, (id, advance, body): Loo
             child.run_loop(id, advance, body);
         });
     };
-    // SAFETY: parts have different elements, and the cuts keep their bytes apart. They only read the parent.
+    // SAFETY: parts have different elements, and the cuts keep their bytes apart. They only read
+    // the parent.
     unsafe { run_parts(fork.pool, cuts.len() - 1, &run) }
 }
 
+/// Runs a loop that reduces, with whole spans on each thread. The parent adds the spans' totals in
+/// order, so no bit depends on the threads.
 fn share_spans(fork: Fork<'_>, parent: &mut Executor<'_>, (id, advance, body): Loop) {
     let reductions = parent.plan.body(body).iter().filter_map(|line| match line.instruction {
         Instruction::Merge { totals, .. } => Some(totals),
@@ -107,7 +115,8 @@ fn share_spans(fork: Fork<'_>, parent: &mut Executor<'_>, (id, advance, body): L
     });
     let rows = reductions.clone().next().map_or(0, |totals| parent.count_results(totals));
     let results = || reductions.clone().flat_map(|totals| (0..rows).map(move |row| (totals, row)));
-    let (per_span, len) = (results().count(), parent.range(id).len);
+    let per_span = results().count();
+    let len = parent.range(id).len;
     let spans_at_once = TOTALS / per_span.max(1);
     if spans_at_once < fork.parts {
         return parent.run_loop(id, advance, body);
@@ -116,7 +125,8 @@ fn share_spans(fork: Fork<'_>, parent: &mut Executor<'_>, (id, advance, body): L
     let mut of_spans = [Total::default(); TOTALS];
     for first in (0..len.div_ceil(SPAN)).step_by(spans_at_once) {
         let spans = spans_at_once.min(len.div_ceil(SPAN) - first);
-        let (parts, shared) = (fork.parts.min(spans), of_spans.as_mut_ptr());
+        let parts = fork.parts.min(spans);
+        let shared = of_spans.as_mut_ptr();
         let reduce_span = |child: &mut Executor<'_>, span: usize| {
             let start = (first + span) * SPAN;
             child.reduce_afresh(
@@ -130,10 +140,13 @@ fn share_spans(fork: Fork<'_>, parent: &mut Executor<'_>, (id, advance, body): L
             }
         };
         let run = |part: usize| {
-            let own = spans * part / parts..spans * (part + 1) / parts;
-            parent.with_copy(&mut |child| own.clone().for_each(|span| reduce_span(child, span)));
+            let spans_of_part = spans * part / parts..spans * (part + 1) / parts;
+            parent.with_copy(&mut |child| {
+                spans_of_part.clone().for_each(|span| reduce_span(child, span))
+            });
         };
-        // SAFETY: parts have different spans, and terms that are kept in an output have whole bytes.
+        // SAFETY: parts have different spans, and terms that are stored in an output have whole
+        // bytes.
         unsafe { run_parts(fork.pool, parts, &run) };
         for span in of_spans[..spans * per_span].chunks(per_span) {
             results()
@@ -153,14 +166,16 @@ impl Executor<'_> {
             child.indices.copy_from_slice(self.indices);
             child.located.copy_from_slice(self.located);
             let bytes = self.scratch.len();
-            let (from, to) = (self.scratch.at(0, bytes), child.scratch.at(0, bytes));
+            let from = self.scratch.at(0, bytes);
+            let to = child.scratch.at(0, bytes);
             // SAFETY: these are the two scratches, and nothing writes to the parent's meanwhile.
             unsafe { to.copy_from_nonoverlapping(from, bytes) };
-            for ((base, array), own) in
+            // An intermediate's base must move along with the scratch that it points into.
+            for ((base, array), child_base) in
                 self.bases.iter().zip(self.plan.all_arrays()).zip(&mut *child.bases)
             {
                 if array.buffer.is_some() {
-                    *own = to.wrapping_add(base.addr().wrapping_sub(from.addr()));
+                    *child_base = to.wrapping_add(base.addr().wrapping_sub(from.addr()));
                 }
             }
             work(child);

@@ -14,23 +14,26 @@ use crate::types::scratch::IS_SMALL;
 use core::cell::RefCell;
 
 impl Executor<'_> {
-    /// Sets what no instruction changes: the scale and the zero point of each quantized operand.
+    /// Sets the scale and the zero point of each quantized operand, which no instruction changes,
+    /// and empties the caches of lookups.
     pub(super) fn set_parameters(&mut self) {
         let request = &self.call.request;
         for (pointer, stream) in self.pointers.iter_mut().zip(request.program.streams) {
             let raw = stream.source.operand().map(|operand| &request.operands[operand.index()]);
             if let Some(quant) = raw.and_then(|raw| raw.quant.as_ref()) {
-                (pointer.scale, pointer.zero, pointer.ties_away) =
-                    (quant.scale, quant.zero, quant.ties_away);
+                pointer.scale = quant.scale;
+                pointer.zero = quant.zero;
+                pointer.ties_away = quant.ties_away;
             }
         }
         for operand in self.plan.operands.iter().filter(|_| !IS_SMALL && self.plan.has_picks()) {
-            if let Route::Staged { lookup_cache, .. } = operand.route {
-                if lookup_cache.bytes != 0 {
-                    let list = self.scratch.region(lookup_cache).items::<RefCell<LookupCache>>(1);
-                    // SAFETY: `items` has checked the room and the alignment, and no reader exists yet.
-                    unsafe { list.write(RefCell::new(LookupCache::EMPTY)) }
-                }
+            if let Route::Staged { lookup_cache, .. } = operand.route
+                && lookup_cache.bytes != 0
+            {
+                let cache = self.scratch.region(lookup_cache).items::<RefCell<LookupCache>>(1);
+                // SAFETY: `items` has checked the room, each region starts on a cache line, and no
+                // reader exists yet.
+                unsafe { cache.write(RefCell::new(LookupCache::EMPTY)) }
             }
         }
     }
@@ -88,13 +91,14 @@ impl Executor<'_> {
         tiling.sides().map(|id| self.ranges[id.index()].1)
     }
 
+    /// Calls a step's tile function for the present tile.
     pub(super) fn call_tile(&mut self, call: TileCall) {
         let step = &self.call.request.program.steps[call.step];
         let tiling = self.plan.tiling(step.frame);
         let [rows, cols, taps] = self.extent_of(tiling);
         let is_across = tiling.taps != LoopId::UNIT;
-        if is_across && core::mem::replace(&mut self.taps.1, taps) != taps {
-            write_taps(&mut self.taps.0[..taps]);
+        if is_across && core::mem::replace(&mut self.ordered_taps, taps) != taps {
+            write_taps(&mut self.tap_order[..taps]);
         }
         self.point(call.operands);
         let functions = self.call.machine.steps[call.step.index()];
@@ -102,12 +106,13 @@ impl Executor<'_> {
         let tile = Tile {
             rows,
             cols,
-            taps: &self.taps.0[..if is_across { taps } else { 0 }],
+            taps: &self.tap_order[..if is_across { taps } else { 0 }],
             numbers: self.plan.numbers,
             may_overlap: call.can_overlap && !self.call.is_in_place && cols > CHUNK,
             ahead: if call.prefetches { rows } else { 0 },
         };
-        // SAFETY: the step's pointers have just been set, and validation has shown that they cover the tile.
+        // SAFETY: the step's pointers have just been set, and validation has shown that they cover
+        // the tile.
         unsafe {
             match (self.plan.outline.strategy, &step.kind) {
                 (MapStrategy::Tile, _) | (_, StepKind::Share) => function(self.pointers, &tile),

@@ -42,18 +42,20 @@ pub struct Workers {
     shared: Arc<Shared>,
     helpers: Vec<JoinHandle<()>>,
     /// Held by the call that has the helpers.
-    turn: Mutex<()>,
+    in_use: Mutex<()>,
 }
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
 
-/// In one cache line, so that a hand-over moves only that.
+/// The state that the caller shares with the helpers. It lies in one cache line, so that a
+/// hand-over moves only that.
 #[derive(Default)]
 #[repr(align(64))]
 struct Shared {
     /// The parts from 1 to this have not begun.
     untaken: AtomicUsize,
     unfinished: AtomicUsize,
+    /// The task of the present call. `run` keeps it alive while any part is unfinished.
     task: AtomicPtr<Task<'static>>,
     sleepers: AtomicUsize,
     is_closed: AtomicBool,
@@ -70,7 +72,7 @@ impl Workers {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a pool needs a thread"));
         }
         let mut workers =
-            Self { shared: Arc::default(), helpers: Vec::new(), turn: Mutex::new(()) };
+            Self { shared: Arc::default(), helpers: Vec::new(), in_use: Mutex::new(()) };
         for _ in 1..threads {
             let shared = workers.shared.clone();
             let builder = thread::Builder::new().name("kernelsmith".into()).stack_size(STACK_BYTES);
@@ -100,6 +102,7 @@ fn spin_until(is_met: impl Fn() -> bool, patience: Duration) -> bool {
 }
 
 impl Shared {
+    /// The life of a helper: it takes parts, spins for more, and then sleeps until it is woken.
     fn serve(&self) {
         let is_needed = || self.untaken.load(SeqCst) > 0 || self.is_closed.load(SeqCst);
         while !self.is_closed.load(Relaxed) {
@@ -115,6 +118,7 @@ impl Shared {
         }
     }
 
+    /// Runs parts until none is left to begin.
     fn help(&self) {
         while let Ok(part) = self.untaken.fetch_update(Acquire, Relaxed, |left| left.checked_sub(1))
         {
@@ -142,10 +146,10 @@ impl Pool for Workers {
     }
 
     fn run(&self, parts: usize, task: Task<'_>) {
-        let (shared, Some(turn)) = (&*self.shared, self.turn.try_lock().ok().filter(|_| parts > 1))
-        else {
+        let Some(in_use) = self.in_use.try_lock().ok().filter(|_| parts > 1) else {
             return (0..parts).for_each(task);
         };
+        let shared = &*self.shared;
         shared.task.store((&raw const task).cast_mut().cast(), Relaxed);
         shared.unfinished.store(parts, Relaxed);
         shared.untaken.store(parts - 1, SeqCst);
@@ -156,12 +160,13 @@ impl Pool for Workers {
         shared.help();
         spin_until(|| shared.unfinished.load(Acquire) == 0, Duration::MAX);
         let panic = shared.first_panic.lock().unwrap_or_else(PoisonError::into_inner).take();
-        drop(turn);
+        drop(in_use);
         if let Some(panic) = panic {
             resume_unwind(panic);
         }
     }
 
+    /// A quarter of the default, since these threads rarely need to be woken.
     fn least_part(&self) -> usize {
         1 << 14
     }
@@ -209,7 +214,8 @@ mod tests {
 
     #[test]
     fn idle_helpers_sleep_and_then_help_again() {
-        let (workers, all_there) = (Workers::new(3).unwrap(), Barrier::new(3));
+        let workers = Workers::new(3).unwrap();
+        let all_there = Barrier::new(3);
         for _ in 0..3 {
             assert!(spin_until(
                 || workers.shared.sleepers.load(SeqCst) == 2,
@@ -221,7 +227,8 @@ mod tests {
 
     #[test]
     fn a_panic_in_a_helper_reaches_the_caller() {
-        let (workers, both_there) = (Workers::new(2).unwrap(), Barrier::new(2));
+        let workers = Workers::new(2).unwrap();
+        let both_there = Barrier::new(2);
         let task = |part| {
             both_there.wait();
             assert!(part == 0, "part 1 broke");

@@ -1,10 +1,10 @@
 //! The arrays of a call, and whether a tile function can step through one where it lies.
 //!
-//! What it cannot (a transpose, an odd nibble, a broadcast, narrow scales) is *staged* through a
-//! buffer that stays in cache.
+//! An array that it cannot step through (a transpose, an odd nibble, a broadcast, narrow scales) is
+//! *staged*: copied through a buffer that stays in cache.
 
 use super::Tiling;
-use crate::read::nest::{ArrayKind, DimSet, LoopId, Nest, Strides};
+use crate::read::nest::{ArrayKind, DimSet, Loop, LoopId, Nest, Strides};
 use crate::read::picking::Picking;
 use crate::simd::CHUNK;
 use crate::types::Dtype;
@@ -31,10 +31,13 @@ pub(crate) struct Array {
     pub(crate) kind: ArrayKind,
     /// The scratch that holds it, once an intermediate has been given a buffer.
     pub(crate) buffer: Option<Region>,
-    /// Its place among the [`Picks`], and the dims of their bounds, of those with borders, and of their lookups.
-    pub(crate) picks: Option<u8>,
+    /// The place of the array's [`Picks`] in the plan, if it has any.
+    pub(crate) picks: Option<u16>,
+    /// The dims along which a linear position may leave the operand.
     pub(crate) bounded: DimSet,
+    /// The dims along which a position may enter a mirrored or clamped border.
     pub(crate) bordered: DimSet,
+    /// The dims along which offsets come from a formula or from data, and not from a stride.
     pub(crate) looked_up: DimSet,
 }
 
@@ -76,8 +79,10 @@ pub(super) struct Class {
     pub(super) dtype: Dtype,
     pub(super) lanes: Lanes,
     pub(super) is_staged: bool,
-    /// Whether it moves from row to row, and from tap to tap.
-    pub(super) moves: [bool; 2],
+    /// Whether different rows of a tile see different elements.
+    pub(super) moves_by_row: bool,
+    /// Whether different taps of a tile see different elements.
+    pub(super) moves_by_tap: bool,
 }
 
 impl Array {
@@ -142,7 +147,7 @@ impl Array {
         self.strides.offset % 2 == 0
             && self.picks.is_none()
             && strides.all(|(dim, (stride, &len))| {
-                len == 1 || stride % 2 == 0 || along.iter().any(|own| own.index() == dim)
+                len == 1 || stride % 2 == 0 || along.iter().any(|col_dim| col_dim.index() == dim)
             })
     }
 
@@ -158,27 +163,15 @@ impl Array {
         }
     }
 
-    /// How it reaches the tiles of a frame, as one of that frame's streams.
-    pub(super) fn classify(
-        &self,
-        nest: Nest<'_>,
-        tiling: &Tiling,
-        stream: StreamId,
-        usage: Use,
-    ) -> Class {
-        let dtype = self.dtype_seen(tiling, stream);
-        if self.is_test() {
-            return Class { dtype, lanes: Lanes::Each, is_staged: false, moves: [false; 2] };
-        }
-        let [row_step, col_step, tap_step] = tiling.sides().map(|id| self.step(nest, id));
-        let cols = &nest.loops[tiling.cols];
+    /// What a tile function gets for each chunk of a row, and whether the array is laid out so.
+    fn lanes_along(&self, cols: &Loop, col_step: Option<isize>, usage: Use) -> (Lanes, bool) {
         let is_elements = self.kind == ArrayKind::Elements;
         let block_of_chunks = self.strides.block.filter(|block| {
             *cols.dims == [block.dim]
                 && (block.len | block.phase).is_multiple_of(CHUNK)
                 && usage.starts_on_chunks
         });
-        let (lanes, suits_lanes) = match (col_step, block_of_chunks) {
+        match (col_step, block_of_chunks) {
             _ if usage.is_one_per_row => (Lanes::One, true),
             _ if cols.len == 1 && self.is_intermediate() => (Lanes::Each, true),
             (Some(0), _) if !is_elements => (Lanes::One, true),
@@ -192,7 +185,31 @@ impl Array {
                 let is_whole_chunks = cols.len.is_multiple_of(CHUNK) && usage.starts_on_chunks;
                 (Lanes::Each, col_step == Some(1) && (is_elements || is_whole_chunks))
             }
-        };
+        }
+    }
+
+    /// How the array reaches the tiles of a frame, as one of that frame's streams.
+    pub(super) fn classify(
+        &self,
+        nest: Nest<'_>,
+        tiling: &Tiling,
+        stream: StreamId,
+        usage: Use,
+    ) -> Class {
+        let dtype = self.dtype_seen(tiling, stream);
+        if self.is_test() {
+            return Class {
+                dtype,
+                lanes: Lanes::Each,
+                is_staged: false,
+                moves_by_row: false,
+                moves_by_tap: false,
+            };
+        }
+        let [row_step, col_step, tap_step] = tiling.sides().map(|id| self.step(nest, id));
+        let cols = &nest.loops[tiling.cols];
+        let is_elements = self.kind == ArrayKind::Elements;
+        let (lanes, suits_lanes) = self.lanes_along(cols, col_step, usage);
         let is_in_memory_as_seen = (self.strides.dtype, self.strides.format) == (dtype, None)
             && !matches!(self.stream.source, Source::Index(_));
         let has_known_taps =
@@ -210,7 +227,12 @@ impl Array {
             && self.strides.step(nest, tiling.rows).is_some()
             && has_known_taps
             && is_on_bytes;
-        let moves = [row_step != Some(0), tap_step != Some(0)];
-        Class { dtype, lanes, is_staged: !is_in_place, moves }
+        Class {
+            dtype,
+            lanes,
+            is_staged: !is_in_place,
+            moves_by_row: row_step != Some(0),
+            moves_by_tap: tap_step != Some(0),
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! Cuts a kernel's [stages](super::stages) into *bands*, so that stored values stay in cache.
 //!
-//! The last stage takes its outputs a band at a time. Each earlier one first computes the lines of its
-//! value that are missing for that, into a *line buffer* that slides along the value. This is Halide's
-//! `store_root` with a `compute_at`: no element is computed twice.
+//! The last stage takes its outputs a band at a time. Each earlier one first computes the lines of
+//! its value that are missing for that, into a *line buffer* that slides along the value. This is
+//! Halide's `store_root` with a `compute_at`: no element is computed twice.
 
 use super::Plan;
 use super::budgets::{L2_BYTES, ROW_GRAIN};
@@ -13,10 +13,12 @@ use crate::types::program::MAX_STORED_VALUES;
 use arrayvec::ArrayVec;
 use core::ops::Range;
 
-/// The bytes of all the line buffers. The rest of the second-level cache is for weights and scratch.
+/// The bytes of all the line buffers. The rest of the second-level cache is for weights and
+/// scratch.
 const LINE_BUFFER_BYTES: usize = L2_BYTES / 2;
 
-/// Each band reads all of a product's weights again, which so many rows repay.
+/// The fewest rows of a product in a band. Each band reads all of the product's weights again, and
+/// as a rule of thumb 192 rows repay that.
 const LEAST_ROWS: usize = 8 * ROW_GRAIN;
 
 /// Something for each stored value.
@@ -26,8 +28,8 @@ pub(crate) type EachValue<T> = ArrayVec<T, MAX_STORED_VALUES>;
 pub(crate) struct Bands<'a> {
     plans: &'a [&'a Plan<'a>],
     values: &'a [Raw],
-    /// The loop of each earlier stage that is outermost in its value, and the elements in a *line*: one
-    /// position of that loop.
+    /// The loop of each earlier stage that is outermost in its value, and the elements in a *line*:
+    /// one position of that loop.
     pub(crate) lines: EachValue<(LoopId, usize)>,
     /// The loop of the last stage that is cut, and the positions in a band.
     pub(crate) along: LoopId,
@@ -58,21 +60,24 @@ impl<'a> Bands<'a> {
         values.iter().map(Raw::bytes).sum::<usize>() > LINE_BUFFER_BYTES.min(room)
     }
 
-    /// Bands whose buffers stay in cache and take at most `room` bytes, if any are smaller than the values.
+    /// Bands whose buffers stay in cache and take at most `room` bytes, if any are smaller than the
+    /// values.
     pub(crate) fn new(plans: &'a [&'a Plan<'a>], values: &'a [Raw], room: usize) -> Option<Self> {
-        plans.iter().all(|plan| !plan.crosses_borders()).then_some(())?;
-        // A transposed copy takes in offsets that no tap reads.
-        plans[1..].iter().all(|plan| plan.outline.transposed == 0).then_some(())?;
+        if plans.iter().any(|plan| plan.crosses_borders()) {
+            return None;
+        }
+        // A transposed line buffer copies offsets that no tap reads, which a band may not hold.
+        if plans[1..].iter().any(|plan| plan.outline.transposed != 0) {
+            return None;
+        }
         let lines = plans.iter().zip(values).map(|(plan, value)| plan.outermost_loop(value));
         let lines: EachValue<_> = lines.collect::<Option<_>>()?;
         let whole_bytes: usize = values.iter().map(Raw::bytes).sum();
         let last = plans[values.len()];
-        let most_bands =
-            plans.iter().filter_map(|plan| plan.rows_of_product()).map(|rows| rows / LEAST_ROWS);
-        let most_bands = most_bands.min().unwrap_or(usize::MAX).max(1);
-        let count = whole_bytes.div_ceil(LINE_BUFFER_BYTES).min(most_bands);
-        let mut count = count.max(whole_bytes.div_ceil(room.max(1)));
-        (count > 1 && !last.outline.is_cut_anywhere).then_some(())?;
+        let mut count = Self::first_count(plans, whole_bytes, room);
+        if count <= 1 || last.outline.is_cut_anywhere {
+            return None;
+        }
 
         let cut = |along: LoopId, count: usize| {
             let len =
@@ -92,9 +97,20 @@ impl<'a> Bands<'a> {
             if bands.bytes() <= room {
                 return (bands.bytes() < whole_bytes).then_some(bands);
             }
-            (bands.len > last.grain(along)).then_some(())?;
+            if bands.len <= last.grain(along) {
+                return None;
+            }
             count *= 2;
         }
+    }
+
+    /// The number of bands to try first: enough to stay in cache if the products have the rows for
+    /// that, and in any case enough to fit the room.
+    fn first_count(plans: &[&Plan<'_>], whole_bytes: usize, room: usize) -> usize {
+        let rows = plans.iter().filter_map(|plan| plan.rows_of_product());
+        let most_bands = rows.map(|rows| rows / LEAST_ROWS).min().unwrap_or(usize::MAX).max(1);
+        let for_cache = whole_bytes.div_ceil(LINE_BUFFER_BYTES).min(most_bands);
+        for_cache.max(whole_bytes.div_ceil(room.max(1)))
     }
 
     /// The bytes of all the line buffers.
@@ -144,7 +160,8 @@ impl<'a> Bands<'a> {
             let offsets =
                 read.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0);
 
-            let (plan, (id, line_len)) = (self.plans[value], self.lines[value]);
+            let plan = self.plans[value];
+            let (id, line_len) = self.lines[value];
             let start = offsets.start / line_len / plan.grain(id) * plan.grain(id);
             let end = offsets.end.div_ceil(line_len).next_multiple_of(plan.grain(id));
             let end = end.min(plan.nest.loops[id].len);
@@ -160,12 +177,15 @@ impl Plan<'_> {
     /// The rows of all the batches of its main product, if that has microkernels.
     fn rows_of_product(&self) -> Option<usize> {
         let main = self.tiling(self.outline.main);
-        let loops = main.loops.iter().filter(|&&id| id != main.cols);
+        // A product with few channels has those as its rows, and its pixels as columns.
+        let channels =
+            [main.cols, main.rows].into_iter().min_by_key(|&id| self.nest.loops[id].len)?;
+        let loops = main.loops.iter().filter(|&&id| id != channels);
         main.has_microkernel().then(|| loops.map(|&id| self.nest.loops[id].len).product())
     }
 
-    /// The loop whose positions each write some neighbouring elements of a dense output, in order, and
-    /// the number of those.
+    /// The loop whose positions each write some neighbouring elements of a dense output, in order,
+    /// and the number of those.
     fn outermost_loop(&self, output: &Raw) -> Option<(LoopId, usize)> {
         let array = self.arrays.iter().find(|array| array.is_output())?;
         self.outline.output_loops.iter().find_map(|&id| {

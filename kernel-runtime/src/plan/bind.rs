@@ -10,6 +10,8 @@ use crate::types::{Error, MAX_RANK, Shape};
 /// The shape of each operand, where it is known.
 pub(crate) type Shapes<'a, 'b> = &'a dyn Fn(usize) -> Option<&'b [usize]>;
 
+/// Gives each axis of a program its length, or refuses shapes that disagree. `wide` says that
+/// formulas are computed in `f64`.
 pub(crate) fn bind(
     program: &'static Program,
     shapes: Shapes<'_, '_>,
@@ -58,14 +60,17 @@ fn place_axes(
     attributes: &[f64],
 ) -> Result<[AxisId; MAX_RANK], Error> {
     let spec = &program.operands[operand];
-    let (written, has_rest) = (spec.dimensions().map(|axes| axes[0]), spec.has_rest());
+    let written = spec.dimensions().map(|axes| axes[0]);
+    let has_rest = spec.has_rest();
     let named = written.clone().count() - usize::from(has_rest);
     check_rank(rank)?;
     ensure!(has_rest || rank == named, Shape, "the rank is {}, but must be {}", rank, named);
     ensure!(rank >= named, Shape, "the rank is {}, but must be at least {}", rank, named);
 
     let placed_by = |axis: AxisId| program.axes.get(axis.index())?.placed_by.filter(|_| has_rest);
-    let (mut places, mut taken) = ([AxisId(0); MAX_RANK], 0_u32);
+    let mut places = [AxisId(0); MAX_RANK];
+    // A bit for each dimension that has its axis.
+    let mut taken = 0_u32;
     for axis in written.clone() {
         if let Some(attribute) = placed_by(axis) {
             // The attribute counts within the operand of highest rank. Others line up from the end.
@@ -76,27 +81,33 @@ fn place_axes(
             let from_start = resolve_axis(attributes[attribute.index()] as isize, highest)?;
             let place = resolve_axis(from_start as isize - highest as isize, rank)?;
             ensure!(taken >> place & 1 == 0, Axis, "two attributes name axis {}", place);
-            (places[place], taken) = (axis, taken | 1 << place);
+            places[place] = axis;
+            taken |= 1 << place;
         }
     }
     for axis in written.filter(|&axis| placed_by(axis).is_none()) {
         for axis in spelled_out(axis, rank - named) {
             let place = taken.trailing_ones();
-            (places[place as usize], taken) = (axis, taken | 1 << place);
+            places[place as usize] = axis;
+            taken |= 1 << place;
         }
     }
     Ok(places)
 }
 
 impl Binding {
+    /// The length of an axis, which becomes `len` if it is not known yet.
     #[inline]
     fn len_or_insert(&mut self, axis: AxisId, len: usize) -> &mut usize {
         if !self.knows(axis) {
-            (self.lens[axis.index()], self.known) = (len, self.known | 1 << axis.0);
+            self.lens[axis.index()] = len;
+            self.known |= 1 << axis.0;
         }
         &mut self.lens[axis.index()]
     }
 
+    /// Takes lengths from an operand's shape, and checks them against those that are known. The
+    /// axes of `..` broadcast, unless the shape must match `exactly`, as an output's must.
     fn measure(
         &mut self,
         program: &'static Program,
@@ -105,7 +116,8 @@ impl Binding {
         exactly: bool,
     ) -> Result<(), Error> {
         let axes = self.axes[operand];
-        let (axes, rank) = (&axes[..shape.len()], shape.len());
+        let rank = shape.len();
+        let axes = &axes[..rank];
         let rest_rank = axes.iter().filter(|axis| !axis.is_named()).count();
         if exactly && program.operands[operand].has_rest() {
             let expected = rank - rest_rank + self.rest_rank;
@@ -148,7 +160,9 @@ impl Binding {
         attributes: &[f64],
         wide: bool,
     ) -> Result<(), Error> {
-        let (program, mut applied) = (self.program, 0_u32);
+        let program = self.program;
+        // A bit for each axis whose formula has been applied.
+        let mut applied = 0_u32;
         // A length that is multiplied by 0 could be anything. It is 0 if nothing else tells.
         let mut may_guess = false;
         loop {
@@ -176,6 +190,7 @@ impl Binding {
         }
     }
 
+    /// Gives an axis the length that its formula computes, or checks that it has that length.
     fn apply(
         &mut self,
         axis: AxisId,
@@ -183,8 +198,10 @@ impl Binding {
         attributes: &[f64],
         wide: bool,
     ) -> Result<(), Error> {
-        let (program, scope) = (self.program, Scope::new(self, attributes, wide));
-        let (value, name) = ((formula.function)(&scope), &program.axes[axis].name);
+        let program = self.program;
+        let scope = Scope::new(self, attributes, wide);
+        let value = (formula.function)(&scope);
+        let name = &program.axes[axis].name;
         scope.take_fault()?;
         let used = (0..)
             .zip(program.attributes.iter().zip(attributes))
@@ -209,14 +226,16 @@ impl Binding {
             }));
         };
         match *self.len_or_insert(axis, len) {
-            own if own == len => Ok(()),
-            own => Err(given(error!(
+            known if known == len => Ok(()),
+            known => Err(given(error!(
                 Shape,
-                "axis `{}` has length {}, but must have {}", name, own, len
+                "axis `{}` has length {}, but must have {}", name, known, len
             ))),
         }
     }
 
+    /// Solves a dimension of `len` elements that is split into several axes, if just one of their
+    /// lengths is open. If none is, it checks their product.
     fn split(
         &mut self,
         operand: usize,
@@ -225,10 +244,8 @@ impl Binding {
         may_guess: bool,
     ) -> Result<(), Error> {
         let axes = self.axes_of(operand, dimension);
-        let (mut open, known) = (
-            axes.iter().copied().filter(|&axis| !self.knows(axis)),
-            axes.iter().fold(1, |len, &axis| usize::saturating_mul(len, self.len(axis))),
-        );
+        let mut open = axes.iter().copied().filter(|&axis| !self.knows(axis));
+        let known = axes.iter().fold(1, |len, &axis| usize::saturating_mul(len, self.len(axis)));
         match (open.next(), open.next()) {
             (None, _) if axes.len() > 1 => ensure!(
                 len == known,
@@ -254,7 +271,8 @@ impl Binding {
         Ok(())
     }
 
-    /// An overflow is blamed on the first operand that has the axis at which it happens.
+    /// Refuses lengths whose products or positions would overflow. The error blames the first
+    /// operand that has the axis at which that happens.
     fn check_sizes(&self) -> Result<(), Error> {
         let program = self.program;
         let blame = |error: Error, axis: AxisId| error.of(&program.owner(axis).name);
@@ -303,8 +321,8 @@ impl Binding {
         shapes: Shapes<'_, '_>,
         attributes: &[f64],
     ) -> Result<Shape, Error> {
-        let (program, undetermined) =
-            (self.program, || error!(Shape, "the inputs do not determine this shape"));
+        let program = self.program;
+        let undetermined = || error!(Shape, "the inputs do not determine this shape");
         let spec = &program.operands[operand];
         if spec.has_rest()
             && !program.operands[..program.inputs].iter().any(|input| input.has_rest())

@@ -1,7 +1,8 @@
 //! Splits the outputs of a mirrored or a clamped window into an interior and its borders.
 //!
-//! In the interior each position is a stride. Each [border](crate::read::picking::Border) is a region
-//! too, with a plan of its own whose tiles run along it. Each tap then has one offset for a whole tile.
+//! In the interior each position is a stride. Each [border](crate::read::picking::Border) is a
+//! region too, with a plan of its own whose tiles run along it. Each tap then has one offset for a
+//! whole tile.
 
 use super::Plan;
 use super::array::Array;
@@ -23,7 +24,8 @@ struct Split {
 }
 
 impl Split {
-    /// The border before the interior, the interior, and the border after it, where they have positions.
+    /// The border before the interior, the interior, and the border after it, where they have
+    /// positions.
     fn zones(&self) -> impl Iterator<Item = Positions> + Clone {
         let zones = [0..self.interior.start, self.interior.clone(), self.interior.end..self.len];
         let zones = zones.into_iter().filter(|zone| !zone.is_empty());
@@ -72,7 +74,8 @@ impl Plan<'_> {
     }
 
     fn split_along(&self, dim: DimId) -> Option<Split> {
-        let (axis, len) = (self.nest.axes[dim.index()], self.nest.lens[dim.index()]);
+        let axis = self.nest.axes[dim.index()];
+        let len = self.nest.lens[dim.index()];
         let borders = self.picks.iter().flat_map(|picks| picks.picking.borders());
         let interiors = borders
             .filter(|bound| bound.position.slope(dim) != 0)

@@ -16,6 +16,9 @@ pub(super) const STAGED_BYTES: usize = L1_BYTES / 4;
 /// first-level cache, which leaves the other half to the output.
 pub(super) const REUSED_ELEMENTS: usize = L1_BYTES / 2 / size_of::<f32>();
 
+/// The `f32` values that fill the first-level cache: 8192.
+pub(super) const L1_ELEMENTS: usize = L1_BYTES / size_of::<f32>();
+
 /// The most rows in a tile whose rows each have something in scratch. A number that a row shares is
 /// staged as a chunk of `f32`, and so many of those fill the first-level cache.
 pub(super) const MOST_ROWS: usize = L1_BYTES / (crate::simd::CHUNK * size_of::<f32>());
@@ -24,7 +27,8 @@ pub(super) const MOST_ROWS: usize = L1_BYTES / (crate::simd::CHUNK * size_of::<f
 /// the rest of a program, so it is worth a prefetch.
 pub(super) const FAR_OPERAND_BYTES: usize = L2_BYTES + L2_BYTES / 2;
 
-/// The same for the output of a product, whose operands fill half of that cache themselves.
+/// The output of a product is worth a prefetch from this size on. The limit is lower than
+/// [`FAR_OPERAND_BYTES`], since the product's operands fill half of the second-level cache.
 pub(super) const FAR_RESULTS_BYTES: usize = L2_BYTES / 2;
 
 /// The rows of a register tile: six rows of two AVX2 vectors take 12 of its 16 registers, and six
@@ -37,7 +41,13 @@ pub(super) const ROW_GRAIN: usize = 24;
 /// The columns of the widest register tile: four AVX-512 vectors, or four panels.
 pub(super) const COL_GRAIN: usize = 4 * crate::dot::PANEL;
 
-/// The length of equal parts of at most `most` that cover `len`, in whole `grain`s.
+/// The fewest steps in a k block: one 32-bit word of 4-bit codes.
+pub(super) const K_GRAIN: usize = 8;
+
+/// The length of equal parts of at most about `most` that cover `len`, in whole `grain`s.
+///
+/// For 300 positions, at most 256 and a grain of 32, that is 160. Parts of 256 would leave a last
+/// one of only 44.
 pub(super) fn even_part(len: usize, most: usize, grain: usize) -> usize {
     len.div_ceil(len.div_ceil(most.max(grain)).max(1)).next_multiple_of(grain)
 }

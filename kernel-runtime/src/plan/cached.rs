@@ -46,8 +46,13 @@ impl Home for Heap {
     type List<T: Copy, const MOST: usize> = Vec<T>;
 }
 
+/// Defines [`CachedPlan`], with a field for each list of a [`Nest`] (in brackets) and of a
+/// [`Plan`].
 macro_rules! cached_plan {
-    ([$($of_nest:ident: [$nested:ty; $few:literal]),*] $($list:ident: [$item:ty; $most:literal]),*) => {
+    (
+        [$($of_nest:ident: [$nested:ty; $few:literal]),*]
+        $($list:ident: [$item:ty; $most:literal]),*
+    ) => {
         #[derive(Clone)]
         pub(crate) struct CachedPlan<H: Home> {
             head: H::List<(Outline, Binding), 1>,
@@ -61,21 +66,26 @@ macro_rules! cached_plan {
 
             /// Becomes a copy of a plan, or none if that has no room.
             pub(crate) fn set(&mut self, plan: &Plan<'_>) {
-                let fits = $(self.$of_nest.set(plan.nest.$of_nest))&&* $(&& self.$list.set(plan.$list))*;
+                let fits = $(self.$of_nest.set(plan.nest.$of_nest))&&*
+                    $(&& self.$list.set(plan.$list))*;
                 self.head.set(fits.then_some((*plan.outline, *plan.binding)).as_slice());
             }
 
             pub(crate) fn view(&self) -> Option<Plan<'_>> {
-                let ((outline, binding), nest) = (self.head.first()?, Nest { $($of_nest: &self.$of_nest),* });
+                let (outline, binding) = self.head.first()?;
+                let nest = Nest { $($of_nest: &self.$of_nest),* };
                 Some(Plan { outline, binding, nest, $($list: &self.$list),* })
             }
         }
     };
 }
 
+// The capacities only limit a home with lists of fixed size. They are rules of thumb for common
+// kernels, and a plan that exceeds one is not cached there.
 cached_plan! {
     [lens: [usize; 16], axes: [AxisId; 16], loops: [Loop; 16]]
     arrays: [Array; 24], first_arrays: [u16; 25], picks: [Picks; 4], tilings: [Tiling; 8],
     numbers: [f64; 24], buffers: [Array; 10], lines: [Line; 64], body_starts: [u16; 32],
-    operands: [TileOperand; 32], positions: [Positions; 6], totals: [Totals; 4], products: [Product; 3]
+    operands: [TileOperand; 32], positions: [Positions; 6], totals: [Totals; 4],
+    products: [Product; 3]
 }

@@ -1,17 +1,16 @@
 //! The rules about how operands go together. None depends on an address or on an element.
+//!
+//! The rules for the two sides of a `dot` are in [`product`](super::product).
 
 use super::Request;
 use super::bind::bind;
-use crate::dot::{Variation, packing};
 use crate::types::binding::Binding;
-use crate::types::error::{ErrorKind, Listed};
 use crate::types::layout::resolve_axis;
-use crate::types::program::{Access, AxisId, FrameId, StreamId};
-use crate::types::{Dtype, Error, MAX_RANK, Raw};
-use arrayvec::ArrayVec;
+use crate::types::program::AxisId;
+use crate::types::{Dtype, Error};
 
-/// How many more taps a window may have than its operand has elements. So many take about a tenth of
-/// a second.
+/// How many more taps a window may have than its operand has elements. So many take about a tenth
+/// of a second.
 const MOST_TAPS_OUTSIDE: usize = 1 << 24;
 
 /// Binds the shapes, and refuses a call that no values could make good.
@@ -28,9 +27,20 @@ pub(crate) fn check(request: &Request<'_>) -> Result<Binding, Error> {
         Some(binding) => *binding,
         None => bind(program, &shapes, attributes, working_type == Dtype::F64)?,
     };
-    if let Some((products, _)) = request.products {
-        (products.check)(request, &binding)?;
+    if let Some((planner, _)) = request.products {
+        (planner.check)(request, &binding)?;
     }
+    check_extremes(request, &binding)?;
+    if !program.picked.is_empty() {
+        check_windows(request, &binding)?;
+        request.check_positions(&request.scope(&binding), false)?;
+    }
+    Ok(Binding { region: request.region, ..binding })
+}
+
+/// Refuses a maximum or a minimum over no elements, unless the call has no result to write.
+fn check_extremes(request: &Request<'_>, binding: &Binding) -> Result<(), Error> {
+    let &Request { program, operands, .. } = request;
     let is_empty = |axis: &AxisId| binding.volume_of(&[*axis]) == 0;
     if let Some(&axis) = program.filled.iter().flat_map(|list| list.0).find(|axis| is_empty(axis))
         && !request.is_empty()
@@ -43,22 +53,20 @@ pub(crate) fn check(request: &Request<'_>) -> Result<Binding, Error> {
             error!(Empty, "a maximum or a minimum needs at least one element").of(&empty.name)
         );
     }
-    if !program.picked.is_empty() {
-        check_windows(request, &binding)?;
-        request.check_positions(&request.scope(&binding), false)?;
-    }
-    Ok(Binding { region: request.region, ..binding })
+    Ok(())
 }
 
-/// Refuses a window whose taps are nearly all outside of its operand. Each tap costs time, and a few
-/// attributes can ask for 2^62 of them.
+/// Refuses a window whose taps are nearly all outside of its operand. Each tap costs time, and a
+/// few attributes can ask for 2^62 of them.
 fn check_windows(request: &Request<'_>, binding: &Binding) -> Result<(), Error> {
     let program = request.program;
     for step in program.steps.iter().filter(|step| step.only.is_none() && !request.is_empty()) {
         let Some(list) = program.frames[step.frame].list else { continue };
         let streams = program.stream_ids().filter(|&id| program.streams[id].frame == step.frame);
         for access in streams.filter_map(|stream| program.access(stream)) {
-            let (Some(operand), Some(_)) = (access.operand, access.otherwise) else { continue };
+            let Some(operand) = access.operand.filter(|_| access.otherwise.is_some()) else {
+                continue;
+            };
             let is_tap = |axis: &AxisId| {
                 program.operands.iter().all(|spec| !spec.axes.contains(axis))
                     && (access.picks.iter())
@@ -70,7 +78,8 @@ fn check_windows(request: &Request<'_>, binding: &Binding) -> Result<(), Error> 
             if taps.saturating_sub(elements) > MOST_TAPS_OUTSIDE {
                 let error = error!(
                     Overflow,
-                    "a window has {} taps, but may have at most {} more than the {} elements that it reads from",
+                    "a window has {} taps, but may have at most {} more than the {} elements \
+                     that it reads from",
                     taps,
                     MOST_TAPS_OUTSIDE,
                     elements
@@ -82,10 +91,9 @@ fn check_windows(request: &Request<'_>, binding: &Binding) -> Result<(), Error> 
     Ok(())
 }
 
-fn check_packed(
-    &Request { program, operands, .. }: &Request<'_>,
-    operand: usize,
-) -> Result<(), Error> {
+/// Refuses a packed operand that anything but a microkernel would have to read.
+fn check_packed(request: &Request<'_>, operand: usize) -> Result<(), Error> {
+    let &Request { program, operands, .. } = request;
     if operands[operand].packed.is_none() {
         return Ok(());
     }
@@ -101,163 +109,20 @@ fn check_packed(
     Ok(())
 }
 
-/// How the scales of a `dot`'s operands vary along its list. Integers are summed a group at a time,
-/// so the scales of both must allow that.
-pub(super) fn variations(
-    request: &Request<'_>,
-    binding: &Binding,
-    sides: [StreamId; 2],
-    frame: FrameId,
-) -> Result<[Variation; 2], Error> {
-    let program = request.program;
-    let list = program.frames[frame].list.map_or(&[][..], |list| program.lists[list].0);
-    let operand_of =
-        |side: usize| program.streams[sides[side]].source.operand().map(|operand| operand.index());
-    let are_integers =
-        (0..2).all(|side| operand_of(side).is_some_and(|i| request.operands[i].is_integer()));
-    let has_format =
-        |side: usize| operand_of(side).is_some_and(|i| request.operands[i].format.is_some());
-    let of_side = |side: usize, other: Variation| {
-        let (Some(operand), Some(access)) = (operand_of(side), program.access(sides[side])) else {
-            return Ok(Variation::Constant);
-        };
-        let summed = Summed { raw: &request.operands[operand], operand, access, list, binding };
-        let checked = summed.check_packing().and_then(|()| match (summed.variation()?, other) {
-            (own, _) if !are_integers => Ok(own),
-            _ if summed.raw.packed.is_some() && has_format(0) && !has_format(1) => {
-                bail!(Unsupported, "packed integers cannot be multiplied by a format; make the format the last argument of `dot`")
-            }
-            _ if access.otherwise.is_some() && (summed.raw.arrays().is_some() || summed.raw.format.is_some()) => {
-                bail!(Quantization, "in a `dot` of two integer operands, one with `else` can have only one scale")
-            }
-            (Variation::Elements, _) => {
-                bail!(Quantization, "in a `dot` of two integer operands, scales can vary along the summed axis only in blocks")
-            }
-            (Variation::Blocks(own), Variation::Blocks(other)) if has_format(0) || has_format(1) => {
-                let template = "its blocks have length {} and those of the other operand of `dot` {}, but one must divide the other";
-                (own.max(other).is_multiple_of(own.min(other))).then_some(Variation::Blocks(own)).ok_or_else(|| Error::new(ErrorKind::Quantization, template, &[own.into(), other.into()]))
-            }
-            (Variation::Blocks(own), Variation::Blocks(other)) if own != other => {
-                bail!(Quantization, "its blocks have length {}, but those of the other operand of `dot` have {}", own, other)
-            }
-            (own, _) => Ok(own),
-        });
-        checked.map_err(|error| error.of(&program.operands[operand].name))
-    };
-    let left = of_side(0, Variation::Constant)?;
-    Ok([left, of_side(1, left)?])
-}
-
-/// An operand of a `dot`, and the list of that.
-struct Summed<'a> {
-    raw: &'a Raw,
-    operand: usize,
-    access: Access,
-    list: &'a [AxisId],
-    binding: &'a Binding,
-}
-
-impl Summed<'_> {
-    fn axes(&self, dimension: usize) -> &[AxisId] {
-        self.binding.axes_of(self.operand, dimension)
-    }
-
-    fn is_picked(&self, axis: AxisId) -> bool {
-        self.access.picks.iter().any(|pick| pick.axis == Some(axis))
-    }
-
-    /// Whether the pick of an axis, or of any, varies along the list.
-    fn is_picked_along_list(&self, axis: Option<AxisId>) -> bool {
-        let mut picks = self.access.picks.iter().filter(|pick| axis.is_none() || pick.axis == axis);
-        picks.any(|pick| self.list.iter().any(|&axis| pick.position.axes.has(axis)))
-    }
-
-    fn variation(&self) -> Result<Variation, Error> {
-        if let Some(summed) = self.raw.packed {
-            return Ok(packing::variation(self.raw, summed));
-        }
-        let (dimension, block) =
-            match (self.raw.format.zip(self.raw.blocked_dimension()), self.raw.arrays()) {
-                (Some((format, dimension)), _) => (dimension, Some(format.block_len())),
-                (_, Some(arrays)) => {
-                    (arrays.sharing(&self.raw.layout.shape)?.dimension, arrays.block)
-                }
-                _ => return Ok(Variation::Constant),
-            };
-        let axes = self.axes(dimension);
-        let varies = |&axis: &AxisId| match self.is_picked(axis) {
-            true => self.is_picked_along_list(Some(axis)),
-            false => self.binding.in_order(self.list).any(|own| own == axis),
-        };
-        let is_list = matches!(axes, [axis] if !self.is_picked(*axis))
-            && self.binding.in_order(self.list).eq(axes.iter().copied());
-        Ok(match block {
-            None if !axes.iter().any(varies) => Variation::Constant,
-            Some(len) if is_list && !self.is_picked_along_list(None) => Variation::Blocks(len),
-            _ => Variation::Elements,
-        })
-    }
-
-    fn check_packing(&self) -> Result<(), Error> {
-        let Some(packed) = self.raw.packed else { return Ok(()) };
-        let list = self.binding.in_order(self.list);
-        let shape = &self.raw.layout.shape;
-        let mut summed = ArrayVec::<usize, MAX_RANK>::new();
-        for axis in list.clone() {
-            let dimension = self.binding.dimension_of(self.operand, shape.len(), axis);
-            summed.extend(dimension.filter(|dimension| !summed.contains(dimension)));
-        }
-        if !packed.dimensions().eq(summed.iter().copied()) {
-            return Err(match (&summed[..], packed.dimensions().count()) {
-                (&[summed], 1) => error!(
-                    Axis,
-                    "it is packed along axis {}, but summed along axis {}",
-                    packed.dimensions().sum::<usize>(),
-                    summed
-                ),
-                _ => error!(Axis, "it is not packed over the axes that are summed, in their order")
-                    .adding(format_args!(
-                        ": [{}] against [{}]",
-                        Listed(packed.dimensions()),
-                        Listed(&summed)
-                    )),
-            });
-        }
-        // Codes are packed in words, with the sum of each whole column.
-        let is_long = |axis: &AxisId| self.binding.len(*axis) != 1;
-        let packed_axes = summed.iter().flat_map(|&dimension| self.axes(dimension)).copied();
-        let depth = summed.iter().fold(1, |len, &own| usize::saturating_mul(len, shape[own]));
-        let takes_whole_columns = packed_axes.filter(is_long).eq(list.clone().filter(is_long))
-            && depth == self.binding.volume_of(self.list);
-        ensure!(
-            takes_whole_columns || self.raw.format.is_none() && !self.raw.is_integer(),
-            Axis,
-            "packed codes must be summed over all of their packed axes, in order and with no broadcast"
-        );
-        ensure!(
-            self.access.otherwise.is_none()
-                && !self.is_picked_along_list(None)
-                && !list.clone().any(|axis| self.is_picked(axis)),
-            Unsupported,
-            "a packed operand cannot have `else`, or a pick along the summed axes"
-        );
-        Ok(())
-    }
-}
-
+/// Whether the body only copies an input that is stored as the output is, but for the values of
+/// their scales and zero points. If those agree too when the call runs, the bits can move
+/// unconverted.
+///
 /// A `bool` is always converted: its bytes may come from a file, and go to a `&mut [bool]`.
-pub(super) fn may_move_bits(
-    &Request { program, operands, .. }: &Request<'_>,
-    binding: &Binding,
-) -> bool {
-    let (Some(input), Some(access)) =
-        (program.copied(), program.copy_of.and_then(|stream| program.access(stream)))
-    else {
+pub(super) fn may_move_bits(request: &Request<'_>, binding: &Binding) -> bool {
+    let &Request { program, operands, .. } = request;
+    let Some(input) = program.copied() else { return false };
+    let Some(access) = program.copy_of.and_then(|stream| program.access(stream)) else {
         return false;
     };
-    let sharing = |i: usize| {
-        let (raw, axes): (&Raw, _) =
-            (&operands[i], &binding.axes[i][..operands[i].layout.shape.len()]);
+    let storage = |operand: usize| {
+        let raw = &operands[operand];
+        let axes = &binding.axes[operand][..raw.layout.shape.len()];
         let arrays = raw.arrays().map(|arrays| {
             let axis = resolve_axis(arrays.axis, axes.len()).ok().map(|place| axes[place]);
             (axis, arrays.block.map(|block| (block, axes)))
@@ -268,6 +133,6 @@ pub(super) fn may_move_bits(
         || [input, program.inputs].iter().any(|&i| program.operands[i].joined != 0);
     operands[input].dtype != Dtype::Bool
         && operands[input].format.or(operands[program.inputs].format).is_none()
-        && sharing(input) == sharing(program.inputs)
+        && storage(input) == storage(program.inputs)
         && !(is_rearranged && operands[input].arrays().is_some())
 }

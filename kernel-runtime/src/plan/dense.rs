@@ -5,12 +5,17 @@ use crate::types::operand::Dense;
 use crate::types::program::{Program, StreamId};
 use crate::types::scratch::IS_SMALL;
 
-/// Fewer elements than this do not repay filling a table.
+/// The fewest elements that repay filling a table. As a rule of thumb that is eight for each of its
+/// 256 entries.
 pub(crate) const LEAST_FOR_TABLE: usize = 2048;
 /// The most rows that get a table each.
 pub(crate) const MAX_TABLES: usize = if IS_SMALL { 1 } else { 4 };
-/// A smaller output may still be in a cache when it is next read.
+/// The fewest bytes of an output that is stored past the caches. A smaller one may still be in the
+/// last-level cache when it is next read. The size is a rule of thumb.
 const LEAST_TO_STREAM: usize = 48 << 20;
+/// The fewest bytes in a row of such an output. The cache lines at a row's ends are only partly
+/// written, and as a rule of thumb they are few enough among the 64 lines of this size.
+const LEAST_ROW_TO_STREAM: usize = 4096;
 
 /// What runs the whole chunks of a map's tiles.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -26,8 +31,8 @@ pub(crate) enum MapStrategy {
 }
 
 impl MapStrategy {
-    /// For a map with one output. `input` is its only stream that moves along a row, with the tables
-    /// that it would take, and `row` the elements that are written side by side.
+    /// For a map with one output. `input` is its only stream that moves along a row, with the
+    /// tables that it would take, and `row` the elements that are written side by side.
     #[inline]
     pub(crate) fn choose(
         input: Option<(StreamId, Dtype, usize)>,
@@ -41,7 +46,9 @@ impl MapStrategy {
             {
                 Self::Tables { input, is_signed: from == Dtype::I8, output, count }
             }
-            _ if dtype.bytes_for(elements) >= LEAST_TO_STREAM && dtype.bytes_for(row) >= 4096 => {
+            _ if dtype.bytes_for(elements) >= LEAST_TO_STREAM
+                && dtype.bytes_for(row) >= LEAST_ROW_TO_STREAM =>
+            {
                 Self::Streamed(output)
             }
             _ => Self::Tile,
@@ -57,11 +64,13 @@ pub(crate) struct Row {
 }
 
 impl Row {
-    /// It finds no faults: a call that is anything else, a bad one included, has no such plan.
+    /// The plan of a call whose operands all have the output's shape. It reports no errors: any
+    /// other call, a bad one included, gets `None` and goes to the full planner.
     #[inline(always)]
     pub(crate) fn plan(program: &Program, operands: &[Dense<'_>]) -> Option<Self> {
         let inputs = program.inputs;
-        let (output, mut suits) = (&operands[inputs], true);
+        let output = &operands[inputs];
+        let mut suits = true;
         for (i, operand) in operands.iter().enumerate() {
             let takes_place = || {
                 operands.len() == inputs + 1
@@ -75,7 +84,8 @@ impl Row {
         if !suits || output.elements == 0 || Self::may_move_bits(program, operands, output) {
             return None;
         }
-        let (len, mut strategy) = (output.elements, MapStrategy::Tile);
+        let len = output.elements;
+        let mut strategy = MapStrategy::Tile;
         if len >= LEAST_FOR_TABLE && operands.len() == inputs + 1 {
             let input = (inputs == 1).then_some((StreamId(0), operands[0].dtype, 1));
             strategy = MapStrategy::choose(
@@ -90,9 +100,12 @@ impl Row {
 
     #[inline(always)]
     fn may_move_bits(program: &Program, operands: &[Dense<'_>], output: &Dense<'_>) -> bool {
-        let storage = |own: &Dense<'_>| (own.dtype, own.scale, own.zero);
+        let storage = |operand: &Dense<'_>| (operand.dtype, operand.scale, operand.zero);
         let mut found = false;
-        each!(i < operands.len() => found |= program.copy_of == Some(StreamId(i as u8)) && storage(&operands[i]) == storage(output));
+        each!(i < operands.len() => {
+            let is_copied = program.copy_of == Some(StreamId(i as u8));
+            found |= is_copied && storage(&operands[i]) == storage(output);
+        });
         found
     }
 }

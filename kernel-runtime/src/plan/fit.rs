@@ -1,15 +1,28 @@
 //! Lowers a schedule, and shrinks its tiles until their buffers fit the scratch.
+//!
+//! Only lowering knows which buffers a plan has, so each attempt lowers the whole schedule again.
+//! If even the smallest tiles do not fit, the loops are chosen once more without the forms that
+//! need more scratch (see [`Schedule::is_roomy`]).
 
-use super::budgets::{COL_GRAIN, L2_BYTES, REGISTER_ROWS, ROW_GRAIN, at_most, even_part};
+use super::budgets::{COL_GRAIN, K_GRAIN, L2_BYTES, REGISTER_ROWS, ROW_GRAIN, at_most, even_part};
 use super::lower::{Code, Full, lower};
+use super::schedule::{TileAxis, TileSize};
 use super::{Failure, Schedule, Tiling};
 use crate::read::nest::{InlineList, LoopId};
 use crate::simd::CHUNK;
 use crate::types::order::RUN;
 use crate::types::program::{FrameId, IntermediateId, StepKind};
 
-/// The fewest steps of a product's list in a tile: one word of 4-bit codes.
-const LEAST_K_BLOCK: usize = 8;
+/// The most rows in a block whose lists are stored whole. Each block reads all of the other
+/// operands again, so more rows are better while they stay in cache. As a rule of thumb that is
+/// 144, whose `f32` scores for 512 keys take 288 KiB.
+const MOST_STORED_ROWS: usize = 6 * ROW_GRAIN;
+/// The same limit where an array has bounds, as under a causal mask. With fewer rows in a block,
+/// `only` can leave out more of a list. Half is a rule of thumb.
+const MOST_BOUNDED_ROWS: usize = MOST_STORED_ROWS / 2;
+/// The fewest rows that are worth storing whole lists for: half a register tile, by a rule of
+/// thumb.
+const LEAST_STORED_ROWS: usize = REGISTER_ROWS / 2;
 
 /// Chooses the tiles, and leaves their instructions in `code`.
 pub(super) fn fit<'a>(schedule: &mut Schedule<'a>, code: &mut Code<'a>) -> Result<(), Failure> {
@@ -36,19 +49,21 @@ impl Fitter<'_, '_> {
         let schedule = &mut *self.schedule;
         for frame in schedule.request.program.frame_ids() {
             let tiling = schedule.tiling(frame);
-            let size = |side: usize| {
-                let own = &schedule.loops[tiling.sides()[side]];
-                let size = tiling.preferred[side].min(own.block);
-                size.next_multiple_of(schedule.grain(frame, side)).min(own.len.max(1))
+            let size = |axis: TileAxis| {
+                let along = &schedule.loops[tiling.loop_along(axis)];
+                let size = tiling.preferred[axis].min(along.block);
+                size.next_multiple_of(schedule.grain(frame, axis)).min(along.len.max(1))
             };
-            schedule.tilings[frame.index()].sizes = [size(0), size(1), size(2)];
+            let [rows, cols, taps] = TileAxis::ALL.map(size);
+            schedule.tilings[frame.index()].size = TileSize { rows, cols, taps };
         }
         schedule.choose_part_grains();
         lower(schedule, self.code)?;
         Ok(self.code.scratch.0 <= room)
     }
 
-    /// Halves the blocks of these loops, each in turn as far as its grain, until the scratch fits.
+    /// Halves the block of the first loop until it is down to its grain, then that of the next, and
+    /// so on. It stops as soon as the scratch fits, and says whether it does.
     fn shrink(&mut self, loops: &[(LoopId, usize)]) -> Result<bool, Full> {
         while !self.fits(self.schedule.room.usual)? {
             let all = &mut *self.schedule.loops;
@@ -61,9 +76,9 @@ impl Fitter<'_, '_> {
         Ok(true)
     }
 
-    /// Tries to store products and reductions for all of each list that they vary along, as the scores
-    /// of attention and the hidden layer of an MLP should be. That is worth fewer rows than the main
-    /// frame prefers, and more scratch than the stack has.
+    /// Tries to store products and reductions for all of each list that they vary along, as the
+    /// scores of attention and the hidden layer of an MLP should be. That is worth fewer rows than
+    /// the main frame prefers, and more scratch than the stack has.
     fn store_whole_lists(&mut self) -> Result<bool, Full> {
         let lists = self.schedule.lists_worth_storing();
         let main = *self.schedule.tiling(self.schedule.outline.main);
@@ -76,14 +91,15 @@ impl Fitter<'_, '_> {
         let rows = outer_rows.unwrap_or(LoopId::UNIT);
         let usual_blocks: InlineList<_> =
             lists.iter().map(|&id| self.schedule.loops[id].block).collect();
-        let (len, usual_rows) = (self.schedule.len(rows), self.schedule.loops[rows].block);
+        let len = self.schedule.len(rows);
+        let usual_rows = self.schedule.loops[rows].block;
         lists.iter().for_each(|&id| self.schedule.loops[id].block = self.schedule.len(id));
 
-        // Each block of rows reads all of the other operands again, so it has as many rows as stay in
-        // the second-level cache, or as take the bytes that those have. With fewer, `only` can leave out more of a list.
         let has_bounds = self.schedule.picks.iter().any(|picks| !picks.picking.bounds.is_empty());
-        let most_rows = if has_bounds { 3 * ROW_GRAIN } else { 6 * ROW_GRAIN };
+        let most_rows = if has_bounds { MOST_BOUNDED_ROWS } else { MOST_STORED_ROWS };
         let room = self.schedule.room.to_save_work;
+        // A block of many rows must stay in the second-level cache, unless the operand that each
+        // block reads again is larger still.
         let cached = L2_BYTES.max(self.schedule.bytes_of_largest_right_side());
         let mut limit = most_rows;
         loop {
@@ -92,11 +108,13 @@ impl Fitter<'_, '_> {
             if self.fits(if limit > ROW_GRAIN { room.min(cached) } else { room })? {
                 return Ok(true);
             }
-            if limit <= REGISTER_ROWS / 2 {
+            if limit <= LEAST_STORED_ROWS {
                 break;
             }
-            limit = (limit * 2 / 3 / REGISTER_ROWS * REGISTER_ROWS).max(REGISTER_ROWS / 2);
+            // Try a third fewer rows, in whole register tiles.
+            limit = (limit * 2 / 3 / REGISTER_ROWS * REGISTER_ROWS).max(LEAST_STORED_ROWS);
         }
+        // No number of rows fits, so the lists get their blocks back, and are computed repeatedly.
         self.schedule.loops[rows].block = usual_rows.min(ROW_GRAIN.next_multiple_of(CHUNK));
         for (&id, &block) in lists.iter().zip(&*usual_blocks) {
             self.schedule.loops[id].block = block;
@@ -110,29 +128,29 @@ impl Fitter<'_, '_> {
         let &Tiling { rows, cols, taps, .. } = main;
         if main.has_microkernel() {
             let to_one_register_tile = [(cols, COL_GRAIN), (rows, 2 * ROW_GRAIN), (taps, RUN)];
-            let to_the_least = [(rows, 1), (taps, LEAST_K_BLOCK), (cols, CHUNK)];
+            let to_the_least = [(rows, 1), (taps, K_GRAIN), (cols, CHUNK)];
             return Ok(self.shrink(&to_one_register_tile)? || self.shrink(&to_the_least)?);
         }
         let least_cols = if main.is_along() { RUN } else { CHUNK };
         self.shrink(&[(rows, 1), (cols, least_cols)])
     }
 
-    /// Halves whichever side of any tile is the most grains, until the scratch fits.
+    /// Halves whichever direction of any tile has the most grains, until the scratch fits.
     fn shrink_any(&mut self) -> Result<bool, Full> {
         while !self.fits(self.schedule.room.usual)? {
             let schedule = &mut *self.schedule;
             let frames = schedule.request.program.frame_ids();
-            let sides = frames.flat_map(|frame| (0..3).map(move |side| (frame, side)));
-            let grains = |&(frame, side): &(FrameId, usize)| {
-                schedule.tiling(frame).sizes[side].div_ceil(schedule.grain(frame, side))
+            let axes = frames.flat_map(|frame| TileAxis::ALL.map(|axis| (frame, axis)));
+            let grains = |&(frame, axis): &(FrameId, TileAxis)| {
+                schedule.tiling(frame).size[axis].div_ceil(schedule.grain(frame, axis))
             };
-            let Some((frame, side)) = sides.max_by_key(grains).filter(|most| grains(most) > 1)
+            let Some((frame, axis)) = axes.max_by_key(grains).filter(|most| grains(most) > 1)
             else {
                 return Ok(false);
             };
-            let half = grains(&(frame, side)) / 2 * schedule.grain(frame, side);
-            let id = schedule.tiling(frame).sides()[side];
-            schedule.tilings[frame.index()].preferred[side] = half;
+            let half = grains(&(frame, axis)) / 2 * schedule.grain(frame, axis);
+            let id = schedule.tiling(frame).loop_along(axis);
+            schedule.tilings[frame.index()].preferred[axis] = half;
             schedule.loops[id].block = schedule.loops[id].block.min(half);
         }
         Ok(true)
@@ -140,16 +158,16 @@ impl Fitter<'_, '_> {
 }
 
 impl Schedule<'_> {
-    /// What the rows (0), the columns (1) or the taps (2) of a frame's tiles are multiples of.
-    fn grain(&self, frame: FrameId, side: usize) -> usize {
+    /// The number that a frame's tiles must be multiples of, in one direction.
+    fn grain(&self, frame: FrameId, axis: TileAxis) -> usize {
         let tiling = self.tiling(frame);
         let mut steps = self.request.program.steps_in(frame);
         let is_reduced =
-            tiling.sides()[side] == tiling.list && steps.any(|step| !step.folds().is_empty());
-        match (side, tiling.multiplying) {
-            (0, _) => 1,
-            (2, Some(product)) if product.is_lanewise => tiling.preferred[2],
-            (2, Some(product)) => self.products[usize::from(product.number)].grain(),
+            tiling.loop_along(axis) == tiling.list && steps.any(|step| !step.folds().is_empty());
+        match (axis, tiling.multiplying) {
+            (TileAxis::Rows, _) => 1,
+            (TileAxis::Taps, Some(product)) if product.is_lanewise => tiling.preferred.taps,
+            (TileAxis::Taps, Some(product)) => self.products[usize::from(product.number)].grain(),
             _ if is_reduced => RUN,
             _ => CHUNK,
         }
@@ -163,8 +181,8 @@ impl Schedule<'_> {
         elements.max().unwrap_or(0).saturating_mul(size_of::<f32>())
     }
 
-    /// The lists along which a product or a reduction would be computed several times, unless all of
-    /// its results are stored: it has several readers, or is an operand of another product.
+    /// The lists along which a product or a reduction would be computed several times, unless all
+    /// of its results are stored: it has several readers, or is an operand of another product.
     pub(super) fn lists_worth_storing(&self) -> InlineList<LoopId> {
         let program = self.request.program;
         let mut lists = InlineList::default();

@@ -2,8 +2,8 @@
 //!
 //! The executor has a present *range* of each loop, and a base address for each array. Only
 //! [`Loop`](Instruction::Loop) and [`Restart`](Instruction::Restart) change a range, and only
-//! [`Place`](Instruction::Place) changes a base. Every other instruction works on the present ranges,
-//! at the base of an array plus its strides times the start of each range.
+//! [`Place`](Instruction::Place) changes a base. Every other instruction works on the present
+//! ranges, at the base of an array plus its strides times the start of each range.
 //!
 //! The instructions are one flat list. The *body* of a loop or a condition is a slice of that list.
 
@@ -48,8 +48,8 @@ ids! {
 pub(crate) enum Instruction {
     /// Cuts the present range of a loop into shorter ones, and runs the body for each.
     Loop { id: LoopId, advance: Advance, sharing: Sharing, body: BodyId },
-    /// Runs the body over all of a list, whatever its present range. With the test of an `only`, the
-    /// range leaves out what that hides from all the present ranges, and may be empty.
+    /// Runs the body over all of a list, whatever its present range. With the test of an `only`,
+    /// the range leaves out what that hides from all the present ranges, and may be empty.
     Restart { id: LoopId, test: Option<ArrayId>, body: BodyId },
     /// Runs the body if some element of a buffer meets a condition, within the present ranges.
     If { array: ArrayId, condition: Condition, body: BodyId },
@@ -59,7 +59,8 @@ pub(crate) enum Instruction {
     Clear { region: Region, word: u32 },
     /// Writes the byte offset of each tap of an operand.
     ListTaps(TileOperandId),
-    /// Computes the masks and the offsets that come from an array's picks, and those of taps in a border.
+    /// Computes the masks and the offsets that come from an array's picks, and those of taps in a
+    /// border.
     Locate(PositionsId),
     /// Copies a tile of an operand into its buffer, transposing, widening or gathering it.
     Stage(TileOperandId),
@@ -134,7 +135,8 @@ pub(crate) struct TileCall {
 pub(crate) struct MultiplyCall {
     pub(crate) frame: FrameId,
     pub(crate) product: ProductId,
-    /// The elements of the left operand and of the right one. Any scales and zero points follow each.
+    /// The elements of the left operand and of the right one. Any scales and zero points follow
+    /// each.
     pub(crate) sides: [ArrayId; 2],
     pub(crate) results: ArrayId,
     /// Whether a loop cuts the list. Otherwise the present range is all that is summed.
@@ -159,17 +161,19 @@ impl TileOperands {
 #[derive(Clone, Copy)]
 pub(crate) struct TileOperand {
     pub(crate) array: ArrayId,
-    /// The pointer that it goes into, and which part of that.
+    /// The tile function's pointer that the operand goes into. `kind` says which part of that
+    /// pointer.
     pub(crate) stream: StreamId,
     pub(crate) kind: ArrayKind,
     pub(crate) route: Route,
     /// What the tile function sees.
     pub(crate) dtype: Dtype,
     pub(crate) lanes: Lanes,
-    /// Whether it moves from row to row, and from tap to tap.
+    /// Whether the operand moves from row to row (0), and from tap to tap (1).
     pub(crate) moves: [bool; 2],
-    /// The elements from row to row, and from tap to tap unless that is uneven.
+    /// The elements from row to row.
     pub(crate) row_step: isize,
+    /// The elements from tap to tap, unless that is uneven.
     pub(crate) tap_step: Option<isize>,
     /// The bytes from row to row, and from chunk to chunk.
     pub(crate) row_bytes: isize,
@@ -185,12 +189,13 @@ pub(crate) enum Route {
     InPlace,
     Staged {
         buffer: Region,
-        /// Room for a [`LookupCache`](crate::read::lookups::LookupCache), if lookups run along a row.
+        /// Room for a [`LookupCache`](crate::read::lookups::LookupCache), if lookups run along a
+        /// row.
         lookup_cache: Region,
         /// If each tile of the columns has the same elements, how many columns the buffer holds.
         repeated_cols: Option<u32>,
     },
-    /// In a transposed copy of some lines, which slides on from tile to tile.
+    /// In a transposed line buffer, which slides on from tile to tile.
     Transposed {
         buffer: Region,
         lines: TransposedLines,

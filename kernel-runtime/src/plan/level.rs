@@ -1,4 +1,4 @@
-//! What is known, at some depth of a plan's instructions, about the range of each loop.
+//! What is known, at some level of nesting in a plan's instructions, about the range of each loop.
 
 use super::array::ArrayId;
 use super::budgets::gcd;
@@ -18,8 +18,8 @@ pub(super) struct Level<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum LevelKind {
     Call,
-    /// Its ranges have at most `extent` positions, and move by multiples of `alignment`. A loop over
-    /// blocks is one of the outermost, which all steps share. Any other cuts a step's tiles.
+    /// Its ranges have at most `extent` positions, and move by multiples of `alignment`. A loop
+    /// over blocks is one of the outermost, which all steps share. Any other cuts a step's tiles.
     Loop {
         id: LoopId,
         extent: usize,
@@ -51,8 +51,8 @@ impl<'a> Level<'a> {
         core::iter::successors(Some(self), |level| level.outer)
     }
 
-    /// The outermost level that work can move out to, if it must stay within each one that `pins` it.
-    /// Nothing leaves an `If`, since its work might then be wasted.
+    /// The outermost level that work can move out to, if it must stay within each one that `pins`
+    /// it. Nothing leaves an `If`, since its work might then be wasted.
     pub(super) fn hoisted(&'a self, pins: impl Fn(LevelKind) -> bool) -> &'a Self {
         let stops = |level: &&Self| {
             matches!(level.kind, LevelKind::Call | LevelKind::If) || pins(level.kind)

@@ -9,6 +9,17 @@
 //! | Sizes | [`tile_sizes`], [`product`], within [`budgets`] | The length of each tile and block |
 //! | Lowering | [`lower`], repeated by [`fit`] until the scratch fits | [Instructions](instruction) |
 //! | Validation | [`validate`] | A proof that they stay inside the operands and the scratch |
+//!
+//! | Term | Meaning |
+//! | --- | --- |
+//! | Frame | The positions that some steps of the program run over |
+//! | List | Axes that a frame reduces, sums or writes along, as one loop. A product's list is `k` |
+//! | Array | The elements, scales or zero points that a stream reads or writes, with their strides |
+//! | Block | The range of a loop that all the steps work on before any of them moves on |
+//! | Tile | The rows, columns and taps that one call of a tile function or a product covers |
+//! | Chunk | [`CHUNK`](crate::simd::CHUNK) neighbouring columns, which are the lanes of its vectors |
+//! | Grain | A number that a length must be a multiple of |
+//! | Buffer | Scratch that holds an intermediate, or a *staged* copy of an operand's tile |
 
 #![forbid(unsafe_code)]
 
@@ -68,7 +79,8 @@ pub(crate) struct Request<'a> {
     pub(crate) attributes: &'a [f64],
     pub(crate) working_type: Dtype,
     pub(crate) cpu: Cpu,
-    /// The positions that it is for: all of them, unless it is one of a call's [`remainders`] or [`borders`].
+    /// The positions that it is for: all of them, unless it is one of a call's [`remainders`] or
+    /// [`borders`].
     pub(crate) region: Region,
     /// For one of a kernel's [`stages`], whose operands do not give the length of each axis.
     pub(crate) stage_binding: Option<&'a Binding>,
@@ -79,8 +91,10 @@ pub(crate) struct Request<'a> {
 /// The most bytes that the buffers of a plan may take.
 #[derive(Clone, Copy)]
 pub(crate) struct Room {
+    /// The limit for most plans.
     pub(crate) usual: usize,
-    /// For a plan that would otherwise compute a product or a reduction several times.
+    /// A higher limit, for a plan that would otherwise compute a product or a reduction several
+    /// times.
     pub(crate) to_save_work: usize,
     /// What has been set aside from both for the executor's registers.
     registers: usize,
@@ -104,7 +118,7 @@ pub(crate) struct Plan<'a> {
     pub(crate) outline: &'a Outline,
     pub(crate) binding: &'a Binding,
     pub(crate) nest: Nest<'a>,
-    /// Those of each stream in turn. The buffers are numbered after them.
+    /// The arrays of all streams, in the order of the streams. The buffers are numbered after them.
     arrays: &'a [Array],
     /// Where each stream's arrays start, and the last ones end.
     first_arrays: &'a [u16],
@@ -140,7 +154,8 @@ pub(crate) struct Outline {
     is_cut_anywhere: bool,
     /// Whether some operand is too large to stay in the second-level cache from call to call.
     has_far_operand: bool,
-    /// An output that holds a reduction's terms until it is written, as they are too long for scratch.
+    /// An output that holds a reduction's terms until it is written, as they are too long for
+    /// scratch.
     terms_in_output: Option<ArrayId>,
     /// How the last step runs.
     pub(crate) strategy: MapStrategy,
@@ -172,7 +187,7 @@ impl From<Error> for Failure {
     }
 }
 
-/// Plans a call that has been checked, and gives the plan to `work`. The plan's lists are kept in
+/// Plans a call that has been checked, and gives the plan to `work`. The plan's lists live in
 /// `memory`, which must have [`Request::bytes_to_plan`].
 pub(crate) fn with_plan(
     request: &Request<'_>,
@@ -237,7 +252,7 @@ impl Request<'_> {
         self.program.streams.iter().map(|stream| self.arrays_of(stream.source).len()).sum()
     }
 
-    /// The most of those that have bounds or lookups.
+    /// An upper bound on the arrays that have bounds or lookups.
     fn count_picks(&self) -> usize {
         let may_pick = |source: &Source| match source {
             Source::Operand(access) => {
@@ -264,6 +279,7 @@ impl Request<'_> {
     pub(crate) fn bytes_to_plan(&self, capacity: Capacity) -> usize {
         let Program { streams, frames, measured, .. } = self.program;
         let products = if self.products.is_some() { self.program.dots().count() } else { 0 };
+        // Each of the eight lists below, beside those of `capacity`, may need padding to align it.
         let padding_of_lists = 8 * WORD;
         padding_of_lists
             + capacity.bytes()

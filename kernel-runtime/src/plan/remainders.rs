@@ -1,8 +1,9 @@
 //! Splits a transposed convolution into a convolution for each remainder of its stride.
 //!
 //! `(j + pad - s) / stride` is whole at few of its taps. But if `j` and `s` each take only every
-//! `stride`th position, from the right ones, it is whole at all of them, and linear. Each such *region*
-//! of the outputs is planned as a call of its own. The terms that it leaves out are products with 0.
+//! `stride`th position, from the right ones, it is whole at all of them, and linear. Each such
+//! *region* of the outputs is planned as a call of its own. The terms that it leaves out are
+//! products with 0.
 
 use super::Request;
 use super::budgets::gcd;
@@ -14,7 +15,8 @@ use crate::types::exact::Scope;
 use crate::types::program::{Access, AxisId, Formula, Function, Node};
 use arrayvec::ArrayVec;
 
-/// The greatest stride that is split. Finding a remainder's first tap tries so many.
+/// The greatest stride that is split. Finding a remainder's first tap tries up to so many taps, and
+/// this rule of thumb bounds the time for that.
 const MOST_STRIDE: i64 = 4096;
 
 /// The position `(offset + output_slope * output + tap_slope * tap) / divisor`.
@@ -37,7 +39,8 @@ pub(crate) struct Remainders<'a> {
 }
 
 impl<'a> Remainders<'a> {
-    /// Those of a call whose one list is that of a product, with a window that strides divide.
+    /// The regions of a call, if its one list is that of a product whose window divides by a
+    /// stride.
     pub(crate) fn of(request: &Request<'a>, binding: &'a Binding) -> Option<Self> {
         let program = request.program;
         let (sides, frame) = program.dots().next()?;
@@ -55,6 +58,8 @@ impl<'a> Remainders<'a> {
             .or_else(|| Self::of_sides(request, binding, list, [right?, left?]))
     }
 
+    /// The same, for one choice of which side is the window. Its `else` must be 0, so that the
+    /// terms that are left out add nothing.
     fn of_sides(
         request: &Request<'a>,
         binding: &'a Binding,
@@ -63,8 +68,8 @@ impl<'a> Remainders<'a> {
     ) -> Option<Self> {
         let scope = request.scope(binding);
         (scope.real((window.otherwise?.function)(&scope)) == 0.0).then_some(())?;
-        let (image, weights) =
-            (&request.operands[window.operand?.index()], &request.operands[other.operand?.index()]);
+        let image = &request.operands[window.operand?.index()];
+        let weights = &request.operands[other.operand?.index()];
         // The sums of packed codes are those of whole columns.
         let are_integers = image.is_integer() && weights.is_integer() && weights.packed.is_none();
         let are_floats = !weights.is_integer() && other.otherwise.is_none();
@@ -81,7 +86,13 @@ impl<'a> Remainders<'a> {
             }
         }
         let is_strided = quotients.iter().any(|quotient| quotient.divisor > 1);
-        is_strided.then_some(Self { binding, quotients, weights: are_floats.then_some(weights) })
+        // A sum of no integers is not scaled, while a sum of zeros times an infinite scale is NaN.
+        let always_has_taps = |quotient: &Quotient| {
+            let mut remainders = 0..quotient.period(quotient.output_slope);
+            remainders.all(|remainder| quotient.positions(remainder, binding)[1].count != 0)
+        };
+        let suits = is_strided && (are_floats || quotients.iter().all(always_has_taps));
+        suits.then_some(Self { binding, quotients, weights: are_floats.then_some(weights) })
     }
 
     /// Regions that have each output once.
@@ -101,7 +112,7 @@ impl<'a> Remainders<'a> {
 }
 
 impl Quotient {
-    /// A formula that is one, of an axis of the outputs and an axis of the list.
+    /// A formula as a quotient, if it is one, of an output axis and an axis of the list.
     fn of(formula: &Formula, scope: &Scope<'_>, list: &[AxisId]) -> Option<Self> {
         let &Node::Apply(Function::Div, &[dividend, divisor]) = formula.nodes.last()? else {
             return None;
@@ -116,7 +127,8 @@ impl Quotient {
                 &mut |limit: affine::Affine| has_constraints |= limit.as_constant().is_none();
             affine::piece_at(formula.nodes, node, scope, &[output, tap], constrain)
         };
-        let (dividend, divisor) = (linear(dividend)?, linear(divisor)?.as_constant()?);
+        let dividend = linear(dividend)?;
+        let divisor = linear(divisor)?.as_constant()?;
         let suits = !has_constraints
             && axes.count() == 2
             && (1..=MOST_STRIDE).contains(&divisor)
@@ -133,7 +145,8 @@ impl Quotient {
         self.divisor as usize / gcd(self.divisor as usize, slope as usize)
     }
 
-    /// The outputs from one of the first on that have its remainder, and the taps at which they are whole.
+    /// The outputs from one of the first on that have its remainder, and the taps at which they are
+    /// whole.
     fn positions(&self, first_output: usize, binding: &Binding) -> [Positions; 2] {
         let every = |axis: AxisId, first: usize, step: usize| Positions {
             first,

@@ -7,9 +7,54 @@ use crate::dot::Product;
 use crate::read::nest::{InlineList, Loop, LoopId, Nest};
 use crate::types::binding::Binding;
 use crate::types::program::{AxisId, FrameId, IntermediateId, ListId, StreamId};
-use core::ops::Range;
+use core::ops::{Index, IndexMut, Range};
 
-/// The loops that a frame's tiles run along. It takes any other a position at a time.
+/// One of the three directions of a tile. See [`Tiling`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum TileAxis {
+    Rows,
+    Cols,
+    Taps,
+}
+
+impl TileAxis {
+    pub(super) const ALL: [Self; 3] = [Self::Rows, Self::Cols, Self::Taps];
+}
+
+/// The most positions in a tile, in each of its directions.
+#[derive(Clone, Copy, Default)]
+pub(super) struct TileSize {
+    pub(super) rows: usize,
+    pub(super) cols: usize,
+    /// For a product, this is the k block.
+    pub(super) taps: usize,
+}
+
+impl Index<TileAxis> for TileSize {
+    type Output = usize;
+
+    #[inline]
+    fn index(&self, axis: TileAxis) -> &usize {
+        match axis {
+            TileAxis::Rows => &self.rows,
+            TileAxis::Cols => &self.cols,
+            TileAxis::Taps => &self.taps,
+        }
+    }
+}
+
+impl IndexMut<TileAxis> for TileSize {
+    #[inline]
+    fn index_mut(&mut self, axis: TileAxis) -> &mut usize {
+        match axis {
+            TileAxis::Rows => &mut self.rows,
+            TileAxis::Cols => &mut self.cols,
+            TileAxis::Taps => &mut self.taps,
+        }
+    }
+}
+
+/// The loops that a frame's tiles run along. A tile has one position of every other loop.
 ///
 /// A tile is rows of columns, and the lanes of a vector run along the columns. A reduction runs
 /// *along* rows if its list is the columns. Otherwise it runs *across* them: each lane has a result
@@ -20,54 +65,74 @@ pub(crate) struct Tiling {
     pub(crate) cols: LoopId,
     /// The list, if it runs across rows or is summed by a product.
     pub(crate) taps: LoopId,
+    /// The loop that the frame reduces, sums or writes outputs along, or else the unit loop.
     pub(crate) list: LoopId,
-    /// Those that its results vary along, the outermost first.
+    /// The loops that the frame's results vary along, the outermost first.
     pub(crate) loops: InlineList<LoopId>,
-    /// The most rows, columns and taps in a tile that suit the frame.
-    pub(super) preferred: [usize; 3],
-    /// The same, within the blocks that all frames share.
-    pub(super) sizes: [usize; 3],
+    /// The tile that would suit this frame if it were the only one.
+    pub(super) preferred: TileSize,
+    /// The tile that is used: `preferred`, cut down to the blocks that all frames share.
+    pub(super) size: TileSize,
     pub(crate) multiplying: Option<Multiplying>,
 }
 
 /// How a frame's product runs.
 #[derive(Clone, Copy)]
 pub(crate) struct Multiplying {
-    /// Its place among the program's `dot`s.
+    /// The place of the product among the program's `dot`s.
     pub(super) number: u8,
     /// The left operand and the right one.
     pub(crate) sides: [StreamId; 2],
     /// Whether each lane has a product of its own, whose operands come as a tile function's do.
     pub(crate) is_lanewise: bool,
-    /// For such a product, the taps in each run along which the left side moves as it does along the rows.
+    /// For a lanewise product, how many neighbouring taps step through the left side as the rows
+    /// do. Neighbouring rows share those loads. It is 1 if they share none.
     pub(crate) sliding: u8,
     /// An output whose tiles are those of the product, and are worth a prefetch.
     pub(crate) destination: Option<ArrayId>,
 }
 
 impl Tiling {
+    /// The loops of the rows, the columns and the taps, in that order.
     #[inline]
     pub(crate) fn sides(&self) -> [LoopId; 3] {
         [self.rows, self.cols, self.taps]
     }
 
+    #[inline]
+    pub(super) fn loop_along(&self, axis: TileAxis) -> LoopId {
+        match axis {
+            TileAxis::Rows => self.rows,
+            TileAxis::Cols => self.cols,
+            TileAxis::Taps => self.taps,
+        }
+    }
+
+    /// The direction in which tiles run along a loop, if they do.
+    #[inline]
+    pub(super) fn axis_of(&self, id: LoopId) -> Option<TileAxis> {
+        TileAxis::ALL.into_iter().find(|&axis| self.loop_along(axis) == id)
+    }
+
     /// The most positions of a loop in a tile.
     #[inline]
     pub(super) fn size_along(&self, id: LoopId) -> usize {
-        self.sides().iter().position(|&side| side == id).map_or(1, |side| self.sizes[side])
+        self.axis_of(id).map_or(1, |axis| self.size[axis])
     }
 
+    /// Whether the frame runs over a loop at all.
     #[inline]
     pub(super) fn has(&self, id: LoopId) -> bool {
         self.list == id || self.loops.contains(&id)
     }
 
+    /// Whether the list is the columns, so that each row of a tile reduces to one result.
     #[inline]
     pub(crate) fn is_along(&self) -> bool {
         self.list != LoopId::UNIT && self.cols == self.list
     }
 
-    /// Whether its operands go to microkernels, and not through the pointers of a tile.
+    /// Whether the frame's operands go to microkernels, and not through the pointers of a tile.
     #[inline]
     pub(super) fn has_microkernel(&self) -> bool {
         self.multiplying.is_some_and(|product| !product.is_lanewise)
@@ -80,6 +145,8 @@ pub(super) fn loop_of(list: ListId) -> LoopId {
     LoopId(list.0 + 1)
 }
 
+/// The state of planning. Each pass fills in some fields, in the order that the [module's
+/// table](super) gives, and lowering only reads them.
 pub(crate) struct Schedule<'a> {
     pub(super) request: Request<'a>,
     pub(super) binding: &'a Binding,
@@ -88,11 +155,16 @@ pub(crate) struct Schedule<'a> {
     /// transposed lines or by lists of offsets. It is false only if those did not fit.
     pub(super) is_roomy: bool,
     pub(super) outline: Outline,
+    /// The length of each dim.
     pub(super) lens: &'a mut [usize],
+    /// The axis that each dim stands for.
     pub(super) axes: InlineList<AxisId>,
+    /// The unit loop, then a loop for each list, then the loops over the output axes.
     pub(super) loops: &'a mut [Loop],
-    /// Those of each stream in turn. An intermediate's has only its dtype: lowering gives it buffers.
+    /// The arrays of all streams, in the order of the streams. The array of an intermediate has
+    /// only a dtype, since lowering gives it buffers.
     pub(super) arrays: &'a mut [Array],
+    /// Where each stream's arrays start, and where the last stream's end.
     pub(super) first_arrays: &'a mut [u16],
     pub(super) picks: &'a mut [Picks],
     pub(super) tilings: &'a mut [Tiling],
@@ -102,7 +174,7 @@ pub(crate) struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    /// One with no loops yet.
+    /// A schedule with no loops yet.
     pub(super) fn new(request: Request<'a>, binding: &'a Binding, room: Room) -> Self {
         let outline = Outline {
             registers: room.registers,
@@ -187,6 +259,7 @@ impl<'a> Schedule<'a> {
         loops
     }
 
+    /// Whether an intermediate may differ from one position of a loop to the next.
     pub(super) fn varies(&self, id: IntermediateId, along: LoopId) -> bool {
         let intermediate = &self.request.program.intermediates[id];
         let tiling = self.tiling(self.request.program.steps[intermediate.step].frame);
@@ -201,8 +274,9 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    /// How an operand's array will reach its frame's tiles, if those start on chunks. Sizes are chosen
-    /// by this, and lowering then finds out for certain.
+    /// How an operand's array will reach its frame's tiles, assuming that the tiles start on
+    /// chunks. Tile sizes are chosen from this guess. Lowering knows the real alignment, and
+    /// classifies the array again.
     pub(super) fn expected_class(&self, array: &Array) -> Class {
         let usage = Use {
             is_written: array.stream.is_written,

@@ -5,10 +5,12 @@ use super::array::Lanes;
 use super::dense::{MAX_TABLES, MapStrategy};
 use super::instruction::{Instruction, Route, TileCall, TileOperand};
 use super::lower::Code;
-use crate::read::nest::DimSet;
+use crate::read::nest::{DimSet, LoopId};
 use crate::types::Dtype;
 use crate::types::program::Fold;
 
+/// Chooses the strategy of the last step, and fuses a reduction of codes with the map that follows
+/// it.
 pub(super) fn apply(schedule: &mut Schedule<'_>, code: &mut Code<'_>) {
     schedule.outline.strategy = map_strategy(schedule, code).unwrap_or_default();
     let pair = code.lines.windows(2).enumerate().find_map(|(place, pair)| {
@@ -45,7 +47,8 @@ fn map_strategy(schedule: &Schedule<'_>, code: &Code<'_>) -> Option<MapStrategy>
     // A table stands for the one operand that moves along a row. All else is fixed for each table.
     let is_fixed = |operand: &&TileOperand| matches!(operand.lanes, Lanes::One | Lanes::Copies);
     let mut fixed = operands.clone().filter(is_fixed);
-    let mut moving = operands.filter(|own| !is_fixed(own) && !array_of(own).is_output());
+    let mut moving =
+        operands.filter(|operand| !is_fixed(operand) && !array_of(operand).is_output());
     let moves = |operand: &TileOperand, id| match array_of(operand) {
         array if array.is_intermediate() => schedule.moves(operand.stream, id),
         array => schedule.step(array, id) != Some(0),
@@ -59,7 +62,7 @@ fn map_strategy(schedule: &Schedule<'_>, code: &Code<'_>) -> Option<MapStrategy>
     let input = moving.next().filter(|input| {
         array_of(input).is_data()
             && moving.next().is_none()
-            && tables <= MAX_TABLES.min(tiling.sizes[0])
+            && tables <= MAX_TABLES.min(tiling.size.rows)
             && fixed.all(is_same_for_each_tile)
     });
     let elements = schedule.outline.output_loops.iter().map(|&id| schedule.len(id)).product();
@@ -69,7 +72,7 @@ fn map_strategy(schedule: &Schedule<'_>, code: &Code<'_>) -> Option<MapStrategy>
         input.map(|input| (input.stream, input.dtype, tables)),
         (output.stream, output.dtype),
         elements,
-        if may_stream { tiling.sizes[1] } else { 0 },
+        if may_stream { tiling.size.cols } else { 0 },
     ))
 }
 
@@ -82,12 +85,11 @@ fn can_compare_codes(
     map: TileCall,
 ) -> bool {
     let [first, second] = schedule.request.program.steps else { return false };
-    let ([Fold { terms: Some(_), .. }], None) = (first.folds(), first.only) else { return false };
-    let ([codes, _], [extremes, output]) =
-        (&code.operands[reduction.operands.range()], &code.operands[map.operands.range()])
-    else {
+    if !matches!(first.folds(), [Fold { terms: Some(_), .. }]) || first.only.is_some() {
         return false;
-    };
+    }
+    let [codes, _] = &code.operands[reduction.operands.range()] else { return false };
+    let [extremes, output] = &code.operands[map.operands.range()] else { return false };
     let [from, to] = [first, second].map(|step| schedule.tiling(step.frame));
     let is_bytes = |operand: &TileOperand| {
         matches!(operand.dtype, Dtype::U8 | Dtype::I8) && operand.lanes == Lanes::Each
@@ -102,5 +104,5 @@ fn can_compare_codes(
         && schedule.request.working_type == Dtype::F32
         && schedule.request.operands.iter().all(|raw| !raw.may_alias)
         && (from.rows, from.cols, from.taps) == (to.rows, to.cols, from.list)
-        && to.list == crate::read::nest::LoopId::UNIT
+        && to.list == LoopId::UNIT
 }

@@ -3,14 +3,15 @@
 use super::array::Array;
 use super::budgets::{ROW_GRAIN, gcd};
 use super::{Outline, Plan, Schedule};
-use crate::read::nest::LoopId;
+use crate::read::nest::{Loop, LoopId};
 use crate::simd::CHUNK;
 use crate::types::layout::span;
 use arrayvec::ArrayVec;
 
 /// The most parts that a call splits into.
 pub(crate) const MAX_PARTS: usize = 64;
-/// The multiply-adds that take about as long as one element of an elementwise kernel.
+/// The multiply-adds that take about as long as one element of an elementwise kernel. It is a rule
+/// of thumb.
 pub(super) const PRODUCTS_PER_ELEMENT: usize = 8;
 
 /// The positions where parts start, and where the last one ends.
@@ -19,6 +20,10 @@ pub(crate) type Cuts = ArrayVec<usize, { MAX_PARTS + 1 }>;
 /// Cuts along a row are this far apart at least, so that parts start on chunks and on panels, and
 /// write different cache lines even of bytes.
 const COL_CUT: usize = 2 * CHUNK;
+
+/// The grains for each part beyond which a loop counts as no better to cut. With four, no part is
+/// over a quarter longer than another. It is a rule of thumb.
+const ENOUGH_GRAINS_PER_PART: usize = 4;
 
 impl Outline {
     /// What the cuts of a list are multiples of, where threads share the outputs along it.
@@ -34,8 +39,8 @@ impl Schedule<'_> {
         let has_nibble_output =
             self.arrays.iter().any(|array| array.is_output() && array.strides.dtype.bits() == 4);
         for id in self.outline.output_loops.iter().copied() {
-            let own = &self.loops[id];
-            let has_whole_chunks = own.block.is_multiple_of(CHUNK) || own.block >= own.len;
+            let Loop { block, len, .. } = self.loops[id];
+            let has_whole_chunks = block.is_multiple_of(CHUNK) || block >= len;
             let is_cols = self.arrays.iter().any(|array| {
                 array.operand().is_some() && self.tiling(array.stream.frame).cols == id
             });
@@ -72,7 +77,8 @@ impl Plan<'_> {
         self.rows().max(if main.has_microkernel() { positions / shared } else { positions })
     }
 
-    /// Whether each list runs along the rows of all the output loops, so that threads can share a row.
+    /// Whether each list runs along the rows of all the output loops, so that threads can share a
+    /// row.
     pub(crate) fn is_along_rows(&self) -> bool {
         let program = self.binding.program;
         self.tilings.iter().all(|tiling| tiling.taps == LoopId::UNIT)
@@ -89,7 +95,7 @@ impl Plan<'_> {
     }
 
     /// Whether each block of an output lies on one side of a cut. Such an output is row-major.
-    fn parts_blocks(&self, id: LoopId, at: usize) -> bool {
+    fn cuts_between_blocks(&self, id: LoopId, at: usize) -> bool {
         self.block_outputs().all(|(array, block)| {
             let is_whole = |step: isize| {
                 [at, self.nest.loops[id].len]
@@ -121,9 +127,12 @@ impl Plan<'_> {
             }
             // Each part of a loop that the main frame lacks would repeat its work.
             None => loops.max_by_key(|&id| {
-                let grains = self.nest.loops[id].len.div_ceil(self.grain(id)).min(4 * parts);
+                let grains = self.nest.loops[id]
+                    .len
+                    .div_ceil(self.grain(id))
+                    .min(ENOUGH_GRAINS_PER_PART * parts);
                 (
-                    self.parts_blocks(id, self.grain(id)),
+                    self.cuts_between_blocks(id, self.grain(id)),
                     grains > 1 && self.tiling(self.outline.main).has(id),
                     grains,
                 )
@@ -134,20 +143,24 @@ impl Plan<'_> {
 
     /// Cuts a loop into up to `parts` parts, which run all of each other loop or stay at `indices`.
     pub(crate) fn cuts(&self, id: LoopId, parts: usize, indices: Option<&[usize]>) -> Cuts {
-        let (len, grain) = (self.nest.loops[id].len, self.grain(id));
+        let len = self.nest.loops[id].len;
+        let grain = self.grain(id);
         let mut cuts = Cuts::from_iter([0]);
         for part in 1..parts {
             let even =
                 (len.div_ceil(grain) as u128 * part as u128 / parts as u128) as usize * grain;
             let is_new = |at: usize| at > cuts[cuts.len() - 1] && at < len;
-            let parts_bytes = |at: usize| {
+            let cuts_between_bytes = |at: usize| {
                 !self.outline.is_cut_anywhere
-                    || self.nibble_outputs().all(|array| self.parts_bytes(array, id, at, indices))
+                    || self
+                        .nibble_outputs()
+                        .all(|array| self.cuts_between_bytes(array, id, at, indices))
             };
-            let found = [even, even + 1]
-                .into_iter()
-                .take(1 + usize::from(grain == 1))
-                .find(|&at| is_new(at) && parts_bytes(at) && self.parts_blocks(id, at));
+            // If the even cut would fall within a byte, the next position may not.
+            let found =
+                [even, even + 1].into_iter().take(1 + usize::from(grain == 1)).find(|&at| {
+                    is_new(at) && cuts_between_bytes(at) && self.cuts_between_blocks(id, at)
+                });
             cuts.extend(found);
         }
         cuts.push(len);
@@ -156,21 +169,21 @@ impl Plan<'_> {
 
     /// Whether no byte of a 4-bit output has elements on both sides of a cut. With `indices`, the
     /// other loops stay there.
-    fn parts_bytes(
+    fn cuts_between_bytes(
         &self,
         Array { strides, .. }: &Array,
         id: LoopId,
         at: usize,
         indices: Option<&[usize]>,
     ) -> bool {
-        let (Some(step), len) = (strides.step(self.nest, id), self.nest.loops[id].len) else {
-            return false;
-        };
+        let Some(step) = strides.step(self.nest, id) else { return false };
+        let len = self.nest.loops[id].len;
         let whole = match indices {
             Some(indices) => span(strides.offset_at(indices), &[len], &[step]),
             None => span(strides.offset, self.nest.lens, &strides.by_dim),
         };
-        let (before, after) = (at as isize * step.abs(), (len - at) as isize * step.abs());
+        let before = at as isize * step.abs();
+        let after = (len - at) as isize * step.abs();
         let (below, above) = if step > 0 { (before, after) } else { (after, before) };
         indices.is_some() && step == 0 || (whole.end - 1 - above) >> 1 < (whole.start + below) >> 1
     }

@@ -1,8 +1,9 @@
 //! Gives the *stages* of a kernel their operands, and decides whether they are worth it.
 //!
-//! A window over a product would compute each result once for each tap. So the compiler also cuts such
-//! a kernel into stages. Each but the last leaves a *stored value*, which later ones read as an input.
-//! A stage's operands are the kernel's inputs, the values of the earlier stages, and what it writes.
+//! A window over a product would compute each result once for each tap. So the compiler also cuts
+//! such a kernel into stages. Each but the last leaves a *stored value*, which later ones read as
+//! an input. A stage's operands are the kernel's inputs, the values of the earlier stages, and what
+//! it writes.
 
 use super::Request;
 use super::split::PRODUCTS_PER_ELEMENT;
@@ -12,8 +13,9 @@ use crate::types::{Layout, MAX_RANK, Raw, Shape};
 use arrayvec::ArrayVec;
 use core::cmp::Reverse;
 
-/// Stages read their windows by strides, where one program would compute them element by element. So
-/// they are taken unless they have this many times its work, as they do if few values are picked.
+/// The most work that stages may have, as a multiple of that of one program. They have more if few
+/// stored values are picked. Stages read their windows by strides, where one program would compute
+/// them element by element, so as a rule of thumb they are allowed a quarter more.
 const MOST_EXTRA_WORK: f64 = 1.25;
 
 /// Whether some stages are likely to be faster than the program that a binding is of.
@@ -55,10 +57,11 @@ pub(crate) fn bind(kernel: &Binding, stage: &'static Program, is_last: bool) -> 
     Some(binding)
 }
 
-/// The form of the value that a stage stores, which has no memory yet. `later` are the stages after it.
+/// The form of the value that a stage stores, which has no memory yet. `later` are the stages after
+/// it.
 ///
-/// It is dense. Its axes lie in the order that they have in the image that it is computed from, and any
-/// others go innermost. So the channels that a convolution makes are last.
+/// It is dense. Its axes lie in the order that they have in the image that it is computed from, and
+/// any others go innermost. So the channels that a convolution makes are last.
 pub(crate) fn stored_value(
     kernel: &Request<'_>,
     binding: &Binding,

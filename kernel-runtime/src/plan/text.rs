@@ -63,7 +63,7 @@ struct Printer<'p, 'f> {
 }
 
 impl Printer<'_, '_> {
-    /// Writes a line, indented by the depth of its level and by `extra` more.
+    /// Writes a line, indented by the nesting of its level and by `extra` more.
     fn line(&mut self, level: &Level<'_>, extra: usize, text: fmt::Arguments<'_>) -> fmt::Result {
         let indent = 2 * (level.outwards().count() - 1 + extra);
         writeln!(self.out, "{:indent$}{text}", "")
@@ -78,7 +78,8 @@ impl Printer<'_, '_> {
         plan.body(level.body).iter().try_for_each(|line| match line.instruction {
             Instruction::Loop { id, advance, sharing, body } => {
                 let limits = advance.limits(sharing, plan.outline, plan.products);
-                let (name, extent) = (self.loop_name(id), level.extent(plan.nest, id));
+                let name = self.loop_name(id);
+                let extent = level.extent(plan.nest, id);
                 self.line(level, 0, format_args!("for {name} in {extent}, by {}:", limits.0))?;
                 self.nested(level, body, level.cut(plan.nest, id, limits, false))
             }
@@ -135,16 +136,18 @@ impl Printer<'_, '_> {
 
     /// The extent of a frame's tile at a level, and how often each of its positions is computed.
     fn tile_text(&self, level: &Level<'_>, frame: FrameId) -> String {
-        let (nest, tiling) = (self.plan.nest, self.plan.tiling(frame));
+        let nest = self.plan.nest;
+        let tiling = self.plan.tiling(frame);
         let [rows, cols, taps] = tiling.sides().map(|id| level.extent(nest, id));
         let mut text = format!("tiles of {rows} x {cols}");
         if tiling.taps != LoopId::UNIT {
             text += &format!(" over {taps}");
         }
         let is_repeated_by = |inner: &Level<'_>, id: LoopId| {
-            let is_restart = |kind| matches!(kind, LevelKind::Restart { id: own, .. } if own == id);
-            let mut between = level.outwards().take_while(|own| own.body != inner.body);
-            !tiling.has(id) || between.any(|own| is_restart(own.kind))
+            let is_restart =
+                |kind| matches!(kind, LevelKind::Restart { id: list, .. } if list == id);
+            let mut between = level.outwards().take_while(|outer| outer.body != inner.body);
+            !tiling.has(id) || between.any(|outer| is_restart(outer.kind))
         };
         let repeats = level.outwards().filter_map(|inner| match (inner.kind, inner.outer) {
             (LevelKind::Loop { id, extent, .. }, Some(outer)) if is_repeated_by(inner, id) => {
@@ -172,14 +175,16 @@ impl Printer<'_, '_> {
             _ if tiling.is_along() => " along rows",
             _ => " across rows",
         };
-        let (number, tile) = (call.step.0, self.tile_text(level, step.frame));
+        let number = call.step.0;
+        let tile = self.tile_text(level, step.frame);
         self.line(level, 0, format_args!("step {number}: {kind}{direction}, {tile}"))?;
         self.operands(level, call.operands)
     }
 
     fn product(&mut self, level: &Level<'_>, call: MultiplyCall) -> fmt::Result {
         let product = &self.plan.products[call.product.index()];
-        let (name, kind) = (product.microkernels.name, product.kind());
+        let name = product.microkernels.name;
+        let kind = product.kind();
         let number = self.program.steps.iter().take_while(|step| step.frame != call.frame).count();
         let tile = self.tile_text(level, call.frame);
         self.line(

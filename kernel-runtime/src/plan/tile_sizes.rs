@@ -1,10 +1,14 @@
-//! Chooses the tile that suits each frame, from the [budgets](super::budgets). No result depends on it.
+//! Chooses the tile that suits each frame, from the [budgets](super::budgets). No result depends on
+//! it.
 //!
 //! The first frame to tile a loop over the outputs sets that loop's block. [`fit`](super::fit) then
 //! shrinks what the scratch cannot hold.
 
 use super::array::{Array, ArrayId, Class, Lanes};
-use super::budgets::{L2_BYTES, MOST_ROWS, REUSED_ELEMENTS, STAGED_BYTES, at_most, even_part, gcd};
+use super::budgets::{
+    L1_ELEMENTS, L2_BYTES, MOST_ROWS, REUSED_ELEMENTS, STAGED_BYTES, at_most, even_part, gcd,
+};
+use super::schedule::{TileAxis, TileSize};
 use super::{Schedule, Tiling};
 use crate::read::lookups::MOST_LISTED;
 use crate::read::nest::LoopId;
@@ -16,60 +20,105 @@ use crate::types::scratch::IS_SMALL;
 /// The rows that are transposed at a time: a cache line of 16-bit elements, or two of `f32`.
 const TRANSPOSED_ROWS: usize = 32;
 
+/// The most rows in a tile of a map whose rows each take scratch. Two numbers for each row, such as
+/// a scale and a shift, then fit the first-level cache.
+const MOST_MAP_ROWS: usize = MOST_ROWS / 2;
+
+/// The most results in a tile that reduces across rows. They are updated at every tap, so they get
+/// a quarter of the first-level cache (2048 `f32`), and the terms stream through the rest.
+const MOST_RESULTS_ACROSS: usize = L1_ELEMENTS / 4;
+
+/// The most elements in a tile that many steps reduce along rows: a quarter of the second-level
+/// cache, or 32768 `f32`. The share is a rule of thumb, which leaves room for intermediates and
+/// outputs.
+const MOST_ELEMENTS_ALONG: usize = L2_BYTES / 4 / size_of::<f32>();
+
+/// What the staged arrays of a map ask of its tile.
+struct StagingNeeds {
+    /// The bytes that the widest buffer takes for each chunk of a row. It is 0 if none grows with a
+    /// row.
+    bytes_per_chunk: usize,
+    /// The most columns whose looked-up offsets fit one list, which then serves all rows.
+    most_listed_cols: usize,
+    /// Whether some buffer has an entry for each row.
+    grows_with_rows: bool,
+    /// Whether some buffer has an entry for each chunk of each row.
+    grows_with_rows_and_cols: bool,
+}
+
 impl Schedule<'_> {
     /// Sets the preferred tile of each frame in their order, and the block of each loop.
     pub(super) fn size_tiles(&mut self, order: &[FrameId]) {
-        let program = self.request.program;
-        self.loops.iter_mut().for_each(|own| own.block = 1);
+        self.loops.iter_mut().for_each(|each_loop| each_loop.block = 1);
         self.outline.terms_in_output = self.output_for_terms();
         for (place, &frame) in order.iter().enumerate() {
             let earlier = &order[..place];
-            let tiling = *self.tiling(frame);
-            let mut preferred = match tiling.multiplying.zip(self.request.products) {
-                Some((multiplying, (products, _))) => (products.size)(self, frame, multiplying),
-                None if tiling.list == LoopId::UNIT => self.size_map(frame),
-                None if tiling.is_along() => self.size_along(frame),
-                None => self.size_across(frame),
-            };
-            let main = self.tiling(self.outline.main);
-            if !IS_SMALL && self.outline.transposes_lines && place == 0 {
-                self.size_for_transposed_lines(frame, &mut preferred);
-            } else if self.outline.transposes_lines && tiling.sides()[..2] == main.sides()[..2] {
-                preferred[..2].copy_from_slice(&main.preferred[..2]);
-            }
-            let only_serves_others = program.steps_in(frame).all(|step| {
-                matches!(step.kind, StepKind::Share) && !program.runs_for_each_block(step)
-            });
-            if only_serves_others {
-                self.limit_to_readers(frame, earlier, &mut preferred);
-            }
-            self.tilings[frame.index()].preferred = preferred;
-            for (id, size) in tiling.sides().into_iter().zip(preferred) {
-                let is_free = !self.is_tiled(id, earlier)
-                    && (place == 0 || !self.tiling(self.outline.main).has(id));
-                if is_free || !self.outline.output_loops.contains(&id) {
-                    self.loops[id].block = self.loops[id].block.max(size);
-                }
-            }
+            self.tilings[frame.index()].preferred = self.preferred_tile(frame, earlier);
+            self.grow_blocks(frame, earlier);
         }
         self.order_output_loops();
         self.order_loops_for_transposed_lines();
     }
 
-    /// A frame that only serves others needs no larger tiles than theirs.
-    fn limit_to_readers(&self, frame: FrameId, earlier: &[FrameId], preferred: &mut [usize; 3]) {
-        let readers = earlier.iter().filter(|&&other| self.reads_from(other, frame));
-        for (size, id) in preferred.iter_mut().zip(self.tiling(frame).sides()) {
-            let asked_by = |&reader: &FrameId| {
-                let reader = self.tiling(reader);
-                let side = reader.sides().iter().position(|&side| side == id);
-                side.map_or(1, |side| reader.preferred[side])
-            };
-            *size = readers.clone().map(asked_by).max().map_or(*size, |asked| asked.min(*size));
+    /// The tile that suits a frame, once the `earlier` frames have theirs.
+    fn preferred_tile(&mut self, frame: FrameId, earlier: &[FrameId]) -> TileSize {
+        let program = self.request.program;
+        let tiling = *self.tiling(frame);
+        let mut tile = match tiling.multiplying.zip(self.request.products) {
+            Some((multiplying, (planner, _))) => (planner.size)(self, frame, multiplying),
+            None if tiling.list == LoopId::UNIT => self.size_map(frame),
+            None if tiling.is_along() => self.size_along(frame),
+            None => self.size_across(frame),
+        };
+        if self.outline.transposes_lines {
+            let main = self.tiling(self.outline.main);
+            if !IS_SMALL && earlier.is_empty() {
+                self.size_for_transposed_lines(frame, &mut tile);
+            } else if tiling.rows == main.rows && tiling.cols == main.cols {
+                tile.rows = main.preferred.rows;
+                tile.cols = main.preferred.cols;
+            }
+        }
+        let only_serves_others = program
+            .steps_in(frame)
+            .all(|step| matches!(step.kind, StepKind::Share) && !program.runs_for_each_block(step));
+        if only_serves_others {
+            self.limit_to_readers(frame, earlier, &mut tile);
+        }
+        tile
+    }
+
+    /// Makes the blocks of a frame's loops large enough for its preferred tile. An output loop
+    /// whose block an earlier frame has settled is left alone.
+    fn grow_blocks(&mut self, frame: FrameId, earlier: &[FrameId]) {
+        for axis in TileAxis::ALL {
+            let id = self.tiling(frame).loop_along(axis);
+            let size = self.tiling(frame).preferred[axis];
+            let is_open = !self.is_tiled(id, earlier)
+                && (earlier.is_empty() || !self.tiling(self.outline.main).has(id));
+            if is_open || !self.outline.output_loops.contains(&id) {
+                self.loops[id].block = self.loops[id].block.max(size);
+            }
         }
     }
 
-    /// The loops that the main frame lacks go innermost, so that its results are hoisted out of them.
+    /// Shrinks the tile of a frame that only serves others to the largest that they read of it.
+    fn limit_to_readers(&self, frame: FrameId, earlier: &[FrameId], tile: &mut TileSize) {
+        let readers = earlier.iter().filter(|&&other| self.reads_from(other, frame));
+        for axis in TileAxis::ALL {
+            let id = self.tiling(frame).loop_along(axis);
+            let read_by = |&reader: &FrameId| {
+                let reader = self.tiling(reader);
+                reader.axis_of(id).map_or(1, |reader_axis| reader.preferred[reader_axis])
+            };
+            if let Some(most_read) = readers.clone().map(read_by).max() {
+                tile[axis] = tile[axis].min(most_read);
+            }
+        }
+    }
+
+    /// Puts the output loops in their final order. The loops that the main frame lacks go
+    /// innermost, so that its results are hoisted out of them.
     fn order_output_loops(&mut self) {
         let main = *self.tiling(self.outline.main);
         let unordered = self.outline.output_loops;
@@ -77,7 +126,8 @@ impl Schedule<'_> {
         let others = unordered.iter().filter(|&&id| !main.has(id));
         self.outline.output_loops = of_main.chain(others).copied().collect();
 
-        // The lookups of a tile and the masks of its rows are hoisted too, if their loops are outermost.
+        // The lookups of a tile and the masks of its rows are hoisted too, if their loops are
+        // outermost.
         for id in [main.rows, main.cols] {
             let is_picked = |array: &Array| {
                 array.looked_up.meets(&self.loops[id])
@@ -98,8 +148,11 @@ impl Schedule<'_> {
         classes.filter(|(_, class)| class.is_staged)
     }
 
-    /// The fewest whole chunks after which the arrays that only repeat along a loop start again, if
-    /// those fit a tile. Tiles that are multiples of this have them staged once for the whole call.
+    /// The number that tiles of a flattened loop should be multiples of.
+    ///
+    /// An array that repeats along the loop, such as a bias of 3 channels, lines up with the chunks
+    /// again after 96 elements. If every tile starts at such a place, the array is staged once for
+    /// the whole call. A period that is too long for a tile gives one chunk.
     pub(super) fn repeating_grain(&self, id: LoopId) -> usize {
         let inner_dims = self.loops[id].dims.iter().skip(1);
         let period: usize = inner_dims.map(|dim| self.lens[dim.index()]).product();
@@ -107,100 +160,136 @@ impl Schedule<'_> {
         if (1..=REUSED_ELEMENTS).contains(&grain) { grain } else { CHUNK }
     }
 
-    /// A map whose operands are all in place takes any tile. Otherwise each buffer has its budget.
-    fn size_map(&self, frame: FrameId) -> [usize; 3] {
-        let &Tiling { rows, cols, .. } = self.tiling(frame);
-        let mut bytes_per_chunk = 0;
-        let mut listed_cols = usize::MAX;
-        let mut stages_rows = false;
-        let mut stages_whole_rows = false;
+    /// Sums up the buffers that a map's staged arrays will take.
+    fn staging_needs(&self, frame: FrameId) -> StagingNeeds {
+        let cols = &self.loops[self.tiling(frame).cols];
+        let mut needs = StagingNeeds {
+            bytes_per_chunk: 0,
+            most_listed_cols: usize::MAX,
+            grows_with_rows: false,
+            grows_with_rows_and_cols: false,
+        };
         for (array, class) in self.staged(frame) {
             let bytes = match class.lanes {
                 Lanes::Each => class.dtype.bytes_for(CHUNK).max(CHUNK),
                 Lanes::OnePerChunk => class.dtype.bytes_for(1),
                 Lanes::One | Lanes::Copies => 0,
             };
-            bytes_per_chunk = bytes_per_chunk.max(bytes);
-            // One list of offsets then serves each tile of the same columns.
-            if array.looked_up.meets(&self.loops[cols]) {
-                let inner = self.loops[cols]
-                    .dims
-                    .iter()
-                    .rev()
-                    .take_while(|&&dim| !array.looked_up.has(dim));
-                let cols = inner.fold(MOST_LISTED, |cols, dim| cols * self.lens[dim.index()]);
-                listed_cols = listed_cols.min(cols);
+            needs.bytes_per_chunk = needs.bytes_per_chunk.max(bytes);
+            if array.looked_up.meets(cols) {
+                // Each listed offset covers all of the inner dims, which go by strides.
+                let strided = cols.dims.iter().rev().take_while(|&&dim| !array.looked_up.has(dim));
+                let listed = strided.fold(MOST_LISTED, |cols, dim| cols * self.lens[dim.index()]);
+                needs.most_listed_cols = needs.most_listed_cols.min(listed);
             }
-            stages_rows |= class.moves[0];
-            stages_whole_rows |= class.moves[0] && bytes != 0;
+            needs.grows_with_rows |= class.moves_by_row;
+            needs.grows_with_rows_and_cols |= class.moves_by_row && bytes != 0;
         }
+        needs
+    }
 
-        let (mut most_rows, mut most_cols) = (usize::MAX, usize::MAX);
-        if let Some(chunks) = STAGED_BYTES.checked_div(bytes_per_chunk) {
-            let is_transposed = self.crosswise(frame, cols).is_some();
+    /// Whether intermediates, masks or lookups take scratch for each position of a loop. Only the
+    /// main frame counts, since its tile is the block that they are stored for.
+    fn takes_scratch_along(&self, frame: FrameId, id: LoopId) -> bool {
+        let takes_scratch = |array: &Array| {
+            (array.is_intermediate() || array.picks.is_some()) && self.moves(array.id, id)
+        };
+        frame == self.outline.main && self.arrays_in(frame).any(takes_scratch)
+    }
+
+    /// The tile of a map. With all operands in place it is unlimited. Otherwise each buffer must
+    /// fit [`STAGED_BYTES`]: a transposed `f32` operand gets 64 chunks, as 32 rows of 64 columns.
+    fn size_map(&self, frame: FrameId) -> TileSize {
+        let &Tiling { rows, cols, .. } = self.tiling(frame);
+        let needs = self.staging_needs(frame);
+
+        let mut most_rows = usize::MAX;
+        let mut most_cols = usize::MAX;
+        if let Some(chunks) = STAGED_BYTES.checked_div(needs.bytes_per_chunk) {
+            let is_transposed = self.transposed_loop(frame, cols).is_some();
             let least_rows = if is_transposed { self.len(rows).min(TRANSPOSED_ROWS) } else { 1 };
-            most_cols = self.len(cols).min(chunks / least_rows * CHUNK);
-            most_cols = most_cols.min(listed_cols);
-            if stages_whole_rows {
+            most_cols = self.len(cols).min(chunks / least_rows * CHUNK).min(needs.most_listed_cols);
+            if needs.grows_with_rows_and_cols {
                 most_rows = chunks / most_cols.div_ceil(CHUNK);
             }
         }
-        // Intermediates, masks and lookups take scratch for each position of the main frame's block.
-        let takes_scratch_along = |id| {
-            let mut arrays = self.arrays_in(frame).filter(|_| frame == self.outline.main);
-            arrays
-                .any(|own| (own.is_intermediate() || own.picks.is_some()) && self.moves(own.id, id))
-        };
-        if stages_rows || takes_scratch_along(rows) {
-            // Two numbers for each row, such as a scale and a shift, then fit the first-level cache.
-            most_rows = most_rows.min(MOST_ROWS / 2);
+        if needs.grows_with_rows || self.takes_scratch_along(frame, rows) {
+            most_rows = most_rows.min(MOST_MAP_ROWS);
         }
-        if takes_scratch_along(cols) {
+        if self.takes_scratch_along(frame, cols) {
             most_cols = most_cols.min(REUSED_ELEMENTS);
         }
-        let cols = at_most(self.len(cols), most_cols, self.repeating_grain(cols));
-        [at_most(self.len(rows), most_rows, 1), cols, 1]
+        TileSize {
+            rows: at_most(self.len(rows), most_rows, 1),
+            cols: at_most(self.len(cols), most_cols, self.repeating_grain(cols)),
+            taps: 1,
+        }
     }
 
     /// Whether a tile passes through scratch or is read again, and so should fit the nearest cache.
     fn is_reused(&self, frame: FrameId) -> bool {
         let steps = self.request.program.steps_in(frame).filter(|step| step.guard.is_none());
-        let is_staged_in_full =
-            |(_, class): (_, Class)| class.lanes == Lanes::Each && class.moves != [false; 2];
+        let is_staged_in_full = |(_, class): (_, Class)| {
+            class.lanes == Lanes::Each && (class.moves_by_row || class.moves_by_tap)
+        };
         steps.count() > 1 || self.staged(frame).any(is_staged_in_full)
     }
 
-    /// Across rows, a tile takes one run of a sum at a time, and the budget is for its results.
-    fn size_across(&self, frame: FrameId) -> [usize; 3] {
+    /// The tile of a reduction across rows. It takes one run of a sum at a time, and its results,
+    /// which every tap updates, must stay in the first-level cache.
+    fn size_across(&self, frame: FrameId) -> TileSize {
         let &Tiling { rows, cols, taps, .. } = self.tiling(frame);
         let taps = at_most(self.len(taps), RUN, RUN);
         let results = if self.is_reused(frame) {
             // All the terms of the tile then stay in the second-level cache for the next step.
-            (SPAN / taps).min(REUSED_ELEMENTS / 2)
+            (SPAN / taps).min(MOST_RESULTS_ACROSS)
         } else if self.arrays_in(frame).any(|array| array.picks.is_some()) {
             // A window reads little for each result, so its results can fill the first-level cache.
-            2 * REUSED_ELEMENTS
+            L1_ELEMENTS
         } else {
-            REUSED_ELEMENTS / 2
+            MOST_RESULTS_ACROSS
         };
         let cols = at_most(self.len(cols), results, CHUNK);
         let most_rows = even_part(self.len(rows), results / cols.next_multiple_of(CHUNK), 1);
-        [at_most(self.len(rows), most_rows, 1), cols, taps]
+        TileSize { rows: at_most(self.len(rows), most_rows, 1), cols, taps }
     }
 
-    /// Along rows, a tile takes up to a span of each, and as many rows as stay in cache.
-    fn size_along(&self, frame: FrameId) -> [usize; 3] {
+    /// The tile of a reduction along rows: up to a span of each row, and as many rows as stay in
+    /// cache.
+    fn size_along(&self, frame: FrameId) -> TileSize {
         let &Tiling { rows, list, .. } = self.tiling(frame);
         let is_main = frame == self.outline.main;
-        let has_terms_in_scratch = self.outline.terms_in_output.is_none()
-            && self.arrays_in(frame).any(|own| own.is_intermediate() && self.moves(own.id, list));
-        let is_buffered =
-            has_terms_in_scratch || self.staged(frame).any(|(_, class)| class.lanes == Lanes::Each);
         // A transpose needs several rows, of a run each.
-        let least_rows = match self.crosswise(frame, list) {
+        let least_rows = match self.transposed_loop(frame, list) {
             Some(_) => self.len(rows).min(REUSED_ELEMENTS / RUN).next_power_of_two(),
             None => 1,
         };
+        let cols = self.cols_along(frame, least_rows);
+        // An earlier frame has set the block of these rows, and that block will limit the tile.
+        if !is_main && self.loops[rows].block > 1 {
+            return TileSize { rows: self.len(rows), cols, taps: 1 };
+        }
+        // Each step ends in a few dependent operations on each row's result, which only more rows
+        // hide. With many steps that costs more than reading the rows from the second-level cache
+        // does.
+        let steps = self.request.program.steps.len();
+        let reused = (REUSED_ELEMENTS * steps).min(MOST_ELEMENTS_ALONG);
+        let elements = if self.is_reused(frame) { reused } else { SPAN };
+        // The lanes of a register's worth of rows are merged at once.
+        let most_rows = (elements / cols.next_multiple_of(CHUNK)).clamp(least_rows, MOST_ROWS);
+        let even_rows = even_part(self.len(rows), most_rows, 1);
+        TileSize { rows: at_most(self.len(rows), even_rows, 1), cols, taps: 1 }
+    }
+
+    /// The columns in a tile that reduces along at least `least_rows` rows. They are a whole span,
+    /// unless the terms go through a buffer that would then outgrow a span.
+    fn cols_along(&self, frame: FrameId, least_rows: usize) -> usize {
+        let list = self.tiling(frame).list;
+        let holds_terms = |array: &Array| array.is_intermediate() && self.moves(array.id, list);
+        let has_terms_in_scratch =
+            self.outline.terms_in_output.is_none() && self.arrays_in(frame).any(holds_terms);
+        let is_buffered =
+            has_terms_in_scratch || self.staged(frame).any(|(_, class)| class.lanes == Lanes::Each);
         // Where the list itself is transposed, only a long tile has whole cache lines.
         let has_transposed_list = self.staged(frame).any(|(array, _)| {
             let mut outer_dims = self.loops[list].dims.iter().rev().skip(1);
@@ -212,41 +301,35 @@ impl Schedule<'_> {
         } else {
             SPAN
         };
-        let cols = at_most(self.len(list), most_cols, RUN);
-        if !is_main && self.loops[rows].block > 1 {
-            return [self.len(rows), cols, 1];
-        }
-        // Each step ends in a few dependent operations on each row's result, which only more rows hide.
-        // With many steps that costs more than reading the rows from the second-level cache does.
-        let steps = self.request.program.steps.len();
-        let reused = (REUSED_ELEMENTS * steps).min(L2_BYTES / 4 / size_of::<f32>());
-        let elements = if self.is_reused(frame) { reused } else { SPAN };
-        // The lanes of a register's worth of rows are merged at once.
-        let most_rows = (elements / cols.next_multiple_of(CHUNK)).clamp(least_rows, MOST_ROWS);
-        [at_most(self.len(rows), even_part(self.len(rows), most_rows, 1), 1), cols, 1]
+        at_most(self.len(list), most_cols, RUN)
     }
 
-    /// An output that can hold the terms of the main frame's reduction until it is written. A row that
-    /// is too long for scratch would otherwise be computed twice.
+    /// An output that can hold the terms of the main frame's reduction until it is written. A row
+    /// that is too long for scratch would otherwise be computed twice.
     fn output_for_terms(&self) -> Option<ArrayId> {
-        let (program, main) = (self.request.program, self.outline.main);
+        let program = self.request.program;
+        let main = self.outline.main;
         let tiling = self.tiling(main);
         let bytes_of_row = self.request.working_type.bytes_for(self.len(tiling.list));
+        // As a rule of thumb, a row may take half of the scratch before it counts as too long.
         if !tiling.is_along() || bytes_of_row <= self.room.usual / 2 {
             return None;
         }
         let all = (0..).map(IntermediateId).zip(program.intermediates);
         let mut with_lists = all.filter(|(_, intermediate)| intermediate.has_list);
-        let ((id, terms), None) = (with_lists.next()?, with_lists.next()) else { return None };
+        let (id, terms) = with_lists.next()?;
+        if with_lists.next().is_some() {
+            return None;
+        }
         let step = &program.steps[terms.step];
         let mut streams =
-            program.stream_ids().filter(|&own| program.intermediate_of(own) == Some(id));
+            program.stream_ids().filter(|&stream| program.intermediate_of(stream) == Some(id));
         let is_safe = self.request.operands.iter().all(|raw| !raw.may_alias)
             && program.frames.len() <= 2
             && step.frame == main
             && step.only.is_none()
             && !step.folds().is_empty()
-            && streams.all(|own| program.streams[own].frame == main);
+            && streams.all(|stream| program.streams[stream].frame == main);
         let can_hold = |array: &Array| {
             array.is_output()
                 && array.stream.frame == main

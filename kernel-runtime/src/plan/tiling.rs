@@ -1,23 +1,41 @@
 //! Chooses the loops that the tiles of each frame run along. No result depends on the choice.
 //!
-//! The *main* frame, which has the most work, chooses first and orders the output loops. The others
-//! take the loops that have blocks by then, and follow the layout of the intermediates that they read.
+//! The *main* frame, which has the most work, chooses first and orders the output loops. The other
+//! frames are *followers*: they take the loops that have blocks by then, and follow the layout of
+//! the intermediates that they read. A frame with a `dot` is left to [`product`](super::product).
 
 use super::array::Array;
-use super::schedule::loop_of;
+use super::schedule::{TileAxis, loop_of};
+use super::transposed::TransposedTile;
 use super::{Schedule, Tiling};
 use crate::read::nest::{InlineList, LoopId};
 use crate::simd::CHUNK;
 use crate::types::program::{FrameId, MAX_FRAMES, StepKind};
 
-/// Fewer positions than this leave too many lanes of a chunk idle.
-pub(super) const SHORT: usize = 16;
+/// The fewest positions in a loop that is worth the lanes. With fewer, over half of a chunk is
+/// idle.
+const LEAST_LANES: usize = CHUNK / 2;
+/// The fewest neighbouring terms that are worth reducing along rows. That ends by adding up the
+/// lanes of a chunk, which as a rule of thumb takes as long as 12 terms do across rows.
+const LEAST_TERMS_ALONG: usize = 12;
+/// The same limit for a line of a window. It is higher, by a rule of thumb, since along rows each
+/// line of the window would be staged separately.
+const LEAST_WINDOW_TAPS_ALONG: usize = 2 * CHUNK;
+/// The fewest elements that repay the fixed costs of a row or a tile, which are a call and a masked
+/// last chunk. Four chunks is a rule of thumb.
+const LEAST_ELEMENTS: usize = 4 * CHUNK;
+/// The fewest rows that repay sharing one set of lookups among them. It is a rule of thumb.
+const LEAST_ROWS_PER_LOOKUP: usize = 8;
 
-/// A shorter run of a list is faster across rows, since adding up the lanes of a chunk takes about as
-/// long as so many terms do.
-const SHORT_RUN: usize = 12;
-/// A window whose lines have fewer taps than this would be staged line by line, along rows.
-const LONG_WINDOW: usize = 2 * CHUNK;
+/// The order in which frames choose. An earlier frame sets the blocks that later ones must take.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Priority {
+    Main,
+    ProductOrReduction,
+    WritesOutputs,
+    /// The frame only computes values for others, or is a fallback, which seldom runs.
+    ServesOthers,
+}
 
 pub(super) type Frames = InlineList<FrameId, MAX_FRAMES>;
 
@@ -30,45 +48,52 @@ impl Schedule<'_> {
             self.tilings[frame.index()] =
                 Tiling { list, loops: self.loops_of(frame), ..Tiling::default() };
         }
-        let main = self.main_frame();
-        let mut order = Frames::default();
-        self.outline.main = main;
+        self.outline.main = self.main_frame();
         self.outline.transposes_lines = false;
-        let rank = |frame: FrameId| {
-            let ranks = program.steps_in(frame).map(|step| match step.kind {
-                _ if frame == main => 0,
-                // It seldom runs, and must not set the blocks of the others.
-                _ if step.is_fallback => 3,
-                StepKind::Product(_) | StepKind::Fold(_) => 1,
-                StepKind::Map => 2,
-                StepKind::Share => 3,
-            });
-            ranks.min().unwrap_or(3)
-        };
-        program.frame_ids().for_each(|frame| {
-            order.insert(
-                order.iter().take_while(|&&other| rank(other) <= rank(frame)).count(),
-                frame,
-            )
-        });
 
+        let order = self.frames_by_priority();
         for (place, &frame) in order.iter().enumerate() {
             let earlier = &order[..place];
             match self.request.products.filter(|_| program.frames[frame].is_product) {
-                Some((products, _)) => (products.shape)(self, frame, earlier),
+                Some((planner, _)) => (planner.shape)(self, frame, earlier),
                 None if place == 0 => self.shape_main(),
                 None => self.shape_follower(frame, earlier),
             }
-            let Tiling { rows, cols, taps, .. } = *self.tiling(frame);
-            [rows, cols].into_iter().for_each(|id| self.tilings[frame.index()].loops.make_last(id));
-            debug_assert!(taps == LoopId::UNIT || taps == self.tiling(frame).list);
+            let tiling = &mut self.tilings[frame.index()];
+            tiling.loops.make_last(tiling.rows);
+            tiling.loops.make_last(tiling.cols);
+            debug_assert!(tiling.taps == LoopId::UNIT || tiling.taps == tiling.list);
         }
+
+        // `expected_class` reads this flag, and must not see the value from an earlier attempt.
         self.outline.is_cut_anywhere = false;
         self.outline.is_cut_anywhere = self.arrays.iter().any(|array| {
             array.is_output()
                 && array.strides.dtype.bits() == 4
                 && self.expected_class(array).is_staged
         });
+        order
+    }
+
+    /// All the frames, sorted by [`Priority`]. Frames of equal priority stay in the program's
+    /// order.
+    fn frames_by_priority(&self) -> Frames {
+        let program = self.request.program;
+        let priority = |frame: FrameId| {
+            let of_steps = program.steps_in(frame).map(|step| match step.kind {
+                _ if frame == self.outline.main => Priority::Main,
+                _ if step.is_fallback => Priority::ServesOthers,
+                StepKind::Product(_) | StepKind::Fold(_) => Priority::ProductOrReduction,
+                StepKind::Map => Priority::WritesOutputs,
+                StepKind::Share => Priority::ServesOthers,
+            });
+            of_steps.min().unwrap_or(Priority::ServesOthers)
+        };
+        let mut order = Frames::default();
+        for frame in program.frame_ids() {
+            let ahead = order.iter().take_while(|&&other| priority(other) <= priority(frame));
+            order.insert(ahead.count(), frame);
+        }
         order
     }
 
@@ -80,33 +105,37 @@ impl Schedule<'_> {
             .iter()
             .filter(|step| step.guard.is_none() && !step.is_fallback)
             .filter(|step| !matches!(step.kind, StepKind::Share));
-        let size = |frame: &FrameId| {
-            let own = self.tiling(*frame);
-            let rows: usize = own.loops.iter().map(|&id| self.len(id)).product();
-            (rows.saturating_mul(self.len(own.list)), own.list != LoopId::UNIT, rows)
+        // Among frames with as many positions, one with a list wins, and then one with more
+        // results.
+        let work = |&frame: &FrameId| {
+            let tiling = self.tiling(frame);
+            let results = self.count_results(frame);
+            (results.saturating_mul(self.len(tiling.list)), tiling.list != LoopId::UNIT, results)
         };
-        let mut frames = steps.map(|step| step.frame);
-        frames
-            .clone()
-            .find(|&frame| program.frames[frame].is_product)
-            .or_else(|| frames.by_ref().max_by_key(size))
-            .unwrap_or_default()
+        let frames = steps.map(|step| step.frame);
+        let product = frames.clone().find(|&frame| program.frames[frame].is_product);
+        product.or_else(|| frames.max_by_key(work)).unwrap_or_default()
     }
 
-    /// Whether a loop has blocks for the tiles of one of some frames.
+    /// The number of positions of a frame, not counting those of its list.
+    fn count_results(&self, frame: FrameId) -> usize {
+        self.tiling(frame).loops.iter().map(|&id| self.len(id)).product()
+    }
+
+    /// Whether the tiles of any of these frames run along a loop, which therefore has blocks.
     pub(super) fn is_tiled(&self, id: LoopId, frames: &[FrameId]) -> bool {
         frames.iter().any(|&frame| self.tiling(frame).sides().contains(&id))
     }
 
-    /// The loop of the main frame that is `place` from its innermost.
-    fn inner(&self, place: usize) -> LoopId {
-        self.tiling(self.outline.main)
-            .loops
-            .iter()
-            .rev()
-            .nth(place)
-            .copied()
-            .unwrap_or(LoopId::UNIT)
+    /// The main frame's innermost loop, or the unit loop if it has none.
+    fn innermost(&self) -> LoopId {
+        self.tiling(self.outline.main).loops.last().copied().unwrap_or(LoopId::UNIT)
+    }
+
+    /// The main frame's loop just outside the innermost, or the unit loop if it has none.
+    fn second_innermost(&self) -> LoopId {
+        let loops = &self.tiling(self.outline.main).loops;
+        loops.iter().rev().nth(1).copied().unwrap_or(LoopId::UNIT)
     }
 
     /// Whether an array has borders along a loop. Tiles that run along such a loop are staged.
@@ -118,6 +147,7 @@ impl Schedule<'_> {
         self.tilings[self.outline.main.index()].loops.make_last(id);
     }
 
+    /// Whether neighbouring positions of a loop are neighbouring elements of an array.
     pub(super) fn is_dense(&self, array: &Array, id: LoopId) -> bool {
         self.loops[id]
             .dims
@@ -125,16 +155,17 @@ impl Schedule<'_> {
             .is_some_and(|&dim| array.strides.stride(dim).abs() == 1 && !array.looked_up.has(dim))
     }
 
-    /// A loop of a frame along which some operand is dense, though it is not along `cols`.
-    pub(super) fn crosswise(&self, frame: FrameId, cols: LoopId) -> Option<LoopId> {
-        let is_near = |array: &Array| array.stream.frame == frame || frame == self.outline.main;
-        let moves = |array: &&Array| {
+    /// A loop of a frame along which some operand is dense, though that operand is strided along
+    /// `cols`. A tile of this loop and `cols` is transposed, and reads whole cache lines.
+    pub(super) fn transposed_loop(&self, frame: FrameId, cols: LoopId) -> Option<LoopId> {
+        let is_relevant = |array: &Array| array.stream.frame == frame || frame == self.outline.main;
+        let is_strided = |array: &&Array| {
             array.is_data()
-                && is_near(array)
+                && is_relevant(array)
                 && self.step(array, cols) != Some(0)
                 && !self.is_dense(array, cols)
         };
-        self.arrays.iter().filter(moves).find_map(|array| {
+        self.arrays.iter().filter(is_strided).find_map(|array| {
             self.tiling(frame).loops.iter().copied().find(|&id| self.is_dense(array, id))
         })
     }
@@ -149,89 +180,122 @@ impl Schedule<'_> {
             .last()
             .filter(|_| is_uneven)
             .map_or(self.len(list), |dim| self.lens[dim.index()]);
-        // Neighbouring results of a window share their reads, and along rows each would need its own masks.
+        // Across rows, neighbouring results of a window share their reads and their masks.
         let mut picks = self.arrays_in(frame).filter_map(|array| self.picks_of(array));
         let is_window = picks.any(|picks| picks.picking.is_window);
-        run < if is_window && is_uneven { LONG_WINDOW } else { SHORT_RUN }
+        run < if is_window && is_uneven { LEAST_WINDOW_TAPS_ALONG } else { LEAST_TERMS_ALONG }
     }
 
-    /// Lengthens the innermost loop with those outside it, while it is short. A longer one is
-    /// lengthened too if that saves its short chunks, and only repeats what is then staged.
-    fn lengthen_rows(&mut self) {
-        while self.inner(1) != LoopId::UNIT {
-            let (inner, outer) = (self.inner(0), self.inner(1));
-            let (len, dim) = (self.len(inner), self.loops[inner].dims[0]);
-            let repeats = |array: &Array| {
-                let outer = self.loops[outer].dims[0];
-                array.picks.is_none()
-                    && (array.strides.stride(outer) == 0
-                        || array.strides.continues(outer, dim, self.lens[dim.index()]))
-            };
-            let only_repeats = len < 4 * CHUNK
-                && len % CHUNK != 0
-                && self.len(outer) >= CHUNK
-                && self.arrays.iter().all(repeats);
-            let looks_up_rows = |array: &Array| {
-                array.looked_up.meets(&self.loops[outer])
-                    && !array.looked_up.meets(&self.loops[inner])
-            };
-            if !only_repeats && len >= SHORT
-                || self.arrays.iter().any(looks_up_rows)
-                || self.has_borders(inner)
-                || !self.flatten(outer, inner)
-            {
+    /// Flattens outer loops into the main frame's innermost loop, for as long as that helps.
+    fn lengthen_innermost(&mut self) {
+        while self.second_innermost() != LoopId::UNIT {
+            let inner = self.innermost();
+            let outer = self.second_innermost();
+            if !self.is_worth_flattening(outer, inner) || !self.flatten(outer, inner) {
                 break;
             }
         }
     }
 
-    /// The loop that best fills a tile with the innermost one, and that one.
-    fn rows_and_cols(&mut self) -> (LoopId, LoopId) {
-        self.lengthen_rows();
-        let (main, cols, next) = (self.outline.main, self.inner(0), self.inner(1));
-        let others = self.tiling(main).loops.iter().copied().filter(|&id| id != cols);
-        let longest = others
-            .clone()
-            .max_by_key(|&id| self.len(id))
-            .filter(|_| self.len(next) * self.len(cols) < 4 * CHUNK);
-        // Lookups along a row are made once for all the rows of a tile, if those have none.
-        let is_looked_up =
-            |id: LoopId| self.arrays.iter().any(|array| array.looked_up.meets(&self.loops[id]));
-        let along_border = (others.clone())
-            .filter(|&id| self.has_borders(next) && !self.has_borders(id))
-            .max_by_key(|&id| self.len(id));
-        let plain = others
-            .filter(|&id| is_looked_up(cols) && !is_looked_up(id) && self.len(id) >= SHORT / 2)
-            .max_by_key(|&id| self.len(id));
-        (self.crosswise(main, cols).or(plain).or(along_border).or(longest).unwrap_or(next), cols)
+    /// Whether two loops fill the lanes better as one, although some arrays must then be staged.
+    fn is_worth_flattening(&self, outer: LoopId, inner: LoopId) -> bool {
+        let len = self.len(inner);
+        // An array that only repeats, as a bias does, is staged once for the whole call. That is
+        // cheap enough to pay for no more than saving the masked chunk at the end of each row.
+        let repeats_or_continues = |array: &Array| {
+            let outer_dim = self.loops[outer].dims[0];
+            let inner_dim = self.loops[inner].dims[0];
+            array.picks.is_none()
+                && (array.strides.stride(outer_dim) == 0
+                    || array.strides.continues(outer_dim, inner_dim, self.lens[inner_dim.index()]))
+        };
+        let saves_masked_chunks = len < LEAST_ELEMENTS
+            && !len.is_multiple_of(CHUNK)
+            && self.len(outer) >= CHUNK
+            && self.arrays.iter().all(repeats_or_continues);
+        // Flattening would replace a lookup for each row by one for each element.
+        let looks_up_rows = |array: &Array| {
+            array.looked_up.meets(&self.loops[outer]) && !array.looked_up.meets(&self.loops[inner])
+        };
+        (len < LEAST_LANES || saves_masked_chunks)
+            && !self.arrays.iter().any(looks_up_rows)
+            && !self.has_borders(inner)
     }
 
+    /// The loop for the rows of the main frame, if its innermost loop is the columns.
+    fn choose_main_rows(&self) -> LoopId {
+        let main = self.outline.main;
+        let cols = self.innermost();
+        let next = self.second_innermost();
+        let longest = |suits: &dyn Fn(LoopId) -> bool| {
+            let others = self.tiling(main).loops.iter().copied().filter(|&id| id != cols);
+            others.filter(|&id| suits(id)).max_by_key(|&id| self.len(id))
+        };
+        let is_looked_up =
+            |id: LoopId| self.arrays.iter().any(|array| array.looked_up.meets(&self.loops[id]));
+
+        // Lookups along the columns serve all the rows of a tile, if the rows have none.
+        let sharing_lookups = longest(&|id| {
+            is_looked_up(cols) && !is_looked_up(id) && self.len(id) >= LEAST_ROWS_PER_LOOKUP
+        });
+        // A tile whose rows cross a border would be staged.
+        let avoiding_borders = longest(&|id| self.has_borders(next) && !self.has_borders(id));
+        let filling_small_tile = longest(&|_| self.len(next) * self.len(cols) < LEAST_ELEMENTS);
+        self.transposed_loop(main, cols)
+            .or(sharing_lookups)
+            .or(avoiding_borders)
+            .or(filling_small_tile)
+            .unwrap_or(next)
+    }
+
+    pub(super) fn set_tile_loops(
+        &mut self,
+        frame: FrameId,
+        rows: LoopId,
+        cols: LoopId,
+        taps: LoopId,
+    ) {
+        let tiling = &mut self.tilings[frame.index()];
+        tiling.rows = rows;
+        tiling.cols = cols;
+        tiling.taps = taps;
+    }
+
+    /// Chooses the loops of the main frame's tiles, if that frame is a map or a reduction.
     fn shape_main(&mut self) {
         let main = self.outline.main;
-        let Tiling { list, loops, .. } = *self.tiling(main);
-        if let Some((rows, cols)) = self.choose_transposed_lines(main) {
-            let tiling = &mut self.tilings[main.index()];
-            (tiling.rows, tiling.cols, tiling.taps, self.outline.transposes_lines) =
-                (rows, cols, list, true);
+        let list = self.tiling(main).list;
+        if let Some(TransposedTile { rows, cols }) = self.choose_transposed_lines(main) {
+            self.set_tile_loops(main, rows, cols, list);
+            self.outline.transposes_lines = true;
             return;
         }
-        let crosswise = if list == LoopId::UNIT { None } else { self.crosswise(main, list) };
-        let positions: usize = loops.iter().map(|&id| self.len(id)).product();
-        let lanes = match crosswise {
-            _ if list == LoopId::UNIT => Some(self.inner(0)),
-            _ if !self.is_roomy => None,
-            Some(cols) if self.len(cols) >= SHORT => Some(cols),
-            _ => (self.has_short_list(main) && positions >= SHORT).then(|| self.inner(0)),
-        };
-        self.make_innermost(lanes.or(crosswise).unwrap_or(self.inner(0)));
-        let ((rows, cols), taps) = if lanes.is_some() {
-            (self.rows_and_cols(), list)
+        let transposed = if list == LoopId::UNIT { None } else { self.transposed_loop(main, list) };
+        let lanes = self.choose_main_lanes(transposed);
+        self.make_innermost(lanes.or(transposed).unwrap_or(self.innermost()));
+        self.lengthen_innermost();
+        if lanes.is_some() {
+            self.set_tile_loops(main, self.choose_main_rows(), self.innermost(), list);
         } else {
-            self.lengthen_rows();
-            ((self.inner(0), list), LoopId::UNIT)
-        };
-        let tiling = &mut self.tilings[main.index()];
-        (tiling.rows, tiling.cols, tiling.taps) = (rows, cols, taps);
+            self.set_tile_loops(main, self.innermost(), list, LoopId::UNIT);
+        }
+    }
+
+    /// The loop over the main frame's results that gets the lanes, or `None` if its list gets them.
+    ///
+    /// `transposed` is a loop along which an operand is dense, though it is strided along the list.
+    fn choose_main_lanes(&self, transposed: Option<LoopId>) -> Option<LoopId> {
+        let main = self.outline.main;
+        if self.tiling(main).list == LoopId::UNIT {
+            return Some(self.innermost());
+        }
+        if !self.is_roomy {
+            return None;
+        }
+        transposed.filter(|&id| self.len(id) >= LEAST_LANES).or_else(|| {
+            let is_across = self.has_short_list(main) && self.count_results(main) >= LEAST_LANES;
+            is_across.then(|| self.innermost())
+        })
     }
 
     /// Whether a step of one frame reads an intermediate of the other.
@@ -242,46 +306,79 @@ impl Schedule<'_> {
         })
     }
 
+    /// Chooses the loops of the tiles of a map or a reduction, after the `earlier` frames have
+    /// chosen.
     fn shape_follower(&mut self, frame: FrameId, earlier: &[FrameId]) {
-        let (Tiling { list, loops, .. }, main) =
-            (*self.tiling(frame), self.tiling(self.outline.main));
-        let is_free =
-            |id: LoopId| self.len(id) >= SHORT && (self.is_tiled(id, earlier) || !main.has(id));
-        let densest = match self.arrays_in(frame).find(|array| array.is_output()) {
-            Some(output) if list == LoopId::UNIT => {
+        let list = self.tiling(frame).list;
+        let dense = self.dense_loop_of_follower(frame, earlier);
+        let (best, second_best) = self.best_loops_of_follower(frame, earlier, dense);
+
+        let prefers_across = || {
+            let by_length = || self.has_short_list(frame) && self.len(best) >= LEAST_LANES;
+            dense.is_some() || self.is_list_laid_across(list, earlier).unwrap_or_else(by_length)
+        };
+        let is_across = self.is_roomy && best != LoopId::UNIT && prefers_across();
+        if list == LoopId::UNIT || is_across {
+            self.set_tile_loops(frame, second_best, best, list);
+        } else {
+            self.set_tile_loops(frame, best, list, LoopId::UNIT);
+        }
+    }
+
+    /// The loop whose lanes would reach a follower's operands in place, if the follower may take
+    /// it.
+    fn dense_loop_of_follower(&self, frame: FrameId, earlier: &[FrameId]) -> Option<LoopId> {
+        let Tiling { list, loops, .. } = self.tiling(frame);
+        let dense = match self.arrays_in(frame).find(|array| array.is_output()) {
+            Some(output) if *list == LoopId::UNIT => {
                 loops.iter().copied().find(|&id| self.is_dense(output, id))
             }
-            _ => self.crosswise(frame, list),
-        };
-        let densest = densest.filter(|&id| is_free(id) && !self.outline.transposes_lines);
+            _ => self.transposed_loop(frame, *list),
+        }?;
+        // A loop that the main frame has but does not tile goes one position at a time.
+        let has_blocks =
+            self.is_tiled(dense, earlier) || !self.tiling(self.outline.main).has(dense);
+        let suits = has_blocks && self.len(dense) >= LEAST_LANES && !self.outline.transposes_lines;
+        suits.then_some(dense)
+    }
+
+    /// The best loop for a follower's tiles, and the second best.
+    ///
+    /// After `dense` come the tile loops of the frames that it shares an intermediate with, so that
+    /// the buffer needs no transpose. Then come those of any earlier frame, and last the loops that
+    /// the main frame lacks, whose blocks are still open.
+    fn best_loops_of_follower(
+        &self,
+        frame: FrameId,
+        earlier: &[FrameId],
+        dense: Option<LoopId>,
+    ) -> (LoopId, LoopId) {
+        let loops = &self.tiling(frame).loops;
+        let main = self.tiling(self.outline.main);
         let neighbours = earlier
             .iter()
             .filter(|&&other| self.reads_from(frame, other) || self.reads_from(other, frame));
         let tiled = neighbours
             .chain(earlier)
             .flat_map(|&other| [self.tiling(other).cols, self.tiling(other).rows]);
-        let fresh = loops.iter().rev().copied().filter(|&id| !main.has(id));
-        let mut ranked =
-            densest.into_iter().chain(tiled).chain(fresh).filter(|id| loops.contains(id));
-        let first = ranked.next().or(loops.last().copied()).unwrap_or(LoopId::UNIT);
-        let second = ranked.find(|&id| id != first).unwrap_or(LoopId::UNIT);
+        let open = loops.iter().rev().copied().filter(|&id| !main.has(id));
+        let mut ranked = dense.into_iter().chain(tiled).chain(open).filter(|id| loops.contains(id));
+        let best = ranked.next().or(loops.last().copied()).unwrap_or(LoopId::UNIT);
+        let second_best = ranked.find(|&id| id != best).unwrap_or(LoopId::UNIT);
+        (best, second_best)
+    }
 
-        let laid_across = earlier.iter().map(|&other| self.tiling(other)).find_map(|other| {
-            match other.sides().iter().position(|&id| id == list)? {
-                2 if other.multiplying.is_some() => None,
-                side => Some(side != 1),
+    /// Whether the first earlier frame that tiles a list has its lanes along some other loop. It is
+    /// `None` if no such frame has laid the list out.
+    fn is_list_laid_across(&self, list: LoopId, earlier: &[FrameId]) -> Option<bool> {
+        earlier.iter().find_map(|&other| {
+            let tiling = self.tiling(other);
+            match tiling.axis_of(list)? {
+                // The results of a product have no `k`, so they say nothing of its layout.
+                TileAxis::Taps if tiling.multiplying.is_some() => None,
+                TileAxis::Rows | TileAxis::Taps => Some(true),
+                TileAxis::Cols => Some(false),
             }
-        });
-        let is_across = self.is_roomy
-            && first != LoopId::UNIT
-            && (densest.is_some()
-                || laid_across
-                    .unwrap_or_else(|| self.has_short_list(frame) && self.len(first) >= SHORT));
-        let tiling = &mut self.tilings[frame.index()];
-        (tiling.rows, tiling.cols, tiling.taps) = if list == LoopId::UNIT || is_across {
-            (second, first, list)
-        } else {
-            (first, list, LoopId::UNIT)
-        };
+        })
     }
 }

@@ -2,10 +2,12 @@
 //! that has them first.
 //!
 //! Along a line of the image, lanes would be strided, looked up or masked at each tap. So a window
-//! reads a *transposed line buffer*: a copy of the lines that its tile covers, which slides on from tile to tile.
+//! reads a *transposed line buffer*: a copy of the lines that its tile covers, with the channels
+//! innermost. The buffer slides on from tile to tile.
 
 use super::array::Array;
-use super::budgets::{at_most, even_part};
+use super::budgets::{L1_ELEMENTS, at_most, even_part};
+use super::schedule::TileSize;
 use super::{Schedule, Tiling};
 use crate::dot::lanewise;
 use crate::read::nest::LoopId;
@@ -17,12 +19,37 @@ use crate::types::scratch::IS_SMALL;
 
 /// The most pixels of a line in a tile. Three lines of so many, by a chunk of `f32`, take 48 KiB.
 const MOST_ROWS: usize = 128;
-/// The results of a tile fill the first-level cache at most.
-const MOST_RESULTS: usize = super::budgets::L1_BYTES / size_of::<f32>();
-/// The most offsets in a copy for each that a tile reads.
-const MOST_UNUSED: usize = 4;
+/// The most offsets in a line buffer for each one that a tile reads. The buffer also copies the
+/// offsets between the taps, and as a rule of thumb a transpose does not repay more of those.
+const MOST_COPIED_PER_READ: usize = 4;
+/// The eighths of the scratch that the line buffers of one chunk of lanes may take. It is a rule of
+/// thumb, which leaves the rest to results and weights.
+const LINE_BUFFER_EIGHTHS: usize = 5;
+/// The eighths of the scratch that line buffers, results and weights may take together. The last
+/// eighth is a rule of thumb for masks and offsets.
+const TILE_EIGHTHS: usize = 7;
+/// The bytes for each result and each weight, which take up to two buffers of `f32` each.
+const BYTES_PER_RESULT_OR_WEIGHT: usize = 2 * size_of::<f32>();
 
-/// A copy with a row of lanes for each of some neighbouring offsets in an operand.
+/// The loops of a tile that reads transposed lines.
+#[derive(Clone, Copy)]
+pub(super) struct TransposedTile {
+    /// The loop along a line of the image.
+    pub(super) rows: LoopId,
+    /// The loop that gets the lanes, such as the channels.
+    pub(super) cols: LoopId,
+}
+
+/// The size of all the line buffers of a frame.
+struct LineBufferSize {
+    /// The rows of the tile that they serve.
+    rows: usize,
+    /// Their bytes for each chunk of lanes.
+    bytes_per_chunk: usize,
+}
+
+/// The layout of a transposed line buffer: a row of lanes for each of some neighbouring offsets in
+/// an operand.
 #[derive(Clone, Copy)]
 pub(crate) struct TransposedLines {
     /// The least and the greatest that the taps, and the lookups of the rows, add to an offset.
@@ -32,12 +59,12 @@ pub(crate) struct TransposedLines {
 }
 
 impl TransposedLines {
-    /// The same, with room in each row for so many lanes.
+    /// This layout, with room in each row for so many lanes.
     pub(super) fn with_lanes(self, lanes: usize) -> Self {
         Self { pitch: lanes.next_multiple_of(CHUNK) as u32, ..self }
     }
 
-    /// The offsets that some rows cover, which are `step` apart.
+    /// The number of offsets that a tile covers, if it has so many rows that are `step` apart.
     pub(super) fn count(self, rows: usize, step: isize) -> usize {
         let across = (rows - 1).saturating_mul(step.unsigned_abs());
         across.saturating_add(self.reach[1].abs_diff(self.reach[0]) as usize + 1)
@@ -55,133 +82,193 @@ impl Schedule<'_> {
         }
     }
 
+    /// The arrays of a frame that read an operand with picks, each with that operand.
     fn windows(&self, frame: FrameId) -> impl Iterator<Item = (&Array, &Raw)> {
         self.arrays_in(frame).filter_map(|array| Some((array, self.window_of(array)?)))
     }
 
-    /// A copy takes in the offsets between those that it needs, so the operand must have no gaps.
+    /// The line buffer from which a tile would read a window, if the window can have one.
     fn lines_for(
         &self,
         array: &Array,
         raw: &Raw,
-        [rows, cols, taps]: [LoopId; 3],
+        tile: TransposedTile,
+        taps: LoopId,
     ) -> Option<TransposedLines> {
-        let (layout, strides) = (&raw.layout, &array.strides);
-        let suits = layout.elements != 0
+        if !self.can_transpose(array, raw, tile, taps) {
+            return None;
+        }
+        Some(TransposedLines {
+            reach: self.reach_of_window(array, raw, tile.rows, taps)?,
+            pitch: 0,
+        })
+    }
+
+    /// Whether a plain strided copy can fill a window's line buffer.
+    fn can_transpose(&self, array: &Array, raw: &Raw, tile: TransposedTile, taps: LoopId) -> bool {
+        let layout = &raw.layout;
+        let strides = &array.strides;
+        // The copy takes in the offsets between those that it needs, so they must all be elements.
+        let has_no_gaps = layout.elements != 0
             && layout.is_nested()
-            && layout.span() == (layout.offset..layout.offset + layout.elements as isize)
-            && raw.packed.is_none()
+            && layout.span() == (layout.offset..layout.offset + layout.elements as isize);
+        let has_plain_elements = raw.packed.is_none()
             && strides.format.is_none()
             && strides.block.is_none()
+            && strides.dtype.bits() >= 8;
+        has_no_gaps
+            && has_plain_elements
             && !array.has_borders()
-            && strides.dtype.bits() >= 8
-            && strides.step(self.nest(), rows).is_some()
-            && self.step(array, cols).is_some_and(|step| step > 1)
-            && !array.bounded.meets(&self.loops[cols])
-            && !array.looked_up.meets(&self.loops[taps]);
-        let of_taps =
-            self.loops[taps].dims.iter().map(|&dim| (self.lens[dim.index()], strides.stride(dim)));
-        let lookups =
-            array.picks.iter().flat_map(|&own| self.picks[usize::from(own)].picking.lookups.iter());
-        let finds = lookups
-            .filter(|own| own.dims.meets(&self.loops[rows]))
-            .fold(0, |finds, own| finds | own.finds);
-        let of_lookups = (0..layout.shape.len())
-            .filter(|i| finds >> i & 1 == 1)
-            .map(|i| (layout.shape[i], layout.strides[i]));
-        let reach =
-            of_taps.chain(of_lookups).try_fold([0_i32; 2], |[least, most], (len, stride)| {
-                let own = i32::try_from(stride.checked_mul(len.checked_sub(1)? as isize)?).ok()?;
-                Some([least.checked_add(own.min(0))?, most.checked_add(own.max(0))?])
-            });
-        Some(TransposedLines { reach: reach.filter(|_| suits)?, pitch: 0 })
+            && strides.step(self.nest(), tile.rows).is_some()
+            && self.step(array, tile.cols).is_some_and(|step| step > 1)
+            && !array.bounded.meets(&self.loops[tile.cols])
+            && !array.looked_up.meets(&self.loops[taps])
     }
 
-    /// The most rows in a tile, and the bytes of the copies for a chunk of its lanes.
-    fn size_copies(
+    /// The [reach](TransposedLines::reach) of a window, unless it overflows. A lookup along the
+    /// rows may land anywhere in the dimension that it finds.
+    fn reach_of_window(
+        &self,
+        array: &Array,
+        raw: &Raw,
+        rows: LoopId,
+        taps: LoopId,
+    ) -> Option<[i32; 2]> {
+        let layout = &raw.layout;
+        let tap_dims = self.loops[taps].dims.iter();
+        let of_taps = tap_dims.map(|&dim| (self.lens[dim.index()], array.strides.stride(dim)));
+
+        let picks = self.picks_of(array).into_iter();
+        let found_dimensions = picks
+            .flat_map(|picks| picks.picking.lookups.iter())
+            .filter(|lookup| lookup.dims.meets(&self.loops[rows]))
+            .fold(0, |found, lookup| found | lookup.finds);
+        let of_lookups = (0..layout.shape.len())
+            .filter(|dimension| found_dimensions >> dimension & 1 == 1)
+            .map(|dimension| (layout.shape[dimension], layout.strides[dimension]));
+
+        let mut least = 0_i32;
+        let mut most = 0_i32;
+        for (len, stride) in of_taps.chain(of_lookups) {
+            let last_offset = stride.checked_mul(len.checked_sub(1)? as isize)?;
+            let last_offset = i32::try_from(last_offset).ok()?;
+            least = least.checked_add(last_offset.min(0))?;
+            most = most.checked_add(last_offset.max(0))?;
+        }
+        Some([least, most])
+    }
+
+    /// The size of a frame's line buffers, if each of its windows can have one and repays it.
+    fn size_line_buffers(
         &self,
         frame: FrameId,
-        sides @ [rows, _, taps]: [LoopId; 3],
-    ) -> Option<(usize, usize)> {
-        let most_rows = even_part(self.len(rows), MOST_ROWS, 1);
+        tile: TransposedTile,
+        taps: LoopId,
+    ) -> Option<LineBufferSize> {
+        let rows = even_part(self.len(tile.rows), MOST_ROWS, 1);
         let is_product = self.request.program.frames[frame].is_product;
-        let bytes = self.windows(frame).try_fold(0_usize, |bytes, (array, raw)| {
-            let offsets = self
-                .lines_for(array, raw, sides)?
-                .count(most_rows, array.strides.step(self.nest(), rows)?);
-            let is_worth_it = offsets <= self.len(taps).saturating_mul(MOST_UNUSED * most_rows);
-            let dtype = if is_product {
-                lanewise::dtype_read(array.strides.dtype, true)
-            } else {
-                array.strides.dtype
-            };
-            bytes.checked_add(offsets.checked_mul(dtype.bytes_for(CHUNK))?).filter(|_| is_worth_it)
-        });
-        Some((most_rows, bytes?))
+        let mut bytes_per_chunk = 0_usize;
+        for (array, raw) in self.windows(frame) {
+            let lines = self.lines_for(array, raw, tile, taps)?;
+            let offsets = lines.count(rows, array.strides.step(self.nest(), tile.rows)?);
+            if offsets > self.len(taps).saturating_mul(MOST_COPIED_PER_READ * rows) {
+                return None;
+            }
+            let stored = array.strides.dtype;
+            let dtype = if is_product { lanewise::dtype_read(stored, true) } else { stored };
+            let bytes = offsets.checked_mul(dtype.bytes_for(CHUNK))?;
+            bytes_per_chunk = bytes_per_chunk.checked_add(bytes)?;
+        }
+        Some(LineBufferSize { rows, bytes_per_chunk })
     }
 
-    /// The rows and the columns of the main frame, if its windows are best transposed.
-    pub(super) fn choose_transposed_lines(&self, frame: FrameId) -> Option<(LoopId, LoopId)> {
+    /// Whether an array is a window along `rows` that no loop of its frame can read with plain
+    /// loads.
+    fn lacks_dense_lanes(&self, frame: FrameId, array: &Array, rows: LoopId) -> bool {
+        let Tiling { list, loops, .. } = self.tiling(frame);
+        let is_window = match *list {
+            LoopId::UNIT => array.looked_up.meets(&self.loops[rows]),
+            _ => self.moves(array.id, rows) && self.has_short_list(frame),
+        };
+        let is_plain = |id| self.is_dense(array, id) && !array.bounded.meets(&self.loops[id]);
+        is_window && !loops.iter().copied().any(is_plain)
+    }
+
+    /// The fewest lanes that repay transposing a window, or `None` if no number does. These are
+    /// rules of thumb: the cheaper a line is to read in place, the more lanes a transpose must
+    /// offer.
+    fn least_transposed_lanes(&self, frame: FrameId, array: &Array, rows: LoopId) -> Option<usize> {
+        if !self.is_dense(array, rows) {
+            return Some(CHUNK / 2);
+        }
+        // A dense line only needs masks, and a reduction of floats needs them only at a line's
+        // ends.
+        let are_masks_costly = self.len(rows) <= MOST_ROWS
+            || array.strides.dtype.bits() == 8
+            || self.request.program.frames[frame].is_product;
+        are_masks_costly.then_some(CHUNK)
+    }
+
+    /// The loops of the main frame's tile, if its windows are best transposed.
+    pub(super) fn choose_transposed_lines(&self, frame: FrameId) -> Option<TransposedTile> {
+        if IS_SMALL || !self.is_roomy || self.outline.may_move_bits {
+            return None;
+        }
         let &Tiling { list, loops, .. } = self.tiling(frame);
-        let (&rows, others) = loops
-            .split_last()
-            .filter(|_| !IS_SMALL && self.is_roomy && !self.outline.may_move_bits)?;
-        let is_awkward = |(array, _): (&Array, &Raw)| {
-            let is_whole = |id| self.is_dense(array, id) && !array.bounded.meets(&self.loops[id]);
-            let is_window = match list {
-                LoopId::UNIT => array.looked_up.meets(&self.loops[rows]),
-                _ => self.moves(array.id, rows) && self.has_short_list(frame),
-            };
-            is_window && !loops.iter().copied().any(is_whole)
-        };
-        let (array, _) = self.windows(frame).find(|&window| is_awkward(window))?;
-        // A dense line only needs masks, and a fold of floats only at its ends.
-        let least_lanes = match self.is_dense(array, rows) {
-            false => CHUNK / 2,
-            true if self.len(rows) <= MOST_ROWS || array.strides.dtype.bits() == 8 => CHUNK,
-            true => self.request.program.frames[frame].is_product.then_some(CHUNK)?,
-        };
+        let (&rows, others) = loops.split_last()?;
+        let mut windows = self.windows(frame).map(|(array, _)| array);
+        let window = windows.find(|array| self.lacks_dense_lanes(frame, array, rows))?;
+        let least_lanes = self.least_transposed_lanes(frame, window, rows)?;
+        let most_bytes = self.room.usual / 8 * LINE_BUFFER_EIGHTHS;
         let suits = |&cols: &LoopId| {
             self.len(cols) >= least_lanes
                 && self
-                    .size_copies(frame, [rows, cols, list])
-                    .is_some_and(|(_, bytes)| bytes <= self.room.usual / 8 * 5)
+                    .size_line_buffers(frame, TransposedTile { rows, cols }, list)
+                    .is_some_and(|size| size.bytes_per_chunk <= most_bytes)
         };
-        Some((rows, others.iter().copied().filter(suits).max_by_key(|&id| self.len(id))?))
+        let cols = others.iter().copied().filter(suits).max_by_key(|&id| self.len(id))?;
+        Some(TransposedTile { rows, cols })
     }
 
     /// The line buffer that an array is read from, if it has one.
     pub(super) fn transposed_lines(&self, array: &Array) -> Option<TransposedLines> {
         let main = self.outline.main;
-        let raw = self
-            .window_of(array)
-            .filter(|_| !IS_SMALL && self.outline.transposes_lines && array.stream.frame == main)?;
-        self.lines_for(array, raw, self.tiling(main).sides())
-    }
-
-    pub(super) fn size_for_transposed_lines(&self, frame: FrameId, preferred: &mut [usize; 3]) {
-        let sides @ [_, cols, taps] = self.tiling(frame).sides();
-        if let Some((rows, bytes)) = self.size_copies(frame, sides) {
-            // Results and weights take up to two buffers each.
-            let others = 8 * CHUNK * (rows + self.len(taps).min(RUN));
-            let most = (self.room.usual / 8 * 7 / (bytes + others))
-                .min(MOST_RESULTS / CHUNK / rows)
-                * CHUNK;
-            (preferred[0], preferred[1]) =
-                (rows, at_most(self.len(cols), even_part(self.len(cols), most, CHUNK), CHUNK));
+        if IS_SMALL || !self.outline.transposes_lines || array.stream.frame != main {
+            return None;
         }
+        let &Tiling { rows, cols, taps, .. } = self.tiling(main);
+        self.lines_for(array, self.window_of(array)?, TransposedTile { rows, cols }, taps)
     }
 
-    /// The loops along which a copy slides go inside of its lanes.
+    /// Gives a tile the rows of its line buffers, and as many lanes as fit the scratch while its
+    /// results fit the first-level cache.
+    pub(super) fn size_for_transposed_lines(&self, frame: FrameId, tile: &mut TileSize) {
+        let &Tiling { rows, cols, taps, .. } = self.tiling(frame);
+        let Some(buffers) = self.size_line_buffers(frame, TransposedTile { rows, cols }, taps)
+        else {
+            return;
+        };
+        let results_and_weights = buffers.rows + self.len(taps).min(RUN);
+        let bytes_per_chunk =
+            buffers.bytes_per_chunk + BYTES_PER_RESULT_OR_WEIGHT * CHUNK * results_and_weights;
+        let chunks_in_scratch = self.room.usual / 8 * TILE_EIGHTHS / bytes_per_chunk;
+        let chunks_in_cache = L1_ELEMENTS / CHUNK / buffers.rows;
+        let most_cols = chunks_in_scratch.min(chunks_in_cache) * CHUNK;
+        tile.rows = buffers.rows;
+        tile.cols = at_most(self.len(cols), even_part(self.len(cols), most_cols, CHUNK), CHUNK);
+    }
+
+    /// Moves the loops along which a line buffer slides inside the loop of its lanes, so that each
+    /// tile finds most of its lines copied already.
     pub(super) fn order_loops_for_transposed_lines(&mut self) {
-        let (&Tiling { rows, cols, .. }, kept) =
-            (self.tiling(self.outline.main), self.outline.output_loops);
+        let &Tiling { rows, cols, .. } = self.tiling(self.outline.main);
         let Some(&array) = self.arrays.iter().find(|array| self.transposed_lines(array).is_some())
         else {
             return;
         };
-        for &id in kept.iter().filter(|&&id| id != rows) {
-            if array.step(self.nest(), id).map(isize::abs) < self.step(&array, cols) {
+        let output_loops = self.outline.output_loops;
+        for &id in output_loops.iter().filter(|&&id| id != rows) {
+            if self.step(&array, id).map(isize::abs) < self.step(&array, cols) {
                 self.outline.output_loops.make_last(id);
             }
         }

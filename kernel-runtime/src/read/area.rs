@@ -1,10 +1,17 @@
-//! A box of positions with even strides, in an array and on the other side of a copy.
+//! A box of positions with even strides, on both sides of a copy.
+//!
+//! In each pair of strides or offsets, the first is for the array that is read or written. The
+//! second is for the *other side*, which is a buffer or another array.
 
 use super::copy::Grid;
 use super::nest::{DimId, MAX_DIMS};
 use arrayvec::ArrayVec;
 
-/// A side of a box: its length, its strides on both sides, and the dim that it runs along if it is one.
+/// A rectangle with fewer elements than this is not shaped for a transpose.
+const LEAST_TRANSPOSED: usize = 64;
+
+/// A side of a box: its length, its strides on both sides, and the dim that it runs along if it is
+/// one.
 #[derive(Clone, Copy)]
 pub(super) struct Edge {
     pub(super) len: usize,
@@ -12,11 +19,13 @@ pub(super) struct Edge {
     pub(super) dim: Option<DimId>,
 }
 
+/// An edge for each dim, and a few more for blocks and for repeated elements.
 type Edges = ArrayVec<Edge, { MAX_DIMS + 4 }>;
 
+/// A box, as its first corner and its edges.
 pub(super) struct Area {
     pub(super) edges: Edges,
-    /// Of the first corner.
+    /// The offsets of the first corner.
     pub(super) offsets: [isize; 2],
     /// The position of that corner along each dim, where picks need it.
     pub(super) indices: ArrayVec<usize, MAX_DIMS>,
@@ -31,8 +40,8 @@ pub(super) enum Found<'a> {
     Listed(Listed<'a>),
 }
 
-/// Places that are each `steps` further on both sides than the one before. In the array, each is further
-/// still by `scale` times its entry.
+/// Places that are each `steps` further on both sides than the one before. In the array, each is
+/// further still by `scale` times its entry.
 #[derive(Clone, Copy)]
 pub(super) struct Listed<'a> {
     pub(super) entries: Entries<'a>,
@@ -81,14 +90,16 @@ impl Area {
         len: usize,
         work: impl FnOnce(&mut Self),
     ) {
-        let (edge, offsets) = (self.edges[place], self.offsets);
+        let edge = self.edges[place];
+        let offsets = self.offsets;
         let Some(dim) = edge.dim.filter(|_| len != 0) else { return };
         self.offsets = [0, 1].map(|side| offsets[side] + start as isize * edge.strides[side]);
         self.edges[place].len = len;
         self.indices[dim.index()] += start;
         work(self);
         self.indices[dim.index()] -= start;
-        (self.edges[place], self.offsets) = (edge, offsets);
+        self.edges[place] = edge;
+        self.offsets = offsets;
     }
 
     /// Visits rectangles that cover the box, as grids with no base, rows and columns.
@@ -97,13 +108,14 @@ impl Area {
         self.each_rectangle_with(1, visit);
     }
 
-    /// The same for the other side alone.
+    /// Visits rectangles that cover the other side of the box, whatever strides the array has.
     #[inline]
     pub(super) fn each_rectangle_there(&self, visit: &mut dyn FnMut(Grid, usize, usize)) {
         self.each_rectangle_with(0, &mut |[_, there], rows, cols| visit(there, rows, cols));
     }
 
-    /// The array's strides count `weight` times.
+    /// Visits rectangles that cover the box, with the array's strides multiplied by `weight`. With
+    /// 0, those do not keep edges from merging.
     fn each_rectangle_with(&self, weight: isize, visit: &mut dyn FnMut([Grid; 2], usize, usize)) {
         const UNIT: &Edge = &Edge { len: 1, strides: [0; 2], dim: None };
         let mut long = self.edges.iter().filter(|edge| edge.len > 1);
@@ -124,10 +136,12 @@ impl Area {
             let place = (0..others.len()).min_by_key(|&i| key(&others[i]));
             place.map_or(*UNIT, |place| remove(&mut others, place))
         };
-        // The densest on each side make transposes fast. Otherwise a long edge does better.
+        // The columns are the densest edge of the other side. The rows are the densest edge of the
+        // array if that makes a transpose, and else the longest edge.
         let cols = take(&|edge| edge.strides[1].unsigned_abs());
         let rows = take(&|edge| match edge.len * cols.len {
-            64.. if cols.strides[0] != 1 => {
+            LEAST_TRANSPOSED.. if cols.strides[0] != 1 => {
+                // A stride of 0 wraps around, and so comes after the others.
                 edge.strides[0].unsigned_abs().wrapping_sub(1).min(usize::MAX / 2)
             }
             _ => usize::MAX - edge.len,

@@ -1,7 +1,7 @@
 //! Reads and writes the elements of a block format, and puts its blocks in panels.
 //!
-//! A format's routines read only *panels*: 16 blocks, one in each lane, interleaved in units of 1, 2
-//! or 4 bytes. So even a plain copy to `f32` first gathers its blocks into a panel.
+//! A format's routines read only *panels*: 16 blocks, one in each lane, interleaved in units of 1,
+//! 2 or 4 bytes. So even a plain copy to `f32` first gathers its blocks into a panel.
 
 use super::copy::{Grid, Move};
 use crate::codec::block::write_field;
@@ -61,7 +61,8 @@ impl Lines {
         }
     }
 
-    /// Where a line after the last would start if they are evenly spaced. It is only for prefetching.
+    /// Where a line after the last would start if they are evenly spaced. It is only for
+    /// prefetching.
     pub(crate) fn next(&self) -> *const u8 {
         self.starts[0].wrapping_offset(LANES as isize * self.pitch(0))
     }
@@ -90,7 +91,8 @@ fn write_panels_with<S: RoutineSimd>(s: S, lines: &Lines, to: Buffer<'_>) {
         for block in 0..count {
             let first = block * format.block_bytes() + segment_start;
             let segment = first..first + bytes;
-            // SAFETY: `Lines::new` vouches for each line's blocks, and `to` was checked for their panels.
+            // SAFETY: `Lines::new` vouches for each line's blocks, and `to` was checked for their
+            // panels.
             unsafe {
                 match unit {
                     1 => gather::<u8>(&starts, segment, to),
@@ -126,7 +128,8 @@ unsafe fn gather<Unit>(starts: &[*const u8; LANES], bytes: Range<usize>, to: *mu
 /// Does what [`gather`] does for units of 4 bytes, with vector transposes.
 ///
 /// # Safety
-/// As for [`gather`]. The lines must be `pitch` apart, and there must be [`TRANSPOSED_BYTES`] or more.
+/// As for [`gather`]. The lines must be `pitch` apart, and there must be [`TRANSPOSED_BYTES`] or
+/// more.
 #[inline(always)]
 unsafe fn transpose<S: RoutineSimd>(
     s: S,
@@ -139,7 +142,8 @@ unsafe fn transpose<S: RoutineSimd>(
     // The last transpose overlaps the one before it, so that none goes past the range.
     let last = bytes.end - TRANSPOSED_BYTES;
     for byte in bytes.step_by(TRANSPOSED_BYTES).map(|byte| byte.min(last)) {
-        // SAFETY: the caller vouches for these bytes of each line, and for their place in the panel.
+        // SAFETY: the caller vouches for these bytes of each line, and for their place in the
+        // panel.
         unsafe {
             each!(half < LANES / TRANSPOSED_LINES => {
                 let lane = TRANSPOSED_LINES * half;
@@ -150,8 +154,8 @@ unsafe fn transpose<S: RoutineSimd>(
     }
 }
 
-/// The same move, with its rows along the blocks of its source if they can be, and as one row if the
-/// rows follow one another on both sides.
+/// The same move, with its rows along the blocks of its source if they can be, and as one row if
+/// the rows follow one another on both sides.
 fn along_blocks(elements: Move) -> Move {
     let Move { from, rows, cols, .. } = elements;
     let is_dense_down_columns = from.row == 1 && rows > 1 && (from.col != 1 || cols == 1);
@@ -196,7 +200,8 @@ pub(super) fn decode(cpu: Cpu, format: Format, elements: Move) {
     }
 }
 
-/// Decodes with a row in each lane. Each row must be dense, and start as far into a block as the first.
+/// Decodes with a row in each lane. Each row must be dense, and start as far into a block as the
+/// first.
 #[inline(never)]
 fn decode_rows(cpu: Cpu, format: Format, Move { from, to, rows, cols }: Move) {
     let mut panel = [MaybeUninit::<[u8; LANES]>::uninit(); MAX_BLOCK_BYTES];
@@ -242,13 +247,14 @@ pub(super) fn encode(format: Format, field: &Field, elements: Move) {
     for row in 0..rows {
         let mut col = 0;
         while col < cols {
-            // Each turn takes the elements that share a line along the block's last axis.
+            // Each iteration takes the elements that share a line along the block's last axis.
             let element = blocks.from(row, col).offset;
             let position = element as usize % line_len;
             let count = if blocks.col == 1 { (line_len - position).min(cols - col) } else { 1 };
             if let Some(first_bit) = first_bit_of_line(format, field, element as usize / line_len) {
                 let block = format.block_at(blocks.base, element);
-                // SAFETY: the block has an element of the move's target, and no other thread has any.
+                // SAFETY: the block has an element of the move's target, and no other thread has
+                // any.
                 let block = unsafe { core::slice::from_raw_parts_mut(block, format.block_bytes()) };
                 let written = if bit_stride != 0 { count } else { usize::from(position == 0) };
                 for i in 0..written {

@@ -7,6 +7,9 @@ use crate::simd::{CHUNK, RoutineSimd};
 use crate::types::scratch::IS_SMALL;
 use crate::types::{Cpu, Dtype};
 
+/// A row of this many bytes repays a call of `memcpy`.
+const LONG_ROW_BYTES: usize = 2048;
+
 /// A rectangle's first element and its steps, counted in elements from `base`.
 #[derive(Clone, Copy)]
 pub(crate) struct Grid {
@@ -39,6 +42,9 @@ impl Grid {
 }
 
 /// A rectangle of elements that can be read in one place and written in another.
+///
+/// Functions that take one are safe because of what [`new`](Self::new) requires. Code in `read` may
+/// also build one from its fields, for a part of another move or for a buffer of its own.
 #[derive(Clone, Copy)]
 pub(crate) struct Move {
     pub(super) from: Grid,
@@ -72,7 +78,8 @@ impl Move {
         Self { from: mirror(self.from), to: mirror(self.to), ..self }
     }
 
-    /// The same elements, with the target's densest axis along the rows, and as one row if they are.
+    /// The same elements, with the target's densest axis along the rows, and as one row if they
+    /// are.
     #[inline]
     pub(super) fn straightened(mut self) -> Self {
         if self.cols == 1 || self.rows > 1 && self.to.row.abs() < self.to.col.abs() {
@@ -85,15 +92,20 @@ impl Move {
             .iter()
             .all(|grid| grid.row == grid.col.wrapping_mul(self.cols as isize))
         {
-            (self.rows, self.cols) = (1, self.rows * self.cols);
+            self.cols *= self.rows;
+            self.rows = 1;
         }
         if self.from.row == -1 { self.transposed().mirrored().transposed() } else { self }
     }
 
     /// Blocks of at most `most` elements that cover the rectangle, and suit a transpose.
     pub(super) fn blocks(self, most: usize) -> impl Iterator<Item = Self> {
-        let is_crosswise = self.from.col.abs() > self.from.row.abs();
-        let width = self.cols.min(if is_crosswise { most / self.rows.min(32) } else { most });
+        /// The rows of a block that is transposed, so that it reads more than a few elements at a
+        /// time.
+        const TRANSPOSED_ROWS: usize = 32;
+        let is_transposed = self.from.col.abs() > self.from.row.abs();
+        let width =
+            self.cols.min(if is_transposed { most / self.rows.min(TRANSPOSED_ROWS) } else { most });
         (0..self.rows).step_by(most / width).flat_map(move |row| {
             (0..self.cols).step_by(width).map(move |col| Self {
                 from: self.from.from(row, col),
@@ -123,13 +135,17 @@ dispatch!(fn copy_16(elements: &Move) = copy_elements[u16];);
 dispatch!(fn copy_32(elements: &Move) = copy_elements[u32];);
 dispatch!(fn copy_64(elements: &Move) = copy_elements[u64];);
 
+/// Chooses the loop for the strides and the size of a straightened move.
 #[inline(always)]
 fn copy_elements<S: RoutineSimd, T: Copy>(s: S, &elements: &Move) {
-    let (Move { from, to, rows, cols }, size) = (elements, size_of::<T>());
-    let crosswise = from.row == 1 && to.col == 1 && rows > 1;
+    let Move { from, to, rows, cols } = elements;
+    let size = size_of::<T>();
+    let transposes = from.row == 1 && to.col == 1 && rows > 1;
+    // With its steps as constants, the compiler can vectorize a strided loop.
     let stepping = |col| Move { from: Grid { col, ..from }, to: Grid { col: 1, ..to }, ..elements };
     match (from.col, to.col) {
-        // A microcontroller has no shuffles for the cases below to become, and little room for them.
+        // A microcontroller has no shuffles for the cases below to become, and little room for
+        // them.
         _ if IS_SMALL && (from.col != 1 || to.col != 1 || cols * size < 4) => {
             strided::<T>(elements)
         }
@@ -140,7 +156,7 @@ fn copy_elements<S: RoutineSimd, T: Copy>(s: S, &elements: &Move) {
             8..16 => copy_rows::<S, T, 8>(s, elements),
             16..32 => copy_rows::<S, T, 16>(s, elements),
             32..64 => copy_rows::<S, T, 32>(s, elements),
-            64..2048 => copy_rows::<S, T, 64>(s, elements),
+            64..LONG_ROW_BYTES => copy_rows::<S, T, 64>(s, elements),
             // SAFETY: each row is in the rectangle.
             bytes => (0..rows).for_each(|row| unsafe {
                 to.at::<T>(row, 0)
@@ -150,16 +166,16 @@ fn copy_elements<S: RoutineSimd, T: Copy>(s: S, &elements: &Move) {
         },
         (0, 1) if cols == CHUNK => splat::<T>(Move { cols: CHUNK, ..elements }),
         (0, 1) if cols > 4 => splat::<T>(elements),
-        _ if crosswise && cols == 2 && to.row == 2 => interleave::<T, 2>(elements),
-        _ if crosswise && cols == 3 && to.row == 3 => interleave::<T, 3>(elements),
-        _ if crosswise && cols == 4 && to.row == 4 => interleave::<T, 4>(elements),
-        (2, _) if crosswise && rows == 2 => separate::<T, 2>(elements),
-        (3, _) if crosswise && rows == 3 => separate::<T, 3>(elements),
-        (4, _) if crosswise && rows == 4 => separate::<T, 4>(elements),
-        _ if crosswise && S::TRANSPOSES_LINES && size == 4 && rows.min(cols) >= 16 => {
+        _ if transposes && cols == 2 && to.row == 2 => interleave::<T, 2>(elements),
+        _ if transposes && cols == 3 && to.row == 3 => interleave::<T, 3>(elements),
+        _ if transposes && cols == 4 && to.row == 4 => interleave::<T, 4>(elements),
+        (2, _) if transposes && rows == 2 => separate::<T, 2>(elements),
+        (3, _) if transposes && rows == 3 => separate::<T, 3>(elements),
+        (4, _) if transposes && rows == 4 => separate::<T, 4>(elements),
+        _ if transposes && S::TRANSPOSES_LINES && size == 4 && rows.min(cols) >= 16 => {
             transpose::<S, T, true>(s, elements)
         }
-        _ if crosswise && rows * size >= 16 && cols * size >= 32 => {
+        _ if transposes && rows * size >= 16 && cols * size >= 32 => {
             transpose::<S, T, false>(s, elements)
         }
         _ if cols < 8 && rows > cols => strided::<T>(elements.transposed()),
@@ -171,13 +187,16 @@ fn copy_elements<S: RoutineSimd, T: Copy>(s: S, &elements: &Move) {
     }
 }
 
-/// Dense rows, `BYTES` at a time and without the cost of a call. The last move overlaps the one before it.
+/// Copies dense rows `BYTES` at a time, without the cost of a call. The last move of a row overlaps
+/// the one before it.
 #[inline(always)]
 fn copy_rows<S: RoutineSimd, T, const BYTES: usize>(s: S, Move { from, to, rows, cols }: Move) {
     assert!((from.col, to.col) == (1, 1) && cols * size_of::<T>() >= BYTES);
-    let (last, mut row) = (cols * size_of::<T>() - BYTES, 0);
+    let last = cols * size_of::<T>() - BYTES;
+    let mut row = 0;
     while row < rows {
-        let (from, to) = (from.at::<T>(row, 0).cast::<u8>(), to.at::<T>(row, 0).cast::<u8>());
+        let from = from.at::<T>(row, 0).cast::<u8>();
+        let to = to.at::<T>(row, 0).cast::<u8>();
         // SAFETY: the bytes are in a row of the rectangle.
         let copy = |at: usize| unsafe { to.add(at).copy_from_nonoverlapping(from.add(at), BYTES) };
         let mut at = 0;
@@ -193,7 +212,8 @@ fn copy_rows<S: RoutineSimd, T, const BYTES: usize>(s: S, Move { from, to, rows,
 #[inline(always)]
 fn strided<T: Copy>(Move { from, to, rows, cols }: Move) {
     for row in 0..rows {
-        let (source, target) = (from.at::<T>(row, 0), to.at::<T>(row, 0));
+        let source = from.at::<T>(row, 0);
+        let target = to.at::<T>(row, 0);
         for col in 0..cols as isize {
             // SAFETY: the element is in the rectangle.
             unsafe {
@@ -205,25 +225,26 @@ fn strided<T: Copy>(Move { from, to, rows, cols }: Move) {
     }
 }
 
-/// One element into each dense row.
+/// Fills each dense row with one element.
 #[inline(always)]
 fn splat<T: Copy>(Move { from, to, rows, cols }: Move) {
     assert!(to.col == 1);
     for row in 0..rows {
         // SAFETY: the elements are in the rectangle.
         unsafe {
-            let (element, to) = (from.at::<T>(row, 0).read_unaligned(), to.at::<T>(row, 0));
+            let element = from.at::<T>(row, 0).read_unaligned();
+            let to = to.at::<T>(row, 0);
             (0..cols).for_each(|col| to.add(col).write_unaligned(element));
         }
     }
 }
 
-/// `N` dense columns into dense rows of `N`.
+/// Interleaves `N` dense columns into dense rows of `N`, as from planar to packed pixels.
 #[inline(always)]
 fn interleave<T: Copy, const N: usize>(Move { from, to, rows, cols }: Move) {
     assert!((from.row, to.col, to.row, cols) == (1, 1, N as isize, N));
-    let (columns, target) =
-        (core::array::from_fn::<_, N, _>(|col| from.at::<T>(0, col)), to.at::<T>(0, 0));
+    let columns: [_; N] = core::array::from_fn(|col| from.at::<T>(0, col));
+    let target = to.at::<T>(0, 0);
     for row in 0..rows {
         for (col, column) in columns.iter().enumerate() {
             // SAFETY: the element is in the rectangle.
@@ -232,19 +253,22 @@ fn interleave<T: Copy, const N: usize>(Move { from, to, rows, cols }: Move) {
     }
 }
 
-/// Dense columns of `N` into `N` dense rows.
+/// Separates dense columns of `N` into `N` dense rows, as from packed to planar pixels.
 #[inline(always)]
 fn separate<T: Copy, const N: usize>(Move { from, to, rows, cols }: Move) {
     assert!((from.row, from.col, to.col, rows) == (1, N as isize, 1, N));
-    let (source, rows) =
-        (from.at::<T>(0, 0), core::array::from_fn::<_, N, _>(|row| to.at::<T>(row, 0)));
+    let source = from.at::<T>(0, 0);
+    let rows: [_; N] = core::array::from_fn(|row| to.at::<T>(row, 0));
     for col in 0..cols {
         // SAFETY: the elements are in the rectangle.
         unsafe {
             // In an array, the compiler would read two as one, and then find no shuffle.
             let read = |row: usize| source.add(col * N + row.min(N - 1)).read_unaligned();
             let (a, b, c, d) = (read(0), read(1), read(2), read(3));
-            each!(row < N => rows[row].add(col).write_unaligned(match row { 0 => a, 1 => b, 2 => c, _ => d }));
+            each!(row < N => {
+                let element = match row { 0 => a, 1 => b, 2 => c, _ => d };
+                rows[row].add(col).write_unaligned(element);
+            });
         }
     }
 }
@@ -254,17 +278,21 @@ fn separate<T: Copy, const N: usize>(Move { from, to, rows, cols }: Move) {
 #[inline(always)]
 fn transpose<S: RoutineSimd, T, const LINES: bool>(s: S, Move { from, to, rows, cols }: Move) {
     let size = size_of::<T>();
+    // The shapes that `transpose_lines` and `transpose` of the backend take.
     let (tile_rows, tile_cols) = if LINES { (16, 16) } else { (16 / size, 32 / size) };
-    let (block_rows, block_cols) = (256 / size, 64);
+    let block_rows = 256 / size;
+    let block_cols = 64;
     assert!((from.row, to.col) == (1, 1) && rows >= tile_rows && cols >= tile_cols);
-    let (from_pitch, to_pitch) = (from.col * size as isize, to.row * size as isize);
+    let from_pitch = from.col * size as isize;
+    let to_pitch = to.row * size as isize;
     for first_row in (0..rows).step_by(block_rows) {
         for first_col in (0..cols).step_by(block_cols) {
             for col in (first_col..cols.min(first_col + block_cols)).step_by(tile_cols) {
                 for row in (first_row..rows.min(first_row + block_rows)).step_by(tile_rows) {
-                    let (row, col) = (row.min(rows - tile_rows), col.min(cols - tile_cols));
-                    let (source, target) =
-                        (from.at::<T>(row, col).cast(), to.at::<T>(row, col).cast());
+                    let row = row.min(rows - tile_rows);
+                    let col = col.min(cols - tile_cols);
+                    let source = from.at::<T>(row, col).cast();
+                    let target = to.at::<T>(row, col).cast();
                     // SAFETY: the square is in the rectangle.
                     unsafe {
                         match size_of::<T>() {

@@ -4,7 +4,8 @@ use super::area::{Entries, Listed};
 use super::copy::Grid;
 use crate::types::Dtype;
 
-/// A rectangle in each of some places. They are evenly spaced where they go, but not where they come from.
+/// A rectangle in each of some places. They are evenly spaced where they go, but not where they
+/// come from.
 pub(super) struct Gather<'a> {
     /// The first rectangle, without what its entry in the list adds.
     pub(super) from: Grid,
@@ -14,7 +15,7 @@ pub(super) struct Gather<'a> {
     pub(super) listed: Listed<'a>,
 }
 
-/// The same bytes of each rectangle, with all distances in bytes.
+/// One *item* of each rectangle: a dense row, or else a single element. All distances are in bytes.
 struct Items {
     from: *const u8,
     to: *mut u8,
@@ -30,18 +31,20 @@ impl Gather<'_> {
     }
 
     /// # Safety
-    /// For the dtype, each rectangle must be readable where it comes from and writable where it goes.
+    /// For the dtype, each rectangle must be readable where it comes from and writable where it
+    /// goes.
     pub(super) unsafe fn copy(&self, dtype: Dtype) {
         // The elements of a dense row move together, as the channels of a pixel do.
         let is_dense = (self.from.col, self.to.col) == (1, 1);
-        let (cols, together) = if is_dense { (1, self.cols) } else { (self.cols, 1) };
+        let cols = if is_dense { 1 } else { self.cols };
+        let item_len = if is_dense { self.cols } else { 1 };
         for (row, col) in (0..self.rows).flat_map(|row| (0..cols).map(move |col| (row, col))) {
             let address =
                 |grid: Grid| grid.base.wrapping_offset(dtype.byte_of(grid.from(row, col).offset));
             let items = Items {
                 from: address(self.from),
                 to: address(self.to),
-                bytes: dtype.bytes_for(together),
+                bytes: dtype.bytes_for(item_len),
                 scale: dtype.byte_of(self.listed.scale),
                 steps: self.listed.steps.map(|step| dtype.byte_of(step)),
             };
@@ -73,7 +76,8 @@ impl Items {
             16..=32 => Self::copy_in_two::<E, 16>,
             _ => Self::copy_in_two::<E, 0>,
         };
-        // SAFETY: the contract is the same, and the function is that for these items.
+        // SAFETY: the caller vouches for the items, and the match has chosen a function for their
+        // size.
         unsafe { copy(self, entries) }
     }
 
@@ -82,7 +86,8 @@ impl Items {
     /// # Safety
     /// As for [`copy`](Self::copy). The items must have `BYTES`, and be dense on both sides.
     unsafe fn copy_plain<E: Copy + Into<i64>, const BYTES: usize>(&self, entries: &[E]) {
-        let (from, to) = (self.from.cast::<[u8; BYTES]>(), self.to.cast::<[u8; BYTES]>());
+        let from = self.from.cast::<[u8; BYTES]>();
+        let to = self.to.cast::<[u8; BYTES]>();
         for (i, &entry) in entries.iter().enumerate() {
             // SAFETY: the caller vouches for the item.
             unsafe {
@@ -94,7 +99,8 @@ impl Items {
     /// Copies each item by two moves of `MOVE` bytes, which may overlap, or by a call if that is 0.
     ///
     /// # Safety
-    /// As for [`copy`](Self::copy). Unless `MOVE` is 0, an item must have from one to two times as many bytes.
+    /// As for [`copy`](Self::copy). Unless `MOVE` is 0, an item must have from one to two times as
+    /// many bytes.
     unsafe fn copy_in_two<E: Copy + Into<i64>, const MOVE: usize>(&self, entries: &[E]) {
         let &Self { mut from, mut to, bytes, scale, steps } = self;
         for &entry in entries {
@@ -104,7 +110,8 @@ impl Items {
                 to.copy_from_nonoverlapping(item, if MOVE == 0 { bytes } else { MOVE });
                 to.add(bytes - MOVE).copy_from_nonoverlapping(item.add(bytes - MOVE), MOVE);
             }
-            (from, to) = (from.wrapping_offset(steps[0]), to.wrapping_offset(steps[1]));
+            from = from.wrapping_offset(steps[0]);
+            to = to.wrapping_offset(steps[1]);
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Follows the lookups of an array over a box of positions.
 //!
-//! Along the innermost edge that they vary along, a long run of evenly spaced elements is a box of its
-//! own. Any other positions get a list of offsets, which is computed in vectors.
+//! Along the innermost edge that they vary along, a long run of evenly spaced elements is a box of
+//! its own. Any other positions get a list of offsets, which is computed in vectors.
 
 use super::area::{Area, Entries, Found, Listed, Visit};
-use super::formula::lanes::{OUTSIDE, Spacing};
+use super::formula::lanes::{OUTSIDE, PickedAxis};
 use super::formula::{Routine, affine};
 use super::nest::{DimId, DimSet, InlineList, Nest};
 use super::picking::{Lookup, Picking, Term};
@@ -15,9 +15,10 @@ use crate::types::{Cpu, Dtype, MAX_RANK};
 use arrayvec::ArrayVec;
 use core::cell::RefCell;
 
-/// The most offsets in a list. Four lists, as a bilinear filter has, take a quarter of the first-level cache.
+/// The most offsets in a list. Four lists, as a bilinear filter has, take a quarter of the
+/// first-level cache.
 pub(crate) const MOST_LISTED: usize = 512;
-/// The most routines that are kept: one for each coordinate of a point in a volume.
+/// The most routines that are cached: one for each coordinate of a point in a volume.
 const MOST_ROUTINES: usize = 3;
 /// A run of this many positions is faster as a box than by a list.
 const LONG_RUN: usize = 32;
@@ -26,11 +27,12 @@ const FEW_POSITIONS: usize = 8;
 
 pub(super) type Lookups = InlineList<Lookup, MAX_RANK>;
 
-/// What the lookups of an array keep from one tile to the next.
+/// What the lookups of an array cache from one tile to the next.
 pub(crate) struct LookupCache {
     routines: ArrayVec<Routine, MOST_ROUTINES>,
     /// The last list of offsets, and what it is for.
     key: Option<ListKey>,
+    /// Whether any offset of that list is [`OUTSIDE`].
     has_outside: bool,
     /// Whether that list ended evenly. If not, looking for a run after it is likely a waste.
     may_start_run: bool,
@@ -58,7 +60,7 @@ impl LookupCache {
     };
 }
 
-/// The routine of a formula, from among some that are kept or else compiled now.
+/// The routine of a formula, from among those that are cached or else compiled now.
 fn routine_of<'r>(
     routines: &'r mut ArrayVec<Routine, MOST_ROUTINES>,
     nodes: &'static [Node],
@@ -86,7 +88,7 @@ struct Listing {
     edge: usize,
     dim: DimId,
     listed: Lookups,
-    /// What those add up, if all are picks of axes with a dimension each.
+    /// The terms of the listed lookups, if each picks an axis that has a dimension to itself.
     terms: Option<ArrayVec<Term, MAX_RANK>>,
     others: Lookups,
 }
@@ -96,6 +98,20 @@ struct Run {
     first: isize,
     step: isize,
     len: usize,
+}
+
+impl Run {
+    /// Shortens the run to the positions `i` at which `value + slope * i` has not yet been
+    /// negative.
+    #[inline]
+    fn end_before_negative(&mut self, value: i64, slope: i64) {
+        if value < 0 {
+            self.len = 0;
+        } else if slope < 0 {
+            let last = value as u64 / slope.unsigned_abs();
+            self.len = (self.len as u64).min(last + 1) as usize;
+        }
+    }
 }
 
 /// The edges of a box that some lookups vary along.
@@ -120,7 +136,8 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// It has a frame of its own, so that no other box takes the stack for a cache.
+    /// Resolves a box in a cache on the stack. It is not inlined, so that no other box pays for
+    /// that stack.
     #[inline(never)]
     fn resolve_with_new_cache(&self, area: &mut Area, lookups: &[Lookup], visit: Visit<'_>) {
         self.resolve_with(area, lookups, &mut { LookupCache::EMPTY }, visit);
@@ -141,22 +158,20 @@ impl<'a> Resolver<'a> {
 
     /// Chooses the edge to list, unless the lookups vary along no long one.
     fn listing(&self, area: &Area, lookups: &[Lookup]) -> Option<Listing> {
-        self.picking.has_short_offsets.then_some(())?;
+        if !self.picking.has_short_offsets {
+            return None;
+        }
         let long = varying_edges(area, lookups).filter(|&i| area.edges[i].len >= FEW_POSITIONS);
         let edge = long.min_by_key(|&i| area.edges[i].strides[1].unsigned_abs())?;
         let dim = area.edges[edge].dim?;
-        let those = |varying: bool| {
+        let those_that_vary = |varying: bool| -> Lookups {
             lookups.iter().copied().filter(|lookup| lookup.dims.has(dim) == varying).collect()
         };
-        let (listed, others): (Lookups, _) = (those(true), those(false));
+        let listed = those_that_vary(true);
+        let others = those_that_vary(false);
         let finds = listed.iter().fold(0, |finds, lookup| finds | lookup.finds);
-        Some(Listing {
-            edge,
-            dim,
-            listed,
-            terms: self.picking.terms(finds, self.scope.binding),
-            others,
-        })
+        let terms = self.picking.terms(finds, self.scope.binding);
+        Some(Listing { edge, dim, listed, terms, others })
     }
 
     fn visit_each_position(&self, area: &mut Area, lookups: &[Lookup], visit: Visit<'_>) {
@@ -192,7 +207,8 @@ impl<'a> Resolver<'a> {
         lookups.iter().map(look_up).sum()
     }
 
-    /// Cuts a box until the listed lookups vary along the listed edge alone, and follows them there.
+    /// Cuts a box until the listed lookups vary along the listed edge alone, and follows them
+    /// there.
     fn each_line(
         &self,
         area: &mut Area,
@@ -216,7 +232,10 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Visits the run or the list that the listed edge starts with, and gives its length.
+    /// Visits the start of the listed edge, and gives the length of what it has visited.
+    ///
+    /// That is the first of these to apply: the cached list, an input whose elements are the
+    /// positions, a long run of evenly spaced offsets, or a new list.
     fn visit_start(
         &self,
         area: &mut Area,
@@ -224,7 +243,8 @@ impl<'a> Resolver<'a> {
         cache: &mut LookupCache,
         visit: Visit<'_>,
     ) -> usize {
-        let (edge, len) = (listing.edge, area.edges[listing.edge].len);
+        let edge = listing.edge;
+        let len = area.edges[edge].len;
         let listed_len = len.min(MOST_LISTED);
         let key = Some(self.key_of(listing, area, listed_len));
         if cache.key != key {
@@ -276,40 +296,35 @@ impl<'a> Resolver<'a> {
     }
 
     fn key_of(&self, listing: &Listing, area: &Area, len: usize) -> ListKey {
-        let (mut finds, mut dims) = (0, DimSet::default());
+        let mut finds = 0;
+        let mut dims = DimSet::default();
         for lookup in listing.listed.iter() {
-            (finds, dims) = (finds | lookup.finds, dims.with(lookup.dims));
+            finds |= lookup.finds;
+            dims = dims.with(lookup.dims);
         }
         ListKey { finds, dim: listing.dim, len, first: self.nest.number(dims, &area.indices) }
     }
 
-    /// The run of at most `most` positions from the scope's on, if the formulas are affine and inside for long.
+    /// The run of at most `most` positions from the scope's on, if the formulas are affine and
+    /// inside for long.
     fn long_run(&self, listing: &Listing, most: usize) -> Option<Run> {
         let axes = [self.axis_of(listing)];
         let mut run = Run { first: 0, step: 0, len: most };
         for term in listing.terms.as_ref().filter(|_| most >= LONG_RUN)? {
-            let mut keep_positive = |value: i64, slope: i64| match slope {
-                _ if value < 0 => run.len = 0,
-                0.. => {}
-                _ => run.len = run.len.min((value as u64 / slope.unsigned_abs()) as usize + 1),
-            };
+            let root = affine::root(term.nodes)?;
             let constrain =
-                &mut |limit: affine::Affine| keep_positive(limit.value, limit.slopes[0]);
-            let piece = affine::piece_at(
-                term.nodes,
-                affine::root(term.nodes)?,
-                self.scope,
-                &axes,
-                constrain,
-            )?;
-            keep_positive(piece.value, piece.slopes[0]);
-            keep_positive(
-                (term.len as i64 - 1).checked_sub(piece.value)?,
-                piece.slopes[0].checked_neg()?,
-            );
-            (run.len >= LONG_RUN).then_some(())?;
-            run.first += piece.value as isize * term.stride;
-            run.step += piece.slopes[0] as isize * term.stride;
+                &mut |limit: affine::Affine| run.end_before_negative(limit.value, limit.slopes[0]);
+            let position = affine::piece_at(term.nodes, root, self.scope, &axes, constrain)?;
+            let slope = position.slopes[0];
+            // The position must stay inside its axis at both ends.
+            let margin_at_end = (term.len as i64 - 1).checked_sub(position.value)?;
+            run.end_before_negative(position.value, slope);
+            run.end_before_negative(margin_at_end, slope.checked_neg()?);
+            if run.len < LONG_RUN {
+                return None;
+            }
+            run.first += position.value as isize * term.stride;
+            run.step += slope as isize * term.stride;
         }
         Some(run)
     }
@@ -325,17 +340,14 @@ impl<'a> Resolver<'a> {
         let offsets = &mut cache.offsets[..len];
         offsets.fill(0);
         let add_in_vectors = |term: &Term| {
-            let spacing =
-                Spacing { len: term.len.try_into().ok()?, stride: term.stride.try_into().ok()? };
+            let len = term.len.try_into().ok()?;
+            let picked = PickedAxis { len, stride: term.stride.try_into().ok()? };
             let routine = routine_of(&mut cache.routines, term.nodes, self.scope)?;
-            routine.add_offsets(self.cpu, self.scope, self.axis_of(listing), spacing, offsets)
+            routine.add_offsets(self.cpu, self.scope, self.axis_of(listing), picked, offsets)
         };
-        if listing
-            .terms
-            .as_ref()
-            .and_then(|terms| terms.iter().try_for_each(add_in_vectors))
-            .is_none()
-        {
+        let terms = listing.terms.as_ref();
+        let in_vectors = terms.and_then(|terms| terms.iter().try_for_each(add_in_vectors));
+        if in_vectors.is_none() {
             let first = indices[listing.dim.index()];
             for (i, offset) in offsets.iter_mut().enumerate() {
                 indices[listing.dim.index()] = first + i;
@@ -349,7 +361,8 @@ impl<'a> Resolver<'a> {
         cache.has_outside = offsets.iter().fold(0, |least, &offset| offset.min(least)) == OUTSIDE;
     }
 
-    /// Visits a box whose listed edge has the offsets in a cache, at each position of the other lookups.
+    /// Visits a box whose listed edge has the offsets in a cache, at each position of the other
+    /// lookups.
     fn visit_listed(
         &self,
         area: &mut Area,
@@ -373,18 +386,11 @@ impl<'a> Resolver<'a> {
                 } else {
                     rest.len()
                 };
-                match first {
-                    OUTSIDE => area.narrowed(edge, start, len, |area| visit(area, Found::Outside)),
-                    _ => area.narrowed(edge, start, 1, |area| {
-                        visit(
-                            area,
-                            Found::Listed(Listed {
-                                entries: Entries::Narrow(&rest[..len]),
-                                scale: 1,
-                                steps,
-                            }),
-                        );
-                    }),
+                if first == OUTSIDE {
+                    area.narrowed(edge, start, len, |area| visit(area, Found::Outside));
+                } else {
+                    let listed = Listed { entries: Entries::Narrow(&rest[..len]), scale: 1, steps };
+                    area.narrowed(edge, start, 1, |area| visit(area, Found::Listed(listed)));
                 }
                 start += len;
             }

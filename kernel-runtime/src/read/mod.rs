@@ -1,18 +1,30 @@
-//! The one reader: it finds, fills or writes back a tile of any array, for a tile function or a panel.
+//! Finds, copies or writes back a tile of any array, for a tile function or a panel of a product.
 //!
-//! It knows loops and arrays, and nothing of programs or plans.
+//! It knows loops and arrays, and nothing of programs or plans. A copy goes through these steps:
+//!
+//! 1. A [`Reader`] is given a [`LoopRange`] for each side of the tile.
+//! 2. [`boxes`] cuts those into boxes with even strides, each an [`area`].
+//! 3. For an array with [picks](picking), [`bounds`] cuts each box where it leaves the operand, and
+//!    [`lookups`] follows the positions that are not strides.
+//! 4. [`transfer`] moves each box as rectangles, by [`copy`], [`widen`], [`gather`] or [`blocks`].
 
 mod area;
 pub(crate) mod blocks;
+mod bounds;
+mod boxes;
 pub(crate) mod copy;
 pub(crate) mod formula;
 mod gather;
+mod inline_list;
+mod linear;
 pub(crate) mod lookups;
 pub(crate) mod nest;
 mod nibbles;
 pub(crate) mod picking;
 mod reader;
 pub(crate) mod runs;
+mod strides;
+mod transfer;
 mod widen;
 
 pub(crate) use reader::{Identity, LoopRange, Reader};

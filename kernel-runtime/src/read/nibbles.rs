@@ -56,7 +56,8 @@ fn transfer<S: Simd, D: Direction>(_: S, &Move { from, to, rows, cols }: &Move) 
     let (nibbles, bytes) = if D::PACKS { (to, from) } else { (from, to) };
     let is_dense = nibbles.col == 1 && bytes.col == 1;
     for row in 0..rows {
-        // A dense row is pairs that share a byte, after one nibble if it starts in the middle of one.
+        // A dense row is pairs that share a byte, after one nibble if it starts in the middle of
+        // one.
         let first = nibbles.from(row, 0).offset;
         let lead = if is_dense { first as usize % 2 } else { 0 };
         let pairs = if is_dense { (cols - lead) / 2 } else { 0 };
@@ -80,8 +81,8 @@ fn transfer<S: Simd, D: Direction>(_: S, &Move { from, to, rows, cols }: &Move) 
             let both = nibbles.base.wrapping_offset(nibble >> 1);
             let shift = NIBBLE_BITS * (nibble & 1);
             let byte = bytes.at::<u8>(row, col);
-            // SAFETY: the element is in the move. 4-bit data is always initialized, so the other half
-            // of its byte may be read.
+            // SAFETY: the element is in the move. 4-bit data is always initialized, so the other
+            // half of its byte may be read.
             unsafe {
                 if D::PACKS {
                     *both = *both & !(LOW_NIBBLE << shift) | *byte << shift

@@ -1,11 +1,11 @@
 //! What picks add to an array: bounds that it may cross, and offsets that must be looked up.
 //!
 //! A linear position is part of the array's strides. If it can leave its axis it has a *bound*, at
-//! which a box is cut, so that no element needs a check. A mirrored or a clamped position is linear up
-//! to a bound too, and only its *border* beyond that is looked up. Any other position is a *lookup*.
+//! which a box is cut, so that no element needs a check. A mirrored or a clamped position is linear
+//! up to a bound too, and only its *border* beyond that is looked up. Any other position is a
+//! *lookup*.
 
-use super::area::{Area, Found, Visit};
-use super::lookups::{Lookups, Resolver};
+use super::lookups::Lookups;
 use super::nest::{DimId, DimSet, InlineList, Linear, Nest, Spacing};
 use crate::types::MAX_RANK;
 use crate::types::binding::Binding;
@@ -13,10 +13,10 @@ use crate::types::exact::Scope;
 use crate::types::program::{Access, Node};
 use arrayvec::ArrayVec;
 
-/// Any further picks that can leave their axes are looked up.
+/// The most bounds of an array. Any further picks that can leave their axes are looked up.
 pub(super) const MOST_BOUNDS: usize = 4;
 
-/// A position, which is inside if it is in `0..len`.
+/// A linear position that can leave its axis. It is inside if it is in `0..len`.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Bound {
     pub(crate) position: Linear,
@@ -36,28 +36,33 @@ pub(crate) struct Border {
     pub(crate) first: isize,
 }
 
-/// The formula of one position of a lookup, the length of its axis, and what each step adds to an offset.
+/// The formula of one position of a lookup, the length of its axis, and what each step adds to an
+/// offset.
 pub(super) struct Term {
     pub(super) nodes: &'static [Node],
     pub(super) len: usize,
     pub(super) stride: isize,
 }
 
+/// Positions that are computed by their formulas, since strides cannot express them.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Lookup {
-    /// A bit for each dimension of the operand that it finds, or for each pick if there is no operand.
+    /// A bit for each dimension of the operand that it finds, or for each pick if there is no
+    /// operand.
     pub(crate) finds: u32,
-    /// What it varies along.
+    /// The dims that the positions vary along.
     pub(crate) dims: DimSet,
 }
 
+/// All that an array's picks need beyond its strides.
 #[derive(Clone, Copy)]
 pub(crate) struct Picking {
     pub(crate) access: Access,
     pub(crate) spacing: Spacing,
     pub(crate) bounds: InlineList<Bound, MOST_BOUNDS>,
     pub(crate) lookups: Lookups,
-    /// Whether a linear position varies along several dims, so that neighbouring results share their reads.
+    /// Whether a linear position varies along several dims, so that neighbouring results share
+    /// their reads.
     pub(crate) is_window: bool,
     /// Whether each offset that lookups can add fits an `i32`, as those of a list must.
     pub(crate) has_short_offsets: bool,
@@ -65,13 +70,13 @@ pub(crate) struct Picking {
 
 impl Bound {
     /// The lookup that takes its place in its border.
-    fn lookup(&self) -> Option<Lookup> {
+    pub(super) fn lookup(&self) -> Option<Lookup> {
         self.border
             .map(|border| Lookup { finds: 1 << border.dimension, dims: self.position.dims() })
     }
 
     /// What its position adds to an offset at some indices, if it has a border.
-    fn linear_offset(&self, indices: &[usize]) -> isize {
+    pub(super) fn linear_offset(&self, indices: &[usize]) -> isize {
         let first = self.border.map_or(0, |border| border.first);
         (self.position.at(indices) + first).wrapping_mul(self.stride)
     }
@@ -95,13 +100,15 @@ impl Bound {
         slope: isize,
         len: usize,
     ) -> (usize, usize) {
-        let (below, above) =
-            if slope > 0 { (least, self.len - 1 - most) } else { (self.len - 1 - most, least) };
+        let margin_at_end = self.len - 1 - most;
+        // The margins to the limit that the steps move away from, and to the one that they
+        // approach.
+        let (behind, ahead) =
+            if slope > 0 { (least, margin_at_end) } else { (margin_at_end, least) };
         let limited = |steps: isize| steps.clamp(0, len as isize) as usize;
-        (
-            limited(-below.div_euclid(slope.abs())),
-            limited(above.div_euclid(slope.abs()).saturating_add(1)),
-        )
+        let start = limited(-behind.div_euclid(slope.abs()));
+        let end = limited(ahead.div_euclid(slope.abs()).saturating_add(1));
+        (start, end)
     }
 }
 
@@ -157,7 +164,8 @@ impl Picking {
         }
     }
 
-    /// The terms of the lookups that find some dimensions, if each of those is one picked axis, with no blocks.
+    /// The terms of the lookups that find some dimensions, if each of those is one picked axis,
+    /// with no blocks.
     pub(super) fn terms(&self, finds: u32, binding: &Binding) -> Option<ArrayVec<Term, MAX_RANK>> {
         let picks = self.access.picks;
         let found = (0..MAX_RANK).filter(|place| finds >> place & 1 == 1);
@@ -185,105 +193,29 @@ impl Picking {
         indices: &[usize],
     ) -> Option<isize> {
         self.move_to(lookup, scope, nest, indices);
-        let (picks, finds) = (self.access.picks, |i: usize| lookup.finds >> i & 1 == 1);
+        let picks = self.access.picks;
         let Some(operand) = self.access.operand else {
-            let mut found = picks.iter().enumerate().filter(|&(i, _)| finds(i));
-            return found
-                .all(|(_, pick)| {
-                    scope.test(pick.axis, (pick.position.function)(scope), false).whole() == Some(1)
-                })
-                .then_some(0);
+            // A test has no elements, so it only asks whether each position is inside.
+            let mut found = picks.iter().enumerate().filter(|&(i, _)| lookup.finds >> i & 1 == 1);
+            let is_inside = found.all(|(_, pick)| {
+                scope.test(pick.axis, (pick.position.function)(scope), false).whole() == Some(1)
+            });
+            return is_inside.then_some(0);
         };
-        let pick = |axis| {
-            picks
-                .iter()
-                .find(|pick| pick.axis == Some(axis))
-                .map(|pick| (pick.position.function)(scope))
+        let position_along = |axis| {
+            let pick = picks.iter().find(|pick| pick.axis == Some(axis));
+            pick.map(|pick| (pick.position.function)(scope))
         };
-        let (mut left, mut offset) = (lookup.finds, 0);
-        while left != 0 {
-            let dimension = left.trailing_zeros() as usize;
-            let (position, block) = (
-                scope.locate(operand.index(), dimension, pick).ok()?,
-                self.spacing.block(dimension),
-            );
-            offset += (if block == 1 { position } else { position / block }) as isize
-                * self.spacing.strides[dimension];
-            left &= left - 1;
+        let mut dimensions_left = lookup.finds;
+        let mut offset = 0;
+        while dimensions_left != 0 {
+            let dimension = dimensions_left.trailing_zeros() as usize;
+            let position = scope.locate(operand.index(), dimension, position_along).ok()?;
+            let block = self.spacing.block(dimension);
+            let steps = if block == 1 { position } else { position / block };
+            offset += steps as isize * self.spacing.strides[dimension];
+            dimensions_left &= dimensions_left - 1;
         }
         Some(offset)
-    }
-}
-
-impl Resolver<'_> {
-    /// Cuts a box at some bounds, and then follows its lookups within each part that is not outside.
-    pub(super) fn cut(
-        &self,
-        area: &mut Area,
-        bounds: &[Bound],
-        lookups: &Lookups,
-        visit: Visit<'_>,
-    ) {
-        let Some((bound, later_bounds)) = bounds.split_first() else {
-            return match lookups.is_empty() {
-                true => visit(area, Found::Inside),
-                false => self.resolve(area, lookups, visit),
-            };
-        };
-        let slope = |place: usize| area.edges[place].dim.map_or(0, |dim| bound.position.slope(dim));
-        let reach = |place: usize| slope(place) * (area.edges[place].len as isize - 1);
-        let crossing = (0..area.edges.len()).filter(|&place| reach(place) != 0);
-        let first = bound.position.at(&area.indices);
-        let least = first + crossing.clone().map(|place| reach(place).min(0)).sum::<isize>();
-        let most = first + crossing.clone().map(|place| reach(place).max(0)).sum::<isize>();
-        if least >= 0 && most < bound.len {
-            return self.cut(area, later_bounds, lookups, visit);
-        }
-        let widest = crossing.clone().max_by_key(|&place| reach(place).abs());
-        let Some(widest) = widest.filter(|_| most >= 0 && least < bound.len) else {
-            return self.cut_beyond(area, bounds, *lookups, visit);
-        };
-
-        // The positions along the widest edge that are inside throughout are one part, and those on
-        // each side of them another. If there are none, the shortest edge is taken a position at a time.
-        let len = area.edges[widest].len;
-        let of_other_edges = (least - reach(widest).min(0), most - reach(widest).max(0));
-        let (start, end) = bound.steps_inside(of_other_edges, slope(widest), len);
-        let shortest = crossing.min_by_key(|&place| area.edges[place].len).unwrap_or(widest);
-        let shortest_len = area.edges[shortest].len;
-        let mut cut = |place, start, len| {
-            area.narrowed(place, start, len, |area| self.cut(area, bounds, lookups, visit));
-        };
-        if start < end {
-            cut(widest, 0, start);
-            cut(widest, start, end - start);
-            cut(widest, end, len - end);
-        } else {
-            (0..shortest_len).for_each(|start| cut(shortest, start, 1));
-        }
-    }
-
-    /// Goes on with a box that lies wholly beyond the first of some bounds.
-    fn cut_beyond(
-        &self,
-        area: &mut Area,
-        bounds: &[Bound],
-        mut lookups: Lookups,
-        visit: Visit<'_>,
-    ) {
-        let bound = &bounds[0];
-        let Some(lookup) = bound.lookup() else { return visit(area, Found::Outside) };
-        lookups.push(lookup);
-        let add_linear_part = |area: &mut Area, sign: isize| {
-            let offset = bound.linear_offset(&area.indices).wrapping_mul(sign);
-            area.offsets[0] = area.offsets[0].wrapping_add(offset);
-            for edge in &mut area.edges {
-                let slope = edge.dim.map_or(0, |dim| bound.position.slope(dim));
-                edge.strides[0] += sign * slope * bound.stride;
-            }
-        };
-        add_linear_part(area, -1);
-        self.cut(area, &bounds[1..], &lookups, visit);
-        add_linear_part(area, 1);
     }
 }

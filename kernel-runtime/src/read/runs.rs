@@ -1,4 +1,7 @@
-//! Finds a window where it lies, as *runs* of neighbouring `f32`: one for each tap, or row of taps.
+//! Builds the indirection table of a convolution, so that a product can read its window in place.
+//!
+//! The table has the address of each *run* of neighbouring `f32`: the channels of one tap, or of a
+//! row of taps. A run that is partly outside the image is copied, with its padding.
 
 use super::nest::{DimId, LoopId, MAX_DIMS, Nest, Strides};
 use super::picking::{MOST_BOUNDS, Picking};
@@ -21,7 +24,8 @@ pub(crate) struct Runs {
 }
 
 impl Runs {
-    /// The shortest that are worth it, if an array has any along a loop.
+    /// The runs of an array along a loop, if they are long enough. A run takes in a bounded dim
+    /// only if it would be too short without, since it must then be copied at the edges.
     pub(crate) fn of(
         strides: &Strides,
         picking: &Picking,
@@ -51,12 +55,12 @@ impl Runs {
 
 /// What some positions add to an array's offset, and to the position of each of its bounds.
 #[derive(Clone, Copy, Default)]
-struct Reach {
+struct Displacement {
     offset: isize,
     positions: [isize; MOST_BOUNDS],
 }
 
-impl Reach {
+impl Displacement {
     #[inline(always)]
     fn plus(self, other: Self, times: isize) -> Self {
         let positions = core::array::from_fn(|i| self.positions[i] + other.positions[i] * times);
@@ -64,16 +68,19 @@ impl Reach {
     }
 }
 
-/// An array with picks, as runs of it are found.
+/// An array with picks, whose runs are being found. What [`Reader::new`] requires makes each run
+/// that is inside its bounds readable.
 struct Window<'a> {
     reader: &'a Reader<'a>,
     picking: &'a Picking,
-    /// The length of each bound, and 1 for those that it lacks.
+    /// The length of each bound. A bound that the array lacks has length 1, and its position is
+    /// always 0.
     lens: [isize; MOST_BOUNDS],
-    /// A run falls into so many *parts* of equal length, each wholly inside or outside, and so far apart.
+    /// A run falls into so many *parts* of equal length, each wholly inside or outside, and so far
+    /// apart.
     parts: usize,
     part_len: usize,
-    part_step: Reach,
+    part_step: Displacement,
 }
 
 impl<'a> Window<'a> {
@@ -81,33 +88,31 @@ impl<'a> Window<'a> {
         let (picking, _) = reader.picking.expect("a window has picks");
         let lens = core::array::from_fn(|i| picking.bounds.get(i).map_or(1, |bound| bound.len));
         let parts = runs.crossed.map_or(1, |dim| reader.nest.lens[dim.index()]);
-        let window = Self {
-            reader,
-            picking,
-            lens,
-            parts,
-            part_len: runs.len / parts,
-            part_step: Reach::default(),
-        };
-        Self {
-            part_step: runs.crossed.map(|dim| window.step_along(dim)).unwrap_or_default(),
-            ..window
+        let part_len = runs.len / parts;
+        let part_step = Displacement::default();
+        let mut window = Self { reader, picking, lens, parts, part_len, part_step };
+        if let Some(dim) = runs.crossed {
+            window.part_step = window.step_along(dim);
         }
+        window
     }
 
     #[inline(always)]
-    fn step_along(&self, dim: DimId) -> Reach {
+    fn step_along(&self, dim: DimId) -> Displacement {
         let slope =
             |i: usize| self.picking.bounds.get(i).map_or(0, |bound| bound.position.slope(dim));
-        Reach { offset: self.reader.strides.stride(dim), positions: core::array::from_fn(slope) }
+        Displacement {
+            offset: self.reader.strides.stride(dim),
+            positions: core::array::from_fn(slope),
+        }
     }
 
-    /// Where the loops of some ranges are at 0.
-    fn corner(&self, ranges: [LoopRange; 2]) -> Reach {
+    /// The displacement at which the loops of some ranges are at 0.
+    fn corner(&self, ranges: [LoopRange; 2]) -> Displacement {
         let indices = self.indices_at(ranges.map(|range| (range.id, 0)));
         let position =
             |i: usize| self.picking.bounds.get(i).map_or(0, |bound| bound.position.at(&indices));
-        Reach {
+        Displacement {
             offset: self.reader.offset_outside(&ranges),
             positions: core::array::from_fn(position),
         }
@@ -126,32 +131,34 @@ impl<'a> Window<'a> {
     }
 
     #[inline(always)]
-    fn is_inside(&self, run: Reach, part: usize) -> bool {
+    fn is_inside(&self, run: Displacement, part: usize) -> bool {
         let positions = run.plus(self.part_step, part as isize).positions;
         (0..MOST_BOUNDS)
             .fold(true, |all, i| all & ((positions[i] as usize) < self.lens[i] as usize))
     }
 
-    /// Cuts each `step`th position of a range into lines. It calls `visit` with the numbers of each,
-    /// the reach of its first and that from one to the next.
+    /// Cuts each `step`th position of a range into lines. It calls `visit` with the numbers of
+    /// each, the displacement of its first and that from one to the next.
     #[inline(always)]
     fn each_line(
         &self,
         range: LoopRange,
         step: usize,
-        mut visit: impl FnMut(Range<usize>, Reach, Reach),
+        mut visit: impl FnMut(Range<usize>, Displacement, Displacement),
     ) {
         let nest = self.reader.nest;
         let count = range.len / step;
         let mut done = 0;
         while done < count {
-            let mut first = Reach::default();
-            let (mut to_next, mut len) = (Reach::default(), 1);
+            let mut first = Displacement::default();
+            let mut to_next = Displacement::default();
+            let mut len = 1;
             let mut inner_positions = 1;
             for (dim, index) in nest.indices(range.id, range.start + done * step) {
                 first = first.plus(self.step_along(dim), index as isize);
                 if inner_positions == step {
-                    (to_next, len) = (self.step_along(dim), nest.lens[dim.index()] - index);
+                    to_next = self.step_along(dim);
+                    len = nest.lens[dim.index()] - index;
                 }
                 inner_positions *= nest.lens[dim.index()];
             }
@@ -165,36 +172,32 @@ impl<'a> Window<'a> {
         self.reader.origin.cast::<f32>().wrapping_offset(offset)
     }
 
-    /// The address of a run that is partly or wholly outside. It is written out unless none of it is inside.
-    fn padded_run(&self, run: Reach, spare: &mut Spare<'_>) -> *const f32 {
+    /// The address of a run that is partly or wholly outside. It is written out unless none of it
+    /// is inside.
+    fn padded_run(&self, run: Displacement, spare: &mut Spare<'_>) -> *const f32 {
         let mut inside = (0..self.parts).filter(|&part| self.is_inside(run, part));
         let Some(first) = inside.next() else { return spare.outside };
         let parts = inside.next_back().unwrap_or(first) + 1 - first;
         let copy = spare.take(self.parts * self.part_len);
         let start = first * self.part_len;
-        // SAFETY: the spare runs are apart, and these parts of the run are inside its operand.
-        unsafe {
-            copy.copy_from_nonoverlapping(spare.outside, self.parts * self.part_len);
-            copy_floats(
-                self.address(run.offset + start as isize),
-                copy.add(start),
-                parts * self.part_len,
-            );
-        }
+        let from = self.address(run.offset + start as isize);
+        // SAFETY: `outside` and the copy are each a whole run, and lie apart in the spare buffer.
+        unsafe { copy.copy_from_nonoverlapping(spare.outside, self.parts * self.part_len) };
+        // SAFETY: these parts of the run are inside the operand, and the copy has room for them.
+        unsafe { copy_floats(from, copy.add(start), parts * self.part_len) };
         copy
     }
 
-    /// The address of a run that lies in a border, from its row and its first step of `k`. It is written
-    /// out unless it is one part.
+    /// The address of a run that lies in a border, from its row and its first step of `k`. It is
+    /// written out unless it is one part.
     fn run_in_border(
         &self,
         row: (LoopId, usize),
         (k, first): (LoopId, usize),
         spare: &mut Spare<'_>,
     ) -> *const f32 {
-        let (Reader { strides, nest, picking: Some((_, scope)), .. }, false) =
-            (self.reader, IS_SMALL)
-        else {
+        let Reader { strides, nest, picking, .. } = self.reader;
+        let Some((_, scope)) = picking.filter(|_| !IS_SMALL) else {
             unreachable!("the array has borders");
         };
         let address_of = |part: usize| {
@@ -210,7 +213,8 @@ impl<'a> Window<'a> {
         }
         let copy = spare.take(self.parts * self.part_len);
         for part in 0..self.parts {
-            // SAFETY: the copy has room for each part, and an array with borders has no position outside.
+            // SAFETY: the copy has room for each part, and an array with borders has no position
+            // outside.
             unsafe { copy_floats(address_of(part), copy.add(part * self.part_len), self.part_len) }
         }
         copy
@@ -218,9 +222,10 @@ impl<'a> Window<'a> {
 }
 
 /// # Safety
-/// `from`, which need not be aligned, must be readable for `len` elements, and `to` writable and apart.
+/// `from`, which need not be aligned, must be readable for `len` elements, and `to` writable and
+/// apart.
 unsafe fn copy_floats(from: *const f32, to: *mut f32, len: usize) {
-    // SAFETY: the contract is the same.
+    // SAFETY: the caller vouches for both ranges, and bytes need no alignment.
     unsafe { to.cast::<u8>().copy_from_nonoverlapping(from.cast(), len * size_of::<f32>()) }
 }
 
@@ -240,8 +245,8 @@ impl Spare<'_> {
 }
 
 impl Reader<'_> {
-    /// Lists, for each run of `k` in turn, its address in each row. `k` must be whole runs. A run that is
-    /// not all inside is written out in `spare`.
+    /// Fills `table` with the address of each run of `k` in each row, with the rows innermost. `k`
+    /// must be whole runs. A run that is not all inside is written out in `spare`.
     pub(crate) fn find_runs(
         &self,
         [rows, k]: [LoopRange; 2],

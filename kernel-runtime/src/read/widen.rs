@@ -73,9 +73,10 @@ fn widen_chunks<S: Simd>(s: S, dtype: Dtype, &Move { from, to, rows, cols }: &Mo
             for row in 0..rows {
                 let first = from.base.wrapping_offset(dtype.byte_of(from.from(row, 0).offset));
                 for chunk in 0..cols / CHUNK {
+                    let byte = chunk * <$type as simd::Width>::CHUNK_BYTES;
                     // SAFETY: the chunk is in the move, on both sides.
                     unsafe {
-                        let $chunk = In::<$type>::new(first.add(chunk * <$type as simd::Width>::CHUNK_BYTES));
+                        let $chunk = In::<$type>::new(first.add(byte));
                         let wide = to.at::<u32>(row, 0).add(chunk * CHUNK);
                         each_vector!($nth of S { simd::store(wide.cast(), $nth, $load) });
                     }

@@ -15,7 +15,10 @@ pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
 }
 
 macro_rules! dtypes {
-    ($($(#[$doc:meta])* $variant:ident $type:ident $name:literal $bits:literal,)*) => {
+    ($(
+        $(#[$doc:meta])*
+        $variant:ident($type:ident) { name: $name:literal, bits: $bits:literal, $($for_compiler:tt)* }
+    )*) => {
         /// The type of a tensor's elements.
         ///
         /// ```
@@ -41,7 +44,7 @@ macro_rules! dtypes {
             /// The width of an element.
             #[must_use]
             #[inline(always)]
-pub const fn bits(self) -> usize {
+            pub const fn bits(self) -> usize {
                 match self { $(Self::$variant => $bits,)* }
             }
         }
@@ -53,44 +56,7 @@ pub const fn bits(self) -> usize {
     };
 }
 
-dtypes! {
-    /// IEEE double precision.
-    F64 f64 "f64" 64,
-    /// IEEE single precision.
-    F32 f32 "f32" 32,
-    /// IEEE half precision.
-    F16 f16 "f16" 16,
-    /// The top half of an `f32`.
-    Bf16 bf16 "bf16" 16,
-    /// An 8-bit float up to ±448, with NaN but no infinities.
-    F8E4M3 F8E4M3 "f8e4m3" 8,
-    /// An 8-bit float up to ±57,344, with NaN and infinities.
-    F8E5M2 F8E5M2 "f8e5m2" 8,
-    /// A 4-bit float up to ±6, two to a byte.
-    F4E2M1 F4E2M1 "f4e2m1" 4,
-    /// A power of two from 2^-127 to 2^127, or NaN.
-    E8M0 E8M0 "e8m0" 8,
-    /// A signed 32-bit integer.
-    I32 i32 "i32" 32,
-    /// A signed 16-bit integer.
-    I16 i16 "i16" 16,
-    /// An unsigned 16-bit integer.
-    U16 u16 "u16" 16,
-    /// A signed 8-bit integer.
-    I8 i8 "i8" 8,
-    /// An unsigned 8-bit integer.
-    U8 u8 "u8" 8,
-    /// A signed 4-bit integer, two to a byte.
-    I4 I4 "i4" 4,
-    /// An unsigned 4-bit integer, two to a byte.
-    U4 U4 "u4" 4,
-    /// One byte. Any byte but 0 reads as true.
-    Bool bool "bool" 8,
-    /// A signed 64-bit integer, for positions, copies and casts.
-    I64 i64 "i64" 64,
-    /// An unsigned 32-bit integer, for positions, copies and casts.
-    U32 u32 "u32" 32,
-}
+kernelsmith_common::dtype_table!(dtypes);
 
 macro_rules! byte_types {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(

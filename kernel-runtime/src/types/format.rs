@@ -9,12 +9,10 @@ use super::Dtype;
 use super::program::{Node, NodeId};
 use core::fmt;
 use core::ops::Range;
+pub(crate) use kernelsmith_common::limits::{MAX_BLOCK_BYTES, MAX_TERMS};
 
 /// The blocks in a panel.
 pub(crate) const LANES: usize = 16;
-// The compiler enforces these. Its copies are in `limits.rs`.
-pub(crate) const MAX_BLOCK_BYTES: usize = 512;
-pub(crate) const MAX_TERMS: usize = 4;
 
 pub struct Declaration {
     pub name: &'static str,

@@ -8,6 +8,7 @@ use core::ops::Range;
 #[derive(Clone, Copy)]
 pub(crate) struct Line<'a> {
     first: *const u8,
+    /// The elements from each to the next.
     stride: isize,
     len: usize,
     dtype: Dtype,
@@ -23,6 +24,8 @@ macro_rules! numbers {
 numbers!(u8 i8 u16 i16 u32 i32 i64 f32);
 
 impl<'a> Line<'a> {
+    /// The `len` elements from offset `first` on, unless there are none or they are nibbles.
+    ///
     /// # Safety
     /// The offsets must be those of elements of the operand, which must be alive and not be packed.
     pub(crate) unsafe fn new(
@@ -36,7 +39,7 @@ impl<'a> Line<'a> {
         (raw.dtype.bits() >= 8 && len != 0).then_some(line)
     }
 
-    /// Visits lines that have each element of an operand, unless those are nibbles.
+    /// Visits lines that together cover an operand. It visits none if the elements are nibbles.
     ///
     /// # Safety
     /// The operand must be alive, and not be packed.
@@ -48,6 +51,7 @@ impl<'a> Line<'a> {
         if layout.elements == 0 {
             return;
         }
+        // Elements with no gaps between them are one line, in whatever order the axes lie.
         if layout.is_nested() && layout.span().len() == layout.elements {
             line(layout.span().start, 1, layout.elements);
             return;
@@ -76,7 +80,8 @@ impl<'a> Line<'a> {
         self.dtype
     }
 
-    /// Visits some of its elements, each with its place among those. `T` must be of their size.
+    /// Visits a range of the elements, each with its number within that range. `T` must be of their
+    /// size.
     #[inline(always)]
     pub(crate) fn each<T: Number>(&self, range: Range<usize>, mut visit: impl FnMut(usize, T)) {
         assert!(range.end <= self.len && size_of::<T>() * 8 == self.dtype.bits());
@@ -101,17 +106,19 @@ impl<'a> Line<'a> {
         let first = self.first.cast::<T>();
         let is_slice =
             self.stride == 1 && first.is_aligned() && size_of::<T>() * 8 == self.dtype.bits();
-        // SAFETY: the elements are alive for `'a`, and a call writes no input that it takes positions from.
+        // SAFETY: the elements are alive for `'a`, and a call writes no input that it takes
+        // positions from.
         is_slice.then(|| unsafe { core::slice::from_raw_parts(first, self.len) })
     }
 }
 
 impl Raw {
-    /// Whether it has floats that a `dot` takes, and all of them are finite.
+    /// Whether the operand has floats of a dtype that `dot` takes, and all of them are finite.
     ///
     /// # Safety
     /// Its elements must be alive.
     pub(crate) unsafe fn has_only_finite_elements(&self) -> bool {
+        // An infinity or a NaN has all of these bits set.
         let exponent_bits = match self.dtype {
             _ if self.is_known_finite || self.packed.is_some() => return self.is_known_finite,
             Dtype::F32 => f32::INFINITY.to_bits(),

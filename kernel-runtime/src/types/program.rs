@@ -7,17 +7,10 @@
 use super::exact::{Exact, Scope};
 use super::{Dtype, Error};
 use core::ops::Index;
-
-// The compiler enforces these. Its copies are in `limits.rs`.
-pub const MAX_NAMED_AXES: usize = 16;
-pub const MAX_FRAMES: usize = 96;
-pub const MAX_OPERANDS: usize = 16;
-/// Each element of an array counts.
-pub const MAX_ATTRIBUTES: usize = 48;
-/// The most values that a kernel's stages store.
-pub const MAX_STORED_VALUES: usize = 4;
-/// A longer formula has no [nodes](Formula::nodes).
-pub const MAX_FORMULA_NODES: usize = 48;
+pub use kernelsmith_common::limits::{
+    MAX_ATTRIBUTES, MAX_FORMULA_NODES, MAX_FRAMES, MAX_NAMED_AXES, MAX_OPERANDS, MAX_STORED_VALUES,
+};
+pub use kernelsmith_common::{AttributeKind, Function, Reduction};
 
 /// Defines the number of an item in a list, which can index no other list.
 macro_rules! ids {
@@ -160,15 +153,6 @@ impl AttributeSpec {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum AttributeKind {
-    F32,
-    F64,
-    I32,
-    Bool,
-    Axis,
-}
-
 pub struct AxisSpec {
     pub name: &'static str,
     pub fixed: Option<usize>,
@@ -191,7 +175,7 @@ pub struct Formula {
     /// Whether it is a whole number plus a whole multiple of each of its axes.
     pub is_linear: bool,
     /// For any other position: its operations, of which the last is its value. There are none if it
-    /// has one that only the function can compute.
+    /// has one that only the function can compute, or more than [`MAX_FORMULA_NODES`].
     pub nodes: &'static [Node],
 }
 
@@ -281,15 +265,7 @@ pub struct Step {
     pub kind: StepKind,
 }
 
-pub enum StepKind {
-    /// Writes outputs.
-    Map,
-    /// A map that leaves intermediates.
-    Share,
-    Fold(&'static [Fold]),
-    /// The streams of the two operands, and that of the result.
-    Product([StreamId; 3]),
-}
+pub type StepKind = kernelsmith_common::StepKind<&'static [Fold], StreamId>;
 
 pub struct Fold {
     pub kind: Reduction,
@@ -297,21 +273,6 @@ pub struct Fold {
     pub result: StreamId,
     /// The stream that its terms are, if they need no arithmetic and any `else` changes no result.
     pub terms: Option<StreamId>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reduction {
-    Sum,
-    Max,
-    Min,
-    Argmax,
-    Argmin,
-}
-
-impl Reduction {
-    pub(crate) fn gives_position(self) -> bool {
-        matches!(self, Self::Argmax | Self::Argmin)
-    }
 }
 
 /// An operation of the body as written. Its arguments are earlier nodes.
@@ -333,21 +294,6 @@ pub enum Node {
     },
     Reduce(Reduction, List, NodeId),
     Dot(List, [NodeId; 2]),
-}
-
-/// The operators and the elementwise functions. Conditions are 0 or 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[rustfmt::skip]
-pub enum Function {
-    Add, Sub, Mul, Div, Neg, Abs, Min, Max, Floor, Ceil, Trunc, Round, RoundAway, Sqrt, Fma,
-    Copysign, Exp, Exp2, Log, Log2, Tanh, Erf, Sin, Cos,
-    Less, LessEqual, Equal, NotEqual, IsNan, And, Or, Not, Select,
-    /// A term, which a reduction takes in only where the condition before it holds.
-    Only,
-    /// Its second argument. The first is a pick that must be inside.
-    Checked,
-    /// In a format, the one of its later arguments that the first counts to.
-    Table,
 }
 
 impl Program {

@@ -3,17 +3,22 @@
 use super::{Dtype, Format};
 use core::fmt;
 
-/// Which elements share a scale.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Granularity {
-    /// All of them.
-    PerTensor,
-    /// Those at one position along an axis.
-    PerAxis,
-    /// A run of neighbours along an axis.
-    Blocked,
+macro_rules! granularities {
+    ($($(#[$doc:meta])* $variant:ident $name:literal,)*) => {
+        /// Which elements share a scale.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Granularity { $($(#[$doc])* $variant,)* }
+
+        impl fmt::Display for Granularity {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$variant => $name,)* })
+            }
+        }
+    };
 }
+
+kernelsmith_common::granularity_table!(granularities);
 
 /// How a code stands for a real number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -124,12 +129,6 @@ impl fmt::Display for Storage {
 impl fmt::Display for Scheme {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(["affine", "symmetric"][*self as usize])
-    }
-}
-
-impl fmt::Display for Granularity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(["per_tensor", "per_axis", "blocked"][*self as usize])
     }
 }
 

@@ -381,23 +381,23 @@ impl<'a> Lowerer<'a> {
     /// Helpers multiply a body's size and depth, so both are bounded as it grows.
     fn check_size(&mut self) -> Result<()> {
         self.steps += 1;
-        if self.depth > 4 * limits::NESTING || self.calls.len() > limits::NESTING {
+        if self.depth > 4 * limits::MAX_NESTING || self.calls.len() > limits::MAX_NESTING {
             return Err(Error::new(
                 self.kernel,
                 format!(
                     "with its helpers inlined, this kernel is nested more than {} deep",
-                    limits::NESTING
+                    limits::MAX_NESTING
                 ),
             ));
         }
-        if self.body.len().max(self.names.len()) > limits::OPERATIONS
-            || self.steps > 64 * limits::OPERATIONS
+        if self.body.len().max(self.names.len()) > limits::MAX_OPERATIONS
+            || self.steps > 64 * limits::MAX_OPERATIONS
         {
             return Err(Error::new(
                 self.kernel,
                 format!(
                     "with its helpers inlined, this kernel has more than {} operations",
-                    limits::OPERATIONS
+                    limits::MAX_OPERATIONS
                 ),
             ));
         }

@@ -69,7 +69,7 @@ impl<'a> Lowerer<'a> {
             self.signature.axes.iter().map(|axis| &axis.name).filter(|_| self.calls.is_empty());
         let all = axes.chain(self.names.iter().map(|(bound, _)| *bound));
         let bindings: Vec<_> = all.filter(|bound| *bound == name).collect();
-        if bindings.len() > 1 && self.shadowings.len() < limits::OPERATIONS {
+        if bindings.len() > 1 && self.shadowings.len() < limits::MAX_OPERATIONS {
             let nearest = &bindings[bindings.len().saturating_sub(SHADOWED)..];
             let bindings = nearest.iter().copied().cloned().collect();
             self.shadowings.push(Shadowing { bindings, name: name.clone() });

@@ -10,7 +10,7 @@
 //! | [`Lanes::quad`] | `q7` | The bytes of four elements in each lane |
 //! | [`Lanes::scalar`] | `n7` | One number for all lanes, which unrolling makes a constant |
 
-use crate::emit::data::same;
+use crate::emit::data::debug_tokens;
 use crate::emit::sweep::{computation, value};
 use crate::emit::word;
 use crate::format::{Block, wholes::Bounds};
@@ -187,15 +187,15 @@ impl<'a> Lanes<'a> {
         let arguments: Vec<_> =
             op.arguments().iter().map(|&id| self.scalar(id)).collect::<Option<_>>()?;
         Some(match (op, &arguments[..]) {
-            (Op::Index(axis), _) => same(format_args!("{} as i32", position(*axis))),
+            (Op::Index(axis), _) => debug_tokens(format_args!("{} as i32", position(*axis))),
             (Op::Apply(Function::Neg, _), [a]) => quote!(-#a),
             (Op::Apply(Function::Not, _), [a]) => quote!(!#a),
             (Op::Apply(function, _), [a, b]) => {
-                let operator = same(format_args!("{}", function.operator()?));
+                let operator = debug_tokens(format_args!("{}", function.operator()?));
                 quote!(#a #operator #b)
             }
             // A constant or a length is its own least value.
-            _ => same(format_args!("{}_i32", self.bounds[id.0]?.0)),
+            _ => debug_tokens(format_args!("{}_i32", self.bounds[id.0]?.0)),
         })
     }
 
@@ -270,7 +270,7 @@ impl<'a> Lanes<'a> {
             (Op::Apply(function @ (Function::Add | Function::Sub | Function::Mul), _), &[a, b]) => {
                 let a = self.int(a);
                 let b = self.int(b);
-                let operator = same(format_args!("{}", function.operator()?));
+                let operator = debug_tokens(format_args!("{}", function.operator()?));
                 quote!(#a #operator #b)
             }
             (Op::Apply(Function::Select, _), &[condition, yes, no])
@@ -326,7 +326,7 @@ impl<'a> Lanes<'a> {
                     let entry = entries.get(i).and_then(|id| self.bounds[id.0]);
                     entry.map_or(0, |(entry, _)| (entry - least) as u8)
                 });
-                let bytes = same(Vec::from_iter(bytes));
+                let bytes = debug_tokens(Vec::from_iter(bytes));
                 let index = self.quad(*index)?;
                 quote!(s.look_up_nibbles(#bytes, #index))
             }

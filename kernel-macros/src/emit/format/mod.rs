@@ -2,7 +2,7 @@
 
 mod lanes;
 
-use super::data::{nodes, option, same};
+use super::data::{debug_tokens, nodes, option};
 use super::{constant_name, word};
 use crate::format::Block;
 use crate::format::terms::{self, Term, Terms};
@@ -71,10 +71,13 @@ fn implementations(name: &str, mut block: Block) -> TokenStream {
     let mut hasher = DefaultHasher::new();
     declared.to_string().hash(&mut hasher);
     let fingerprint = hasher.finish();
-    let segments =
-        same(Vec::from_iter(block.segments.iter().map(|segment| (segment.bytes, segment.unit))));
-    let term_nodes = same(Vec::from_iter(terms.iter().map(|term| [term.factor, term.integer])));
-    let range = same(terms.first().and_then(|term| bounds[term.integer.0]).unwrap_or_default());
+    let segments = debug_tokens(Vec::from_iter(
+        block.segments.iter().map(|segment| (segment.bytes, segment.unit)),
+    ));
+    let term_nodes =
+        debug_tokens(Vec::from_iter(terms.iter().map(|term| [term.factor, term.integer])));
+    let range =
+        debug_tokens(terms.first().and_then(|term| bounds[term.integer.0]).unwrap_or_default());
 
     // The node that microkernels take as bytes, if the format has parts.
     let code = terms.first().and_then(|term| term.code).filter(|_| part.is_some());
@@ -126,16 +129,16 @@ fn implementations(name: &str, mut block: Block) -> TokenStream {
 
 /// The fields of a `Declaration` that repeat what the user wrote. The fingerprint is their hash.
 fn declared_fields(name: &str, block: &Block, bytes: usize) -> TokenStream {
-    let lens = same(&block.lens);
+    let lens = debug_tokens(&block.lens);
     let len = block.len();
     let fields = block.fields.iter().map(|field| {
         let dtype = word(field.dtype.variant);
         let (bits, offset) = (field.bits, field.offset);
-        let strides = same(&field.strides);
+        let strides = debug_tokens(&field.strides);
         quote!(Field { dtype: Dtype::#dtype, bits: #bits, offset: #offset, strides: &#strides })
     });
     let body = nodes(&block.body, |_| false);
-    let value = same(block.value);
+    let value = debug_tokens(block.value);
     quote!(name: #name, lens: &#lens, len: #len, bytes: #bytes, fields: &[#(#fields),*], body: #body, value: #value)
 }
 

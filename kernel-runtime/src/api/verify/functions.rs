@@ -60,6 +60,11 @@ pub(super) fn function(function: Function, wide: bool) -> fn([f64; 3]) -> f64 {
         Function::Not => |[a, ..]| (a == 0.0).into(),
         Function::Only | Function::Checked => |[_, term, _]| term,
         Function::Table => unreachable!("only a format has a table"),
+        Function::Masked
+        | Function::AtMost
+        | Function::AtLeast
+        | Function::Exact
+        | Function::Retried => unreachable!("a body as written has nothing that a pass makes"),
         Function::Select => |[condition, yes, no]| if condition != 0.0 { yes } else { no },
     }
 }

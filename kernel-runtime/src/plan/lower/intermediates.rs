@@ -1,8 +1,9 @@
 //! Decides where each intermediate is computed, and gives it a buffer there.
 //!
 //! In Halide's terms, `compute_at` and `store_at` are one level: the innermost loop that the
-//! intermediate varies along. A costly one with several readers moves further out, and is stored for
-//! all of its lists, if the schedule has room for that. Otherwise each reader computes it again.
+//! intermediate varies along. A costly one with several readers moves further out, and is stored
+//! for all of its lists, if the schedule has room for that. Otherwise each reader computes it
+//! again.
 
 use super::{Full, Lowering, push};
 use crate::plan::array::{Array, ArrayId};
@@ -35,9 +36,19 @@ pub(super) struct Padding {
     pub(super) spare_rows: usize,
 }
 
+/// How an intermediate lies in its buffer.
+struct BufferLayout {
+    strides: Strides,
+    /// The elements from one row to the next.
+    row_pitch: usize,
+    /// The elements in all, with the padding.
+    len: usize,
+}
+
 impl Lowering<'_, '_> {
     /// The buffer that holds an intermediate for the ranges of a level. If none does, the step that
-    /// computes it is lowered first. `is_read_repeatedly` says that the reader takes it several times.
+    /// computes it is lowered first. `is_read_repeatedly` says that the reader takes it several
+    /// times.
     pub(super) fn provide(
         &mut self,
         level: &Level<'_>,
@@ -79,8 +90,8 @@ impl Lowering<'_, '_> {
         self.code.stored.iter().rposition(is_valid)
     }
 
-    /// Whether a buffer has all the positions in the ranges of a level. A loop only narrows a range,
-    /// so just a `Restart` can lead outside of what the buffer has.
+    /// Whether a buffer has all the positions in the ranges of a level. A loop only narrows a
+    /// range, so just a `Restart` can lead outside of what the buffer has.
     fn covers(&self, stored: &Stored, level: &Level<'_>) -> bool {
         let Some(home) = level.outwards().find(|level| level.body == stored.home) else {
             return false;
@@ -109,18 +120,13 @@ impl Lowering<'_, '_> {
 
     fn have_same_bounds(&self, a: ArrayId, b: ArrayId) -> bool {
         let bounds =
-            |test| self.schedule.picks_of(self.array(test)).map(|own| &*own.picking.bounds);
+            |test| self.schedule.picks_of(self.array(test)).map(|picks| &*picks.picking.bounds);
         bounds(a) == bounds(b)
     }
 
-    /// The strides of a buffer for the ranges of a level, the elements from one row to the next, and
-    /// the elements in all. Its step writes it where it lies, so the loops follow that step's tiles.
-    fn lay_out(
-        &self,
-        level: &Level<'_>,
-        id: IntermediateId,
-        padding: Padding,
-    ) -> (Strides, usize, usize) {
+    /// Lays out an intermediate for the ranges of a level. Its step writes the buffer in place, so
+    /// the columns of that step's tiles are innermost, then the taps, the rows and the other loops.
+    fn lay_out(&self, level: &Level<'_>, id: IntermediateId, padding: Padding) -> BufferLayout {
         let intermediate = &self.program.intermediates[id];
         let tiling = self.tiling(self.program.steps[intermediate.step].frame);
         let sides = [
@@ -150,7 +156,7 @@ impl Lowering<'_, '_> {
         let row_pitch = row_pitch.unwrap_or(CHUNK);
         // Results are written in whole chunks, wherever they start.
         let spare = padding.margin + CHUNK + padding.spare_rows.saturating_mul(row_pitch);
-        (strides, row_pitch, len.saturating_add(spare))
+        BufferLayout { strides, row_pitch, len: len.saturating_add(spare) }
     }
 
     /// Gives an intermediate a buffer for the ranges of a level, and gives its row pitch too.
@@ -160,7 +166,7 @@ impl Lowering<'_, '_> {
         id: IntermediateId,
         padding: Padding,
     ) -> Result<(ArrayId, usize), Full> {
-        let (strides, row_pitch, len) = self.lay_out(level, id, padding);
+        let BufferLayout { strides, row_pitch, len } = self.lay_out(level, id, padding);
         let region = self.code.scratch.take(strides.dtype.bytes_for(len));
         let writer = self.schedule.first_array(self.program.intermediates[id].writer);
         let buffer = Array { strides, buffer: Some(region), ..*self.array(writer) };
@@ -175,6 +181,7 @@ impl Lowering<'_, '_> {
         Ok((array, row_pitch))
     }
 
+    /// Records that from this level on an array holds an intermediate, so that readers can find it.
     fn note_stored(
         &mut self,
         level: &Level<'_>,
@@ -191,8 +198,9 @@ impl Lowering<'_, '_> {
         push(&mut self.code.stored, stored).map(drop)
     }
 
-    /// Gives buffers to the terms that a reduction leaves for later steps, if they are stored for all
-    /// of its list. It gives a buffer that they are written over, which [`retire`](Self::retire) takes.
+    /// Gives buffers to the terms that a reduction leaves for later steps, if they are stored for
+    /// all of its list. It gives a buffer that they are written over, which
+    /// [`retire`](Self::retire) takes.
     pub(super) fn store_terms(
         &mut self,
         level: &Level<'_>,
@@ -213,8 +221,9 @@ impl Lowering<'_, '_> {
         Ok(overwritten)
     }
 
-    /// A buffer that a reduction reads for the last time, and that has the layout of its terms. They
-    /// can then take its place element by element, as the weights of attention take its scores'.
+    /// A buffer that a reduction reads for the last time, and that has the layout of its terms.
+    /// They can then take its place element by element, as the weights of attention take its
+    /// scores'.
     fn replaceable(
         &mut self,
         level: &Level<'_>,
@@ -233,7 +242,7 @@ impl Lowering<'_, '_> {
             return Ok(None);
         };
         let array = self.provide(level, old, false)?;
-        let (wanted, ..) = self.lay_out(level, terms, Padding::default());
+        let wanted = self.lay_out(level, terms, Padding::default()).strides;
         let found = &self.array(array).strides;
         let is_alike =
             (found.dtype, found.offset, found.by_dim) == (wanted.dtype, 0, wanted.by_dim);
@@ -251,8 +260,8 @@ impl Lowering<'_, '_> {
         earlier.skip(1).for_each(|stored| stored.is_overwritten = true);
     }
 
-    /// The buffer that a step writes an intermediate to at a level. Terms that have none get one for
-    /// the tile.
+    /// The buffer that a step writes an intermediate to at a level. Terms that have none get one
+    /// for the tile.
     pub(super) fn destination(
         &mut self,
         level: &Level<'_>,

@@ -1,12 +1,13 @@
 //! Lowers a schedule to [instructions](super::instruction).
 //!
 //! The outermost loops take the outputs a *block* at a time. Within a block, each step that gives
-//! final results runs in turn, a *tile* at a time, and the outputs are written last. Any other
+//! final results runs in order, a *tile* at a time, and the outputs are written last. Any other
 //! intermediate is computed where it is needed, and then *hoisted*: its instructions go outside of
-//! each loop that it does not vary along. Staging, masks and tables of offsets are hoisted likewise.
+//! each loop that it does not vary along. Staging, masks and tables of offsets are hoisted
+//! likewise.
 //!
-//! [`steps`] has the loops of each kind of step, [`intermediates`] decides where one is computed and
-//! stored, and [`operands`] gets each array to a tile function.
+//! [`steps`] has the loops of each kind of step, [`intermediates`] decides where one is computed
+//! and stored, and [`operands`] gets each array to a tile function.
 
 mod intermediates;
 mod operands;
@@ -35,9 +36,9 @@ pub(crate) struct Line {
 
 /// The lists that lowering fills.
 pub(super) struct Code<'a> {
-    /// They are numbered after the arrays of the streams.
+    /// The buffers of intermediates, which are numbered after the arrays of the streams.
     pub(super) buffers: Stack<'a, Array>,
-    /// In the order of their bodies.
+    /// The instructions, sorted by their bodies.
     pub(super) lines: Stack<'a, Line>,
     /// Where each body's lines start, and the last one's end.
     pub(super) body_starts: Stack<'a, u16>,
@@ -72,10 +73,12 @@ impl Capacity {
             let sides =
                 if let StepKind::Product(streams) = &step.kind { &streams[..] } else { &[] };
             let streams = step.streams.iter().chain(step.ahead).chain(sides);
+            // A reduction has up to two streams of results: positions and extremes.
             streams.map(|&stream| arrays_of(stream)).sum::<usize>() + 2 * step.folds().len()
         };
         let operands = copies * program.steps.iter().map(operands_of).sum::<usize>();
         let intermediates = copies * program.intermediates.len();
+        // These are estimates. A plan that needs more fails with `Full`, and is made again.
         let bodies = request.count_loops() + 2 * copies * program.steps.len();
         Self {
             lines: bodies + copies * program.steps.len() + intermediates + 2 * operands,
@@ -94,6 +97,7 @@ impl Capacity {
     }
 
     pub(crate) fn bytes(&self) -> usize {
+        // Each of the eight lists may need padding to align it.
         8 * WORD
             + self.stored * size_of::<Array>()
             + self.lines * size_of::<Line>()
@@ -172,7 +176,8 @@ pub(super) struct Lowering<'l, 'a> {
 /// Replaces `code` with the instructions of a schedule, and lays out their scratch.
 pub(super) fn lower<'a>(schedule: &Schedule<'a>, code: &mut Code<'a>) -> Result<(), Full> {
     code.clear();
-    let (program, nest) = (schedule.request.program, schedule.nest());
+    let program = schedule.request.program;
+    let nest = schedule.nest();
     let mut lowering = Lowering { program, schedule, nest, code };
     lowering.new_body()?;
     lowering.each_block(&Level::CALL, &schedule.outline.output_loops)?;
@@ -227,7 +232,8 @@ impl<'l, 'a> Lowering<'l, 'a> {
         level.extent(self.nest, id) > most || level.may_be_empty(id)
     }
 
-    /// Lowers `inner` for each tile of a loop's range. A range that is one tile gets no instruction.
+    /// Lowers `inner` for each tile of a loop's range. A range that is one tile gets no
+    /// instruction.
     fn each_range(
         &mut self,
         level: &Level<'_>,
@@ -271,7 +277,8 @@ impl<'l, 'a> Lowering<'l, 'a> {
         self.emit(level, Instruction::Loop { id, advance, sharing: Sharing::Nothing, body })
     }
 
-    /// An output may take the place of an input, so all that can be computed before any output is.
+    /// Lowers every step for one block. An output may take the place of an input, so all results
+    /// that can be computed before an output is written are computed first.
     fn block(&mut self, level: &Level<'_>) -> Result<(), Full> {
         let program = self.program;
         for (id, step) in (0..).map(StepId).zip(program.steps) {
@@ -279,8 +286,9 @@ impl<'l, 'a> Lowering<'l, 'a> {
                 self.map(level, id)?;
             } else if program.runs_for_each_block(step) {
                 let mut written = program.intermediates_of(id);
-                let results = written.find(|&own| {
-                    !program.intermediates[own].has_list || matches!(step.kind, StepKind::Share)
+                let results = written.find(|&intermediate| {
+                    !program.intermediates[intermediate].has_list
+                        || matches!(step.kind, StepKind::Share)
                 });
                 results.map(|results| self.provide(level, results, false)).transpose()?;
             }

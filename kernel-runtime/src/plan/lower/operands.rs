@@ -1,4 +1,5 @@
-//! Gets each array of a step to its tile function, with the staging, masks and offsets that it needs.
+//! Gets each array of a step to its tile function, with the staging, masks and offsets that it
+//! needs.
 
 use super::{Full, Lowering, push};
 use crate::plan::Tiling;
@@ -21,7 +22,7 @@ use core::cell::RefCell;
 pub(super) enum Results {
     /// In their buffers.
     Final,
-    /// With the totals of each reduction in turn, of which this is the first.
+    /// With the totals of the step's reductions, which are numbered from this one on.
     Partial(TotalsId),
     /// In scratch that nothing reads.
     Dropped,
@@ -43,10 +44,10 @@ impl Lowering<'_, '_> {
         let start = self.code.operands.len() as u16;
         for &stream in step.streams {
             let array = match self.program.intermediate_of(stream) {
-                Some(own) if self.program.streams[stream].is_written => {
-                    self.destination(level, own)?
+                Some(intermediate) if self.program.streams[stream].is_written => {
+                    self.destination(level, intermediate)?
                 }
-                Some(own) => self.provide(level, own, false)?,
+                Some(intermediate) => self.provide(level, intermediate, false)?,
                 None => self.schedule.first_array(stream),
             };
             self.add_stream(level, stream, array)?;
@@ -100,6 +101,7 @@ impl Lowering<'_, '_> {
         operand.dtype.bits() > 4 && !has_masks && !has_moving_parameters
     }
 
+    /// Adds an operand for each stream in which a step's reductions leave results.
     fn add_results(
         &mut self,
         level: &Level<'_>,
@@ -121,8 +123,13 @@ impl Lowering<'_, '_> {
                     Results::Dropped => self.partial_results(level, step, stream),
                 };
                 let (_, pitch) = self.result_extent(level, step);
-                let class =
-                    Class { dtype, lanes: Lanes::Each, is_staged: false, moves: [true, false] };
+                let class = Class {
+                    dtype,
+                    lanes: Lanes::Each,
+                    is_staged: false,
+                    moves_by_row: true,
+                    moves_by_tap: false,
+                };
                 let array = self.schedule.first_array(stream);
                 let operand = TileOperand::new(array, stream, ArrayKind::Elements, class);
                 let route = Route::Partial(region);
@@ -138,7 +145,8 @@ impl Lowering<'_, '_> {
         let prefetches = self.schedule.outline.has_far_operand
             && !step.ahead.is_empty()
             && level.extent(self.nest, cols) == self.nest.loops[cols].len;
-        for &stream in step.ahead.iter().filter(|own| prefetches && !step.streams.contains(own)) {
+        for &stream in step.ahead.iter().filter(|ahead| prefetches && !step.streams.contains(ahead))
+        {
             let array = self.schedule.first_array(stream);
             let class = self.classify(level, stream, array);
             if !class.is_staged {
@@ -165,6 +173,7 @@ impl Lowering<'_, '_> {
         self.tiling(self.program.streams[stream].frame)
     }
 
+    /// How an array reaches the tiles at a level, whose alignment is known by now.
     fn classify(&self, level: &Level<'_>, stream: StreamId, array: ArrayId) -> Class {
         let tiling = self.tiling_of(stream);
         let lacks_list = |id| !self.schedule.varies(id, tiling.list);
@@ -177,8 +186,10 @@ impl Lowering<'_, '_> {
         self.array(array).classify(self.nest, tiling, stream, usage)
     }
 
+    /// The operand that reads or writes an array where it lies.
     fn in_place(&self, stream: StreamId, id: ArrayId, class: Class) -> TileOperand {
-        let (array, tiling) = (self.array(id), self.tiling_of(stream));
+        let array = self.array(id);
+        let tiling = self.tiling_of(stream);
         let row_step = array.strides.step(self.nest, tiling.rows).unwrap_or(0);
         let tap_step = array.step(self.nest, tiling.taps);
         TileOperand::new(id, stream, array.kind, class).with_route(
@@ -188,6 +199,8 @@ impl Lowering<'_, '_> {
         )
     }
 
+    /// Adds one array to the operands of a call, and emits what it needs first: staging, the
+    /// offsets of its taps, and masks.
     fn add_operand(
         &mut self,
         level: &Level<'_>,
@@ -208,7 +221,7 @@ impl Lowering<'_, '_> {
         } else if class.is_staged {
             operand = self.stage(level, id, operand)?;
         }
-        if operand.moves[1] {
+        if class.moves_by_tap {
             let [.., taps] = self.extents(level, stream);
             let is_uneven = operand.tap_step.is_none();
             let tap_loop = self.tiling_of(stream).taps;
@@ -241,8 +254,8 @@ impl Lowering<'_, '_> {
         repeats.then(|| level.extent(self.nest, cols))
     }
 
-    /// Gives an operand a buffer. Unless it is written, that is filled outside of each loop that the
-    /// operand does not vary along, or is one that an earlier step has had filled there.
+    /// Gives an operand a buffer. Unless it is written, that is filled outside of each loop that
+    /// the operand does not vary along, or is one that an earlier step has had filled there.
     fn stage(
         &mut self,
         level: &Level<'_>,
@@ -280,7 +293,8 @@ impl Lowering<'_, '_> {
             && self.schedule.is_roomy
             && array.is_data()
             && array.looked_up.meets(&self.nest.loops[cols_loop]);
-        // Lanes that are outside or past a row's end read parameters too, and a nibble shares its byte.
+        // Lanes that are outside or past a row's end read parameters too, and a nibble shares its
+        // byte.
         let has_unfilled_parameters = operand.kind != ArrayKind::Elements
             && (operand.lanes == Lanes::Each || array.picks.is_some());
 
@@ -312,14 +326,19 @@ impl Lowering<'_, '_> {
             Instruction::Stage(id) => self.code.operands.get(id.index()).copied(),
             _ => None,
         });
+        let repeats_alike = |route: Route| match route {
+            Route::Staged { repeated_cols, .. } => repeated_cols == repeated,
+            _ => false,
+        };
         staged.find(|other| {
             (other.array, other.stream) == (wanted.array, wanted.stream)
                 && other.lanes == wanted.lanes
-                && matches!(other.route, Route::Staged { repeated_cols, .. } if repeated_cols == repeated)
+                && repeats_alike(other.route)
         })
     }
 
-    /// Takes room for the masks and the looked-up offsets of an operand's elements, if it has picks.
+    /// Takes room for the masks and the looked-up offsets of an operand's elements, if it has
+    /// picks.
     fn locate(
         &mut self,
         level: &Level<'_>,
@@ -363,9 +382,9 @@ impl Lowering<'_, '_> {
 }
 
 impl TileOperand {
-    /// One that stays where it is.
+    /// An operand that is in place, and whose steps are still 0.
     fn new(array: ArrayId, stream: StreamId, kind: ArrayKind, class: Class) -> Self {
-        let Class { dtype, lanes, moves, .. } = class;
+        let Class { dtype, lanes, moves_by_row, moves_by_tap, .. } = class;
         let chunk_bytes = match lanes {
             Lanes::Each => dtype.bytes_for(CHUNK) as isize,
             Lanes::OnePerChunk => dtype.bytes_for(1) as isize,
@@ -378,7 +397,7 @@ impl TileOperand {
             route: Route::InPlace,
             dtype,
             lanes,
-            moves,
+            moves: [moves_by_row, moves_by_tap],
             row_step: 0,
             tap_step: Some(0),
             row_bytes: 0,

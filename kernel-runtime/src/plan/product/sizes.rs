@@ -1,13 +1,16 @@
 //! Chooses the size of a product's tiles, from the scratch and the [budgets](crate::plan::budgets).
 //!
-//! A tile has up to three buffers: its results, the left operand if that is staged, and the right one
-//! likewise. The steps of `k` are chosen first, then the rows, and the columns get what is left.
+//! A tile has up to three buffers: its results, the left operand if that is staged, and the right
+//! one likewise. The steps of `k` are chosen first, then the rows, and the columns get what is
+//! left.
 
 use crate::dot::{LAP, PANEL, Product};
 use crate::plan::array::Array;
 use crate::plan::budgets::{
-    COL_GRAIN, L1_BYTES, L2_BYTES, REGISTER_ROWS, REUSED_ELEMENTS, ROW_GRAIN, at_most, even_part,
+    COL_GRAIN, K_GRAIN, L1_BYTES, L1_ELEMENTS, L2_BYTES, REGISTER_ROWS, REUSED_ELEMENTS, ROW_GRAIN,
+    at_most, even_part,
 };
+use crate::plan::schedule::TileSize;
 use crate::plan::{Multiplying, Schedule, Tiling};
 use crate::read::nest::{InlineList, LoopId};
 use crate::read::runs::{MOST_RUNS, Runs};
@@ -20,25 +23,51 @@ use crate::types::scratch::Budget;
 /// The most rows in a tile. Staging the right side then takes under a tenth of the time of
 /// multiplying by it, and more rows would only crowd the second-level cache.
 const MOST_ROWS: usize = 10 * ROW_GRAIN;
-/// The most scratch that the tile of a product has a use for: those rows, with 256 steps of `k`.
+/// The most scratch that the tile of a product has a use for. With 64 columns of `f32`, the results
+/// of 240 rows take 60 KiB, and 256 steps of a staged right side take 64 KiB.
 const MOST_BYTES: usize = L2_BYTES / 4;
-/// The scratch that is left for the buffers of an epilogue.
+/// The scratch that is left for the buffers of an epilogue. It is a rule of thumb.
 const RESERVED_BYTES: usize = 4 << 10;
-/// The steps of a product of floats that are read in place. Six rows of the left side then take 12
-/// KiB, and stay in the first-level cache while the panels stream past.
+/// The k block of a product of floats that are read in place. Six rows of the left side then take
+/// 12 KiB, and stay in the first-level cache while the panels stream past.
 const FLOAT_K_BLOCK: usize = 512;
-/// The steps of a product of integers. It is the longest row that most layers have, since a second
-/// range of `k` must carry its sums through memory.
+/// The k block of a product of integers. As a rule of thumb most layers have no longer `k`, and a
+/// second block would have to carry its sums through memory.
 const INTEGER_K_BLOCK: usize = 1536;
-/// The steps of `k` that a block format is unpacked for at a time: one block of the largest in GGUF.
+/// The steps of `k` that a block format is unpacked for at a time: one block of the largest in
+/// GGUF.
 const BLOCKS_K_BLOCK: usize = 256;
-/// The steps for a few rows, which read each weight once and so gain nothing from shorter ranges.
+/// The k block for a few rows, which read each weight once and so gain nothing from shorter blocks.
 const LONG_K_BLOCK: usize = 8192;
-/// The fewest steps in a range of `k`: one word of 4-bit codes.
-const K_GRAIN: usize = 8;
-/// The least scratch that is worth listing the address of each run of a window.
+/// The most rows for which a block format takes [`LONG_K_BLOCK`]. It is a rule of thumb.
+const FEW_ROWS_OF_BLOCKS: usize = 2;
+/// The k block of a fallback: a rule of thumb for a product that should take little scratch.
+const FALLBACK_K_BLOCK: usize = 2 * K_GRAIN;
+/// The least scratch that tiles are sized for. If there is less, `fit` shrinks them afterwards.
+const LEAST_BYTES: usize = L1_BYTES / 2;
+/// The longest row that a tile takes whole for the sake of its epilogue. With these 256 columns,
+/// the results of 32 rows still fit the first-level cache.
+const MOST_WHOLE_ROW_COLS: usize = 4 * COL_GRAIN;
+/// The longest stride along `k`, in elements, at which the left side is read in place. Steps that
+/// are far apart share few cache sets, and evict each other. The limit is a rule of thumb.
+const MOST_LEFT_K_STRIDE: usize = COL_GRAIN;
+/// The same rule of thumb for the right side, of which each step reads whole cache lines.
+const MOST_RIGHT_K_STRIDE: usize = 4 * COL_GRAIN;
+/// The rows that a lanewise kernel has in registers at a time.
+const LANEWISE_REGISTER_ROWS: usize = 4;
+/// The fewest lanes that a lanewise tile aims for when it stages both sides. It is a rule of thumb.
+const LEAST_STAGED_LANES: usize = 4 * CHUNK;
+/// The most lanes with weights that are read in place. With up to 25 taps, the `f32` weights of
+/// these 256 lanes take 25 KiB, and stay in the first-level cache.
+const MOST_WEIGHTED_LANES: usize = 8 * CHUNK;
+/// The most results in a lanewise tile whose left side is in place. They fill the first-level
+/// cache, with an eighth more so that a line of 56 pixels by 160 channels is one tile.
+const MOST_LANEWISE_RESULTS: usize = L1_ELEMENTS + L1_ELEMENTS / 8;
+/// The least scratch that is worth a table with the address of each run of a window. It is a rule
+/// of thumb.
 const LEAST_ROOM_FOR_RUNS: usize = L1_BYTES;
-/// The longest such run that can be written out where it is partly outside.
+/// The most elements in a run of a window. A run that is partly outside its operand is copied to
+/// scratch, where so many `f32` take 8 KiB.
 const LONGEST_RUN: usize = 2048;
 
 /// The bytes of scratch that a product takes for each element of a side that it stages.
@@ -69,105 +98,118 @@ impl Staging {
 /// The most steps of `k` that a product of so many rows takes at a time, within so many bytes.
 fn k_limit(product: &Product, staging: Staging, rows: usize, bytes: usize) -> usize {
     let by_cache = match product.block_kernels {
-        Some(_) if rows <= 2 => LONG_K_BLOCK,
+        Some(_) if rows <= FEW_ROWS_OF_BLOCKS => LONG_K_BLOCK,
         Some(_) => BLOCKS_K_BLOCK,
         None if rows <= REGISTER_ROWS => LONG_K_BLOCK,
         None if product.is_integer() => INTEGER_K_BLOCK,
         None => FLOAT_K_BLOCK,
     };
-    // The right side of one register tile gets two fifths of the scratch. The left side of enough
-    // rows to repay reading that gets three fifths, and the results what those two leave.
+    // The staged right side of one register tile may take two fifths of the scratch, and the staged
+    // left side of enough rows to repay reading it two thirds. The shares are rules of thumb, and
+    // each is a separate limit: the rows and columns are fitted to the real total afterwards.
     let least_rows = if product.is_integer() { ROW_GRAIN / staging.left } else { 2 * ROW_GRAIN };
     let of_right = (bytes * 2 / 5).checked_div(staging.right * COL_GRAIN);
     let of_left = (bytes * 2 / 3).checked_div(staging.left * rows.min(least_rows));
-    [of_left, of_right].into_iter().flatten().fold(by_cache, usize::min).max(CHUNK) / CHUNK * CHUNK
+    let limit = [of_left, of_right].into_iter().flatten().fold(by_cache, usize::min);
+    limit.max(CHUNK) / CHUNK * CHUNK
 }
 
 /// The scratch that a tile of so many rows, columns and steps takes, with its results.
-fn scratch_of_tile(mut product: Product, [rows, cols, k_block]: [usize; 3]) -> usize {
+fn scratch_of_tile(mut product: Product, rows: usize, cols: usize, k_block: usize) -> usize {
     let mut budget = Budget::default();
     product.lay_out([rows, cols, k_block], cols, &mut budget);
     budget.take_array::<f32>((rows + product.spare_rows()) * cols);
     budget.0
 }
 
-/// The greatest length whose scratch is within so many bytes. That grows evenly with the length.
+/// The greatest length whose `scratch` is within so many bytes. The scratch grows linearly with the
+/// length, so two samples of it are enough.
 fn most_within(bytes: usize, scratch: impl Fn(usize) -> usize) -> usize {
-    let (once, twice) = (scratch(COL_GRAIN), scratch(2 * COL_GRAIN));
+    let once = scratch(COL_GRAIN);
+    let twice = scratch(2 * COL_GRAIN);
     let per_grain = (twice - once).max(1);
     (bytes + per_grain).saturating_sub(once) * COL_GRAIN / per_grain
 }
 
 impl Schedule<'_> {
     /// The most rows, columns and steps of `k` in a tile.
-    pub(super) fn size_product(&mut self, frame: FrameId, multiplying: Multiplying) -> [usize; 3] {
+    pub(super) fn size_product(&mut self, frame: FrameId, multiplying: Multiplying) -> TileSize {
         let Multiplying { number, sides, is_lanewise, .. } = multiplying;
         if is_lanewise {
             return self.size_lanewise(frame, sides);
         }
-        let [left_is_direct, right_is_direct] = self.are_direct(frame, sides);
+        let product = self.choose_reads(frame, number, sides);
+        let &Tiling { rows: row_loop, cols: col_loop, list, .. } = self.tiling(frame);
+        let [rows, cols, k] = [row_loop, col_loop, list].map(|id| self.len(id));
+        // A fallback seldom runs, so its tiles are as small as they can be, to save scratch.
+        if self.request.program.steps_in(frame).all(|step| step.is_fallback) {
+            return TileSize {
+                rows: at_most(rows, REGISTER_ROWS, 1),
+                cols: at_most(cols, CHUNK, CHUNK),
+                taps: at_most(k, FALLBACK_K_BLOCK, K_GRAIN),
+            };
+        }
+
+        let staging = Staging::of(&product, rows);
+        let bytes = self.bytes_for_product();
+        let bytes_to_stage = bytes.saturating_sub(product.fixed_bytes()).max(LEAST_BYTES);
+        let k_block =
+            self.k_block(&product, list, k_limit(&product, staging, rows, bytes_to_stage));
+
+        // An epilogue is faster on whole rows, and with a short `k` it takes much of the time.
+        let is_epilogue_costly = k_block < RUN || product.left.may_leave;
+        let fits_whole_rows =
+            cols <= MOST_WHOLE_ROW_COLS && staging.right * k_block * cols <= bytes / 2;
+        let least_cols = if is_epilogue_costly && fits_whole_rows {
+            cols.next_multiple_of(CHUNK)
+        } else {
+            COL_GRAIN
+        };
+
+        let scratch = |rows: usize, cols: usize| scratch_of_tile(product, rows, cols, k_block);
+        let most_rows = most_within(bytes, |rows| scratch(rows, least_cols));
+        // A costly epilogue should find the results still in the first-level cache.
+        let most_results = if is_epilogue_costly { L1_ELEMENTS } else { MOST_ROWS * COL_GRAIN };
+        let tile_rows =
+            self.tile_rows(&product, row_loop, most_rows.min(most_results / least_cols), k_block);
+        let most_cols =
+            most_within(bytes, |cols| scratch(tile_rows, cols)).min(most_results / tile_rows);
+        // With the rows innermost, one staged right side serves all their tiles, if `k` is one
+        // block.
+        if staging.right != 0 {
+            self.tilings[frame.index()].loops.make_last(row_loop);
+        }
+        let tile_cols = at_most(cols, most_cols.max(least_cols), COL_GRAIN);
+        TileSize { rows: tile_rows, cols: tile_cols, taps: k_block }
+    }
+
+    /// Decides which sides the microkernels read in place, and gives the product with that
+    /// recorded.
+    fn choose_reads(&mut self, frame: FrameId, number: u8, sides: [StreamId; 2]) -> Product {
+        let [left, right] = sides.map(|stream| &self.arrays_of(stream)[0]);
+        let left_is_direct = self.is_left_direct(frame, left);
+        let right_is_direct = self.is_right_direct(frame, right);
         let runs = self.runs_of_window(frame, number, sides).filter(|_| !left_is_direct);
         let product = &mut self.products[usize::from(number)];
         product.left.is_direct = left_is_direct;
         product.right.is_direct = right_is_direct;
         product.left.runs = runs;
-        let product = *product;
-
-        let &Tiling { rows: row_loop, cols: col_loop, list, .. } = self.tiling(frame);
-        let [rows, cols, k] = [row_loop, col_loop, list].map(|id| self.len(id));
-        // A fallback seldom runs, so its tiles are as small as they can be, to save scratch.
-        if self.request.program.steps_in(frame).all(|step| step.is_fallback) {
-            let k = at_most(k, 2 * K_GRAIN, K_GRAIN);
-            return [at_most(rows, REGISTER_ROWS, 1), at_most(cols, CHUNK, CHUNK), k];
-        }
-
-        let staging = Staging::of(&product, rows);
-        let bytes = self.bytes_for_product();
-        let k_block = self.k_block(
-            &product,
-            list,
-            k_limit(
-                &product,
-                staging,
-                rows,
-                bytes.saturating_sub(product.fixed_bytes()).max(L1_BYTES / 2),
-            ),
-        );
-        // An epilogue is faster on whole rows, and with a short `k` it takes much of the time.
-        let is_short = k_block < RUN || product.left.may_leave;
-        let fits_whole_rows = cols <= 4 * COL_GRAIN && staging.right * k_block * cols <= bytes / 2;
-        let least_cols =
-            if is_short && fits_whole_rows { cols.next_multiple_of(CHUNK) } else { COL_GRAIN };
-
-        let scratch = |rows: usize, cols: usize| scratch_of_tile(product, [rows, cols, k_block]);
-        let most_rows = most_within(bytes, |rows| scratch(rows, least_cols));
-        // The epilogue finds the results in the first-level cache, where that takes much of the time.
-        let most_results =
-            if is_short { L1_BYTES / size_of::<f32>() } else { MOST_ROWS * COL_GRAIN };
-        let tile_rows =
-            self.tile_rows(&product, row_loop, most_rows.min(most_results / least_cols), k_block);
-        let most_cols =
-            most_within(bytes, |cols| scratch(tile_rows, cols)).min(most_results / tile_rows);
-        // What is staged serves every tile of the innermost loop, if `k` is one range.
-        if staging.right != 0 {
-            self.tilings[frame.index()].loops.make_last(row_loop);
-        }
-        [tile_rows, at_most(cols, most_cols.max(least_cols), COL_GRAIN), k_block]
+        *product
     }
 
     /// The scratch for the three buffers of a product's tile.
     fn bytes_for_product(&self) -> usize {
         let is_in_chain = !self.lists_worth_storing().is_empty();
         let room = if is_in_chain { self.room.to_save_work } else { self.room.usual };
-        // In a small scratch, tiles start too large and are then shrunk.
-        room.min(MOST_BYTES).saturating_sub(RESERVED_BYTES).max(L1_BYTES / 2)
+        room.min(MOST_BYTES).saturating_sub(RESERVED_BYTES).max(LEAST_BYTES)
     }
 
-    /// The steps in each of some equal ranges of `k`, of at most about `limit`.
+    /// The length of equal k blocks, of at most about `limit` steps.
     fn k_block(&self, product: &Product, list: LoopId, limit: usize) -> usize {
         let k = self.len(list);
         if let Some(Runs { len, .. }) = product.left.runs {
-            // A quarter more is better than another range, which loads and stores all the results.
+            // As a rule of thumb, a quarter more steps cost less than another block, which loads
+            // and stores all the results.
             return even_part(k, (limit + limit / 4).min(MOST_RUNS * len) / len * len, len);
         }
         // A window is best cut between its lines.
@@ -175,7 +217,8 @@ impl Schedule<'_> {
             *len *= self.lens[dim.index()];
             Some(*len)
         });
-        let suits = |len: &usize| product.left.may_leave && *len <= limit && len % K_GRAIN == 0;
+        let suits =
+            |len: &usize| product.left.may_leave && *len <= limit && len.is_multiple_of(K_GRAIN);
         let grain = line_lens.filter(suits).last().unwrap_or(CHUNK).max(K_GRAIN);
         let steps = if k <= limit { limit } else { even_part(k, limit / grain * grain, grain) };
         at_most(k, steps.next_multiple_of(product.grain()), product.grain())
@@ -191,6 +234,8 @@ impl Schedule<'_> {
         // A window is gathered in fewer boxes from whole lines of its image.
         let line = self.loops[id].dims.last().map_or(1, |dim| self.lens[dim.index()]);
         let is_gathered = product.left.may_leave && product.left.runs.is_none() && k_block < RUN;
+        // Otherwise a coarser grain suits more register tiles, but rounds more off a low limit.
+        // The thresholds are rules of thumb.
         let grain = match limit {
             _ if is_gathered && (ROW_GRAIN..=limit).contains(&line) => line,
             _ if limit >= 4 * ROW_GRAIN => ROW_GRAIN,
@@ -200,39 +245,49 @@ impl Schedule<'_> {
         even_part(rows, limit / grain * grain, grain)
     }
 
-    /// Whether microkernels can read each side where it lies, if tiles of columns start on panels.
-    fn are_direct(&self, frame: FrameId, sides: [StreamId; 2]) -> [bool; 2] {
-        let &Tiling { rows, cols, list, loops, .. } = self.tiling(frame);
-        let [left, right] = sides.map(|stream| &self.arrays_of(stream)[0]);
-        let is_even_f32 = |array: &Array, lines| {
-            (array.strides.dtype, array.strides.format) == (Dtype::F32, None)
-                && !self.may_leave(array.id)
-                && !array.has_borders()
-                && self.step(array, lines).is_some()
-                && self.step(array, list).is_some()
-        };
-        // Steps of `k` that are far apart would evict each other before they are used again.
-        let is_near = |array, most: usize| {
-            self.step(array, list).is_some_and(|step| step.unsigned_abs() <= most)
-        };
-        let right_is_direct = if self.is_packed(right.id) {
-            let mut batches =
-                loops.iter().filter(|&&id| id != cols).map(|&id| self.step(right, id));
-            right.strides.offset == 0
-                && right.picks.is_none()
-                && batches.all(|step| step.is_some_and(|step| step % PANEL as isize == 0))
-        } else {
-            !right.is_intermediate()
-                && is_even_f32(right, cols)
-                && self.step(right, cols) == Some(1)
-                && self.len(cols).is_multiple_of(PANEL)
-                && (is_near(right, 4 * COL_GRAIN) || self.len(rows) <= REGISTER_ROWS)
-        };
-        [is_even_f32(left, rows) && is_near(left, COL_GRAIN), right_is_direct]
+    /// Whether an array is plain `f32`, with one stride along `lines` and one along `k`.
+    fn is_strided_f32(&self, array: &Array, lines: LoopId, k: LoopId) -> bool {
+        array.strides.dtype == Dtype::F32
+            && array.strides.format.is_none()
+            && !self.may_leave(array.id)
+            && !array.has_borders()
+            && self.step(array, lines).is_some()
+            && self.step(array, k).is_some()
     }
 
-    /// How microkernels can read a window of the left side where it lies. Ranges of `k` are then whole
-    /// runs, so nothing else may cut it.
+    fn has_stride_within(&self, array: &Array, id: LoopId, most: usize) -> bool {
+        self.step(array, id).is_some_and(|step| step.unsigned_abs() <= most)
+    }
+
+    /// Whether microkernels can read the left side where it lies.
+    fn is_left_direct(&self, frame: FrameId, left: &Array) -> bool {
+        let &Tiling { rows, list, .. } = self.tiling(frame);
+        self.is_strided_f32(left, rows, list)
+            && self.has_stride_within(left, list, MOST_LEFT_K_STRIDE)
+    }
+
+    /// Whether microkernels can read the right side where it lies, if tiles start on panels.
+    fn is_right_direct(&self, frame: FrameId, right: &Array) -> bool {
+        let &Tiling { rows, cols, list, loops, .. } = self.tiling(frame);
+        if self.is_packed(right.id) {
+            let mut batch_steps =
+                loops.iter().filter(|&&id| id != cols).map(|&id| self.step(right, id));
+            return right.strides.offset == 0
+                && right.picks.is_none()
+                && batch_steps.all(|step| step.is_some_and(|step| step % PANEL as isize == 0));
+        }
+        // One register tile of rows reads each weight once, so evictions cost it nothing.
+        let is_read_once = self.len(rows) <= REGISTER_ROWS;
+        !right.is_intermediate()
+            && self.is_strided_f32(right, cols, list)
+            && self.step(right, cols) == Some(1)
+            && self.len(cols).is_multiple_of(PANEL)
+            && (self.has_stride_within(right, list, MOST_RIGHT_K_STRIDE) || is_read_once)
+    }
+
+    /// The runs by which microkernels can read a window of the left side where it lies, as an
+    /// indirect convolution does. Each k block must then be whole runs, so no other frame and no
+    /// `only` may cut `k`.
     fn runs_of_window(
         &self,
         frame: FrameId,
@@ -243,7 +298,7 @@ impl Schedule<'_> {
         let &Tiling { rows, list, .. } = self.tiling(frame);
         let array = &self.arrays_of(left)[0];
         let with_lists =
-            program.frames.iter().filter(|own| own.list.is_some() || !own.context.is_empty());
+            program.frames.iter().filter(|other| other.list.is_some() || !other.context.is_empty());
         let suits = with_lists.count() == 1
             && program.steps_in(frame).all(|step| step.only.is_none())
             && (array.strides.dtype, array.strides.format) == (Dtype::F32, None)
@@ -265,10 +320,10 @@ impl Schedule<'_> {
             })
     }
 
-    /// A lanewise tile has a budget of elements for what it stages, or else for its results. A long list
-    /// is taken in parts, whose weights leave most of the scratch to the results.
-    fn size_lanewise(&mut self, frame: FrameId, sides: [StreamId; 2]) -> [usize; 3] {
-        let &Tiling { rows, cols, taps, loops, .. } = self.tiling(frame);
+    /// The tile of a lanewise product. Its budget goes to what it stages, or else to its results. A
+    /// long `k` is cut into blocks, whose weights leave most of the scratch to the results.
+    fn size_lanewise(&mut self, frame: FrameId, sides: [StreamId; 2]) -> TileSize {
+        let &Tiling { rows, cols, taps, .. } = self.tiling(frame);
         let right = sides[1];
         // Integer weights take two buffers: one widened, and one centered.
         let is_integer = self.arrays_of(right)[0].strides.dtype.int_range().is_some();
@@ -285,31 +340,42 @@ impl Schedule<'_> {
         let staged_lanes = REUSED_ELEMENTS / taps;
         let most_cols = match (stages_left, stages_weights) {
             // A tile with all the rows of its lanes stages the left side once, for every column.
-            (true, true) => (staged_lanes / self.len(rows)).max(4 * CHUNK).min(staged_lanes),
+            (true, true) => {
+                (staged_lanes / self.len(rows)).max(LEAST_STAGED_LANES).min(staged_lanes)
+            }
             (true, false) | (false, true) => staged_lanes,
-            // The weights of 256 lanes, with up to 25 taps, stay in the first-level cache.
-            (false, false) if has_weights_per_lane => 8 * CHUNK,
+            (false, false) if has_weights_per_lane => MOST_WEIGHTED_LANES,
             (false, false) => REUSED_ELEMENTS,
         };
         let tile_cols = at_most(self.len(cols), most_cols, CHUNK);
         let results = match (stages_left, stages_weights) {
             (true, true) => 2 * staged_lanes,
             (true, false) => staged_lanes,
-            // The results fill the first-level cache, with an eighth more so that a line of 56
-            // pixels by 160 channels is one tile.
-            (false, _) => 2 * REUSED_ELEMENTS + REUSED_ELEMENTS / 4,
+            (false, _) => MOST_LANEWISE_RESULTS,
         };
         let most_rows = results / tile_cols.next_multiple_of(CHUNK);
-        // The weights are staged once for each tile of the columns, if those are outermost.
         if stages_weights {
-            let others = loops.iter().copied().filter(|&id| id != cols);
-            let of_weights = others.clone().filter(|&id| stages_left && self.moves(right, id));
-            let of_image = others.filter(|&id| !self.moves(right, id));
-            let inner: InlineList<_> = of_weights.chain(of_image).collect();
-            inner.iter().for_each(|&id| self.tilings[frame.index()].loops.make_last(id));
+            self.order_loops_for_staged_weights(frame, right, stages_left);
         }
-        let rows_in_registers = 4;
-        let tile_rows = even_part(self.len(rows), most_rows, rows_in_registers);
-        [at_most(self.len(rows), tile_rows, 1), tile_cols, taps]
+        let tile_rows = even_part(self.len(rows), most_rows, LANEWISE_REGISTER_ROWS);
+        TileSize { rows: at_most(self.len(rows), tile_rows, 1), cols: tile_cols, taps }
+    }
+
+    /// Moves the loops that the weights do not vary along innermost, so that one staged copy of the
+    /// weights serves all of their tiles.
+    fn order_loops_for_staged_weights(
+        &mut self,
+        frame: FrameId,
+        weights: StreamId,
+        stages_left: bool,
+    ) {
+        let &Tiling { cols, loops, .. } = self.tiling(frame);
+        let others = loops.iter().copied().filter(|&id| id != cols);
+        let of_weights = others.clone().filter(|&id| stages_left && self.moves(weights, id));
+        let of_image = others.filter(|&id| !self.moves(weights, id));
+        let inner: InlineList<_> = of_weights.chain(of_image).collect();
+        for &id in inner.iter() {
+            self.tilings[frame.index()].loops.make_last(id);
+        }
     }
 }

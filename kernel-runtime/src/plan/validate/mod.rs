@@ -1,7 +1,7 @@
 //! Proves that a plan stays inside its operands, their parameters and its scratch.
 //!
-//! It runs once for each plan, in every build, and trusts nothing that the planner decided. The proof
-//! has three parts:
+//! It runs once for each plan, in every build, and trusts nothing that the planner decided. The
+//! proof has three parts:
 //!
 //! 1. Over all positions of the loops, each array of an operand stays within that operand. A range
 //!    never leaves its loop, so this covers every address that is found from strides.
@@ -23,7 +23,7 @@ use crate::read::nest::{ArrayKind, DimId, DimSet, LoopId};
 use crate::simd::CHUNK;
 use crate::types::layout::span;
 use crate::types::order::RUN;
-use crate::types::program::{Reduction, StepId};
+use crate::types::program::{Fold, Reduction, StepId};
 use crate::types::scratch::Region;
 use crate::types::{Error, Raw};
 use core::ops::Range;
@@ -56,8 +56,8 @@ pub(super) fn validate(plan: &Plan<'_>, request: &Request<'_>) -> Result<(), Err
 /// The offsets that an array's memory has, counted as its strides count them.
 fn offsets_in_memory(array: &Array, raw: &Raw) -> Range<isize> {
     let (span, first, dtype) = match (array.kind.parameters(raw), raw.packed) {
-        (Some(own), _) if own.len == 0 => return 0..0,
-        (Some(own), _) => (own.span(), own.offset, own.dtype),
+        (Some(parameters), _) if parameters.len == 0 => return 0..0,
+        (Some(parameters), _) => (parameters.span(), parameters.offset, parameters.dtype),
         _ if raw.layout.elements == 0 => return 0..0,
         (None, Some(summed)) => {
             return crate::dot::packing::places(&raw.layout.shape, summed).span();
@@ -69,8 +69,9 @@ fn offsets_in_memory(array: &Array, raw: &Raw) -> Range<isize> {
     span.start - base..span.end - base
 }
 
-/// The least and the greatest offset of an array, if each dim has a first and a last index. It is `None`
-/// if all of that is outside. What a bound or a lookup adds lies along its dimension, wherever it is followed.
+/// The least and the greatest offset of an array, if each dim has a first and a last index. It is
+/// `None` if all of that is outside. What a bound or a lookup adds lies along its dimension,
+/// wherever it is followed.
 pub(super) fn offsets_reached(
     plan: &Plan<'_>,
     array: &Array,
@@ -78,10 +79,12 @@ pub(super) fn offsets_reached(
     indices: &dyn Fn(DimId) -> (usize, usize),
 ) -> Option<(i128, i128)> {
     let mut strides = array.strides;
-    let (mut lowest, mut highest) = (0_i128, 0_i128);
+    let mut lowest = 0_i128;
+    let mut highest = 0_i128;
     let mut extend = |first: isize, last: isize, stride: isize| {
         let [a, b] = [first, last].map(|steps| steps as i128 * stride as i128);
-        (lowest, highest) = (lowest + a.min(b), highest + a.max(b));
+        lowest += a.min(b);
+        highest += a.max(b);
         (first <= last).then_some(())
     };
     if let Some(picking) = plan.picks_of(array).map(|picks| &picks.picking) {
@@ -115,7 +118,7 @@ pub(super) fn offsets_reached(
     Some((strides.offset as i128 + lowest, strides.offset as i128 + highest))
 }
 
-/// Part 1.
+/// Part 1: an array stays within its operand, at all positions of the loops.
 fn check_array(plan: &Plan<'_>, array: &Array, raw: &Raw) -> Result<(), Flaw> {
     let frame = &plan.binding.program.frames[array.stream.frame];
     let mut lists = frame.context.iter().chain(&frame.list);
@@ -135,7 +138,7 @@ fn check_array(plan: &Plan<'_>, array: &Array, raw: &Raw) -> Result<(), Flaw> {
     if array.is_output() { check_output(plan, array) } else { Ok(()) }
 }
 
-/// Each position of the loops has an element of its own, and parts of a 4-bit output share no byte.
+/// Each position of the loops has a different element, and parts of a 4-bit output share no byte.
 fn check_output(plan: &Plan<'_>, array: &Array) -> Result<(), Flaw> {
     let tiling = plan.tiling(array.stream.frame);
     let loops = plan.outline.output_loops.iter().chain([&tiling.list]);
@@ -149,10 +152,10 @@ fn check_output(plan: &Plan<'_>, array: &Array) -> Result<(), Flaw> {
 
     // With `is_cut_anywhere`, each cut is checked as it is made.
     let cuts_between_bytes = |&id: &LoopId| {
-        let own = &plan.nest.loops[id];
-        let has_even_strides = own.dims.iter().all(|&dim| size(dim) % 2 == 0);
+        let along = &plan.nest.loops[id];
+        let has_even_strides = along.dims.iter().all(|&dim| size(dim) % 2 == 0);
         let is_dense = array.strides.step(plan.nest, id) == Some(1);
-        has_even_strides || is_dense && own.part_grain % 2 == 0
+        has_even_strides || is_dense && along.part_grain.is_multiple_of(2)
     };
     let is_apart = array.strides.dtype.bits() > 4
         || plan.outline.is_cut_anywhere
@@ -160,6 +163,7 @@ fn check_output(plan: &Plan<'_>, array: &Array) -> Result<(), Flaw> {
     require(is_apart, &"threads could share a byte")
 }
 
+/// Checks parts 2 and 3 for each instruction of a body, and of the bodies within it.
 fn check_body(plan: &Plan<'_>, level: &Level<'_>) -> Result<(), Flaw> {
     let check_inner =
         |body: BodyId, kind| check_body(plan, &Level { outer: Some(level), body, kind });
@@ -225,11 +229,11 @@ fn check_buffer(
 ) -> Result<(), Flaw> {
     let mut last = array.strides.offset as usize;
     for id in loop_ids(plan) {
-        let own = &plan.nest.loops[id];
+        let along = &plan.nest.loops[id];
         let pitch = array.strides.step(plan.nest, id).and_then(|step| usize::try_from(step).ok());
-        let is_relative = own.dims.iter().all(|&dim| dims.has(dim));
-        let positions = if is_relative { level.extent(plan.nest, id) } else { own.len };
-        require(is_relative || !dims.meets(own), &"a buffer is placed along part of a loop")?;
+        let is_relative = along.dims.iter().all(|&dim| dims.has(dim));
+        let positions = if is_relative { level.extent(plan.nest, id) } else { along.len };
+        require(is_relative || !dims.meets(along), &"a buffer is placed along part of a loop")?;
         let pitch = pitch.ok_or(&"a buffer has uneven strides")?;
         last = last.saturating_add(pitch.saturating_mul(positions.saturating_sub(1)));
     }
@@ -279,11 +283,11 @@ fn check_tile(
             is_never_empty && !extents.contains(&0) && taps <= RUN,
             &"a tile has a bad extent",
         )?;
-        let has_taps =
-            !operand.moves[1] || holds(plan, operand.tap_offsets, taps * size_of::<isize>());
+        let [_, moves_by_tap] = operand.moves;
+        let has_taps = !moves_by_tap || holds(plan, operand.tap_offsets, taps * size_of::<isize>());
         require(has_taps, &"a tile has too many taps")?;
 
-        let is_sum = |fold: &_| matches!(fold, &crate::types::program::Fold { kind: Reduction::Sum, result, .. } if result == operand.stream);
+        let is_sum = |fold: &Fold| fold.kind == Reduction::Sum && fold.result == operand.stream;
         let runs =
             if tiling.is_along() && folds.iter().any(is_sum) { cols.div_ceil(RUN) } else { 1 };
         let row_len = match operand.lanes {
@@ -320,8 +324,10 @@ fn check_tile(
     Ok(())
 }
 
+/// Part 3, for an operand that has no buffer: the tile function's steps must be those of the array.
 fn check_in_place(plan: &Plan<'_>, level: &Level<'_>, operand: &TileOperand) -> Result<(), Flaw> {
-    let (array, tiling) = (plan.array(operand.array), plan.tiling_of(operand.stream));
+    let array = plan.array(operand.array);
+    let tiling = plan.tiling_of(operand.stream);
     let has_masks = operand.positions.is_some_and(|id| plan.positions[id.index()].masks.bytes != 0);
     let picks = plan.picks_of(array).filter(|picks| picks.otherwise.is_some());
     require(picks.is_none() || has_masks, &"a position outside is not masked")?;

@@ -1,8 +1,8 @@
-//! Finds the affine piece of a formula that a position lies in.
+//! Linearizes a piecewise affine formula around one position.
 //!
 //! `clamp(j + s - 1, 0, n - 1)` is `j + s - 1` away from the edges. Each `min`, `max`, `abs`,
-//! comparison and floor takes the side that it takes at the position, and gives a *constraint* under
-//! which it goes on doing so.
+//! comparison and floor takes the side that it takes at the position, and gives a *constraint*
+//! under which it goes on doing so.
 
 use super::interval::uniform;
 use crate::types::exact::{Exact, Scope};
@@ -49,8 +49,8 @@ impl Affine {
     }
 }
 
-/// The piece of a node at the position that the scope is at. It holds wherever each number that
-/// `constrain` is given is at least 0.
+/// The affine function that a node follows at the position that the scope is at. It holds wherever
+/// each number that `constrain` is given is at least 0.
 pub(crate) fn piece_at(
     nodes: &[Node],
     node: NodeId,
@@ -60,7 +60,7 @@ pub(crate) fn piece_at(
 ) -> Option<Affine> {
     let known = [None; MAX_FORMULA_NODES];
     (axes.len() <= MOST_AXES)
-        .then(|| Finder { nodes, scope, axes, constrain, known }.piece(node))?
+        .then(|| Finder { nodes, scope, axes, constrain, known }.affine_of(node))?
 }
 
 /// The number of the node that is a formula's value.
@@ -77,8 +77,9 @@ struct Finder<'a, 's> {
 }
 
 impl Finder<'_, '_> {
-    /// Only the side of an `if` that is taken is looked at, so the other gives no constraints.
-    fn piece(&mut self, id: NodeId) -> Option<Affine> {
+    /// The affine function of a node. Only the side of an `if` that is taken is looked at, so the
+    /// other gives no constraints.
+    fn affine_of(&mut self, id: NodeId) -> Option<Affine> {
         if self.known[id.index()].is_none() {
             self.known[id.index()] = Some(match self.nodes[id] {
                 Node::Index(axis) => self.index(axis),
@@ -122,18 +123,18 @@ impl Finder<'_, '_> {
             let (dividend, divisor) = self.quotient(quotient)?;
             return self.floor(dividend.times(sign)?, divisor)?.times(sign);
         }
-        let a = self.piece(arguments[0])?;
+        let a = self.affine_of(arguments[0])?;
         match function {
             Floor | Ceil | Trunc | Round => return Some(a),
             Neg => return a.times(-1),
             Abs => return a.times(if self.is_at_most(truth(false), a)? { 1 } else { -1 }),
             Not => return Some(truth(a.value == 0)),
-            Select => return self.piece(arguments[if a.value != 0 { 1 } else { 2 }]),
+            Select => return self.affine_of(arguments[if a.value != 0 { 1 } else { 2 }]),
             And if a.value == 0 => return Some(a),
             Or if a.value != 0 => return Some(a),
             _ => {}
         }
-        let b = self.piece(*arguments.get(1)?)?;
+        let b = self.affine_of(*arguments.get(1)?)?;
         match function {
             Add => a.plus(1, b),
             Sub => a.plus(-1, b),
@@ -155,8 +156,9 @@ impl Finder<'_, '_> {
 
     /// The dividend and the divisor of a quotient, with the divisor made positive.
     fn quotient(&mut self, arguments: &[NodeId]) -> Option<(Affine, i64)> {
-        let divisor = self.piece(arguments[1])?.as_constant().filter(|&divisor| divisor != 0)?;
-        Some((self.piece(arguments[0])?.times(divisor.signum())?, divisor.checked_abs()?))
+        let divisor =
+            self.affine_of(arguments[1])?.as_constant().filter(|&divisor| divisor != 0)?;
+        Some((self.affine_of(arguments[0])?.times(divisor.signum())?, divisor.checked_abs()?))
     }
 
     /// Unless the divisor divides each slope, the floor is constant up to its next multiple.

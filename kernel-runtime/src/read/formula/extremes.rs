@@ -12,24 +12,27 @@ use crate::types::{Cpu, Dtype, Raw};
 pub(crate) unsafe fn extremes_of(cpu: Cpu, raw: &Raw) -> Option<Extremes> {
     let mut found = (raw.dtype.bits() >= 8).then_some((f64::INFINITY, f64::NEG_INFINITY));
     // SAFETY: the caller vouches for the elements.
-    unsafe { Line::each_of(raw, &mut |line| widen(cpu, &line, &mut found)) };
+    unsafe { Line::each_of(raw, &mut |line| include(cpu, &line, &mut found)) };
     found.filter(|(least, greatest)| least <= greatest)
 }
 
-dispatch!(fn widen(line: &Line<'_>, extremes: &mut Option<Extremes>) = widen_with[];);
+dispatch!(fn include(line: &Line<'_>, extremes: &mut Option<Extremes>) = include_with[];);
 
-/// Makes some extremes take in a line.
+/// Widens some extremes to include a line. They become `None` if a routine could not load one of
+/// its elements: an integer beyond `i32`, or a float that is not finite.
 #[inline(always)]
-fn widen_with<S: Simd>(_: S, line: &Line<'_>, extremes: &mut Option<Extremes>) {
+fn include_with<S: Simd>(_: S, line: &Line<'_>, extremes: &mut Option<Extremes>) {
     let all = 0..line.len();
     macro_rules! of_integers {
         ($type:ty) => {{
-            let (mut least, mut greatest) = (<$type>::MAX, <$type>::MIN);
+            let mut least = <$type>::MAX;
+            let mut greatest = <$type>::MIN;
             line.each::<$type>(
                 all,
                 #[inline(always)]
                 |_, element| {
-                    (least, greatest) = (least.min(element), greatest.max(element));
+                    least = least.min(element);
+                    greatest = greatest.max(element);
                 },
             );
             let narrow = |extreme: $type| i32::try_from(i64::from(extreme)).ok().map(f64::from);

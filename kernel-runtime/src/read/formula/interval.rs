@@ -9,7 +9,7 @@ use arrayvec::ArrayVec;
 
 /// Whole numbers below this are exact in `f64`, and so is the floor of their quotient.
 const WHOLE_LIMIT: f64 = (1_u64 << 53) as f64;
-/// The same for `f32`, with a bit to spare. Below it, it makes no difference whether a number that
+/// The limit for `f32`, with a bit to spare. Below it, it makes no difference whether a number that
 /// happens to be whole is taken as exact or as one of the working type.
 const REAL_LIMIT: f64 = (1 << 23) as f64;
 
@@ -47,6 +47,17 @@ impl Interval {
         self.kind == Kind::Whole && self.low >= 0.0 && self.high < len as f64
     }
 
+    /// The interval of a node that has the values of either. It gives up on a quotient, whose
+    /// bounds have not been rounded to the working type.
+    fn union(self, other: Self) -> Option<Self> {
+        let kind = match (self.kind, other.kind) {
+            (Kind::Quotient, _) | (_, Kind::Quotient) => return None,
+            (Kind::Whole, Kind::Whole) => Kind::Whole,
+            _ => Kind::Real,
+        };
+        Some(Self { low: self.low.min(other.low), high: self.high.max(other.high), kind })
+    }
+
     fn is_below(self, limit: f64) -> bool {
         -limit < self.low && self.high < limit
     }
@@ -64,8 +75,8 @@ pub(super) fn uniform(node: &Node, scope: &Scope<'_>) -> Option<Exact> {
     }
 }
 
-/// The interval of each node, unless some node may not be exact in `f64`. `positions` gives the first
-/// position of an axis, and their number.
+/// The interval of each node, unless some node may not be exact in `f64`. `positions` gives the
+/// first position of an axis, and their number.
 pub(super) fn evaluate(
     nodes: &[Node],
     scope: &Scope<'_>,
@@ -78,12 +89,13 @@ pub(super) fn evaluate(
                 let (first, count) = positions(axis);
                 Interval::whole(first as f64, (first + count.checked_sub(1)?) as f64)
             }
-            Node::Load(operand, ..) => {
+            Node::Load(operand, _, otherwise) => {
                 let ((low, high), dtype) = scope.extremes_of(operand?)?;
-                Interval {
-                    low,
-                    high,
-                    kind: if dtype == Dtype::F32 { Kind::Real } else { Kind::Whole },
+                let kind = if dtype == Dtype::F32 { Kind::Real } else { Kind::Whole };
+                let elements = Interval { low, high, kind };
+                match otherwise {
+                    Some(id) => elements.union(intervals[id.index()])?,
+                    None => elements,
                 }
             }
             Node::Apply(function, arguments) => {

@@ -1,6 +1,6 @@
 //! Runs a [`Routine`] along one axis, an instruction at a time for a block of positions.
 
-use super::routine::{Instruction, Operation, Place, REGISTERS, Routine};
+use super::routine::{Instruction, Location, Operation, REGISTERS, Routine};
 use crate::simd::{self, Real, Simd};
 use crate::types::exact::Scope;
 use crate::types::line::Line;
@@ -19,7 +19,7 @@ struct Register([f64; BLOCK]);
 
 /// The length of the axis that positions are along, and what each step along it adds to an offset.
 #[derive(Clone, Copy)]
-pub(crate) struct Spacing {
+pub(crate) struct PickedAxis {
     pub(crate) len: i32,
     pub(crate) stride: i32,
 }
@@ -31,22 +31,22 @@ struct Job<'a> {
     axis: AxisId,
     /// One for each load, with an element for each offset.
     lines: &'a [Line<'a>],
-    spacing: Spacing,
+    picked: PickedAxis,
 }
 
 impl Routine {
-    /// Adds its positions, times their stride, to some offsets along an axis from the position that the
-    /// scope is at. An offset becomes [`OUTSIDE`] unless its position is whole and inside.
+    /// Adds its positions, times their stride, to some offsets along an axis from the position that
+    /// the scope is at. An offset becomes [`OUTSIDE`] unless its position is whole and inside.
     pub(crate) fn add_offsets(
         &self,
         cpu: Cpu,
         scope: &Scope<'_>,
         axis: AxisId,
-        spacing: Spacing,
+        picked: PickedAxis,
         offsets: &mut [i32],
     ) -> Option<()> {
         let lines = &self.lines(scope, axis, offsets.len())?;
-        run(cpu, &Job { routine: self, scope, axis, lines, spacing }, offsets);
+        run(cpu, &Job { routine: self, scope, axis, lines, picked }, offsets);
         Some(())
     }
 }
@@ -58,28 +58,21 @@ fn run_with<S: Simd>(s: S, job: &Job<'_>, offsets: &mut [i32]) {
     let mut registers = MaybeUninit::<[Register; REGISTERS]>::uninit();
     let registers = registers.as_mut_ptr().cast::<Register>();
     for (block, offsets) in offsets.chunks_mut(BLOCK).enumerate() {
+        let positions = block * BLOCK..block * BLOCK + offsets.len();
         for instruction in &job.routine.instructions {
-            // SAFETY: the instructions run in their order, on these registers.
-            unsafe {
-                execute(
-                    s,
-                    job,
-                    instruction,
-                    registers,
-                    block * BLOCK..block * BLOCK + offsets.len(),
-                )
-            }
+            // SAFETY: there are `REGISTERS` registers, and the instructions run on them in order.
+            unsafe { execute(s, job, instruction, registers, positions.clone()) }
         }
         let constant;
         let values = match job.routine.result {
-            Place::Constant(number) => {
+            Location::Constant(number) => {
                 constant = Register([job.routine.constants[usize::from(number)]; BLOCK]);
                 &constant
             }
             // SAFETY: an instruction has written all of the register.
-            Place::Register(number) => unsafe { &*registers.add(number.into()) },
+            Location::Register(number) => unsafe { &*registers.add(number.into()) },
         };
-        add_positions(&values.0, job.spacing, offsets);
+        add_positions(&values.0, job.picked, offsets);
     }
 }
 
@@ -102,14 +95,15 @@ unsafe fn execute<S: Simd>(
         Operation::Apply(function) => unsafe {
             apply(s, job.routine, instruction, function, registers)
         },
-        // SAFETY: nothing else refers to the register.
         Operation::Load(number) => {
-            load(&job.lines[usize::from(number)], positions, unsafe { &mut *values })
+            // SAFETY: the register is one of the caller's, and nothing else refers to it.
+            let values = unsafe { &mut *values };
+            load(&job.lines[usize::from(number)], positions, values);
         }
         Operation::Index(axis) => {
             let step = if axis == job.axis { job.scope.binding.positions(axis).step } else { 0 };
             let first = (job.scope.at[axis.index()].get() + positions.start * step) as f64;
-            // SAFETY: as above.
+            // SAFETY: the register is one of the caller's, and nothing else refers to it.
             let values = unsafe { &mut *values };
             each!(i < BLOCK => _ = values[i].write(first + step as f64 * f64::from(i as i32)));
         }
@@ -120,6 +114,8 @@ unsafe fn execute<S: Simd>(
     }
 }
 
+/// Applies a function to whole registers.
+///
 /// # Safety
 /// As for [`execute`].
 #[inline(always)]
@@ -131,16 +127,20 @@ unsafe fn apply<S: Simd>(
     registers: *mut Register,
 ) {
     use Function::*;
-    let (zero, one) = (s.f64(0.0), s.f64(1.0));
-    // Each argument is an address, and the vectors that it goes on by for each one of the results.
+    let zero = s.f64(0.0);
+    let one = s.f64(1.0);
+    // Each argument is an address and a step in vectors. A constant has a step of 0, so that one
+    // loop serves registers and constants alike.
     let mut constants = [zero; 3];
     let mut arguments = [(core::ptr::null::<u8>(), 0); 3];
-    each!(i < 3 => if let Place::Constant(number) = instruction.arguments[i] {
+    each!(i < 3 => if let Location::Constant(number) = instruction.arguments[i] {
         constants[i] = s.f64(routine.constants[usize::from(number)]);
     });
     each!(i < 3 => arguments[i] = match instruction.arguments[i] {
-        Place::Constant(_) => ((&raw const constants[i]).cast(), 0),
-        Place::Register(number) => (registers.wrapping_add(number.into()).cast_const().cast(), 1),
+        Location::Constant(_) => ((&raw const constants[i]).cast(), 0),
+        Location::Register(number) => {
+            (registers.wrapping_add(number.into()).cast_const().cast(), 1)
+        }
     });
     let results = registers.wrapping_add(instruction.register.into()).cast();
 
@@ -148,8 +148,11 @@ unsafe fn apply<S: Simd>(
         (|$a:pat_param, $b:pat_param, $c:pat_param| $value:expr) => {
             each!(nth < BLOCK / S::LANES => {
                 let mut vectors = [zero; 3];
-                // SAFETY: each register that is read has been written, and a constant is read only at 0.
-                each!(i < 3 => vectors[i] = unsafe { simd::load(s, arguments[i].0, nth * arguments[i].1) });
+                each!(i < 3 => {
+                    let (address, step) = arguments[i];
+                    // SAFETY: a register that is read has been written, and a constant has step 0.
+                    vectors[i] = unsafe { simd::load(s, address, nth * step) };
+                });
                 let [$a, $b, $c] = vectors;
                 // SAFETY: the results are one of the registers.
                 unsafe { simd::store::<S::F64>(results, nth, $value) }
@@ -209,9 +212,11 @@ fn load(
     }
 }
 
+/// Adds each value times the stride to its offset, or makes that [`OUTSIDE`].
 #[inline(always)]
-fn add_positions(values: &[f64], Spacing { len, stride }: Spacing, offsets: &mut [i32]) {
-    /// Adding this leaves a small whole number in the low bits of the sum. Unlike `as`, that vectorizes.
+fn add_positions(values: &[f64], PickedAxis { len, stride }: PickedAxis, offsets: &mut [i32]) {
+    /// Adding this leaves a small whole number in the low bits of the sum. Unlike `as`, that
+    /// vectorizes.
     const SHIFTER: f64 = (3_u64 << 51) as f64;
     for (offset, &value) in offsets.iter_mut().zip(values) {
         let position = (value + SHIFTER).to_bits() as i32;

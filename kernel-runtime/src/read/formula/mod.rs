@@ -1,8 +1,8 @@
 //! Computes the positions that are not strides, many at a time.
 //!
-//! A [`Formula`](crate::types::program::Formula) has a function that gives one position, exactly. Its
-//! nodes allow three faster readings. Each gives up where it might disagree with that function, which
-//! then takes over.
+//! A [`Formula`](crate::types::program::Formula) has a function that gives one position, exactly.
+//! Its nodes allow three faster readings. Each gives up where it might disagree with that function,
+//! which then takes over.
 //!
 //! | Module | Gives |
 //! | --- | --- |

@@ -1,7 +1,8 @@
 //! Compiles a formula to a short list of instructions on vectors of `f64`, once for all of a call.
 //!
-//! Its [intervals](super::interval) come first. They prove that `f64` is exact, and they often decide a
-//! clamp or an `if` for the whole call, whose nodes then cost nothing. [`lanes`](super::lanes) runs it.
+//! Its [intervals](super::interval) come first. They prove that `f64` is exact, and they often
+//! decide a clamp or an `if` for the whole call, whose nodes then cost nothing.
+//! [`lanes`](super::lanes) runs it.
 
 use super::interval::{self, Interval, Kind};
 use crate::types::MAX_RANK;
@@ -18,7 +19,7 @@ pub(super) const MOST_LOADS: usize = 4;
 
 /// Where a node's values are.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum Location {
     Constant(u8),
     Register(u8),
 }
@@ -35,7 +36,7 @@ pub(super) enum Operation {
 #[derive(Clone, Copy)]
 pub(super) struct Instruction {
     pub(super) operation: Operation,
-    pub(super) arguments: [Place; 3],
+    pub(super) arguments: [Location; 3],
     pub(super) register: u8,
     /// Whether the results are rounded to `f32`.
     pub(super) rounds: bool,
@@ -47,7 +48,7 @@ pub(crate) struct Routine {
     pub(super) constants: ArrayVec<f64, MOST_CONSTANTS>,
     /// The node of each load, and the constant that is the position of each of its picks.
     loads: ArrayVec<(u8, [u8; MAX_RANK]), MOST_LOADS>,
-    pub(super) result: Place,
+    pub(super) result: Location,
     interval: Interval,
 }
 
@@ -60,7 +61,7 @@ impl Routine {
             instructions: ArrayVec::new(),
             constants: ArrayVec::from_iter([0.0]),
             loads: ArrayVec::new(),
-            result: Place::Constant(0),
+            result: Location::Constant(0),
             interval: *intervals.last()?,
         };
         let compiler = Compiler { routine, intervals: &intervals, holders: [None; REGISTERS] };
@@ -71,7 +72,8 @@ impl Routine {
         core::ptr::eq(self.nodes, nodes)
     }
 
-    /// The elements of each load, at `len` positions along an axis from the one that the scope is at.
+    /// The elements of each load, at `len` positions along an axis from the one that the scope is
+    /// at.
     pub(super) fn lines<'s>(
         &self,
         scope: &Scope<'s>,
@@ -92,7 +94,8 @@ impl Routine {
         self.loads.iter().map(line).collect()
     }
 
-    /// The same if the formula is just one load, all of whose elements are positions below `limit`.
+    /// The elements of the input, if the formula is just one load and all of them are positions
+    /// below `limit`.
     pub(crate) fn as_line<'s>(
         &self,
         scope: &Scope<'s>,
@@ -114,20 +117,21 @@ struct Compiler<'a> {
 }
 
 impl Compiler<'_> {
+    /// Emits an instruction for each node that is needed, and gives it the first register whose
+    /// value is dead.
     fn compile(mut self, is_wide: bool) -> Option<Routine> {
         let nodes = self.routine.nodes;
         let root = super::affine::root(nodes)?;
         let last_readers = self.last_readers(root);
-        for (number, node) in
-            nodes.iter().enumerate().filter(|&(number, _)| last_readers[number] != 0)
-        {
-            let mut arguments = [Place::Constant(0); 3];
+        let is_needed = |&(number, _): &(usize, _)| last_readers[number] != 0;
+        for (number, node) in nodes.iter().enumerate().filter(is_needed) {
+            let mut arguments = [Location::Constant(0); 3];
             let operation = match *node {
                 Node::Index(axis) => Operation::Index(axis),
                 Node::Load(_, picks, _) => self.load(number, picks)?,
                 Node::Apply(function, ids) => {
                     for (argument, &id) in arguments.iter_mut().zip(ids) {
-                        *argument = self.place_of(id)?;
+                        *argument = self.location_of(id)?;
                     }
                     Operation::Apply(function)
                 }
@@ -139,22 +143,18 @@ impl Compiler<'_> {
             self.holders[register] = Some(number);
             let is_computed = matches!(operation, Operation::Apply(_));
             let rounds = is_computed && self.intervals[number].kind == Kind::Real && !is_wide;
-            self.routine.instructions.push(Instruction {
-                operation,
-                arguments,
-                register: register as u8,
-                rounds,
-            });
+            let register = register as u8;
+            self.routine.instructions.push(Instruction { operation, arguments, register, rounds });
         }
-        self.routine.result = self.place_of(root)?;
+        self.routine.result = self.location_of(root)?;
         Some(self.routine)
     }
 
-    /// A load whose picks are constants.
+    /// Compiles a load, unless one of its picks is not a constant.
     fn load(&mut self, number: usize, picks: &[(Option<AxisId>, NodeId)]) -> Option<Operation> {
         let mut positions = [0; MAX_RANK];
         for (place, &(_, position)) in picks.iter().enumerate() {
-            let Place::Constant(constant) = self.place_of(position)? else { return None };
+            let Location::Constant(constant) = self.location_of(position)? else { return None };
             *positions.get_mut(place)? = constant;
         }
         self.routine.loads.try_push((number as u8, positions)).ok()?;
@@ -171,17 +171,17 @@ impl Compiler<'_> {
         id.index()
     }
 
-    fn place_of(&mut self, id: NodeId) -> Option<Place> {
+    fn location_of(&mut self, id: NodeId) -> Option<Location> {
         let source = self.source_of(id);
         let Some(value) = self.intervals[source].constant() else {
             let register = self.holders.iter().position(|&holder| holder == Some(source))?;
-            return Some(Place::Register(register as u8));
+            return Some(Location::Register(register as u8));
         };
         let constants = &mut self.routine.constants;
         if !constants.contains(&value) {
             constants.try_push(value).ok()?;
         }
-        Some(Place::Constant(constants.iter().position(|&other| other == value)? as u8))
+        Some(Location::Constant(constants.iter().position(|&other| other == value)? as u8))
     }
 
     /// For each node that must be computed, the last one that reads it. The others have 0.

@@ -17,8 +17,8 @@ use crate::types::program::{Fold, Reduction, Step, StepId, StepKind, StreamId};
 use crate::types::scratch::Region;
 
 impl<'l, 'a> Lowering<'l, 'a> {
-    /// Lowers a step for the ranges of a level. Without `wants_results`, a reduction only leaves its
-    /// terms, for the present range of its list.
+    /// Lowers a step for the ranges of a level. Without `wants_results`, a reduction only leaves
+    /// its terms, for the present range of its list.
     pub(super) fn produce(
         &mut self,
         level: &Level<'_>,
@@ -100,8 +100,8 @@ impl<'l, 'a> Lowering<'l, 'a> {
         })
     }
 
-    /// Gives a buffer to results of a step. Those that its guard skips are read and then ignored, so
-    /// the buffer must start out initialized.
+    /// Gives a buffer to results of a step. Those that its guard skips are read and then ignored,
+    /// so the buffer must start out initialized.
     fn allocate_results(
         &mut self,
         level: &Level<'_>,
@@ -117,6 +117,8 @@ impl<'l, 'a> Lowering<'l, 'a> {
         Ok((array, row_pitch))
     }
 
+    /// Lowers a step with reductions, over all of its list, for the results in the ranges of a
+    /// level.
     fn reduction(&mut self, level: &Level<'_>, id: StepId) -> Result<(), Full> {
         let step = &self.program.steps[id];
         for stream in step.folds().iter().flat_map(Fold::streams) {
@@ -135,15 +137,18 @@ impl<'l, 'a> Lowering<'l, 'a> {
         let step = &self.program.steps[id];
         let tiling = self.tiling(step.frame);
         let list = tiling.list;
-        let (len, size) = (self.nest.loops[list].len, tiling.size_along(list));
+        let len = self.nest.loops[list].len;
+        let size = tiling.size_along(list);
         let has_sum = step.folds().iter().any(|fold| fold.kind == Reduction::Sum);
 
         // The tile function gives a sum for each run, and any other result for its whole tile.
         if len <= size && (len <= RUN || !has_sum) {
             for fold in step.folds().iter().filter(|_| len == 0 || level.may_be_empty(list)) {
                 let results = self.results_of(level, fold.result)?;
-                let (frame, reduction) = (step.frame, fold.kind);
-                self.emit(level, Instruction::SetIfEmpty { frame, results, reduction })?;
+                self.emit(
+                    level,
+                    Instruction::SetIfEmpty { frame: step.frame, results, reduction: fold.kind },
+                )?;
             }
             if len == 0 {
                 return Ok(());
@@ -154,6 +159,17 @@ impl<'l, 'a> Lowering<'l, 'a> {
             });
         }
 
+        self.reduce_by_merging(level, id)
+    }
+
+    /// Reduces a list that takes several tiles or several runs. The tile function leaves partial
+    /// results, which `Merge` instructions add to running totals.
+    fn reduce_by_merging(&mut self, level: &Level<'_>, id: StepId) -> Result<(), Full> {
+        let step = &self.program.steps[id];
+        let tiling = self.tiling(step.frame);
+        let list = tiling.list;
+        let len = self.nest.loops[list].len;
+        let size = tiling.size_along(list);
         let first = TotalsId(self.code.totals.len() as u16);
         for fold in step.folds() {
             let totals = self.totals_for(level, step, fold)?;
@@ -215,6 +231,7 @@ impl<'l, 'a> Lowering<'l, 'a> {
         (self.code.scratch.take(dtype.bytes_for(results.saturating_mul(runs))), dtype)
     }
 
+    /// Takes the scratch in which the partial results of one reduction are merged.
     fn totals_for(&mut self, level: &Level<'_>, step: &Step, fold: &Fold) -> Result<Totals, Full> {
         let (results, pitch) = self.result_extent(level, step);
         let partials = self.partial_results(level, step, fold.result);

@@ -19,10 +19,8 @@ pub(in crate::plan) fn lower_product(
 ) -> Result<(), Full> {
     let step = &lowering.program.steps[id];
     let tiling = lowering.tiling(step.frame);
-    let (Some(multiplying), StepKind::Product([.., stream])) = (tiling.multiplying, &step.kind)
-    else {
-        unreachable!("the step is a product");
-    };
+    let multiplying = tiling.multiplying.expect("the step is a product");
+    let StepKind::Product([.., stream]) = &step.kind else { unreachable!("the step is a product") };
     let mut product = lowering.schedule.products[usize::from(multiplying.number)];
     product.right.is_direct &= lowering.starts_on_panels(level, step);
     // Microkernels write whole panels. With packed weights, a tile may start within one.
@@ -92,7 +90,8 @@ impl Lowering<'_, '_> {
         multiplying: Multiplying,
         (product, results): (ProductId, ArrayId),
     ) -> Result<(), Full> {
-        let (frame, tiling) = (step.frame, self.tiling(step.frame));
+        let frame = step.frame;
+        let tiling = self.tiling(frame);
         let list = tiling.list;
         let is_empty = self.nest.loops[list].len == 0;
         if is_empty || level.may_be_empty(list) {
@@ -111,11 +110,8 @@ impl Lowering<'_, '_> {
             let mut sides = multiplying.sides.map(|stream| this.schedule.first_array(stream));
             for (side, stream) in sides.iter_mut().zip(multiplying.sides) {
                 if let Some(id) = this.program.intermediate_of(stream) {
-                    *side = this.provide(
-                        level,
-                        id,
-                        !step.is_fallback && this.is_read_repeatedly(level, id),
-                    )?;
+                    let is_reread = !step.is_fallback && this.is_read_repeatedly(level, id);
+                    *side = this.provide(level, id, is_reread)?;
                 }
             }
             let is_in_loop = level.body != outer;
@@ -134,8 +130,8 @@ impl Lowering<'_, '_> {
         loops.any(|along| !self.schedule.varies(id, along))
     }
 
-    /// Replaces the results of a product with those of its fallback, in each tile of that which has a
-    /// NaN. Where the product is not NaN, the two are equal.
+    /// Replaces the results of a product with those of its fallback, in each tile of that which has
+    /// a NaN. Where the product is not NaN, the two are equal.
     fn replace_nans(
         &mut self,
         level: &Level<'_>,
@@ -143,7 +139,8 @@ impl Lowering<'_, '_> {
         fallback: IntermediateId,
     ) -> Result<(), Full> {
         let frame = self.program.steps[self.program.intermediates[fallback].step].frame;
-        let (tiling, has_nan) = (self.tiling(frame), (results, Condition::IsNan));
+        let tiling = self.tiling(frame);
+        let has_nan = (results, Condition::IsNan);
         self.only_if(level, has_nan, &mut |this, level| {
             this.each_tile(level, tiling, &tiling.loops, &mut |this, level| {
                 this.only_if(level, has_nan, &mut |this, level| {

@@ -1,0 +1,134 @@
+//! The enums of a program. The compiler writes a variant into generated code by its `Debug` name.
+
+/// What a step of a program does. The compiler holds `Folds` in a `Vec`, and the runtime in a slice.
+pub enum StepKind<Folds, StreamId> {
+    /// Computes elementwise, and writes outputs.
+    Map,
+    /// Computes elementwise, and writes intermediates for later steps.
+    Share,
+    /// Runs some reductions in one pass over their axes.
+    Fold(Folds),
+    /// Runs a `dot`. The streams are those of its two operands and of its result.
+    Product([StreamId; 3]),
+}
+
+/// The type of an attribute.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttributeKind {
+    /// An `f32`.
+    F32,
+    /// An `f64`, which makes that the working type.
+    F64,
+    /// An `i32`, an element of an array, or the choice of an `enum`.
+    I32,
+    /// A `bool`.
+    Bool,
+    /// The place of a named axis among an operand's dimensions.
+    Axis,
+}
+
+impl AttributeKind {
+    /// Every kind.
+    pub const ALL: [Self; 5] = [Self::F32, Self::F64, Self::I32, Self::Bool, Self::Axis];
+
+    /// The name in a spec.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::F64 => "f64",
+            Self::I32 => "i32",
+            Self::Bool => "bool",
+            Self::Axis => "axis",
+        }
+    }
+}
+
+/// How a reduction combines its terms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reduction {
+    /// `sum_over`.
+    Sum,
+    /// `max_over`.
+    Max,
+    /// `min_over`.
+    Min,
+    /// `argmax_over`.
+    Argmax,
+    /// `argmin_over`.
+    Argmin,
+}
+
+impl Reduction {
+    /// Whether the result is the position of a term.
+    #[inline]
+    pub fn gives_position(self) -> bool {
+        matches!(self, Self::Argmax | Self::Argmin)
+    }
+
+    /// Whether the result is the least or the greatest term.
+    #[inline]
+    pub fn gives_extreme(self) -> bool {
+        matches!(self, Self::Min | Self::Max)
+    }
+}
+
+/// The operators and the elementwise functions. As numbers, conditions are 0 or 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs, reason = "most are the operators and functions of a spec, by name")]
+#[rustfmt::skip]
+pub enum Function {
+    Add, Sub, Mul, Div, Neg, Abs, Min, Max, Floor, Ceil, Trunc, Round, RoundAway, Sqrt, Fma,
+    Copysign, Exp, Exp2, Log, Log2, Tanh, Erf, Sin, Cos,
+    Less, LessEqual, Equal, NotEqual, IsNan, And, Or, Not, Select,
+    /// A term, which a reduction takes in only where the condition before it holds.
+    Only,
+    /// In a format, the one of its later arguments that the first counts to.
+    Table,
+    /// Its second argument. The first is a pick that must be inside. Only the runtime sees this:
+    /// the compiler has an operation of its own for it.
+    Checked,
+
+    // The compiler's passes make the rest. The runtime gets a body as written, so it sees none.
+
+    /// A `Select` of a term or of what changes no result, so that the work for that can be skipped.
+    Masked,
+    /// `Min`, for a second argument that is not NaN.
+    AtMost,
+    /// `Max`, for a second argument that is not NaN.
+    AtLeast,
+    /// Its argument, computed in `f64` whatever the working type.
+    Exact,
+    /// The first of two `dot`s, or the second where the first gives NaN.
+    Retried,
+}
+
+impl Function {
+    /// Whether the function is a polynomial rather than an instruction.
+    pub fn is_math(self) -> bool {
+        use Function::*;
+        matches!(self, Exp | Exp2 | Log | Log2 | Tanh | Erf | Sin | Cos)
+    }
+
+    /// Whether the result is a condition rather than a number.
+    pub fn gives_condition(self) -> bool {
+        use Function::*;
+        matches!(self, Less | LessEqual | Equal | NotEqual | IsNan | And | Or | Not)
+    }
+
+    /// Rust's binary operator for the function, on numbers or on conditions.
+    pub fn operator(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Add => "+",
+            Self::Sub => "-",
+            Self::Mul => "*",
+            Self::Div => "/",
+            Self::Less => "<",
+            Self::LessEqual => "<=",
+            Self::Equal => "==",
+            Self::NotEqual => "!=",
+            Self::And => "&&",
+            Self::Or => "||",
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,313 @@
+//! Chooses the loops that the tiles of a product run along. No result depends on the choice.
+//!
+//! Only the left operand moves along the rows, and only the right one along the columns. Every
+//! other loop is a batch. Where that leaves too few columns, as in a depthwise convolution, the
+//! product is *lanewise*: its columns are a loop that the left operand moves along too.
+
+use crate::dot::{LAP, PANEL, lanewise};
+use crate::plan::array::{Array, ArrayId};
+use crate::plan::budgets::{FAR_RESULTS_BYTES, ROW_GRAIN};
+use crate::plan::{Multiplying, Schedule};
+use crate::read::nest::{ArrayKind, LoopId};
+use crate::read::picking::Picking;
+use crate::types::order::RUN;
+use crate::types::program::{FrameId, StreamId};
+
+/// Fewer columns than this leave a panel mostly padding.
+const NARROW: usize = PANEL / 2;
+/// A product with no more results than this (12 by 12), and a short `k`, takes longer to start than
+/// to compute. It is a rule of thumb.
+const FEW_RESULTS: usize = 144;
+/// The fewest lanes for a lanewise product whose left side is read in place. It is a rule of thumb.
+const LEAST_DENSE_LANES: usize = NARROW / 2;
+/// The fewest lanes for a batch of small products. This rule of thumb is higher than
+/// [`LEAST_DENSE_LANES`], since both sides may have to be transposed.
+const LEAST_BATCH_LANES: usize = NARROW;
+/// Loops that are shorter than this are flattened into the rows, since a part-filled register tile
+/// at the end of each would be much of their work. Two grains is a rule of thumb.
+const FEW_ROWS: usize = 2 * ROW_GRAIN;
+/// The most taps in a sliding window. So many are never cut into k blocks, even for integer
+/// weights.
+const MOST_SLIDING_TAPS: usize = RUN / 2;
+
+/// The streams of a product's two operands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Sides {
+    left: StreamId,
+    right: StreamId,
+}
+
+impl Sides {
+    fn swapped(self) -> Self {
+        Self { left: self.right, right: self.left }
+    }
+}
+
+/// A way to lay a product on tiles.
+#[derive(Clone, Copy)]
+struct Shape {
+    sides: Sides,
+    rows: LoopId,
+    cols: LoopId,
+    is_lanewise: bool,
+}
+
+/// The frame of a product, and the frames that have chosen their loops before it.
+#[derive(Clone, Copy)]
+struct Choice<'a> {
+    frame: FrameId,
+    earlier: &'a [FrameId],
+}
+
+impl Choice<'_> {
+    /// Whether the frame is the first to choose. Only then may it flatten loops or transpose lines.
+    fn is_main(self) -> bool {
+        self.earlier.is_empty()
+    }
+}
+
+impl Schedule<'_> {
+    /// Chooses the sides and the loops of a frame's product, and records them in its tiling.
+    pub(super) fn shape_product(&mut self, frame: FrameId, earlier: &[FrameId]) {
+        let mut dots = self.request.program.dots().enumerate();
+        let Some((number, ([left, right], _))) = dots.find(|(_, dot)| dot.1 == frame) else {
+            return;
+        };
+        let as_written = Sides { left, right };
+        let has_blocks = self.products[number].block_kernels.is_some();
+        let sides = self.choose_sides(as_written, has_blocks);
+        let Shape { sides, rows, cols, is_lanewise } =
+            self.choose_shape(Choice { frame, earlier }, sides, has_blocks);
+
+        // An earlier attempt to fit the scratch may have swapped the product already.
+        let product = &mut self.products[number];
+        if product.is_swapped != (sides != as_written) {
+            core::mem::swap(&mut product.left, &mut product.right);
+            product.is_swapped = !product.is_swapped;
+        }
+        let k = self.tiling(frame).list;
+        let sliding = if is_lanewise { self.sliding_taps(sides.left, rows, k) } else { None };
+        let destination = self.output_to_prefetch(rows, cols);
+        self.set_tile_loops(frame, rows, cols, k);
+        self.tilings[frame.index()].multiplying = Some(Multiplying {
+            number: number as u8,
+            sides: [sides.left, sides.right],
+            is_lanewise,
+            sliding: sliding.unwrap_or(1),
+            destination,
+        });
+    }
+
+    /// Puts a block format on the right, where the block kernels read it, and a window on the left,
+    /// where it is cheapest to gather. Swapping the sides changes no bit of a result.
+    fn choose_sides(&self, as_written: Sides, has_blocks: bool) -> Sides {
+        let Sides { left, right } = as_written;
+        let has_format_on_left = has_blocks && self.arrays_of(right)[0].strides.format.is_none();
+        let has_window_on_right = self.is_window(right) && !self.is_window(left);
+        if has_format_on_left || has_window_on_right { as_written.swapped() } else { as_written }
+    }
+
+    /// The shape for microkernels, unless it has too few columns to fill a panel. Then the product
+    /// runs lanewise if it can, or else with its sides swapped if it has more rows than columns.
+    fn choose_shape(&mut self, choice: Choice<'_>, sides: Sides, has_blocks: bool) -> Shape {
+        let mut shape = self.microkernel_shape(choice, sides);
+        let cols = self.len(shape.cols);
+        // Packed weights and block formats can only be the right side of a microkernel.
+        if cols < PANEL && !self.is_packed(sides.right) && !has_blocks {
+            if let Some(lanewise) = self.lanewise_shape(choice, shape) {
+                return lanewise;
+            }
+            if cols < NARROW.min(self.len(shape.rows)) {
+                shape = self.microkernel_shape(choice, sides.swapped());
+            }
+        }
+        self.lengthen_for_microkernel(choice, shape)
+    }
+
+    /// The best of a frame's loops that suit: one that has blocks already, and then the longest.
+    fn best_loop(&self, choice: Choice<'_>, suits: impl Fn(LoopId) -> bool) -> LoopId {
+        let loops = self.tiling(choice.frame).loops.iter().copied().filter(|&id| suits(id));
+        let best = loops.max_by_key(|&id| (self.is_tiled(id, choice.earlier), self.len(id)));
+        best.unwrap_or(LoopId::UNIT)
+    }
+
+    /// The best loop for the rows, which all share the right side.
+    fn best_rows(&self, choice: Choice<'_>, right: StreamId, cols: LoopId) -> LoopId {
+        self.best_loop(choice, |id| id != cols && !self.moves(right, id))
+    }
+
+    /// The shape in which all columns share the left side, and all rows the right side.
+    fn microkernel_shape(&self, choice: Choice<'_>, sides: Sides) -> Shape {
+        let Sides { left, right } = sides;
+        let follows_panels =
+            |id| !self.is_packed(right) || self.step(&self.arrays_of(right)[0], id) == Some(1);
+        let cols = self.best_loop(choice, |id| !self.moves(left, id) && follows_panels(id));
+        Shape { sides, rows: self.best_rows(choice, right, cols), cols, is_lanewise: false }
+    }
+
+    /// A lanewise shape to take the place of a `narrow` one, if there is any. If it finds one, it
+    /// also flattens the loops or notes the transposed lines that the shape needs.
+    fn lanewise_shape(&mut self, choice: Choice<'_>, narrow: Shape) -> Option<Shape> {
+        let sides = narrow.sides;
+        if !self.can_run_lanewise(choice.frame, sides) {
+            return None;
+        }
+        if choice.is_main()
+            && self.len(narrow.cols) < NARROW
+            && let Some(tile) = self.choose_transposed_lines(choice.frame)
+            && !self.moves(sides.right, tile.rows)
+        {
+            self.outline.transposes_lines = true;
+            return Some(Shape { sides, rows: tile.rows, cols: tile.cols, is_lanewise: true });
+        }
+        let lanes =
+            self.dense_lanes(choice, narrow).or_else(|| self.batch_lanes(choice, narrow))?;
+        let cols = self.lengthen(lanes, |schedule, outer, inner| {
+            schedule.can_flatten(choice, sides.right, outer, inner)
+                && schedule.continues_in_place(sides.left, outer, inner)
+        });
+        let rows = self.best_rows(choice, sides.right, cols);
+        Some(Shape { sides, rows, cols, is_lanewise: true })
+    }
+
+    /// Whether the lanewise kernels can take these operands. They sum one lap at most, and have no
+    /// scales but those of the right side, which must be constant along `k`.
+    fn can_run_lanewise(&self, frame: FrameId, sides: Sides) -> bool {
+        let left = self.arrays_of(sides.left);
+        let right = self.arrays_of(sides.right);
+        let k = self.tiling(frame).list;
+        let is_elements_or_constant = |array: &Array| {
+            array.kind == ArrayKind::Elements
+                || self.step(array, k) == Some(0) && array.picks.is_none()
+        };
+        self.is_roomy
+            && lanewise::takes([left[0].strides.dtype, right[0].strides.dtype])
+            && (1..=LAP).contains(&self.len(k))
+            && left.len() == 1
+            && right.iter().all(is_elements_or_constant)
+            && right[0].picks.is_none()
+    }
+
+    /// Lanes along which the left side is dense, such as the channels of a depthwise convolution.
+    fn dense_lanes(&self, choice: Choice<'_>, narrow: Shape) -> Option<LoopId> {
+        let Sides { left, right } = narrow.sides;
+        let lanes = self.best_loop(choice, |id| {
+            self.len(narrow.cols) < NARROW
+                && self.is_dense(&self.arrays_of(left)[0], id)
+                && (self.moves(right, id) || self.is_window(left))
+        });
+        (self.len(lanes) >= LEAST_DENSE_LANES).then_some(lanes)
+    }
+
+    /// Lanes along a batch of products that are each too small for a microkernel.
+    fn batch_lanes(&self, choice: Choice<'_>, narrow: Shape) -> Option<LoopId> {
+        let rows = self.len(narrow.rows);
+        let cols = self.len(narrow.cols);
+        let k = self.len(self.tiling(choice.frame).list);
+        let is_long_window = self.is_window(narrow.sides.left) && rows >= PANEL;
+        let has_little_work = rows.saturating_mul(cols) <= FEW_RESULTS && k <= PANEL;
+        let is_small = has_little_work && !is_long_window || rows.max(cols) < NARROW;
+        let lanes = self.best_loop(choice, |id| is_small && self.moves(narrow.sides.right, id));
+        (self.len(lanes) >= LEAST_BATCH_LANES).then_some(lanes)
+    }
+
+    /// Flattens more loops into the rows and the columns. A window gains from that since it is
+    /// gathered in any case, and short rows gain since they fill more register tiles.
+    fn lengthen_for_microkernel(&mut self, choice: Choice<'_>, shape: Shape) -> Shape {
+        let Sides { left, right } = shape.sides;
+        let rows = self.lengthen(shape.rows, |schedule, outer, inner| {
+            let are_short = schedule.len(outer).max(schedule.len(inner)) < FEW_ROWS;
+            ![outer, inner].contains(&shape.cols)
+                && schedule.can_flatten(choice, right, outer, inner)
+                && (schedule.is_window(left) || are_short)
+        });
+        let cols = self.lengthen(shape.cols, |schedule, outer, inner| {
+            ![outer, inner].contains(&rows)
+                && schedule.can_flatten(choice, left, outer, inner)
+                && schedule.is_window(right)
+        });
+        Shape { rows, cols, ..shape }
+    }
+
+    /// Whether two loops may become one, all of whose positions share the side `shared`.
+    fn can_flatten(
+        &self,
+        choice: Choice<'_>,
+        shared: StreamId,
+        outer: LoopId,
+        inner: LoopId,
+    ) -> bool {
+        let suits = |id| self.tiling(choice.frame).has(id) && !self.moves(shared, id);
+        choice.is_main() && suits(outer) && suits(inner)
+    }
+
+    /// Whether an operand steps evenly from the end of `inner` into the next position of `outer`.
+    fn continues_in_place(&self, stream: StreamId, outer: LoopId, inner: LoopId) -> bool {
+        let array = &self.arrays_of(stream)[0];
+        let inner_dim = self.loops[inner].dims[0];
+        !array.is_intermediate()
+            && !self.has_borders(inner)
+            && self.loops[outer].dims.last().is_some_and(|&outer_dim| {
+                array.strides.continues(outer_dim, inner_dim, self.lens[inner_dim.index()])
+            })
+    }
+
+    /// Flattens into a loop each other output loop for which `suits(self, outer, inner)` holds, and
+    /// gives the loop that results. The dims stay in the order of the output loops.
+    fn lengthen(
+        &mut self,
+        mut id: LoopId,
+        suits: impl Fn(&Self, LoopId, LoopId) -> bool,
+    ) -> LoopId {
+        let output_loops = self.outline.output_loops;
+        let Some(place) = output_loops.iter().position(|&other| other == id) else { return id };
+        for &inner in &output_loops[place + 1..] {
+            if suits(self, id, inner) && self.flatten(id, inner) {
+                id = inner;
+            }
+        }
+        for &outer in output_loops[..place].iter().rev() {
+            if suits(self, outer, id) {
+                self.flatten(outer, id);
+            }
+        }
+        id
+    }
+
+    /// The length of the last dim of the taps, if a step along it is the same as one along the
+    /// rows. That holds for a convolution of stride 1, whose neighbouring rows can then share their
+    /// loads.
+    fn sliding_taps(&self, stream: StreamId, rows: LoopId, taps: LoopId) -> Option<u8> {
+        let array = &self.arrays_of(stream)[0];
+        let &[row] = &*self.loops[rows].dims else { return None };
+        let &tap = self.loops[taps].dims.last()?;
+        let has_same_slopes = |picking: &Picking| {
+            let mut positions = picking.bounds.iter().map(|bound| &bound.position);
+            picking.lookups.is_empty()
+                && positions.all(|position| position.slope(row) == position.slope(tap))
+        };
+        let is_one_k_block = self.len(taps) <= MOST_SLIDING_TAPS
+            && self.request.program.steps_in(array.stream.frame).all(|step| step.only.is_none());
+        let slides = is_one_k_block
+            && !array.is_intermediate()
+            && array.strides.stride(row) == array.strides.stride(tap)
+            && self.picks_of(array).is_none_or(|picks| has_same_slopes(&picks.picking));
+        if slides { self.lens[tap.index()].try_into().ok() } else { None }
+    }
+
+    /// The first output that is too large to be in cache, and whose rows are those of the product.
+    fn output_to_prefetch(&self, rows: LoopId, cols: LoopId) -> Option<ArrayId> {
+        let is_far = |array: &Array| {
+            let raw = array.operand().map(|operand| &self.request.operands[operand.index()]);
+            raw.is_some_and(|raw| raw.bytes() >= FAR_RESULTS_BYTES)
+        };
+        let suits = |array: &Array| {
+            array.is_output()
+                && array.strides.format.is_none()
+                && is_far(array)
+                && self.step(array, cols) == Some(1)
+                && self.step(array, rows).is_some()
+        };
+        self.arrays.iter().position(suits).map(|place| ArrayId(place as u16))
+    }
+}
