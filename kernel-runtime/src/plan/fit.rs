@@ -44,7 +44,8 @@ struct Fitter<'f, 'a> {
 }
 
 impl Fitter<'_, '_> {
-    /// Lowers the schedule as it is, and says whether its buffers fit so many bytes.
+    /// Sets the size of each frame's tile from the present blocks, and lowers the schedule. It says
+    /// whether the buffers fit so many bytes.
     fn fits(&mut self, room: usize) -> Result<bool, Full> {
         let schedule = &mut *self.schedule;
         for frame in schedule.request.program.frame_ids() {

@@ -6,6 +6,8 @@
 //! ranges, at the base of an array plus its strides times the start of each range.
 //!
 //! The instructions are one flat list. The *body* of a loop or a condition is a slice of that list.
+//!
+//! `docs/architecture.md` lists the steps to add one.
 
 use super::array::{ArrayId, Lanes};
 use super::transposed::TransposedLines;
@@ -124,6 +126,8 @@ pub(crate) enum MergePhase {
 #[derive(Clone, Copy)]
 pub(crate) struct TileCall {
     pub(crate) step: StepId,
+    /// Those of the step's streams, then those of its results, and last any that it only
+    /// prefetches.
     pub(crate) operands: TileOperands,
     /// Whether every operand can go back by any number of elements, to make a short chunk whole.
     pub(crate) can_overlap: bool,

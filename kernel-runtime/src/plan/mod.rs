@@ -8,6 +8,7 @@
 //! | Tiling | [`tiling`], [`product`], [`transposed`] | The loops that each frame's tiles run along |
 //! | Sizes | [`tile_sizes`], [`product`], within [`budgets`] | The length of each tile and block |
 //! | Lowering | [`lower`], repeated by [`fit`] until the scratch fits | [Instructions](instruction) |
+//! | Shortcuts | [`shortcuts`] | Tables and comparisons of codes, in the place of tile functions |
 //! | Validation | [`validate`] | A proof that they stay inside the operands and the scratch |
 //!
 //! | Term | Meaning |
@@ -16,6 +17,7 @@
 //! | List | Axes that a frame reduces, sums or writes along, as one loop. A product's list is `k` |
 //! | Array | The elements, scales or zero points that a stream reads or writes, with their strides |
 //! | Block | The range of a loop that all the steps work on before any of them moves on |
+//! | K block | The steps of `k` in a product's tile |
 //! | Tile | The rows, columns and taps that one call of a tile function or a product covers |
 //! | Chunk | [`CHUNK`](crate::simd::CHUNK) neighbouring columns, which are the lanes of its vectors |
 //! | Grain | A number that a length must be a multiple of |
@@ -143,7 +145,7 @@ pub(crate) struct Outline {
     pub(crate) is_empty: bool,
     /// The loops over the axes that every output has, the outermost first.
     pub(crate) output_loops: InlineList<LoopId>,
-    /// The frame with the most work, which the others follow.
+    /// The frame that the others follow: the first product, or else the one with most positions.
     main: FrameId,
     /// Whether the windows of that frame read [transposed lines](transposed).
     transposes_lines: bool,

@@ -10,7 +10,7 @@ use crate::types::Dtype;
 use crate::types::program::Fold;
 
 /// Chooses the strategy of the last step, and fuses a reduction of codes with the map that follows
-/// it.
+/// it. Any instruction between their two `Tile`s prevents that.
 pub(super) fn apply(schedule: &mut Schedule<'_>, code: &mut Code<'_>) {
     schedule.outline.strategy = map_strategy(schedule, code).unwrap_or_default();
     let pair = code.lines.windows(2).enumerate().find_map(|(place, pair)| {

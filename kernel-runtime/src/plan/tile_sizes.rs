@@ -197,8 +197,8 @@ impl Schedule<'_> {
         frame == self.outline.main && self.arrays_in(frame).any(takes_scratch)
     }
 
-    /// The tile of a map. With all operands in place it is unlimited. Otherwise each buffer must
-    /// fit [`STAGED_BYTES`]: a transposed `f32` operand gets 64 chunks, as 32 rows of 64 columns.
+    /// The tile of a map. It is unlimited if nothing takes scratch. Each staged buffer must fit
+    /// [`STAGED_BYTES`]: a transposed `f32` operand gets 64 chunks, as 32 rows of 64 columns.
     fn size_map(&self, frame: FrameId) -> TileSize {
         let &Tiling { rows, cols, .. } = self.tiling(frame);
         let needs = self.staging_needs(frame);
@@ -256,6 +256,9 @@ impl Schedule<'_> {
 
     /// The tile of a reduction along rows: up to a span of each row, and as many rows as stay in
     /// cache.
+    ///
+    /// The rows take no account of the scratch. A softmax over rows of 1,000 `f32` prefers 16 of
+    /// them, and [`fit`](super::fit) halves that to 8 so that their exponentials fit 64 KiB.
     fn size_along(&self, frame: FrameId) -> TileSize {
         let &Tiling { rows, list, .. } = self.tiling(frame);
         let is_main = frame == self.outline.main;

@@ -1,8 +1,9 @@
 //! Chooses the loops that the tiles of each frame run along. No result depends on the choice.
 //!
-//! The *main* frame, which has the most work, chooses first and orders the output loops. The other
-//! frames are *followers*: they take the loops that have blocks by then, and follow the layout of
-//! the intermediates that they read. A frame with a `dot` is left to [`product`](super::product).
+//! The *main* frame is the first product, or else the frame with the most positions. It chooses
+//! first and orders the output loops. The other frames are *followers*: they take the loops that
+//! have blocks by then, and follow the layout of the intermediates that they read. A frame with a
+//! `dot` is left to [`product`](super::product).
 
 use super::array::Array;
 use super::schedule::{TileAxis, loop_of};

@@ -2,7 +2,8 @@
 //!
 //! A tile has up to three buffers: its results, the left operand if that is staged, and the right
 //! one likewise. The steps of `k` are chosen first, then the rows, and the columns get what is
-//! left.
+//! left. Those steps are a *k block*. A *run* of a window is some neighbours in memory, such as the
+//! channels of one tap (see [`Runs`]), whereas [`RUN`] is the 256 terms of a sum.
 
 use crate::dot::{LAP, PANEL, Product};
 use crate::plan::array::Array;
@@ -28,8 +29,8 @@ const MOST_ROWS: usize = 10 * ROW_GRAIN;
 const MOST_BYTES: usize = L2_BYTES / 4;
 /// The scratch that is left for the buffers of an epilogue. It is a rule of thumb.
 const RESERVED_BYTES: usize = 4 << 10;
-/// The k block of a product of floats that are read in place. Six rows of the left side then take
-/// 12 KiB, and stay in the first-level cache while the panels stream past.
+/// The k block of a product of floats, unless staging needs a shorter one. Six rows of the left
+/// side then take 12 KiB, and stay in the first-level cache while the panels stream past.
 const FLOAT_K_BLOCK: usize = 512;
 /// The k block of a product of integers. As a rule of thumb most layers have no longer `k`, and a
 /// second block would have to carry its sums through memory.
