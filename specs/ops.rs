@@ -31,6 +31,7 @@ families! {
     matmul "matmul" "matmul.rs",
     window "window" "window.rs",
     pad "window" "pad.rs",
+    winograd "winograd" "winograd.rs",
     indexing "indexing" "indexing.rs",
     attention "attention" "attention.rs",
     gguf "gguf" "gguf.rs",

@@ -18,7 +18,7 @@ fn detected() -> &'static str {
             ($($feature:tt)*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
         }
         if has!("avx2" "fma" "f16c") {
-            let wide = has!("avx512f" "avx512bw" "avx512dq" "avx512vl" "avx512vbmi" "avx512vnni");
+            let wide = has!("avx512f" "avx512bw" "avx512dq" "avx512vl");
             return if wide { "scalar avx2 avx512" } else { "scalar avx2" };
         }
     }

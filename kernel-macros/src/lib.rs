@@ -63,10 +63,12 @@ fn expand(root: &TokenStream, specs: TokenStream) -> TokenStream {
             output.extend(error.to_compile_error());
             continue;
         }
-        let compiled = scope.check(kernel).and_then(|checked| {
+        let compiled = scope.check(kernel).and_then(|mut checked| {
+            let stages = check::stages(&checked);
+            passes::unroll::choose_axis(&mut checked);
             let schedule_of = |checked: &_| schedule::schedule(checked, passes::optimize(checked));
             let schedule = schedule_of(&checked)?;
-            let stages = check::stages(&checked).into_iter().map(|checked| {
+            let stages = stages.into_iter().map(|checked| {
                 schedule_of(&checked).map(|schedule| emit::Stage { checked, schedule })
             });
             // A kernel whose stages break a limit still has its one program.

@@ -19,7 +19,7 @@ pub(crate) use stages::stages;
 pub(crate) use types::{Atom, Term};
 
 use crate::format::Block;
-use crate::ir::{AxisSet, Body, NodeId, Op};
+use crate::ir::{AxisId, AxisSet, Body, NodeId, Op};
 use crate::syntax::{self, File, Outline};
 use std::collections::BTreeSet;
 use syn::ext::IdentExt;
@@ -31,8 +31,10 @@ pub(crate) struct Checked<'a> {
     pub(crate) signature: Signature,
     /// As written, but without dead code.
     pub(crate) body: Body,
-    /// Where each of its results goes.
+    /// Where each of its results goes. With an unrolled axis, they come once for each position.
     pub(crate) targets: Vec<Target>,
+    /// An axis of the outputs that has no loop, and its length.
+    pub(crate) unrolled: Option<(AxisId, usize)>,
     /// The formula of each axis that has one.
     pub(crate) lengths: Vec<Option<NodeId>>,
     /// A bit for each input that a position depends on, and for each that nothing else does.
@@ -41,7 +43,7 @@ pub(crate) struct Checked<'a> {
     /// The helpers that the body uses, as written.
     pub(crate) helpers: Vec<String>,
     pub(crate) shadowings: Vec<Shadowing>,
-    /// The axes that every output has.
+    /// The axes that every output has, but for an unrolled one.
     pub(crate) output_axes: AxisSet,
     /// The axes that some output lacks, or else those of a reduction that all have.
     pub(crate) inner: AxisSet,
@@ -163,6 +165,7 @@ impl<'a> Checked<'a> {
             in_positions,
             lengths: lowered.lengths,
             targets: lowered.targets,
+            unrolled: None,
             syntax: kernel,
             signature,
             body: lowered.body,

@@ -9,7 +9,7 @@ use super::lower::{Lowered, Target};
 use super::pick::{PickedValue, substitute};
 use super::{Atom, Checked, Operand, Signature, Term};
 use crate::dtype::{Dtype, Storage};
-use crate::ir::{Access, AxisSet, Body, Function, NodeId, Op, OperandId};
+use crate::ir::{Access, AxisSet, Body, Function, NodeId, Op, OperandId, Pick};
 use crate::limits;
 use std::collections::BTreeMap;
 
@@ -144,11 +144,24 @@ impl Cutter<'_> {
         let saves_work = match most_axes.unwrap_or(0) {
             0 => false,
             _ if ops.iter().any(|op| op.list().is_some()) => true,
-            1 => false,
+            1 => self.repeats_lookups(picked, &ops),
             // Arithmetic is cheap to repeat in registers, but a product would stage it for each tap.
             _ => has_product || ops.iter().any(|op| op.is_costly()),
         };
         self.can_store(value) && saves_work
+    }
+
+    /// Whether a value that is made of lookups is picked again elsewhere, as the lines that a bilinear
+    /// filter has blended are. `ops` are those of its operations that the pick changes.
+    fn repeats_lookups(&self, picked: &PickedValue, ops: &[&Op]) -> bool {
+        let body = &self.body;
+        let is_looked_up = |pick: &Pick| {
+            let mut ops = body.needed_by(&[pick.position], |_| false).into_iter().map(|id| body.op(id));
+            ops.any(|op| matches!(op, Op::Load(_) | Op::Apply(Function::Div, _)))
+        };
+        let has_lookup = |op: &&Op| matches!(op, Op::Load(access) if access.picks.iter().any(is_looked_up));
+        self.draft.picked.iter().filter(|other| other.value == picked.value).count() > 1
+            && ops.iter().any(has_lookup)
     }
 
     /// The load of a stored value.

@@ -3,6 +3,7 @@
 //! A pooling window is the usual case: each lane folds the taps of its own output, so no lanes are
 //! ever combined. For each chunk, an *outer* sweep computes what all taps share, and an *inner*
 //! sweep then runs once for each tap. Cheap folds take several chunks *side by side* at each tap.
+//! Those are of one row, or of neighbouring rows where a window is inside its image.
 
 use super::sweep::{Sweep, position, statement, value};
 use super::tile::{FoldKind, fold_kinds, has_reduction};
@@ -36,16 +37,23 @@ pub(super) fn across(schedule: &Schedule, step: &Step) -> TokenStream {
     } else {
         quote!(tap)
     };
-    let wide_loops = (0..wide_loop_count(schedule, step))
-        .map(|halvings| side_by_side(halvings, step, [&outer, &inner], &folds, &tap_position));
+    let sweeps = [&outer, &inner];
+    let is_cheap = is_cheap_fold(schedule, step);
+    let wide_loop = is_cheap.then(|| chunks_side_by_side(sweeps, &folds, &tap_position));
     let last_loop = chunk_by_chunk(&outer, &inner, &folds, &tap_position);
     let (outer_row, inner_row) = (&outer.each_row, &inner.each_row);
+    let without_masks = (is_cheap && has_picks(schedule, step)).then(|| {
+        let rows = plain_rows(step, sweeps, &folds, &tap_position);
+        quote!(#rows else)
+    });
     quote! {
         let (taps, is_inside) = (tile.taps, false);
-        #outer_row
-        #inner_row
-        #(#wide_loops)*
-        #last_loop
+        #without_masks {
+            #outer_row
+            #inner_row
+            #wide_loop
+            #last_loop
+        }
     }
 }
 
@@ -113,66 +121,139 @@ fn add_folds(schedule: &Schedule, step: &Step, outer: &mut Sweep, inner: &mut Sw
     folds
 }
 
-/// How many loops take chunks side by side, each half as many as the one before.
-///
-/// A cheap fold gets one, because a tap's own cost and its cache lines are better spread over
-/// several chunks. With picks, a tap costs more still, and a second loop serves shorter rows.
-fn wide_loop_count(schedule: &Schedule, step: &Step) -> usize {
+/// Whether a step is a fold that takes chunks side by side, because a tap's own cost and its cache
+/// lines are better spread over several.
+fn is_cheap_fold(schedule: &Schedule, step: &Step) -> bool {
     let result_count: usize = step.folds().iter().map(|fold| fold.results.len()).sum();
     let is_lone_fold = step.stores.is_empty() && step.guard.is_none() && result_count == 1;
     let is_cheap =
         |line: &Line| line.varies != Varies::ByRow && !schedule.body.op(line.id).is_costly();
     let lines_at_tap = step.lines.iter().filter(|line| line.varies == Varies::ByElement).count();
-    if !is_lone_fold || !step.lines.iter().all(is_cheap) || lines_at_tap > MOST_CHEAP_LINES {
-        return 0;
-    }
-    let has_picks = step
-        .streams()
-        .into_iter()
-        .any(|stream| schedule.access_of(stream).is_some_and(|access| !access.picks.is_empty()));
-    if has_picks { 2 } else { 1 }
+    is_lone_fold && step.lines.iter().all(is_cheap) && lines_at_tap <= MOST_CHEAP_LINES
 }
 
-/// A loop that takes several whole chunks at each tap, while the row has so many left.
-fn side_by_side(
-    halvings: usize,
-    step: &Step,
-    [outer, inner]: [&Sweep; 2],
-    Folds { before_taps, after_each_tap, after_taps }: &Folds,
-    tap_position: &TokenStream,
-) -> TokenStream {
-    let Sweep { each_tap, next_side, next_chunk, all_inside, .. } = inner;
-    let outer_next_chunk = &outer.next_chunk;
-    let work = inner.chunk();
-    let one_tap = quote! {
-        let at = #tap_position;
-        #each_tap
-        let mut side = 0;
-        while side < sides { #work #next_side side += 1; }
-        #after_each_tap
-    };
-    let any_taps = quote! {
+fn has_picks(schedule: &Schedule, step: &Step) -> bool {
+    let mut accesses = step.streams().into_iter().filter_map(|stream| schedule.access_of(stream));
+    accesses.any(|access| !access.picks.is_empty())
+}
+
+/// A loop over any number of taps.
+fn any_taps(one_tap: &TokenStream) -> TokenStream {
+    quote! {
         let mut tap = 0;
         loop {
             #one_tap
             tap = s.opaque(tap + 1);
             if tap == taps.len() { break; }
         }
-    };
-    // With the taps as constants, the partial sums that wait for their turn stay in registers.
+    }
+}
+
+/// The same, after an unrolled copy for each likely number. With the taps as constants, the partial
+/// sums that wait for their turn stay in registers.
+fn likely_taps(step: &Step, one_tap: &TokenStream) -> TokenStream {
     let unrolled = step.likely_taps.iter().map(|&len| {
         let each = (0..len).map(|tap| quote!({ let tap = #tap; #one_tap }));
         quote!(if const { S::LANES > 1 } && taps.len() == #len { let taps = const { taps_of::<#len>() }; #(#each)* } else)
     });
-    let mut all_taps = quote!(#(#unrolled)* { #any_taps });
-    if !all_inside.is_empty() {
-        // A row that is wholly inside gets a copy of the loop from which the masks fold away.
-        all_taps =
-            quote!(if true #all_inside { let is_inside = true; #all_taps } else { #any_taps });
-    }
+    let any_taps = any_taps(one_tap);
+    quote!(#(#unrolled)* { #any_taps })
+}
+
+/// An `if` for the tile's plain rows, which need no masks. The sides are chunks of one row if they
+/// cover it exactly. Otherwise they are rows, which may have any length: the last chunk of each
+/// overlaps the one before, or else is its only one.
+fn plain_rows(
+    step: &Step,
+    [outer, inner]: [&Sweep; 2],
+    Folds { before_taps, after_each_tap, after_taps }: &Folds,
+    tap_position: &TokenStream,
+) -> TokenStream {
+    let Sweep { each_row, each_tap, move_aside, before_short, start_earlier, next_chunk, prefetch, .. } = inner;
+    let Sweep {
+        each_row: outer_row,
+        move_aside: move_results,
+        start_earlier: outer_start_earlier,
+        next_chunk: outer_next_chunk,
+        ..
+    } = outer;
+    let work = inner.chunk();
+    let each_side = |rows_ahead: TokenStream, statements: TokenStream| {
+        quote! {
+            let mut side = 0;
+            while side < sides {
+                let (rows, chunks) = (#rows_ahead + side as isize * row_step, side as isize * chunk_step);
+                #each_tap #move_aside #statements
+                side += 1;
+            }
+        }
+    };
+    let one_tap = |before_work: &TokenStream| {
+        let sides = each_side(quote!(0), quote!(#before_work #work));
+        quote!(let at = #tap_position; #sides #after_each_tap)
+    };
+    let taps_of_short_chunks = any_taps(&one_tap(before_short));
+    let taps_of_whole_chunks = likely_taps(step, &one_tap(&TokenStream::new()));
+    // The last tap of the next rows is the one that no row has read yet.
+    let prefetch_next_rows = each_side(quote!(set_rows as isize), prefetch.clone());
+    let store_results = quote! {
+        let (mut side, rows, chunks) = (0, row_step, chunk_step);
+        while side < sides { #after_taps #move_results side += 1; }
+        let (rows, chunks) = (-(sides as isize) * row_step, -(sides as isize) * chunk_step);
+        #move_results
+    };
     quote! {
-        if const { S::SIDE_BY_SIDE >> #halvings > 1 && W::BITS == 32 } {
-            let sides = S::SIDE_BY_SIDE >> #halvings;
+        if const { S::LANES > 1 && W::BITS == 32 } && row >= tile.plain_rows.0 && row < tile.plain_rows.1 {
+            let (sides, is_inside, len) = (S::SIDE_BY_SIDE, true, tile.cols % 32);
+            let (row_step, chunk_step, set_rows) = if left % (32 * sides) == 0 { (0, 1, 1) } else { (1, 0, sides) };
+            // The last rows move back to be a whole set.
+            if row + set_rows > tile.plain_rows.1 { row = tile.plain_rows.1 - set_rows; }
+            #outer_row
+            #each_row
+            if left < 32 {
+                #before_taps
+                #taps_of_short_chunks
+                #store_results
+            } else {
+                while left != 0 {
+                    if left < 32 { #outer_start_earlier #start_earlier }
+                    { let at = taps.len() - 1; #prefetch_next_rows }
+                    #before_taps
+                    #taps_of_whole_chunks
+                    #store_results
+                    let mut chunks_done = 0;
+                    while chunks_done < if row_step == 0 { sides } else { 1 } {
+                        #outer_next_chunk
+                        #next_chunk
+                        left = left.saturating_sub(32);
+                        chunks_done += 1;
+                    }
+                }
+            }
+            row += set_rows - 1;
+        }
+    }
+}
+
+/// A loop that takes several whole chunks of one row at each tap, while it has so many left.
+fn chunks_side_by_side(
+    [outer, inner]: [&Sweep; 2],
+    Folds { before_taps, after_each_tap, after_taps }: &Folds,
+    tap_position: &TokenStream,
+) -> TokenStream {
+    let Sweep { each_tap, next_side, next_chunk, .. } = inner;
+    let outer_next_chunk = &outer.next_chunk;
+    let work = inner.chunk();
+    let all_taps = any_taps(&quote! {
+        let at = #tap_position;
+        #each_tap
+        let mut side = 0;
+        while side < sides { #work #next_side side += 1; }
+        #after_each_tap
+    });
+    quote! {
+        if const { S::SIDE_BY_SIDE > 1 && W::BITS == 32 } {
+            let sides = S::SIDE_BY_SIDE;
             while left >= 32 * sides {
                 #before_taps
                 #all_taps

@@ -120,12 +120,12 @@ fn tame_outputs(checked: &Checked<'_>, schedule: &Schedule, storages: &[Storage]
     let inputs = &storages[..checked.signature.inputs];
     let input_ranges: Vec<_> = inputs.iter().map(|&input| Range::of_storages(&[input])).collect();
     let mut ranges = Ranges::new(&input_ranges);
-    let mut tame = Vec::new();
+    let mut tame = Vec::from_iter(checked.signature.inputs..storages.len());
     for (target, &result) in checked.targets.iter().zip(&schedule.body.results) {
         let output = storages[target.operand.0];
         let is_bounded = output.granularity.is_none() && output.dtype.bounds.is_some();
-        if is_bounded && ranges.of(&schedule.body, result).is_tame() {
-            tame.push(target.operand.0);
+        if !is_bounded || !ranges.of(&schedule.body, result).is_tame() {
+            tame.retain(|&operand| operand != target.operand.0);
         }
     }
     tame

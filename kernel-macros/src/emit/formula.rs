@@ -20,6 +20,7 @@ pub(super) fn formulas(checked: &Checked<'_>) -> TokenStream {
     let loads = checked.body.ops().filter(|(_, op)| matches!(op, Op::Load(_)));
     let mut roots: BTreeSet<_> = loads.flat_map(|(_, load)| load.formulas()).collect();
     roots.extend(checked.lengths.iter().flatten());
+    roots.extend(checked.targets.iter().filter_map(|target| Some(target.pick?.position)));
     roots.into_iter().map(|root| formula(checked, root)).collect()
 }
 

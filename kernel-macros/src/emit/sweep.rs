@@ -64,8 +64,12 @@ pub(super) struct Sweep {
     pub(super) next_chunk: TokenStream,
     /// Moves the places of one tap to their next chunk.
     pub(super) next_side: TokenStream,
-    /// Tests, each after `&&`, that no lane of a row is outside.
-    pub(super) all_inside: TokenStream,
+    /// Moves each place by `rows` rows and `chunks` chunks. At taps, it moves those of one tap.
+    pub(super) move_aside: TokenStream,
+    /// Moves the places back so that the chunk is the row's last 32 elements, at all taps.
+    pub(super) start_earlier: TokenStream,
+    /// Prefetches the chunk of each place.
+    pub(super) prefetch: TokenStream,
     /// For each test of positions that the sweep reads, the name of its bits for the present chunk.
     pub(super) test_bits: BTreeMap<NodeId, Ident>,
 }
@@ -112,18 +116,27 @@ impl Sweep {
         place
     }
 
+    /// As [`advance`](Self::advance), for a place that has elements and not only masks.
+    fn advance_elements(&mut self, start: Ident, writes: bool) -> Ident {
+        self.start_earlier.extend(quote!(#start.go_back(32 - len);));
+        let place = self.advance(start, quote!(at_tap::<#writes>));
+        self.go_back.extend(quote!(#place.go_back(32 - len);));
+        self.prefetch.extend(quote!(#place.prefetch_chunk();));
+        self.move_aside.extend(quote!(#place.move_rows(rows); #place.advance(chunks);));
+        place
+    }
+
     /// Reads a vector of a stream with `else`, which touches only the lanes that are inside.
     fn read_masked(&mut self, schedule: &Schedule, id: NodeId, stream: StreamId) -> TokenStream {
         let inside = self.open_inside(stream);
         let [bits, present, spare, masked] =
             ["bits", "present", "spare", "masked"].map(|name| format_ident!("{inside}_{name}"));
-        self.all_inside.extend(quote!(&& #inside.is_whole));
         let inside = self.advance(inside, quote!(at_tap));
         self.each_row.extend(quote!(let mut #present = u32::MAX;));
         self.before_short.extend(quote!(#present = (1 << len) - 1;));
         if self.is_at_taps {
             self.before_chunk.extend(
-                quote!(let #bits = if is_inside { u32::MAX } else { #inside.bits() & #present };),
+                quote!(let #bits = if is_inside { u32::MAX } else { #inside.bits() } & #present;),
             );
         } else {
             self.before_chunk.extend(quote!(let #bits = #inside.bits() & #present;));
@@ -134,8 +147,7 @@ impl Sweep {
             return quote!(Inside::mask::<S, W>(s, #bits, nth));
         }
         let place = self.open(schedule, stream);
-        let place = self.advance(place, quote!(at_tap::<false>));
-        self.go_back.extend(quote!(#place.go_back(32 - len);));
+        let place = self.advance_elements(place, false);
         self.each_row.extend(quote!(let mut #spare = Spare::empty();));
         self.before_chunk.extend(quote!(let mut #masked = #place.masked(&mut #spare, #bits); #masked.fetch(&mut #spare);));
         quote!(#inside.or::<S, W>(s, #bits, nth, #masked.load::<W>(nth)))
@@ -146,8 +158,7 @@ impl Sweep {
         let writes = schedule.streams[stream].is_written;
         let place = self.open(schedule, stream);
         let spare = format_ident!("{place}_spare");
-        let place = self.advance(place, quote!(at_tap::<#writes>));
-        self.go_back.extend(quote!(#place.go_back(32 - len);));
+        let place = self.advance_elements(place, writes);
         // A buffer of results has room for whole chunks, so its short chunk needs no spare. An
         // intermediate with a list does need one, because it may be stored in an output.
         let needs_spare = schedule

@@ -5,6 +5,7 @@ pub(crate) mod constants;
 pub(crate) mod limits;
 pub(crate) mod masks;
 pub(crate) mod positions;
+pub(crate) mod unroll;
 pub(crate) mod whole;
 
 use crate::check::Checked;
@@ -16,6 +17,10 @@ use crate::ranges::Range;
 pub(crate) fn optimize(checked: &Checked<'_>) -> Body {
     let inputs = &input_ranges(checked);
     let body = whole::mark_exact_arithmetic(&checked.body, &checked.signature);
+    let body = match checked.unrolled {
+        Some(axis) => unroll::results_at_each_position(&body, axis),
+        None => body,
+    };
     let body = masks::dot_operands(&masks::neutral_terms(&body));
     let body = constants::exact_reciprocals(&constants::fold(&body));
     let body = limits::one_sided_limits(&limits::idle_limits(&body, inputs), inputs);

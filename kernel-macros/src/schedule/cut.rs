@@ -84,7 +84,7 @@ impl Scheduler<'_> {
         let operand_of = |target: &Target| &checked.signature.operands[target.operand];
         let results = checked.targets.iter().copied().zip(self.out.body.results.iter().copied());
         let (of_rows, of_elements): (Vec<_>, Vec<_>) =
-            results.partition(|(target, _)| operand_of(target).axis_set() == checked.output_axes);
+            results.partition(|(target, _)| !operand_of(target).axis_set().meets(checked.inner));
 
         let mut maps = Vec::new();
         if let Some((first, _)) = of_elements.first() {
@@ -260,7 +260,7 @@ impl Scheduler<'_> {
         self.add_shared_steps(frame, &roots, None);
         let mut step = Step::new(frame, StepKind::Map, self.lines(frame, &roots));
         for &(target, id) in &outputs.results {
-            let source = Source::Operand(Access::whole(target.operand.0));
+            let source = Source::Operand(Access { picks: Vec::from_iter(target.pick), ..Access::whole(target.operand.0) });
             let stream = Stream { source, frame, is_written: true, field: target.field };
             step.stores.push((StreamId(place_of(&mut self.out.streams, stream)), id));
         }

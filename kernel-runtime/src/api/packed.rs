@@ -212,7 +212,7 @@ unsafe fn packed(mut raw: Raw, axes: &[isize]) -> Result<(Raw, Memory), Error> {
         Buffer::new(&mut memory.elements),
     );
     match readers.next().filter(|_| columns != 0) {
-        Some(elements) if has_panels => pack(
+        Some(elements) if has_panels => packed.rarely_saturates = pack(
             &SideReaders::new(elements, [readers.next(), readers.next()], Some(&raw)),
             &form,
             cols,

@@ -111,6 +111,8 @@ unsafe fn decode_columns<S: Simd, const V: usize>(
         }
         _ => {
             let bits = dtype.bits() as u32;
+            // Flipping the top bit of a signed byte adds this to it, and makes it unsigned.
+            let flip = s.i32(if bits == 8 { 128 } else { 0 });
             // Where the present position's code is in each word.
             let mut shift = 0;
             let mut in_group = 0..job.steps.min(group - lead);
@@ -120,7 +122,7 @@ unsafe fn decode_columns<S: Simd, const V: usize>(
                 // SAFETY: the panels have the parameters of each group that the job touches.
                 unsafe {
                     each!(v < V => {
-                        zero[v] = simd::load(s, panel_of(zeros, v), v % per_panel);
+                        zero[v] = flip + simd::load(s, panel_of(zeros, v), v % per_panel);
                         scale[v] = simd::load(s, panel_of(scales, v), v % per_panel);
                     });
                 }
@@ -131,7 +133,7 @@ unsafe fn decode_columns<S: Simd, const V: usize>(
                             let word =
                                 simd::load::<S, S::I32>(s, panel_of(words, v), v % per_panel);
                             let code = word.shift_right(shift) & s.i32((1 << bits) - 1);
-                            s.int_to_f32(code - zero[v]) * scale[v]
+                            s.int_to_f32((code ^ flip) - zero[v]) * scale[v]
                         });
                     }
                     shift = (shift + bits) % u32::BITS;

@@ -1,12 +1,13 @@
 //! The product of a float side and any other: fused multiply-adds of `f32`, in order along `k`.
 
 use super::decode::NarrowPanels;
-use super::microkernel::{Groups, Job, RunTable};
+use super::microkernel::{Groups, Job, RunTable, SPARE_ROWS};
 use super::packing::Packing;
 use super::panel::{self, PANEL, Panels, SharedParameters};
 use super::side::{Plane, SideLayout, StagedRanges};
 use super::{Buffers, Product, ProductTile, Progress, WORD_BYTES};
 use crate::read::copy::Grid;
+use crate::types::format::FloatRow;
 use crate::types::scratch::{Budget, Buffer};
 use crate::types::{Dtype, Format};
 
@@ -15,7 +16,7 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
     let &Product { left, right, width, k_block, .. } = product;
     let mut buffers = Buffers::default();
     if let Some(runs) = left.runs {
-        buffers.runs = budget.take_array::<*const f32>(rows * (k_block / runs.len));
+        buffers.runs = budget.take_array::<*const f32>(rows * (k_block / runs.len) + SPARE_ROWS);
         buffers.right_starts = budget.take_array::<usize>(k_block / runs.len);
         buffers.left.elements = budget.take_array::<f32>(runs.room(rows, k_block));
     } else if !left.is_direct {
@@ -28,7 +29,7 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
         buffers.right.parameters = right.take_element_parameters(k_block * width, budget);
     }
     let is_narrow = has_codes(&right) || right.packing.is_some() && right.dtype != Dtype::F32;
-    let is_staged = right.format.is_some() || right.packing.is_none() && !right.is_direct;
+    let is_staged = right.format.is_some() && !right.meets_lone_row || right.packing.is_none() && !right.is_direct;
     // A lone row decodes narrow panels in registers.
     let needs_floats = if is_narrow { rows > 1 } else { is_staged };
     if needs_floats {
@@ -56,7 +57,8 @@ pub(super) fn multiply(
     let mut job = Job {
         rows: progress.rows,
         panels: progress.panels,
-        ends_in_half: progress.columns + PANEL / 2 <= float_pitch,
+        columns: progress.written_columns,
+        hazards: Plane::NONE,
         next_job_offset: 0,
         steps: k.len,
         left: stage_left(product, tile, left_staged),
@@ -84,6 +86,10 @@ pub(super) fn multiply(
         let (panels, _) = panel::of_tile(product, tile, &shared, right_staged);
         narrow = Some(panels);
     } else if let Some((packing, format)) = layout.packing.zip(layout.format) {
+        if layout.meets_lone_row {
+            // SAFETY: the job has been made for this k block.
+            return unsafe { multiply_lone_row(product, tile, &packing, format, &job) };
+        }
         if right.needs_staging(right_staged, cols, k) {
             decode_packed_blocks(product, tile, &packing, format, progress.panels);
         }
@@ -164,6 +170,27 @@ unsafe fn multiply_narrow(product: &Product, tile: &ProductTile<'_>, job: &Job, 
     }
 }
 
+/// Multiplies a job's one row by packed weights in a block format. Its sum must be a single lap.
+///
+/// # Safety
+/// The job's left side and results must be valid for the tile.
+unsafe fn multiply_lone_row(product: &Product, tile: &ProductTile<'_>, packing: &Packing, format: Format, job: &Job) {
+    let &ProductTile { ref right, k, .. } = tile;
+    let block_len = format.block_len();
+    assert!(job.rows == 1 && k.start.is_multiple_of(block_len) && k.len.is_multiple_of(block_len));
+    let blocks = packing.elements(right.packed).from(k.start / block_len, tile.first_column(product) / PANEL);
+    let row = FloatRow {
+        numbers: (job.left.at, job.left.k_stride),
+        blocks: (blocks.at, blocks.n_stride),
+        block_count: k.len / block_len,
+        panel_count: job.panels,
+        results: job.results,
+        resumes: job.resumes,
+    };
+    // SAFETY: the weights have these blocks of the format, and the caller vouches for the rest.
+    unsafe { format.0.routines.multiply_floats[right.elements.cpu.slot()](&row) }
+}
+
 /// Decodes a k block of packed weights in a block format to the buffer of floats.
 fn decode_packed_blocks(
     product: &Product,
@@ -237,6 +264,8 @@ fn stage_left(product: &Product, tile: &ProductTile<'_>, staged: &mut StagedRang
             let addresses = scratch.region(product.buffers.runs);
             let outside = left.otherwise.unwrap_or(0.0);
             left.elements.find_runs([rows, k], runs, (addresses, buffer), outside);
+            let entries = rows.len * (k.len / runs.len);
+            addresses.skip(entries * size_of::<*const u8>()).fill(SPARE_ROWS, buffer.at(0, 0));
         } else {
             let parameters = product.buffers.left.parameters_in(scratch);
             left.fill_numbers([rows.pitch(k.len), k], buffer, parameters);

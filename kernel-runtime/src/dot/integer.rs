@@ -1,21 +1,38 @@
 //! The product of two integer sides: an exact sum for each group, scaled and added in order.
 
-use super::left::{self, Rows, SLACK};
+use super::left::{Rows, SLACK};
 use super::microkernel::{Groups, Job, SPARE_ROWS, UnscaledSums};
-use super::panel::{self, NIBBLE_STEP, PANEL, SharedParameters};
+use super::panel::{self, BYTE_STEP, NIBBLE_STEP, PANEL, SharedParameters};
 use super::side::{Plane, StagedRanges};
 use super::{Buffers, LAP, Product, ProductTile, Progress, WORD_BYTES};
 use crate::read::LoopRange;
-use crate::types::Dtype;
 use crate::types::scratch::{Budget, Buffer, LINE};
 
 /// The steps in a group that goes on past the end of its job. Adding an index to it cannot overflow.
 const ENDLESS_GROUP: usize = usize::MAX / 2;
 
 impl Product {
+    /// The microkernel that sums pairs of products in `i16`, if the CPU and the weights suit it.
+    pub(super) fn pair_microkernel(&self) -> Option<unsafe fn(&Job)> {
+        self.microkernels.pairs.filter(|_| self.right.rarely_saturates && self.block_kernels.is_none())
+    }
+
+    /// Whether the microkernel takes the left side as unsigned bytes. Otherwise they are signed.
+    fn has_unsigned_left(&self) -> bool {
+        let meets_signed_bytes = self.block_kernels.is_none() && self.right.dtype.bits() == 8;
+        meets_signed_bytes && self.microkernels.mixes_signs || self.pair_microkernel().is_some()
+    }
+
+    /// What is added to the left side's codes to make them such bytes. It takes only an XOR.
+    pub(super) fn left_bias(&self) -> i32 {
+        let is_shifted = self.has_unsigned_left() && self.left.dtype.bits() == 8;
+        panel::bias(self.left.dtype) + if is_shifted { 128 } else { 0 }
+    }
+
     /// Whether each row of the left side is arranged twice, once for each half of its bytes.
     pub(crate) fn spreads_left(&self) -> bool {
         self.microkernels.spreads_bytes
+            && self.pair_microkernel().is_none()
             && self.right.dtype.bits() != 4
             && self.parts().is_none_or(|parts| parts.narrow_steps().is_none())
     }
@@ -44,7 +61,7 @@ impl Product {
 
 /// Takes the buffers for tiles of so many rows.
 pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Buffers {
-    let &Product { left, right, pitch, k_block, .. } = product;
+    let &Product { left, right, pitch, width, k_block, .. } = product;
     let groups = if product.takes_whole_groups() { k_block / product.group() + 1 } else { 1 };
     let mut buffers = Buffers::default();
     buffers.left.elements = budget.take(product.left_bytes(rows));
@@ -54,7 +71,7 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
 
     let has_packed_sums = right.packing.is_some_and(|packing| packing.has_sums());
     if !has_packed_sums || product.group() != product.k_len {
-        buffers.right.sums = budget.take_array::<i32>((groups + SPARE_ROWS) * pitch);
+        buffers.right.sums = budget.take_array::<i32>((groups + SPARE_ROWS) * width);
         buffers.ones = budget.take(bytes_for_ones(product, groups));
     }
     let is_carried = product.group() > k_block.min(LAP);
@@ -97,7 +114,8 @@ pub(super) fn rows_in(
             n_stride: row_bytes as isize,
         },
         len: k.len,
-        flip: left::bias(product.left.dtype) as u8,
+        flip: product.left_bias() as u8,
+        is_unsigned: product.has_unsigned_left(),
         lead: k.start % step,
         group,
         is_spread: product.spreads_left(),
@@ -124,7 +142,7 @@ pub(super) fn multiply(
     let (panels, are_panels_new) = panel::of_tile(product, tile, &shared, right_staged);
     let right_zero = (panels.zeros.n_stride == 0).then(|| shared.zero());
     let (arranged, [left_scales, left_zeros]) = stage_left(product, tile, right_zero, left_staged);
-    let left_zero = left.shared_zero + left::bias(product.left.dtype);
+    let left_zero = left.shared_zero + product.left_bias();
 
     let group = product.group();
     let step = panel::step(product.right.dtype);
@@ -137,7 +155,7 @@ pub(super) fn multiply(
     let mut job = Job {
         rows: rows.len,
         panels: progress.panels,
-        ends_in_half: false,
+        columns: progress.written_columns,
         next_job_offset: 0,
         steps: (arranged.lead + k.len).div_ceil(step),
         left: arranged.codes,
@@ -145,6 +163,9 @@ pub(super) fn multiply(
         destination: tile.destination,
         half_offset: arranged.half_offset as isize,
         right: panels.words,
+        hazards: product.right.packing.map_or(Plane::NONE, |packing| {
+            packing.hazards(right.packed).from(k.start / step, tile.first_column(product) / PANEL)
+        }),
         results: progress.results,
         pitch: product.pitch,
         resumes: k.start >= group,
@@ -156,14 +177,17 @@ pub(super) fn multiply(
             left_zeros: left_zeros.unwrap_or(Plane::fixed(&left_zero)),
             right_zeros: panels.zeros,
             row_sums: arranged.sums,
+            is_symmetric: right_zero == Some(0),
             column_sums: None,
             carried: (!progress.opens_lap).then(|| waiting_sums().cast_const()),
             unscaled: (!is_scaled).then(|| UnscaledSums { at: waiting_sums(), group_stride: 0 }),
         },
         multipliers: None,
     };
-    let microkernel =
-        if step == NIBBLE_STEP { product.microkernels.nibbles } else { product.microkernels.bytes };
+    let microkernel = match step {
+        NIBBLE_STEP => product.microkernels.nibbles,
+        _ => product.pair_microkernel().unwrap_or(product.microkernels.bytes),
+    };
 
     // The sums of the columns are only ever multiplied by the zero points of the rows.
     if left_zeros.is_some() || left_zero != 0 {
@@ -178,7 +202,7 @@ pub(super) fn multiply(
                 // SAFETY: the job was made for this k block, and the buffer has a row for each group.
                 unsafe { sum_columns(product, scratch, k, right_zero, &job, microkernel, sums) }
             }
-            job.groups.column_sums = Some(panel::side_by_side(sums.cast(), product.pitch));
+            job.groups.column_sums = Some(panel::side_by_side(sums.cast(), product.width));
         }
     }
     // SAFETY: each plane was found or filled for this k block, and `Progress` checked the results.
@@ -201,15 +225,20 @@ fn stage_left(
     let buffers = &product.buffers;
     let codes = scratch.region(buffers.left.elements);
     let sums = scratch.region(buffers.left.sums);
-    let arranged = Rows { right_zero, ..rows_in(product, k, rows.len, codes, sums) };
+    let mut arranged = Rows { right_zero, ..rows_in(product, k, rows.len, codes, sums) };
     if staged.is_empty() {
         // Whole vectors and spare rows are read and then ignored, so they must be initialized.
         [codes, sums, scratch.region(buffers.ones)].into_iter().for_each(Buffer::clear);
     }
     let is_new = left.needs_staging(staged, rows, k);
-    if is_new {
+    // Only the end of `k` can be a part of a step, since the weights that follow it are 0.
+    let has_whole_steps = arranged.lead == 0
+        && (k.len.is_multiple_of(BYTE_STEP) || k.start + k.len == product.k_len);
+    if right_zero == Some(0) && has_whole_steps && !arranged.is_spread && !arranged.meets_nibbles {
+        arranged.codes = rows_without_sums(product, tile, arranged.flip, is_new);
+    } else if is_new {
         let ranges = [rows.pitch(product.left_row_bytes()), k];
-        left.elements.fill(&ranges, codes.skip(arranged.lead), Dtype::U8, left.code_outside());
+        left.fill_codes(&product.left, ranges, codes.skip(arranged.lead));
         // SAFETY: `rows_in` checked the buffers, and all their bytes are initialized.
         unsafe { (product.microkernels.arrange)(&arranged) };
     }
@@ -218,9 +247,34 @@ fn stage_left(
         [rows, k],
         buffers.left.parameters_in(scratch),
         padded_rows(rows.len),
-        is_new.then_some(left::bias(product.left.dtype)),
+        is_new.then_some(product.left_bias()),
     );
     (arranged, parameters)
+}
+
+/// Rows that need no more than their bias. They are read in place if that is 0. Otherwise they are
+/// staged with no gaps, if `is_new`, and flipped in one pass.
+#[inline]
+fn rows_without_sums(product: &Product, tile: &ProductTile<'_>, flip: u8, is_new: bool) -> Plane {
+    let &ProductTile { ref left, rows, k, scratch, .. } = tile;
+    let k_stride = BYTE_STEP as isize;
+    let has_words = product.left.dtype.bits() == 8 && k.len.is_multiple_of(BYTE_STEP);
+    if flip == 0
+        && has_words
+        && let Some(grid) = left.elements.in_place(rows, k).filter(|grid| grid.col == 1)
+    {
+        return Plane { at: grid.at::<u8>(0, 0), k_stride, n_stride: grid.row };
+    }
+    let codes = scratch.region(product.buffers.left.elements);
+    let row_bytes = k.len.next_multiple_of(BYTE_STEP);
+    let bytes = (rows.len * row_bytes).next_multiple_of(SLACK);
+    if is_new {
+        left.fill_codes(&product.left, [rows.pitch(row_bytes), k], codes);
+        if flip != 0 {
+            panel::flip(left.elements.cpu, codes, bytes / WORD_BYTES, flip);
+        }
+    }
+    Plane { at: codes.at(0, bytes), k_stride, n_stride: row_bytes as isize }
 }
 
 /// The room for the sums of the columns, with a row for each of so many groups.
@@ -230,7 +284,7 @@ pub(super) fn column_sums_buffer(
     scratch: Buffer<'_>,
     groups: usize,
 ) -> *mut i32 {
-    scratch.region(product.buffers.right.sums).items((groups + SPARE_ROWS) * product.pitch)
+    scratch.region(product.buffers.right.sums).items((groups + SPARE_ROWS) * product.width)
 }
 
 /// Writes `Σ (b - zb)` for each group of each column of a job, by multiplying them by a row of ones.
@@ -254,13 +308,14 @@ pub(super) unsafe fn sum_columns(
     let groups = Groups {
         row_sums: ones.sums,
         carried: None,
-        unscaled: Some(UnscaledSums { at: to, group_stride: product.pitch }),
+        unscaled: Some(UnscaledSums { at: to, group_stride: product.width }),
         ..job.groups
     };
     // SAFETY: `rows_in` checked the row of ones. The caller vouches for the panels and for `to`.
     unsafe {
         (product.microkernels.arrange)(&ones);
-        microkernel(&Job { rows: 1, destination: None, left: ones.codes, groups, ..*job });
+        let (columns, pitch) = (job.panels * PANEL, product.width);
+        microkernel(&Job { rows: 1, columns, pitch, destination: None, left: ones.codes, groups, ..*job });
     }
 }
 

@@ -1,6 +1,7 @@
 //! Arranges rows of integers as a microkernel reads its left side, and sums their groups.
 //!
-//! Codes become signed bytes, padded with zeros to whole steps. Against 4-bit panels, the four even
+//! Codes become bytes, padded with zeros to whole steps. They are signed, unless the microkernel
+//! takes only unsigned ones against signed weights. Against 4-bit panels, the four even
 //! positions of a step come before the four odd ones, as the low nibbles of a word's bytes come apart
 //! from the high ones. A backend that multiplies bytes in halves gets a copy of the row for each half.
 
@@ -10,20 +11,10 @@ use super::side::Plane;
 use crate::simd::{self, RoutineSimd};
 use crate::tile::batch::Batch;
 use crate::tile::fold::Sum;
-use crate::types::Dtype;
 use core::mem::MaybeUninit;
 
 /// So many bytes past the codes of a row may be read. A row is written up to a whole vector, and a word more.
 pub(super) const SLACK: usize = 64;
-
-/// What is added to the codes of a dtype to make them signed bytes. It takes only an XOR of their bits.
-pub(super) fn bias(dtype: Dtype) -> i32 {
-    match dtype {
-        Dtype::U8 => -128,
-        Dtype::I4 => 8,
-        _ => 0,
-    }
-}
 
 /// Rows of codes that are arranged where they are.
 pub(super) struct Rows {
@@ -31,8 +22,9 @@ pub(super) struct Rows {
     /// Each row has `lead` bytes that do not count, and then `len` codes.
     pub(super) codes: Plane,
     pub(super) len: usize,
-    /// The bits whose flipping adds the [`bias`] to a code.
+    /// The bits whose flipping adds the [bias](super::Product::left_bias) to a code.
     pub(super) flip: u8,
+    pub(super) is_unsigned: bool,
     /// How far into a step the k block starts. Unless this is 0, a row is one group.
     pub(super) lead: usize,
     pub(super) group: usize,
@@ -45,7 +37,7 @@ pub(super) struct Rows {
     /// Where the sums go. Those of each group follow one another, with room for whole vectors.
     pub(super) sums: Plane,
     /// The zero point of the right side, if it has just one. Each sum is then multiplied by it here,
-    /// once, and not in every register tile.
+    /// once, and not in every register tile. If it is 0, no sums are written.
     pub(super) right_zero: Option<i32>,
 }
 
@@ -69,7 +61,7 @@ pub(super) unsafe fn arrange<S: RoutineSimd>(s: S, rows: &Rows) {
     let last = (len - 1) / vector_bytes;
     let last_mask = first_bytes(s, len - last * vector_bytes);
 
-    // Makes the codes signed, and all around them zero.
+    // Adds the bias to the codes, and makes all around them zero.
     for row in (0..rows.count).map(|row| rows.start_of(row)) {
         if lead != 0 {
             // SAFETY: the row starts with these bytes. The flip below turns them to zeros.
@@ -90,8 +82,10 @@ pub(super) unsafe fn arrange<S: RoutineSimd>(s: S, rows: &Rows) {
         }
     }
 
-    // SAFETY: the contract is the same, and the rows are now signed bytes.
-    unsafe { sum_groups(s, rows) };
+    if rows.right_zero != Some(0) {
+        // SAFETY: the contract is the same, and the rows now have their bias.
+        unsafe { sum_groups(s, rows) };
+    }
 
     // Puts the bytes in the order in which the microkernel multiplies them.
     for row in (0..rows.count).map(|row| rows.start_of(row)) {
@@ -134,8 +128,7 @@ unsafe fn sum_groups<S: RoutineSimd>(s: S, rows: &Rows) {
     let len = rows.lead + rows.len;
     let sums = rows.sums.at.cast_mut();
     let group = if rows.group < rows.len { rows.group } else { len };
-    let factor =
-        rows.right_zero.map_or(1, |zero| if rows.meets_nibbles { 0 } else { S::RIGHT_BIAS } - zero);
+    let factor = rows.right_zero.map_or(1, |zero| -zero);
 
     // A batch adds up the lanes of several vectors at once. It works in `f32`, which is exact here
     // because the sum of a k block has too few bits to be rounded.
@@ -152,10 +145,10 @@ unsafe fn sum_groups<S: RoutineSimd>(s: S, rows: &Rows) {
             // SAFETY: the group is in the row, and its last vector ends there or in the slack.
             unsafe {
                 let codes = rows.codes.from(0, row).at.add(start);
-                let mut sum = sum_bytes(s, last_mask & simd::load(s, codes, last));
+                let mut sum = sum_bytes(s, last_mask & simd::load(s, codes, last), rows.is_unsigned);
                 let mut nth = 0;
                 while nth < last {
-                    sum = sum + sum_bytes(s, simd::load(s, codes, nth));
+                    sum = sum + sum_bytes(s, simd::load(s, codes, nth), rows.is_unsigned);
                     nth = s.opaque(nth + 1);
                 }
                 batch.push([s.int_to_f32(sum)]);
@@ -173,11 +166,15 @@ unsafe fn sum_groups<S: RoutineSimd>(s: S, rows: &Rows) {
     }
 }
 
-/// The sum of the four signed bytes in each lane.
+/// The sum of the four bytes in each lane.
 #[inline(always)]
-fn sum_bytes<S: RoutineSimd>(s: S, bytes: S::I32) -> S::I32 {
-    let ones = s.i32(0x0101_0101);
-    s.widen_nibble_sums(s.dot_nibbles(s.i32(0), bytes, ones))
+fn sum_bytes<S: RoutineSimd>(s: S, bytes: S::I32, is_unsigned: bool) -> S::I32 {
+    let (zero, ones) = (s.i32(0), s.i32(0x0101_0101));
+    match is_unsigned {
+        true if S::MIXES_SIGNS => s.dot_bytes(zero, bytes, ones, true),
+        true if S::SUMS_PAIRS => s.dot_pairs(zero, bytes, ones),
+        _ => s.widen_nibble_sums(s.dot_nibbles(zero, bytes, ones)),
+    }
 }
 
 /// Reorders the bytes `01234567` as `02461357`.

@@ -30,9 +30,9 @@ mod progress;
 mod side;
 
 use crate::read::LoopRange;
-use crate::types::Dtype;
+use crate::types::{Dtype, Format};
 use crate::types::scratch::{Budget, Buffer, Region};
-use microkernel::SPARE_ROWS;
+use microkernel::{DENSE_GRAIN, SPARE_ROWS};
 use panel::NIBBLE_STEP;
 pub(crate) use panel::PANEL;
 use progress::Progress;
@@ -64,7 +64,7 @@ pub(crate) struct Product {
     pub(crate) k_len: usize,
     /// How many positions along `k` are neighbours in packed weights. No k block crosses such a run.
     pub(crate) packed_run: usize,
-    /// The elements from one row of results to the next, which are whole chunks.
+    /// The elements from one row of results to the next.
     pitch: usize,
     /// The most columns in a tile, which are whole chunks.
     width: usize,
@@ -226,9 +226,17 @@ impl Product {
         match self.left.runs {
             Some(runs) => runs.len,
             None if self.block_kernels.is_some() => self.group(),
+            None if self.right.meets_lone_row => self.right.format.map_or(1, Format::block_len),
             // The longest step of any microkernel.
             None => NIBBLE_STEP,
         }
+    }
+
+    /// Whether rows of so many results can follow one another with no padding.
+    pub(crate) fn can_write_densely(&self, cols: usize, k_block: usize) -> bool {
+        let is_written_once = self.right.format.is_none()
+            && self.k_len <= k_block.min(self.group()).min(self.packed_run).min(LAP);
+        cols.is_multiple_of(if is_written_once { DENSE_GRAIN } else { PANEL })
     }
 
     /// The rows past the last that the results must have room for.
@@ -290,6 +298,7 @@ impl Product {
             _ if self.parts().is_some() => "blocks",
             _ if self.block_kernels.is_some() => "any terms, which is slow",
             Dtype::I4 | Dtype::U4 => "4-bit",
+            _ if self.pair_microkernel().is_some() => "8-bit pairs",
             _ => "8-bit",
         }
     }

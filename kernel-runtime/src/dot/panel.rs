@@ -2,7 +2,8 @@
 //!
 //! A panel of floats has a row for each position along `k`. A panel of integers has a row of 32-bit
 //! words for each *step*, which is four bytes or eight nibbles that follow one another along `k`.
-//! Its codes are unsigned: a signed code has its top bit flipped, and [`bias`] added to its zero point.
+//! Bytes are signed and nibbles unsigned. Any other code has its top bit flipped, and [`bias`] added
+//! to its zero point. The codes that pad the last step are 0.
 
 use super::side::{Plane, SideReaders, StagedRanges};
 use super::{Buffers, Product, ProductTile, WORD_BYTES};
@@ -29,9 +30,13 @@ pub(super) fn step(dtype: Dtype) -> usize {
     if dtype.bits() == 4 { NIBBLE_STEP } else { BYTE_STEP }
 }
 
-/// What is added to the codes of a dtype to make them unsigned.
+/// What is added to the codes of a dtype to make them signed bytes, or nibbles that are not negative.
 pub(super) fn bias(dtype: Dtype) -> i32 {
-    dtype.int_range().map_or(0, |(least, _)| -least)
+    match dtype {
+        Dtype::U8 => -128,
+        Dtype::I4 => 8,
+        _ => 0,
+    }
 }
 
 /// Panels of integers, from the step and the group in which a k block starts.
@@ -137,21 +142,26 @@ pub(super) fn write_words(
     let k = LoopRange { start: k.start - lead, len: k.len + lead, ..k };
     let word_count = k.len.div_ceil(step) * pitch;
 
+    let flipped_bits: u8 = match dtype {
+        Dtype::U8 => 0x80,
+        Dtype::I4 => 0x88,
+        _ => 0,
+    };
+
     let copied = copy_whole_words(side, cols, k, to);
     for start in (copied..k.len).step_by(GATHERED) {
         let len = GATHERED.min(k.len - start);
         // All that is interleaved must be initialized, and so must any byte that a nibble goes into.
         if cols.len < pitch || !len.is_multiple_of(step) || step == NIBBLE_STEP {
-            strip.fill(dtype.bytes_for(len.next_multiple_of(step) * pitch), 0_u8);
+            strip.fill(dtype.bytes_for(len.next_multiple_of(step) * pitch), flipped_bits);
         }
         let gathered = LoopRange { start: k.start + start, len, pitch, ..k };
         side.elements.fill(&[gathered, cols], strip, dtype, side.code_outside());
         let rows = to.skip(WORD_BYTES * (start / step) * pitch);
         interleave(cpu, dtype, strip, rows, len.div_ceil(step), pitch);
     }
-    if bias(dtype) != 0 {
-        let sign_bits = if step == NIBBLE_STEP { 0x8888_8888 } else { 0x8080_8080 };
-        flip(cpu, to, word_count, sign_bits);
+    if flipped_bits != 0 {
+        flip(cpu, to, word_count, flipped_bits);
     }
 }
 
@@ -186,7 +196,7 @@ fn copy_whole_words(
 }
 
 dispatch!(fn interleave(dtype: Dtype, from: Buffer<'_>, to: Buffer<'_>, steps: usize, pitch: usize) = interleave_any[];);
-dispatch!(fn flip(words: Buffer<'_>, len: usize, bits: u32) = flip_with[];);
+dispatch!(pub(super) fn flip(words: Buffer<'_>, len: usize, bits: u8) = flip_with[];);
 
 #[inline(always)]
 fn interleave_any<S: Simd>(
@@ -231,12 +241,13 @@ fn interleave_with<S: Simd, D: Width>(
     }
 }
 
-/// Flips the same `bits` in each of `len` words.
+/// Flips the same `bits` in each byte of `len` words, which are whole vectors.
 #[inline(always)]
-fn flip_with<S: Simd>(s: S, words: Buffer<'_>, len: usize, bits: u32) {
+fn flip_with<S: Simd>(s: S, words: Buffer<'_>, len: usize, bits: u8) {
+    let bits = i32::from_ne_bytes([bits; WORD_BYTES]);
     let words = words.at(0, WORD_BYTES * len);
     for nth in 0..len / S::LANES {
         // SAFETY: the words are in the buffer, and have been written.
-        unsafe { simd::store(words, nth, s.i32(bits as i32) ^ simd::load(s, words, nth)) }
+        unsafe { simd::store(words, nth, s.i32(bits) ^ simd::load(s, words, nth)) }
     }
 }

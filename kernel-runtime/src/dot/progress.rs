@@ -1,5 +1,6 @@
 //! Where a k block stands in the sums of its tile: whether it starts or ends a lap or a group.
 
+use super::microkernel::DENSE_GRAIN;
 use super::{LAP, PANEL, Product, ProductTile, WORD_BYTES};
 use crate::types::scratch::Buffer;
 
@@ -9,6 +10,8 @@ pub(super) struct Progress {
     pub(super) panels: usize,
     /// The columns of the panels, without any padding at their end.
     pub(super) columns: usize,
+    /// The columns that microkernels write: all those of the panels, or else half a panel fewer.
+    pub(super) written_columns: usize,
     /// The elements from the first result to past the last.
     pub(super) extent: usize,
     /// The start of the first panel. The buffer has `extent` elements from here, and the spare rows.
@@ -28,6 +31,9 @@ impl Progress {
         let rows = tile.rows.len;
         let columns = lead + tile.cols.len;
         let panels = columns.div_ceil(PANEL);
+        // Results that are read again must be whole vectors.
+        let is_written_once = tile.k.len == product.k_len && product.group() == product.k_len;
+        let written_columns = columns.next_multiple_of(if is_written_once { DENSE_GRAIN } else { PANEL });
         let extent = (rows - 1) * product.pitch + panels * PANEL;
         let results = tile.results.skip(WORD_BYTES * (tile.first_result - lead));
 
@@ -39,6 +45,7 @@ impl Progress {
             rows,
             panels,
             columns,
+            written_columns,
             extent,
             results: results.items(extent + product.spare_rows() * product.pitch),
             opens_lap: in_group.is_multiple_of(LAP) || tile.k.start == tile.summed.start,

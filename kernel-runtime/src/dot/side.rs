@@ -6,11 +6,11 @@
 
 use super::WORD_BYTES;
 use super::packing::{self, PackedPosition, Packing};
-use crate::read::runs::Runs;
+use crate::read::runs::{MOST_RUNS, Runs};
 use crate::read::{Identity, LoopRange, Reader};
 use crate::simd::Simd;
 use crate::types::operand::Summed;
-use crate::types::scratch::{Budget, Buffer, Region};
+use crate::types::scratch::{Budget, Buffer, IS_SMALL, Region};
 use crate::types::{Dtype, Format, Raw};
 
 /// How an operand's scales vary along `k`.
@@ -34,12 +34,19 @@ pub(crate) struct SideLayout {
     /// Whether the side has an array of scales, and an array of zero points.
     pub(crate) arrays: [bool; 2],
     pub(crate) packing: Option<Packing>,
+    /// See [`Raw::rarely_saturates`].
+    pub(crate) rarely_saturates: bool,
     /// Whether a microkernel reads the elements where they lie.
     pub(crate) is_direct: bool,
+    /// Whether it is packed blocks that one row of floats decodes in registers. Each k block is then
+    /// whole blocks.
+    pub(crate) meets_lone_row: bool,
     /// Whether some positions may be outside the operand, as the padding of a convolution is.
     pub(crate) may_leave: bool,
     /// How a microkernel finds a window where it lies.
     pub(crate) runs: Option<Runs>,
+    /// How a window of bytes is gathered, where a k block is whole runs.
+    pub(crate) gathered_runs: Option<Runs>,
 }
 
 impl SideLayout {
@@ -51,7 +58,8 @@ impl SideLayout {
             summed.dimensions().map(|dimension| shape[dimension]).fold(1, usize::saturating_mul);
         let layout = Self::of(raw, packing::variation(raw, summed), k_len);
         let columns = packing::column_numbers(shape, summed).elements;
-        Self { packing: Some(Packing::new(&layout, k_len, columns)), ..layout }
+        let packing = Some(Packing::new(&layout, k_len, columns));
+        Self { packing, rarely_saturates: raw.rarely_saturates, ..layout }
     }
 
     /// The layout of an operand that is not packed.
@@ -74,9 +82,12 @@ impl SideLayout {
             group: group.max(1),
             arrays: [false; 2],
             packing: None,
+            rarely_saturates: false,
             is_direct: false,
+            meets_lone_row: false,
             may_leave: false,
             runs: None,
+            gathered_runs: None,
         }
     }
 
@@ -167,6 +178,9 @@ pub(crate) struct Plane {
 }
 
 impl Plane {
+    /// For a plane that is never read.
+    pub(super) const NONE: Self = Self { at: core::ptr::null(), k_stride: 0, n_stride: 0 };
+
     /// A plane that has `value` at every index. It is valid only as long as `value` is.
     pub(super) fn fixed<T>(value: &T) -> Self {
         Self { at: core::ptr::from_ref(value).cast(), k_stride: 0, n_stride: 0 }
@@ -196,6 +210,17 @@ impl<'a> SideReaders<'a> {
     /// The bits that an integer side has outside the operand: its zero point, which stands for 0.
     pub(super) fn code_outside(&self) -> Option<u32> {
         self.otherwise.map(|_| self.shared_zero as u32 % (1 << self.elements.strides.dtype.bits()))
+    }
+
+    /// Fills `to` with a row of bytes for each line of an integer side.
+    pub(super) fn fill_codes(&self, layout: &SideLayout, ranges @ [_, k]: [LoopRange; 2], to: Buffer<'_>) {
+        let is_whole_runs = |runs: &Runs| {
+            k.start.is_multiple_of(runs.len) && k.len.is_multiple_of(runs.len) && k.len / runs.len <= MOST_RUNS
+        };
+        match layout.gathered_runs.filter(|runs| !IS_SMALL && is_whole_runs(runs)) {
+            Some(runs) => self.elements.gather_runs(ranges, runs, to, self.shared_zero as u8),
+            None => self.elements.fill(&ranges, to, Dtype::U8, self.code_outside()),
+        }
     }
 
     /// Fills `to` with a rectangle of the side as `f32`, dequantized if the side is codes. If the

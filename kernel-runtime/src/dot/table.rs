@@ -6,7 +6,7 @@
 use super::decode::{NarrowPanels, decode};
 use super::lanewise::{Lanewise, multiply as in_lanes};
 use super::left::{Rows, arrange};
-use super::microkernel::{Bytes, Floats, Job, Nibbles, Unpacked, multiply};
+use super::microkernel::{Bytes, Floats, Job, Nibbles, Pairs, Unpacked, multiply};
 use super::{BlockKernels, Product, ProductTile, Progress, StagedRanges};
 use crate::simd::{RoutineSimd, tokens::Scalar};
 use crate::types::{Backend, Cpu};
@@ -24,6 +24,8 @@ pub struct Microkernels {
     is_available: fn() -> bool,
     /// [`RoutineSimd::SPREADS_BYTES`], for the code that stages the left side.
     pub(super) spreads_bytes: bool,
+    /// [`RoutineSimd::MIXES_SIGNS`], for the same code.
+    pub(super) mixes_signs: bool,
     /// Its place in the table.
     pub(super) index: usize,
     /// What prepares the jobs of the microkernels. These are the same functions in every row.
@@ -33,6 +35,8 @@ pub struct Microkernels {
     pub(super) decode: unsafe fn(&Job, &NarrowPanels),
     pub(super) arrange: unsafe fn(&Rows),
     pub(super) bytes: unsafe fn(&Job),
+    /// For weights whose pairs of bytes rarely saturate, if that is faster.
+    pub(super) pairs: Option<unsafe fn(&Job)>,
     pub(super) nibbles: unsafe fn(&Job),
     /// For a left side of `u8`, of `i8` and of `f32`.
     pub(super) lanewise: [unsafe fn(&Lanewise<'_>); 3],
@@ -41,13 +45,15 @@ pub struct Microkernels {
 /// Calls the macro `$then` with each of the target's rows but the scalar one, the best first.
 ///
 /// A row is `backend: features token, features token, is_available;`. Floats are compiled with the
-/// first features and token, which are the backend's. Integers use the second, which may go further.
+/// first features and token, which are the backend's. Integers use the second, which may differ.
 macro_rules! with_vector_rows {
     ($then:ident $($rest:tt)*) => {{
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
         let rows = $then! {
-            Avx512: avx512 crate::simd::tokens::Avx512, avx512 crate::simd::tokens::Avx512, || true;
-            Avx2: avx2 crate::simd::tokens::Avx2, avxvnni crate::simd::tokens::Avx2<true>, crate::types::cpu::has_extension;
+            Avx512: avx512 crate::simd::tokens::Avx512, avx512vnni crate::simd::tokens::Avx512<true>, || crate::types::cpu::has(crate::types::cpu::Extension::Avx512Vnni);
+            // Without VNNI, wider integer products would be compiled for Skylake alone.
+            Avx512: avx512 crate::simd::tokens::Avx512, avx2 crate::simd::tokens::Avx2, || true;
+            Avx2: avx2 crate::simd::tokens::Avx2, avxvnni crate::simd::tokens::Avx2<true>, || crate::types::cpu::has(crate::types::cpu::Extension::AvxVnni);
             Avx2: avx2 crate::simd::tokens::Avx2, avx2 crate::simd::tokens::Avx2, || true;
             $($rest)*
         };
@@ -60,7 +66,7 @@ macro_rules! with_vector_rows {
         };
         #[cfg(all(target_arch = "wasm32", target_feature = "relaxed-simd"))]
         let rows = $then! {
-            Simd128: relaxed crate::simd::tokens::Simd128<true>, relaxed crate::simd::tokens::Simd128, crate::types::cpu::has_extension;
+            Simd128: relaxed crate::simd::tokens::Simd128<true>, relaxed crate::simd::tokens::Simd128, || crate::types::cpu::has(crate::types::cpu::Extension::FusedMadd);
             Simd128: simd128 crate::simd::tokens::Simd128, simd128 crate::simd::tokens::Simd128, || true;
             $($rest)*
         };
@@ -83,6 +89,7 @@ macro_rules! microkernels {
             backend: Backend::$backend,
             is_available: $is_available,
             spreads_bytes: <$token>::SPREADS_BYTES,
+            mixes_signs: <$token>::MIXES_SIGNS,
             index: 0,
             multiply_floats: super::float::multiply,
             multiply_integers: super::integer::multiply,
@@ -90,18 +97,28 @@ macro_rules! microkernels {
             decode: compile_for!($base $base_token, decode[] (job: &Job, narrow: &NarrowPanels)),
             arrange: compile_for!($features $token, arrange[] (rows: &Rows)),
             bytes: compile_for!($features $token, multiply[Bytes] (job: &Job)),
+            pairs: const {
+                let pairs: unsafe fn(&Job) = compile_for!($features $token, multiply[Pairs] (job: &Job));
+                if <$token>::SUMS_PAIRS { Some(pairs) } else { None }
+            },
             nibbles: compile_for!($features $token, multiply[Nibbles] (job: &Job)),
             lanewise: [
-                compile_for!($base $base_token, in_lanes[u8] (tile: &Lanewise<'_>)),
-                compile_for!($base $base_token, in_lanes[i8] (tile: &Lanewise<'_>)),
+                compile_for!($features $token, in_lanes[u8] (tile: &Lanewise<'_>)),
+                compile_for!($features $token, in_lanes[i8] (tile: &Lanewise<'_>)),
                 compile_for!($base $base_token, in_lanes[f32] (tile: &Lanewise<'_>)),
             ],
         }),*]
     };
 }
 
-/// Compiles the [`BlockKernels`] of each row. Only a backend that spreads bytes has separate code for
-/// small bytes and for plain jobs. On any other, the four entries are the same microkernel.
+/// Whether parts get separate microkernels for small bytes and for plain jobs. Those repay their code
+/// where a large unsigned byte takes more instructions to multiply.
+const fn specializes_parts<S: RoutineSimd>() -> bool {
+    S::SPREADS_BYTES || S::RIGHT_BIAS != 0
+}
+
+/// Compiles the [`BlockKernels`] of each row. Unless it [specializes](specializes_parts) them, the four
+/// entries are the same microkernel.
 macro_rules! block_kernels {
     ($($backend:ident: $base:ident $base_token:ty, $features:ident $token:ty, $is_available:expr;)*) => {
         &[$(BlockKernels {
@@ -109,11 +126,11 @@ macro_rules! block_kernels {
             parts: [
                 [
                     compile_for!($features $token, multiply[Unpacked<false, false>] (job: &Job)),
-                    compile_for!($features $token, multiply[Unpacked<false, { <$token>::SPREADS_BYTES }>] (job: &Job)),
+                    compile_for!($features $token, multiply[Unpacked<false, { specializes_parts::<$token>() }>] (job: &Job)),
                 ],
                 [
-                    compile_for!($features $token, multiply[Unpacked<{ <$token>::SPREADS_BYTES }, false>] (job: &Job)),
-                    compile_for!($features $token, multiply[Unpacked<{ <$token>::SPREADS_BYTES }, { <$token>::SPREADS_BYTES }>] (job: &Job)),
+                    compile_for!($features $token, multiply[Unpacked<{ specializes_parts::<$token>() }, false>] (job: &Job)),
+                    compile_for!($features $token, multiply[Unpacked<{ specializes_parts::<$token>() }, { specializes_parts::<$token>() }>] (job: &Job)),
                 ],
             ],
         }),*]
@@ -159,6 +176,7 @@ impl Table {
                 row.multiply_integers = |_, _, _, _| panic!("{UNLINKED}");
                 row.arrange = |_| panic!("{UNLINKED}");
                 row.bytes = |_| panic!("{UNLINKED}");
+                row.pairs = None;
                 row.lanewise[0] = |_| panic!("{UNLINKED}");
                 row.lanewise[1] = |_| panic!("{UNLINKED}");
             }

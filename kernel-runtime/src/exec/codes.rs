@@ -14,6 +14,10 @@ use crate::types::program::Reduction;
 
 /// The number of 8-bit codes.
 const CODES: usize = 256;
+/// The fewest columns that are compared as codes: those of the shortest block.
+const LEAST_COLS: usize = 8;
+/// The rows that take each tap together where none is masked, and so share the cost of the loop.
+const ROWS_TOGETHER: usize = 4;
 
 /// How codes become ranks, and ranks become outputs.
 pub(super) struct Ranked {
@@ -59,7 +63,7 @@ impl Executor<'_> {
         if self.ranked.is_none() {
             self.ranked = Some(self.rank_codes(reduction, map));
         }
-        let Some(Some(ranked)) = self.ranked.as_ref().filter(|_| cols >= CHUNK) else {
+        let Some(Some(ranked)) = self.ranked.as_ref().filter(|_| cols >= LEAST_COLS) else {
             self.call_tile(reduction);
             return self.call_tile(map);
         };
@@ -106,6 +110,7 @@ impl Executor<'_> {
             taps: &[],
             numbers: self.plan.numbers,
             ahead: 0,
+            plain_rows: (0, 0),
             may_overlap: false,
         };
         // SAFETY: the map has these two streams, whose pointers now cover the row.
@@ -128,53 +133,90 @@ dispatch!(fn find_extremes(tile: &CodeTile<'_>) = find_extremes_with[];);
 
 #[inline(always)]
 fn find_extremes_with<S: RoutineSimd>(s: S, tile: &CodeTile<'_>) {
-    if tile.extent[1] >= 2 * CHUNK {
-        in_blocks::<S, { 2 * CHUNK }>(s, tile)
-    } else {
-        in_blocks::<S, CHUNK>(s, tile)
+    match tile.extent[1] {
+        64.. => in_blocks::<S, 64>(s, tile),
+        32.. => in_blocks::<S, 32>(s, tile),
+        16.. => in_blocks::<S, 16>(s, tile),
+        _ => in_blocks::<S, LEAST_COLS>(s, tile),
     }
 }
 
-/// Reduces `LEN` columns at a time. The last block of a row overlaps the one before it.
+/// Reduces `LEN` columns at a time, of several rows where they are inside throughout.
 #[inline(always)]
 fn in_blocks<S: RoutineSimd, const LEN: usize>(s: S, tile: &CodeTile<'_>) {
-    let &CodeTile { ranked, terms, output, extent: [rows, cols, taps] } = tile;
-    let &Ranked { code_to_rank, ref table, rank_to_output } = ranked;
+    let [rows, cols, _] = tile.extent;
     assert!(cols >= LEN);
+    // SAFETY: `CodeTile::new` vouches for the masks.
+    let (whole_start, whole_end) = unsafe { (*tile.terms.picked).whole_rows };
+    let mut row = 0;
+    while row < rows {
+        let are_whole = row >= whole_start && row + ROWS_TOGETHER <= whole_end.min(rows);
+        // SAFETY: the tile has these rows and a block of columns. Several rows are inside throughout.
+        unsafe {
+            row += match are_whole {
+                true => reduce_rows::<S, LEN, ROWS_TOGETHER>(s, tile, row),
+                false => reduce_rows::<S, LEN, 1>(s, tile, row),
+            };
+        }
+    }
+}
+
+/// Reduces `ROWS` rows, and returns that number. The last block of a row overlaps the one before it.
+///
+/// # Safety
+/// The tile must have the rows, and `LEN` columns. Only a single row may have taps that are outside.
+#[inline(always)]
+unsafe fn reduce_rows<S: RoutineSimd, const LEN: usize, const ROWS: usize>(
+    s: S,
+    tile: &CodeTile<'_>,
+    first_row: usize,
+) -> usize {
+    let &CodeTile { ranked, terms, output, extent: [_, cols, taps] } = tile;
     // SAFETY: `CodeTile::new` vouches for the masks.
     let masks = unsafe { *terms.picked };
     // SAFETY: `CodeTile::new` vouches for an offset for each tap.
     let tap_offsets = unsafe { core::slice::from_raw_parts(terms.data.taps, taps) };
-    for row in 0..rows {
-        let from = terms.data.in_row(row).at;
-        let to = output.data.in_row(row).at;
-        // SAFETY: the masks cover each row.
-        let first_mask = unsafe { masks.words.add(row * masks.steps[0]) };
-        let mut col = 0;
-        while col < cols {
-            let start = col.min(cols - LEN);
-            let mut ranks = [0_u8; LEN];
-            let mut mask = first_mask;
-            for &offset in tap_offsets {
-                // SAFETY: the masks cover each tap.
-                if unsafe { *mask } != 0 {
-                    let tap = from.wrapping_offset(offset);
+    let flip = ranked.code_to_rank;
+    let mut col = 0;
+    while col < cols {
+        let start = col.min(cols - LEN);
+        let mut from = [core::ptr::null(); ROWS];
+        each!(r < ROWS => from[r] = terms.data.in_row(first_row + r).at.wrapping_add(start));
+        let mut ranks = [[0_u8; LEN]; ROWS];
+        let mut mask = masks.words.wrapping_add(first_row * masks.steps[0]);
+        for &offset in tap_offsets {
+            // SAFETY: the masks cover each tap of each row.
+            if ROWS > 1 || unsafe { *mask } != 0 {
+                each!(r < ROWS => {
                     // SAFETY: the tap is inside, and the block ends within the row.
-                    let codes = unsafe { tap.add(start).cast::<[u8; LEN]>().read_unaligned() };
-                    each!(i < LEN => ranks[i] = ranks[i].max(codes[i] ^ code_to_rank));
-                }
-                mask = mask.wrapping_add(s.opaque(masks.steps[1]));
+                    let codes = unsafe { from[r].wrapping_offset(offset).cast::<[u8; LEN]>().read_unaligned() };
+                    each!(i < LEN => ranks[r][i] = ranks[r][i].max(codes[i] ^ flip));
+                });
             }
-            match rank_to_output {
-                Some(flip) => {
-                    each!(i < LEN => ranks[i] ^= flip);
-                    // SAFETY: the block ends within the row of the output.
-                    unsafe { to.add(start).cast::<[u8; LEN]>().write_unaligned(ranks) };
-                }
-                // SAFETY: the ranks are whole chunks, which end within the row of the output.
-                None => unsafe { s.look_up(table, { ranks }.as_ptr(), to.add(start), LEN / CHUNK) },
-            }
-            col = s.opaque(col + LEN);
+            mask = mask.wrapping_add(s.opaque(masks.steps[1]));
         }
+        each!(r < ROWS => {
+            let to = output.data.in_row(first_row + r).at.wrapping_add(start);
+            // SAFETY: the block ends within the row of the output.
+            unsafe { to.cast::<[u8; LEN]>().write_unaligned(ranked.outputs(s, ranks[r])) };
+        });
+        col = s.opaque(col + LEN);
+    }
+    ROWS
+}
+
+impl Ranked {
+    #[inline(always)]
+    fn outputs<S: RoutineSimd, const LEN: usize>(&self, s: S, mut ranks: [u8; LEN]) -> [u8; LEN] {
+        if let Some(flip) = self.rank_to_output {
+            each!(i < LEN => ranks[i] ^= flip);
+            return ranks;
+        }
+        let mut chunks = [0; 2 * CHUNK];
+        chunks[..LEN].copy_from_slice(&{ ranks });
+        let at = chunks.as_mut_ptr();
+        // SAFETY: the array has these chunks.
+        unsafe { s.look_up(&self.table, at, at, LEN.div_ceil(CHUNK)) };
+        core::array::from_fn(|i| chunks[i])
     }
 }

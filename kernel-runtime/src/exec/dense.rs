@@ -41,7 +41,7 @@ pub unsafe fn try_dense(
     let may_overlap = len > CHUNK
         && operands.iter().all(|operand| !operand.may_alias && operand.dtype.bits() > 4);
     let function = machine.steps[0][0][cpu.slot()];
-    let tile = Tile { rows: 1, cols: len, taps: &[], numbers, ahead: 0, may_overlap };
+    let tile = Tile { rows: 1, cols: len, taps: &[], numbers, ahead: 0, plain_rows: (0, 0), may_overlap };
     // SAFETY: the loop above has written a pointer for each operand.
     let pointers =
         unsafe { core::slice::from_raw_parts_mut(pointers.as_mut_ptr().cast(), operands.len()) };

@@ -16,7 +16,8 @@ use crate::plan::instruction::{Advance, BodyId, Condition, Instruction, Sharing}
 use crate::plan::{Capacity, Plan, Request};
 use crate::read::nest::{DimId, DimSet, LoopId, MAX_DIMS};
 use crate::read::{LoopRange, Reader};
-use crate::simd::CHUNK;
+use crate::simd::{CHUNK, Simd};
+use crate::types::Cpu;
 use crate::tile::Pointer;
 use crate::types::exact::Scope;
 use crate::types::order::{RUN, SPAN, Tap};
@@ -372,9 +373,14 @@ impl<'a> Executor<'a> {
                 pitch => outer.push((len, array.strides.dtype.byte_of(pitch) as usize)),
             }
         }
-        let words = array.strides.dtype.bytes_for(run) / size_of::<u32>();
+        let mut bytes = array.strides.dtype.bytes_for(run);
+        // Rows with no padding are one run.
+        while let Some(place) = outer.iter().position(|&(_, pitch)| pitch == bytes) {
+            bytes *= outer.remove(place).0;
+        }
+        let words = bytes / size_of::<u32>();
         // SAFETY: an `If` follows the step that writes its array for the present ranges.
-        unsafe { any_word(self.rest_of_buffer(id, 0), &outer, words, condition) }
+        unsafe { any_word(self.call.cpu, self.rest_of_buffer(id, 0), &outer, words, condition) }
     }
 }
 
@@ -384,6 +390,7 @@ impl<'a> Executor<'a> {
 /// # Safety
 /// Each run must be aligned for `u32`, and have been written.
 unsafe fn any_word(
+    cpu: Cpu,
     buffer: Buffer<'_>,
     loops: &[(usize, usize)],
     words: usize,
@@ -392,15 +399,25 @@ unsafe fn any_word(
     if let Some((&(len, step), inner)) = loops.split_first() {
         // SAFETY: these are some of the runs that the caller vouches for.
         return (0..len)
-            .any(|i| unsafe { any_word(buffer.skip(i * step), inner, words, condition) });
+            .any(|i| unsafe { any_word(cpu, buffer.skip(i * step), inner, words, condition) });
     }
     // SAFETY: `items` checks that the run lies in the buffer, and the caller vouches for the rest.
     let words = unsafe { core::slice::from_raw_parts(buffer.items::<u32>(words), words) };
-    // Without an early exit, these vectorize.
-    match condition {
+    let mut is_met = false;
+    test_words(cpu, words, condition, &mut is_met);
+    is_met
+}
+
+dispatch!(fn test_words(words: &[u32], condition: Condition, is_met: &mut bool) = test_words_with[];);
+
+/// Without an early exit, these loops vectorize.
+#[inline(always)]
+fn test_words_with<S: Simd>(_: S, words: &[u32], condition: Condition, is_met: &mut bool) {
+    // With its sign shifted out, only NaN has greater bits than infinity.
+    *is_met = match condition {
         Condition::NotZero => words.iter().fold(0, |any, word| any | word) != 0,
         Condition::IsNan => {
-            words.iter().fold(false, |any, &word| any | f32::from_bits(word).is_nan())
+            words.iter().fold(0, |most, word| most.max(word << 1)) > f32::INFINITY.to_bits() << 1
         }
-    }
+    };
 }

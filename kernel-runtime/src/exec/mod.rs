@@ -20,6 +20,7 @@ mod check;
 mod codes;
 pub(crate) mod dense;
 mod executor;
+mod joined;
 mod launch;
 mod memory;
 mod merge;

@@ -11,8 +11,10 @@ use arrayvec::ArrayVec;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::RwLock;
 
-/// The plans that are cached. It is a power of two, so that the top bits of a hash choose a slot.
-const SLOTS: usize = 32;
+/// The plans that are cached: twice the 64 regions of a transposed convolution with strides of 8 by 8.
+/// It is a power of two, so that the top bits of a hash choose a slot. Slots are filled in order, so
+/// a program with few plans touches little of their memory.
+const SLOTS: usize = 128;
 
 /// Stores a plan in lists of fixed capacity, which have room for the plans of most kernels. Empty
 /// lists take no space in an executable.

@@ -83,7 +83,7 @@ impl<'a> Stages<'a> {
         let mut earlier_reads = programs().take(machines.len() - 1).flat_map(stages::accesses);
         let reads_an_output =
             earlier_reads.any(|(_, read)| inputs.get(read).is_some_and(|raw| raw.may_alias));
-        if reads_an_output || !stages::are_worth_it(binding, programs()) {
+        if reads_an_output || !stages::are_worth_it(request, binding, programs()) {
             return None;
         }
 

@@ -46,7 +46,10 @@ impl Executor<'_> {
             (Lanes::One, _) => LoopRange::repeat(1),
             (Lanes::Copies, _) => LoopRange::repeat(CHUNK),
         };
-        let rows = outer(operand.moves[0], tiling.rows, operand.row_step);
+        let rows = match operand.route {
+            Route::Staged { row_copies: copies @ 2.., .. } => LoopRange::repeat(copies.into()).pitch(lanes.len),
+            _ => outer(operand.moves[0], tiling.rows, operand.row_step),
+        };
         [rows, outer(operand.moves[1], tiling.taps, operand.tap_step.unwrap_or(0)), lanes]
     }
 

@@ -91,12 +91,12 @@ dispatch!(fn look_up(table: &[u8; 256], ramp: Option<&Ramp>, row: &Row) = look_u
 
 #[inline(always)]
 fn fit_ramp_with<S: RoutineSimd>(
-    _: S,
+    s: S,
     table: &[u8; 256],
     is_signed: bool,
     ramp: &mut Option<Ramp>,
 ) {
-    if S::PREFERS_RAMPS {
+    if s.prefers_ramps() {
         *ramp = Ramp::fit(table, is_signed);
     }
 }
@@ -111,7 +111,7 @@ fn look_up_with<S: RoutineSimd>(
     // SAFETY: `Row::new` vouches for these chunks.
     unsafe {
         match ramp {
-            Some(ramp) if S::PREFERS_RAMPS => s.follow_ramp(ramp, from, to, chunks),
+            Some(ramp) if s.prefers_ramps() => s.follow_ramp(ramp, from, to, chunks),
             _ => s.look_up(table, from, to, chunks),
         }
     }

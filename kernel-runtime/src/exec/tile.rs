@@ -1,14 +1,16 @@
 //! Points a tile function's operands at the present ranges, and calls it.
 
 use super::executor::Executor;
+use super::joined;
 use crate::plan::array::Lanes;
 use crate::plan::instruction::{Route, TileCall, TileOperand, TileOperands};
 use crate::plan::{MapStrategy, Tiling};
 use crate::read::lookups::LookupCache;
 use crate::read::nest::{ArrayKind, LoopId};
 use crate::simd::CHUNK;
+use crate::tile::fold::MOST_SIDE_BY_SIDE;
 use crate::tile::{Cursor, ParameterCursors, Picked, Tile};
-use crate::types::order::write_taps;
+use crate::types::order::{RUN, write_taps};
 use crate::types::program::StepKind;
 use crate::types::scratch::IS_SMALL;
 use core::cell::RefCell;
@@ -91,13 +93,31 @@ impl Executor<'_> {
         tiling.sides().map(|id| self.ranges[id.index()].1)
     }
 
+    /// The [plain rows](Tile::plain_rows) of the present tile, once its operands have been pointed.
+    fn plain_rows(&self, call: TileCall, rows: usize) -> (usize, usize) {
+        let (mut start, mut end) = (0, rows);
+        for operand in &self.plan.operands[call.operands.range()] {
+            // SAFETY: a pointer that is in use always has its picks, if only `Picked::INSIDE`.
+            let picked = unsafe { &*self.pointers[operand.stream.index()].picked };
+            let is_plain = operand.kind == ArrayKind::Elements
+                && operand.dtype.bits() > 4
+                && picked.row_offsets.is_null();
+            start = start.max(picked.whole_rows.0);
+            end = if is_plain { end.min(picked.whole_rows.1) } else { 0 };
+        }
+        if end >= start + MOST_SIDE_BY_SIDE { (start, end) } else { (0, 0) }
+    }
+
     /// Calls a step's tile function for the present tile.
     pub(super) fn call_tile(&mut self, call: TileCall) {
         let step = &self.call.request.program.steps[call.step];
         let tiling = self.plan.tiling(step.frame);
         let [rows, cols, taps] = self.extent_of(tiling);
         let is_across = tiling.taps != LoopId::UNIT;
-        if is_across && core::mem::replace(&mut self.ordered_taps, taps) != taps {
+        // A thread that has only a part of each row can join nothing.
+        let can_join = !IS_SMALL && cols == self.plan.nest.loops[tiling.cols].len;
+        let joined_taps = call.joined_taps.filter(|_| can_join && taps == RUN);
+        if is_across && joined_taps.is_none() && core::mem::replace(&mut self.ordered_taps, taps) != taps {
             write_taps(&mut self.tap_order[..taps]);
         }
         self.point(call.operands);
@@ -109,8 +129,19 @@ impl Executor<'_> {
             taps: &self.tap_order[..if is_across { taps } else { 0 }],
             numbers: self.plan.numbers,
             may_overlap: call.can_overlap && !self.call.is_in_place && cols > CHUNK,
+            plain_rows: if is_across && !IS_SMALL { self.plain_rows(call, rows) } else { (0, 0) },
             ahead: if call.prefetches { rows } else { 0 },
         };
+        if call.joined_rows > 1 && can_join {
+            // SAFETY: the step's pointers have just been set, and validation has shown that they cover
+            // the tile with its rows joined.
+            return unsafe { joined::map_rows(function, self.pointers, step, &tile, call.joined_rows.into()) };
+        }
+        if let Some(lanes) = joined_taps {
+            let lanes = self.scratch.region(lanes);
+            // SAFETY: the same holds with its taps joined, and they are a whole run.
+            return unsafe { joined::sum_taps(self.call.cpu, function, self.pointers, step, &tile, lanes) };
+        }
         // SAFETY: the step's pointers have just been set, and validation has shown that they cover
         // the tile.
         unsafe {

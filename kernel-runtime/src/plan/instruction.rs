@@ -133,6 +133,12 @@ pub(crate) struct TileCall {
     pub(crate) can_overlap: bool,
     /// Whether it has the operands that its function prefetches.
     pub(crate) prefetches: bool,
+    /// How many rows the function takes as one. Each operand then continues from row to row, or is
+    /// the same in all of them.
+    pub(crate) joined_rows: u16,
+    /// If a sum across rows takes 32 neighbouring taps as one row, room for a sum of each element of
+    /// that row. Each operand then continues from tap to tap, or is one number.
+    pub(crate) joined_taps: Option<Region>,
 }
 
 #[derive(Clone, Copy)]
@@ -198,6 +204,8 @@ pub(crate) enum Route {
         lookup_cache: Region,
         /// If each tile of the columns has the same elements, how many columns the buffer holds.
         repeated_cols: Option<u32>,
+        /// If rows are joined and all have the same elements, how many of them the buffer holds.
+        row_copies: u16,
     },
     /// In a transposed line buffer, which slides on from tile to tile.
     Transposed {
@@ -210,6 +218,18 @@ pub(crate) enum Route {
 }
 
 impl TileOperand {
+    /// Whether each tap of so many columns continues in the next, or all have one number.
+    pub(crate) fn can_join_taps(&self, cols: usize) -> bool {
+        let follows = match (self.lanes, self.route) {
+            (Lanes::Each, Route::InPlace) => {
+                self.tap_step == Some(cols as isize) && self.kind == ArrayKind::Elements
+            }
+            (Lanes::One | Lanes::Copies, _) => self.tap_step == Some(0),
+            _ => false,
+        };
+        follows && self.positions.is_none() && self.dtype.bits() > 4
+    }
+
     /// The bytes that the tile function goes on by, for a step of so many elements.
     #[inline]
     pub(crate) fn bytes_for(&self, step: isize) -> isize {

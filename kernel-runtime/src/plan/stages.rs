@@ -7,6 +7,7 @@
 
 use super::Request;
 use super::split::PRODUCTS_PER_ELEMENT;
+use crate::simd::CHUNK;
 use crate::types::binding::Binding;
 use crate::types::program::{Access, AxisId, AxisSet, ListId, Program, Step};
 use crate::types::{Layout, MAX_RANK, Raw, Shape};
@@ -18,13 +19,31 @@ use core::cmp::Reverse;
 /// them element by element, so as a rule of thumb they are allowed a quarter more.
 const MOST_EXTRA_WORK: f64 = 1.25;
 
+/// An axis that is shorter leaves over three quarters of a chunk idle.
+const LEAST_INNERMOST_LEN: usize = CHUNK / 4;
+
 /// Whether some stages are likely to be faster than the program that a binding is of.
 pub(crate) fn are_worth_it(
+    kernel: &Request<'_>,
     binding: &Binding,
     stages: impl Iterator<Item = &'static Program>,
 ) -> bool {
-    stages.map(|stage| work(stage, binding)).sum::<f64>()
-        <= MOST_EXTRA_WORK * work(binding.program, binding)
+    // Without a list, stages save only lookups, which cost little where each finds a long row.
+    let saves_work = !binding.program.lists.is_empty() || picks_short_rows(kernel, binding);
+    let of_stages: f64 = stages.map(|stage| work(stage, binding)).sum();
+    saves_work && of_stages <= MOST_EXTRA_WORK * work(binding.program, binding)
+}
+
+/// Whether some pick moves through its operand by less than a chunk.
+fn picks_short_rows(kernel: &Request<'_>, binding: &Binding) -> bool {
+    accesses(binding.program).any(|(access, operand)| {
+        let layout = &kernel.operands[operand].layout;
+        let is_picked = |axis: &AxisId| access.picks.iter().any(|pick| pick.axis == Some(*axis));
+        (0..layout.shape.len()).any(|dimension| {
+            layout.strides[dimension].unsigned_abs() < CHUNK
+                && binding.axes_of(operand, dimension).iter().any(is_picked)
+        })
+    })
 }
 
 /// About how many elements of an elementwise kernel take as long as a program.
@@ -35,7 +54,9 @@ fn work(program: &Program, binding: &Binding) -> f64 {
         let len = |&list: &ListId| binding.volume_of(program.lists[list].0) as f64;
         let positions: f64 =
             outputs.chain(frame.context.iter().chain(&frame.list).map(len)).product();
-        positions / if frame.is_product { PRODUCTS_PER_ELEMENT as f64 } else { 1.0 }
+        let accesses = step.streams.iter().filter_map(|&stream| program.access(stream));
+        let picks = accesses.filter(|access| !access.picks.is_empty()).count();
+        if frame.is_product { positions / PRODUCTS_PER_ELEMENT as f64 } else { positions * picks.max(1) as f64 }
     };
     program.steps.iter().filter(|step| !step.is_fallback).map(work_of).sum()
 }
@@ -61,7 +82,8 @@ pub(crate) fn bind(kernel: &Binding, stage: &'static Program, is_last: bool) -> 
 /// it.
 ///
 /// It is dense. Its axes lie in the order that they have in the image that it is computed from, and
-/// any others go innermost. So the channels that a convolution makes are last.
+/// any others go innermost. So the channels that a convolution makes are last. A short one goes just
+/// inside the picked axes instead, and leaves the lanes to whatever the image has further in.
 pub(crate) fn stored_value(
     kernel: &Request<'_>,
     binding: &Binding,
@@ -92,9 +114,13 @@ pub(crate) fn stored_value(
         (has_picked_axis, !read.0.picks.is_empty(), shared.count(), earlier[read.1].layout.elements)
     });
 
+    let stride_in_image = |axis| image.and_then(|image| stride_along(image, axis));
+    let innermost_picked = axes.iter().filter(|&&axis| picked.has(axis)).filter_map(|&axis| stride_in_image(axis)).min();
     let mut order: ArrayVec<_, MAX_RANK> = (0..axes.len()).collect();
     order.sort_unstable_by_key(|&i| {
-        (Reverse(image.and_then(|image| stride_along(image, axes[i]))), i)
+        let stride = stride_in_image(axes[i]);
+        let is_short = binding.len(axes[i]) < LEAST_INNERMOST_LEN;
+        (Reverse(stride.or(innermost_picked.filter(|_| is_short))), stride.is_none(), i)
     });
     let mut strides = [0; MAX_RANK];
     let elements = order.iter().rev().try_fold(1_isize, |elements, &i| {

@@ -177,8 +177,19 @@ impl Printer<'_, '_> {
         };
         let number = call.step.0;
         let tile = self.tile_text(level, step.frame);
-        self.line(level, 0, format_args!("step {number}: {kind}{direction}, {tile}"))?;
-        self.operands(level, call.operands)
+        let joined = match call.joined_rows {
+            1 if call.joined_taps.is_some() => ", with each 32 taps joined".into(),
+            1 => String::new(),
+            rows => format!(", with each {rows} rows joined"),
+        };
+        self.line(level, 0, format_args!("step {number}: {kind}{direction}, {tile}{joined}"))?;
+        // The last operands may be only prefetched, for other steps.
+        let operands = self.plan.operands[call.operands.range()].iter().rev();
+        let is_prefetched = |operand: &&TileOperand| {
+            step.ahead.contains(&operand.stream) && !step.streams.contains(&operand.stream)
+        };
+        let end = call.operands.end - operands.take_while(is_prefetched).count() as u16;
+        self.operands(level, TileOperands { end, ..call.operands })
     }
 
     fn product(&mut self, level: &Level<'_>, call: MultiplyCall) -> fmt::Result {
@@ -226,6 +237,9 @@ impl Printer<'_, '_> {
         match (operand.lanes, step) {
             _ if matches!(array.stream.source, Source::Index(_)) => "as it is counted".into(),
             _ if array.strides.format.is_some() => "as it is in blocks".into(),
+            _ if matches!(operand.route, Route::Staged { row_copies: 2.., .. }) => {
+                "as joined rows repeat it".into()
+            }
             (Lanes::Copies, _) => "as it is broadcast".into(),
             _ if array.strides.dtype != operand.dtype => {
                 format!("as it is widened from {}", array.strides.dtype)

@@ -193,20 +193,27 @@ fn copy_elements<S: RoutineSimd, T: Copy>(s: S, &elements: &Move) {
 fn copy_rows<S: RoutineSimd, T, const BYTES: usize>(s: S, Move { from, to, rows, cols }: Move) {
     assert!((from.col, to.col) == (1, 1) && cols * size_of::<T>() >= BYTES);
     let last = cols * size_of::<T>() - BYTES;
-    let mut row = 0;
-    while row < rows {
+    let copy = |row: usize, at: usize| {
         let from = from.at::<T>(row, 0).cast::<u8>();
         let to = to.at::<T>(row, 0).cast::<u8>();
         // SAFETY: the bytes are in a row of the rectangle.
-        let copy = |at: usize| unsafe { to.add(at).copy_from_nonoverlapping(from.add(at), BYTES) };
+        unsafe { to.add(at).copy_from_nonoverlapping(from.add(at), BYTES) }
+    };
+    // Most short rows are two moves, and a loop over those would double their instructions.
+    if last <= BYTES && !IS_SMALL {
+        return each!(row < rows => {
+            copy(row, 0);
+            copy(row, last);
+        });
+    }
+    each!(row < rows => {
         let mut at = 0;
         while at < last {
-            copy(at);
+            copy(row, at);
             at = s.opaque(at + BYTES);
         }
-        copy(last);
-        row += 1;
-    }
+        copy(row, last);
+    });
 }
 
 #[inline(always)]

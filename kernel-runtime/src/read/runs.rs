@@ -1,11 +1,14 @@
 //! Builds the indirection table of a convolution, so that a product can read its window in place.
 //!
 //! The table has the address of each *run* of neighbouring `f32`: the channels of one tap, or of a
-//! row of taps. A run that is partly outside the image is copied, with its padding.
+//! row of taps. A run that is partly outside the image is copied, with its padding. Codes are
+//! gathered by the same runs.
 
+use super::copy::{Grid, Move};
 use super::nest::{DimId, LoopId, MAX_DIMS, Nest, Strides};
 use super::picking::{MOST_BOUNDS, Picking};
 use super::{LoopRange, Reader};
+use crate::types::Dtype;
 use crate::types::scratch::{Buffer, IS_SMALL};
 use arrayvec::ArrayVec;
 use core::ops::Range;
@@ -13,7 +16,7 @@ use core::ops::Range;
 /// The most runs in a k block.
 pub(crate) const MOST_RUNS: usize = 64;
 /// A shorter run is not worth its address.
-const LEAST_LEN: usize = 16;
+const LEAST_LEN: usize = 8;
 
 /// How a loop falls into runs.
 #[derive(Clone, Copy)]
@@ -24,27 +27,28 @@ pub(crate) struct Runs {
 }
 
 impl Runs {
-    /// The runs of an array along a loop, if they are long enough. A run takes in a bounded dim
-    /// only if it would be too short without, since it must then be copied at the edges.
+    /// The runs of an array along a loop, if they are long enough. A run that is read in place takes in
+    /// a bounded dim only if it would be too short without, since it must then be copied at the edges.
     pub(crate) fn of(
         strides: &Strides,
         picking: &Picking,
-        nest: Nest<'_>,
-        id: LoopId,
+        (nest, id): (Nest<'_>, LoopId),
+        is_in_place: bool,
     ) -> Option<Self> {
         let mut runs = Self { len: 1, crossed: None };
         for &dim in nest.loops[id].dims.iter().rev() {
             let is_bounded = picking.bounded_dims().has(dim);
             if runs.crossed.is_some()
                 || strides.stride(dim) != runs.len as isize
-                || is_bounded && runs.len >= LEAST_LEN
+                || is_bounded && is_in_place && runs.len >= LEAST_LEN
             {
                 break;
             }
             runs =
                 Self { len: runs.len * nest.lens[dim.index()], crossed: is_bounded.then_some(dim) };
         }
-        Some(runs).filter(|runs| runs.len >= LEAST_LEN && picking.lookups.is_empty())
+        let least_len = if is_in_place { LEAST_LEN } else { 2 };
+        Some(runs).filter(|runs| runs.len >= least_len && picking.lookups.is_empty())
     }
 
     /// The numbers that [`Reader::find_runs`] may have to write out for a tile.
@@ -137,6 +141,57 @@ impl<'a> Window<'a> {
             .fold(true, |all, i| all & ((positions[i] as usize) < self.lens[i] as usize))
     }
 
+    /// Those of `len` runs, from `first` on and `step` apart, that are wholly inside. Positions are
+    /// linear, so they are neighbours.
+    #[inline(always)]
+    fn whole_runs(&self, first: Displacement, step: Displacement, len: usize) -> Range<usize> {
+        let mut whole = 0..len;
+        for bound in 0..self.picking.bounds.len() {
+            let reach = self.part_step.positions[bound] * (self.parts - 1) as isize;
+            let least = first.positions[bound] + reach.min(0);
+            let places = (self.lens[bound] - reach.abs()).max(0) as usize;
+            let is_whole = |i: usize| ((least + step.positions[bound] * i as isize) as usize) < places;
+            while !whole.is_empty() && !is_whole(whole.start) {
+                whole.start += 1;
+            }
+            while !whole.is_empty() && !is_whole(whole.end - 1) {
+                whole.end -= 1;
+            }
+        }
+        whole
+    }
+
+    /// The parts of a run that are inside.
+    #[inline(always)]
+    fn parts_inside(&self, run: Displacement) -> Range<usize> {
+        let mut inside = (0..self.parts).filter(|&part| self.is_inside(run, part));
+        let Some(first) = inside.next() else { return 0..0 };
+        first..inside.next_back().unwrap_or(first) + 1
+    }
+
+    /// Calls `visit` for each run of `k` in each line of the rows. It gets the number of the run, the
+    /// rows of the line, the displacement of the run in the first and that from one row to the next.
+    #[inline(always)]
+    fn each_line_of_runs(
+        &self,
+        [rows, k]: [LoopRange; 2],
+        mut visit: impl FnMut(usize, Range<usize>, Displacement, Displacement),
+    ) {
+        let run_len = self.parts * self.part_len;
+        assert!(k.len.is_multiple_of(run_len) && k.start.is_multiple_of(run_len));
+        let corner = self.corner([rows, k]);
+        let mut in_first_row = ArrayVec::<_, MOST_RUNS>::new();
+        self.each_line(k, run_len, |line, first, step| {
+            in_first_row
+                .extend((0..line.len() as isize).map(|i| corner.plus(first, 1).plus(step, i)));
+        });
+        self.each_line(rows, 1, |line, of_line, step| {
+            for (number, first) in in_first_row.iter().enumerate() {
+                visit(number, line.clone(), first.plus(of_line, 1), step);
+            }
+        });
+    }
+
     /// Cuts each `step`th position of a range into lines. It calls `visit` with the numbers of
     /// each, the displacement of its first and that from one to the next.
     #[inline(always)]
@@ -175,9 +230,11 @@ impl<'a> Window<'a> {
     /// The address of a run that is partly or wholly outside. It is written out unless none of it
     /// is inside.
     fn padded_run(&self, run: Displacement, spare: &mut Spare<'_>) -> *const f32 {
-        let mut inside = (0..self.parts).filter(|&part| self.is_inside(run, part));
-        let Some(first) = inside.next() else { return spare.outside };
-        let parts = inside.next_back().unwrap_or(first) + 1 - first;
+        let inside = self.parts_inside(run);
+        if inside.is_empty() {
+            return spare.outside;
+        }
+        let (first, parts) = (inside.start, inside.len());
         let copy = spare.take(self.parts * self.part_len);
         let start = first * self.part_len;
         let from = self.address(run.offset + start as isize);
@@ -254,14 +311,7 @@ impl Reader<'_> {
         (table, spare): (Buffer<'_>, Buffer<'_>),
         outside: f32,
     ) {
-        assert!(k.len.is_multiple_of(runs.len) && k.start.is_multiple_of(runs.len));
         let window = Window::new(self, runs);
-        let corner = window.corner([rows, k]);
-        let mut in_first_row = ArrayVec::<_, MOST_RUNS>::new();
-        window.each_line(k, runs.len, |line, first, step| {
-            in_first_row
-                .extend((0..line.len() as isize).map(|i| corner.plus(first, 1).plus(step, i)));
-        });
         spare.fill(runs.len, outside);
         let mut spare = Spare {
             outside: spare.items(runs.len),
@@ -269,31 +319,47 @@ impl Reader<'_> {
         };
         let has_borders = !IS_SMALL && window.picking.borders().next().is_some();
 
-        window.each_line(rows, 1, |line, of_line, step| {
-            for (number, first) in in_first_row.iter().enumerate() {
-                let first = first.plus(of_line, 1);
-                let entries =
-                    table.skip((number * rows.len + line.start) * size_of::<*const f32>());
-                entries.fill_with(line.len(), |i| {
-                    window.address(first.offset + step.offset * i as isize)
-                });
-                // Positions are linear, so the runs between two whole ones are whole.
-                let run = |i: usize| first.plus(step, i as isize);
-                let mut whole = (0..line.len()).filter(|&i| {
-                    window.is_inside(run(i), 0) & window.is_inside(run(i), window.parts - 1)
-                });
-                let start = whole.next().unwrap_or(line.len());
-                let end = whole.next_back().unwrap_or(start) + 1;
-                for i in (0..start).chain(end..line.len()) {
-                    let address = match has_borders {
-                        true => window.run_in_border(
-                            (rows.id, rows.start + line.start + i),
-                            (k.id, k.start + number * runs.len),
-                            &mut spare,
-                        ),
-                        false => window.padded_run(run(i), &mut spare),
-                    };
-                    entries.skip(i * size_of::<*const f32>()).fill(1, address);
+        window.each_line_of_runs([rows, k], |number, line, first, step| {
+            let entries = table.skip((number * rows.len + line.start) * size_of::<*const f32>());
+            entries.fill_with(line.len(), |i| window.address(first.offset + step.offset * i as isize));
+            let whole = window.whole_runs(first, step, line.len());
+            for i in (0..whole.start).chain(whole.end..line.len()) {
+                let address = match has_borders {
+                    true => window.run_in_border(
+                        (rows.id, rows.start + line.start + i),
+                        (k.id, k.start + number * runs.len),
+                        &mut spare,
+                    ),
+                    false => window.padded_run(first.plus(step, i as isize), &mut spare),
+                };
+                entries.skip(i * size_of::<*const f32>()).fill(1, address);
+            }
+        });
+    }
+
+    /// Does what [`fill`](Self::fill) does for a window of bytes with no borders, a line of runs at a
+    /// time. `k` must be at most [`MOST_RUNS`] whole runs.
+    pub(crate) fn gather_runs(&self, [rows, k]: [LoopRange; 2], runs: Runs, to: Buffer<'_>, outside: u8) {
+        assert!(self.strides.dtype.bits() == 8 && k.len <= rows.pitch);
+        let window = Window::new(self, runs);
+        let to = to.at(0, (rows.len - 1) * rows.pitch + k.len);
+        window.each_line_of_runs([rows, k], |number, line, first, step| {
+            let from = Grid { base: self.origin, offset: first.offset, row: step.offset, col: 1 };
+            let to = Grid::rows(to, rows.pitch).from(line.start, number * runs.len);
+            let whole = window.whole_runs(first, step, line.len());
+            let [from_whole, to_whole] = [from, to].map(|grid| grid.from(whole.start, 0));
+            // SAFETY: these runs are inside the operand, and `to` was checked to have each row.
+            unsafe { Move::new(from_whole, to_whole, whole.len(), runs.len) }.copy(self.cpu, Dtype::U8);
+            for i in (0..whole.start).chain(whole.end..line.len()) {
+                let inside = window.parts_inside(first.plus(step, i as isize));
+                let start = inside.start * window.part_len;
+                // SAFETY: `to` has the whole run, and these parts of it are inside the operand.
+                unsafe {
+                    to.at::<u8>(i, 0).write_bytes(outside, runs.len);
+                    if !inside.is_empty() {
+                        let len = inside.len() * window.part_len;
+                        to.at::<u8>(i, start).copy_from_nonoverlapping(from.at(i, start), len);
+                    }
                 }
             }
         });

@@ -350,28 +350,42 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
 }
 
 impl<const VNNI: bool> RoutineSimd for Avx2<VNNI> {
-    const PREFERS_RAMPS: bool = true;
+    const MIXES_SIGNS: bool = VNNI;
+    const SUMS_PAIRS: bool = !VNNI;
     const SPREADS_BYTES: bool = !VNNI;
     const REGISTERS: usize = 16;
 
     primitives! {
+        fn prefers_ramps(self) -> bool { true }
         // `maddubs` would saturate, so without VNNI the even and the odd bytes are widened first.
         fn left_bytes(self, left: I32, half: usize) -> I32 {
             if VNNI { left } else { I32(_mm256_srai_epi16::<8>(if half == 0 { _mm256_slli_epi16::<8>(left.0) } else { left.0 })) }
         }
-        fn right_bytes(self, right: I32, half: usize) -> I32 {
-            if VNNI { right } else if half == 0 { right & I32(_mm256_set1_epi16(255)) } else { I32(_mm256_srli_epi16::<8>(right.0)) }
+        fn right_bytes(self, right: I32, half: usize, is_signed: bool) -> I32 {
+            match (half, is_signed) {
+                _ if VNNI => right,
+                (0, true) => I32(_mm256_maddubs_epi16(_mm256_set1_epi16(1), right.0)),
+                (0, false) => right & I32(_mm256_set1_epi16(255)),
+                (_, true) => I32(_mm256_srai_epi16::<8>(right.0)),
+                (_, false) => I32(_mm256_srli_epi16::<8>(right.0)),
+            }
         }
-        fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 {
-            if VNNI { I32(_mm256_dpbusd_avx_epi32(sum.0, right.0, left.0)) } else { self.add_short_product(sum, left, right) }
+        fn dot_bytes(self, sum: I32, left: I32, right: I32, is_right_signed: bool) -> I32 {
+            let (unsigned, signed) = if is_right_signed { (left, right) } else { (right, left) };
+            if VNNI { I32(_mm256_dpbusd_avx_epi32(sum.0, unsigned.0, signed.0)) } else { self.add_short_product(sum, left, right) }
+        }
+        fn dot_pairs(self, sum: I32, left: I32, right: I32) -> I32 {
+            sum + I32(_mm256_madd_epi16(_mm256_maddubs_epi16(left.0, right.0), _mm256_set1_epi16(1)))
         }
         fn dot_nibbles(self, sum: I32, left: I32, right: I32) -> I32 {
-            if VNNI { self.dot_bytes(sum, left, right) } else { I32(_mm256_add_epi16(sum.0, _mm256_maddubs_epi16(right.0, left.0))) }
+            if VNNI { self.dot_bytes(sum, left, right, false) } else { I32(_mm256_add_epi16(sum.0, _mm256_maddubs_epi16(right.0, left.0))) }
         }
         fn widen_nibble_sums(self, sum: I32) -> I32 { if VNNI { sum } else { I32(_mm256_madd_epi16(sum.0, _mm256_set1_epi16(1))) } }
         fn look_up_nibbles(self, table: [u8; 16], bytes: I32) -> I32 { I32(_mm256_shuffle_epi8(self.rows(table), bytes.0)) }
         fn short(self, right: I32) -> I32 { right & self.i32(0xffff) }
-        fn add_short_product(self, sum: I32, left: I32, right: I32) -> I32 { sum + I32(_mm256_madd_epi16(left.0, right.0)) }
+        fn add_short_product(self, sum: I32, left: I32, right: I32) -> I32 {
+            if VNNI { I32(_mm256_dpwssd_avx_epi32(sum.0, left.0, right.0)) } else { sum + I32(_mm256_madd_epi16(left.0, right.0)) }
+        }
         fn end_streaming(self) -> () { _mm_sfence() }
     }
 

@@ -1,17 +1,20 @@
-//! The backend for x86-64 with AVX-512 F, BW, DQ, VL, VBMI and VNNI.
+//! The backend for x86-64 with AVX-512 F, BW, DQ and VL. Products use VNNI, and tables VBMI, where
+//! the CPU has them.
 //!
 //! NaN, conversions and packs behave as [`avx2`](super::avx2) describes.
 
 use super::avx2::Avx2;
 use super::pair::Pair;
-use super::{In, Int, Mask, Out, Real, RoutineSimd, Simd, Tail, Width};
+use super::{In, Int, Mask, Out, Ramp, Real, RoutineSimd, Simd, Tail, Width};
+use crate::types::cpu::{self, Extension};
 use core::arch::x86_64::*;
 use core::mem::transmute;
 use half::f16;
 
-/// The token of the `avx512` backend, whose CPUs all run `avx2` too.
+/// The token of the `avx512` backend, whose CPUs all run `avx2` too. With `VNNI`, it proves
+/// AVX-512 VNNI too.
 #[derive(Clone, Copy)]
-pub struct Avx512(Avx2);
+pub struct Avx512<const VNNI: bool = false>(Avx2);
 
 /// Sixteen `i32`.
 #[derive(Clone, Copy)]
@@ -126,7 +129,7 @@ impl Int for I32 {
     }
 }
 
-impl Avx512 {
+impl<const VNNI: bool> Avx512<VNNI> {
     /// Writes the result of `packs_epi32` as bytes or nibbles, in the order of the elements.
     #[inline(always)]
     fn store_words<D: Width>(self, to: Out<D>, words: __m512i) {
@@ -143,9 +146,9 @@ impl Avx512 {
     }
 }
 
-impl super::Sealed for Avx512 {}
+impl<const VNNI: bool> super::Sealed for Avx512<VNNI> {}
 
-impl Simd for Avx512 {
+impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const LANES: usize = 16;
     const SIDE_BY_SIDE: usize = 4;
     type Native = Self;
@@ -154,7 +157,7 @@ impl Simd for Avx512 {
     type I32 = I32;
     type Chunk<T: Copy> = [T; 2];
 
-    out_of_line!(avx512);
+    out_of_line!(avx512, avx512vnni if VNNI);
 
     #[inline(always)]
     fn chunk<T: Copy>(self, vector: T) -> [T; 2] {
@@ -305,37 +308,53 @@ impl Simd for Avx512 {
     }
 }
 
-impl RoutineSimd for Avx512 {
+impl<const VNNI: bool> RoutineSimd for Avx512<VNNI> {
     const TRANSPOSES_LINES: bool = true;
+    const MIXES_SIGNS: bool = true;
 
     primitives! {
-        fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 { I32(_mm512_dpbusd_epi32(sum.0, right.0, left.0)) }
+        fn prefers_ramps(self) -> bool { !cpu::has(Extension::Vbmi) }
+        fn dot_bytes(self, sum: I32, left: I32, right: I32, is_right_signed: bool) -> I32 {
+            let (I32(unsigned), I32(signed)) = if is_right_signed { (left, right) } else { (right, left) };
+            if VNNI {
+                return I32(_mm512_dpbusd_epi32(sum.0, unsigned, signed));
+            }
+            let even = _mm512_maddubs_epi16(_mm512_and_si512(unsigned, _mm512_set1_epi16(255)), signed);
+            let odd = _mm512_madd_epi16(_mm512_srli_epi16::<8>(unsigned), _mm512_srai_epi16::<8>(signed));
+            sum + I32(_mm512_madd_epi16(even, _mm512_set1_epi16(1))) + I32(odd)
+        }
         fn look_up_nibbles(self, table: [u8; 16], bytes: I32) -> I32 { I32(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(transmute::<[u8; 16], __m128i>(table)), bytes.0)) }
-        fn spread(self, word: I32, first: u32, stride: u32, bits: u32) -> I32 {
-            let starts = u64::from(first * 0x0101_0101 + stride * 0x0302_0100);
-            let starts = _mm512_set1_epi64((starts | (starts + 0x2020_2020) << 32) as i64);
-            let bytes = if stride == 8 { word.shift_right(first) } else { I32(_mm512_multishift_epi64_epi8(starts, word.0)) };
-            bytes & I32(_mm512_set1_epi8(((1 << bits) - 1) as i8))
+        // The low four bits of each lane pick one of 16 words.
+        fn spread_bits(self, word: I32) -> I32 {
+            let table = _mm512_setr_epi32(
+                0, 1, 0x100, 0x101, 0x1_0000, 0x1_0001, 0x1_0100, 0x1_0101,
+                0x100_0000, 0x100_0001, 0x100_0100, 0x100_0101, 0x101_0000, 0x101_0001, 0x101_0100, 0x101_0101,
+            );
+            I32(_mm512_permutexvar_epi32(word.0, table))
         }
         fn short(self, right: I32) -> I32 { right & self.i32(0xffff) }
-        fn add_short_product(self, sum: I32, left: I32, right: I32) -> I32 { I32(_mm512_dpwssd_epi32(sum.0, left.0, right.0)) }
+        fn add_short_product(self, sum: I32, left: I32, right: I32) -> I32 {
+            if VNNI { I32(_mm512_dpwssd_epi32(sum.0, left.0, right.0)) } else { sum + I32(_mm512_madd_epi16(left.0, right.0)) }
+        }
         fn end_streaming(self) -> () { self.0.end_streaming() }
     }
 
     #[inline(always)]
     unsafe fn look_up(self, table: &[u8; 256], from: *const u8, to: *mut u8, chunks: usize) {
-        // SAFETY: `self` proves VBMI. The mask covers only chunks that the caller vouches for.
+        // SAFETY: the contracts are the same, and the first call follows the check for VBMI.
         unsafe {
-            let rows: [__m512i; 4] = super::load(self, table.as_ptr(), 0);
-            for pair in 0..chunks.div_ceil(2) {
-                let present = if 2 * pair + 1 < chunks { u64::MAX } else { u32::MAX.into() };
-                let codes = _mm512_maskz_loadu_epi8(present, from.add(64 * pair).cast());
-                let low = _mm512_permutex2var_epi8(rows[0], codes, rows[1]);
-                let high = _mm512_permutex2var_epi8(rows[2], codes, rows[3]);
-                let entries = _mm512_mask_blend_epi8(_mm512_movepi8_mask(codes), low, high);
-                _mm512_mask_storeu_epi8(to.add(64 * pair).cast(), present, entries);
+            if cpu::has(Extension::Vbmi) {
+                look_up_by_permutes(table, from, to, chunks)
+            } else {
+                self.0.look_up(table, from, to, chunks)
             }
         }
+    }
+
+    #[inline(always)]
+    unsafe fn follow_ramp(self, ramp: &Ramp, from: *const u8, to: *mut u8, chunks: usize) {
+        // SAFETY: the contract is the same.
+        unsafe { self.0.follow_ramp(ramp, from, to, chunks) }
     }
 
     #[inline(always)]
@@ -387,6 +406,26 @@ impl RoutineSimd for Avx512 {
                 present,
                 _mm512_maskz_loadu_epi8(present, from.cast()),
             )
+        }
+    }
+}
+
+/// [`RoutineSimd::look_up`], with a permute for each half of the table.
+///
+/// # Safety
+/// The CPU must have VBMI, `from` must be readable for the chunks, and `to` writable.
+#[target_feature(enable = "avx512f,avx512bw,avx512vbmi")]
+unsafe fn look_up_by_permutes(table: &[u8; 256], from: *const u8, to: *mut u8, chunks: usize) {
+    // SAFETY: the rows are all of `table`. The mask covers only chunks that the caller vouches for.
+    unsafe {
+        let rows = table.as_ptr().cast::<[__m512i; 4]>().read_unaligned();
+        for pair in 0..chunks.div_ceil(2) {
+            let present = if 2 * pair + 1 < chunks { u64::MAX } else { u32::MAX.into() };
+            let codes = _mm512_maskz_loadu_epi8(present, from.add(64 * pair).cast());
+            let low = _mm512_permutex2var_epi8(rows[0], codes, rows[1]);
+            let high = _mm512_permutex2var_epi8(rows[2], codes, rows[3]);
+            let entries = _mm512_mask_blend_epi8(_mm512_movepi8_mask(codes), low, high);
+            _mm512_mask_storeu_epi8(to.add(64 * pair).cast(), present, entries);
         }
     }
 }

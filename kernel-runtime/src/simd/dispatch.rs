@@ -10,7 +10,12 @@ macro_rules! __with_features {
     };
     (avx512 $function:item) => {
         #[target_feature(enable = "avx2,fma,f16c")]
-        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,avx512vnni")]
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+        $function
+    };
+    (avx512vnni $function:item) => {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
         $function
     };
     (avxvnni $function:item) => {
@@ -124,7 +129,11 @@ pub(crate) mod tokens {
 
 #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
 pub(crate) mod tokens {
+    use crate::simd::twice::Twice;
     pub use crate::simd::{neon::Neon, scalar::Scalar};
+
+    /// `neon` for tile functions, with a whole chunk as one vector.
+    pub type NeonChunks = Twice<Twice<Twice<Neon, 4>, 2>, 1>;
 
     /// How many backends this target has.
     pub const BACKENDS: usize = 2;
@@ -134,7 +143,7 @@ pub(crate) mod tokens {
     #[macro_export]
     macro_rules! __with_vector_backends {
         ($then:ident $($rest:tt)*) => {
-            $crate::$then!([neon $crate::__private::Neon, $crate::__private::Neon;] $($rest)*)
+            $crate::$then!([neon $crate::__private::Neon, $crate::__private::NeonChunks;] $($rest)*)
         };
     }
 }

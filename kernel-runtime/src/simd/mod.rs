@@ -111,7 +111,7 @@ pub mod scalar;
 pub mod simd128;
 #[cfg(all(test, feature = "std"))]
 mod tests;
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+#[cfg(any(all(target_arch = "x86_64", target_feature = "sse2"), all(target_arch = "aarch64", target_feature = "neon")))]
 pub mod twice;
 
 pub use chunk::{In, Out, Tail, Width};
@@ -442,7 +442,7 @@ fn apply<T: Copy>(lanes: &mut [T], function: fn(T) -> T) {
 #[inline(always)]
 #[allow(unused_mut, clippy::pointers_in_nomem_asm_block)]
 pub fn settled(mut address: *const u8) -> *const u8 {
-    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
     // SAFETY: there is no instruction.
     unsafe {
         core::arch::asm!("/* {0} */", inout(reg) address, options(nomem, nostack, preserves_flags));

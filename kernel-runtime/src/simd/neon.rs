@@ -143,7 +143,18 @@ macro_rules! byte_products {
         }
     )*};
 }
-byte_products!(sdot "dotprod", usdot "i8mm", usmmla "i8mm",);
+byte_products!(sdot "dotprod", usdot "i8mm", smmla "i8mm", usmmla "i8mm",);
+
+/// `sdot`, with one lane of `left` for all four of `right`.
+#[inline]
+#[target_feature(enable = "dotprod")]
+fn sdot_by_lane<const LANE: usize>(I32(mut sum): I32, left: I32, right: I32) -> I32 {
+    // SAFETY: the function requires the extension, and the instruction touches only registers.
+    unsafe {
+        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]", inout(vreg) sum, in(vreg) right.0, in(vreg) left.0, const LANE, options(pure, nomem, nostack));
+    }
+    I32(sum)
+}
 
 impl<const EXTENSION: u8> Neon<EXTENSION> {
     primitives! {
@@ -324,27 +335,54 @@ impl<const EXTENSION: u8> Simd for Neon<EXTENSION> {
 impl<const EXTENSION: u8> RoutineSimd for Neon<EXTENSION> {
     const RIGHT_BIAS: i32 = if EXTENSION == I8MM { 0 } else { 128 };
     const MULTIPLIES_SQUARES: bool = EXTENSION == I8MM;
+    const MULTIPLIES_BY_LANE: bool = true;
 
     primitives! {
         fn look_up_nibbles(self, table: [u8; 16], bytes: I32) -> I32 {
             I32(vreinterpretq_s32_u8(vqtbl1q_u8(vld1q_u8(table.as_ptr()), vreinterpretq_u8_s32(bytes.0))))
         }
-        fn right_bytes(self, right: I32, _half: usize) -> I32 { right ^ self.i32(i32::from_ne_bytes([Self::RIGHT_BIAS as u8; 4])) }
-        fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 {
+        fn right_bytes(self, right: I32, _half: usize, is_signed: bool) -> I32 {
+            if is_signed { right } else { right ^ self.i32(i32::from_ne_bytes([Self::RIGHT_BIAS as u8; 4])) }
+        }
+        fn lane(self, words: I32, lane: usize) -> I32 {
+            let floats = self.with_bits(words).0;
+            self.bits(F32(match lane {
+                0 => vdupq_laneq_f32::<0>(floats),
+                1 => vdupq_laneq_f32::<1>(floats),
+                2 => vdupq_laneq_f32::<2>(floats),
+                _ => vdupq_laneq_f32::<3>(floats),
+            }))
+        }
+        fn dot_bytes_by_lane(self, sum: I32, left: (I32, usize), right: I32, is_right_signed: bool) -> I32 {
+            let (words, lane) = left;
+            let has_sdot = EXTENSION == SDOT || EXTENSION == I8MM && is_right_signed;
+            match lane {
+                _ if !has_sdot => self.dot_bytes(sum, self.lane(words, lane), right, is_right_signed),
+                0 => sdot_by_lane::<0>(sum, words, right),
+                1 => sdot_by_lane::<1>(sum, words, right),
+                2 => sdot_by_lane::<2>(sum, words, right),
+                _ => sdot_by_lane::<3>(sum, words, right),
+            }
+        }
+        fn dot_bytes(self, sum: I32, left: I32, right: I32, is_right_signed: bool) -> I32 {
             let (a, b) = (vreinterpretq_s8_s32(left.0), vreinterpretq_s8_s32(right.0));
             match EXTENSION {
-                SDOT => return sdot(sum, left, right),
-                I8MM => return usdot(sum, right, left),
+                I8MM if !is_right_signed => return usdot(sum, right, left),
+                SDOT | I8MM => return sdot(sum, left, right),
                 _ => {}
             }
             let low = vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)));
             sum + I32(vpaddq_s32(low, vpaddlq_s16(vmull_high_s8(a, b))))
         }
         // Each vector has two columns, and each column the sums of both rows.
-        fn dot_squares(self, sums: [I32; 2], left: [[i32; 2]; 2], right: [I32; 2]) -> [I32; 2] {
+        fn dot_squares(self, sums: [I32; 2], left: [[i32; 2]; 2], right: [I32; 2], is_right_signed: bool) -> [I32; 2] {
             assert!(Self::MULTIPLIES_SQUARES);
             let (rows, [low, high]) = (I32(vld1q_s32(left.as_ptr().cast())), self.squared(right, false));
-            [usmmla(sums[0], low, rows), usmmla(sums[1], high, rows)]
+            if is_right_signed {
+                [smmla(sums[0], low, rows), smmla(sums[1], high, rows)]
+            } else {
+                [usmmla(sums[0], low, rows), usmmla(sums[1], high, rows)]
+            }
         }
         fn squared(self, sums: [I32; 2], is_undone: bool) -> [I32; 2] {
             let [I32(a), I32(b)] = sums;

@@ -5,10 +5,15 @@ use super::{CHUNK, Int, Ramp, Real, Simd};
 /// The rest of a backend. Each pointer must be valid for what a method moves, at any alignment.
 #[allow(clippy::missing_safety_doc, reason = "stated once, above")]
 pub trait RoutineSimd: Simd {
-    /// Whether [`follow_ramp`](Self::follow_ramp) is faster than [`look_up`](Self::look_up).
-    const PREFERS_RAMPS: bool = false;
-    /// What [`right_bytes`](Self::right_bytes) subtracts from each byte.
+    /// What [`right_bytes`](Self::right_bytes) subtracts from each unsigned byte.
     const RIGHT_BIAS: i32 = 0;
+    /// Whether the left bytes must be unsigned where the right ones are signed.
+    const MIXES_SIGNS: bool = false;
+    /// Whether [`dot_pairs`](Self::dot_pairs) is faster than [`dot_bytes`](Self::dot_bytes).
+    const SUMS_PAIRS: bool = false;
+    /// Whether an instruction can multiply by one of the four lanes of a vector, so that one load
+    /// serves four steps of a product.
+    const MULTIPLIES_BY_LANE: bool = false;
     /// Whether a lane of bytes is multiplied in two halves, and sums of nibbles are kept narrow.
     const SPREADS_BYTES: bool = false;
     /// Whether [`dot_squares`](Self::dot_squares) is faster than four of [`dot_bytes`](Self::dot_bytes).
@@ -17,6 +22,12 @@ pub trait RoutineSimd: Simd {
     const TRANSPOSES_LINES: bool = false;
     /// How many vectors the CPU has room for.
     const REGISTERS: usize = 32;
+
+    /// Whether [`follow_ramp`](Self::follow_ramp) is faster than [`look_up`](Self::look_up).
+    #[inline(always)]
+    fn prefers_ramps(self) -> bool {
+        false
+    }
 
     /// Replaces each of `chunks * CHUNK` bytes with its entry in `table`. `from` may equal `to`.
     #[inline(always)]
@@ -79,25 +90,63 @@ pub trait RoutineSimd: Simd {
         left
     }
 
-    /// The same for unsigned bytes.
+    /// The same for the right side, whose bytes may be signed or not.
     #[inline(always)]
-    fn right_bytes(self, right: Self::I32, _half: usize) -> Self::I32 {
+    fn right_bytes(self, right: Self::I32, _half: usize, _is_signed: bool) -> Self::I32 {
         right
     }
 
-    /// Adds to each lane of `sum` the products of its bytes on the two sides.
-    fn dot_bytes(self, sum: Self::I32, left: Self::I32, right: Self::I32) -> Self::I32;
+    /// Adds to each lane of `sum` the products of its bytes on the two sides. The left ones are
+    /// signed, unless the right ones are and the backend [mixes signs](Self::MIXES_SIGNS).
+    fn dot_bytes(
+        self,
+        sum: Self::I32,
+        left: Self::I32,
+        right: Self::I32,
+        is_right_signed: bool,
+    ) -> Self::I32;
 
-    /// Does that for two rows and two steps. `left` has eight bytes of each row, and `right` a vector
-    /// for each step. The sums are in an order of the backend's own.
+    /// The same for unsigned left bytes and signed right ones, as they are. The two right bytes of
+    /// each half of a lane must add up to at most 128 in size, so that their products fit an `i16`.
+    #[inline(always)]
+    fn dot_pairs(self, sum: Self::I32, left: Self::I32, right: Self::I32) -> Self::I32 {
+        let byte = |word: Self::I32, i: u32| word.shift_right(8 * i) & self.i32(255);
+        let signed = |byte: Self::I32| (byte ^ self.i32(128)) - self.i32(128);
+        (0..4).fold(sum, |sum, i| sum + byte(left, i) * signed(byte(right, i)))
+    }
+
+    /// One lane of a vector, in each lane.
+    #[inline(always)]
+    fn lane(self, words: Self::I32, lane: usize) -> Self::I32 {
+        self.i32(super::lanes(&mut self.with_bits(words))[lane].to_bits() as i32)
+    }
+
+    /// As [`dot_bytes`](Self::dot_bytes), with one [lane](Self::lane) of `left` in the place of each.
+    #[inline(always)]
+    fn dot_bytes_by_lane(
+        self,
+        sum: Self::I32,
+        (left, lane): (Self::I32, usize),
+        right: Self::I32,
+        is_right_signed: bool,
+    ) -> Self::I32 {
+        self.dot_bytes(sum, self.lane(left, lane), right, is_right_signed)
+    }
+
+    /// As [`dot_bytes`](Self::dot_bytes), for two rows and two steps. `left` has eight bytes of each
+    /// row, and `right` a vector for each step. The sums are in an order of the backend's own.
     #[inline(always)]
     fn dot_squares(
         self,
         mut sums: [Self::I32; 2],
         left: [[i32; 2]; 2],
         right: [Self::I32; 2],
+        is_right_signed: bool,
     ) -> [Self::I32; 2] {
-        each!(row < 2, step < 2 => sums[row] = self.dot_bytes(sums[row], self.i32(left[row][step]), right[step]));
+        each!(row < 2, step < 2 => {
+            let word = self.i32(left[row][step]);
+            sums[row] = self.dot_bytes(sums[row], word, right[step], is_right_signed);
+        });
         sums
     }
 
@@ -111,7 +160,7 @@ pub trait RoutineSimd: Simd {
     /// take eight of these, and is then read with [`widen_nibble_sums`](Self::widen_nibble_sums).
     #[inline(always)]
     fn dot_nibbles(self, sum: Self::I32, left: Self::I32, right: Self::I32) -> Self::I32 {
-        self.dot_bytes(sum, left, right)
+        self.dot_bytes(sum, left, right, false)
     }
 
     /// The total in each lane.
@@ -129,13 +178,20 @@ pub trait RoutineSimd: Simd {
         let (word, mask) = (word.shift_right(first), (1 << bits) - 1);
         match stride {
             8 => word & self.i32(i32::from_ne_bytes([mask as u8; 4])),
-            1 => ((word & self.i32(15)) * self.i32(0x0020_4081)) & self.i32(0x0101_0101),
+            1 => self.spread_bits(word),
             _ => {
                 let mut bytes = self.i32(0);
                 each!(i < 4 => bytes = bytes | (word.shift_right(i * stride) & self.i32(mask)).shift_left(8 * i));
                 bytes
             }
         }
+    }
+
+    /// A byte for each of the four low bits of each lane.
+    #[inline(always)]
+    fn spread_bits(self, word: Self::I32) -> Self::I32 {
+        // The product has copies of the bits that are 7 apart, so bit `i` of copy `i` starts byte `i`.
+        ((word & self.i32(15)) * self.i32(0x0020_4081)) & self.i32(0x0101_0101)
     }
 
     /// Makes numbers that fit `i16` ready for [`add_short_product`](Self::add_short_product).

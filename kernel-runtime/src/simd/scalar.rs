@@ -193,9 +193,10 @@ impl RoutineSimd for Scalar {
         fn look_up_nibbles(self, table: [u8; 16], bytes: I32) -> I32 {
             I32(i32::from_ne_bytes(bytes.0.to_ne_bytes().map(|byte| table[usize::from(byte & 15)])))
         }
-        fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 {
+        fn dot_bytes(self, sum: I32, left: I32, right: I32, is_right_signed: bool) -> I32 {
             let (left, right) = (left.0.to_le_bytes(), right.0.to_le_bytes());
-            let product = |i: usize| i32::from(left[i] as i8) * i32::from(right[i]);
+            let right = |i: usize| if is_right_signed { i32::from(right[i] as i8) } else { right[i].into() };
+            let product = |i: usize| i32::from(left[i] as i8) * right(i);
             sum + I32(product(0) + product(1) + product(2) + product(3))
         }
     }

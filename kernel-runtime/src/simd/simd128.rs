@@ -287,17 +287,22 @@ impl<const FUSED: bool> RoutineSimd for Simd128<FUSED> {
             let even = i16x8_shr(i16x8_shl(left.0, 8), 8);
             I32(if half == 0 { even } else { i16x8_sub(i16x8_shr(left.0, 8), even) })
         }
-        fn right_bytes(self, right: I32, half: usize) -> I32 {
-            I32(if half == 0 { i16x8_extadd_pairwise_u8x16(right.0) } else { u16x8_shr(right.0, 8) })
+        fn right_bytes(self, right: I32, half: usize, is_signed: bool) -> I32 {
+            I32(match (half, is_signed) {
+                (0, true) => i16x8_extadd_pairwise_i8x16(right.0),
+                (0, false) => i16x8_extadd_pairwise_u8x16(right.0),
+                (_, true) => i16x8_shr(right.0, 8),
+                (_, false) => u16x8_shr(right.0, 8),
+            })
         }
-        fn dot_bytes(self, sum: I32, left: I32, right: I32) -> I32 { sum + I32(i32x4_dot_i16x8(left.0, right.0)) }
+        fn dot_bytes(self, sum: I32, left: I32, right: I32, _is_right_signed: bool) -> I32 { self.add_short_product(sum, left, right) }
         fn dot_nibbles(self, sum: I32, left: I32, right: I32) -> I32 {
-            let sum = self.dot_bytes(sum, self.left_bytes(left, 0), self.right_bytes(right, 0));
-            self.dot_bytes(sum, self.left_bytes(left, 1), self.right_bytes(right, 1))
+            let sum = self.add_short_product(sum, self.left_bytes(left, 0), self.right_bytes(right, 0, false));
+            self.add_short_product(sum, self.left_bytes(left, 1), self.right_bytes(right, 1, false))
         }
         fn look_up_nibbles(self, table: [u8; 16], bytes: I32) -> I32 { I32(i8x16_swizzle(super::load(self, table.as_ptr(), 0), bytes.0)) }
         fn short(self, right: I32) -> I32 { right & self.i32(0xffff) }
-        fn add_short_product(self, sum: I32, left: I32, right: I32) -> I32 { self.dot_bytes(sum, left, right) }
+        fn add_short_product(self, sum: I32, left: I32, right: I32) -> I32 { sum + I32(i32x4_dot_i16x8(left.0, right.0)) }
     }
 
     #[inline(always)]

@@ -208,9 +208,22 @@ fn integers<S: RoutineSimd>(s: S, log: &mut Log, inputs: &Inputs) {
             (0..4).map(|byte| (left.shift_right(8 * byte) & s.i32(255) ^ s.i32(128)) - s.i32(128));
         let bias = bytes.fold(s.i32(0), |total, byte| total + byte) * s.i32(S::RIGHT_BIAS);
         let add_half =
-            |sum, half| s.dot_bytes(sum, s.left_bytes(left, half), s.right_bytes(right, half));
+            |sum, half| s.dot_bytes(sum, s.left_bytes(left, half), s.right_bytes(right, half, false), false);
         (0..1 + usize::from(S::SPREADS_BYTES)).fold(sum, add_half) + bias
     });
+    each("dot_bytes of signed bytes", &|[sum, left, right]| {
+        // These left bytes are the same numbers whether or not they are signed.
+        let left = left & s.i32(0x7f7f_7f7f);
+        let add_half = |sum, half| {
+            s.dot_bytes(sum, s.left_bytes(left, half), s.right_bytes(right, half, true), true)
+        };
+        (0..1 + usize::from(S::SPREADS_BYTES)).fold(sum, add_half)
+    });
+    each("dot_pairs", &|[sum, left, right]| {
+        let of_opposite_signs = right & s.i32(0x7f7f_7f7f) | s.i32(0x0080_0080);
+        s.dot_pairs(sum, left, of_opposite_signs)
+    });
+    each("spread_bits", &|[word, ..]| s.spread_bits(word));
     each("dot_nibbles", &|[a, b, _]| {
         s.widen_nibble_sums(
             (0..8).fold(s.i32(0), |sum, _| s.dot_nibbles(sum, a, b & s.i32(0x0f0f_0f0f))),
@@ -397,7 +410,11 @@ fn every_extension_agrees_with_scalar() {
         check::<Neon<I8MM>>("i8mm", has::<I8MM>());
     }
     #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-    check::<super::avx2::Avx2<true>>("avxvnni", crate::types::cpu::has_extension());
+    {
+        use crate::types::cpu::{Extension, has};
+        check::<super::avx2::Avx2<true>>("avxvnni", has(Extension::AvxVnni));
+        check::<super::avx512::Avx512<true>>("avx512vnni", has(Extension::Avx512Vnni));
+    }
     // The backend itself is the fused one, if it can be.
     #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
     check::<super::simd128::Simd128>("simd128 without relaxed SIMD", true);

@@ -4,6 +4,7 @@ use super::{Coder, Cursor, Place, Plain, Pointer, Quotient, Spare};
 use crate::codec::Codec;
 use crate::math::Work;
 use crate::simd::{CHUNK, In, Out, Simd, Tail, Width};
+use crate::types::scratch::LINE;
 use crate::types::{Dtype, Element};
 
 /// A way to store numbers: [`Plain`] or [`Scaled`](super::Scaled).
@@ -96,6 +97,16 @@ impl<S: Simd, A: Codable> Place<S> for Direct<S, A> {
     fn advance(&mut self, chunks: isize) {
         self.data.advance(chunks);
         A::advance::<S>(&mut self.state, chunks);
+    }
+
+    #[inline(always)]
+    fn move_rows(&mut self, rows: isize) {
+        self.data.at = self.data.at.wrapping_offset(self.data.row.wrapping_mul(rows));
+    }
+
+    #[inline(always)]
+    fn prefetch_chunk(&self) {
+        each!(line < A::Element::CHUNK_BYTES.div_ceil(LINE) => self.s.prefetch(self.data.at.wrapping_add(LINE * line)));
     }
 
     #[inline(always)]

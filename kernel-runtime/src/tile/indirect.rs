@@ -102,6 +102,11 @@ impl Place<Scalar> for Indirect {
     }
 
     #[inline(always)]
+    fn move_rows(&mut self, rows: isize) {
+        self.row = self.row.wrapping_add_signed(rows);
+    }
+
+    #[inline(always)]
     fn go_back(&mut self, _: usize) {
         unreachable!("with one lane, a short chunk is as fast");
     }

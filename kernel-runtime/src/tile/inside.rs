@@ -46,8 +46,6 @@ pub struct Inside {
     tap: usize,
     chunk: usize,
     otherwise: f64,
-    /// Whether every lane of the row is known to be inside, at each tap.
-    pub is_whole: bool,
 }
 
 impl Inside {
@@ -58,10 +56,9 @@ impl Inside {
     #[inline(always)]
     pub unsafe fn open(pointer: *const Pointer, row: usize) -> Self {
         // SAFETY: the caller vouches for the pointer.
-        let Picked { words, steps: [rows, tap, chunk], whole_rows, otherwise, .. } =
+        let Picked { words, steps: [rows, tap, chunk], otherwise, .. } =
             unsafe { *(*pointer).picked };
-        let is_whole = (whole_rows.0..whole_rows.1).contains(&row);
-        Self { at: words.wrapping_add(row * rows), tap, chunk, otherwise, is_whole }
+        Self { at: words.wrapping_add(row * rows), tap, chunk, otherwise }
     }
 
     /// Moves on by some chunks.

@@ -73,6 +73,9 @@ pub struct Tile<'a> {
     /// Whether a map may take a row's last 32 elements in the place of a short chunk. That writes some
     /// twice, which is faster than masking, and needs elements of whole bytes that are not in place.
     pub may_overlap: bool,
+    /// Across, the start and the end of some rows that can go side by side: they are evenly spaced,
+    /// with no masks and no arrays of parameters. There are none, or enough for any backend.
+    pub plain_rows: (usize, usize),
 }
 
 impl Tile<'_> {

@@ -41,8 +41,16 @@ pub trait Place<S: Simd>: Sized {
     /// Moves on by some chunks.
     fn advance(&mut self, chunks: isize);
 
-    /// Moves back by some elements, in a tile that [`may_overlap`](super::Tile::may_overlap).
+    /// Moves on by some rows, within the tile's [`plain_rows`](super::Tile::plain_rows).
+    fn move_rows(&mut self, rows: isize);
+
+    /// Moves back by some elements, in such rows or in a tile that
+    /// [`may_overlap`](super::Tile::may_overlap).
     fn go_back(&mut self, elements: usize);
+
+    /// Hints that the chunk, which need not be in the tile, will soon be read.
+    #[inline(always)]
+    fn prefetch_chunk(&self) {}
 
     /// The same chunk at a tap.
     fn at_tap<const WRITE: bool>(&self, position: usize) -> Self;

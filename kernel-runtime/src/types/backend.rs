@@ -1,6 +1,7 @@
 //! The instruction sets that kernels are compiled for, and the choice among them.
 
 use super::Error;
+use super::cpu::{self, Extension};
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use core::{fmt, str::FromStr};
 
@@ -21,7 +22,7 @@ pub enum Backend {
     Scalar,
     /// x86-64 with AVX2, FMA and F16C.
     Avx2,
-    /// x86-64 with AVX-512 F, BW, DQ, VL, VBMI and VNNI.
+    /// x86-64 with AVX-512 F, BW, DQ and VL. It uses VBMI and VNNI if the CPU has them.
     Avx512,
     /// AArch64.
     Neon,
@@ -45,7 +46,7 @@ impl Backend {
     /// Whether this CPU can run the backend.
     #[must_use]
     pub fn is_available(self) -> bool {
-        super::cpu::runs(self)
+        cpu::runs(self)
     }
 
     /// The backends that this CPU can run, the fastest first.
@@ -119,7 +120,7 @@ impl Cpu {
         } else if self.0 == Backend::Scalar {
             0
         } else {
-            1 + usize::from(cfg!(target_feature = "relaxed-simd") && super::cpu::has_extension())
+            1 + usize::from(cfg!(target_feature = "relaxed-simd") && cpu::has(Extension::FusedMadd))
         }
     }
 }

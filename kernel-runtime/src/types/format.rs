@@ -82,6 +82,8 @@ type Decode = unsafe fn(panel: *const u8, elements: Range<usize>, to: *mut f32, 
 /// Each list has a function for each backend. Its arguments must be valid for all that they describe.
 pub struct Routines {
     pub(crate) decode: &'static [Decode],
+    /// Multiplies one row of floats by panels that are decoded in registers.
+    pub(crate) multiply_floats: &'static [unsafe fn(&FloatRow)],
     /// Writes the terms of an element.
     pub(crate) split:
         &'static [unsafe fn(panel: *const u8, element: usize, to: *mut [Term; MAX_TERMS])],
@@ -94,6 +96,20 @@ pub struct Routines {
     )],
     /// One for each row of the table of microkernels but the last.
     pub(crate) multiply: &'static [unsafe fn(&LoneRow)],
+}
+
+/// One row of `f32`, and the packed blocks that it is multiplied by.
+pub(crate) struct FloatRow {
+    /// The first number, and the bytes from each to the next.
+    pub(crate) numbers: (*const u8, isize),
+    /// The first block of the first panel, and the bytes from each panel to the next.
+    pub(crate) blocks: (*const u8, isize),
+    pub(crate) block_count: usize,
+    pub(crate) panel_count: usize,
+    /// A result for each column of the panels.
+    pub(crate) results: *mut f32,
+    /// Whether the products are added to the results. Otherwise they overwrite them.
+    pub(crate) resumes: bool,
 }
 
 /// A term of an element, in each lane.

@@ -23,6 +23,8 @@ pub struct Raw {
     pub(crate) packed: Option<Summed>,
     /// Whether packing found that its elements are floats, and all finite.
     pub(crate) is_known_finite: bool,
+    /// Whether packing found bytes, of which few pairs could saturate a sum of two products in `i16`.
+    pub(crate) rarely_saturates: bool,
 }
 
 /// Some dimensions in the order of a sum over them: one more than each, in a nibble.
@@ -246,6 +248,7 @@ impl Raw {
             format: None,
             may_alias: false,
             is_known_finite: false,
+            rarely_saturates: false,
             flaw: None,
             packed: None,
         }
@@ -379,6 +382,7 @@ impl Raw {
                 other.quant.is_some(),
                 other.flaw.is_some(),
             )
+            && self.rarely_saturates == other.rarely_saturates
             && own.shape == others.shape
             && (own.is_dense && others.is_dense || own.strides == others.strides)
             && is_odd(self.dtype, own.offset) == is_odd(other.dtype, others.offset)

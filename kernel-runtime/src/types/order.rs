@@ -6,7 +6,7 @@
 //! of a *span* of 16,384 terms are added in turn, and then the spans in turn, both in `f64`.
 
 /// The lanes of a run, which are those of a chunk.
-const LANES: usize = 32;
+pub(crate) const LANES: usize = 32;
 /// The terms in a run.
 pub const RUN: usize = 256;
 /// The terms in a span.
@@ -68,3 +68,14 @@ pub const fn taps_of<const LEN: usize>() -> [Tap; LEN] {
     write_taps(&mut taps);
     taps
 }
+
+/// The terms of a whole run that go to its first lane, in their order.
+pub(crate) const TAPS_OF_FIRST_LANE: [Tap; RUN / LANES] = {
+    let mut taps = [Tap { position: 0, then: 0 }; RUN / LANES];
+    let mut i = 0;
+    while i < taps.len() {
+        taps[i].position = (i * LANES) as u8;
+        i += 1;
+    }
+    taps
+};

@@ -7,7 +7,7 @@ use super::pick::PickedValue;
 use super::signature::{AttributeKind, Signature};
 use super::stages::Draft;
 use crate::format::{FormatName, fields::Field};
-use crate::ir::{
+use crate::ir::{Pick, 
     Access, AttributeId, AxisId, Body, Constant, Function, List, NodeId, Op, OperandId,
 };
 use crate::limits;
@@ -30,7 +30,15 @@ pub(super) struct Lowered {
 pub(crate) struct Target {
     pub(crate) operand: OperandId,
     pub(crate) field: u8,
+    /// The position along an unrolled axis.
+    pub(crate) pick: Option<Pick>,
     pub(super) span: Span,
+}
+
+impl Target {
+    pub(crate) fn at(self, pick: Pick) -> Self {
+        Self { pick: Some(pick), ..self }
+    }
 }
 
 /// A use of a name that several bindings have, of which it is taken to mean the last.
@@ -148,6 +156,7 @@ pub(super) fn lower(
     for (operand, result) in (signature.inputs..).map(OperandId).zip(&results) {
         let numbers = lowerer.stored(operand, result)?;
         targets.extend((0..numbers.len() as u8).map(|field| Target {
+            pick: None,
             operand,
             field,
             span: result.1,

@@ -15,7 +15,7 @@ mod routines;
 mod terms;
 
 use super::integer::{bytes_for_ones, padded_rows, rows_in};
-use super::left::{self, Rows};
+use super::left::Rows;
 use super::microkernel::{Job, SPARE_ROWS};
 use super::panel::PANEL;
 use super::side::{Plane, StagedRanges};
@@ -73,7 +73,7 @@ impl Product {
 
 /// The scratch for unpacking, and for the panels of a format that is not packed.
 pub(super) fn fixed_bytes(product: &Product) -> usize {
-    let smallest = Product { k_block: product.span(), pitch: UNPACKED_PANELS * PANEL, ..*product };
+    let smallest = Product { k_block: product.span(), width: UNPACKED_PANELS * PANEL, ..*product };
     let mut budget = Budget::default();
     lay_out(&smallest, 1, &mut budget);
     budget.0
@@ -81,7 +81,7 @@ pub(super) fn fixed_bytes(product: &Product) -> usize {
 
 /// Takes the buffers for tiles of so many rows.
 pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Buffers {
-    let &Product { left, right, k_block, pitch, .. } = product;
+    let &Product { left, right, k_block, width, .. } = product;
     let span = product.span();
     let panel_bytes =
         |format: Option<Format>, len| format.map_or(0, |format| PANEL * format.bytes_for(len));
@@ -97,7 +97,7 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
         buffers.left.sums = budget.take_array::<i32>(padded_rows(rows) * parts_in_k_block);
         buffers.right.elements = budget.take(UNPACKED_PANELS * PANEL * span);
         buffers.right.parameters[0] = budget.take_array::<Factors>(UNPACKED_PANELS * parts_in_span);
-        buffers.right.sums = budget.take_array::<i32>((parts_in_span + SPARE_ROWS) * pitch);
+        buffers.right.sums = budget.take_array::<i32>((parts_in_span + SPARE_ROWS) * width);
         buffers.ones = budget.take(bytes_for_ones(product, parts_in_k_block));
         buffers.sums = budget.take_array::<i32>(MAX_TILE_ROWS * UNPACKED_PANELS * PANEL);
     }
@@ -140,7 +140,7 @@ pub(super) fn multiply(
     let parts = product.parts();
     let (rows, [scales, zeros]) =
         stage_left(product, tile, left.as_ref(), parts.is_some(), left_staged);
-    let shared_zero = tile.left.shared_zero + left::bias(product.left.dtype);
+    let shared_zero = tile.left.shared_zero + product.left_bias();
     let left_parameters = [
         scales.unwrap_or(Plane::fixed(&tile.left.shared_scale)),
         zeros.unwrap_or(Plane::fixed(&shared_zero)),
@@ -179,7 +179,7 @@ fn stage_left(
     let is_new = left.needs_staging(staged, rows, k);
     let arranged = rows_in(product, k, rows.len, codes, sums);
     let pitch = padded_rows(rows.len);
-    let fill_with_bias = is_new.then_some(left::bias(product.left.dtype));
+    let fill_with_bias = is_new.then_some(product.left_bias());
     let [mut scales, zeros] =
         left.parameter_planes(&product.left, [rows, k], parameters, pitch, fill_with_bias);
     match in_format {

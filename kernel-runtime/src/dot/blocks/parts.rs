@@ -44,7 +44,7 @@ pub(super) fn multiply(
                 let sums = column_sums_buffer(product, tile.scratch, job.steps / job.groups.steps);
                 // SAFETY: the job's parts have been unpacked, and the buffer has a row for each.
                 unsafe { sum_columns(product, tile.scratch, k, None, &job, general, sums) };
-                job.groups.column_sums = Some(panel::side_by_side(sums.cast(), job.pitch));
+                job.groups.column_sums = Some(panel::side_by_side(sums.cast(), product.width));
             }
             let microkernel = if job.is_plain() { plain } else { general };
             // SAFETY: each plane was filled for this span, and `Progress` checked the results.
@@ -157,7 +157,8 @@ fn job(
     Job {
         rows: progress.rows,
         panels,
-        ends_in_half: false,
+        columns: panels * PANEL,
+        hazards: Plane::NONE,
         next_job_offset: 0,
         steps: k.len / BYTE_STEP,
         left: rows.codes.from(positions_before / BYTE_STEP, 0),

@@ -4,9 +4,10 @@
 
 use crate::codec::block::{BlockLanes, Layout};
 use crate::dot::panel::{BYTE_STEP, ROW_BYTES};
-use crate::simd::{self, RoutineSimd};
-use crate::types::format::{Factors, Grouping, LANES, LoneRow, MAX_TERMS, Parts, Routines, Term};
+use crate::simd::{self, Real, RoutineSimd};
+use crate::types::format::{Factors, FloatRow, Grouping, LANES, LoneRow, MAX_TERMS, Parts, Routines, Term};
 use crate::types::scratch::LINE;
+use core::cell::Cell;
 use core::ops::Range;
 
 impl Routines {
@@ -22,6 +23,9 @@ impl Routines {
         Self {
             decode: &const {
                 crate::__with_vector_backends!(__routines decode<F: Layout> (panel: *const u8, elements: Range<usize>, to: *mut f32, pitch: usize))
+            },
+            multiply_floats: &const {
+                crate::__with_vector_backends!(__routines multiply_floats<F: Layout> (row: &FloatRow))
             },
             split: &const {
                 crate::__with_vector_backends!(__routines split<F: Layout> (panel: *const u8, element: usize, to: *mut [Term; MAX_TERMS]))
@@ -83,6 +87,68 @@ unsafe fn decode<S: RoutineSimd, F: Layout>(
             });
         }
         done = line_start + line_len;
+    }
+}
+
+/// The vectors of columns that a row of floats takes together, so that no sum waits for its last term.
+const FLOAT_VECTORS: usize = 4;
+/// How many bytes ahead that row prefetches each of its panels.
+const FLOAT_PREFETCH_BYTES: usize = 2048;
+
+/// Adds the products of a row of floats, in order along `k`, with the weights only ever in registers.
+///
+/// # Safety
+/// The panels must be of `F`, and the row and the results must cover them.
+#[inline(always)]
+unsafe fn multiply_floats<S: RoutineSimd, F: Layout>(s: S, row: &FloatRow) {
+    let &FloatRow { numbers: (numbers, number_stride), blocks: (blocks, panel_stride), results, .. } = row;
+    let [block_len, line_len] = F::LENS;
+    let panel_bytes = LANES * F::BYTES;
+    // With four positions unrolled, the shifts within a word of bytes are constants.
+    let unrolled = if S::LANES > 1 && line_len.is_multiple_of(BYTE_STEP) { BYTE_STEP } else { 1 };
+    let per_panel = LANES / S::LANES;
+    for first in (0..row.panel_count * per_panel).step_by(FLOAT_VECTORS) {
+        // Vectors past the last panel repeat its last one.
+        let mut vectors = [0; FLOAT_VECTORS];
+        let mut panels = [blocks; FLOAT_VECTORS];
+        let sums = [(); FLOAT_VECTORS].map(|()| Cell::new(s.f32(0.0)));
+        each!(v < FLOAT_VECTORS => {
+            vectors[v] = (first + v).min(row.panel_count * per_panel - 1);
+            panels[v] = blocks.wrapping_offset((vectors[v] / per_panel) as isize * panel_stride);
+            if row.resumes {
+                // SAFETY: the results have this vector, which an earlier call has written.
+                sums[v].set(unsafe { simd::load(s, results.cast(), vectors[v]) });
+            }
+        });
+        let mut numbers = numbers;
+        for _ in 0..row.block_count {
+            for line in 0..block_len / line_len {
+                let share = panel_bytes.div_ceil(block_len / line_len);
+                each!(v < FLOAT_VECTORS, nth < share.div_ceil(LINE) => if v % per_panel == 0 {
+                    s.prefetch(panels[v].wrapping_add(FLOAT_PREFETCH_BYTES + line * share + nth * LINE));
+                });
+                let mut step = 0;
+                while step < line_len / unrolled {
+                    each!(i < unrolled => {
+                        let position = step % (line_len / unrolled) * unrolled + i;
+                        // SAFETY: the row has a number for each element of the blocks.
+                        let number = s.f32(unsafe { numbers.cast::<f32>().read_unaligned() });
+                        numbers = numbers.wrapping_offset(number_stride);
+                        each!(v < FLOAT_VECTORS => {
+                            // SAFETY: the caller vouches for the panel, which has this vector.
+                            let lanes = unsafe { BlockLanes::new(s, panels[v], vectors[v] % per_panel) };
+                            F::decode(lanes, line * line_len, position..position + 1, #[inline(always)] |_, weights| {
+                                sums[v].set(number.fma(weights, sums[v].get()))
+                            });
+                        });
+                    });
+                    step = s.opaque(step + 1);
+                }
+            }
+            each!(v < FLOAT_VECTORS => panels[v] = panels[v].wrapping_add(panel_bytes));
+        }
+        // SAFETY: the results have each vector of the panels.
+        unsafe { each!(v < FLOAT_VECTORS => simd::store(results.cast(), vectors[v], sums[v].get())) }
     }
 }
 
@@ -276,17 +342,24 @@ unsafe fn sum_part<S: RoutineSimd, F: Layout>(
         each!(step < batch_steps => {
             let position = BYTE_STEP * (batch * batch_steps + step);
             let bytes = F::bytes(lanes, first_element + position);
-            each!(half < halves => {
-                // SAFETY: the caller vouches for each half of each step of the part.
-                let word = s.i32(unsafe {
-                    codes.add(position).offset(half as isize * half_offset).cast::<i32>().read_unaligned()
+            if S::MULTIPLIES_BY_LANE && steps.is_multiple_of(S::LANES) {
+                // SAFETY: the caller vouches for the part, which is whole vectors.
+                let words = unsafe { simd::load(s, codes, step / S::LANES) };
+                let bytes = if are_small { bytes } else { s.right_bytes(bytes, 0, false) };
+                partial = s.dot_bytes_by_lane(partial, (words, step % S::LANES), bytes, are_small);
+            } else {
+                each!(half < halves => {
+                    // SAFETY: the caller vouches for each half of each step of the part.
+                    let word = s.i32(unsafe {
+                        codes.add(position).offset(half as isize * half_offset).cast::<i32>().read_unaligned()
+                    });
+                    partial = if are_small {
+                        s.dot_nibbles(partial, word, bytes)
+                    } else {
+                        s.dot_bytes(partial, word, s.right_bytes(bytes, half, false), false)
+                    };
                 });
-                partial = if are_small {
-                    s.dot_nibbles(partial, word, bytes)
-                } else {
-                    s.dot_bytes(partial, word, s.right_bytes(bytes, half))
-                };
-            });
+            }
         });
         sum = if sums_in_i16 { sum + s.widen_nibble_sums(partial) } else { partial };
     });

@@ -183,9 +183,9 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         if const { !(K::ARE_SMALL && S::SPREADS_BYTES) } {
             // SAFETY: the caller vouches for the group.
             let mut sums = unsafe { self.corrections::<K>(index, bias) };
-            if const { S::MULTIPLIES_SQUARES && !K::ARE_NIBBLES && R.is_multiple_of(2) } {
+            if const { Self::takes_squares::<K>() } {
                 // SAFETY: the caller vouches for the steps, which are bytes.
-                unsafe { self.add_squares(&mut sums, rows, &mut steps) };
+                unsafe { self.add_squares::<K>(&mut sums, rows, &mut steps) };
             }
             if !S::MULTIPLIES_SQUARES || steps.start < steps.end {
                 let count = steps.end - steps.start;
@@ -245,22 +245,35 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         let right_zeros = groups.right_zeros.from(index.in_others, 0);
         let row_sums = groups.row_sums.from(index.in_others, 0);
         let column_sums = groups.column_sums.map(|plane| plane.from(index.in_others, 0));
-        // This gives back what the backend subtracts from each right byte, and takes off what
-        // made the bytes of a part unsigned.
-        let bias = s.i32(if K::ARE_SMALL { 0 } else { S::RIGHT_BIAS } - bias);
+
+        // The usual case, in which all rows start from the same sums.
+        if !K::ARE_PARTS && groups.is_symmetric && left_zeros.n_stride == 0 && groups.carried.is_none() {
+            if let Some(column_sums) = column_sums {
+                // SAFETY: each column has a sum for the group, and the rows share a zero point.
+                each!(v < V => unsafe {
+                    sums[0][v] = (s.i32(0) - self.splat(left_zeros.at)) * self.of_columns(column_sums, v)
+                });
+            }
+            return [sums[0]; R];
+        }
 
         // `-zb Σ a`.
         // SAFETY: each row has a sum for the group, and each column that is not a part's a zero point.
         unsafe {
             if const { K::ARE_PARTS } {
+                // This gives back what the backend subtracts from each right byte, and takes off
+                // what made the bytes of a part unsigned.
+                let bias = s.i32(if K::ARE_SMALL { 0 } else { S::RIGHT_BIAS } - bias);
                 each!(r < R => {
                     sums[r] = [s.add_short_product(s.i32(0), self.of_row(row_sums, r), s.short(bias)); V]
                 });
+            } else if groups.is_symmetric {
+                // The term is 0.
             } else if right_zeros.n_stride == 0 {
                 each!(r < R => sums[r] = [self.of_row(row_sums, r); V]);
             } else {
                 each!(r < R, v < V => {
-                    sums[r][v] = (bias - self.of_columns(right_zeros, v)) * self.of_row(row_sums, r)
+                    sums[r][v] = (s.i32(0) - self.of_columns(right_zeros, v)) * self.of_row(row_sums, r)
                 });
             }
         }

@@ -15,8 +15,8 @@ use crate::types::format::{Grouping, Parts};
 pub(crate) struct Job {
     pub(crate) rows: usize,
     pub(crate) panels: usize,
-    /// Whether the second half of the last panel is padding, whose results need not be written.
-    pub(crate) ends_in_half: bool,
+    /// The columns whose results are written: those of the panels, or half a panel fewer.
+    pub(crate) columns: usize,
     pub(crate) steps: usize,
     pub(crate) left: Plane,
     /// Takes the place of the rows of `left`, for a window of floats.
@@ -26,6 +26,8 @@ pub(crate) struct Job {
     /// The bytes from the left word for the first half of a step to the word for the second.
     pub(crate) half_offset: isize,
     pub(crate) right: Plane,
+    /// For pairs, a byte for each step of each panel, which is 0 unless that step could saturate.
+    pub(crate) hazards: Plane,
     pub(crate) results: *mut f32,
     /// The elements from one row of results to the next.
     pub(crate) pitch: usize,
@@ -76,7 +78,9 @@ impl Job {
             ..plane
         };
         let groups = &mut self.groups;
+        self.columns = self.columns.saturating_sub(column);
         self.right = moved(self.right);
+        self.hazards = self.hazards.from(0, column / PANEL);
         groups.right_scales = moved(groups.right_scales);
         groups.right_zeros = moved(groups.right_zeros);
         groups.column_sums = groups.column_sums.map(moved);
@@ -98,7 +102,8 @@ impl Job {
 /// An indirection buffer, through which the windows of a convolution are read where they lie.
 #[derive(Clone, Copy)]
 pub(crate) struct RunTable {
-    /// For each run along `k` in turn, the address of each row.
+    /// For each run along `k` in turn, the address of each row. [`SPARE_ROWS`](super::SPARE_ROWS)
+    /// more addresses of runs follow the last.
     pub(crate) addresses: *const *const u8,
     /// The steps in a run.
     pub(crate) steps: usize,
@@ -132,6 +137,8 @@ pub(crate) struct Groups {
     pub(crate) right_zeros: Plane,
     /// `Σ a`, or the whole term `-zb Σ a` if all columns have one zero point.
     pub(crate) row_sums: Plane,
+    /// Whether `zb` is 0 throughout. The rows then have no sums.
+    pub(crate) is_symmetric: bool,
     /// `Σ (b - zb)`, unless the job is to leave out the correction for the left zero points.
     pub(crate) column_sums: Option<Plane>,
     /// The sums of earlier k blocks in the job's one group, laid out as the results are.
@@ -158,7 +165,7 @@ impl UnscaledSums {
 impl Groups {
     /// For floats, which read none of it.
     pub(crate) const NONE: Self = {
-        let none = Plane { at: core::ptr::null(), k_stride: 0, n_stride: 0 };
+        let none = Plane::NONE;
         Self {
             steps: 0,
             left_scales: none,
@@ -166,6 +173,7 @@ impl Groups {
             left_zeros: none,
             right_zeros: none,
             row_sums: none,
+            is_symmetric: false,
             column_sums: None,
             carried: None,
             unscaled: None,

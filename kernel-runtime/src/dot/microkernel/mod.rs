@@ -31,10 +31,17 @@ pub(super) use shapes::multiply;
 /// tile stores them all, so its results must have room for them.
 pub(super) const SPARE_ROWS: usize = 6;
 
+/// Rows of results with no padding between them have a multiple of so many columns: half a panel.
+pub(crate) const DENSE_GRAIN: usize = super::PANEL / 2;
+
 /// What the words of the right side hold. A microkernel is compiled for each kind.
 pub(crate) trait Words {
     const IS_FLOAT: bool = false;
     const ARE_NIBBLES: bool = false;
+    /// Whether they are signed bytes. All other codes are unsigned.
+    const ARE_SIGNED: bool = false;
+    /// Whether neighbouring products are summed in `i16`, but for the steps that could saturate.
+    const ARE_PAIRS: bool = false;
     /// Whether the codes are below 128, so that some products can be summed in `i16` lanes.
     const ARE_SMALL: bool = Self::ARE_NIBBLES;
     /// Whether they are the unpacked [parts](crate::types::format::Parts) of a block format.
@@ -45,6 +52,7 @@ pub(crate) trait Words {
 
 pub(super) enum Floats {}
 pub(super) enum Bytes {}
+pub(super) enum Pairs {}
 pub(super) enum Nibbles {}
 /// The bytes of a block format.
 pub(super) enum Unpacked<const ARE_SMALL: bool, const IS_PLAIN: bool> {}
@@ -53,7 +61,14 @@ impl Words for Floats {
     const IS_FLOAT: bool = true;
 }
 
-impl Words for Bytes {}
+impl Words for Bytes {
+    const ARE_SIGNED: bool = true;
+}
+
+impl Words for Pairs {
+    const ARE_SIGNED: bool = true;
+    const ARE_PAIRS: bool = true;
+}
 
 impl Words for Nibbles {
     const ARE_NIBBLES: bool = true;

@@ -64,10 +64,11 @@ pub(crate) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
                 // Nibbles also need a mask, and each word beside its half: 16 + 8 + 1 + 1.
                 4.. if K::ARE_NIBBLES => tiles!(4 by 4 from 3, 2 from 2, 1 from 1),
                 3 if K::ARE_NIBBLES => tiles!(2 by 8 from 5, 4 from 2, 1 from 1),
-                // Five panels go as 3 + 2 and six as 3 + 3, so that no narrow tile is left over.
-                4 | 7.. => tiles!(4 by 6 from 5, 4 from 3, 2 from 2, 1 from 1),
-                3 | 5 | 6 => tiles!(3 by 8 from 5, 4 from 2, 1 from 1),
-                2 => tiles!(2 by 8 from 5, 4 from 2, 1 from 1),
+                // Five panels go as 3 + 2 and six as 3 + 3, so that no narrow tile is left over. Seven
+                // or eight rows are one tile, so that the weights pass only once.
+                4 | 7.. if !matches!(job.rows, 7 | 8) => tiles!(4 by 6 from 5, 4 from 3, 2 from 2, 1 from 1),
+                3 | 5.. => tiles!(3 by 8 from 5, 4 from 2, 1 from 1),
+                2 | 4 => tiles!(2 by 8 from 5, 4 from 2, 1 from 1),
                 _ => tiles!(1 by 8 from 2, 1 from 1),
             }
         } else if const { S::LANES == 8 } {
@@ -77,7 +78,7 @@ pub(crate) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
                 (1, 4..) if K::IS_FLOAT => tiles!(8 by 1 from 1),
                 (..=2, 2..) => tiles!(4 by 2 from 2, 1 from 1),
                 // The last panel and a half take 12 + 3 + 1.
-                (_, 2) if K::IS_FLOAT && job.ends_in_half => return tiles!(3 by 4 from 1),
+                (_, 2) if K::IS_FLOAT && job.columns < job.panels * PANEL => return tiles!(3 by 4 from 1),
                 // Words that are taken apart also need a mask, and each word beside its half:
                 // 8 + 4 + 1 + 1.
                 _ if K::ARE_NIBBLES || !K::IS_FLOAT && S::SPREADS_BYTES => {
@@ -100,10 +101,10 @@ pub(crate) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
                 _ => tiles!(4 by 4 from 3, 2 from 1),
             }
         } else if const { S::LANES == 4 } {
-            // Of NEON's 32 registers, 4 by 5 takes 20 + 4 + 1, and leaves some to take words apart.
+            // Of NEON's 32 registers, 4 by 5 takes 20 + 4, and one for four steps of each row.
             match (job.rows, panels_left) {
                 (1, 2..) => tiles!(8 by 1 from 1),
-                _ => tiles!(4 by 5 from 3, 2 from 1),
+                _ => tiles!(4 by 5 from 5, 4 from 3, 2 from 1),
             }
         } else if IS_SMALL {
             // A microcontroller has no vectors for the compiler to find, and few registers: 4 + 2 + 1.

@@ -16,6 +16,10 @@ use core::ops::Range;
 const PREFETCH_BYTES: usize = 8192;
 /// The steps of floats for each test of the loop, where a step is so short that the test counts.
 const UNROLLED: usize = 4;
+/// The words of a row that one load gives a backend that multiplies by lane.
+const LOADED_WORDS: usize = 4;
+/// The first byte of each pair in a word.
+const FIRST_BYTES: i32 = 0x00ff_00ff;
 /// The low nibble of each byte of a word.
 const LOW_NIBBLES: i32 = 0x0f0f_0f0f;
 
@@ -24,6 +28,15 @@ const LOW_NIBBLES: i32 = 0x0f0f_0f0f;
 struct Halves {
     first: usize,
     count: usize,
+}
+
+/// Where a step finds the word of each row.
+#[derive(Clone, Copy)]
+enum LeftWords<'a, T, const R: usize> {
+    /// At so many bytes from the start of the row.
+    At(&'a [*const u8; R], isize),
+    /// In a lane of a vector that has been loaded. That for a second half is the next lane.
+    InLane(&'a [T; R], usize),
 }
 
 impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
@@ -39,7 +52,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         starts: [usize; 2],
         steps: usize,
     ) {
-        let has_halves = K::ARE_NIBBLES || !K::IS_FLOAT && !K::ARE_SMALL && S::SPREADS_BYTES;
+        let has_halves = K::ARE_NIBBLES || !K::IS_FLOAT && !K::ARE_SMALL && !K::ARE_PAIRS && S::SPREADS_BYTES;
         let count = if has_halves { 2 } else { 1 };
         // SAFETY: the contract is the same.
         unsafe {
@@ -82,7 +95,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                 each!(i < UNROLLED => {
                     let offset = left_offset + WORD_BYTES as isize * i as isize;
                     // SAFETY: at least `UNROLLED` of the caller's steps are left.
-                    right = unsafe { self.add_step::<K>(sums, rows, offset, right, halves) };
+                    right = unsafe { self.add_step::<K>(sums, LeftWords::At(rows, offset), right, halves, !0) };
                 });
                 left_offset = s.opaque(left_offset as usize + WORD_BYTES * UNROLLED) as isize;
                 if left_offset > last_offset {
@@ -94,9 +107,46 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                 return;
             }
         }
+        // One load of a dense row serves several steps. Squares take all but a last odd step.
+        let loaded_steps = LOADED_WORDS / halves.count;
+        if const { S::MULTIPLIES_BY_LANE && (K::IS_FLOAT || !Self::takes_squares::<K>()) }
+            && (!K::IS_FLOAT || job.left.k_stride == WORD_BYTES as isize)
+        {
+            while steps >= loaded_steps {
+                let mut words = [s.i32(0); R];
+                // SAFETY: each row has `loaded_steps` more steps, whose words follow one another.
+                unsafe {
+                    each!(r < R => words[r] = simd::load(s, rows[r].offset(left_offset), 0));
+                    // The lane is a part of the instruction, and the optimizer would not unroll so long a loop.
+                    macro_rules! steps_from_lanes {
+                        ($($lane:literal)*) => {$(if $lane % halves.count == 0 {
+                            right = self.add_step::<K>(sums, LeftWords::InLane(&words, $lane), right, halves, !0);
+                        })*};
+                    }
+                    steps_from_lanes!(0 1 2 3);
+                }
+                left_offset = s.opaque(left_offset as usize + WORD_BYTES * LOADED_WORDS) as isize;
+                steps = s.opaque(steps - loaded_steps);
+            }
+            if steps == 0 {
+                return;
+            }
+        }
+        let mut hazards = job.hazards.from(right_start, 0);
         loop {
-            // SAFETY: at least one of the caller's steps is left.
-            right = unsafe { self.add_step::<K>(sums, rows, left_offset, right, halves) };
+            let left = LeftWords::At(rows, left_offset);
+            // SAFETY: at least one of the caller's steps is left. Pairs have a hazard for each.
+            unsafe {
+                if K::ARE_PAIRS && self.could_saturate(hazards) {
+                    // One product alone always fits an `i16`.
+                    simd::rarely();
+                    self.add_step::<K>(sums, left, right, halves, FIRST_BYTES);
+                    right = self.add_step::<K>(sums, left, right, halves, !FIRST_BYTES);
+                } else {
+                    right = self.add_step::<K>(sums, left, right, halves, !0);
+                }
+            }
+            hazards.at = hazards.at.wrapping_add(1);
             left_offset = s.opaque((left_offset + job.left.k_stride) as usize) as isize;
             steps = s.opaque(steps - 1);
             // Floats may be broadcast along `k`, with a stride of 0. Integers are always arranged,
@@ -108,49 +158,81 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         }
     }
 
-    /// Adds some halves of one step, and returns the next step of the right side.
+    /// Whether a pair of products could saturate at a step, in any of the tile's panels.
     ///
     /// # Safety
-    /// Each row must have a step at `left_offset` bytes, and `right` must be at a step of the panels.
+    /// The plane must be at a step of the job's hazards.
+    #[inline(always)]
+    unsafe fn could_saturate(&self, hazards: Plane) -> bool {
+        let mut any = 0;
+        // SAFETY: the caller vouches for the step, which each panel has a byte for.
+        unsafe { each!(panel < (V * S::LANES).div_ceil(PANEL) => any |= *hazards.from(0, panel).at) }
+        any != 0
+    }
+
+    /// Adds some halves of one step, and returns the next step of the right side. Only the bits in
+    /// `right_mask` of each right word count.
+    ///
+    /// # Safety
+    /// Each row must have a step where `left` says, and `right` must be at a step of the panels.
     #[inline(always)]
     unsafe fn add_step<K: Words>(
         &self,
         sums: &mut Sums<S, R, V>,
-        rows: &[*const u8; R],
-        left_offset: isize,
+        left: LeftWords<'_, S::I32, R>,
         right: Plane,
         halves: Halves,
+        right_mask: i32,
     ) -> Plane {
-        let (s, job) = (self.s, self.job);
+        let s = self.s;
         self.prefetch_right::<K>(right);
         each!(nth < halves.count => {
             let half = halves.first + nth;
             let mut columns = [s.i32(0); V];
             // SAFETY: the caller vouches for this step of the panels.
             each!(v < V => columns[v] = match unsafe { self.of_columns(right, v) } {
-                words if K::IS_FLOAT => words,
                 words if K::ARE_NIBBLES => words.shift_right(4 * half as u32) & s.i32(LOW_NIBBLES),
-                words if K::ARE_SMALL => words,
-                words => s.right_bytes(words, half),
+                words if K::ARE_PAIRS => words & s.i32(right_mask),
+                words if K::IS_FLOAT || K::ARE_SMALL => words,
+                words => s.right_bytes(words, half, K::ARE_SIGNED),
             });
-            let offset = if half == 0 {
-                left_offset
-            } else {
-                s.opaque((left_offset + job.half_offset) as usize) as isize
-            };
-            each!(r < R => {
-                // SAFETY: the caller vouches for this step of the row, which has a word for each half.
-                let word = unsafe { self.splat(rows[r].wrapping_offset(offset)) };
-                if const { K::IS_FLOAT } {
-                    s.add_products(&mut sums[r], word, &columns);
-                } else if const { K::ARE_SMALL } {
-                    each!(v < V => sums[r][v] = s.dot_nibbles(sums[r][v], word, columns[v]));
-                } else {
-                    each!(v < V => sums[r][v] = s.dot_bytes(sums[r][v], word, columns[v]));
+            match left {
+                LeftWords::At(rows, mut offset) => {
+                    if half != 0 {
+                        offset = s.opaque((offset + self.job.half_offset) as usize) as isize;
+                    }
+                    each!(r < R => {
+                        // SAFETY: the caller vouches for this step of the row, with a word for each half.
+                        let word = unsafe { self.splat(rows[r].wrapping_offset(offset)) };
+                        self.add_word::<K>(&mut sums[r], word, &columns);
+                    });
                 }
-            });
+                LeftWords::InLane(words, lane) if K::IS_FLOAT => {
+                    each!(r < R => s.add_products(&mut sums[r], s.lane(words[r], lane), &columns));
+                }
+                // Small codes are the same numbers whether or not they are signed.
+                LeftWords::InLane(words, lane) => each!(r < R, v < V => {
+                    let (left, is_signed) = ((words[r], lane + half), K::ARE_SIGNED || K::ARE_SMALL);
+                    sums[r][v] = s.dot_bytes_by_lane(sums[r][v], left, columns[v], is_signed);
+                }),
+            }
         });
         Plane { at: simd::settled(right.from(1, 0).at), ..right }
+    }
+
+    /// Adds to the sums of a row the products of its word with those of the columns.
+    #[inline(always)]
+    fn add_word<K: Words>(&self, sums: &mut [S::I32; V], word: S::I32, columns: &[S::I32; V]) {
+        let s = self.s;
+        if const { K::IS_FLOAT } {
+            s.add_products(sums, word, columns);
+        } else if const { K::ARE_SMALL } {
+            each!(v < V => sums[v] = s.dot_nibbles(sums[v], word, columns[v]));
+        } else if const { K::ARE_PAIRS } {
+            each!(v < V => sums[v] = s.dot_pairs(sums[v], word, columns[v]));
+        } else {
+            each!(v < V => sums[v] = s.dot_bytes(sums[v], word, columns[v], K::ARE_SIGNED));
+        }
     }
 
     /// Prefetches the share of the right side that goes with one step.
@@ -168,13 +250,18 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         }
     }
 
+    /// Whether a tile of integers goes by [`add_squares`](Self::add_squares).
+    pub(super) const fn takes_squares<K: Words>() -> bool {
+        S::MULTIPLIES_SQUARES && !K::ARE_NIBBLES && R.is_multiple_of(2)
+    }
+
     /// Adds steps of bytes two at a time, for two rows at a time, as `i8mm` does. Any odd step is
     /// left in `steps`.
     ///
     /// # Safety
     /// `rows` and the job's panels must have the steps, and their words must be bytes.
     #[inline(always)]
-    pub(super) unsafe fn add_squares(
+    pub(super) unsafe fn add_squares<K: Words>(
         &self,
         sums: &mut Sums<S, R, V>,
         rows: &[*const u8; R],
@@ -203,7 +290,8 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                 each_pair!(|r, v, pair| s.dot_squares(
                     pair,
                     [left(r), left(r + 1)],
-                    [self.of_columns(first, v), self.of_columns(second, v)]
+                    [self.of_columns(first, v), self.of_columns(second, v)],
+                    K::ARE_SIGNED
                 ));
             }
             steps.start = s.opaque(steps.start + 2);

@@ -1,6 +1,6 @@
 //! One register tile: how it finds its rows, columns and results, and the whole of a float one.
 
-use super::{Job, RunTable, Words};
+use super::{DENSE_GRAIN, Job, RunTable, Words};
 use crate::dot::WORD_BYTES;
 use crate::dot::panel::PANEL;
 use crate::dot::side::Plane;
@@ -9,7 +9,7 @@ use crate::simd::{self, RoutineSimd};
 /// `R` rows by `V` vectors of a valid job, whose planes start at the tile's columns.
 ///
 /// In its methods, `r` is a row below `R` and `v` is a vector below `V`. Rows past the job's last
-/// repeat the words of that one.
+/// repeat the words of an earlier row or run.
 pub(super) struct Tile<'a, S: RoutineSimd, const R: usize, const V: usize> {
     pub(super) s: S,
     pub(super) job: &'a Job,
@@ -45,8 +45,11 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
     #[inline(always)]
     pub(super) unsafe fn run<K: Words>(&self) {
         let job = self.job;
-        let mut rows = [job.left.at; R];
-        each!(r < R => rows[r] = job.left.from(0, self.first_row).from(0, self.clamped(r)).at);
+        let mut rows = [job.left.from(0, self.first_row).at; R];
+        each!(r < R - 1 => {
+            let next = rows[r].wrapping_offset(job.left.n_stride);
+            rows[r + 1] = if self.has_row(r + 1) { next } else { rows[r] };
+        });
         self.prefetch_destination();
         // SAFETY: these are the tile's rows, and each branch is the one for the job's kind of word.
         unsafe {
@@ -84,10 +87,8 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
         let mut step = 0;
         while step < job.steps {
             if !addresses.is_null() {
-                // SAFETY: the table has each row of the job for each run.
-                unsafe {
-                    each!(r < R => rows[r] = *addresses.add(self.first_row + self.clamped(r)))
-                }
+                // SAFETY: the table has each row of the job for each run, and the spare ones after.
+                unsafe { each!(r < R => rows[r] = *addresses.add(self.first_row + r)) }
                 addresses = addresses.wrapping_add(job.rows);
             }
             let mut right_start = step;
@@ -100,10 +101,8 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
             unsafe { self.add_steps::<K>(&mut sums, rows, [0, right_start], run_steps) };
             step = s.opaque(step + run_steps);
         }
-        // SAFETY: a clamped row is one of the job's. A row that repeats it stores the same bits.
-        unsafe {
-            each!(r < R, v < V => simd::store(self.row_in(job.results, self.clamped(r)), v, sums[r][v]))
-        }
+        // SAFETY: the results have each row of the job.
+        unsafe { self.store_rows(job.results, &sums, false) }
     }
 
     /// Asks for the lines that the step after the product will write this tile's outputs to.
@@ -119,10 +118,16 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
         }
     }
 
-    /// `r`, or the last row of the tile that the job has if it lacks that one.
+    /// Whether a row of the tile is one of the job's.
+    #[inline(always)]
+    fn has_row(&self, r: usize) -> bool {
+        r < self.least_rows || r < self.job.rows - self.first_row
+    }
+
+    /// `r`, or the tile's first row if the job lacks that one.
     #[inline(always)]
     fn clamped(&self, r: usize) -> usize {
-        if r < self.least_rows { r } else { r.min(self.job.rows - 1 - self.first_row) }
+        if self.has_row(r) { r } else { 0 }
     }
 
     /// The address of a row of the tile, in an array that is laid out as the results are.
@@ -184,6 +189,30 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
     #[inline(always)]
     pub(super) unsafe fn store<T>(&self, array: *mut T, sums: &Sums<S, R, V>) {
         // SAFETY: the caller vouches for the array.
-        unsafe { each!(r < R, v < V => simd::store(self.row_in(array, r), v, sums[r][v])) }
+        unsafe { self.store_rows(array, sums, true) }
+    }
+
+    /// Writes the accumulators of the job's columns, in its rows and perhaps in the spare ones.
+    ///
+    /// # Safety
+    /// The array must be laid out as the results are, and cover those rows.
+    #[inline(always)]
+    unsafe fn store_rows<T>(&self, array: *mut T, sums: &Sums<S, R, V>, with_spare_rows: bool) {
+        // Only a tile's last panel can end early, and then it lacks its second half.
+        let lanes = V * S::LANES;
+        let sure_lanes = lanes.saturating_sub(DENSE_GRAIN);
+        let has_all_lanes = self.job.columns >= lanes;
+        each!(r < R => if with_spare_rows || self.has_row(r) {
+            let row = self.row_in(array, r);
+            // SAFETY: the caller vouches for the row, and the job has these columns.
+            unsafe {
+                each!(v < V => if has_all_lanes || (v + 1) * S::LANES <= sure_lanes {
+                    simd::store(row, v, sums[r][v]);
+                } else if const { S::LANES == PANEL } {
+                    let first_half: [i32; DENSE_GRAIN] = core::mem::transmute_copy(&sums[r][v]);
+                    simd::store(row, 2 * v, first_half);
+                });
+            }
+        });
     }
 }

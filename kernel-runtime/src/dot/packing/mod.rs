@@ -2,7 +2,8 @@
 //!
 //! The positions along every axis but the summed ones are numbered in row-major order, and are the
 //! columns. Each panel has its elements, then its scales and its zero points if they are arrays, and
-//! then the sums of its columns if each column is one group.
+//! then the sums of its columns if each column is one group. A panel of bytes ends with its *hazards*:
+//! a byte for each step, which is 0 unless the two products of a pair could saturate an `i16` there.
 
 #[cfg(feature = "alloc")]
 mod write;
@@ -11,7 +12,7 @@ use super::LAP;
 use super::panel::{self, PANEL, ROW_BYTES};
 use super::side::{Plane, SideLayout, Variation};
 use crate::types::operand::{Sharing, Summed};
-use crate::types::{Layout, MAX_RANK, Raw, Shape};
+use crate::types::{Dtype, Layout, MAX_RANK, Raw, Shape};
 use arrayvec::ArrayVec;
 #[cfg(feature = "alloc")]
 pub(crate) use write::pack;
@@ -25,6 +26,7 @@ pub(crate) struct Packing {
     scales_start: usize,
     zeros_start: usize,
     sums_start: usize,
+    hazards_start: usize,
     panel_bytes: usize,
     /// What one position along `k` adds to an offset of [`places`].
     pub(crate) position_step: usize,
@@ -92,12 +94,15 @@ impl Packing {
         let scales_start = after(0, rows.saturating_mul(row_bytes).div_ceil(ROW_BYTES));
         let zeros_start = after(scales_start, scale_rows);
         let sums_start = after(zeros_start, zero_rows);
+        let hazards_start = after(sums_start, usize::from(has_sums));
+        let has_hazards = matches!(layout.dtype, Dtype::U8 | Dtype::I8);
         Self {
             row_bytes,
             scales_start,
             zeros_start,
             sums_start,
-            panel_bytes: after(sums_start, usize::from(has_sums)),
+            hazards_start,
+            panel_bytes: after(hazards_start, if has_hazards { rows.div_ceil(ROW_BYTES) } else { 0 }),
             position_step: position_step(columns),
         }
     }
@@ -126,12 +131,18 @@ impl Packing {
     }
 
     pub(super) fn has_sums(&self) -> bool {
-        self.panel_bytes > self.sums_start
+        self.hazards_start > self.sums_start
     }
 
     /// The sum of `code - zero_point` down each whole column, if it is stored.
     pub(super) fn sums(&self, packed: *const u8) -> Option<Plane> {
-        self.array(packed, self.sums_start, self.panel_bytes)
+        self.array(packed, self.sums_start, self.hazards_start)
+    }
+
+    /// The hazards of a panel of bytes.
+    pub(super) fn hazards(&self, packed: *const u8) -> Plane {
+        let at = packed.wrapping_add(self.hazards_start);
+        Plane { at, k_stride: 1, n_stride: self.panel_bytes as isize }
     }
 
     /// The array between two offsets of each panel, unless it is empty.

@@ -12,15 +12,23 @@ use crate::types::scratch::{Buffer, with_stack_scratch};
 /// The positions along `k` that are packed at a time. A chunk of columns then takes 8 KiB of stack.
 const K_BLOCK: usize = 256;
 
-/// Fills zeroed memory with the panels of all of `cols` and `k`.
+/// The most steps in a hundred that may be hazards, if pairs are to be summed in `i16`. A hazard takes
+/// twice as long as another step, and widening the bytes makes each take one and a half times as long.
+const MOST_HAZARDS_PERCENT: usize = 40;
+
+/// Fills zeroed memory with the panels of all of `cols` and `k`. Returns whether they are bytes that
+/// rarely saturate.
 pub(crate) fn pack(
     weights: &SideReaders<'_>,
     layout: &SideLayout,
     cols: LoopRange,
     k: LoopRange,
     to: Buffer<'_>,
-) {
+) -> bool {
     let packing = layout.packing.expect("the layout is that of the packed weights");
+    let has_hazards = packing.panel_bytes > packing.hazards_start;
+    let steps = k.len.div_ceil(panel::BYTE_STEP);
+    let mut hazards = 0;
     with_stack_scratch(WORD_BYTES * CHUNK * K_BLOCK, &mut |mut scratch| {
         let words = scratch.buffer(CHUNK * K_BLOCK);
         let strip = scratch.buffer(CHUNK * panel::GATHERED);
@@ -38,11 +46,32 @@ pub(crate) fn pack(
                 if packing.has_sums() {
                     write_sums(weights, layout, &packing, k.len, panel);
                 }
+                if has_hazards {
+                    hazards += write_hazards(&packing, steps, panel);
+                }
             } else {
                 weights.elements.fill(&[k.pitch(PANEL), cols], panel, layout.dtype, None);
             }
         }
     });
+    let all_steps = steps * cols.len.div_ceil(PANEL);
+    has_hazards && hazards as u64 * 100 <= all_steps as u64 * MOST_HAZARDS_PERCENT as u64
+}
+
+/// Marks each step of a panel of bytes at which a pair could saturate, and returns how many there are.
+fn write_hazards(packing: &Packing, steps: usize, panel: Buffer<'_>) -> usize {
+    // Two weights of one sign, times 255 each, fit an `i16` only if they add up to this or less.
+    const MOST_PAIR: i16 = i16::MAX / 255;
+    // SAFETY: the panel starts with a row for each step, which has been written.
+    let rows = unsafe { core::slice::from_raw_parts(panel.items::<[[i8; 2]; 2 * PANEL]>(steps), steps) };
+    let mut count = 0;
+    panel.skip(packing.hazards_start).fill_with(steps, |step| {
+        let sizes = rows[step].iter().map(|&[a, b]| (i16::from(a) + i16::from(b)).abs());
+        let is_hazard = sizes.fold(0, i16::max) > MOST_PAIR;
+        count += usize::from(is_hazard);
+        u8::from(is_hazard)
+    });
+    count
 }
 
 /// Writes the words of one panel. They pass through `words`, whose rows are a whole chunk wide.
@@ -87,11 +116,11 @@ fn write_sums(
     };
     let step = panel::step(layout.dtype);
     let bits = layout.dtype.bits();
-    let mut sums = zeros.map(|zero| (zero * k_len as u32).wrapping_neg());
+    let mut sums = zeros.map(|zero| zero.wrapping_mul(k_len as u32).wrapping_neg());
     for position in 0..k_len {
         for (sum, word) in sums.iter_mut().zip(rows[position / step]) {
             let code = word >> (position % step * bits) & ((1 << bits) - 1);
-            *sum = sum.wrapping_add(code);
+            *sum = sum.wrapping_add(if bits == 8 { code as i8 as u32 } else { code });
         }
     }
     rows[packing.sums_start / ROW_BYTES] = sums;

@@ -34,6 +34,9 @@ pub(super) struct Padding {
     pub(super) margin: usize,
     /// After the last row.
     pub(super) spare_rows: usize,
+    /// Whether the step can do without whole chunks in each row. A map can then [join](super::joining)
+    /// the rows.
+    pub(super) may_be_dense: bool,
 }
 
 /// How an intermediate lies in its buffer.
@@ -139,6 +142,7 @@ impl Lowering<'_, '_> {
 
         let mut strides = Strides::still(self.schedule.request.dtype_of(id));
         strides.offset = padding.margin as isize;
+        let is_dense = padding.may_be_dense && self.is_one_tile_of_short_rows(level, tiling);
         let mut len = 1_usize;
         let mut row_pitch = None;
         for along in sides.chain(others) {
@@ -149,6 +153,7 @@ impl Lowering<'_, '_> {
                 pitch = pitch.wrapping_mul(self.nest.lens[dim.index()] as isize);
             }
             len = match row_pitch {
+                None if is_dense => *row_pitch.insert(extent),
                 None => *row_pitch.insert(extent.next_multiple_of(CHUNK) + 2 * padding.margin),
                 Some(_) => len.saturating_mul(extent),
             };

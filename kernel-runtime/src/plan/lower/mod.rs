@@ -10,6 +10,7 @@
 //! and stored, and [`operands`] gets each array to a tile function.
 
 mod intermediates;
+mod joining;
 mod operands;
 mod steps;
 

@@ -41,28 +41,23 @@ impl Lowering<'_, '_> {
         for &needed in step.needs {
             self.provide(level, needed, false)?;
         }
+        let joined_rows = self.rows_to_join(level, step)?;
         let start = self.code.operands.len() as u16;
         for &stream in step.streams {
-            let array = match self.program.intermediate_of(stream) {
-                Some(intermediate) if self.program.streams[stream].is_written => {
-                    self.destination(level, intermediate)?
-                }
-                Some(intermediate) => self.provide(level, intermediate, false)?,
-                None => self.schedule.first_array(stream),
-            };
-            self.add_stream(level, stream, array)?;
+            let array = self.elements_of(level, stream)?;
+            self.add_stream(level, stream, array, joined_rows)?;
         }
         let can_overlap =
             self.code.operands[start.into()..].iter().all(|operand| self.can_go_back(operand));
         let end_of_streams = self.code.operands.len() as u16;
         self.add_results(level, step, results)?;
-        let prefetches = self.add_prefetches(level, step)?;
+        let prefetches = joined_rows == 1 && self.add_prefetches(level, step)?;
 
         let operands = TileOperands { start, end: self.code.operands.len() as u16 };
-        self.emit(
-            level,
-            Instruction::Tile(TileCall { step: id, operands, can_overlap, prefetches }),
-        )?;
+        let has_only_results_left = operands.end == end_of_streams + 1;
+        let joined_taps = has_only_results_left.then(|| self.room_to_join_taps(level, step, start..end_of_streams)).flatten();
+        let call = TileCall { step: id, operands, can_overlap, prefetches, joined_rows, joined_taps };
+        self.emit(level, Instruction::Tile(call))?;
         for id in (start..end_of_streams).map(TileOperandId) {
             let operand = &self.code.operands[id.index()];
             if matches!(operand.route, Route::Staged { .. }) && self.is_written(operand) {
@@ -70,6 +65,15 @@ impl Lowering<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// The array that has a stream's elements at a level.
+    pub(super) fn elements_of(&mut self, level: &Level<'_>, stream: StreamId) -> Result<ArrayId, Full> {
+        match self.program.intermediate_of(stream) {
+            Some(id) if self.program.streams[stream].is_written => self.destination(level, id),
+            Some(id) => self.provide(level, id, false),
+            None => Ok(self.schedule.first_array(stream)),
+        }
     }
 
     /// The operands of a lanewise product: the left side, the right one and the results.
@@ -82,9 +86,9 @@ impl Lowering<'_, '_> {
     ) -> Result<TileOperands, Full> {
         let StepKind::Product([.., results]) = step.kind else { unreachable!("it is a product") };
         let start = self.code.operands.len() as u16;
-        self.add_stream(level, sides[0], call.sides[0])?;
-        self.add_stream(level, sides[1], call.sides[1])?;
-        self.add_stream(level, results, call.results)?;
+        self.add_stream(level, sides[0], call.sides[0], 1)?;
+        self.add_stream(level, sides[1], call.sides[1], 1)?;
+        self.add_stream(level, results, call.results, 1)?;
         Ok(TileOperands { start, end: self.code.operands.len() as u16 })
     }
 
@@ -113,7 +117,7 @@ impl Lowering<'_, '_> {
                 let (region, dtype) = match results {
                     Results::Final => {
                         let array = self.results_of(level, stream)?;
-                        self.add_stream(level, stream, array)?;
+                        self.add_stream(level, stream, array, 1)?;
                         continue;
                     }
                     Results::Partial(first) => {
@@ -163,10 +167,11 @@ impl Lowering<'_, '_> {
         level: &Level<'_>,
         stream: StreamId,
         elements: ArrayId,
+        joined_rows: u16,
     ) -> Result<(), Full> {
-        self.add_operand(level, stream, elements)?;
+        self.add_operand(level, stream, elements, joined_rows)?;
         let mut parameters = self.schedule.array_numbers(stream).skip(1);
-        parameters.try_for_each(|array| self.add_operand(level, stream, ArrayId(array as u16)))
+        parameters.try_for_each(|array| self.add_operand(level, stream, ArrayId(array as u16), joined_rows))
     }
 
     fn tiling_of(&self, stream: StreamId) -> &Tiling {
@@ -174,7 +179,7 @@ impl Lowering<'_, '_> {
     }
 
     /// How an array reaches the tiles at a level, whose alignment is known by now.
-    fn classify(&self, level: &Level<'_>, stream: StreamId, array: ArrayId) -> Class {
+    pub(super) fn classify(&self, level: &Level<'_>, stream: StreamId, array: ArrayId) -> Class {
         let tiling = self.tiling_of(stream);
         let lacks_list = |id| !self.schedule.varies(id, tiling.list);
         let usage = Use {
@@ -206,8 +211,11 @@ impl Lowering<'_, '_> {
         level: &Level<'_>,
         stream: StreamId,
         array: ArrayId,
+        joined_rows: u16,
     ) -> Result<(), Full> {
         let class = self.classify(level, stream, array);
+        let is_shared_row = class.lanes == Lanes::Each && !class.moves_by_row;
+        let row_copies = if is_shared_row { joined_rows } else { 1 };
         let id = TileOperandId(self.code.operands.len() as u16);
         let mut operand = self.in_place(stream, array, class);
         if let Some(lines) = self.schedule.transposed_lines(self.array(array)) {
@@ -218,8 +226,8 @@ impl Lowering<'_, '_> {
             let route = Route::Transposed { buffer, lines, number: self.code.transposed };
             self.code.transposed += 1;
             operand = operand.with_route(route, operand.row_step, operand.tap_step);
-        } else if class.is_staged {
-            operand = self.stage(level, id, operand)?;
+        } else if class.is_staged || row_copies > 1 {
+            operand = self.stage(level, id, operand, row_copies)?;
         }
         if class.moves_by_tap {
             let [.., taps] = self.extents(level, stream);
@@ -261,6 +269,7 @@ impl Lowering<'_, '_> {
         level: &Level<'_>,
         id: TileOperandId,
         operand: TileOperand,
+        row_copies: u16,
     ) -> Result<TileOperand, Full> {
         let array = self.array(operand.array);
         let cols_loop = self.tiling_of(operand.stream).cols;
@@ -275,13 +284,13 @@ impl Lowering<'_, '_> {
             })
         });
         let repeated_cols = repeated_cols.map(|cols| cols as u32);
-        if let Some(earlier) = self.staged_at(target, &operand, repeated_cols) {
+        if let Some(earlier) = self.staged_at(target, &operand, (repeated_cols, row_copies)) {
             return Ok(operand.with_route(earlier.route, earlier.row_step, earlier.tap_step));
         }
 
         let [rows, cols, taps] = self.extents(level, operand.stream);
         let width = match operand.lanes {
-            Lanes::Each => cols.next_multiple_of(CHUNK),
+            Lanes::Each => (cols * usize::from(row_copies)).next_multiple_of(CHUNK),
             Lanes::OnePerChunk => cols.div_ceil(CHUNK),
             Lanes::One => 1,
             Lanes::Copies => CHUNK,
@@ -310,7 +319,7 @@ impl Lowering<'_, '_> {
         }
         let row_step = if moves_by_row { row_len as isize } else { 0 };
         let tap_step = if moves_by_tap { width as isize } else { 0 };
-        let route = Route::Staged { buffer, lookup_cache, repeated_cols };
+        let route = Route::Staged { buffer, lookup_cache, repeated_cols, row_copies };
         Ok(operand.with_route(route, row_step, Some(tap_step)))
     }
 
@@ -319,7 +328,7 @@ impl Lowering<'_, '_> {
         &self,
         level: &Level<'_>,
         wanted: &TileOperand,
-        repeated: Option<u32>,
+        repeated: (Option<u32>, u16),
     ) -> Option<TileOperand> {
         let lines = self.code.lines.iter().filter(|line| line.body == level.body);
         let mut staged = lines.filter_map(|line| match line.instruction {
@@ -327,7 +336,7 @@ impl Lowering<'_, '_> {
             _ => None,
         });
         let repeats_alike = |route: Route| match route {
-            Route::Staged { repeated_cols, .. } => repeated_cols == repeated,
+            Route::Staged { repeated_cols, row_copies, .. } => (repeated_cols, row_copies) == repeated,
             _ => false,
         };
         staged.find(|other| {

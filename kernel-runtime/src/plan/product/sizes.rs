@@ -19,11 +19,11 @@ use crate::simd::CHUNK;
 use crate::types::Dtype;
 use crate::types::order::RUN;
 use crate::types::program::{FrameId, StreamId};
-use crate::types::scratch::Budget;
+use crate::types::scratch::{Budget, IS_SMALL};
 
 /// The most rows in a tile. Staging the right side then takes under a tenth of the time of
 /// multiplying by it, and more rows would only crowd the second-level cache.
-const MOST_ROWS: usize = 10 * ROW_GRAIN;
+const MOST_PRODUCT_ROWS: usize = 10 * ROW_GRAIN;
 /// The most scratch that the tile of a product has a use for. With 64 columns of `f32`, the results
 /// of 240 rows take 60 KiB, and 256 steps of a staged right side take 64 KiB.
 const MOST_BYTES: usize = L2_BYTES / 4;
@@ -90,7 +90,7 @@ impl Staging {
         }
         let stages_left = !left.is_direct && left.runs.is_none_or(|runs| runs.crossed.is_some());
         // One row multiplies narrow weights as it decodes them.
-        let decodes_right = right.format.is_some() || right.dtype != Dtype::F32 && rows > 1;
+        let decodes_right = right.format.is_some() && !right.meets_lone_row || right.dtype != Dtype::F32 && rows > 1;
         let bytes = |is_staged: bool| if is_staged { size_of::<f32>() } else { 0 };
         Self { left: bytes(stages_left), right: bytes(stages_right || decodes_right) }
     }
@@ -170,7 +170,7 @@ impl Schedule<'_> {
         let scratch = |rows: usize, cols: usize| scratch_of_tile(product, rows, cols, k_block);
         let most_rows = most_within(bytes, |rows| scratch(rows, least_cols));
         // A costly epilogue should find the results still in the first-level cache.
-        let most_results = if is_epilogue_costly { L1_ELEMENTS } else { MOST_ROWS * COL_GRAIN };
+        let most_results = if is_epilogue_costly { L1_ELEMENTS } else { MOST_PRODUCT_ROWS * COL_GRAIN };
         let tile_rows =
             self.tile_rows(&product, row_loop, most_rows.min(most_results / least_cols), k_block);
         let most_cols =
@@ -191,7 +191,14 @@ impl Schedule<'_> {
         let left_is_direct = self.is_left_direct(frame, left);
         let right_is_direct = self.is_right_direct(frame, right);
         let runs = self.runs_of_window(frame, number, sides).filter(|_| !left_is_direct);
+        let gathered_runs = self.runs_of_codes(frame, left);
+        let is_lone_row = self.len(self.tiling(frame).rows) == 1 && self.chooses_its_k_blocks(frame);
         let product = &mut self.products[usize::from(number)];
+        product.right.meets_lone_row = is_lone_row
+            && !product.is_integer()
+            && product.right.format.is_some()
+            && product.right.packing.is_some();
+        product.left.gathered_runs = gathered_runs;
         product.left.is_direct = left_is_direct;
         product.right.is_direct = right_is_direct;
         product.left.runs = runs;
@@ -228,7 +235,7 @@ impl Schedule<'_> {
     /// The rows in each of some equal tiles, of at most about `limit`.
     fn tile_rows(&self, product: &Product, id: LoopId, limit: usize, k_block: usize) -> usize {
         let rows = self.len(id);
-        let limit = limit.clamp(REGISTER_ROWS, MOST_ROWS);
+        let limit = limit.clamp(REGISTER_ROWS, MOST_PRODUCT_ROWS);
         if rows <= limit {
             return rows.max(1);
         }
@@ -286,25 +293,29 @@ impl Schedule<'_> {
             && (self.has_stride_within(right, list, MOST_RIGHT_K_STRIDE) || is_read_once)
     }
 
+    /// Whether a product's `k` is cut only into its own k blocks: by no other frame, `only` or lap.
+    fn chooses_its_k_blocks(&self, frame: FrameId) -> bool {
+        let program = self.request.program;
+        let with_lists =
+            program.frames.iter().filter(|other| other.list.is_some() || !other.context.is_empty());
+        with_lists.count() == 1
+            && program.steps_in(frame).all(|step| step.only.is_none())
+            && self.len(self.tiling(frame).list) <= LAP
+    }
+
     /// The runs by which microkernels can read a window of the left side where it lies, as an
-    /// indirect convolution does. Each k block must then be whole runs, so no other frame and no
-    /// `only` may cut `k`.
+    /// indirect convolution does. Each k block must then be whole runs.
     fn runs_of_window(
         &self,
         frame: FrameId,
         number: u8,
         [left, right]: [StreamId; 2],
     ) -> Option<Runs> {
-        let program = self.request.program;
         let &Tiling { rows, list, .. } = self.tiling(frame);
         let array = &self.arrays_of(left)[0];
-        let with_lists =
-            program.frames.iter().filter(|other| other.list.is_some() || !other.context.is_empty());
-        let suits = with_lists.count() == 1
-            && program.steps_in(frame).all(|step| step.only.is_none())
+        let suits = self.chooses_its_k_blocks(frame)
             && (array.strides.dtype, array.strides.format) == (Dtype::F32, None)
             && self.products[usize::from(number)].right.dtype == Dtype::F32
-            && self.len(list) <= LAP
             && self.room.usual >= LEAST_ROOM_FOR_RUNS
             && self.len(rows) > 1;
         let packed_run = self.products[usize::from(number)].packed_run;
@@ -314,11 +325,21 @@ impl Schedule<'_> {
         let is_in_order = strides.is_sorted_by(|outer, inner| outer > inner)
             && weights.by_dim.iter().all(|&stride| stride >= 0);
         let picks = self.picks_of(array).filter(|_| suits)?;
-        Runs::of(&array.strides, &picks.picking, self.nest(), list)
+        Runs::of(&array.strides, &picks.picking, (self.nest(), list), true)
             .filter(|runs| runs.len <= LONGEST_RUN)
             .filter(|runs| {
                 packed_run >= self.len(list) || packed_run.is_multiple_of(runs.len) && is_in_order
             })
+    }
+
+    /// The runs by which a window of bytes is gathered.
+    fn runs_of_codes(&self, frame: FrameId, left: &Array) -> Option<Runs> {
+        let suits = !IS_SMALL
+            && matches!(left.strides.dtype, Dtype::U8 | Dtype::I8)
+            && left.strides.format.is_none()
+            && !left.has_borders();
+        let picks = self.picks_of(left).filter(|_| suits)?;
+        Runs::of(&left.strides, &picks.picking, (self.nest(), self.tiling(frame).list), false)
     }
 
     /// The tile of a lanewise product. Its budget goes to what it stages, or else to its results. A

@@ -15,17 +15,17 @@
 mod tests;
 
 use super::array::{Array, ArrayId, Lanes};
-use super::instruction::{BodyId, Instruction, MultiplyCall, Route, TileOperand, TileOperands};
+use super::instruction::{BodyId, Instruction, MultiplyCall, Route, TileCall, TileOperand, TileOperands};
 use super::level::{Level, LevelKind};
 use super::schedule::loop_of;
 use super::{Plan, Request};
 use crate::read::nest::{ArrayKind, DimId, DimSet, LoopId};
 use crate::simd::CHUNK;
 use crate::types::layout::span;
-use crate::types::order::RUN;
+use crate::types::order::{LANES, RUN};
 use crate::types::program::{Fold, Reduction, StepId};
 use crate::types::scratch::Region;
-use crate::types::{Error, Raw};
+use crate::types::{Dtype, Error, Raw};
 use core::ops::Range;
 
 /// What a plan gets wrong.
@@ -180,10 +180,10 @@ fn check_body(plan: &Plan<'_>, level: &Level<'_>) -> Result<(), Flaw> {
             check_use(plan, level, array).and_then(|()| check_inner(body, LevelKind::If))
         }
         Instruction::Place { array, dims } => check_buffer(plan, level, plan.array(array), dims),
-        Instruction::Tile(call) => check_tile(plan, level, call.operands, Some(call.step)),
-        Instruction::CompareCodes { reduction, map } => [reduction, map]
-            .iter()
-            .try_for_each(|call| check_tile(plan, level, call.operands, Some(call.step))),
+        Instruction::Tile(call) => check_call(plan, level, call),
+        Instruction::CompareCodes { reduction, map } => {
+            check_call(plan, level, reduction).and_then(|()| check_call(plan, level, map))
+        }
         Instruction::MultiplyLanes { operands, .. } => check_tile(plan, level, operands, None),
         Instruction::Multiply(MultiplyCall {
             sides: [left, right],
@@ -265,6 +265,39 @@ fn check_use(plan: &Plan<'_>, level: &Level<'_>, id: ArrayId) -> Result<(), Flaw
         }
     }
     Err(&"a buffer is used outside of its ranges")
+}
+
+/// Part 3, for a tile function. If it joins rows, each operand must have room for them.
+fn check_call(plan: &Plan<'_>, level: &Level<'_>, call: TileCall) -> Result<(), Flaw> {
+    let tiling = plan.tiling(plan.binding.program.steps[call.step].frame);
+    let cols = plan.nest.loops[tiling.cols].len;
+    let has_room = |operand: &TileOperand| match (operand.lanes, operand.route) {
+        (Lanes::One | Lanes::Copies, _) => operand.row_step == 0,
+        (Lanes::Each, Route::InPlace) => {
+            operand.row_step == cols as isize && operand.kind == ArrayKind::Elements
+        }
+        (Lanes::Each, Route::Staged { buffer, row_copies, .. }) => {
+            let len = (cols * usize::from(row_copies)).next_multiple_of(CHUNK);
+            (operand.row_step, row_copies) == (0, call.joined_rows)
+                && holds(plan, buffer, operand.dtype.bytes_for(len))
+        }
+        _ => false,
+    };
+    let can_join = || {
+        let mut operands = plan.operands[call.operands.range()].iter();
+        tiling.list == LoopId::UNIT
+            && level.extent(plan.nest, tiling.cols) == cols
+            && operands.all(|operand| operand.positions.is_none() && has_room(operand))
+    };
+    require(call.joined_rows == 1 || can_join(), &"joined rows do not follow one another")?;
+    if let Some(lanes) = call.joined_taps {
+        let (results, terms) = plan.operands[call.operands.range()].split_last().ok_or(&"no results")?;
+        let can_join = results.dtype == Dtype::F32
+            && terms.iter().all(|operand| operand.can_join_taps(cols))
+            && holds(plan, lanes, LANES * cols * size_of::<f32>());
+        require(can_join, &"joined taps do not follow one another")?;
+    }
+    check_tile(plan, level, call.operands, Some(call.step))
 }
 
 /// Part 3, for the operands of a tile function or of a lanewise product.

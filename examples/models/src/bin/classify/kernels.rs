@@ -1,4 +1,6 @@
-//! All the arithmetic of a ResNet. Images are `[batch, channels, height, width]`, in any memory order.
+//! The arithmetic of a ResNet, but for Winograd's convolution, which the op library has.
+//!
+//! Images are `[batch, channels, height, width]`, in any memory order.
 
 kernelsmith::kernel! {
     type Float = f32 | f16 | bf16;
@@ -30,6 +32,11 @@ kernelsmith::kernel! {
     {
         max(dot([r, s, c], window(x, stride, 0.0), filters) + bias + residual, least)
     }
+
+    /// What follows the sums of a Winograd convolution.
+    pub fn activate(x: f32; least: f32) -> f32 { max(x, least) }
+
+    pub fn activate_onto(x: f32, residual: f32; least: f32) -> f32 { max(x + residual, least) }
 
     pub fn max_pool(x: T[n, c, h, w]) -> T[n, c, i, j]
     where T: Image, r = 3, s = 3, i = windows(len(h), 3, 2), j = windows(len(w), 3, 2)

@@ -1,11 +1,11 @@
 //! A ResNet as a `Network`.
 
-use crate::kernels::{ARRANGE, AVERAGE, CALIBRATE, CONVOLVE, CONVOLVE_ONTO, MAX_POOL};
-use crate::weights::{Layer, Weights};
+use crate::kernels::{ACTIVATE, ACTIVATE_ONTO, ARRANGE, AVERAGE, CALIBRATE, CONVOLVE, CONVOLVE_ONTO, MAX_POOL};
+use crate::weights::{Layer, Tile, Weights};
 use anyhow::Result;
 use kernelsmith::{
     Attribute, CompiledNetwork, Dtype, Encoding, Kernel, Network, Tensor, TensorMut, ValueId,
-    affine,
+    affine, ops,
 };
 use kernelsmith_models::Device;
 
@@ -131,6 +131,29 @@ impl<'a> Builder<'a> {
         vec![x, self.network.constant(&layer.filters), self.network.constant(&layer.bias)]
     }
 
+    /// The sums of a convolution with its bias. Each transform swaps the last two axes, so the values
+    /// between two passes have their columns before their rows.
+    fn winograd(&mut self, layer: &'a Layer, tile: Tile, x: ValueId) -> ValueId {
+        const BETWEEN_PASSES: [isize; 5] = [0, 1, 4, 3, 2];
+        const TILES: [isize; 6] = [0, 1, 2, 4, 5, 3];
+        let (input, output) = match tile {
+            Tile::Two => (ops::WINOGRAD2_INPUT, ops::WINOGRAD2_OUTPUT),
+            Tile::Four => (ops::WINOGRAD4_INPUT, ops::WINOGRAD4_OUTPUT),
+        };
+        let [filters, bias] = [self.network.constant(&layer.filters), self.network.constant(&layer.bias)];
+        let mut step = |kernel, inputs: &[ValueId], order: &[isize], attributes: &[_]| {
+            let y = self.network.value_in_order(Dtype::F32, order);
+            self.network.node(&layer.name, kernel, inputs, &[y], attributes);
+            y
+        };
+        let pads = [("pads", Attribute::Ints(&[1, 1]))];
+        let lines = step(input, &[x], &BETWEEN_PASSES, &pads);
+        let tiles = step(input, &[lines], &TILES, &pads);
+        let products = step(ops::WINOGRAD_PRODUCT, &[tiles, filters, bias], &TILES, &[]);
+        let lines = step(output, &[products], &BETWEEN_PASSES, &[]);
+        step(output, &[lines], &CHANNELS_LAST, &[])
+    }
+
     fn convolve(
         &mut self,
         layer: &'a Layer,
@@ -139,6 +162,11 @@ impl<'a> Builder<'a> {
         stride: i64,
         least: f64,
     ) -> ValueId {
+        if let Some(tile) = layer.winograd {
+            let inputs = Vec::from_iter([self.winograd(layer, tile, x)].into_iter().chain(residual));
+            let kernel = if residual.is_some() { ACTIVATE_ONTO } else { ACTIVATE };
+            return self.activation(&layer.name, kernel, &inputs, &[("least", Attribute::Float(least))]);
+        }
         let mut inputs = self.operands(layer, x);
         inputs.extend(residual);
         let kernel = if residual.is_some() { CONVOLVE_ONTO } else { CONVOLVE };

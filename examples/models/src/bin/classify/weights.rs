@@ -1,9 +1,10 @@
 //! The layers of a ResNet from timm's safetensors file, with their batch norms folded in.
 
 use crate::kernels::{WIDEN, fold_norm, quantize_filters};
+use crate::resnet::SIDE;
 use anyhow::{Context, Result, bail, ensure};
 use kernelsmith::marker::Dyn;
-use kernelsmith::{Dtype, Packed, Tensor, TensorMut, View, ViewMut, symmetric_per_axis};
+use kernelsmith::{Dtype, Packed, Tensor, TensorMut, View, ViewMut, ops, symmetric_per_axis};
 use safetensors::SafeTensors;
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -24,7 +25,25 @@ pub struct Block {
 pub struct Layer {
     pub name: String,
     pub filters: Packed<Dyn>,
+    /// If present, the filters have been transformed for these tiles.
+    pub winograd: Option<Tile>,
     pub bias: Vec<f32>,
+}
+
+/// The side of the tiles of a Winograd convolution.
+#[derive(Clone, Copy)]
+pub enum Tile {
+    Two = 2,
+    Four = 4,
+}
+
+impl Tile {
+    /// The largest tiles that cover the images of a stage exactly. Those of the last are 7 x 7, where
+    /// the time goes into reading the filters, and transformed ones are larger.
+    fn for_stage(stage: u32) -> Option<Self> {
+        let side = SIDE / (2 << stage);
+        [Self::Four, Self::Two].into_iter().find(|&tile| side.is_multiple_of(tile as usize))
+    }
 }
 
 struct Source<'a> {
@@ -39,19 +58,20 @@ impl Weights {
             SafeTensors::deserialize(bytes).context("it is cut off, or not a safetensors file")?;
         let source = Source { file, in_int8, used: RefCell::default() };
         ensure!(!source.has("layer1.0.conv3"), "ResNets with bottleneck blocks are not supported");
-        let (stem, mut blocks) = (source.convolution("conv1", "bn1")?, Vec::new());
+        let (stem, mut blocks) = (source.convolution("conv1", "bn1", None)?, Vec::new());
         for stage in 1..=4 {
             for number in (0..).take_while(|&number| {
                 number == 0 || source.has(&format!("layer{stage}.{number}.conv1"))
             }) {
                 let name = |part| format!("layer{stage}.{number}.{part}");
-                let layer = |filters, norm| source.convolution(&name(filters), &name(norm));
+                let layer = |filters, norm, tile| source.convolution(&name(filters), &name(norm), tile);
+                let tile = Tile::for_stage(stage).filter(|_| !in_int8);
                 let shrinks = stage > 1 && number == 0;
                 blocks.push(Block {
                     stride: if shrinks { 2 } else { 1 },
-                    first: layer("conv1", "bn1")?,
-                    second: layer("conv2", "bn2")?,
-                    shortcut: shrinks.then(|| layer("downsample.0", "downsample.1")).transpose()?,
+                    first: layer("conv1", "bn1", tile.filter(|_| !shrinks))?,
+                    second: layer("conv2", "bn2", tile)?,
+                    shortcut: shrinks.then(|| layer("downsample.0", "downsample.1", None)).transpose()?,
                 });
             }
         }
@@ -98,7 +118,7 @@ impl Source<'_> {
         Ok((floats, tensor.shape().into()))
     }
 
-    fn convolution(&self, name: &str, norm: &str) -> Result<Layer> {
+    fn convolution(&self, name: &str, norm: &str, tile: Option<Tile>) -> Result<Layer> {
         let (filters, shape) = self.floats(&format!("{name}.weight"))?;
         let [gain, shift, mean, variance] = ["weight", "bias", "running_mean", "running_var"]
             .map(|part| self.floats(&format!("{norm}.{part}")).map(|(floats, _)| floats));
@@ -107,7 +127,18 @@ impl Source<'_> {
         let (filters, output) = (View::new(&filters, &rows)?, ViewMut::new(&mut folded, &rows)?);
         fold_norm(filters, &gain?, &shift?, &mean?, &variance?, output, &mut bias)
             .with_context(|| format!("`{norm}` does not fit `{name}`"))?;
-        self.layer(name, &folded, &shape, bias)
+        match (tile, &shape[..]) {
+            (Some(tile), &[filters, channels, 3, 3]) => {
+                let points = tile as usize + 2;
+                let new_shape = [points, points, filters, channels];
+                let mut transformed = vec![0.0; new_shape.iter().product()];
+                let output = ViewMut::new(&mut transformed, &new_shape)?;
+                ops::winograd_filters(View::new(&folded, &shape)?, output, tile as i32)?;
+                let filters = Packed::new(Tensor::new(View::new(&transformed, &new_shape)?), -1)?;
+                Ok(Layer { name: name.into(), filters, winograd: Some(tile), bias })
+            }
+            _ => self.layer(name, &folded, &shape, bias),
+        }
     }
 
     fn layer(&self, name: &str, filters: &[f32], shape: &[usize], bias: Vec<f32>) -> Result<Layer> {
@@ -124,7 +155,7 @@ impl Source<'_> {
         } else {
             pack(Tensor::new(View::new(filters, shape)?))?
         };
-        Ok(Layer { name: name.into(), filters, bias })
+        Ok(Layer { name: name.into(), filters, winograd: None, bias })
     }
 }
 

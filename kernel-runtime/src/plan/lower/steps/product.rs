@@ -25,10 +25,19 @@ pub(in crate::plan) fn lower_product(
     product.right.is_direct &= lowering.starts_on_panels(level, step);
     // Microkernels write whole panels. With packed weights, a tile may start within one.
     let has_margin = product.right.packing.is_some() && !product.right.is_direct;
-    let padding = match multiplying.is_lanewise {
-        true => Padding::default(),
-        false => {
-            Padding { margin: if has_margin { PANEL } else { 0 }, spare_rows: product.spare_rows() }
+    let [_, cols, k] = tiling.sides().map(|id| lowering.nest.loops[id].len);
+    let k_block = tiling.size_along(tiling.list);
+    let is_plain_sum = step.only.is_none() && step.fallback.is_none() && !step.is_fallback;
+    let padding = if multiplying.is_lanewise {
+        // A row's last chunk overlaps the one before, or is its only one and is written first.
+        let image = lowering.array(lowering.schedule.first_array(multiplying.sides[0]));
+        let has_masks_along_rows = lowering.schedule.picks_of(image).is_some_and(|picks| picks.picking.dims().meets(&lowering.nest.loops[tiling.cols]));
+        Padding { may_be_dense: is_plain_sum && k <= k_block && !has_masks_along_rows, ..Padding::default() }
+    } else {
+        Padding {
+            margin: if has_margin { PANEL } else { 0 },
+            spare_rows: product.spare_rows(),
+            may_be_dense: is_plain_sum && !has_margin && product.can_write_densely(cols, k_block),
         }
     };
     let (results, row_pitch) = lowering.allocate_results(level, step, *stream, padding)?;
