@@ -47,7 +47,12 @@ fn run(workload: &str, calls: usize) -> Result<(), Error> {
             let weights = Packed::new(symmetric_per_axis(codes.view(), 0, &[0.001_f32; 64]), 1)?;
             let mut y = Data::<i8>::zeros(&[48, 64]);
             repeat(&mut || {
-                linear_i8(affine(x.view(), 0.05, 3), &weights, &[0.5_f32; 64], affine(y.view_mut(), 0.1, 3))
+                linear_i8(
+                    affine(x.view(), 0.05, 3),
+                    &weights,
+                    &[0.5_f32; 64],
+                    affine(y.view_mut(), 0.1, 3),
+                )
             })
         }
         "linear_q4_0" => {
@@ -57,7 +62,9 @@ fn run(workload: &str, calls: usize) -> Result<(), Error> {
             let weights = Packed::new(Blocks::<Q4_0>::new(blocks.slice(), &[256, 256])?, 1)?;
             let mut y = Data::<f32>::zeros(&[12, 256]);
             let scales = [0.05_f32; 12 * 8];
-            repeat(&mut || linear_q4_0(symmetric_blocked(x.view(), 1, 32, &scales), &weights, y.view_mut()))
+            repeat(&mut || {
+                linear_q4_0(symmetric_blocked(x.view(), 1, 32, &scales), &weights, y.view_mut())
+            })
         }
         "depthwise" => {
             let [x, weights] = [16, 3].map(|side| random.normal(&[side, side, 64]));
@@ -77,7 +84,12 @@ fn run(workload: &str, calls: usize) -> Result<(), Error> {
 
 fn main() -> Result<(), Error> {
     match &std::env::args().collect::<Vec<_>>()[..] {
-        [_, workload, calls] => run(workload, calls.parse().expect("the number of calls comes last")),
-        _ => Ok(println!("`python3 benches/instructions/table.py` runs this program")),
+        [_, workload, calls] => {
+            run(workload, calls.parse().expect("the number of calls comes last"))
+        }
+        _ => {
+            println!("`python3 benches/instructions/table.py` runs this program");
+            Ok(())
+        }
     }
 }
