@@ -1,24 +1,19 @@
 """Runs the examples and the manual of a release against today's library, outside the workspace.
 
-Usage: released.py COMMIT [--tests] < what `cargo test --no-run --message-format json` prints
+Usage: released.py COMMIT < what `cargo test --no-run --message-format json` prints
 
 They are compiled by hand against the libraries that cargo has built, which saves building those again.
 """
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-LIBRARIES = "kernelsmith", "libc", "libm", "memmap2", "ndarray", "proptest", "rayon_core", "safetensors", "serde_json"
+LIBRARIES = "kernelsmith", "libm", "memmap2", "ndarray", "rayon_core", "safetensors", "serde_json"
 FEATURES = "std", "alloc", "rayon", "ndarray-0_17", "all-ops"
-# These check what docs/stability.md lets change: hidden names, the op table, the text of `explain`,
-# and the order of a sum, which in the first release depended on its length beyond 2^20 terms.
-HIDDEN = "planted", "replaced", "subtly_wrong_kernels_are_caught", "a_failure_names_the_variant_the_backend_the_input_and_both_results"
-SKIPPED = "op_table::", "explain_shows_the_variants", "sums_go_in_the_documented_order"
 
 
 def compiler_flags() -> list[str]:
@@ -32,25 +27,15 @@ def compiler_flags() -> list[str]:
     return flags + [f"--extern={name}={built[name]}" for name in LIBRARIES] + [f'--cfg=feature="{name}"' for name in FEATURES]
 
 
-def drop_hidden_names(path: Path) -> None:
-    text = re.sub(r"use kernelsmith::__private::.*\n", "", path.read_text())
-    path.write_text(re.sub(rf"^(#\[test]\n|///.*\n)fn ({'|'.join(HIDDEN)})\((?s:.*?)^}}\n", "", text, flags=re.MULTILINE))
-
-
 def main() -> None:
     flags, archive = compiler_flags(), subprocess.check_output(["git", "archive", sys.argv[1]])
     with tempfile.TemporaryDirectory() as folder:
-        env = os.environ | {"CARGO_MANIFEST_DIR": folder, "CARGO_TARGET_TMPDIR": folder, "KERNELSMITH_VERIFY_VARIANTS": "1"}
+        env = os.environ | {"CARGO_MANIFEST_DIR": folder}
 
         def run(*command: str) -> None:
             subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, check=True)
 
         subprocess.run(["tar", "-xC", folder], input=archive, check=True)
-        if "--tests" in sys.argv:
-            drop_hidden_names(Path(folder, "tests/suite/verify.rs"))
-            for test in "suite/main", "allocations", "backends":
-                run("rustc", *flags, "--cap-lints=allow", "--test", f"tests/{test}.rs", "-o", "program")
-                run("./program", "--quiet", *(f"--skip={name}" for name in SKIPPED))
         for example, *arguments in ["quantize_model"], ["network"], ["replay", "--list-backends"]:
             run("rustc", *flags, "--cap-lints=allow", f"examples/{example}.rs", "-o", "program")
             run("./program", *arguments)

@@ -1,4 +1,6 @@
-//! Winograd's 3 x 3 convolution with a stride of 1, as the transforms and the product that make it up.
+//! Winograd's convolution.
+//!
+//! It has 3 x 3 filters and a stride of 1. These are the transforms and the product that make it up.
 //!
 //! Each tile of outputs is the values of two polynomials at some *points*, multiplied and interpolated.
 //! F(4 x 4, 3 x 3) has the points 0, 1, -1, 2, -2 and infinity. F(2 x 2, 3 x 3) lacks 2 and -2.

@@ -9,4 +9,4 @@ pub mod limits;
 mod program;
 mod tables;
 
-pub use program::{AttributeKind, Function, Reduction, StepKind};
+pub use program::{AttributeKind, EpilogueFunction, Function, Reduction, StepKind};

@@ -43,3 +43,7 @@ pub const MAX_BLOCK_BYTES: usize = 512;
 pub const MAX_FORMAT_OPERATIONS: usize = 256;
 /// The terms of that formula, each a float factor times an integer.
 pub const MAX_TERMS: usize = 4;
+
+/// The most operations in an epilogue that runs in registers: a scale, a bias, a residual, and a
+/// clamp, which takes three where it starts at zero.
+pub const MAX_EPILOGUE_OPS: usize = 6;

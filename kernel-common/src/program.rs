@@ -12,6 +12,19 @@ pub enum StepKind<Folds, StreamId> {
     Product([StreamId; 3]),
 }
 
+/// An operation of an epilogue that can run on a product's results while they are in registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EpilogueFunction {
+    /// [`Function::Add`].
+    Add,
+    /// [`Function::Mul`].
+    Mul,
+    /// [`Function::AtLeast`].
+    AtLeast,
+    /// [`Function::AtMost`].
+    AtMost,
+}
+
 /// The type of an attribute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AttributeKind {

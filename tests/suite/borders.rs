@@ -1,8 +1,8 @@
 //! Windows whose edges are mirrored, clamped or wrapped, which are strides away from those edges.
 
-use crate::language::{noise, view, view_mut};
+use crate::support::{noise, view, view_mut};
 use fastrand::Rng;
-use kernelsmith::{Error, Packed, Workers, in_pool, kernel, verify};
+use kernelsmith::{Error, Packed, U4, ViewMut, Workers, in_pool, kernel, verify};
 
 kernel! {
     enum Edges { Mirrored, Clamped, Wrapped }
@@ -95,5 +95,22 @@ fn windows_equal_plain_loops_in_each_layout() -> Result<(), Error> {
             assert_eq!(y[place(shape, i, j, o)], expected, "round {round}, at {i}, {j}, {o}");
         }
     }
+    Ok(())
+}
+
+/// An output of nibbles is not split into regions, so its tiles cross the border.
+#[test]
+fn neighbours_share_no_loads_in_a_border() -> Result<(), Error> {
+    kernel! {
+        fn restarting(x: f32[n, c], w: f32[r, c]) -> u4[i, c] where i = len(n) {
+            dot(r, x[n = if i + r < 2 { r } else { i + r - 2 }], w)
+        }
+    }
+    let x: Vec<_> = (0..32 * 32).map(|place| (place / 32 % 4) as f32).collect();
+    let mut bytes = [0_u8; 32 * 16];
+    let output = ViewMut::<U4>::from_bytes(&mut bytes, &[32, 32])?;
+    restarting(view(&x, &[32, 32]), view(&[1.0_f32; 3 * 32], &[3, 32]), output)?;
+    // The first rows are x0 + x1 + x0, x0 + x0 + x1, x0 + x1 + x2 and x1 + x2 + x3.
+    assert_eq!([0, 1, 2, 3].map(|row| bytes[16 * row]), [0x11, 0x11, 0x33, 0x66]);
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Reductions and `dot`s over different axes in one kernel, and `only`.
 
-use crate::language::{bits, noise, verified, view, view_mut};
+use crate::support::{bits, noise, verified, view, view_mut};
 use kernelsmith::{
     Backend, Error, Workers, f16, in_pool, kernel, on_backend, ops, symmetric_blocked,
 };
@@ -161,9 +161,9 @@ fn a_product_follows_the_terms_of_a_fold_from_piece_to_piece() {
         let v: Vec<_> = (0..k * n).map(|i| if i / n == k - 1 { 5.0_f32 } else { 0.0 }).collect();
         let mut y = vec![0.0_f32; m * n];
         mix(
-            crate::language::view(&x, &[m, k]),
-            crate::language::view(&v, &[k, n]),
-            crate::language::view_mut(&mut y, &[m, n]),
+            crate::support::view(&x, &[m, k]),
+            crate::support::view(&v, &[k, n]),
+            crate::support::view_mut(&mut y, &[m, n]),
         )
         .unwrap();
         assert_eq!(y, vec![5.0; m * n]);

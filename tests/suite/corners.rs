@@ -1,6 +1,6 @@
 //! Calls at the corners of the planner and of the op library, each with the right value.
 
-use crate::language::{view, view_mut};
+use crate::support::{view, view_mut};
 use kernelsmith::formats::MXFP4;
 use kernelsmith::ops::Coordinates::{AlignCorners, Asymmetric, HalfPixel};
 use kernelsmith::{

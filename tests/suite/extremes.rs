@@ -1,6 +1,6 @@
 //! Constant, huge, tiny, infinite and empty inputs, each with the right value on every backend.
 
-use crate::language::{view, view_mut};
+use crate::support::{view, view_mut};
 use kernelsmith::{Backend, ErrorKind, kernel, on_backend, ops, verify};
 
 const INF: f32 = f32::INFINITY;

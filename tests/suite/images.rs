@@ -1,7 +1,6 @@
 //! Windows and lookups on images with channels first, which have ways of their own to be read.
 
-use crate::guarded::Guarded;
-use crate::language::{noise, view, view_mut};
+use crate::support::{Guarded, noise, view, view_mut};
 use fastrand::Rng;
 use kernelsmith::Attribute::{self, Bool, Choice, Int, Ints};
 use kernelsmith::{

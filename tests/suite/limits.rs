@@ -1,6 +1,6 @@
 //! The largest calls fit the scratch, and the stack that the manual asks for.
 
-use crate::language::{view, view_mut};
+use crate::support::{view, view_mut};
 use kernelsmith::{Pool, affine, in_pool, kernel, ops, verify};
 
 kernel! {

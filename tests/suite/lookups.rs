@@ -1,6 +1,6 @@
 //! Positions that are computed in vectors, on axes longer than those of `verify`.
 
-use crate::language::{noise, view, view_mut};
+use crate::support::{noise, view, view_mut};
 use fastrand::Rng;
 use kernelsmith::{Error, ErrorKind, kernel, ops, verify};
 

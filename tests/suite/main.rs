@@ -1,24 +1,18 @@
-//! The integration tests, in one binary so that they link once.
+//! The integration tests, in one binary so that they link once. Those in `portable` also run on
+//! emulated CPUs.
 
 mod arrays;
 mod borders;
 mod chains;
 mod codes;
-mod conformance;
 mod corners;
-mod dot;
 mod errors;
 mod extremes;
-mod faults;
-mod formats;
-mod guarded;
 mod images;
 mod language;
 mod layers;
 mod layouts;
-mod library;
 mod limits;
-mod long_rows;
 mod lookups;
 mod math;
 mod network;
@@ -34,5 +28,8 @@ mod rust;
 mod scratch;
 mod stages;
 mod sums;
+#[path = "../support/mod.rs"]
+mod support;
 mod threads;
 mod verify;
+mod winograd;

@@ -1,6 +1,6 @@
 //! Operands of any storage and layout, full of finite numbers, against unreadable pages.
 
-use crate::guarded::Guarded;
+use crate::support::Guarded;
 use kernelsmith::marker::Dyn;
 use kernelsmith::{
     Dtype, Granularity, InPlace, Pool, Scheme, Storage, Tensor, TensorMut, View, ViewMut, affine,

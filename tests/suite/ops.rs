@@ -1,6 +1,6 @@
 //! Values of the ops, and of their edges, that the conformance cases leave out.
 
-use crate::language::{view, view_mut};
+use crate::support::{view, view_mut};
 use kernelsmith::{E8M0, ErrorKind, F4E2M1, U4, affine, f16, ops, symmetric};
 use serde_json::Value;
 use std::array::from_fn;

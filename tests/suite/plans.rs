@@ -1,6 +1,6 @@
 //! What the planner decides, as text. `INSTA_UPDATE=always` rewrites the snapshots.
 
-use crate::language::{view, view_mut};
+use crate::support::{view, view_mut};
 use kernelsmith::formats::Q4_K;
 use kernelsmith::{
     Attribute, Backend, Blocks, ErrorKind, Kernel, Output, Packed, Tensor, TensorMut, View, affine,

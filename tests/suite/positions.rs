@@ -1,7 +1,6 @@
 //! Picks whose position is computed, lengths from formulas, and split axes.
 
-use crate::guarded::Guarded;
-use crate::language::{bits, noise, verified, view, view_mut};
+use crate::support::{Guarded, bits, noise, verified, view, view_mut};
 use kernelsmith::{
     Attribute, Backend, Dtype, Error, ErrorKind, Network, Packed, Tensor, TensorMut, View, ViewMut,
     Workers, affine, affine_per_axis, in_pool, kernel, on_backend, ops,

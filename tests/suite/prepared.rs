@@ -1,8 +1,9 @@
 //! Plans that are kept.
 
-use crate::language::{view, view_mut};
+use crate::support::{view, view_mut};
 use kernelsmith::{
-    Attribute, Dtype, ErrorKind, Granularity, Storage, Tensor, TensorMut, View, affine, ops,
+    Attribute, Dtype, Error, ErrorKind, Granularity, Packed, Storage, Tensor, TensorMut, View,
+    affine, ops,
 };
 
 #[test]
@@ -58,4 +59,25 @@ fn a_missing_operand_and_a_bad_id_are_named_as_such() {
     let error = prepared.run(&inputs, outputs).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Position);
     assert!(error.to_string().ends_with("position 5, from `positions`"), "{error}");
+}
+
+/// The first weights are summed in pairs where the CPU lacks VNNI, and the second would saturate those.
+#[test]
+fn a_plan_serves_packed_weights_of_any_values() -> Result<(), Error> {
+    let (x, bias, mut y) = ([255_u8; 4 * 64], [0.0_f32; 64], [0.0_f32; 4 * 64]);
+    let [small, large] =
+        [1_i8, 127].map(|code| Packed::new(affine(view(&[code; 64 * 64], &[64, 64]), 1.0, 0), 1));
+    let (small, large) = (small?, large?);
+    let inputs = |weights| {
+        [Tensor::new(affine(view(&x, &[4, 64]), 1.0, 0)), Tensor::new(weights), Tensor::new(&bias)]
+    };
+    let storages = inputs(&small).map(|input| input.storage());
+    let configured = ops::LINEAR.configure(&storages, &[Dtype::F32.into()], &[])?;
+    let prepared =
+        configured.prepare(&inputs(&small), &[TensorMut::new(view_mut(&mut y, &[4, 64]))])?;
+    for (weights, code) in [(&small, 1.0), (&large, 127.0)] {
+        prepared.run(&inputs(weights), &mut [TensorMut::new(view_mut(&mut y, &[4, 64]))])?;
+        assert_eq!(y, [64.0 * 255.0 * code; 4 * 64]);
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! Transposed convolutions, which run as a convolution for each remainder of their strides.
 
-use crate::language::{noise, view, view_mut};
+use crate::support::{noise, view, view_mut};
 use fastrand::Rng;
 use kernelsmith::{Error, Packed, Workers, in_pool, kernel, ops, verify};
 

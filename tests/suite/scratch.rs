@@ -1,6 +1,6 @@
 //! Calls whose buffers are in memory of the caller's.
 
-use crate::language::{view, view_mut};
+use crate::support::{view, view_mut};
 use kernelsmith::formats::Q4_0;
 use kernelsmith::{
     Attribute, Backend, Blocks, Directed, Dtype, Error, ErrorKind, Packed, Tensor, TensorMut,

@@ -1,6 +1,6 @@
 //! Windows over products and reductions, which run as stages.
 
-use crate::language::{noise, view, view_mut};
+use crate::support::{noise, view, view_mut};
 use kernelsmith::{
     Dtype, Error, ErrorKind, Kernel, Packed, Tensor, TensorMut, Workers, in_pool, in_scratch,
     kernel, verify,

@@ -1,6 +1,6 @@
 //! The order of sums and of lists of axes, and the positions that `only` leaves out.
 
-use crate::language::{view, view_mut};
+use crate::support::{view, view_mut};
 use kernelsmith::{kernel, ops, verify};
 
 fn terms(len: usize) -> Vec<f32> {

@@ -204,7 +204,7 @@ fn a_pool_can_opt_in_to_small_parts_and_calls_in_place() {
     unsafe impl kernelsmith::InPlacePool for Eager {}
 
     kernel! { fn onto(x: f32[k], w: f32[n, k], residual: f32[n]) -> f32[n] { dot(k, x, w) + residual } }
-    let start = crate::language::noise(3000, 1);
+    let start = crate::support::noise(3000, 1);
     let calls: [fn(&dyn Pool, kernelsmith::InPlace<'_, f32>); 3] = [
         |pool, x| ops::add(x, x, in_pool(pool, x)).unwrap(),
         |pool, x| {
@@ -212,8 +212,8 @@ fn a_pool_can_opt_in_to_small_parts_and_calls_in_place() {
             ops::softmax(rows, in_pool(pool, rows), 1).unwrap();
         },
         |pool, x| {
-            let weights = crate::language::noise(3000 * 5, 2);
-            onto(&[1.0_f32; 5], crate::language::view(&weights, &[3000, 5]), x, in_pool(pool, x))
+            let weights = crate::support::noise(3000 * 5, 2);
+            onto(&[1.0_f32; 5], crate::support::view(&weights, &[3000, 5]), x, in_pool(pool, x))
                 .unwrap();
         },
     ];

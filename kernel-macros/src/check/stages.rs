@@ -156,10 +156,12 @@ impl Cutter<'_> {
     fn repeats_lookups(&self, picked: &PickedValue, ops: &[&Op]) -> bool {
         let body = &self.body;
         let is_looked_up = |pick: &Pick| {
-            let mut ops = body.needed_by(&[pick.position], |_| false).into_iter().map(|id| body.op(id));
+            let mut ops =
+                body.needed_by(&[pick.position], |_| false).into_iter().map(|id| body.op(id));
             ops.any(|op| matches!(op, Op::Load(_) | Op::Apply(Function::Div, _)))
         };
-        let has_lookup = |op: &&Op| matches!(op, Op::Load(access) if access.picks.iter().any(is_looked_up));
+        let has_lookup =
+            |op: &&Op| matches!(op, Op::Load(access) if access.picks.iter().any(is_looked_up));
         self.draft.picked.iter().filter(|other| other.value == picked.value).count() > 1
             && ops.iter().any(has_lookup)
     }

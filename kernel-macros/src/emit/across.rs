@@ -20,6 +20,8 @@ const MOST_CHEAP_LINES: usize = 4;
 #[derive(Default)]
 struct Folds {
     before_taps: TokenStream,
+    /// Starts each loop over the taps. Only if no two share it can one keep this state in registers.
+    start_taps: TokenStream,
     after_each_tap: TokenStream,
     /// Stores the results of one chunk.
     after_taps: TokenStream,
@@ -106,10 +108,10 @@ fn add_folds(schedule: &Schedule, step: &Step, outer: &mut Sweep, inner: &mut Sw
             if reduction == Reduction::Sum {
                 // A sum has a fixed order of additions, so partial sums wait for their turn.
                 let waiting = format_ident!("waiting{}", first_stream.0);
-                folds.before_taps.extend(quote!(let mut #waiting = Waiting::<S, W>::empty();));
+                folds.start_taps.extend(quote!(let mut #waiting = Waiting::<S, W>::empty();));
                 folds
                     .after_each_tap
-                    .extend(quote!(#waiting.follow(taps[tap], &mut #lanes, sides);));
+                    .extend(quote!(#waiting.follow((taps[tap], is_unrolled), &mut #lanes, sides);));
             }
             folds.after_taps.extend(quote!(let results = #lanes[side].across();));
             for (part, stream) in outputs {
@@ -138,9 +140,10 @@ fn has_picks(schedule: &Schedule, step: &Step) -> bool {
 }
 
 /// A loop over any number of taps.
-fn any_taps(one_tap: &TokenStream) -> TokenStream {
+fn any_taps(start_taps: &TokenStream, one_tap: &TokenStream) -> TokenStream {
     quote! {
-        let mut tap = 0;
+        #start_taps
+        let (mut tap, is_unrolled) = (0, false);
         loop {
             #one_tap
             tap = s.opaque(tap + 1);
@@ -151,25 +154,40 @@ fn any_taps(one_tap: &TokenStream) -> TokenStream {
 
 /// The same, after an unrolled copy for each likely number. With the taps as constants, the partial
 /// sums that wait for their turn stay in registers.
-fn likely_taps(step: &Step, one_tap: &TokenStream) -> TokenStream {
+fn likely_taps(step: &Step, start_taps: &TokenStream, one_tap: &TokenStream) -> TokenStream {
     let unrolled = step.likely_taps.iter().map(|&len| {
         let each = (0..len).map(|tap| quote!({ let tap = #tap; #one_tap }));
-        quote!(if const { S::LANES > 1 } && taps.len() == #len { let taps = const { taps_of::<#len>() }; #(#each)* } else)
+        quote! {
+            if const { S::LANES > 1 } && taps.len() == #len {
+                let (taps, is_unrolled) = (const { taps_of::<#len>() }, true);
+                #start_taps
+                #(#each)*
+            } else
+        }
     });
-    let any_taps = any_taps(one_tap);
+    let any_taps = any_taps(start_taps, one_tap);
     quote!(#(#unrolled)* { #any_taps })
 }
 
 /// An `if` for the tile's plain rows, which need no masks. The sides are chunks of one row if they
 /// cover it exactly. Otherwise they are rows, which may have any length: the last chunk of each
-/// overlaps the one before, or else is its only one.
+/// overlaps the one before, or else is its only one. Rows that are joined go as one.
 fn plain_rows(
     step: &Step,
     [outer, inner]: [&Sweep; 2],
-    Folds { before_taps, after_each_tap, after_taps }: &Folds,
+    Folds { before_taps, start_taps, after_each_tap, after_taps }: &Folds,
     tap_position: &TokenStream,
 ) -> TokenStream {
-    let Sweep { each_row, each_tap, move_aside, before_short, start_earlier, next_chunk, prefetch, .. } = inner;
+    let Sweep {
+        each_row,
+        each_tap,
+        move_aside,
+        before_short,
+        start_earlier,
+        next_chunk,
+        prefetch,
+        ..
+    } = inner;
     let Sweep {
         each_row: outer_row,
         move_aside: move_results,
@@ -192,8 +210,8 @@ fn plain_rows(
         let sides = each_side(quote!(0), quote!(#before_work #work));
         quote!(let at = #tap_position; #sides #after_each_tap)
     };
-    let taps_of_short_chunks = any_taps(&one_tap(before_short));
-    let taps_of_whole_chunks = likely_taps(step, &one_tap(&TokenStream::new()));
+    let taps_of_short_chunks = any_taps(start_taps, &one_tap(before_short));
+    let taps_of_whole_chunks = likely_taps(step, start_taps, &one_tap(&TokenStream::new()));
     // The last tap of the next rows is the one that no row has read yet.
     let prefetch_next_rows = each_side(quote!(set_rows as isize), prefetch.clone());
     let store_results = quote! {
@@ -203,11 +221,18 @@ fn plain_rows(
         #move_results
     };
     quote! {
-        if const { S::LANES > 1 && W::BITS == 32 } && row >= tile.plain_rows.0 && row < tile.plain_rows.1 {
-            let (sides, is_inside, len) = (S::SIDE_BY_SIDE, true, tile.cols % 32);
-            let (row_step, chunk_step, set_rows) = if left % (32 * sides) == 0 { (0, 1, 1) } else { (1, 0, sides) };
+        if const { S::LANES > 1 && W::BITS == 32 } && row >= tile.plain_rows.start && row < tile.plain_rows.end {
+            let (sides, is_inside) = (S::WINDOWS_SIDE_BY_SIDE, true);
+            let (row_step, chunk_step, mut set_rows) = if left % (32 * sides) == 0 { (0, 1, 1) } else { (1, 0, sides) };
+            if sides == 1 && tile.plain_rows.are_joined {
+                set_rows = tile.plain_rows.end - row;
+                left *= set_rows;
+            } else if left < 32 && tile.plain_rows.are_padded {
+                left = 32;
+            }
+            let len = left % 32;
             // The last rows move back to be a whole set.
-            if row + set_rows > tile.plain_rows.1 { row = tile.plain_rows.1 - set_rows; }
+            if row + set_rows > tile.plain_rows.end { row = tile.plain_rows.end - set_rows; }
             #outer_row
             #each_row
             if left < 32 {
@@ -217,7 +242,7 @@ fn plain_rows(
             } else {
                 while left != 0 {
                     if left < 32 { #outer_start_earlier #start_earlier }
-                    { let at = taps.len() - 1; #prefetch_next_rows }
+                    if sides > 1 { let at = taps.len() - 1; #prefetch_next_rows }
                     #before_taps
                     #taps_of_whole_chunks
                     #store_results
@@ -238,19 +263,22 @@ fn plain_rows(
 /// A loop that takes several whole chunks of one row at each tap, while it has so many left.
 fn chunks_side_by_side(
     [outer, inner]: [&Sweep; 2],
-    Folds { before_taps, after_each_tap, after_taps }: &Folds,
+    Folds { before_taps, start_taps, after_each_tap, after_taps }: &Folds,
     tap_position: &TokenStream,
 ) -> TokenStream {
     let Sweep { each_tap, next_side, next_chunk, .. } = inner;
     let outer_next_chunk = &outer.next_chunk;
     let work = inner.chunk();
-    let all_taps = any_taps(&quote! {
-        let at = #tap_position;
-        #each_tap
-        let mut side = 0;
-        while side < sides { #work #next_side side += 1; }
-        #after_each_tap
-    });
+    let all_taps = any_taps(
+        start_taps,
+        &quote! {
+            let at = #tap_position;
+            #each_tap
+            let mut side = 0;
+            while side < sides { #work #next_side side += 1; }
+            #after_each_tap
+        },
+    );
     quote! {
         if const { S::SIDE_BY_SIDE > 1 && W::BITS == 32 } {
             let sides = S::SIDE_BY_SIDE;
@@ -269,7 +297,7 @@ fn chunks_side_by_side(
 fn chunk_by_chunk(
     outer: &Sweep,
     inner: &Sweep,
-    Folds { before_taps, after_each_tap, after_taps }: &Folds,
+    Folds { before_taps, start_taps, after_each_tap, after_taps }: &Folds,
     tap_position: &TokenStream,
 ) -> TokenStream {
     let Sweep { before_short: outer_before_short, next_chunk: outer_next_chunk, .. } = outer;
@@ -283,7 +311,8 @@ fn chunk_by_chunk(
             if is_short { #outer_before_short }
             #hoisted
             #before_taps
-            let mut tap = 0;
+            #start_taps
+            let (mut tap, is_unrolled) = (0, false);
             while tap < taps.len() {
                 let at = #tap_position;
                 #each_tap

@@ -48,6 +48,7 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
     let intermediates = schedule.intermediates.iter().map(intermediate);
     let steps = (0..schedule.steps.len()).map(|number| step(checked, schedule, number));
     let copy_of = debug_tokens(copied_stream(&checked.body, schedule));
+    let epilogue = option(super::epilogue::simple_epilogue(schedule));
     let is_simple = schedule.is_simple;
     let is_stage = checked.is_stage;
     quote! {
@@ -70,6 +71,7 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
             intermediates: &[#(#intermediates),*],
             steps: &[#(#steps),*],
             copy_of: #copy_of,
+            epilogue: #epilogue,
             is_simple: #is_simple,
             is_stage: #is_stage,
         };

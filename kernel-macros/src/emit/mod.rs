@@ -4,6 +4,7 @@ mod across;
 mod call;
 mod code;
 mod data;
+mod epilogue;
 mod format;
 mod formula;
 mod hygiene;

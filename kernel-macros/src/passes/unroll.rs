@@ -12,13 +12,16 @@ const MOST_STORES: usize = 8;
 
 /// Chooses an axis of a map to unroll, if any suits. Each target then has a copy for each position.
 pub(crate) fn choose_axis(checked: &mut Checked<'_>) {
-    let Some((axis, len)) = checked.output_axes.members().find_map(|axis| Some((axis, unrolled_len(checked, axis)?)))
+    let Some((axis, len)) =
+        checked.output_axes.members().find_map(|axis| Some((axis, unrolled_len(checked, axis)?)))
     else {
         return;
     };
     let positions: Vec<_> = (0..len).map(|position| checked.body.number(position as f64)).collect();
-    let picks: Vec<_> = positions.into_iter().map(|position| checked.body.pick(Some(axis), position)).collect();
-    let copies = picks.iter().flat_map(|&pick| checked.targets.iter().map(move |&target| target.at(pick)));
+    let picks: Vec<_> =
+        positions.into_iter().map(|position| checked.body.pick(Some(axis), position)).collect();
+    let copies =
+        picks.iter().flat_map(|&pick| checked.targets.iter().map(move |&target| target.at(pick)));
     checked.targets = copies.collect::<Vec<Target>>();
     checked.output_axes = checked.output_axes - AxisSet::of(&[axis]);
     checked.unrolled = Some((axis, len));
@@ -29,8 +32,10 @@ fn unrolled_len(checked: &Checked<'_>, axis: AxisId) -> Option<usize> {
     let Checked { body, signature, targets, .. } = checked;
     let len = signature.axes.get(axis.0)?.fixed?;
     let computed = body.needed_by(&body.results, |_| false);
-    let is_map = checked.inner.is_empty() && computed.iter().all(|&id| body.op(id).list().is_none());
-    let shares_loads = computed.iter().all(|&id| !matches!(body.op(id), Op::Load(_)) || !body.axes(id).has(axis));
+    let is_map =
+        checked.inner.is_empty() && computed.iter().all(|&id| body.op(id).list().is_none());
+    let shares_loads =
+        computed.iter().all(|&id| !matches!(body.op(id), Op::Load(_)) || !body.axes(id).has(axis));
     let chooses = computed.iter().any(|&id| match body.op(id) {
         Op::Apply(Function::Select, arguments) => truth(body, arguments[0], (axis, 0)).is_some(),
         _ => false,
@@ -47,7 +52,10 @@ fn truth(body: &Body, condition: NodeId, (axis, position): (AxisId, usize)) -> O
     let Op::Apply(function, arguments) = body.op(condition) else { return None };
     let number = |id: NodeId| match body.op(id) {
         Op::Index(index) => (*index == axis).then_some(position as f64),
-        _ => body.constant(id).filter(|constant| f64::from(constant.narrow()) == constant.wide()).map(|constant| constant.wide()),
+        _ => body
+            .constant(id)
+            .filter(|constant| f64::from(constant.narrow()) == constant.wide())
+            .map(|constant| constant.wide()),
     };
     let &[a, b] = &arguments[..] else { return None };
     let (a, b) = number(a).zip(number(b)).filter(|_| body.axes(condition).has(axis))?;
@@ -71,7 +79,9 @@ pub(crate) fn results_at_each_position(body: &Body, (axis, len): (AxisId, usize)
         for id in body.needed_by(&body.results, |_| false) {
             let new = match body.op(id) {
                 Op::Index(index) if *index == axis => out.number(position as f64),
-                Op::Apply(Function::Select, arguments) if truth(body, arguments[0], (axis, position)).is_some() => {
+                Op::Apply(Function::Select, arguments)
+                    if truth(body, arguments[0], (axis, position)).is_some() =>
+                {
                     let holds = truth(body, arguments[0], (axis, position)) == Some(true);
                     renamed[&arguments[if holds { 1 } else { 2 }]]
                 }

@@ -260,7 +260,10 @@ impl Scheduler<'_> {
         self.add_shared_steps(frame, &roots, None);
         let mut step = Step::new(frame, StepKind::Map, self.lines(frame, &roots));
         for &(target, id) in &outputs.results {
-            let source = Source::Operand(Access { picks: Vec::from_iter(target.pick), ..Access::whole(target.operand.0) });
+            let source = Source::Operand(Access {
+                picks: Vec::from_iter(target.pick),
+                ..Access::whole(target.operand.0)
+            });
             let stream = Stream { source, frame, is_written: true, field: target.field };
             step.stores.push((StreamId(place_of(&mut self.out.streams, stream)), id));
         }

@@ -212,13 +212,15 @@ unsafe fn packed(mut raw: Raw, axes: &[isize]) -> Result<(Raw, Memory), Error> {
         Buffer::new(&mut memory.elements),
     );
     match readers.next().filter(|_| columns != 0) {
-        Some(elements) if has_panels => packed.rarely_saturates = pack(
-            &SideReaders::new(elements, [readers.next(), readers.next()], Some(&raw)),
-            &form,
-            cols,
-            depth,
-            to,
-        ),
+        Some(elements) if has_panels => {
+            packed.rarely_saturates = pack(
+                &SideReaders::new(elements, [readers.next(), readers.next()], Some(&raw)),
+                &form,
+                cols,
+                depth,
+                to,
+            )
+        }
         Some(elements) => elements.fill(&[depth.pitch(columns), cols], to, raw.dtype, None),
         None => {}
     }

@@ -29,7 +29,8 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
         buffers.right.parameters = right.take_element_parameters(k_block * width, budget);
     }
     let is_narrow = has_codes(&right) || right.packing.is_some() && right.dtype != Dtype::F32;
-    let is_staged = right.format.is_some() && !right.meets_lone_row || right.packing.is_none() && !right.is_direct;
+    let is_staged = right.format.is_some() && !right.meets_lone_row
+        || right.packing.is_none() && !right.is_direct;
     // A lone row decodes narrow panels in registers.
     let needs_floats = if is_narrow { rows > 1 } else { is_staged };
     if needs_floats {
@@ -54,17 +55,22 @@ pub(super) fn multiply(
     let &ProductTile { ref right, cols, k, scratch, .. } = tile;
     let floats = scratch.region(product.buffers.floats);
     let float_pitch = progress.panels * PANEL;
+    let (left, shift) = stage_left(product, tile, left_staged);
     let mut job = Job {
         rows: progress.rows,
         panels: progress.panels,
         columns: progress.written_columns,
+        lone_half: progress.lone_half,
+        epilogue: tile.epilogue,
+        first_column: 0,
         hazards: Plane::NONE,
         next_job_offset: 0,
         steps: k.len,
-        left: stage_left(product, tile, left_staged),
+        left,
         runs: product.left.runs.map(|runs| RunTable {
             addresses: scratch.region(product.buffers.runs).items::<*const u8>(0),
             steps: runs.len,
+            shift,
             right_starts: list_right_starts(product, tile, runs.len),
         }),
         destination: tile.destination,
@@ -88,13 +94,13 @@ pub(super) fn multiply(
     } else if let Some((packing, format)) = layout.packing.zip(layout.format) {
         if layout.meets_lone_row {
             // SAFETY: the job has been made for this k block.
-            return unsafe { multiply_lone_row(product, tile, &packing, format, &job) };
+            return unsafe { multiply_lone_row(tile, &packing, format, &job) };
         }
         if right.needs_staging(right_staged, cols, k) {
             decode_packed_blocks(product, tile, &packing, format, progress.panels);
         }
     } else if let Some(packing) = &layout.packing {
-        let start = right.packed_position(packing);
+        let start = tile.packed_start;
         let words = packing.elements(right.packed).from(start.k, start.column / PANEL);
         match layout.dtype {
             Dtype::F32 => job.right = words,
@@ -174,11 +180,12 @@ unsafe fn multiply_narrow(product: &Product, tile: &ProductTile<'_>, job: &Job, 
 ///
 /// # Safety
 /// The job's left side and results must be valid for the tile.
-unsafe fn multiply_lone_row(product: &Product, tile: &ProductTile<'_>, packing: &Packing, format: Format, job: &Job) {
+unsafe fn multiply_lone_row(tile: &ProductTile<'_>, packing: &Packing, format: Format, job: &Job) {
     let &ProductTile { ref right, k, .. } = tile;
     let block_len = format.block_len();
     assert!(job.rows == 1 && k.start.is_multiple_of(block_len) && k.len.is_multiple_of(block_len));
-    let blocks = packing.elements(right.packed).from(k.start / block_len, tile.first_column(product) / PANEL);
+    let blocks =
+        packing.elements(right.packed).from(k.start / block_len, tile.packed_start.column / PANEL);
     let row = FloatRow {
         numbers: (job.left.at, job.left.k_stride),
         blocks: (blocks.at, blocks.n_stride),
@@ -202,7 +209,7 @@ fn decode_packed_blocks(
     let &ProductTile { ref right, k, scratch, .. } = tile;
     let block_len = format.block_len();
     let k_end = k.start + k.len;
-    let first_panel = tile.first_column(product) / PANEL;
+    let first_panel = tile.packed_start.column / PANEL;
     let pitch = panels * PANEL;
     let floats = scratch.region(product.buffers.floats).items::<f32>(k.len * pitch);
     let decode = format.0.routines.decode[right.elements.cpu.slot()];
@@ -250,16 +257,22 @@ fn address_after(layout: &SideLayout, tile: &ProductTile<'_>, grid: Grid) -> Opt
 }
 
 /// A k block of the left side as `f32`: where it lies if a microkernel can read that, or else staged.
-fn stage_left(product: &Product, tile: &ProductTile<'_>, staged: &mut StagedRanges) -> Plane {
+/// With a table of runs, it also gives the [shift](RunTable::shift) of those.
+fn stage_left(
+    product: &Product,
+    tile: &ProductTile<'_>,
+    staged: &mut StagedRanges,
+) -> (Plane, usize) {
     const FLOAT: isize = size_of::<f32>() as isize;
     let layout = &product.left;
     let &ProductTile { ref left, rows, k, scratch, .. } = tile;
     if let Some(grid) = left.elements.in_place(rows, k).filter(|_| layout.is_direct) {
         let at = grid.at::<f32>(0, 0).cast();
-        return Plane { at, k_stride: FLOAT * grid.col, n_stride: FLOAT * grid.row };
+        return (Plane { at, k_stride: FLOAT * grid.col, n_stride: FLOAT * grid.row }, 0);
     }
     let buffer = scratch.region(product.buffers.left.elements);
-    if left.needs_staging(staged, rows, k) {
+    let shift = left.shift_of_staged(staged, [rows, k], layout.runs.map_or(0, |runs| runs.slack));
+    if shift.is_none() {
         if let Some(runs) = layout.runs {
             let addresses = scratch.region(product.buffers.runs);
             let outside = left.otherwise.unwrap_or(0.0);
@@ -271,5 +284,6 @@ fn stage_left(product: &Product, tile: &ProductTile<'_>, staged: &mut StagedRang
             left.fill_numbers([rows.pitch(k.len), k], buffer, parameters);
         }
     }
-    Plane { at: buffer.at(0, 0), k_stride: FLOAT, n_stride: FLOAT * k.len as isize }
+    let plane = Plane { at: buffer.at(0, 0), k_stride: FLOAT, n_stride: FLOAT * k.len as isize };
+    (plane, shift.unwrap_or(0))
 }

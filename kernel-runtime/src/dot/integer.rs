@@ -14,7 +14,9 @@ const ENDLESS_GROUP: usize = usize::MAX / 2;
 impl Product {
     /// The microkernel that sums pairs of products in `i16`, if the CPU and the weights suit it.
     pub(super) fn pair_microkernel(&self) -> Option<unsafe fn(&Job)> {
-        self.microkernels.pairs.filter(|_| self.right.rarely_saturates && self.block_kernels.is_none())
+        self.microkernels
+            .pairs
+            .filter(|_| self.right.rarely_saturates && self.block_kernels.is_none())
     }
 
     /// Whether the microkernel takes the left side as unsigned bytes. Otherwise they are signed.
@@ -156,6 +158,9 @@ pub(super) fn multiply(
         rows: rows.len,
         panels: progress.panels,
         columns: progress.written_columns,
+        lone_half: None,
+        epilogue: None,
+        first_column: 0,
         next_job_offset: 0,
         steps: (arranged.lead + k.len).div_ceil(step),
         left: arranged.codes,
@@ -164,7 +169,7 @@ pub(super) fn multiply(
         half_offset: arranged.half_offset as isize,
         right: panels.words,
         hazards: product.right.packing.map_or(Plane::NONE, |packing| {
-            packing.hazards(right.packed).from(k.start / step, tile.first_column(product) / PANEL)
+            packing.hazards(right.packed).from(k.start / step, tile.packed_start.column / PANEL)
         }),
         results: progress.results,
         pitch: product.pitch,
@@ -195,7 +200,7 @@ pub(super) fn multiply(
         if let Some(sums) = packed_sums.filter(|_| group == product.k_len) {
             // These cover all of `k`, so only the last k block applies them.
             job.groups.column_sums =
-                progress.closes_group.then(|| sums.from(0, tile.first_column(product) / PANEL));
+                progress.closes_group.then(|| sums.from(0, tile.packed_start.column / PANEL));
         } else {
             let sums = column_sums_buffer(product, scratch, k.len.div_ceil(group));
             if are_panels_new {
@@ -232,8 +237,8 @@ fn stage_left(
     }
     let is_new = left.needs_staging(staged, rows, k);
     // Only the end of `k` can be a part of a step, since the weights that follow it are 0.
-    let has_whole_steps = arranged.lead == 0
-        && (k.len.is_multiple_of(BYTE_STEP) || k.start + k.len == product.k_len);
+    let has_whole_steps =
+        arranged.lead == 0 && (k.len.is_multiple_of(BYTE_STEP) || k.start + k.len == product.k_len);
     if right_zero == Some(0) && has_whole_steps && !arranged.is_spread && !arranged.meets_nibbles {
         arranged.codes = rows_without_sums(product, tile, arranged.flip, is_new);
     } else if is_new {
@@ -315,7 +320,15 @@ pub(super) unsafe fn sum_columns(
     unsafe {
         (product.microkernels.arrange)(&ones);
         let (columns, pitch) = (job.panels * PANEL, product.width);
-        microkernel(&Job { rows: 1, columns, pitch, destination: None, left: ones.codes, groups, ..*job });
+        microkernel(&Job {
+            rows: 1,
+            columns,
+            pitch,
+            destination: None,
+            left: ones.codes,
+            groups,
+            ..*job
+        });
     }
 }
 

@@ -145,7 +145,8 @@ unsafe fn sum_groups<S: RoutineSimd>(s: S, rows: &Rows) {
             // SAFETY: the group is in the row, and its last vector ends there or in the slack.
             unsafe {
                 let codes = rows.codes.from(0, row).at.add(start);
-                let mut sum = sum_bytes(s, last_mask & simd::load(s, codes, last), rows.is_unsigned);
+                let mut sum =
+                    sum_bytes(s, last_mask & simd::load(s, codes, last), rows.is_unsigned);
                 let mut nth = 0;
                 while nth < last {
                     sum = sum + sum_bytes(s, simd::load(s, codes, nth), rows.is_unsigned);

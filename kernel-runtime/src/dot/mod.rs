@@ -19,6 +19,7 @@ mod table;
 
 mod blocks;
 mod decode;
+mod epilogue;
 mod float;
 mod integer;
 pub(crate) mod lanewise;
@@ -30,9 +31,11 @@ mod progress;
 mod side;
 
 use crate::read::LoopRange;
-use crate::types::{Dtype, Format};
 use crate::types::scratch::{Budget, Buffer, Region};
+use crate::types::{Dtype, Format};
+pub(crate) use epilogue::{Epilogue, Matrix};
 use microkernel::{DENSE_GRAIN, SPARE_ROWS};
+use packing::PackedPosition;
 use panel::NIBBLE_STEP;
 pub(crate) use panel::PANEL;
 use progress::Progress;
@@ -105,6 +108,8 @@ pub(crate) struct ProductTile<'a> {
     pub(crate) rows: LoopRange,
     pub(crate) cols: LoopRange,
     pub(crate) k: LoopRange,
+    /// Where the tile starts in packed weights. It is 0 if the right side is not packed.
+    pub(crate) packed_start: PackedPosition,
     /// The positions of all the tile's k blocks. Only a float product may leave some of `k` out.
     pub(crate) summed: LoopRange,
     pub(crate) scratch: Buffer<'a>,
@@ -115,14 +120,9 @@ pub(crate) struct ProductTile<'a> {
     pub(crate) first_result: usize,
     /// Where a later step will write its output for each row and panel, if that is worth a prefetch.
     pub(crate) destination: Option<Plane>,
-}
-
-impl ProductTile<'_> {
-    /// The index of the tile's first column among the columns of packed weights.
-    fn first_column(&self, product: &Product) -> usize {
-        let packing = product.right.packing.as_ref().expect("the right side is packed");
-        self.right.packed_position(packing).column
-    }
+    /// If this is present, the k block is the last, and writes the output in the place of the results.
+    /// The product must [be able to](Product::can_finish).
+    pub(crate) epilogue: Option<&'a Epilogue<'a>>,
 }
 
 impl Product {
@@ -265,6 +265,23 @@ impl Product {
         most.min(self.k_len - start).min(neighbours - start % neighbours)
     }
 
+    /// Whether the microkernel of a tile can apply an [`Epilogue`]. It takes whole vectors of floats
+    /// that are summed in one lap, and a lone row of narrow weights has a microkernel of its own.
+    pub(crate) fn can_finish(&self, tile: &ProductTile<'_>) -> bool {
+        let is_decoded = self.right.dtype != Dtype::F32 || self.right.format.is_some();
+        !self.is_integer()
+            && self.k_len <= LAP
+            && (tile.rows.len > 1 || !is_decoded)
+            && tile.packed_start.column.is_multiple_of(PANEL)
+            && tile.cols.len.is_multiple_of(self.microkernels.float_lanes.max(DENSE_GRAIN))
+    }
+
+    /// The same for a tile of a lanewise product.
+    pub(crate) fn can_finish_lanewise(&self, tile: &lanewise::Lanewise<'_>) -> bool {
+        let kernels = self.microkernels.lanewise_for(tile.extent[1]);
+        !self.is_integer() && !tile.needs_lane_masks(kernels.float_block_lanes)
+    }
+
     /// Adds a k block to the results of a tile. The k blocks of a tile must come in order.
     pub(crate) fn run(&self, tile: &ProductTile<'_>, staged: &mut [StagedRanges; 2]) {
         let multiply = match self.block_kernels {
@@ -280,7 +297,7 @@ impl Product {
     /// # Safety
     /// The pointers must cover the tile, with the dtypes that [`lanewise::dtype_read`] gives.
     pub(crate) unsafe fn run_lanewise(&self, tile: &lanewise::Lanewise<'_>) {
-        let [for_u8, for_i8, for_f32] = self.microkernels.lanewise;
+        let [for_u8, for_i8, for_f32] = self.microkernels.lanewise_for(tile.extent[1]).by_dtype;
         let microkernel = match self.left.dtype {
             Dtype::U8 => for_u8,
             Dtype::I8 => for_i8,

@@ -98,7 +98,7 @@ pub(super) fn of_tile(
     let layout = &product.right;
     let &ProductTile { ref right, cols, k, scratch, .. } = tile;
     if let Some(packing) = &layout.packing {
-        let panel = tile.first_column(product) / PANEL;
+        let panel = tile.packed_start.column / PANEL;
         let words = packing.elements(right.packed).from(k.start / step(layout.dtype), panel);
         let parameters = packing
             .parameters(right.packed)

@@ -12,6 +12,8 @@ pub(super) struct Progress {
     pub(super) columns: usize,
     /// The columns that microkernels write: all those of the panels, or else half a panel fewer.
     pub(super) written_columns: usize,
+    /// See [`Job::lone_half`](super::microkernel::Job::lone_half).
+    pub(super) lone_half: Option<usize>,
     /// The elements from the first result to past the last.
     pub(super) extent: usize,
     /// The start of the first panel. The buffer has `extent` elements from here, and the spare rows.
@@ -27,13 +29,15 @@ impl Progress {
     #[inline]
     pub(super) fn of(product: &Product, tile: &ProductTile<'_>) -> Self {
         // A tile may start inside a panel of packed weights. The lanes before it are computed too.
-        let lead = product.right.packing.map_or(0, |_| tile.first_column(product) % PANEL);
+        let lead = tile.packed_start.column % PANEL;
         let rows = tile.rows.len;
         let columns = lead + tile.cols.len;
         let panels = columns.div_ceil(PANEL);
         // Results that are read again must be whole vectors.
         let is_written_once = tile.k.len == product.k_len && product.group() == product.k_len;
-        let written_columns = columns.next_multiple_of(if is_written_once { DENSE_GRAIN } else { PANEL });
+        let may_end_early = is_written_once || tile.epilogue.is_some();
+        let written_columns =
+            columns.next_multiple_of(if may_end_early { DENSE_GRAIN } else { PANEL });
         let extent = (rows - 1) * product.pitch + panels * PANEL;
         let results = tile.results.skip(WORD_BYTES * (tile.first_result - lead));
 
@@ -46,6 +50,8 @@ impl Progress {
             panels,
             columns,
             written_columns,
+            lone_half: Some(lead / DENSE_GRAIN * DENSE_GRAIN)
+                .filter(|first| columns <= first + DENSE_GRAIN && product.k_len <= LAP),
             extent,
             results: results.items(extent + product.spare_rows() * product.pitch),
             opens_lap: in_group.is_multiple_of(LAP) || tile.k.start == tile.summed.start,

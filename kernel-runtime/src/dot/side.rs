@@ -213,9 +213,16 @@ impl<'a> SideReaders<'a> {
     }
 
     /// Fills `to` with a row of bytes for each line of an integer side.
-    pub(super) fn fill_codes(&self, layout: &SideLayout, ranges @ [_, k]: [LoopRange; 2], to: Buffer<'_>) {
+    pub(super) fn fill_codes(
+        &self,
+        layout: &SideLayout,
+        ranges @ [_, k]: [LoopRange; 2],
+        to: Buffer<'_>,
+    ) {
         let is_whole_runs = |runs: &Runs| {
-            k.start.is_multiple_of(runs.len) && k.len.is_multiple_of(runs.len) && k.len / runs.len <= MOST_RUNS
+            k.start.is_multiple_of(runs.len)
+                && k.len.is_multiple_of(runs.len)
+                && k.len / runs.len <= MOST_RUNS
         };
         match layout.gathered_runs.filter(|runs| !IS_SMALL && is_whole_runs(runs)) {
             Some(runs) => self.elements.gather_runs(ranges, runs, to, self.shared_zero as u8),
@@ -256,25 +263,43 @@ impl<'a> SideReaders<'a> {
 
     /// Records that the side's buffers are to hold these ranges, and says whether the caller must
     /// fill them for that. An intermediate is always staged again, since a step may have rewritten it.
-    pub(super) fn needs_staging(
+    pub(crate) fn needs_staging(
         &self,
         staged: &mut StagedRanges,
         lines: LoopRange,
         k: LoopRange,
     ) -> bool {
-        let identity = |reader: &Reader<'_>| reader.identity(&[lines, k]);
+        self.shift_of_staged(staged, [lines, k], 0).is_none()
+    }
+
+    /// How many elements further into the operand these ranges are than those that have been staged, if
+    /// that is at most `slack` and nothing else differs. Otherwise it records the ranges, and the
+    /// caller must fill the buffers.
+    #[inline]
+    pub(super) fn shift_of_staged(
+        &self,
+        staged: &mut StagedRanges,
+        ranges @ [lines, k]: [LoopRange; 2],
+        slack: usize,
+    ) -> Option<usize> {
         let wanted = StagedRanges {
-            elements: identity(&self.elements),
-            scales: self.scales.as_ref().map(identity).unwrap_or_default(),
+            elements: self.elements.identity(&ranges),
+            scales: self.scales.map(|scales| scales.identity(&ranges)).unwrap_or_default(),
             lines: [lines.start, lines.len],
             k: [k.start, k.len],
         };
-        core::mem::replace(staged, wanted) != wanted || self.elements.is_intermediate
+        let has_same_ranges = StagedRanges { elements: staged.elements, ..wanted } == *staged;
+        let shift = (wanted.elements.shift_from(staged.elements))
+            .filter(|&shift| shift <= slack && has_same_ranges && !self.elements.is_intermediate);
+        if shift.is_none() {
+            *staged = wanted;
+        }
+        shift
     }
 
     /// Where the present tile starts in packed weights.
     #[inline]
-    pub(super) fn packed_position(&self, packing: &Packing) -> PackedPosition {
+    pub(crate) fn packed_position(&self, packing: &Packing) -> PackedPosition {
         packing.position_at(
             self.elements.present_offset().expect("packed weights have no bounds") as usize
         )

@@ -4,11 +4,11 @@
 //! kernels are then not compiled a second time for it.
 
 use super::decode::{NarrowPanels, decode};
-use super::lanewise::{Lanewise, multiply as in_lanes};
+use super::lanewise::{Lanewise, block_lanes, multiply as in_lanes};
 use super::left::{Rows, arrange};
 use super::microkernel::{Bytes, Floats, Job, Nibbles, Pairs, Unpacked, multiply};
 use super::{BlockKernels, Product, ProductTile, Progress, StagedRanges};
-use crate::simd::{RoutineSimd, tokens::Scalar};
+use crate::simd::{RoutineSimd, Simd, tokens::Scalar};
 use crate::types::{Backend, Cpu};
 
 /// Adds a k block to the results of a tile.
@@ -26,6 +26,8 @@ pub struct Microkernels {
     pub(super) spreads_bytes: bool,
     /// [`RoutineSimd::MIXES_SIGNS`], for the same code.
     pub(super) mixes_signs: bool,
+    /// The lanes in a vector of floats.
+    pub(super) float_lanes: usize,
     /// Its place in the table.
     pub(super) index: usize,
     /// What prepares the jobs of the microkernels. These are the same functions in every row.
@@ -38,8 +40,28 @@ pub struct Microkernels {
     /// For weights whose pairs of bytes rarely saturate, if that is faster.
     pub(super) pairs: Option<unsafe fn(&Job)>,
     pub(super) nibbles: unsafe fn(&Job),
+    lanewise: LanewiseKernels,
+    /// Kernels with shorter accumulators, if the CPU has any. They need no masks on 16 or 24 channels.
+    narrow_lanewise: Option<LanewiseKernels>,
+}
+
+/// The code of lanewise products.
+#[derive(Clone, Copy)]
+pub(super) struct LanewiseKernels {
     /// For a left side of `u8`, of `i8` and of `f32`.
-    pub(super) lanewise: [unsafe fn(&Lanewise<'_>); 3],
+    pub(super) by_dtype: [unsafe fn(&Lanewise<'_>); 3],
+    /// The lanes in an accumulator of floats.
+    pub(super) float_block_lanes: usize,
+}
+
+impl Microkernels {
+    /// The lanewise kernels for a tile of so many columns.
+    pub(super) fn lanewise_for(&self, cols: usize) -> &LanewiseKernels {
+        let is_narrow = |narrow: &&LanewiseKernels| {
+            (narrow.float_block_lanes..self.lanewise.float_block_lanes).contains(&cols)
+        };
+        self.narrow_lanewise.as_ref().filter(is_narrow).unwrap_or(&self.lanewise)
+    }
 }
 
 /// Calls the macro `$then` with each of the target's rows but the scalar one, the best first.
@@ -90,6 +112,7 @@ macro_rules! microkernels {
             is_available: $is_available,
             spreads_bytes: <$token>::SPREADS_BYTES,
             mixes_signs: <$token>::MIXES_SIGNS,
+            float_lanes: <$base_token as Simd>::LANES,
             index: 0,
             multiply_floats: super::float::multiply,
             multiply_integers: super::integer::multiply,
@@ -102,11 +125,15 @@ macro_rules! microkernels {
                 if <$token>::SUMS_PAIRS { Some(pairs) } else { None }
             },
             nibbles: compile_for!($features $token, multiply[Nibbles] (job: &Job)),
-            lanewise: [
-                compile_for!($features $token, in_lanes[u8] (tile: &Lanewise<'_>)),
-                compile_for!($features $token, in_lanes[i8] (tile: &Lanewise<'_>)),
-                compile_for!($base $base_token, in_lanes[f32] (tile: &Lanewise<'_>)),
-            ],
+            lanewise: LanewiseKernels {
+                by_dtype: [
+                    compile_for!($features $token, in_lanes[u8] (tile: &Lanewise<'_>)),
+                    compile_for!($features $token, in_lanes[i8] (tile: &Lanewise<'_>)),
+                    compile_for!($base $base_token, in_lanes[f32] (tile: &Lanewise<'_>)),
+                ],
+                float_block_lanes: block_lanes::<$base_token>(),
+            },
+            narrow_lanewise: None,
         }),*]
     };
 }
@@ -163,28 +190,35 @@ impl Table {
     pub(crate) const fn of(kinds: Kinds) -> Self {
         const UNLINKED: &str = "the compiler has listed each kind of product";
         let mut rows = [TABLE[0]; TABLE.len()];
-        let mut index = 0;
-        while index < rows.len() {
+        // A CPU with AVX-512 also runs the last row of AVX2, which comes later in the table.
+        let mut of_plain_avx2 = None;
+        let mut index = rows.len();
+        while index > 0 {
+            index -= 1;
             let mut row = Microkernels { index, ..TABLE[index] };
             if !kinds.floats {
                 row.multiply_floats = |_, _, _, _| panic!("{UNLINKED}");
                 row.floats = |_| panic!("{UNLINKED}");
                 row.decode = |_, _| panic!("{UNLINKED}");
-                row.lanewise[2] = |_| panic!("{UNLINKED}");
+                row.lanewise.by_dtype[2] = |_| panic!("{UNLINKED}");
             }
             if !kinds.bytes {
                 row.multiply_integers = |_, _, _, _| panic!("{UNLINKED}");
                 row.arrange = |_| panic!("{UNLINKED}");
                 row.bytes = |_| panic!("{UNLINKED}");
                 row.pairs = None;
-                row.lanewise[0] = |_| panic!("{UNLINKED}");
-                row.lanewise[1] = |_| panic!("{UNLINKED}");
+                row.lanewise.by_dtype[0] = |_| panic!("{UNLINKED}");
+                row.lanewise.by_dtype[1] = |_| panic!("{UNLINKED}");
             }
             if !kinds.nibbles {
                 row.nibbles = |_| panic!("{UNLINKED}");
             }
+            match row.backend {
+                Backend::Avx2 if of_plain_avx2.is_none() => of_plain_avx2 = Some(row.lanewise),
+                Backend::Avx512 => row.narrow_lanewise = of_plain_avx2,
+                _ => {}
+            }
             rows[index] = row;
-            index += 1;
         }
         Self(rows)
     }

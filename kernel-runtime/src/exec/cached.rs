@@ -49,14 +49,17 @@ impl<H: Home> CachedCall<H> {
             (None, Some(given)) => given >= scratch_bytes(&plan),
             (planned_for, given) => planned_for == given,
         };
+        let is_planned_alike = |(raw, form): (&Raw, &Raw)| {
+            raw.has_form_of(form)
+                && (raw.may_alias, raw.rarely_saturates) == (form.may_alias, form.rarely_saturates)
+        };
         let serves = plan.binding.region == *region
             && stage_binding.is_none_or(|binding| binding.lens == plan.binding.lens)
             && cpu == call.cpu
             && self.forms.len() == operands.len()
             && fits_scratch()
             && attributes.iter().zip(planned).all(|(a, b)| a.to_bits() == b.to_bits())
-            && (operands.iter().zip(&*self.forms))
-                .all(|(raw, form)| raw.has_form_of(form) && raw.may_alias == form.may_alias);
+            && operands.iter().zip(&*self.forms).all(is_planned_alike);
         serves.then(|| call.check_values(plan.binding).and_then(|()| work(&plan)))
     }
 }

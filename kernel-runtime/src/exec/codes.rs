@@ -8,9 +8,10 @@
 use super::executor::Executor;
 use crate::plan::instruction::TileCall;
 use crate::simd::{CHUNK, RoutineSimd};
-use crate::tile::{Cursor, Pointer, Tile};
+use crate::tile::{Cursor, PlainRows, Pointer, Tile};
 use crate::types::Dtype;
 use crate::types::program::Reduction;
+use crate::types::scratch::IS_SMALL;
 
 /// The number of 8-bit codes.
 const CODES: usize = 256;
@@ -110,7 +111,7 @@ impl Executor<'_> {
             taps: &[],
             numbers: self.plan.numbers,
             ahead: 0,
-            plain_rows: (0, 0),
+            plain_rows: PlainRows::default(),
             may_overlap: false,
         };
         // SAFETY: the map has these two streams, whose pointers now cover the row.
@@ -134,6 +135,7 @@ dispatch!(fn find_extremes(tile: &CodeTile<'_>) = find_extremes_with[];);
 #[inline(always)]
 fn find_extremes_with<S: RoutineSimd>(s: S, tile: &CodeTile<'_>) {
     match tile.extent[1] {
+        _ if IS_SMALL => in_blocks::<S, LEAST_COLS>(s, tile),
         64.. => in_blocks::<S, 64>(s, tile),
         32.. => in_blocks::<S, 32>(s, tile),
         16.. => in_blocks::<S, 16>(s, tile),

@@ -17,8 +17,8 @@ use crate::plan::{Capacity, Plan, Request};
 use crate::read::nest::{DimId, DimSet, LoopId, MAX_DIMS};
 use crate::read::{LoopRange, Reader};
 use crate::simd::{CHUNK, Simd};
-use crate::types::Cpu;
 use crate::tile::Pointer;
+use crate::types::Cpu;
 use crate::types::exact::Scope;
 use crate::types::order::{RUN, SPAN, Tap};
 use crate::types::program::Frame;
@@ -75,6 +75,8 @@ pub(super) struct Executor<'a> {
     pub(super) tap_order: &'a mut [Tap],
     pub(super) ordered_taps: usize,
     pub(super) shortcut: Shortcut,
+    /// Whether the step before the `Epilogue` has written the present tile of the output.
+    pub(super) has_written_output: bool,
     /// Once `CompareCodes` has run: its table, if the parameters allow one.
     pub(super) ranked: Option<Option<Ranked>>,
     /// The threads that share the loops along each row, if the call has too few rows for them.
@@ -182,6 +184,7 @@ impl<'a> Executor<'a> {
             tap_order: memory.array(registers.taps, Tap::default()),
             ordered_taps: 0,
             shortcut: Shortcut::new(call.cpu, plan.outline.strategy),
+            has_written_output: false,
             ranked: None,
             fork: role.fork,
         };
@@ -230,6 +233,11 @@ impl<'a> Executor<'a> {
                 Instruction::WriteBack(operand) => self.write_back(operand),
                 Instruction::Copy { frame, from, to } => self.copy_tile(frame, from, to),
                 Instruction::Tile(call) => self.call_tile(call),
+                Instruction::Epilogue(call) => {
+                    if !core::mem::take(&mut self.has_written_output) {
+                        self.call_tile(call);
+                    }
+                }
                 Instruction::CompareCodes { reduction, map } => self.compare_codes(reduction, map),
                 Instruction::Multiply(ref call) => (self.multiplier().multiply)(self, call),
                 Instruction::MultiplyLanes { ref call, operands } => {

@@ -1,8 +1,8 @@
 //! Calls a tile function with several short rows or taps as one long row. `plan/lower/joining.rs`
 //! decides where that is possible.
 
-use crate::simd::Simd;
-use crate::tile::{Cursor, Pointer, Tile, TileFn};
+use crate::simd::{CHUNK, Simd};
+use crate::tile::{Cursor, PlainRows, Pointer, Tile, TileFn};
 use crate::types::Cpu;
 use crate::types::order::{LANES, TAPS_OF_FIRST_LANE};
 use crate::types::program::Step;
@@ -13,7 +13,13 @@ use crate::types::scratch::Buffer;
 /// # Safety
 /// As for the function. Each of the step's pointers must continue from row to row, or else stay at
 /// one row that has room for `joined`.
-pub(super) unsafe fn map_rows(function: TileFn, pointers: &mut [Pointer], step: &Step, tile: &Tile<'_>, joined: usize) {
+pub(super) unsafe fn map_rows(
+    function: TileFn,
+    pointers: &mut [Pointer],
+    step: &Step,
+    tile: &Tile<'_>,
+    joined: usize,
+) {
     let long_rows = tile.rows / joined;
     let rows_left = tile.rows % joined;
     for stream in step.streams {
@@ -30,11 +36,34 @@ pub(super) unsafe fn map_rows(function: TileFn, pointers: &mut [Pointer], step: 
     }
 }
 
+/// Calls a map's function with a whole chunk in the place of each short row, as long as that lies in
+/// the tile. Each row puts right what those before it have written to it.
+///
+/// # Safety
+/// As for the function. Each of the step's pointers must continue from row to row, or else have one
+/// number for each.
+pub(super) unsafe fn overrun_rows(
+    function: TileFn,
+    pointers: &mut [Pointer],
+    step: &Step,
+    tile: &Tile<'_>,
+) {
+    let exact_rows = (CHUNK.div_ceil(tile.cols) - 1).clamp(1, tile.rows);
+    let overrun_rows = tile.rows - exact_rows;
+    if overrun_rows != 0 {
+        // SAFETY: the chunk of the last of these rows ends within the exact ones.
+        unsafe { function(pointers, &Tile { rows: overrun_rows, cols: CHUNK, ..*tile }) }
+    }
+    step.streams.iter().for_each(|stream| pointers[stream.index()].skip(overrun_rows as isize, 0));
+    // SAFETY: the pointers now stand at the other rows.
+    unsafe { function(pointers, &Tile { rows: exact_rows, ..*tile }) }
+}
+
 /// Sums a run across rows. The function sums each lane of the run, and this then adds up the lanes.
 ///
 /// # Safety
-/// As for the function, which must be that of one sum in `f32`, over a whole run. Each pointer that
-/// it reads must continue from tap to tap, or else stay at one number.
+/// As for the function, which must be that of one sum in `f32`, over a tap or more for each lane.
+/// Each pointer that it reads must continue from tap to tap, or else stay at one number.
 pub(super) unsafe fn sum_taps(
     cpu: Cpu,
     function: TileFn,
@@ -46,16 +75,38 @@ pub(super) unsafe fn sum_taps(
     let results = step.folds()[0].result.index();
     let sums = pointers[results].data;
     let len = LANES * tile.cols;
-    let lanes = lanes.items::<f32>(len);
+    let lanes = lanes.items::<f32>(len + CHUNK);
     pointers[results].data = Cursor { chunk: sums.chunk, ..Cursor::fixed(lanes) };
-    let long_row = Tile { rows: 1, cols: len, taps: &TAPS_OF_FIRST_LANE, plain_rows: (0, 0), ..*tile };
+    // In a short run, the first lanes have one tap more than the others.
+    let fewest_taps = tile.taps.len() / LANES;
+    let longer_cols = tile.taps.len() % LANES * tile.cols;
+    let part = |cols: usize, taps: usize| Tile {
+        rows: 1,
+        cols,
+        taps: &TAPS_OF_FIRST_LANE[..taps],
+        plain_rows: PlainRows::default(),
+        ..*tile
+    };
+    let skip_cols = |pointers: &mut [Pointer], cols: isize| {
+        for stream in step.streams.iter().map(|stream| stream.index()).chain([results]) {
+            let data = &mut pointers[stream].data;
+            data.at = data.at.wrapping_offset(data.chunk / CHUNK as isize * cols);
+        }
+    };
     for row in 0..tile.rows {
-        // SAFETY: the long row has the taps of one row of the tile. The function writes all the lanes,
-        // and the results have room for a row.
+        // SAFETY: the two parts have the taps of one row of the tile. The function writes all the
+        // lanes and less than a chunk more, and the results have room for a row.
         unsafe {
-            function(pointers, &long_row);
+            if longer_cols != 0 {
+                function(pointers, &part(longer_cols, fewest_taps + 1));
+            }
+            skip_cols(pointers, longer_cols as isize);
+            function(pointers, &part(len - longer_cols, fewest_taps));
+            skip_cols(pointers, -(longer_cols as isize));
             add_lanes(cpu, core::slice::from_raw_parts_mut(lanes, len));
-            sums.in_row(row).at.copy_from_nonoverlapping(lanes.cast(), tile.cols * size_of::<f32>());
+            sums.in_row(row)
+                .at
+                .copy_from_nonoverlapping(lanes.cast(), tile.cols * size_of::<f32>());
         }
         step.streams.iter().for_each(|stream| pointers[stream.index()].skip(1, 0));
     }

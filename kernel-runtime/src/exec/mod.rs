@@ -19,6 +19,7 @@ mod call;
 mod check;
 mod codes;
 pub(crate) mod dense;
+mod epilogue;
 mod executor;
 mod joined;
 mod launch;

@@ -77,9 +77,13 @@ impl Executor<'_> {
         let summed = self.summed(call, tiling);
         let margin = self.plan.array(call.results).strides.offset;
         let mut staged = self.sides[call.product.index()];
+        let product = &self.plan.products[call.product.index()];
+        let right = self.side_readers(call.sides[1]);
+        let packing = product.right.packing.as_ref();
         let tile = ProductTile {
             left: self.side_readers(call.sides[0]),
-            right: self.side_readers(call.sides[1]),
+            packed_start: packing.map(|packing| right.packed_position(packing)).unwrap_or_default(),
+            right,
             rows: self.range(tiling.rows),
             cols: self.range(tiling.cols),
             k: self.range(tiling.list),
@@ -88,8 +92,19 @@ impl Executor<'_> {
             scratch: self.scratch,
             results: self.rest_of_buffer(call.results, -margin),
             first_result: margin as usize,
+            epilogue: None,
         };
-        self.plan.products[call.product.index()].run(&tile, &mut staged);
+        let is_last_k_block = tile.k.start + tile.k.len == summed.start + summed.len;
+        let finishes =
+            is_last_k_block && self.fuses_epilogue_with(call.frame) && product.can_finish(&tile);
+        if finishes {
+            self.with_epilogue(|epilogue| {
+                product.run(&ProductTile { epilogue: Some(epilogue), ..tile }, &mut staged)
+            });
+        } else {
+            product.run(&tile, &mut staged);
+        }
+        self.has_written_output = finishes;
         self.sides[call.product.index()] = staged;
     }
 
@@ -103,17 +118,33 @@ impl Executor<'_> {
         let product = &plan.products[call.product.index()];
         let summed = self.summed(call, tiling);
         let k = self.range(tiling.list);
+        let [_, mut centered] = self.sides[call.product.index()];
+        let cols = self.range(tiling.cols);
+        let is_centered = product.is_integer()
+            && !self.side_readers(call.sides[1]).needs_staging(&mut centered, cols, k);
+        self.sides[call.product.index()][1] = centered;
         let tile = Lanewise {
+            is_centered,
             pointers: streams.map(|stream| &self.pointers[stream.index()]),
-            destination: self.destination(tiling, summed),
+            epilogue: None,
             centered: product.centered(self.scratch),
-            sliding: multiplying.sliding.into(),
+            sliding: multiplying.sliding,
             extent: self.extent_of(tiling),
             resumes: k.start != summed.start,
             finishes: k.start + k.len == summed.start + summed.len,
         };
-        // SAFETY: the pointers have just been set, and have the dtypes that it reads.
-        unsafe { product.run_lanewise(&tile) }
+        let finishes = tile.finishes
+            && self.fuses_epilogue_with(call.frame)
+            && product.can_finish_lanewise(&tile);
+        // SAFETY: the pointers have just been set, and have the dtypes that it reads. Validation has
+        // shown that an epilogue covers the tile.
+        let run = |tile: &Lanewise<'_>| unsafe { product.run_lanewise(tile) };
+        if finishes {
+            self.with_epilogue(|epilogue| run(&Lanewise { epilogue: Some(epilogue), ..tile }));
+        } else {
+            run(&tile);
+        }
+        self.has_written_output = finishes;
     }
 
     /// Where an output has the rows and the panels of the present tile, if that is about to be

@@ -47,7 +47,9 @@ impl Executor<'_> {
             (Lanes::Copies, _) => LoopRange::repeat(CHUNK),
         };
         let rows = match operand.route {
-            Route::Staged { row_copies: copies @ 2.., .. } => LoopRange::repeat(copies.into()).pitch(lanes.len),
+            Route::Staged { row_copies: copies @ 2.., .. } => {
+                LoopRange::repeat(copies.into()).pitch(lanes.len)
+            }
             _ => outer(operand.moves[0], tiling.rows, operand.row_step),
         };
         [rows, outer(operand.moves[1], tiling.taps, operand.tap_step.unwrap_or(0)), lanes]
@@ -182,7 +184,7 @@ impl Executor<'_> {
         buffer.fill(len, u32::MAX);
         // SAFETY: the words have just been written, and nothing else refers to them.
         let words = unsafe { core::slice::from_raw_parts_mut(buffer.items(len), len) };
-        reader.clear_outside(&ranges, words);
+        reader.clear_outside(ranges, words);
         located.whole_rows = Picked::find_whole_rows(words, row_step);
     }
 

@@ -9,8 +9,8 @@ use crate::read::lookups::LookupCache;
 use crate::read::nest::{ArrayKind, LoopId};
 use crate::simd::CHUNK;
 use crate::tile::fold::MOST_SIDE_BY_SIDE;
-use crate::tile::{Cursor, ParameterCursors, Picked, Tile};
-use crate::types::order::{RUN, write_taps};
+use crate::tile::{Cursor, ParameterCursors, Picked, PlainRows, Tile};
+use crate::types::order::{LANES, write_taps};
 use crate::types::program::StepKind;
 use crate::types::scratch::IS_SMALL;
 use core::cell::RefCell;
@@ -94,18 +94,39 @@ impl Executor<'_> {
     }
 
     /// The [plain rows](Tile::plain_rows) of the present tile, once its operands have been pointed.
-    fn plain_rows(&self, call: TileCall, rows: usize) -> (usize, usize) {
-        let (mut start, mut end) = (0, rows);
+    fn plain_rows(&self, call: TileCall, [rows, cols]: [usize; 2]) -> PlainRows {
+        let mut plain =
+            PlainRows { start: 0, end: rows, are_joined: true, are_padded: cols < CHUNK };
+        // The rows that a chunk from the start of one may run on into.
+        let mut overrun = 0;
         for operand in &self.plan.operands[call.operands.range()] {
+            let pointer = &self.pointers[operand.stream.index()];
             // SAFETY: a pointer that is in use always has its picks, if only `Picked::INSIDE`.
-            let picked = unsafe { &*self.pointers[operand.stream.index()].picked };
+            let picked = unsafe { &*pointer.picked };
             let is_plain = operand.kind == ArrayKind::Elements
                 && operand.dtype.bits() > 4
                 && picked.row_offsets.is_null();
-            start = start.max(picked.whole_rows.0);
-            end = if is_plain { end.min(picked.whole_rows.1) } else { 0 };
+            plain.start = plain.start.max(picked.whole_rows.0);
+            plain.end = if is_plain { plain.end.min(picked.whole_rows.1) } else { 0 };
+            plain.are_joined &=
+                pointer.data.row == pointer.data.chunk / CHUNK as isize * cols as isize;
+            if plain.are_padded && !self.call.request.program.streams[operand.stream].is_written {
+                // Whatever lies between two rows of such an input is its own.
+                let raw = self
+                    .plan
+                    .array(operand.array)
+                    .operand()
+                    .map(|id| &self.call.request.operands[id.index()]);
+                plain.are_padded = matches!(operand.route, Route::InPlace)
+                    && operand.row_step > 0
+                    && raw.is_some_and(|raw| !raw.may_alias && raw.layout.has_no_gaps());
+                overrun = overrun.max((CHUNK - cols).div_ceil(operand.row_step.max(1) as usize));
+            }
         }
-        if end >= start + MOST_SIDE_BY_SIDE { (start, end) } else { (0, 0) }
+        if plain.are_padded {
+            plain.end = plain.end.saturating_sub(overrun);
+        }
+        if plain.end >= plain.start + MOST_SIDE_BY_SIDE { plain } else { PlainRows::default() }
     }
 
     /// Calls a step's tile function for the present tile.
@@ -116,11 +137,26 @@ impl Executor<'_> {
         let is_across = tiling.taps != LoopId::UNIT;
         // A thread that has only a part of each row can join nothing.
         let can_join = !IS_SMALL && cols == self.plan.nest.loops[tiling.cols].len;
-        let joined_taps = call.joined_taps.filter(|_| can_join && taps == RUN);
-        if is_across && joined_taps.is_none() && core::mem::replace(&mut self.ordered_taps, taps) != taps {
+        let joined_taps = call.joined_taps.filter(|_| can_join && taps >= LANES);
+        if is_across
+            && joined_taps.is_none()
+            && core::mem::replace(&mut self.ordered_taps, taps) != taps
+        {
             write_taps(&mut self.tap_order[..taps]);
         }
         self.point(call.operands);
+        // A reduction writes whole chunks, so its results can be the output if a row has no short one.
+        let is_last_reduction = call.step.index() + 2 == self.call.request.program.steps.len();
+        if is_last_reduction
+            && self.fuses_epilogue_with(step.frame)
+            && cols.is_multiple_of(CHUNK)
+            && let Some(epilogue) = self.call.request.program.epilogue
+        {
+            let output = self.matrix_of(epilogue.output);
+            let results = &mut self.pointers[step.folds()[0].result.index()].data;
+            (results.at, results.row) = (output.at, output.row_bytes);
+            self.has_written_output = true;
+        }
         let functions = self.call.machine.steps[call.step.index()];
         let function = functions[usize::from(is_across)][self.call.cpu.slot()];
         let tile = Tile {
@@ -129,18 +165,31 @@ impl Executor<'_> {
             taps: &self.tap_order[..if is_across { taps } else { 0 }],
             numbers: self.plan.numbers,
             may_overlap: call.can_overlap && !self.call.is_in_place && cols > CHUNK,
-            plain_rows: if is_across && !IS_SMALL { self.plain_rows(call, rows) } else { (0, 0) },
+            plain_rows: if is_across && !IS_SMALL {
+                self.plain_rows(call, [rows, cols])
+            } else {
+                PlainRows::default()
+            },
             ahead: if call.prefetches { rows } else { 0 },
         };
         if call.joined_rows > 1 && can_join {
             // SAFETY: the step's pointers have just been set, and validation has shown that they cover
             // the tile with its rows joined.
-            return unsafe { joined::map_rows(function, self.pointers, step, &tile, call.joined_rows.into()) };
+            return unsafe {
+                joined::map_rows(function, self.pointers, step, &tile, call.joined_rows.into())
+            };
+        }
+        let is_plain_map = matches!(self.plan.outline.strategy, MapStrategy::Tile);
+        if call.overruns_rows && can_join && is_plain_map && !self.call.is_in_place {
+            // SAFETY: the same holds with its rows overrun, and no output is an input too.
+            return unsafe { joined::overrun_rows(function, self.pointers, step, &tile) };
         }
         if let Some(lanes) = joined_taps {
             let lanes = self.scratch.region(lanes);
-            // SAFETY: the same holds with its taps joined, and they are a whole run.
-            return unsafe { joined::sum_taps(self.call.cpu, function, self.pointers, step, &tile, lanes) };
+            // SAFETY: the same holds with its taps joined, and there is one for each lane.
+            return unsafe {
+                joined::sum_taps(self.call.cpu, function, self.pointers, step, &tile, lanes)
+            };
         }
         // SAFETY: the step's pointers have just been set, and validation has shown that they cover
         // the tile.

@@ -140,6 +140,14 @@ impl Array {
         (!depends_on_picks).then_some(step)
     }
 
+    /// Whether it is plain `f32`, with dense and evenly spaced rows in the tiles of a frame.
+    pub(super) fn is_matrix_of_f32(&self, nest: Nest<'_>, tiling: &Tiling) -> bool {
+        (self.strides.dtype, self.strides.format) == (Dtype::F32, None)
+            && self.picks.is_none()
+            && self.step(nest, tiling.rows).is_some()
+            && self.step(nest, tiling.cols) == Some(1)
+    }
+
     /// Whether each row of a 4-bit array starts on a byte.
     pub(super) fn starts_on_bytes(&self, nest: Nest<'_>, cols: LoopId) -> bool {
         let along = nest.loops[cols].dims;

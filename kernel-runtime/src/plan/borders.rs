@@ -3,6 +3,9 @@
 //! In the interior each position is a stride. Each [border](crate::read::picking::Border) is a
 //! region too, with a plan of its own whose tiles run along it. Each tap then has one offset for a
 //! whole tile.
+//!
+//! A window with `else` is split in the same way along the lanes of a product, which then need no masks
+//! in the interior.
 
 use super::Plan;
 use super::array::Array;
@@ -15,6 +18,10 @@ use core::ops::Range;
 
 /// The most axes that are split, as those of a volume are. They make up to 27 regions.
 const MOST_AXES: usize = 3;
+
+/// The shortest axis that is split only to save masks. The regions at its ends take about ten times as
+/// long for each position, and the interior half as long.
+const LEAST_MASKED_LEN: usize = 96;
 
 /// An axis of the outputs, and its positions that are in no border.
 struct Split {
@@ -42,9 +49,20 @@ impl Plan<'_> {
             let crosses = [tiling.rows, tiling.cols]
                 .iter()
                 .any(|&id| array.bordered.meets(&self.nest.loops[id]));
+            let mut dims = self.nest.loops[tiling.cols].dims.iter();
             crosses && !tiling.has_microkernel()
+                || dims.any(|&dim| array.bounded.has(dim) && self.is_worth_unmasking(dim))
         };
         self.has_picks() && !self.outline.may_move_bits && self.arrays.iter().any(is_crossed)
+    }
+
+    /// Whether the lanes of a product run along a dim, and for long enough to split off its ends.
+    fn is_worth_unmasking(&self, dim: DimId) -> bool {
+        let main = self.tiling(self.outline.main);
+        main.multiplying.is_some_and(|product| product.is_lanewise)
+            && !self.outline.transposes_lines
+            && self.nest.loops[main.cols].set.has(dim)
+            && self.nest.lens[dim.index()] >= LEAST_MASKED_LEN
     }
 
     /// Regions that have each output once, if it is split at all.
@@ -76,8 +94,9 @@ impl Plan<'_> {
     fn split_along(&self, dim: DimId) -> Option<Split> {
         let axis = self.nest.axes[dim.index()];
         let len = self.nest.lens[dim.index()];
-        let borders = self.picks.iter().flat_map(|picks| picks.picking.borders());
-        let interiors = borders
+        let bounds = self.picks.iter().flat_map(|picks| picks.picking.bounds.iter());
+        let interiors = bounds
+            .filter(|bound| bound.border.is_some() || self.is_worth_unmasking(dim))
             .filter(|bound| bound.position.slope(dim) != 0)
             .map(|bound| self.interior_along(dim, bound));
         let interior = interiors.reduce(|a, b| a.start.max(b.start)..a.end.min(b.end))?;

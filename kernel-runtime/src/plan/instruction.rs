@@ -72,6 +72,9 @@ pub(crate) enum Instruction {
     Copy { frame: FrameId, from: ArrayId, to: ArrayId },
     /// Calls the tile function of a step.
     Tile(TileCall),
+    /// The same for the program's [simple epilogue](crate::types::program::SimpleEpilogue), unless the
+    /// step before it has done its work for the present tile.
+    Epilogue(TileCall),
     /// Does the work of two tile functions on 8-bit codes, without decoding them, if their
     /// parameters allow that. Otherwise it calls both.
     CompareCodes { reduction: TileCall, map: TileCall },
@@ -136,6 +139,9 @@ pub(crate) struct TileCall {
     /// How many rows the function takes as one. Each operand then continues from row to row, or is
     /// the same in all of them.
     pub(crate) joined_rows: u16,
+    /// Whether a map may take a whole chunk in the place of a short row, and so compute the start of the
+    /// next rows wrongly before it comes to them. Each operand is then dense, or one number for a row.
+    pub(crate) overruns_rows: bool,
     /// If a sum across rows takes 32 neighbouring taps as one row, room for a sum of each element of
     /// that row. Each operand then continues from tap to tap, or is one number.
     pub(crate) joined_taps: Option<Region>,
@@ -225,6 +231,18 @@ impl TileOperand {
                 self.tap_step == Some(cols as isize) && self.kind == ArrayKind::Elements
             }
             (Lanes::One | Lanes::Copies, _) => self.tap_step == Some(0),
+            _ => false,
+        };
+        follows && self.positions.is_none() && self.dtype.bits() > 4
+    }
+
+    /// Whether a chunk from the start of a row of so many columns lies in that row and the next ones.
+    pub(crate) fn can_overrun_rows(&self, cols: usize) -> bool {
+        let follows = match (self.lanes, self.route) {
+            (Lanes::Each, Route::InPlace) => {
+                self.row_step == cols as isize && self.kind == ArrayKind::Elements
+            }
+            (Lanes::One | Lanes::Copies, _) => true,
             _ => false,
         };
         follows && self.positions.is_none() && self.dtype.bits() > 4

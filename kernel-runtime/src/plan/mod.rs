@@ -8,7 +8,7 @@
 //! | Tiling | [`tiling`], [`product`], [`transposed`] | The loops that each frame's tiles run along |
 //! | Sizes | [`tile_sizes`], [`product`], within [`budgets`] | The length of each tile and block |
 //! | Lowering | [`lower`], repeated by [`fit`] until the scratch fits | [Instructions](instruction) |
-//! | Shortcuts | [`shortcuts`] | Tables and comparisons of codes, in the place of tile functions |
+//! | Shortcuts | [`shortcuts`] | Tables, comparisons of codes and epilogues in registers, in the place of tile functions |
 //! | Validation | [`validate`] | A proof that they stay inside the operands and the scratch |
 //!
 //! | Term | Meaning |
@@ -159,6 +159,9 @@ pub(crate) struct Outline {
     /// An output that holds a reduction's terms until it is written, as they are too long for
     /// scratch.
     terms_in_output: Option<ArrayId>,
+    /// Whether the last step is an `Epilogue`, whose operands are `f32` that lie where the step before
+    /// can reach them.
+    pub(crate) fuses_epilogue: bool,
     /// How the last step runs.
     pub(crate) strategy: MapStrategy,
     /// The number of operands with transposed lines.
@@ -201,11 +204,7 @@ pub(crate) fn with_plan(
     let mut schedule = Schedule::new(*request, binding, room);
     let mut code = Code::new(capacity, memory);
     if !schedule.outline.is_empty {
-        schedule.make_loops(memory)?;
-        fit::fit(&mut schedule, &mut code)?;
-        shortcuts::apply(&mut schedule, &mut code);
-        schedule.outline.scratch = code.scratch.0;
-        schedule.outline.transposed = code.transposed;
+        schedule_and_lower(&mut schedule, &mut code, memory)?;
     }
     let plan = Plan {
         outline: &schedule.outline,
@@ -226,6 +225,21 @@ pub(crate) fn with_plan(
     };
     validate::validate(&plan, request)?;
     Ok(work(&plan)?)
+}
+
+/// Runs the passes. It is never inlined, so that their frames have left the stack when the plan runs.
+#[inline(never)]
+fn schedule_and_lower<'a, 'm: 'a>(
+    schedule: &mut Schedule<'a>,
+    code: &mut Code<'a>,
+    memory: &mut Scratch<'m>,
+) -> Result<(), Failure> {
+    schedule.make_loops(memory)?;
+    fit::fit(schedule, code)?;
+    shortcuts::apply(schedule, code);
+    schedule.outline.scratch = code.scratch.0;
+    schedule.outline.transposed = code.transposed;
+    Ok(())
 }
 
 impl Request<'_> {

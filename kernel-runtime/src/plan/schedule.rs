@@ -85,9 +85,8 @@ pub(crate) struct Multiplying {
     pub(crate) sides: [StreamId; 2],
     /// Whether each lane has a product of its own, whose operands come as a tile function's do.
     pub(crate) is_lanewise: bool,
-    /// For a lanewise product, how many neighbouring taps step through the left side as the rows
-    /// do. Neighbouring rows share those loads. It is 1 if they share none.
-    pub(crate) sliding: u8,
+    /// For a lanewise product, how its neighbouring rows share their loads.
+    pub(crate) sliding: Option<crate::dot::lanewise::Sliding>,
     /// An output whose tiles are those of the product, and are worth a prefetch.
     pub(crate) destination: Option<ArrayId>,
 }

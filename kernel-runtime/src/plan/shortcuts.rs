@@ -3,14 +3,15 @@
 use super::Schedule;
 use super::array::Lanes;
 use super::dense::{MAX_TABLES, MapStrategy};
-use super::instruction::{Instruction, Route, TileCall, TileOperand};
+use super::instruction::{BodyId, Instruction, Route, TileCall, TileOperand};
 use super::lower::Code;
 use crate::read::nest::{DimSet, LoopId};
 use crate::types::Dtype;
 use crate::types::program::Fold;
+use crate::types::scratch::IS_SMALL;
 
-/// Chooses the strategy of the last step, and fuses a reduction of codes with the map that follows
-/// it. Any instruction between their two `Tile`s prevents that.
+/// Chooses the strategy of the last step, and fuses that step with the one before it where it can. For
+/// a reduction of codes, any instruction between their two `Tile`s prevents that.
 pub(super) fn apply(schedule: &mut Schedule<'_>, code: &mut Code<'_>) {
     schedule.outline.strategy = map_strategy(schedule, code).unwrap_or_default();
     let pair = code.lines.windows(2).enumerate().find_map(|(place, pair)| {
@@ -27,12 +28,67 @@ pub(super) fn apply(schedule: &mut Schedule<'_>, code: &mut Code<'_>) {
         code.lines[place].instruction = Instruction::CompareCodes { reduction, map };
         code.remove_line(place + 1);
     }
+    if let Some((place, map)) = fusible_epilogue(schedule, code) {
+        code.lines[place].instruction = Instruction::Epilogue(map);
+        schedule.outline.fuses_epilogue = true;
+    }
 }
 
-/// How the last step runs, if it is a map with one output and nothing else has a list or picks.
+/// The line of the program's simple epilogue, if the step before it has the same tiles and can reach
+/// its operands. A product can run its operations, and a reduction across rows only store its output.
+fn fusible_epilogue(schedule: &Schedule<'_>, code: &Code<'_>) -> Option<(usize, TileCall)> {
+    let program = schedule.request.program;
+    let epilogue = program.epilogue.filter(|_| !IS_SMALL)?;
+    let [.., producer, last] = program.steps else { return None };
+    let mut lines = code.lines.iter().enumerate();
+    let (place, body, map) = lines.find_map(|(place, line)| match line.instruction {
+        Instruction::Tile(call) if call.step.index() + 1 == program.steps.len() => {
+            Some((place, line.body, call))
+        }
+        _ => None,
+    })?;
+
+    let [from, to] = [producer, last].map(|step| schedule.tiling(step.frame));
+    let is_loop_over_list = |inner: BodyId| {
+        let mut lines = code.lines.iter().filter(|line| line.body == body);
+        lines.any(|line| match line.instruction {
+            Instruction::Loop { id, body, .. } => (id, body) == (from.list, inner),
+            _ => false,
+        })
+    };
+    let mut producers = code.lines.iter().filter_map(|line| match line.instruction {
+        Instruction::Multiply(call) | Instruction::MultiplyLanes { call, .. }
+            if call.frame == producer.frame =>
+        {
+            Some(line.body == body || is_loop_over_list(line.body))
+        }
+        Instruction::Tile(call) if call.step.index() + 2 == program.steps.len() => {
+            let results = code.operands[call.operands.range()].last()?;
+            let gives_output = epilogue.ops.is_empty()
+                && matches!(producer.folds(), [fold] if fold.result == results.stream)
+                && matches!((results.route, results.dtype), (Route::InPlace, Dtype::F32))
+                && !from.is_along();
+            Some(line.body == body && gives_output)
+        }
+        _ => None,
+    });
+    let has_same_tiles = (producers.next(), producers.next()) == (Some(true), None)
+        && (from.rows, from.cols) == (to.rows, to.cols);
+    let is_in_reach = |stream| {
+        let array = &schedule.arrays_of(stream)[0];
+        let raw = array.operand().map(|operand| &schedule.request.operands[operand.index()]);
+        array.is_matrix_of_f32(schedule.nest(), to) && raw.is_some_and(|raw| !raw.may_alias)
+    };
+    let suits = has_same_tiles
+        && schedule.request.working_type == Dtype::F32
+        && epilogue.streams().all(is_in_reach);
+    suits.then_some((place, map))
+}
+
+/// How the last step runs, if it is a map with one store and nothing else has a list or picks.
 fn map_strategy(schedule: &Schedule<'_>, code: &Code<'_>) -> Option<MapStrategy> {
     let program = schedule.request.program;
-    if program.outputs() != 1 || !program.lists.is_empty() || !schedule.picks.is_empty() {
+    if !program.has_one_store() || !program.lists.is_empty() || !schedule.picks.is_empty() {
         return None;
     }
     let call = code.lines.iter().find_map(|line| match line.instruction {

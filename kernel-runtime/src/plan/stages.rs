@@ -56,7 +56,11 @@ fn work(program: &Program, binding: &Binding) -> f64 {
             outputs.chain(frame.context.iter().chain(&frame.list).map(len)).product();
         let accesses = step.streams.iter().filter_map(|&stream| program.access(stream));
         let picks = accesses.filter(|access| !access.picks.is_empty()).count();
-        if frame.is_product { positions / PRODUCTS_PER_ELEMENT as f64 } else { positions * picks.max(1) as f64 }
+        if frame.is_product {
+            positions / PRODUCTS_PER_ELEMENT as f64
+        } else {
+            positions * picks.max(1) as f64
+        }
     };
     program.steps.iter().filter(|step| !step.is_fallback).map(work_of).sum()
 }
@@ -115,7 +119,11 @@ pub(crate) fn stored_value(
     });
 
     let stride_in_image = |axis| image.and_then(|image| stride_along(image, axis));
-    let innermost_picked = axes.iter().filter(|&&axis| picked.has(axis)).filter_map(|&axis| stride_in_image(axis)).min();
+    let innermost_picked = axes
+        .iter()
+        .filter(|&&axis| picked.has(axis))
+        .filter_map(|&axis| stride_in_image(axis))
+        .min();
     let mut order: ArrayVec<_, MAX_RANK> = (0..axes.len()).collect();
     order.sort_unstable_by_key(|&i| {
         let stride = stride_in_image(axes[i]);

@@ -98,6 +98,10 @@ impl Printer<'_, '_> {
                 self.line(level, 0, format_args!("stage {name}"))
             }
             Instruction::Tile(call) => self.tile(level, call),
+            Instruction::Epilogue(call) => {
+                self.line(level, 0, format_args!("finish whole vectors in registers, or else:"))?;
+                self.tile(level, call)
+            }
             Instruction::CompareCodes { reduction, map } => {
                 self.line(
                     level,

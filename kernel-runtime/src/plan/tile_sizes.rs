@@ -33,6 +33,10 @@ const MOST_RESULTS_ACROSS: usize = L1_ELEMENTS / 4;
 /// outputs.
 const MOST_ELEMENTS_ALONG: usize = L2_BYTES / 4 / size_of::<f32>();
 
+/// The most elements in a tile that is reduced along rows just once. It need not stay in cache, but
+/// leaves a sum for each run: 4 KiB of `f32`.
+const MOST_ELEMENTS_READ_ONCE: usize = 1024 * RUN;
+
 /// What the staged arrays of a map ask of its tile.
 struct StagingNeeds {
     /// The bytes that the widest buffer takes for each chunk of a row. It is 0 if none grows with a
@@ -277,7 +281,7 @@ impl Schedule<'_> {
         // does.
         let steps = self.request.program.steps.len();
         let reused = (REUSED_ELEMENTS * steps).min(MOST_ELEMENTS_ALONG);
-        let elements = if self.is_reused(frame) { reused } else { SPAN };
+        let elements = if self.is_reused(frame) { reused } else { MOST_ELEMENTS_READ_ONCE };
         // The lanes of a register's worth of rows are merged at once.
         let most_rows = (elements / cols.next_multiple_of(CHUNK)).clamp(least_rows, MOST_ROWS);
         let even_rows = even_part(self.len(rows), most_rows, 1);

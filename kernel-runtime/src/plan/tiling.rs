@@ -219,7 +219,8 @@ impl Schedule<'_> {
             array.looked_up.meets(&self.loops[outer]) && !array.looked_up.meets(&self.loops[inner])
         };
         (len < LEAST_LANES || saves_masked_chunks)
-            && (len < LEAST_LANES / 2 && self.request.program.copy_of.is_none() || !self.arrays.iter().any(looks_up_rows))
+            && (len < LEAST_LANES / 2 && self.request.program.copy_of.is_none()
+                || !self.arrays.iter().any(looks_up_rows))
             && !self.has_borders(inner)
     }
 

@@ -106,12 +106,9 @@ impl Schedule<'_> {
 
     /// Whether a plain strided copy can fill a window's line buffer.
     fn can_transpose(&self, array: &Array, raw: &Raw, tile: TransposedTile, taps: LoopId) -> bool {
-        let layout = &raw.layout;
         let strides = &array.strides;
         // The copy takes in the offsets between those that it needs, so they must all be elements.
-        let has_no_gaps = layout.elements != 0
-            && layout.is_nested()
-            && layout.span() == (layout.offset..layout.offset + layout.elements as isize);
+        let has_no_gaps = raw.layout.has_no_gaps();
         let has_plain_elements = raw.packed.is_none()
             && strides.format.is_none()
             && strides.block.is_none()

@@ -7,6 +7,8 @@
 //! 3. For an array with [picks](picking), [`bounds`] cuts each box where it leaves the operand, and
 //!    [`lookups`] follows the positions that are not strides.
 //! 4. [`transfer`] moves each box as rectangles, by [`copy`], [`widen`], [`gather`] or [`blocks`].
+//!
+//! A tile that is read in place gets [`masks`] instead, for its positions that are outside.
 
 mod area;
 pub(crate) mod blocks;
@@ -18,6 +20,7 @@ mod gather;
 mod inline_list;
 mod linear;
 pub(crate) mod lookups;
+mod masks;
 pub(crate) mod nest;
 mod nibbles;
 pub(crate) mod picking;

@@ -56,6 +56,15 @@ pub(crate) struct Identity {
     position: u64,
 }
 
+impl Identity {
+    /// How many elements further on this tile is than another, if they differ in nothing else.
+    #[inline]
+    pub(crate) fn shift_from(self, other: Self) -> Option<usize> {
+        let shift = usize::try_from(self.offset.wrapping_sub(other.offset)).ok();
+        shift.filter(|_| Self { offset: other.offset, ..self } == other)
+    }
+}
+
 /// An array, and a position in its nest. Where a method is given a range of a loop, that range
 /// replaces the position along the loop.
 #[derive(Clone, Copy)]

@@ -8,6 +8,7 @@ use super::copy::{Grid, Move};
 use super::nest::{DimId, LoopId, MAX_DIMS, Nest, Strides};
 use super::picking::{MOST_BOUNDS, Picking};
 use super::{LoopRange, Reader};
+use crate::simd::Simd;
 use crate::types::Dtype;
 use crate::types::scratch::{Buffer, IS_SMALL};
 use arrayvec::ArrayVec;
@@ -15,8 +16,8 @@ use core::ops::Range;
 
 /// The most runs in a k block.
 pub(crate) const MOST_RUNS: usize = 64;
-/// A shorter run is not worth its address.
-const LEAST_LEN: usize = 8;
+/// A shorter run is not worth its address, unless several products share that.
+pub(crate) const LEAST_LEN: usize = 8;
 
 /// How a loop falls into runs.
 #[derive(Clone, Copy)]
@@ -24,10 +25,13 @@ pub(crate) struct Runs {
     pub(crate) len: usize,
     /// The dim along which a run may be partly outside, which is its first.
     pub(crate) crossed: Option<DimId>,
+    /// A table also serves the runs that start up to so many elements further on, as those of the
+    /// later groups of a convolution do. It is 0 if any run is copied.
+    pub(crate) slack: usize,
 }
 
 impl Runs {
-    /// The runs of an array along a loop, if they are long enough. A run that is read in place takes in
+    /// The runs of an array along a loop, if they have several elements. A run that is read in place takes in
     /// a bounded dim only if it would be too short without, since it must then be copied at the edges.
     pub(crate) fn of(
         strides: &Strides,
@@ -35,7 +39,7 @@ impl Runs {
         (nest, id): (Nest<'_>, LoopId),
         is_in_place: bool,
     ) -> Option<Self> {
-        let mut runs = Self { len: 1, crossed: None };
+        let mut runs = Self { len: 1, crossed: None, slack: 0 };
         for &dim in nest.loops[id].dims.iter().rev() {
             let is_bounded = picking.bounded_dims().has(dim);
             if runs.crossed.is_some()
@@ -44,16 +48,15 @@ impl Runs {
             {
                 break;
             }
-            runs =
-                Self { len: runs.len * nest.lens[dim.index()], crossed: is_bounded.then_some(dim) };
+            runs.len *= nest.lens[dim.index()];
+            runs.crossed = is_bounded.then_some(dim);
         }
-        let least_len = if is_in_place { LEAST_LEN } else { 2 };
-        Some(runs).filter(|runs| runs.len >= least_len && picking.lookups.is_empty())
+        Some(runs).filter(|runs| runs.len > 1 && picking.lookups.is_empty())
     }
 
     /// The numbers that [`Reader::find_runs`] may have to write out for a tile.
     pub(crate) fn room(self, rows: usize, k_block: usize) -> usize {
-        self.len + if self.crossed.is_some() { rows * k_block } else { 0 }
+        self.len + self.slack + if self.crossed.is_some() { rows * k_block } else { 0 }
     }
 }
 
@@ -150,7 +153,8 @@ impl<'a> Window<'a> {
             let reach = self.part_step.positions[bound] * (self.parts - 1) as isize;
             let least = first.positions[bound] + reach.min(0);
             let places = (self.lens[bound] - reach.abs()).max(0) as usize;
-            let is_whole = |i: usize| ((least + step.positions[bound] * i as isize) as usize) < places;
+            let is_whole =
+                |i: usize| ((least + step.positions[bound] * i as isize) as usize) < places;
             while !whole.is_empty() && !is_whole(whole.start) {
                 whole.start += 1;
             }
@@ -286,6 +290,18 @@ unsafe fn copy_floats(from: *const f32, to: *mut f32, len: usize) {
     unsafe { to.cast::<u8>().copy_from_nonoverlapping(from.cast(), len * size_of::<f32>()) }
 }
 
+dispatch!(fn write_addresses(to: Buffer<'_>, len: usize, first: *const f32, step: isize) = write_addresses_with[];);
+
+/// Writes `len` addresses that are `step` elements apart. The loop vectorizes.
+#[inline(always)]
+fn write_addresses_with<S: Simd>(_: S, to: Buffer<'_>, len: usize, first: *const f32, step: isize) {
+    let mut offset = -step;
+    to.fill_with(len, |_| {
+        offset += step;
+        first.wrapping_offset(offset)
+    });
+}
+
 /// Room for the runs that must be written out.
 struct Spare<'a> {
     /// A run of the value outside.
@@ -312,16 +328,23 @@ impl Reader<'_> {
         outside: f32,
     ) {
         let window = Window::new(self, runs);
-        spare.fill(runs.len, outside);
+        let outside_len = runs.len + runs.slack;
+        spare.fill(outside_len, outside);
         let mut spare = Spare {
-            outside: spare.items(runs.len),
-            unused: spare.skip(runs.len * size_of::<f32>()),
+            outside: spare.items(outside_len),
+            unused: spare.skip(outside_len * size_of::<f32>()),
         };
         let has_borders = !IS_SMALL && window.picking.borders().next().is_some();
 
         window.each_line_of_runs([rows, k], |number, line, first, step| {
             let entries = table.skip((number * rows.len + line.start) * size_of::<*const f32>());
-            entries.fill_with(line.len(), |i| window.address(first.offset + step.offset * i as isize));
+            write_addresses(
+                self.cpu,
+                entries,
+                line.len(),
+                window.address(first.offset),
+                step.offset,
+            );
             let whole = window.whole_runs(first, step, line.len());
             for i in (0..whole.start).chain(whole.end..line.len()) {
                 let address = match has_borders {
@@ -330,6 +353,7 @@ impl Reader<'_> {
                         (k.id, k.start + number * runs.len),
                         &mut spare,
                     ),
+                    false if window.parts == 1 => spare.outside,
                     false => window.padded_run(first.plus(step, i as isize), &mut spare),
                 };
                 entries.skip(i * size_of::<*const f32>()).fill(1, address);
@@ -339,7 +363,13 @@ impl Reader<'_> {
 
     /// Does what [`fill`](Self::fill) does for a window of bytes with no borders, a line of runs at a
     /// time. `k` must be at most [`MOST_RUNS`] whole runs.
-    pub(crate) fn gather_runs(&self, [rows, k]: [LoopRange; 2], runs: Runs, to: Buffer<'_>, outside: u8) {
+    pub(crate) fn gather_runs(
+        &self,
+        [rows, k]: [LoopRange; 2],
+        runs: Runs,
+        to: Buffer<'_>,
+        outside: u8,
+    ) {
         assert!(self.strides.dtype.bits() == 8 && k.len <= rows.pitch);
         let window = Window::new(self, runs);
         let to = to.at(0, (rows.len - 1) * rows.pitch + k.len);
@@ -349,7 +379,8 @@ impl Reader<'_> {
             let whole = window.whole_runs(first, step, line.len());
             let [from_whole, to_whole] = [from, to].map(|grid| grid.from(whole.start, 0));
             // SAFETY: these runs are inside the operand, and `to` was checked to have each row.
-            unsafe { Move::new(from_whole, to_whole, whole.len(), runs.len) }.copy(self.cpu, Dtype::U8);
+            unsafe { Move::new(from_whole, to_whole, whole.len(), runs.len) }
+                .copy(self.cpu, Dtype::U8);
             for i in (0..whole.start).chain(whole.end..line.len()) {
                 let inside = window.parts_inside(first.plus(step, i as isize));
                 let start = inside.start * window.part_len;

@@ -106,24 +106,6 @@ impl Reader<'_> {
         });
     }
 
-    /// Clears the bit of each position of a tile that is outside. The pitches count bits.
-    pub(crate) fn clear_outside(&self, ranges: &[LoopRange], words: &mut [u32]) {
-        self.each_area(ranges, &mut |area, is_inside| {
-            if !is_inside {
-                area.each_rectangle_there(&mut |bits, rows, cols| {
-                    // A dense row of bits is cleared as one range.
-                    let (count, len) = if bits.col == 1 { (1, cols) } else { (cols, 1) };
-                    for (row, col) in
-                        (0..rows).flat_map(|row| (0..count).map(move |col| (row, col)))
-                    {
-                        let first = bits.from(row, col).offset as usize;
-                        clear_bits(words, first, first + len);
-                    }
-                });
-            }
-        });
-    }
-
     /// The blocks of a format that some lines have along a range, which must be whole ones.
     pub(crate) fn lines(&self, lines: LoopRange, blocks: LoopRange) -> Lines {
         let format = self.strides.format.expect("only a format has blocks");
@@ -202,18 +184,6 @@ impl Reader<'_> {
 fn covering(buffer: Buffer<'_>, ranges: &[LoopRange], dtype: Dtype) -> *mut u8 {
     let last: usize = ranges.iter().map(|range| (range.len - 1) * range.pitch).sum();
     buffer.at(0, dtype.bytes_for(last + 1))
-}
-
-/// Clears the bits from `first` up to `end`.
-#[inline]
-fn clear_bits(words: &mut [u32], first: usize, end: usize) {
-    const BITS: usize = u32::BITS as usize;
-    let numbers = first / BITS..end.div_ceil(BITS);
-    for (number, word) in numbers.zip(words.iter_mut().skip(first / BITS)) {
-        let lowest = BITS * number;
-        let below = |bit: usize| (1_u64 << (bit.clamp(lowest, lowest + BITS) - lowest)) - 1;
-        *word &= !((below(end) ^ below(first)) as u32);
-    }
 }
 
 /// Writes the offset of each element of `from`, as `i32`.

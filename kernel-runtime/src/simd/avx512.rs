@@ -151,6 +151,7 @@ impl<const VNNI: bool> super::Sealed for Avx512<VNNI> {}
 impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const LANES: usize = 16;
     const SIDE_BY_SIDE: usize = 4;
+    const WINDOWS_SIDE_BY_SIDE: usize = 4;
     type Native = Self;
     type F32 = F32;
     type F64 = Pair<F64>;

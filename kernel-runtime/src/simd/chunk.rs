@@ -38,7 +38,8 @@ pub struct Tail<D> {
 
 impl<D: Width> In<D> {
     /// # Safety
-    /// A chunk at `at` must be initialized and readable while the result is in use.
+    /// A chunk at `at` must be initialized and readable while the result is in use. If that stays with
+    /// the caller, only the vectors that it reads need be.
     #[inline(always)]
     pub(crate) unsafe fn new(at: *const u8) -> Self {
         Self(at, PhantomData)

@@ -111,7 +111,10 @@ pub mod scalar;
 pub mod simd128;
 #[cfg(all(test, feature = "std"))]
 mod tests;
-#[cfg(any(all(target_arch = "x86_64", target_feature = "sse2"), all(target_arch = "aarch64", target_feature = "neon")))]
+#[cfg(any(
+    all(target_arch = "x86_64", target_feature = "sse2"),
+    all(target_arch = "aarch64", target_feature = "neon")
+))]
 pub mod twice;
 
 pub use chunk::{In, Out, Tail, Width};
@@ -269,6 +272,9 @@ pub trait Simd: Sealed + Copy + 'static {
 
     /// How many chunks of sums fit the registers with room to spare.
     const SIDE_BY_SIDE: usize = 2;
+    /// How many chunks take each tap of a window together. Its partial sums need three times their
+    /// registers, so only AVX-512 has room for several.
+    const WINDOWS_SIDE_BY_SIDE: usize = 1;
 
     /// The same backend, with vectors of one register.
     type Native: Simd;

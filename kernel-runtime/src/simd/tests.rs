@@ -207,8 +207,9 @@ fn integers<S: RoutineSimd>(s: S, log: &mut Log, inputs: &Inputs) {
         let bytes =
             (0..4).map(|byte| (left.shift_right(8 * byte) & s.i32(255) ^ s.i32(128)) - s.i32(128));
         let bias = bytes.fold(s.i32(0), |total, byte| total + byte) * s.i32(S::RIGHT_BIAS);
-        let add_half =
-            |sum, half| s.dot_bytes(sum, s.left_bytes(left, half), s.right_bytes(right, half, false), false);
+        let add_half = |sum, half| {
+            s.dot_bytes(sum, s.left_bytes(left, half), s.right_bytes(right, half, false), false)
+        };
         (0..1 + usize::from(S::SPREADS_BYTES)).fold(sum, add_half) + bias
     });
     each("dot_bytes of signed bytes", &|[sum, left, right]| {

@@ -48,6 +48,7 @@ impl<S, const VECTORS: usize> super::Sealed for Twice<S, VECTORS> {}
 impl<S: Simd, const VECTORS: usize> Simd for Twice<S, VECTORS> {
     const LANES: usize = 2 * S::LANES;
     const SIDE_BY_SIDE: usize = S::SIDE_BY_SIDE;
+    const WINDOWS_SIDE_BY_SIDE: usize = S::WINDOWS_SIDE_BY_SIDE;
     type Native = S::Native;
     type F32 = Pair<S::F32>;
     type F64 = Pair<S::F64>;

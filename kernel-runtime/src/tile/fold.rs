@@ -196,8 +196,14 @@ impl<S: Simd, W: Work, F> Clone for Lanes<S, W, F> {
 
 impl<S: Simd, W: Work, F> Copy for Lanes<S, W, F> {}
 
-/// The most chunks that are folded across rows at a time.
-pub const MOST_SIDE_BY_SIDE: usize = 4;
+/// The most chunks that are folded across rows at a time. A target without vectors takes one, and
+/// may have no stack to spare for more.
+pub const MOST_SIDE_BY_SIDE: usize =
+    if cfg!(any(target_feature = "sse2", target_feature = "neon", target_feature = "simd128")) {
+        4
+    } else {
+        1
+    };
 
 type Sides<T> = [T; MOST_SIDE_BY_SIDE];
 
@@ -278,15 +284,21 @@ impl<S: Simd, W: Work> Waiting<S, W> {
     }
 
     /// Does what follows a tap, for the same number of `sides` each time. The taps must come in
-    /// their order, from the first.
+    /// their order, from the first. If they are constants, all of this becomes additions in registers.
     #[inline(always)]
-    pub fn follow(&mut self, tap: Tap, sums: &mut Sides<Lanes<S, W, Sum>>, sides: usize) {
+    pub fn follow(
+        &mut self,
+        (tap, is_constant): (Tap, bool),
+        sums: &mut Sides<Lanes<S, W, Sum>>,
+        sides: usize,
+    ) {
         if tap.then == 0 {
             return;
         }
         let mut then = usize::from(tap.then);
         while then >= 2 {
-            (self.1, then) = (self.1 - 1, sums[0].1.opaque(then - 2));
+            self.1 -= 1;
+            then = if is_constant { then - 2 } else { sums[0].1.opaque(then - 2) };
             each!(side < sides => {
                 // SAFETY: the sums below the count have been written.
                 let waiting = unsafe { self.0.get_unchecked(self.1)[side].assume_init_ref() };
@@ -296,7 +308,10 @@ impl<S: Simd, W: Work> Waiting<S, W> {
         if then == 1 {
             each!(side < sides => {
                 self.0[self.1][side].write(sums[side].0[0]);
-                sums[side] = Lanes::new(sums[side].1);
+                // Adding to -0 takes no instruction. The sign of a zero is settled by the run's first
+                // sum, which starts at +0.
+                let s = sums[side].1;
+                sums[side].0[0] = s.chunk(W::constant(s, -0.0, -0.0));
             });
             self.1 += 1;
         }

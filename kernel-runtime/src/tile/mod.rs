@@ -73,9 +73,22 @@ pub struct Tile<'a> {
     /// Whether a map may take a row's last 32 elements in the place of a short chunk. That writes some
     /// twice, which is faster than masking, and needs elements of whole bytes that are not in place.
     pub may_overlap: bool,
-    /// Across, the start and the end of some rows that can go side by side: they are evenly spaced,
-    /// with no masks and no arrays of parameters. There are none, or enough for any backend.
-    pub plain_rows: (usize, usize),
+    /// The rows that a reduction over a window may read without looking at the mask.
+    pub plain_rows: PlainRows,
+}
+
+/// Some rows of a tile that reduces across them, which can go side by side: they are evenly spaced,
+/// with no masks and no arrays of parameters. There are none, or enough for any backend.
+#[derive(Clone, Copy, Default)]
+pub struct PlainRows {
+    /// The first.
+    pub start: usize,
+    /// The one after the last.
+    pub end: usize,
+    /// Whether each continues in the next, in the terms and in the results, so that they are one row.
+    pub are_joined: bool,
+    /// Whether a whole chunk can be read from the start of each, however short it is.
+    pub are_padded: bool,
 }
 
 impl Tile<'_> {

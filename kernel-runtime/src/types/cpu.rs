@@ -50,7 +50,8 @@ fn detect() -> u16 {
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 fn usable([avx2, avx512, avx_vnni, avx512_vnni, vbmi]: [bool; 5]) -> u16 {
     let avx512 = avx2 && avx512;
-    let extension = |extension: Extension, is_present: bool| extension as u16 * u16::from(is_present);
+    let extension =
+        |extension: Extension, is_present: bool| extension as u16 * u16::from(is_present);
     bit(Backend::Avx2, avx2)
         | bit(Backend::Avx512, avx512)
         | extension(Extension::AvxVnni, avx2 && avx_vnni)

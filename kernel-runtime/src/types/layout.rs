@@ -206,6 +206,13 @@ impl Layout {
         span(self.offset, &self.shape, &self.strides)
     }
 
+    /// Whether there are elements, and they are all the places from the first one on.
+    pub(crate) fn has_no_gaps(&self) -> bool {
+        self.elements != 0
+            && self.is_nested()
+            && self.span() == (self.offset..self.offset + self.elements as isize)
+    }
+
     /// Whether each axis steps over all the smaller ones, so that no two elements coincide.
     pub(crate) fn is_nested(&self) -> bool {
         let long = || (0..self.shape.rank).filter(|&axis| self.shape[axis] > 1);

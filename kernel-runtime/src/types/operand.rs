@@ -382,7 +382,6 @@ impl Raw {
                 other.quant.is_some(),
                 other.flaw.is_some(),
             )
-            && self.rarely_saturates == other.rarely_saturates
             && own.shape == others.shape
             && (own.is_dense && others.is_dense || own.strides == others.strides)
             && is_odd(self.dtype, own.offset) == is_odd(other.dtype, others.offset)

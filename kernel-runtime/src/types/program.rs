@@ -8,9 +8,10 @@ use super::exact::{Exact, Scope};
 use super::{Dtype, Error};
 use core::ops::Index;
 pub use kernelsmith_common::limits::{
-    MAX_ATTRIBUTES, MAX_FORMULA_NODES, MAX_FRAMES, MAX_NAMED_AXES, MAX_OPERANDS, MAX_STORED_VALUES,
+    MAX_ATTRIBUTES, MAX_EPILOGUE_OPS, MAX_FORMULA_NODES, MAX_FRAMES, MAX_NAMED_AXES, MAX_OPERANDS,
+    MAX_STORED_VALUES,
 };
-pub use kernelsmith_common::{AttributeKind, Function, Reduction};
+pub use kernelsmith_common::{AttributeKind, EpilogueFunction, Function, Reduction};
 
 /// Defines the number of an item in a list, which can index no other list.
 macro_rules! ids {
@@ -96,10 +97,37 @@ pub struct Program {
     pub steps: &'static [Step],
     /// The stream that the whole body is, if it is an operand's with no `else`.
     pub copy_of: Option<StreamId>,
+    /// The last step, if it is so simple that the step before it can do its work.
+    pub epilogue: Option<SimpleEpilogue>,
     /// Whether the program is one map, whose streams are its operands, in order, with only `..`.
     pub is_simple: bool,
     /// Whether it is one stage of a kernel.
     pub is_stage: bool,
+}
+
+/// A map that takes the results of the step before it through a chain of operations, to one output.
+#[derive(Clone, Copy)]
+pub struct SimpleEpilogue {
+    /// Each takes the value so far as its first argument, and has this second one.
+    pub ops: &'static [(EpilogueFunction, EpilogueArgument)],
+    pub output: StreamId,
+}
+
+impl SimpleEpilogue {
+    /// The streams of the operands that it reads and writes.
+    pub(crate) fn streams(self) -> impl Iterator<Item = StreamId> {
+        let arguments = self.ops.iter().filter_map(|&(_, argument)| match argument {
+            EpilogueArgument::Stream(stream) => Some(stream),
+            EpilogueArgument::Constant(_) => None,
+        });
+        arguments.chain([self.output])
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum EpilogueArgument {
+    Constant(f32),
+    Stream(StreamId),
 }
 
 pub struct OperandSpec {
@@ -345,6 +373,13 @@ impl Program {
     #[inline]
     pub(crate) fn copied(&self) -> Option<usize> {
         Some(self.streams[self.copy_of?].source.operand()?.index())
+    }
+
+    /// Whether just one stream writes to the outputs. An unrolled axis or a format gives one output
+    /// several.
+    pub(crate) fn has_one_store(&self) -> bool {
+        let is_store = |stream: &&Stream| stream.is_written && stream.source.operand().is_some();
+        self.streams.iter().filter(is_store).count() == 1
     }
 
     /// The streams of the operands of each `dot`, and its frame.

@@ -220,7 +220,9 @@ pub(crate) fn with_stack_scratch(bytes: usize, work: &mut dyn FnMut(Scratch<'_>)
 
     match bytes {
         0..=3584 => with::<3584>(work),
-        _ if IS_SMALL && bytes <= 4608 => with::<4608>(work),
+        // A board has little memory to waste, and the plan of a convolution is in this range.
+        _ if IS_SMALL && bytes <= 5 << 10 => with::<{ 5 << 10 }>(work),
+        _ if IS_SMALL && bytes <= 6 << 10 => with::<{ 6 << 10 }>(work),
         _ if bytes <= 8 << 10 => with::<{ 8 << 10 }>(work),
         _ if bytes <= 16 << 10 => with::<{ 16 << 10 }>(work),
         _ if bytes <= 32 << 10 => with::<{ 32 << 10 }>(work),

@@ -83,7 +83,7 @@ fn logits_have_the_same_bits_however_they_are_computed() {
         assert!(relative_error(&codes, &floats) < 0.03);
         assert_eq!(
             [checksum(&floats), checksum(&codes)],
-            [1_555_662_087, 2_605_696_362],
+            [3_024_099_568, 3_205_951_493],
             "on {backend}"
         );
     }

@@ -7,8 +7,8 @@ use super::pick::PickedValue;
 use super::signature::{AttributeKind, Signature};
 use super::stages::Draft;
 use crate::format::{FormatName, fields::Field};
-use crate::ir::{Pick, 
-    Access, AttributeId, AxisId, Body, Constant, Function, List, NodeId, Op, OperandId,
+use crate::ir::{
+    Access, AttributeId, AxisId, Body, Constant, Function, List, NodeId, Op, OperandId, Pick,
 };
 use crate::limits;
 use crate::syntax::{Block, Expr, File, Format, Helper, Kernel, Pattern};

@@ -134,7 +134,7 @@ fn job(
     first_panel: usize,
     panels: usize,
     k: LoopRange,
-) -> Job {
+) -> Job<'static> {
     let &StagedTile { product, tile, progress, ref rows, .. } = staged;
     let buffers = &product.buffers;
     let start_of = |region| tile.scratch.region(region).at(0, 0);
@@ -155,6 +155,9 @@ fn job(
         left_of_scale: (left_group - k.start % left_group) / parts.len,
     };
     Job {
+        lone_half: None,
+        epilogue: None,
+        first_column: 0,
         rows: progress.rows,
         panels,
         columns: panels * PANEL,

@@ -5,7 +5,9 @@
 use crate::codec::block::{BlockLanes, Layout};
 use crate::dot::panel::{BYTE_STEP, ROW_BYTES};
 use crate::simd::{self, Real, RoutineSimd};
-use crate::types::format::{Factors, FloatRow, Grouping, LANES, LoneRow, MAX_TERMS, Parts, Routines, Term};
+use crate::types::format::{
+    Factors, FloatRow, Grouping, LANES, LoneRow, MAX_TERMS, Parts, Routines, Term,
+};
 use crate::types::scratch::LINE;
 use core::cell::Cell;
 use core::ops::Range;
@@ -101,7 +103,12 @@ const FLOAT_PREFETCH_BYTES: usize = 2048;
 /// The panels must be of `F`, and the row and the results must cover them.
 #[inline(always)]
 unsafe fn multiply_floats<S: RoutineSimd, F: Layout>(s: S, row: &FloatRow) {
-    let &FloatRow { numbers: (numbers, number_stride), blocks: (blocks, panel_stride), results, .. } = row;
+    let &FloatRow {
+        numbers: (numbers, number_stride),
+        blocks: (blocks, panel_stride),
+        results,
+        ..
+    } = row;
     let [block_len, line_len] = F::LENS;
     let panel_bytes = LANES * F::BYTES;
     // With four positions unrolled, the shifts within a word of bytes are constants.
@@ -148,7 +155,9 @@ unsafe fn multiply_floats<S: RoutineSimd, F: Layout>(s: S, row: &FloatRow) {
             each!(v < FLOAT_VECTORS => panels[v] = panels[v].wrapping_add(panel_bytes));
         }
         // SAFETY: the results have each vector of the panels.
-        unsafe { each!(v < FLOAT_VECTORS => simd::store(results.cast(), vectors[v], sums[v].get())) }
+        unsafe {
+            each!(v < FLOAT_VECTORS => simd::store(results.cast(), vectors[v], sums[v].get()))
+        }
     }
 }
 

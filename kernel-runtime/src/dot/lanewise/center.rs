@@ -29,7 +29,7 @@ pub(super) unsafe fn center<S: RoutineSimd>(s: S, tile: &Lanewise<'_>) -> Cursor
     let mut spare = MaybeUninit::<[i32; CHUNK]>::uninit();
     let to = tile.centered.items::<[i32; CHUNK]>(centered_rows(taps) * chunks);
 
-    for chunk in 0..chunks {
+    for chunk in (0..chunks).take_while(|_| !tile.is_centered) {
         let at = |cursor: Cursor| cursor.at.wrapping_offset(cursor.chunk * chunk as isize);
         let in_row = lanes_in_row(chunk * CHUNK, cols);
         let mut correction = s.chunk(s.i32(0));

@@ -7,14 +7,15 @@
 mod center;
 mod sweep;
 
-use super::{Plane, WORD_BYTES};
+use super::{Epilogue, WORD_BYTES};
 use crate::simd::{CHUNK, RoutineSimd, Width};
 use crate::tile::Pointer;
 use crate::types::Dtype;
 use crate::types::scratch::Buffer;
 use center::center;
 pub(super) use center::centered_rows;
-use sweep::{MASK_CHUNKS, MASK_LANES, MASK_NOTHING, MAX_ACCUMULATORS, Sweep, accumulators};
+pub(super) use sweep::block_lanes;
+use sweep::{MASK_BLOCKS, MASK_LANES, MASK_NOTHING, Sweep, accumulators};
 
 /// With more taps than this, only one chunk of their columns stays in the first-level cache from one
 /// row to the next.
@@ -30,13 +31,35 @@ pub(crate) struct Lanewise<'a> {
     pub(crate) resumes: bool,
     /// Whether these are the last taps. Until then, the results of integers hold their sums as `i32`.
     pub(crate) finishes: bool,
-    /// The taps come in runs of this many. Within a run, each tap reads in one row what the tap
-    /// before it read in the next row, as in a window with a stride of 1.
-    pub(crate) sliding: usize,
-    /// What is prefetched for each row and panel.
-    pub(crate) destination: Option<Plane>,
-    /// Room for [`center`].
+    pub(crate) sliding: Option<Sliding>,
+    /// If this is present, these are the last taps, and write the output in the place of the results.
+    /// The product must [be able to](super::Product::can_finish_lanewise).
+    pub(crate) epilogue: Option<&'a Epilogue<'a>>,
+    /// Room for [`center`], and whether that holds these weights already.
     pub(crate) centered: Buffer<'a>,
+    pub(crate) is_centered: bool,
+}
+
+/// How the windows of neighbouring rows overlap, so that they can share their loads.
+#[derive(Clone, Copy)]
+pub(crate) struct Sliding {
+    /// The taps come in runs of this many, which are evenly spaced.
+    pub(crate) run: u8,
+    /// The next row is so many of those taps further on: 1 or 2.
+    pub(crate) stride: u8,
+}
+
+impl Lanewise<'_> {
+    /// Whether single lanes must be masked, if an accumulator has `block_lanes`. Where it can, the last
+    /// block of a row overlaps the one before instead, which is faster.
+    #[inline(always)]
+    pub(super) fn needs_lane_masks(&self, block_lanes: usize) -> bool {
+        let [rows, cols, _] = self.extent;
+        // SAFETY: a pointer that is in use always has its picks, if only `Picked::INSIDE`.
+        let [_, _, mask_chunk_stride] = unsafe { (*self.pointers[0].picked).steps };
+        let has_short_block = cols < block_lanes || self.resumes && cols % block_lanes != 0;
+        rows == 1 || mask_chunk_stride != 0 || has_short_block
+    }
 }
 
 /// Whether a lanewise product can multiply sides of these dtypes.
@@ -72,20 +95,19 @@ fn lanes_in_row(col: usize, cols: usize) -> u32 {
 /// The pointers must cover the tile, and `D` must be the dtype of the left one.
 #[inline(always)]
 pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_>) {
-    let &Lanewise { pointers: [left, right, results], extent, resumes, destination, .. } = tile;
+    let &Lanewise { pointers: [left, right, results], extent, resumes, epilogue, .. } = tile;
     let [rows, cols, taps] = extent;
     // SAFETY: a pointer that is in use always has its picks, if only `Picked::INSIDE`.
     let picked = unsafe { *left.picked };
     // SAFETY: the caller vouches for the pointers.
     let weights = if is_integer::<D>() { unsafe { center(s, tile) } } else { right.data };
 
-    let accumulators = accumulators::<S>();
-    let chunks = cols.div_ceil(CHUNK);
+    let needs_lane_masks = tile.needs_lane_masks(block_lanes::<S>());
+    let lanes = if needs_lane_masks { CHUNK } else { block_lanes::<S>() };
+    let blocks = cols.div_ceil(lanes);
     let [_, _, mask_chunk_stride] = picked.steps;
-    let masks_vary_along_row = mask_chunk_stride != 0;
-    // Where it can, the last chunk overlaps the one before. That is faster than masking a short one.
-    let has_short_chunk = cols % CHUNK != 0 && (cols < CHUNK || masks_vary_along_row || resumes);
-    let needs_lane_masks = masks_vary_along_row || has_short_chunk;
+    let can_overlap = cols >= lanes && mask_chunk_stride == 0 && !resumes;
+    let accumulators = accumulators::<S, MASK_NOTHING>();
     let word_outside = if is_integer::<D>() {
         u32::from_ne_bytes([left.zero as u8; WORD_BYTES])
     } else {
@@ -93,7 +115,7 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
     };
     let outside = [word_outside; CHUNK];
     // To slide, the last rows overlap those before, so they must not be added to the results.
-    let slides = accumulators == MAX_ACCUMULATORS && rows >= accumulators && !resumes;
+    let slides = accumulators > 1 && rows >= accumulators && !resumes && !needs_lane_masks;
     let sweep = &Sweep {
         left: left.data,
         weights,
@@ -104,32 +126,32 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
         taps,
         resumes,
         finishes: tile.finishes,
-        sliding: if slides { tile.sliding } else { 1 },
-        destination,
-        last_chunk_start: if has_short_chunk { (chunks - 1) * CHUNK } else { cols - CHUNK },
+        sliding: tile.sliding.filter(|_| slides),
+        epilogue,
+        last_block_start: if can_overlap { cols - lanes } else { (blocks - 1) * lanes },
         outside: outside.as_ptr().cast(),
     };
 
     // Each kind of loop is a function of its own, with all the registers to itself.
     macro_rules! run {
-        (by_rows: $by_rows:literal, $masking:ident, $rows:expr, $chunks:expr) => {{
-            let (rows, chunks) = ($rows, $chunks);
+        (by_rows: $by_rows:literal, $masking:ident, $rows:expr, $blocks:expr) => {{
+            let (rows, blocks) = ($rows, $blocks);
             s.out_of_line(
                 #[inline(always)]
                 // SAFETY: the sweep describes the caller's tile, and the ranges lie in it.
-                move || unsafe { sweep.run::<S, D, $by_rows, $masking>(s, rows, chunks) },
+                move || unsafe { sweep.run::<S, D, $by_rows, $masking>(s, rows, blocks) },
             )
         }};
     }
     if rows == 1 {
-        run!(by_rows: false, MASK_LANES, 0..1, 0..chunks);
+        run!(by_rows: false, MASK_LANES, 0..1, 0..blocks);
         return;
     }
-    let chunks_per_pass = if taps > MOST_CACHED_TAPS { 1 } else { chunks };
+    let blocks_per_pass = if taps > MOST_CACHED_TAPS { CHUNK / lanes } else { blocks };
     // No tap of these rows is outside the operand.
     let (inside_start, inside_end) = picked.whole_rows;
-    for first_chunk in (0..chunks).step_by(chunks_per_pass) {
-        let chunks = || first_chunk..first_chunk + chunks_per_pass;
+    for first_block in (0..blocks).step_by(blocks_per_pass) {
+        let blocks = || first_block..blocks.min(first_block + blocks_per_pass);
         let mut row = 0;
         while row < rows {
             let mut inside =
@@ -139,12 +161,12 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
                 inside -= inside % accumulators;
             }
             row = if needs_lane_masks {
-                run!(by_rows: true, MASK_LANES, row..rows, chunks())
+                run!(by_rows: true, MASK_LANES, row..rows, blocks())
             } else if inside >= accumulators {
-                run!(by_rows: true, MASK_NOTHING, row..row + inside, chunks())
+                run!(by_rows: true, MASK_NOTHING, row..row + inside, blocks())
             } else {
                 let end = if row < inside_start { inside_start.min(rows) } else { rows };
-                run!(by_rows: true, MASK_CHUNKS, row..end, chunks())
+                run!(by_rows: true, MASK_BLOCKS, row..end, blocks())
             };
         }
     }

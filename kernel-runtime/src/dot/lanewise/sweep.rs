@@ -1,49 +1,71 @@
 //! The loops of a lanewise product.
 //!
-//! An *accumulator* is a chunk of sums in registers. A few of them take each tap together, so that
-//! none waits for its own last addition. If `BY_ROWS` they are the same chunk of neighbouring rows,
-//! and share their weights. Otherwise they are neighbouring chunks of one row.
+//! An *accumulator* has the sums of a *block* of columns in registers. A few of them take each tap
+//! together, so that none waits for its own last addition. If `BY_ROWS` they are the same block of
+//! neighbouring rows, and share their weights. Otherwise they are neighbouring blocks of one row.
 //!
 //! Floats are held as their bits, so that one loop serves both them and integers.
 
-use super::{is_integer, lanes_in_row};
-use crate::dot::{PANEL, Plane, WORD_BYTES};
+use super::{Sliding, is_integer, lanes_in_row};
+use crate::dot::WORD_BYTES;
+use crate::dot::epilogue::{Epilogue, Placement};
 use crate::simd::{self, CHUNK, In, Real, RoutineSimd, Simd, Tail, Width};
 use crate::tile::{Cursor, Inside, Picked};
-use crate::types::scratch::LINE;
+use crate::types::scratch::IS_SMALL;
 use core::hint::select_unpredictable;
 use core::mem::MaybeUninit;
 use core::ops::Range;
 
 /// The most accumulators on any backend.
-pub(super) const MAX_ACCUMULATORS: usize = 4;
+const MAX_ACCUMULATORS: usize = 4;
 
 // The values of `MASKING`. A const parameter cannot be an enum.
 /// Every tap is inside the operand.
 pub(super) const MASK_NOTHING: u8 = 0;
-/// At each tap, a chunk is wholly inside or wholly outside.
-pub(super) const MASK_CHUNKS: u8 = 1;
-/// Any lane may be outside, or past the end of its row.
+/// At each tap, a block is wholly inside or wholly outside.
+pub(super) const MASK_BLOCKS: u8 = 1;
+/// Any lane may be outside, or past the end of its row. A block is then a chunk, as its mask is.
 pub(super) const MASK_LANES: u8 = 2;
 
-/// How many accumulators fit the backend's registers.
+/// The columns in a block whose lanes need no masks.
 ///
-/// The weights of a tap take one register at a time. So AVX2 can give 3 x 4 of its 16 registers to
-/// sums. AVX-512 gives them 4 x 2 of its 32, and has as many again for inputs that slide.
+/// Four accumulators of two vectors keep both multipliers of a core busy, and leave half of 16
+/// registers to the weights of three taps and an input. NEON has room for twice that. Short blocks
+/// also waste little on 16, 24 or 40 channels.
+pub(crate) const fn block_lanes<S: RoutineSimd>() -> usize {
+    match (S::LANES, S::REGISTERS) {
+        (1, _) => CHUNK,
+        (4, 32) => 4 * S::LANES,
+        _ => 2 * S::LANES,
+    }
+}
+
+/// The vectors in a block.
 #[inline(always)]
-pub(super) const fn accumulators<S: RoutineSimd>() -> usize {
-    if S::LANES == 8 { 3 } else { S::SIDE_BY_SIDE }
+const fn vectors<S: RoutineSimd, const MASKING: u8>() -> usize {
+    if MASKING == MASK_LANES { S::VECTORS } else { block_lanes::<S>() / S::LANES }
+}
+
+/// How many accumulators fit the backend's registers. Of whole chunks, AVX2 has room for 3 x 4.
+#[inline(always)]
+pub(super) const fn accumulators<S: RoutineSimd, const MASKING: u8>() -> usize {
+    match (S::LANES, MASKING) {
+        (1, _) => 1,
+        (8, MASK_LANES) => 3,
+        (_, MASK_LANES) => S::SIDE_BY_SIDE,
+        _ => MAX_ACCUMULATORS,
+    }
 }
 
 /// One thing for each accumulator.
 type Each<T> = [T; MAX_ACCUMULATORS];
-/// A chunk in registers for each accumulator.
+/// Registers for each accumulator. Those past its block are not used.
 type Chunks<S> = Each<<S as Simd>::Chunk<<S as Simd>::I32>>;
 
 /// A tile, as its loops read it. It is *valid* if its cursors and masks cover its rows, columns and
 /// taps, of which there is at least one.
 #[derive(Clone, Copy)]
-pub(super) struct Sweep {
+pub(super) struct Sweep<'a> {
     pub(super) left: Cursor,
     /// The right side. For integers it has been centered, and its rows are the taps.
     pub(super) weights: Cursor,
@@ -55,11 +77,12 @@ pub(super) struct Sweep {
     pub(super) taps: usize,
     pub(super) resumes: bool,
     pub(super) finishes: bool,
-    /// As in [`Lanewise`](super::Lanewise), or 1 if every tap is to load its own inputs.
-    pub(super) sliding: usize,
-    pub(super) destination: Option<Plane>,
-    /// The column at which the last chunk of a row starts.
-    pub(super) last_chunk_start: usize,
+    /// As in [`Lanewise`](super::Lanewise), if there are rows enough for all the accumulators.
+    pub(super) sliding: Option<Sliding>,
+    /// It must cover the tile. It is ignored if lanes are masked.
+    pub(super) epilogue: Option<&'a Epilogue<'a>>,
+    /// The column at which the last block of a row starts.
+    pub(super) last_block_start: usize,
     /// A chunk of the value that the left side has outside the operand.
     pub(super) outside: *const u8,
 }
@@ -70,7 +93,7 @@ struct RowStart {
     left: *const u8,
     masks: *const u32,
     results: *mut u8,
-    destination: *const u8,
+    index: usize,
 }
 
 /// Where each accumulator is. It only borrows the arrays, so that the optimizer can put each in
@@ -79,7 +102,7 @@ struct RowStart {
 struct Places<'a> {
     rows: &'a Each<RowStart>,
     cols: &'a Each<usize>,
-    /// The accumulator's chunk on each side, before the offset of a tap is added.
+    /// The accumulator's block on each side, before the offset of a tap is added.
     left: &'a Each<*const u8>,
     weights: &'a Each<*const u8>,
 }
@@ -104,8 +127,8 @@ struct Spare {
     weights: [u32; CHUNK],
 }
 
-impl Sweep {
-    /// Computes some chunks of some rows. Rows go in whole sets, so it may do more than it is asked
+impl Sweep<'_> {
+    /// Computes some blocks of some rows. Rows go in whole sets, so it may do more than it is asked
     /// to, and returns the row after them.
     ///
     /// # Safety
@@ -116,38 +139,33 @@ impl Sweep {
         &self,
         s: S,
         mut rows: Range<usize>,
-        chunks: Range<usize>,
+        blocks: Range<usize>,
     ) -> usize {
         // No store can change a copy, so nothing in it is read twice.
         let sweep = *self;
-        let accumulators = accumulators::<S>();
+        let accumulators = accumulators::<S, MASKING>();
+        let lanes = vectors::<S, MASKING>() * S::LANES;
         while rows.start < rows.end {
             // Inputs slide only between true neighbours, so the last set moves back to be whole.
-            let first_row = if accumulators == MAX_ACCUMULATORS && sweep.sliding > 1 {
-                rows.start.min(sweep.rows - accumulators)
-            } else {
-                rows.start
+            let first_row = match sweep.sliding {
+                Some(_) if MASKING != MASK_LANES => rows.start.min(sweep.rows - accumulators),
+                _ => rows.start,
             };
-            let mut starts = [RowStart {
-                left: sweep.left.at,
-                masks: sweep.picked.words,
-                results: sweep.results.at,
-                destination: sweep.left.at,
-            }; MAX_ACCUMULATORS];
-            each!(i < accumulators => {
-                let row = if BY_ROWS { (first_row + i).min(sweep.rows - 1) } else { first_row };
-                // SAFETY: the row is one of the sweep's.
-                starts[i] = unsafe { sweep.row_start(row) };
+            // SAFETY: the row is one of the sweep's.
+            let mut starts = [unsafe { sweep.row_start(first_row) }; MAX_ACCUMULATORS];
+            each!(i < accumulators => if BY_ROWS {
+                // SAFETY: the row has been clamped to the sweep.
+                starts[i] = unsafe { sweep.row_start((first_row + i).min(sweep.rows - 1)) };
             });
-            let mut chunk = chunks.start;
-            while chunk < chunks.end {
+            let mut block = blocks.start;
+            while block < blocks.end {
                 let mut cols = [0; MAX_ACCUMULATORS];
                 each!(i < accumulators => {
-                    cols[i] = ((chunk + if BY_ROWS { 0 } else { i }) * CHUNK).min(sweep.last_chunk_start)
+                    cols[i] = ((block + if BY_ROWS { 0 } else { i }) * lanes).min(sweep.last_block_start)
                 });
                 // SAFETY: each row and each column has been clamped to the sweep.
                 unsafe { sweep.sum_taps::<S, D, BY_ROWS, MASKING>(s, &starts, cols) };
-                chunk = s.opaque(chunk + if BY_ROWS { 1 } else { accumulators });
+                block = s.opaque(block + if BY_ROWS { 1 } else { accumulators });
             }
             rows.start = s.opaque(rows.start + accumulators);
         }
@@ -165,7 +183,7 @@ impl Sweep {
             left: self.left.in_row(row).at.wrapping_offset(offset),
             masks: words.wrapping_add(row * mask_row_stride),
             results: self.results.in_row(row).at,
-            destination: self.destination.map_or(self.left.at, |plane| plane.from(row, 0).at),
+            index: row,
         }
     }
 
@@ -180,7 +198,7 @@ impl Sweep {
         rows: &Each<RowStart>,
         cols: Each<usize>,
     ) {
-        let accumulators = accumulators::<S>();
+        let accumulators = accumulators::<S, MASKING>();
         let mut spares = MaybeUninit::<Each<Spare>>::uninit();
         let spares = spares.as_mut_ptr().cast::<Spare>();
         let mut left = [self.outside; MAX_ACCUMULATORS];
@@ -191,70 +209,71 @@ impl Sweep {
         });
         let places = Places { rows, cols: &cols, left: &left, weights: &weights };
 
-        let zeros = s.chunk(s.i32(0));
-        let mut sums = [zeros; MAX_ACCUMULATORS];
+        let mut sums = [s.chunk(s.i32(0)); MAX_ACCUMULATORS];
         // SAFETY: the caller vouches for the places.
-        unsafe {
-            self.start_sums::<S, D>(s, places, &mut sums);
-            self.prefetch::<S, D>(s, places);
-        }
+        unsafe { self.start_sums::<S, D, MASKING>(s, places, &mut sums) };
 
-        let mut inputs = [zeros; MAX_ACCUMULATORS];
         let mut tap = Tap { index: 0, mask: 0 };
-        loop {
-            let run_end = tap.index + self.sliding;
-            // SAFETY: the sweep has this tap, and each branch is the one for `MASKING`.
-            unsafe {
-                if const { MASKING == MASK_LANES } {
-                    self.add_masked_tap::<S, D, BY_ROWS>(
-                        s,
-                        places,
-                        tap,
-                        spares,
-                        &mut inputs,
-                        &mut sums,
-                    );
-                } else {
-                    self.add_tap::<S, D, BY_ROWS, MASKING>(
-                        s,
-                        places,
-                        tap,
-                        0,
-                        &mut inputs,
-                        &mut sums,
-                    );
-                }
+        // Adds so many taps together, of a window with such a stride.
+        macro_rules! add {
+            ($taps:literal by $stride:literal) => {{
+                // SAFETY: the loops below leave so many taps in the run, of a window with this stride.
+                unsafe { self.add_taps::<S, D, MASKING, $taps, $stride>(s, places, tap, &mut sums) };
+                tap = self.skip_taps(s, tap, $taps);
+            }};
+        }
+        let sliding = self.sliding.filter(|_| accumulators > 1);
+        // With a load of its own for each line of the window, a CPU's stride prefetcher follows them all.
+        if const { MASKING == MASK_NOTHING && !IS_SMALL } && self.taps == 3 * 3 {
+            macro_rules! three_by_three {
+                ($stride:literal) => {{
+                    add!(3 by $stride);
+                    add!(3 by $stride);
+                    add!(3 by $stride);
+                }};
             }
-            tap = self.next_tap(s, tap);
-            while const { self::accumulators::<S>() == MAX_ACCUMULATORS && MASKING != MASK_LANES }
-                && tap.index < run_end
-            {
-                let reused = accumulators - 1;
-                // SAFETY: the taps come in whole runs, so the sweep has this one.
-                unsafe {
-                    self.add_tap::<S, D, BY_ROWS, MASKING>(
-                        s,
-                        places,
-                        tap,
-                        reused,
-                        &mut inputs,
-                        &mut sums,
-                    );
-                }
-                tap = self.next_tap(s, tap);
+            match sliding {
+                Some(Sliding { run: 3, stride: 1 }) => three_by_three!(1),
+                Some(Sliding { run: 3, .. }) => three_by_three!(2),
+                _ => {}
             }
-            if tap.index >= self.taps {
-                break;
+        }
+        while tap.index < self.taps {
+            if const { MASKING == MASK_LANES } {
+                // SAFETY: the sweep has this tap.
+                unsafe { self.add_masked_tap::<S, D, BY_ROWS>(s, places, tap, spares, &mut sums) };
+                tap = self.skip_taps(s, tap, 1);
+                continue;
+            }
+            let run_end = tap.index + sliding.map_or(self.taps, |sliding| sliding.run.into());
+            match sliding {
+                Some(Sliding { stride: 1, .. }) => {
+                    while matches!(run_end - tap.index, 3 | 5..) {
+                        add!(3 by 1);
+                    }
+                    while run_end - tap.index >= 2 {
+                        add!(2 by 1);
+                    }
+                }
+                Some(_) => {
+                    while run_end - tap.index >= 3 {
+                        add!(3 by 2);
+                    }
+                }
+                None => {}
+            }
+            while tap.index < run_end {
+                add!(1 by 1);
             }
         }
         // SAFETY: the caller vouches for the places.
-        unsafe { self.store_sums::<S, D>(s, places, &mut sums) }
+        unsafe { self.store_sums::<S, D, MASKING>(s, places, sums) }
     }
 
     #[inline(always)]
-    fn next_tap<S: Simd>(&self, s: S, tap: Tap) -> Tap {
+    fn skip_taps<S: Simd>(&self, s: S, tap: Tap, count: usize) -> Tap {
         let [_, mask_tap_stride, _] = self.picked.steps;
-        Tap { index: s.opaque(tap.index + 1), mask: tap.mask + mask_tap_stride }
+        Tap { index: s.opaque(tap.index + count), mask: tap.mask + count * mask_tap_stride }
     }
 
     /// Starts integers from `-za Σ b`, and adds the results of any earlier taps.
@@ -262,7 +281,7 @@ impl Sweep {
     /// # Safety
     /// The sweep must be valid, and the places must lie in it.
     #[inline(always)]
-    unsafe fn start_sums<S: RoutineSimd, D: Width>(
+    unsafe fn start_sums<S: RoutineSimd, D: Width, const MASKING: u8>(
         &self,
         s: S,
         places: Places<'_>,
@@ -272,92 +291,88 @@ impl Sweep {
             let to_corrections = self.weights.row * self.taps as isize;
             // SAFETY: `center` has written this row after those of the taps, in whole chunks.
             unsafe {
-                each!(i < accumulators::<S>() => {
-                    sums[i] = simd::load(s, places.weights[i].offset(to_corrections), 0)
+                each!(i < accumulators::<S, MASKING>(), nth < vectors::<S, MASKING>() => {
+                    sums[i][nth] = simd::load(s, places.weights[i].offset(to_corrections), nth)
                 });
             }
         }
         if self.resumes {
-            each!(i < accumulators::<S>(), nth < S::VECTORS => {
-                // SAFETY: the results are whole chunks, which earlier taps have written.
+            each!(i < accumulators::<S, MASKING>(), nth < vectors::<S, MASKING>() => {
+                // SAFETY: the results are whole blocks, which earlier taps have written.
                 let earlier = unsafe { simd::load(s, places.results(i), nth) };
                 sums[i][nth] = if is_integer::<D>() { sums[i][nth] + earlier } else { earlier };
             });
         }
     }
 
-    /// If the tile has a destination, prefetches that, and the last tap of the next set of rows.
-    ///
-    /// # Safety
-    /// The sweep must be valid.
-    #[inline(always)]
-    unsafe fn prefetch<S: RoutineSimd, D: Width>(&self, s: S, places: Places<'_>) {
-        let Some(plane) = self.destination else { return };
-        // SAFETY: the cursor has an offset for each tap, and there is at least one.
-        let last_tap = unsafe { *self.left.taps.add(self.taps - 1) };
-        let ahead = last_tap + accumulators::<S>() as isize * self.left.row;
-        each!(i < accumulators::<S>(), line < D::CHUNK_BYTES.div_ceil(LINE) => {
-            s.prefetch(places.left[i].wrapping_offset(ahead).wrapping_add(LINE * line));
-            let to_panel = plane.n_stride * (places.cols[i] / PANEL) as isize;
-            s.prefetch(places.rows[i].destination.wrapping_offset(to_panel).wrapping_add(LINE * line));
-        });
-    }
-
-    /// The bytes from an accumulator's chunk to a tap of it, on the left side and in the weights.
+    /// The bytes from an accumulator's block to a tap of it, on the left side and in the weights.
     ///
     /// # Safety
     /// The sweep must be valid, and have the tap.
     #[inline(always)]
-    unsafe fn tap_offsets<D: Width>(&self, tap: Tap) -> (isize, isize) {
+    unsafe fn tap_offsets<D: Width>(&self, tap: usize) -> (isize, isize) {
         let in_weights = if is_integer::<D>() {
-            self.weights.row * tap.index as isize
+            self.weights.row * tap as isize
         } else {
             // SAFETY: the cursor has an offset for each tap.
-            unsafe { *self.weights.taps.add(tap.index) }
+            unsafe { *self.weights.taps.add(tap) }
         };
         // SAFETY: the cursor has an offset for each tap.
-        (unsafe { *self.left.taps.add(tap.index) }, in_weights)
+        (unsafe { *self.left.taps.add(tap) }, in_weights)
     }
 
-    /// Adds a tap whose chunks are wholly inside or outside. The first `reused` accumulators load
-    /// nothing from the left side: each takes the input that the next one had at the tap before.
+    /// Adds `TAPS` taps of neighbouring rows, whose blocks are wholly inside or outside.
+    ///
+    /// Row `i` reads input `STRIDE * i + t` at tap `t`, and each input is loaded once for all the rows
+    /// that read it. Each row still takes its taps in order.
     ///
     /// # Safety
-    /// The sweep must be valid and have the tap, and `MASKING` must be enough for the places.
+    /// The sweep must be valid, and `MASKING` enough for the places. Several taps must be of one run of
+    /// a sweep that slides by `STRIDE`.
     #[inline(always)]
-    unsafe fn add_tap<S: RoutineSimd, D: Width, const BY_ROWS: bool, const MASKING: u8>(
+    unsafe fn add_taps<
+        S: RoutineSimd,
+        D: Width,
+        const MASKING: u8,
+        const TAPS: usize,
+        const STRIDE: usize,
+    >(
         &self,
         s: S,
         places: Places<'_>,
-        tap: Tap,
-        reused: usize,
-        inputs: &mut Chunks<S>,
+        first: Tap,
         sums: &mut Chunks<S>,
     ) {
-        // SAFETY: the caller vouches for the tap.
-        let (left_offset, weights_offset) = unsafe { self.tap_offsets::<D>(tap) };
-        let mut left = *places.left;
-        let mut weights = *places.weights;
-        each!(i < accumulators::<S>() => {
-            weights[i] = if BY_ROWS && i != 0 {
-                weights[0]
-            } else {
-                places.weights[i].wrapping_offset(weights_offset)
-            };
-            let inside = match MASKING {
-                MASK_NOTHING => u32::MAX,
-                // SAFETY: each row has a mask for each tap.
-                _ => unsafe { *places.rows[i].masks.add(tap.mask) },
-            };
-            left[i] = select_unpredictable(inside == 0, self.outside, places.left[i].wrapping_offset(left_offset));
+        let (rows, vectors) = (accumulators::<S, MASKING>(), vectors::<S, MASKING>());
+        let [_, mask_tap_stride, _] = self.picked.steps;
+        let mut left_offsets = [0; TAPS];
+        let mut weights = [s.chunk(s.i32(0)); TAPS];
+        // SAFETY: the caller vouches for the taps, whose weights are whole blocks.
+        each!(t < TAPS => unsafe {
+            let (left_offset, weights_offset) = self.tap_offsets::<D>(first.index + t);
+            left_offsets[t] = left_offset;
+            each!(nth < vectors => weights[t][nth] = simd::load(s, places.weights[0].offset(weights_offset), nth));
         });
-        // SAFETY: each of `left` is a whole chunk of the operand or `outside`, and so are the weights.
-        unsafe {
-            each!(nth < S::VECTORS, i < accumulators::<S>() => {
-                inputs[i][nth] = if i < reused { inputs[i + 1][nth] } else { load_input::<S, D>(s, left[i], nth) };
-                sums[i][nth] = add_product::<S, D>(s, sums[i][nth], inputs[i][nth], simd::load(s, weights[i], nth));
-            });
+        // The optimizer would not unroll so long a loop.
+        macro_rules! inputs {
+            ($($input:literal)*) => {$(if $input < STRIDE * (rows - 1) + TAPS {
+                // The last row that reads the input, and its tap.
+                let row = if $input / STRIDE < rows { $input / STRIDE } else { rows - 1 };
+                let tap = $input - STRIDE * row;
+                let is_outside = MASKING != MASK_NOTHING
+                    // SAFETY: each row has a mask for each tap.
+                    && unsafe { *places.rows[row].masks.add(first.mask + tap * mask_tap_stride) } == 0;
+                let at = select_unpredictable(is_outside, self.outside, places.left[row].wrapping_offset(left_offsets[tap]));
+                each!(nth < vectors => {
+                    // SAFETY: this is a whole block of the operand, or `outside`.
+                    let input = unsafe { load_input::<S, D>(s, at, nth) };
+                    each!(i < rows, t < TAPS => if STRIDE * i + t == $input {
+                        sums[i][nth] = add_product::<S, D>(s, sums[i][nth], input, weights[t][nth]);
+                    });
+                });
+            })*};
         }
+        inputs!(0 1 2 3 4 5 6 7 8);
     }
 
     /// Adds a tap, and reads only the lanes that are inside the operand and in the row.
@@ -371,14 +386,14 @@ impl Sweep {
         places: Places<'_>,
         tap: Tap,
         spares: *mut Spare,
-        inputs: &mut Chunks<S>,
         sums: &mut Chunks<S>,
     ) {
         // SAFETY: the caller vouches for the tap.
-        let (left_offset, weights_offset) = unsafe { self.tap_offsets::<D>(tap) };
+        let (left_offset, weights_offset) = unsafe { self.tap_offsets::<D>(tap.index) };
+        let mut inputs = s.chunk(s.i32(0));
         let [_, _, mask_chunk_stride] = self.picked.steps;
         let mut weights = *places.weights;
-        each!(i < accumulators::<S>() => {
+        each!(i < accumulators::<S, MASK_LANES>() => {
             let col = places.cols[i];
             let in_row = lanes_in_row(col, self.cols);
             let shares_weights = BY_ROWS && i != 0;
@@ -404,42 +419,63 @@ impl Sweep {
                     each_vector!(nth of S {
                         let read = s.with_bits(load_input::<S, D>(s, spare, nth));
                         let otherwise = s.with_bits(load_input::<S, D>(s, self.outside, nth));
-                        inputs[i][nth] = s.bits(Real::select(Inside::mask::<S, f32>(s, inside, nth), read, otherwise));
+                        inputs[nth] = s.bits(Real::select(Inside::mask::<S, f32>(s, inside, nth), read, otherwise));
                     });
                 }
             } else {
                 // SAFETY: `left` is a whole chunk of the operand, or `outside`.
-                unsafe { each_vector!(nth of S { inputs[i][nth] = load_input::<S, D>(s, left, nth) }) }
+                unsafe { each_vector!(nth of S { inputs[nth] = load_input::<S, D>(s, left, nth) }) }
             }
             each_vector!(nth of S {
                 // SAFETY: the weights are a whole chunk, in place or in the spare.
                 let weights = unsafe { simd::load(s, weights[i], nth) };
-                sums[i][nth] = add_product::<S, D>(s, sums[i][nth], inputs[i][nth], weights);
+                sums[i][nth] = add_product::<S, D>(s, sums[i][nth], inputs[nth], weights);
             });
         });
     }
 
-    /// Writes the results. Integer sums are scaled first.
+    /// Writes the results, or the output if there is an epilogue. Integer sums are scaled first.
     ///
     /// # Safety
     /// The sweep must be valid, and the places must lie in it.
     #[inline(always)]
-    unsafe fn store_sums<S: RoutineSimd, D: Width>(
+    unsafe fn store_sums<S: RoutineSimd, D: Width, const MASKING: u8>(
         &self,
         s: S,
         places: Places<'_>,
-        sums: &mut Chunks<S>,
+        mut sums: Chunks<S>,
     ) {
+        let (accumulators, vectors) = (accumulators::<S, MASKING>(), vectors::<S, MASKING>());
         if is_integer::<D>() && self.finishes {
             let to_scales = self.weights.row * (self.taps + 1) as isize;
-            each!(nth < S::VECTORS, i < accumulators::<S>() => {
+            each!(nth < vectors, i < accumulators => {
                 // SAFETY: `center` has written the scales as its last row, in whole chunks.
                 let scales: S::F32 = unsafe { simd::load(s, places.weights[i].offset(to_scales), nth) };
                 sums[i][nth] = s.bits(s.int_to_f32(sums[i][nth]) * scales);
             });
         }
-        // SAFETY: the results have room for whole chunks.
-        unsafe { each!(i < accumulators::<S>() => simd::store(places.results(i), 0, sums[i])) }
+        if const { !IS_SMALL && !is_integer::<D>() && MASKING != MASK_LANES }
+            && let Some(epilogue) = self.epilogue
+        {
+            let first_column = places.cols[0];
+            let mut rows = [0; MAX_ACCUMULATORS];
+            each!(i < accumulators => rows[i] = places.rows[i].index);
+            // SAFETY: the epilogue covers the tile, and these are whole blocks of that.
+            return unsafe {
+                if accumulators == MAX_ACCUMULATORS {
+                    epilogue.finish(s, sums, Placement { rows, first_column }, vectors)
+                } else {
+                    epilogue.finish(
+                        s,
+                        [sums[0]],
+                        Placement { rows: [rows[0]], first_column },
+                        vectors,
+                    )
+                }
+            };
+        }
+        // SAFETY: the results have room for whole blocks.
+        each!(i < accumulators, nth < vectors => unsafe { simd::store(places.results(i), nth, sums[i][nth]) });
     }
 }
 
@@ -452,11 +488,11 @@ fn column_stride(cursor: &Cursor) -> isize {
 /// A vector of the left side: codes widened to `i32`, or the bits of floats.
 ///
 /// # Safety
-/// `chunk` must be a whole chunk of `D`.
+/// `block` must have that vector of `D`.
 #[inline(always)]
-unsafe fn load_input<S: Simd, D: Width>(s: S, chunk: *const u8, nth: usize) -> S::I32 {
-    // SAFETY: the caller vouches for the chunk.
-    s.load_ints(unsafe { In::<D>::new(chunk) }, nth)
+unsafe fn load_input<S: Simd, D: Width>(s: S, block: *const u8, nth: usize) -> S::I32 {
+    // SAFETY: the caller vouches for the one vector that is read.
+    s.load_ints(unsafe { In::<D>::new(block) }, nth)
 }
 
 /// `sum + left * right`, exactly for integers and fused for floats.

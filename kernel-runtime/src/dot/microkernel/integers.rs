@@ -247,7 +247,11 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         let column_sums = groups.column_sums.map(|plane| plane.from(index.in_others, 0));
 
         // The usual case, in which all rows start from the same sums.
-        if !K::ARE_PARTS && groups.is_symmetric && left_zeros.n_stride == 0 && groups.carried.is_none() {
+        if !K::ARE_PARTS
+            && groups.is_symmetric
+            && left_zeros.n_stride == 0
+            && groups.carried.is_none()
+        {
             if let Some(column_sums) = column_sums {
                 // SAFETY: each column has a sum for the group, and the rows share a zero point.
                 each!(v < V => unsafe {

@@ -1,9 +1,9 @@
 //! The arguments of a microkernel.
 
 use super::Words;
-use crate::dot::WORD_BYTES;
 use crate::dot::panel::PANEL;
 use crate::dot::side::Plane;
+use crate::dot::{Epilogue, WORD_BYTES};
 use crate::types::format::{Grouping, Parts};
 
 /// All that a microkernel reads and writes.
@@ -12,17 +12,24 @@ use crate::types::format::{Grouping, Parts};
 /// steps. A job of integers must also have at least one step, and its results, its sums and the
 /// parameters of its rows must cover [`SPARE_ROWS`](super::SPARE_ROWS) more.
 #[derive(Clone, Copy)]
-pub(crate) struct Job {
+pub(crate) struct Job<'a> {
     pub(crate) rows: usize,
     pub(crate) panels: usize,
     /// The columns whose results are written: those of the panels, or half a panel fewer.
     pub(crate) columns: usize,
+    /// If all the columns that count lie in one half of a lone panel, the first column of that half.
+    pub(crate) lone_half: Option<usize>,
     pub(crate) steps: usize,
     pub(crate) left: Plane,
     /// Takes the place of the rows of `left`, for a window of floats.
     pub(crate) runs: Option<RunTable>,
     /// What is prefetched for each row and panel. Its `k_stride` leads to the next row.
     pub(crate) destination: Option<Plane>,
+    /// What floats do with their sums, in the place of storing them as results. Its matrices must cover
+    /// the rows and the columns, which must be whole vectors.
+    pub(crate) epilogue: Option<&'a Epilogue<'a>>,
+    /// The columns that have been [skipped](Self::skip_columns).
+    pub(crate) first_column: usize,
     /// The bytes from the left word for the first half of a step to the word for the second.
     pub(crate) half_offset: isize,
     pub(crate) right: Plane,
@@ -43,7 +50,7 @@ pub(crate) struct Job {
     pub(crate) multipliers: Option<Multipliers>,
 }
 
-impl Job {
+impl Job<'_> {
     /// Whether each part is a group of its own with one term, and each row has a scale for it and no
     /// zero point. The tests for all else would take a fifth of the instructions.
     pub(crate) fn is_plain(&self) -> bool {
@@ -79,6 +86,7 @@ impl Job {
         };
         let groups = &mut self.groups;
         self.columns = self.columns.saturating_sub(column);
+        self.first_column += column;
         self.right = moved(self.right);
         self.hazards = self.hazards.from(0, column / PANEL);
         groups.right_scales = moved(groups.right_scales);
@@ -107,6 +115,8 @@ pub(crate) struct RunTable {
     pub(crate) addresses: *const *const u8,
     /// The steps in a run.
     pub(crate) steps: usize,
+    /// How many steps past its address each run starts.
+    pub(crate) shift: usize,
     /// For each run, the step of the right side that it starts at. If this is null, they follow one another.
     pub(crate) right_starts: *const usize,
 }

@@ -66,7 +66,9 @@ pub(crate) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
                 3 if K::ARE_NIBBLES => tiles!(2 by 8 from 5, 4 from 2, 1 from 1),
                 // Five panels go as 3 + 2 and six as 3 + 3, so that no narrow tile is left over. Seven
                 // or eight rows are one tile, so that the weights pass only once.
-                4 | 7.. if !matches!(job.rows, 7 | 8) => tiles!(4 by 6 from 5, 4 from 3, 2 from 2, 1 from 1),
+                4 | 7.. if !matches!(job.rows, 7 | 8) => {
+                    tiles!(4 by 6 from 5, 4 from 3, 2 from 2, 1 from 1)
+                }
                 3 | 5.. => tiles!(3 by 8 from 5, 4 from 2, 1 from 1),
                 2 | 4 => tiles!(2 by 8 from 5, 4 from 2, 1 from 1),
                 _ => tiles!(1 by 8 from 2, 1 from 1),
@@ -75,10 +77,17 @@ pub(crate) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
             // AVX2 has 16 registers, and a panel is two vectors. 2 by 6 takes 12 + 2 + 1. With one
             // or two rows the tile is wider, so that it still has 8 independent accumulators.
             match (job.rows, panels_left) {
+                // Half a panel is one vector: 8 + 1 + 1.
+                (3.., 1) if K::IS_FLOAT && job.lone_half.is_some() => {
+                    column = job.lone_half.unwrap_or(0);
+                    return tiles!(1 by 8 from 3, 2 from 1);
+                }
                 (1, 4..) if K::IS_FLOAT => tiles!(8 by 1 from 1),
                 (..=2, 2..) => tiles!(4 by 2 from 2, 1 from 1),
                 // The last panel and a half take 12 + 3 + 1.
-                (_, 2) if K::IS_FLOAT && job.columns < job.panels * PANEL => return tiles!(3 by 4 from 1),
+                (_, 2) if K::IS_FLOAT && job.columns < job.panels * PANEL => {
+                    return tiles!(3 by 4 from 1);
+                }
                 // Words that are taken apart also need a mask, and each word beside its half:
                 // 8 + 4 + 1 + 1.
                 _ if K::ARE_NIBBLES || !K::IS_FLOAT && S::SPREADS_BYTES => {

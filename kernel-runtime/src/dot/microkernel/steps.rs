@@ -52,7 +52,8 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         starts: [usize; 2],
         steps: usize,
     ) {
-        let has_halves = K::ARE_NIBBLES || !K::IS_FLOAT && !K::ARE_SMALL && !K::ARE_PAIRS && S::SPREADS_BYTES;
+        let has_halves =
+            K::ARE_NIBBLES || !K::IS_FLOAT && !K::ARE_SMALL && !K::ARE_PAIRS && S::SPREADS_BYTES;
         let count = if has_halves { 2 } else { 1 };
         // SAFETY: the contract is the same.
         unsafe {
@@ -166,7 +167,9 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
     unsafe fn could_saturate(&self, hazards: Plane) -> bool {
         let mut any = 0;
         // SAFETY: the caller vouches for the step, which each panel has a byte for.
-        unsafe { each!(panel < (V * S::LANES).div_ceil(PANEL) => any |= *hazards.from(0, panel).at) }
+        unsafe {
+            each!(panel < (V * S::LANES).div_ceil(PANEL) => any |= *hazards.from(0, panel).at)
+        }
         any != 0
     }
 

@@ -2,9 +2,11 @@
 
 use super::{DENSE_GRAIN, Job, RunTable, Words};
 use crate::dot::WORD_BYTES;
+use crate::dot::epilogue::{Epilogue, Placement};
 use crate::dot::panel::PANEL;
 use crate::dot::side::Plane;
 use crate::simd::{self, RoutineSimd};
+use crate::types::scratch::IS_SMALL;
 
 /// `R` rows by `V` vectors of a valid job, whose planes start at the tile's columns.
 ///
@@ -12,7 +14,7 @@ use crate::simd::{self, RoutineSimd};
 /// repeat the words of an earlier row or run.
 pub(super) struct Tile<'a, S: RoutineSimd, const R: usize, const V: usize> {
     pub(super) s: S,
-    pub(super) job: &'a Job,
+    pub(super) job: &'a Job<'a>,
     pub(super) first_row: usize,
     /// How many of the tile's rows the job is sure to have. It is a constant once this is inlined.
     least_rows: usize,
@@ -30,7 +32,7 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
     #[inline(always)]
     pub(super) unsafe fn new(
         s: S,
-        job: &'a Job,
+        job: &'a Job<'a>,
         first_row: usize,
         least_rows: usize,
         prefetch_offset: isize,
@@ -80,9 +82,10 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
         let one_run = RunTable {
             addresses: core::ptr::null(),
             steps: job.steps,
+            shift: 0,
             right_starts: core::ptr::null(),
         };
-        let RunTable { mut addresses, steps: run_steps, mut right_starts } =
+        let RunTable { mut addresses, steps: run_steps, shift, mut right_starts } =
             job.runs.unwrap_or(one_run);
         let mut step = 0;
         while step < job.steps {
@@ -98,11 +101,36 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
                 right_starts = right_starts.wrapping_add(1);
             }
             // SAFETY: the rows have a run from their start, and the panels have one from theirs.
-            unsafe { self.add_steps::<K>(&mut sums, rows, [0, right_start], run_steps) };
+            unsafe { self.add_steps::<K>(&mut sums, rows, [shift, right_start], run_steps) };
             step = s.opaque(step + run_steps);
         }
-        // SAFETY: the results have each row of the job.
-        unsafe { self.store_rows(job.results, &sums, false) }
+        match job.epilogue.filter(|_| !IS_SMALL) {
+            // SAFETY: the tile has been summed.
+            Some(epilogue) => unsafe { self.finish(epilogue, sums) },
+            // SAFETY: the results have each row of the job.
+            None => unsafe { self.store_rows(job.results, &sums, false) },
+        }
+    }
+
+    /// Writes the outputs of the job's rows and columns.
+    ///
+    /// # Safety
+    /// The epilogue must be the job's.
+    #[inline(always)]
+    unsafe fn finish(&self, epilogue: &Epilogue<'_>, mut sums: Sums<S, R, V>) {
+        let mut rows = [self.first_row; R];
+        // A row that the job lacks repeats the first.
+        each!(r < R => if self.has_row(r) { rows[r] += r } else { sums[r] = sums[0] });
+        let placement = Placement { rows, first_column: self.job.first_column };
+        // Only a tile's last panel can end early, and then it lacks its second half.
+        // SAFETY: the epilogue covers the job, which has these rows and columns.
+        unsafe {
+            if S::LANES == PANEL || self.job.columns >= V * S::LANES {
+                epilogue.finish(self.s, sums, placement, V);
+            } else {
+                epilogue.finish(self.s, sums, placement, V.saturating_sub(DENSE_GRAIN / S::LANES));
+            }
+        }
     }
 
     /// Asks for the lines that the step after the product will write this tile's outputs to.

@@ -33,7 +33,8 @@ pub(crate) struct Packing {
 }
 
 /// An element of packed weights.
-pub(super) struct PackedPosition {
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PackedPosition {
     pub(super) column: usize,
     pub(super) k: usize,
 }
@@ -102,7 +103,10 @@ impl Packing {
             zeros_start,
             sums_start,
             hazards_start,
-            panel_bytes: after(hazards_start, if has_hazards { rows.div_ceil(ROW_BYTES) } else { 0 }),
+            panel_bytes: after(
+                hazards_start,
+                if has_hazards { rows.div_ceil(ROW_BYTES) } else { 0 },
+            ),
             position_step: position_step(columns),
         }
     }

@@ -63,7 +63,8 @@ fn write_hazards(packing: &Packing, steps: usize, panel: Buffer<'_>) -> usize {
     // Two weights of one sign, times 255 each, fit an `i16` only if they add up to this or less.
     const MOST_PAIR: i16 = i16::MAX / 255;
     // SAFETY: the panel starts with a row for each step, which has been written.
-    let rows = unsafe { core::slice::from_raw_parts(panel.items::<[[i8; 2]; 2 * PANEL]>(steps), steps) };
+    let rows =
+        unsafe { core::slice::from_raw_parts(panel.items::<[[i8; 2]; 2 * PANEL]>(steps), steps) };
     let mut count = 0;
     panel.skip(packing.hazards_start).fill_with(steps, |step| {
         let sizes = rows[step].iter().map(|&[a, b]| (i16::from(a) + i16::from(b)).abs());

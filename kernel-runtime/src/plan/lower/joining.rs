@@ -11,6 +11,7 @@ use super::{Full, Lowering};
 use crate::plan::Tiling;
 use crate::plan::array::{ArrayId, Lanes};
 use crate::plan::budgets::gcd;
+use crate::plan::instruction::TileOperands;
 use crate::plan::level::Level;
 use crate::read::nest::{ArrayKind, LoopId};
 use crate::simd::CHUNK;
@@ -44,8 +45,10 @@ impl Lowering<'_, '_> {
             && !self.schedule.outline.transposes_lines
             && (2..LONG_ROW).contains(&cols)
             && level.extent(self.nest, tiling.cols) == cols;
-        let rows = suits.then(|| LONG_ROW.div_ceil(cols).next_multiple_of(CHUNK / gcd(CHUNK, cols)))?;
-        let repays = rows * cols <= LONGEST_JOINED_ROW && rows <= level.extent(self.nest, tiling.rows);
+        let rows =
+            suits.then(|| LONG_ROW.div_ceil(cols).next_multiple_of(CHUNK / gcd(CHUNK, cols)))?;
+        let repays =
+            rows * cols <= LONGEST_JOINED_ROW && rows <= level.extent(self.nest, tiling.rows);
         repays.then_some(rows)
     }
 
@@ -65,8 +68,33 @@ impl Lowering<'_, '_> {
         Ok(rows as u16)
     }
 
+    /// Whether a map of short rows that cannot be joined, since each has a number of its own, can at
+    /// least do without masks.
+    pub(super) fn can_overrun_rows(
+        &self,
+        level: &Level<'_>,
+        step: &Step,
+        operands: TileOperands,
+    ) -> bool {
+        let tiling = self.tiling(step.frame);
+        let cols = self.nest.loops[tiling.cols].len;
+        !IS_SMALL
+            && tiling.list == LoopId::UNIT
+            && (2..CHUNK).contains(&cols)
+            && level.extent(self.nest, tiling.cols) == cols
+            && level.extent(self.nest, tiling.rows) > CHUNK.div_ceil(cols)
+            && self.code.operands[operands.range()]
+                .iter()
+                .all(|operand| operand.can_overrun_rows(cols))
+    }
+
     /// Takes room for the lanes of a sum across rows, if it can join the taps of these operands.
-    pub(super) fn room_to_join_taps(&mut self, level: &Level<'_>, step: &Step, operands: Range<u16>) -> Option<Region> {
+    pub(super) fn room_to_join_taps(
+        &mut self,
+        level: &Level<'_>,
+        step: &Step,
+        operands: Range<u16>,
+    ) -> Option<Region> {
         let tiling = self.tiling(step.frame);
         let cols = self.nest.loops[tiling.cols].len;
         let mut operands = operands.map(|id| &self.code.operands[usize::from(id)]);
@@ -82,7 +110,7 @@ impl Lowering<'_, '_> {
             && operands.all(|operand| {
                 operand.can_join_taps(cols) && !self.program.streams[operand.stream].is_written
             });
-        suits.then(|| self.code.scratch.take_array::<f32>(LANES * cols))
+        suits.then(|| self.code.scratch.take_array::<f32>(LANES * cols + CHUNK))
     }
 
     /// Whether each row of an array continues in the next, or else all of its rows are the same.
@@ -92,7 +120,8 @@ impl Lowering<'_, '_> {
         let class = self.classify(level, stream, id);
         let continues = array.kind == ArrayKind::Elements
             && (class.lanes, class.is_staged) == (Lanes::Each, false)
-            && array.step(self.nest, tiling.rows) == Some(self.nest.loops[tiling.cols].len as isize);
+            && array.step(self.nest, tiling.rows)
+                == Some(self.nest.loops[tiling.cols].len as isize);
         let is_shared = !class.moves_by_row
             && !self.program.streams[stream].is_written
             && class.lanes != Lanes::OnePerChunk;

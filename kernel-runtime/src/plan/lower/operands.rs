@@ -55,8 +55,19 @@ impl Lowering<'_, '_> {
 
         let operands = TileOperands { start, end: self.code.operands.len() as u16 };
         let has_only_results_left = operands.end == end_of_streams + 1;
-        let joined_taps = has_only_results_left.then(|| self.room_to_join_taps(level, step, start..end_of_streams)).flatten();
-        let call = TileCall { step: id, operands, can_overlap, prefetches, joined_rows, joined_taps };
+        let joined_taps = has_only_results_left
+            .then(|| self.room_to_join_taps(level, step, start..end_of_streams))
+            .flatten();
+        let overruns_rows = joined_rows == 1 && self.can_overrun_rows(level, step, operands);
+        let call = TileCall {
+            step: id,
+            operands,
+            can_overlap,
+            prefetches,
+            joined_rows,
+            overruns_rows,
+            joined_taps,
+        };
         self.emit(level, Instruction::Tile(call))?;
         for id in (start..end_of_streams).map(TileOperandId) {
             let operand = &self.code.operands[id.index()];
@@ -68,7 +79,11 @@ impl Lowering<'_, '_> {
     }
 
     /// The array that has a stream's elements at a level.
-    pub(super) fn elements_of(&mut self, level: &Level<'_>, stream: StreamId) -> Result<ArrayId, Full> {
+    pub(super) fn elements_of(
+        &mut self,
+        level: &Level<'_>,
+        stream: StreamId,
+    ) -> Result<ArrayId, Full> {
         match self.program.intermediate_of(stream) {
             Some(id) if self.program.streams[stream].is_written => self.destination(level, id),
             Some(id) => self.provide(level, id, false),
@@ -171,7 +186,9 @@ impl Lowering<'_, '_> {
     ) -> Result<(), Full> {
         self.add_operand(level, stream, elements, joined_rows)?;
         let mut parameters = self.schedule.array_numbers(stream).skip(1);
-        parameters.try_for_each(|array| self.add_operand(level, stream, ArrayId(array as u16), joined_rows))
+        parameters.try_for_each(|array| {
+            self.add_operand(level, stream, ArrayId(array as u16), joined_rows)
+        })
     }
 
     fn tiling_of(&self, stream: StreamId) -> &Tiling {
@@ -336,7 +353,9 @@ impl Lowering<'_, '_> {
             _ => None,
         });
         let repeats_alike = |route: Route| match route {
-            Route::Staged { repeated_cols, row_copies, .. } => (repeated_cols, row_copies) == repeated,
+            Route::Staged { repeated_cols, row_copies, .. } => {
+                (repeated_cols, row_copies) == repeated
+            }
             _ => false,
         };
         staged.find(|other| {

@@ -14,7 +14,7 @@ use crate::plan::budgets::{
 use crate::plan::schedule::TileSize;
 use crate::plan::{Multiplying, Schedule, Tiling};
 use crate::read::nest::{InlineList, LoopId};
-use crate::read::runs::{MOST_RUNS, Runs};
+use crate::read::runs::{LEAST_LEN, MOST_RUNS, Runs};
 use crate::simd::CHUNK;
 use crate::types::Dtype;
 use crate::types::order::RUN;
@@ -24,6 +24,9 @@ use crate::types::scratch::{Budget, IS_SMALL};
 /// The most rows in a tile. Staging the right side then takes under a tenth of the time of
 /// multiplying by it, and more rows would only crowd the second-level cache.
 const MOST_PRODUCT_ROWS: usize = 10 * ROW_GRAIN;
+/// The multiply-adds in a tile that may have more rows than that. A core takes some microseconds for
+/// them, which is about ten times as long as it takes to start the tile and its epilogue.
+const LEAST_PRODUCTS: usize = 1 << 19;
 /// The most scratch that the tile of a product has a use for. With 64 columns of `f32`, the results
 /// of 240 rows take 60 KiB, and 256 steps of a staged right side take 64 KiB.
 const MOST_BYTES: usize = L2_BYTES / 4;
@@ -90,7 +93,8 @@ impl Staging {
         }
         let stages_left = !left.is_direct && left.runs.is_none_or(|runs| runs.crossed.is_some());
         // One row multiplies narrow weights as it decodes them.
-        let decodes_right = right.format.is_some() && !right.meets_lone_row || right.dtype != Dtype::F32 && rows > 1;
+        let decodes_right = right.format.is_some() && !right.meets_lone_row
+            || right.dtype != Dtype::F32 && rows > 1;
         let bytes = |is_staged: bool| if is_staged { size_of::<f32>() } else { 0 };
         Self { left: bytes(stages_left), right: bytes(stages_right || decodes_right) }
     }
@@ -170,9 +174,13 @@ impl Schedule<'_> {
         let scratch = |rows: usize, cols: usize| scratch_of_tile(product, rows, cols, k_block);
         let most_rows = most_within(bytes, |rows| scratch(rows, least_cols));
         // A costly epilogue should find the results still in the first-level cache.
-        let most_results = if is_epilogue_costly { L1_ELEMENTS } else { MOST_PRODUCT_ROWS * COL_GRAIN };
+        let most_results =
+            if is_epilogue_costly { L1_ELEMENTS } else { MOST_PRODUCT_ROWS * COL_GRAIN };
+        // A tile with few columns gets more rows, so that it still repays its start.
+        let by_results = most_results / least_cols.min(cols.next_multiple_of(PANEL)).max(PANEL);
+        let by_work = MOST_PRODUCT_ROWS.max(LEAST_PRODUCTS / cols.saturating_mul(k_block).max(1));
         let tile_rows =
-            self.tile_rows(&product, row_loop, most_rows.min(most_results / least_cols), k_block);
+            self.tile_rows(&product, row_loop, most_rows.min(by_results).min(by_work), k_block);
         let most_cols =
             most_within(bytes, |cols| scratch(tile_rows, cols)).min(most_results / tile_rows);
         // With the rows innermost, one staged right side serves all their tiles, if `k` is one
@@ -180,6 +188,18 @@ impl Schedule<'_> {
         if staging.right != 0 {
             self.tilings[frame.index()].loops.make_last(row_loop);
         }
+        // With the groups innermost, one table of runs serves them all.
+        if product.left.runs.is_some_and(|runs| runs.slack != 0)
+            && staging.right == 0
+            && let Some((groups, _)) = self.loop_of_groups(frame, &self.arrays_of(sides[0])[0])
+        {
+            self.tilings[frame.index()].loops.make_last(groups);
+            self.tilings[frame.index()].loops.make_last(col_loop);
+        }
+        // A few rows read a staged right side only once, which should find it in the nearest cache.
+        let bytes_per_col = if rows <= REGISTER_ROWS { staging.right * k_block } else { 0 };
+        let most_cols =
+            L1_BYTES.checked_div(bytes_per_col).map_or(most_cols, |cols| cols.min(most_cols));
         let tile_cols = at_most(cols, most_cols.max(least_cols), COL_GRAIN);
         TileSize { rows: tile_rows, cols: tile_cols, taps: k_block }
     }
@@ -192,7 +212,8 @@ impl Schedule<'_> {
         let right_is_direct = self.is_right_direct(frame, right);
         let runs = self.runs_of_window(frame, number, sides).filter(|_| !left_is_direct);
         let gathered_runs = self.runs_of_codes(frame, left);
-        let is_lone_row = self.len(self.tiling(frame).rows) == 1 && self.chooses_its_k_blocks(frame);
+        let is_lone_row =
+            self.len(self.tiling(frame).rows) == 1 && self.chooses_its_k_blocks(frame);
         let product = &mut self.products[usize::from(number)];
         product.right.meets_lone_row = is_lone_row
             && !product.is_integer()
@@ -235,7 +256,7 @@ impl Schedule<'_> {
     /// The rows in each of some equal tiles, of at most about `limit`.
     fn tile_rows(&self, product: &Product, id: LoopId, limit: usize, k_block: usize) -> usize {
         let rows = self.len(id);
-        let limit = limit.clamp(REGISTER_ROWS, MOST_PRODUCT_ROWS);
+        let limit = limit.max(REGISTER_ROWS);
         if rows <= limit {
             return rows.max(1);
         }
@@ -326,10 +347,29 @@ impl Schedule<'_> {
             && weights.by_dim.iter().all(|&stride| stride >= 0);
         let picks = self.picks_of(array).filter(|_| suits)?;
         Runs::of(&array.strides, &picks.picking, (self.nest(), list), true)
-            .filter(|runs| runs.len <= LONGEST_RUN)
+            .map(|runs| {
+                match self.loop_of_groups(frame, array).filter(|_| runs.crossed.is_none()) {
+                    Some((_, slack)) => Runs { slack, ..runs },
+                    None => runs,
+                }
+            })
+            .filter(|runs| (runs.len >= LEAST_LEN || runs.slack != 0) && runs.len <= LONGEST_RUN)
             .filter(|runs| {
                 packed_run >= self.len(list) || packed_run.is_multiple_of(runs.len) && is_in_order
             })
+    }
+
+    /// A batch loop that only shifts a window a short way, as the groups of a convolution do, and the
+    /// elements from its first position to its last.
+    fn loop_of_groups(&self, frame: FrameId, window: &Array) -> Option<(LoopId, usize)> {
+        let tiling = self.tiling(frame);
+        let batch = tiling.loops.iter().filter(|id| !tiling.sides().contains(id));
+        batch.copied().find_map(|id| {
+            let step = usize::try_from(self.step(window, id)?).ok()?;
+            let reach = step.checked_mul(self.len(id).checked_sub(1)?)?;
+            let is_short = (1..=LONGEST_RUN).contains(&reach);
+            (is_short && !window.bounded.meets(&self.loops[id])).then_some((id, reach))
+        })
     }
 
     /// The runs by which a window of bytes is gathered.
@@ -369,7 +409,8 @@ impl Schedule<'_> {
             (false, false) if has_weights_per_lane => MOST_WEIGHTED_LANES,
             (false, false) => REUSED_ELEMENTS,
         };
-        let tile_cols = at_most(self.len(cols), most_cols, CHUNK);
+        let grain = Some(self.repeating_grain(cols)).filter(|&grain| grain <= most_cols);
+        let tile_cols = at_most(self.len(cols), most_cols, grain.unwrap_or(CHUNK));
         let results = match (stages_left, stages_weights) {
             (true, true) => 2 * staged_lanes,
             (true, false) => staged_lanes,

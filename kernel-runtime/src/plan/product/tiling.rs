@@ -4,7 +4,8 @@
 //! other loop is a batch. Where that leaves too few columns, as in a depthwise convolution, the
 //! product is *lanewise*: its columns are a loop that the left operand moves along too.
 
-use crate::dot::{LAP, PANEL, lanewise};
+use crate::dot::lanewise::{self, Sliding};
+use crate::dot::{LAP, PANEL};
 use crate::plan::array::{Array, ArrayId};
 use crate::plan::budgets::{FAR_RESULTS_BYTES, ROW_GRAIN};
 use crate::plan::{Multiplying, Schedule};
@@ -93,7 +94,7 @@ impl Schedule<'_> {
             number: number as u8,
             sides: [sides.left, sides.right],
             is_lanewise,
-            sliding: sliding.unwrap_or(1),
+            sliding,
             destination,
         });
     }
@@ -160,14 +161,25 @@ impl Schedule<'_> {
             self.outline.transposes_lines = true;
             return Some(Shape { sides, rows: tile.rows, cols: tile.cols, is_lanewise: true });
         }
-        let lanes =
-            self.dense_lanes(choice, narrow).or_else(|| self.batch_lanes(choice, narrow))?;
-        let cols = self.lengthen(lanes, |schedule, outer, inner| {
-            schedule.can_flatten(choice, sides.right, outer, inner)
-                && schedule.continues_in_place(sides.left, outer, inner)
-        });
+        let mut cols = self.lengthen_lanes(choice, sides, self.dense_lanes(choice, narrow));
+        if self.len(cols) < LEAST_DENSE_LANES {
+            cols = self.lengthen_lanes(choice, sides, self.batch_lanes(choice, narrow)?);
+        }
         let rows = self.best_rows(choice, sides.right, cols);
         Some(Shape { sides, rows, cols, is_lanewise: true })
+    }
+
+    /// Flattens into the lanes the loops along which the left side continues, and the weights stay.
+    ///
+    /// The lanes of a window with few channels then run across neighbouring pixels too. Its weights are
+    /// staged with a copy for each pixel.
+    fn lengthen_lanes(&mut self, choice: Choice<'_>, sides: Sides, lanes: LoopId) -> LoopId {
+        self.lengthen(lanes, |schedule, outer, inner| {
+            let has_few_channels = schedule.is_window(sides.left) && schedule.len(inner) < PANEL;
+            let constant = if has_few_channels && inner == lanes { outer } else { inner };
+            schedule.can_flatten(choice, sides.right, outer, constant)
+                && schedule.continues_in_place(sides.left, outer, inner)
+        })
     }
 
     /// Whether the lanewise kernels can take these operands. They sum one lap at most, and have no
@@ -189,14 +201,13 @@ impl Schedule<'_> {
     }
 
     /// Lanes along which the left side is dense, such as the channels of a depthwise convolution.
-    fn dense_lanes(&self, choice: Choice<'_>, narrow: Shape) -> Option<LoopId> {
+    fn dense_lanes(&self, choice: Choice<'_>, narrow: Shape) -> LoopId {
         let Sides { left, right } = narrow.sides;
-        let lanes = self.best_loop(choice, |id| {
+        self.best_loop(choice, |id| {
             self.len(narrow.cols) < NARROW
                 && self.is_dense(&self.arrays_of(left)[0], id)
                 && (self.moves(right, id) || self.is_window(left))
-        });
-        (self.len(lanes) >= LEAST_DENSE_LANES).then_some(lanes)
+        })
     }
 
     /// Lanes along a batch of products that are each too small for a microkernel.
@@ -274,25 +285,31 @@ impl Schedule<'_> {
         id
     }
 
-    /// The length of the last dim of the taps, if a step along it is the same as one along the
-    /// rows. That holds for a convolution of stride 1, whose neighbouring rows can then share their
-    /// loads.
-    fn sliding_taps(&self, stream: StreamId, rows: LoopId, taps: LoopId) -> Option<u8> {
+    /// The last dim of the taps, if a step along the rows is one or two steps along it. That holds for
+    /// a convolution with such a stride, whose neighbouring rows can then share their loads.
+    fn sliding_taps(&self, stream: StreamId, rows: LoopId, taps: LoopId) -> Option<Sliding> {
         let array = &self.arrays_of(stream)[0];
         let &[row] = &*self.loops[rows].dims else { return None };
         let &tap = self.loops[taps].dims.last()?;
-        let has_same_slopes = |picking: &Picking| {
-            let mut positions = picking.bounds.iter().map(|bound| &bound.position);
-            picking.lookups.is_empty()
-                && positions.all(|position| position.slope(row) == position.slope(tap))
+        let has_stride = |&stride: &u8| {
+            let is_multiple =
+                |of_row: isize, of_tap: isize| of_row == of_tap.wrapping_mul(stride.into());
+            let has_such_slopes = |picking: &Picking| {
+                let mut positions = picking.bounds.iter().map(|bound| &bound.position);
+                picking.lookups.is_empty()
+                    && positions
+                        .all(|position| is_multiple(position.slope(row), position.slope(tap)))
+            };
+            is_multiple(array.strides.stride(row), array.strides.stride(tap))
+                && self.picks_of(array).is_none_or(|picks| has_such_slopes(&picks.picking))
         };
         let is_one_k_block = self.len(taps) <= MOST_SLIDING_TAPS
             && self.request.program.steps_in(array.stream.frame).all(|step| step.only.is_none());
-        let slides = is_one_k_block
-            && !array.is_intermediate()
-            && array.strides.stride(row) == array.strides.stride(tap)
-            && self.picks_of(array).is_none_or(|picks| has_same_slopes(&picks.picking));
-        if slides { self.lens[tap.index()].try_into().ok() } else { None }
+        let stride = [1, 2].into_iter().find(has_stride);
+        // In a border, the position may depend on the row and the tap in any way.
+        let is_linear = !array.is_intermediate() && !array.bordered.has(row);
+        let stride = stride.filter(|_| is_one_k_block && is_linear)?;
+        Some(Sliding { run: self.lens[tap.index()].try_into().ok()?, stride })
     }
 
     /// The first output that is too large to be in cache, and whose rows are those of the product.

@@ -15,16 +15,18 @@
 mod tests;
 
 use super::array::{Array, ArrayId, Lanes};
-use super::instruction::{BodyId, Instruction, MultiplyCall, Route, TileCall, TileOperand, TileOperands};
+use super::instruction::{
+    BodyId, Instruction, MultiplyCall, Route, TileCall, TileOperand, TileOperands,
+};
 use super::level::{Level, LevelKind};
 use super::schedule::loop_of;
-use super::{Plan, Request};
+use super::{MapStrategy, Plan, Request};
 use crate::read::nest::{ArrayKind, DimId, DimSet, LoopId};
 use crate::simd::CHUNK;
 use crate::types::layout::span;
 use crate::types::order::{LANES, RUN};
 use crate::types::program::{Fold, Reduction, StepId};
-use crate::types::scratch::Region;
+use crate::types::scratch::{IS_SMALL, Region};
 use crate::types::{Dtype, Error, Raw};
 use core::ops::Range;
 
@@ -35,6 +37,7 @@ fn require(holds: bool, flaw: Flaw) -> Result<(), Flaw> {
     if holds { Ok(()) } else { Err(flaw) }
 }
 
+#[inline(never)]
 pub(super) fn validate(plan: &Plan<'_>, request: &Request<'_>) -> Result<(), Error> {
     if plan.outline.is_empty {
         return Ok(());
@@ -44,6 +47,8 @@ pub(super) fn validate(plan: &Plan<'_>, request: &Request<'_>) -> Result<(), Err
         .try_for_each(|(array, operand)| {
             check_array(plan, array, &request.operands[operand.index()])
         })
+        .and_then(|()| check_strategy(plan))
+        .and_then(|()| check_epilogue(plan))
         .and_then(|()| check_body(plan, &Level::CALL))
         .map_err(|flaw| {
             error!(
@@ -163,6 +168,24 @@ fn check_output(plan: &Plan<'_>, array: &Array) -> Result<(), Flaw> {
     require(is_apart, &"threads could share a byte")
 }
 
+/// Part 3, for a table or a streamed output. Either calls the tile function on a buffer of its own,
+/// with only one store redirected.
+fn check_strategy(plan: &Plan<'_>) -> Result<(), Flaw> {
+    let is_plain = matches!(plan.outline.strategy, MapStrategy::Tile);
+    require(is_plain || plan.binding.program.has_one_store(), &"a shortcut leaves out a store")
+}
+
+/// Part 3, for a step that does the work of the epilogue: its tiles step through the operands of that.
+fn check_epilogue(plan: &Plan<'_>) -> Result<(), Flaw> {
+    let program = plan.binding.program;
+    let epilogue = program.epilogue.filter(|_| !IS_SMALL && plan.outline.fuses_epilogue);
+    let (Some(epilogue), [.., producer, _]) = (epilogue, program.steps) else { return Ok(()) };
+    let mut arrays = epilogue.streams().map(|id| plan.array(ArrayId(plan.arrays_of(id).start)));
+    let is_in_reach =
+        arrays.all(|array| array.is_matrix_of_f32(plan.nest, plan.tiling(producer.frame)));
+    require(is_in_reach, &"an epilogue does not step as its arrays do")
+}
+
 /// Checks parts 2 and 3 for each instruction of a body, and of the bodies within it.
 fn check_body(plan: &Plan<'_>, level: &Level<'_>) -> Result<(), Flaw> {
     let check_inner =
@@ -181,6 +204,7 @@ fn check_body(plan: &Plan<'_>, level: &Level<'_>) -> Result<(), Flaw> {
         }
         Instruction::Place { array, dims } => check_buffer(plan, level, plan.array(array), dims),
         Instruction::Tile(call) => check_call(plan, level, call),
+        Instruction::Epilogue(call) => check_call(plan, level, call),
         Instruction::CompareCodes { reduction, map } => {
             check_call(plan, level, reduction).and_then(|()| check_call(plan, level, map))
         }
@@ -290,11 +314,17 @@ fn check_call(plan: &Plan<'_>, level: &Level<'_>, call: TileCall) -> Result<(), 
             && operands.all(|operand| operand.positions.is_none() && has_room(operand))
     };
     require(call.joined_rows == 1 || can_join(), &"joined rows do not follow one another")?;
+    let can_overrun = || {
+        let mut operands = plan.operands[call.operands.range()].iter();
+        tiling.list == LoopId::UNIT && operands.all(|operand| operand.can_overrun_rows(cols))
+    };
+    require(!call.overruns_rows || can_overrun(), &"overrun rows do not follow one another")?;
     if let Some(lanes) = call.joined_taps {
-        let (results, terms) = plan.operands[call.operands.range()].split_last().ok_or(&"no results")?;
+        let (results, terms) =
+            plan.operands[call.operands.range()].split_last().ok_or(&"no results")?;
         let can_join = results.dtype == Dtype::F32
             && terms.iter().all(|operand| operand.can_join_taps(cols))
-            && holds(plan, lanes, LANES * cols * size_of::<f32>());
+            && holds(plan, lanes, (LANES * cols + CHUNK) * size_of::<f32>());
         require(can_join, &"joined taps do not follow one another")?;
     }
     check_tile(plan, level, call.operands, Some(call.step))

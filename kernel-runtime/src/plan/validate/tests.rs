@@ -1,6 +1,6 @@
 //! Plants one mistake at a time in the plan of a transposing cast.
 
-use super::super::instruction::{Advance, Instruction, Route, TileOperand};
+use super::super::instruction::{Advance, Instruction, Route, TileCall, TileOperand};
 use super::super::{Capacity, Line, Plan, Request, Room, check, with_plan};
 use super::{Array, validate};
 use crate::types::program::*;
@@ -52,6 +52,7 @@ static CAST: Program = Program {
         kind: StepKind::Map,
     }],
     copy_of: None,
+    epilogue: None,
     is_simple: true,
     is_stage: false,
 };
@@ -151,5 +152,23 @@ fn a_tile_must_step_as_its_array_does() {
     });
     assert_refused("a tile does not step as its array does", |lists| {
         lists.operands[0].route = Route::InPlace
+    });
+}
+
+#[test]
+fn rows_and_taps_with_gaps_may_not_be_taken_as_one() {
+    let assert_call_refused = |flaw: &str, change: fn(&mut TileCall)| {
+        assert_refused(flaw, |lists| {
+            for line in &mut lists.lines {
+                if let Instruction::Tile(call) = &mut line.instruction {
+                    change(call);
+                }
+            }
+        })
+    };
+    assert_call_refused("joined rows do not follow one another", |call| call.joined_rows = 2);
+    assert_call_refused("overrun rows do not follow one another", |call| call.overruns_rows = true);
+    assert_call_refused("joined taps do not follow one another", |call| {
+        call.joined_taps = Some(Default::default())
     });
 }

@@ -1,6 +1,8 @@
 //! A ResNet as a `Network`.
 
-use crate::kernels::{ACTIVATE, ACTIVATE_ONTO, ARRANGE, AVERAGE, CALIBRATE, CONVOLVE, CONVOLVE_ONTO, MAX_POOL};
+use crate::kernels::{
+    ACTIVATE, ACTIVATE_ONTO, ARRANGE, AVERAGE, CALIBRATE, CONVOLVE, CONVOLVE_ONTO, MAX_POOL,
+};
 use crate::weights::{Layer, Tile, Weights};
 use anyhow::Result;
 use kernelsmith::{
@@ -140,7 +142,8 @@ impl<'a> Builder<'a> {
             Tile::Two => (ops::WINOGRAD2_INPUT, ops::WINOGRAD2_OUTPUT),
             Tile::Four => (ops::WINOGRAD4_INPUT, ops::WINOGRAD4_OUTPUT),
         };
-        let [filters, bias] = [self.network.constant(&layer.filters), self.network.constant(&layer.bias)];
+        let [filters, bias] =
+            [self.network.constant(&layer.filters), self.network.constant(&layer.bias)];
         let mut step = |kernel, inputs: &[ValueId], order: &[isize], attributes: &[_]| {
             let y = self.network.value_in_order(Dtype::F32, order);
             self.network.node(&layer.name, kernel, inputs, &[y], attributes);
@@ -163,9 +166,15 @@ impl<'a> Builder<'a> {
         least: f64,
     ) -> ValueId {
         if let Some(tile) = layer.winograd {
-            let inputs = Vec::from_iter([self.winograd(layer, tile, x)].into_iter().chain(residual));
+            let inputs =
+                Vec::from_iter([self.winograd(layer, tile, x)].into_iter().chain(residual));
             let kernel = if residual.is_some() { ACTIVATE_ONTO } else { ACTIVATE };
-            return self.activation(&layer.name, kernel, &inputs, &[("least", Attribute::Float(least))]);
+            return self.activation(
+                &layer.name,
+                kernel,
+                &inputs,
+                &[("least", Attribute::Float(least))],
+            );
         }
         let mut inputs = self.operands(layer, x);
         inputs.extend(residual);

@@ -64,14 +64,17 @@ impl Weights {
                 number == 0 || source.has(&format!("layer{stage}.{number}.conv1"))
             }) {
                 let name = |part| format!("layer{stage}.{number}.{part}");
-                let layer = |filters, norm, tile| source.convolution(&name(filters), &name(norm), tile);
+                let layer =
+                    |filters, norm, tile| source.convolution(&name(filters), &name(norm), tile);
                 let tile = Tile::for_stage(stage).filter(|_| !in_int8);
                 let shrinks = stage > 1 && number == 0;
                 blocks.push(Block {
                     stride: if shrinks { 2 } else { 1 },
                     first: layer("conv1", "bn1", tile.filter(|_| !shrinks))?,
                     second: layer("conv2", "bn2", tile)?,
-                    shortcut: shrinks.then(|| layer("downsample.0", "downsample.1", None)).transpose()?,
+                    shortcut: shrinks
+                        .then(|| layer("downsample.0", "downsample.1", None))
+                        .transpose()?,
                 });
             }
         }

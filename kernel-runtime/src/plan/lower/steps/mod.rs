@@ -124,7 +124,12 @@ impl<'l, 'a> Lowering<'l, 'a> {
         // Across rows, each row is written before the next, which overwrites its padding.
         let may_be_dense = !self.tiling(step.frame).is_along() && step.guard.is_none();
         for stream in step.folds().iter().flat_map(Fold::streams) {
-            self.allocate_results(level, step, stream, Padding { may_be_dense, ..Padding::default() })?;
+            self.allocate_results(
+                level,
+                step,
+                stream,
+                Padding { may_be_dense, ..Padding::default() },
+            )?;
         }
         self.over_whole_list(level, step, &mut |this, level| {
             let overwritten = this.store_terms(level, id)?;

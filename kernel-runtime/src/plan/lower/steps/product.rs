@@ -31,8 +31,14 @@ pub(in crate::plan) fn lower_product(
     let padding = if multiplying.is_lanewise {
         // A row's last chunk overlaps the one before, or is its only one and is written first.
         let image = lowering.array(lowering.schedule.first_array(multiplying.sides[0]));
-        let has_masks_along_rows = lowering.schedule.picks_of(image).is_some_and(|picks| picks.picking.dims().meets(&lowering.nest.loops[tiling.cols]));
-        Padding { may_be_dense: is_plain_sum && k <= k_block && !has_masks_along_rows, ..Padding::default() }
+        let has_masks_along_rows = lowering
+            .schedule
+            .picks_of(image)
+            .is_some_and(|picks| picks.picking.dims().meets(&lowering.nest.loops[tiling.cols]));
+        Padding {
+            may_be_dense: is_plain_sum && k <= k_block && !has_masks_along_rows,
+            ..Padding::default()
+        }
     } else {
         Padding {
             margin: if has_margin { PANEL } else { 0 },

@@ -291,6 +291,41 @@ fn every_pair_of_dtypes_matches_a_plain_loop() {
     }
 }
 
+/// Without VNNI, packed weights like these are summed in pairs, and the few steps at which a pair could
+/// saturate are taken twice.
+#[test]
+fn every_pair_of_weights_is_exact_where_few_could_saturate() -> Result<(), Error> {
+    let mut random = Random(3);
+    let large = [[127, 127], [-128, -128], [127, 2], [-128, -1], [127, 1], [-128, 127]];
+    for [m, n, k] in [[1, 40, 256], [4, 16, 64], [13, 33, 130], [50, 70, 2101]] {
+        let mut weights: Vec<_> =
+            (0..n * k).map(|_| (random.below(128) as i32 - 64) as i8).collect();
+        for _ in 0..weights.len() / 300 {
+            let place = random.below(weights.len() - 1);
+            weights[place..place + 2].copy_from_slice(&random.pick(&large));
+        }
+        let codes: Vec<_> = (0..m * k).map(|_| random.code(Dtype::U8) as u8).collect();
+        let sum = |i: usize| {
+            let terms = codes[i / n * k..].iter().zip(&weights[i % n * k..][..k]);
+            terms.map(|(&a, &b)| (i32::from(a) - 7) * i32::from(b)).sum::<i32>() as f32
+        };
+        let expected: Vec<_> = (0..m * n).map(sum).collect();
+
+        let signed: Vec<_> = codes.iter().map(|&code| (code ^ 0x80) as i8).collect();
+        let packed = Packed::new(View::new(&weights, &[n, k])?, 1)?;
+        for backend in Backend::available() {
+            let mut y = [vec![0.0_f32; m * n], vec![0.0; m * n]];
+            let [of_unsigned, of_signed] = &mut y;
+            let output = on_backend(backend, ViewMut::new(of_unsigned, &[m, n])?);
+            product(affine(View::new(&codes, &[m, k])?, 1.0, 7), &packed, output)?;
+            let output = on_backend(backend, ViewMut::new(of_signed, &[m, n])?);
+            product(affine(View::new(&signed, &[m, k])?, 1.0, 7 - 128), &packed, output)?;
+            assert!(y.iter().all(|y| *y == expected), "{m} x {n} x {k} on {backend}");
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn tiles_slabs_and_threads_change_no_bit() {
     let (mut random, pool) = (Random(2), Backwards::default());

@@ -1,7 +1,6 @@
 //! Block formats: those of GGUF, and others as a user would declare them.
 
-use crate::guarded::Guarded;
-use crate::language::{bits, noise, verified, view, view_mut};
+use crate::support::{Guarded, bits, noise, verified, view, view_mut};
 use kernelsmith::formats::{self, Q4_0, Q8_0};
 use kernelsmith::{
     Backend, BlockFormat, Blocks, BlocksMut, Dtype, Error, ErrorKind, Format, Network, Packed,

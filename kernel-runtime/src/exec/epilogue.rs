@@ -1,0 +1,53 @@
+//! Lets a product or a reduction do the work of the program's simple epilogue, and write the output.
+//!
+//! The plan has shown that it can reach the operands. Whether it takes a tile depends on that tile's
+//! columns, so the `Epilogue` instruction calls the tile function for any other.
+
+use super::executor::Executor;
+use crate::dot::{Epilogue, Matrix, PANEL};
+use crate::plan::array::ArrayId;
+use crate::types::program::{EpilogueArgument, FrameId, MAX_EPILOGUE_OPS, StreamId};
+use crate::types::scratch::IS_SMALL;
+use arrayvec::ArrayVec;
+
+impl Executor<'_> {
+    /// Whether the epilogue is fused with the step of a frame.
+    #[inline]
+    pub(super) fn fuses_epilogue_with(&self, frame: FrameId) -> bool {
+        let steps = self.call.request.program.steps;
+        !IS_SMALL && self.plan.outline.fuses_epilogue && steps[steps.len() - 2].frame == frame
+    }
+
+    /// Where the present tile lies in an operand of the epilogue.
+    pub(super) fn matrix_of(&self, stream: StreamId) -> Matrix {
+        let id = ArrayId(self.plan.arrays_of(stream).start);
+        let rows = self.plan.tiling_of(stream).rows;
+        let row_step = self.plan.array(id).strides.step(self.plan.nest, rows).unwrap_or(0);
+        let row_bytes = row_step * size_of::<f32>() as isize;
+        Matrix { at: self.address(id, 0), row_bytes, has_columns: true }
+    }
+
+    /// Gives `work` the epilogue for the present tile.
+    pub(super) fn with_epilogue(&self, work: impl FnOnce(&Epilogue<'_>)) {
+        let epilogue = self.call.request.program.epilogue.expect("the plan fuses an epilogue");
+        // A panel is as long as any vector.
+        let mut constants = ArrayVec::<[f32; PANEL], MAX_EPILOGUE_OPS>::new();
+        constants.extend(epilogue.ops.iter().map(|&(_, argument)| match argument {
+            EpilogueArgument::Constant(number) => [number; PANEL],
+            EpilogueArgument::Stream(_) => [0.0; PANEL],
+        }));
+        let mut ops = ArrayVec::<_, MAX_EPILOGUE_OPS>::new();
+        for (&(function, argument), copies) in epilogue.ops.iter().zip(&constants) {
+            let matrix = match argument {
+                EpilogueArgument::Stream(stream) => self.matrix_of(stream),
+                EpilogueArgument::Constant(_) => Matrix {
+                    at: copies.as_ptr().cast_mut().cast(),
+                    row_bytes: 0,
+                    has_columns: false,
+                },
+            };
+            ops.push((function, matrix));
+        }
+        work(&Epilogue { ops: &ops, output: self.matrix_of(epilogue.output) });
+    }
+}

@@ -1,0 +1,276 @@
+//! Images with few channels, which come last, so that lanes run across neighbouring pixels.
+//!
+//! Such loops read and write more than a row at a time, so each operand lies against a guard page.
+
+use crate::support::{Guarded, noise};
+use fastrand::Rng;
+use kernelsmith::Attribute::{self, Bool, Int, Ints};
+use kernelsmith::{
+    Backend, Dtype, Error, Kernel, Packed, Tensor, TensorMut, View, ViewMut, Workers, affine,
+    in_pool, kernel, ops,
+};
+
+kernel! {
+    fn scale_rows(x: f32[m, k], scale: f32[m]) -> f32[m, k] { x * scale + 1.0 }
+    fn sum_pixels(x: f32[n, p, c]) -> f32[n, c] { sum_over(p, x) }
+}
+
+const CHANNELS: [usize; 12] = [2, 3, 4, 8, 12, 16, 24, 32, 40, 64, 72, 128];
+const CHANNELS_LAST: [isize; 4] = [0, 3, 1, 2];
+/// The parameters of every `u8` operand here. Each code's value is exact in `f32`.
+const SCALE: f32 = 1.0 / 128.0;
+const ZERO_POINT: i32 = 120;
+
+/// Random numbers, and their bytes as `f32` or as `u8` codes.
+struct Operand {
+    dtype: Dtype,
+    shape: Vec<usize>,
+    numbers: Vec<f32>,
+    bytes: Guarded,
+}
+
+impl Operand {
+    fn new(random: &mut Rng, dtype: Dtype, shape: &[usize]) -> Self {
+        let len = shape.iter().product();
+        let bytes: Vec<u8> = match dtype {
+            Dtype::U8 => (0..len).map(|_| random.u8(..)).collect(),
+            _ => noise(len, random.u64(..)).into_iter().flat_map(f32::to_ne_bytes).collect(),
+        };
+        let numbers = decode(dtype, &bytes);
+        Self { dtype, shape: shape.to_vec(), numbers, bytes: Guarded::new(&bytes, random.bool()) }
+    }
+
+    fn tensor(&self) -> Result<Tensor<'_>, Error> {
+        let view = View::from_dtype(self.dtype, &self.bytes, &self.shape)?;
+        let view = if self.shape.len() == 4 { view.permute(&CHANNELS_LAST)? } else { view };
+        Ok(match self.dtype {
+            Dtype::U8 => Tensor::new(affine(view, SCALE, ZERO_POINT)),
+            _ => Tensor::new(view),
+        })
+    }
+}
+
+fn decode(dtype: Dtype, bytes: &[u8]) -> Vec<f32> {
+    match dtype {
+        Dtype::U8 => {
+            bytes.iter().map(|&code| (i32::from(code) - ZERO_POINT) as f32 * SCALE).collect()
+        }
+        _ => bytes.as_chunks().0.iter().map(|&bytes| f32::from_ne_bytes(bytes)).collect(),
+    }
+}
+
+/// A call's output, which must be the same on every backend, with threads and without.
+fn run_everywhere(
+    kernel: Kernel,
+    inputs: &[Tensor<'_>],
+    attributes: &[(&str, Attribute<'_>)],
+    (dtype, shape): (Dtype, &[usize]),
+    workers: &Workers,
+) -> Result<Vec<f32>, Error> {
+    let storages: Vec<_> = inputs.iter().map(Tensor::storage).collect();
+    let unwritten = vec![0xff; dtype.bytes_for(shape.iter().product())];
+    let mut results = Vec::new();
+    for backend in Backend::available() {
+        for has_threads in [false, true] {
+            let mut bytes = Guarded::new(&unwritten, !has_threads);
+            let view = ViewMut::from_dtype(dtype, &mut bytes, shape)?;
+            let view = if shape.len() == 4 { view.permute(&CHANNELS_LAST)? } else { view };
+            let output = match (dtype, has_threads) {
+                (Dtype::U8, true) => {
+                    TensorMut::new(in_pool(workers, affine(view, SCALE, ZERO_POINT)))
+                }
+                (Dtype::U8, false) => TensorMut::new(affine(view, SCALE, ZERO_POINT)),
+                (_, true) => TensorMut::new(in_pool(workers, view)),
+                (_, false) => TensorMut::new(view),
+            };
+            let configured = kernel.configure(&storages, &[output.storage()], attributes)?;
+            configured.with_backend(backend)?.run(inputs, &mut [output])?;
+            results.push(bytes.to_vec());
+        }
+    }
+    assert!(results.iter().all(|bytes| *bytes == results[0]), "{inputs:?} with {attributes:?}");
+    Ok(decode(dtype, &results[0]))
+}
+
+/// A window over an image of `[n, h, w, c]`.
+#[derive(Debug)]
+struct Window {
+    image: [usize; 4],
+    taps: [isize; 2],
+    strides: [isize; 2],
+    dilations: [isize; 2],
+    pads: [isize; 4],
+}
+
+impl Window {
+    fn draw(random: &mut Rng, channels: usize) -> Self {
+        let taps = match random.usize(..6) {
+            0 => [random.isize(1..=5), random.isize(1..=7)],
+            1 => [2, 2],
+            2 => [5, 5],
+            _ => [3, 3],
+        };
+        let stride = [1, 1, 2, 2, 3][random.usize(..5)];
+        let dilation = if random.usize(..6) == 0 { 2 } else { 1 };
+        // A long line is split into an interior and its ends.
+        let longest = if channels < 16 && random.bool() { 200 } else { 40 };
+        let [h, w] = [(0, 6), (1, longest)]
+            .map(|(axis, most)| ((taps[axis] - 1) * dilation + random.isize(1..most)) as usize);
+        Self {
+            image: [random.usize(1..=2), h, w, channels],
+            taps,
+            strides: [stride; 2],
+            dilations: [dilation; 2],
+            pads: [0, 1, 0, 1].map(|axis| random.isize(0..=taps[axis] / 2)),
+        }
+    }
+
+    fn attributes(&self) -> Vec<(&str, Attribute<'_>)> {
+        let lists: [&[isize]; 3] = [&self.strides, &self.dilations, &self.pads];
+        ["strides", "dilations", "pads"].into_iter().zip(lists.map(Ints)).collect()
+    }
+
+    fn output_shape(&self, channels: usize) -> [usize; 4] {
+        let [rows, columns] = [0, 1].map(|axis| {
+            let padded = self.image[axis + 1] as isize + self.pads[axis] + self.pads[axis + 2];
+            let span = (self.taps[axis] - 1) * self.dilations[axis] + 1;
+            ((padded - span) / self.strides[axis] + 1) as usize
+        });
+        [self.image[0], rows, columns, channels]
+    }
+
+    /// Each tap of an output pixel that is inside the image, and the pixel that it reads.
+    fn taps_inside(&self, pixel: usize) -> impl Iterator<Item = (usize, usize)> {
+        let [_, rows, columns, _] = self.output_shape(1);
+        let [_, h, w, _] = self.image;
+        let output = [pixel / columns % rows, pixel % columns];
+        (0..self.taps[0] * self.taps[1]).filter_map(move |number| {
+            let tap = [number / self.taps[1], number % self.taps[1]];
+            let [row, column] = [0, 1].map(|axis| {
+                let start = output[axis] as isize * self.strides[axis] - self.pads[axis];
+                (start + tap[axis] * self.dilations[axis]) as usize
+            });
+            let read = || (pixel / columns / rows * h + row) * w + column;
+            (row < h && column < w).then(|| (number as usize, read()))
+        })
+    }
+}
+
+#[test]
+fn depthwise_and_grouped_convolutions_equal_a_plain_loop() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(1), Workers::new(2).unwrap());
+    for round in 0..200 {
+        let (groups, group_inputs, group_outputs) = match round % 4 {
+            0 | 1 => (CHANNELS[random.usize(..CHANNELS.len())], 1, 1),
+            2 => (random.usize(2..9), 2 << random.usize(..4), 2 << random.usize(..4)),
+            _ => (1, [3, 8, 20][random.usize(..3)], [1, 3, 8, 16, 24, 40][random.usize(..6)]),
+        };
+        let (channels, outputs) = (groups * group_inputs, groups * group_outputs);
+        let window = Window::draw(&mut random, channels);
+        let [r, s] = window.taps.map(|len| len as usize);
+        let dtype = if random.usize(..3) == 0 { Dtype::U8 } else { Dtype::F32 };
+        let x = Operand::new(&mut random, dtype, &window.image);
+        let filters = Operand::new(&mut random, dtype, &[outputs, r, s, group_inputs]);
+        let bias = Operand::new(&mut random, Dtype::F32, &[outputs]);
+
+        let packed = Packed::over(filters.tensor()?, &[2, 3, 1])?;
+        let weights = if random.bool() { Tensor::new(&packed) } else { filters.tensor()? };
+        let attributes = [window.attributes(), vec![("group", Int(groups as i64))]].concat();
+        let output = (Dtype::F32, &window.output_shape(outputs)[..]);
+        let inputs = [x.tensor()?, weights, bias.tensor()?];
+        let y = run_everywhere(ops::CONV2D, &inputs, &attributes, output, &workers)?;
+
+        for (number, &result) in y.iter().enumerate() {
+            let (pixel, o) = (number / outputs, number % outputs);
+            let mut sum = 0.0_f64;
+            for (tap, read) in window.taps_inside(pixel) {
+                let inputs = &x.numbers[read * channels + o / group_outputs * group_inputs..];
+                let weights = &filters.numbers[(o * r * s + tap) * group_inputs..][..group_inputs];
+                for (&input, &weight) in inputs.iter().zip(weights) {
+                    // A sum of codes is exact, and one of floats is rounded at each step.
+                    sum = match dtype {
+                        Dtype::U8 => sum + f64::from(input * weight),
+                        _ => input.mul_add(weight, sum as f32).into(),
+                    };
+                }
+            }
+            assert_eq!(result, sum as f32 + bias.numbers[o], "{number} of {dtype} {window:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn pools_equal_a_plain_loop() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(2), Workers::new(2).unwrap());
+    for round in 0..200 {
+        let channels = CHANNELS[random.usize(..CHANNELS.len())];
+        let window = Window::draw(&mut random, channels);
+        let dtype = if random.usize(..3) == 0 { Dtype::U8 } else { Dtype::F32 };
+        let x = Operand::new(&mut random, dtype, &window.image);
+        let (is_max, counts_pads) = (round % 2 == 0, random.bool());
+        let mut attributes = window.attributes();
+        attributes.extend([("kernel", Ints(&window.taps)), ("ceil_mode", Bool(false))]);
+        attributes.extend((!is_max).then_some(("count_include_pad", Bool(counts_pads))));
+        let kernel = if is_max { ops::MAX_POOL2D } else { ops::AVG_POOL2D };
+        let output = (dtype, &window.output_shape(channels)[..]);
+        let y = run_everywhere(kernel, &[x.tensor()?], &attributes, output, &workers)?;
+
+        for (number, &result) in y.iter().enumerate() {
+            let reads = window.taps_inside(number / channels);
+            let terms: Vec<_> =
+                reads.map(|(_, read)| x.numbers[read * channels + number % channels]).collect();
+            if is_max {
+                assert_eq!(
+                    Some(result),
+                    terms.into_iter().reduce(f32::max),
+                    "{number} of {window:?}"
+                );
+                continue;
+            }
+            let all_taps = window.taps[0] * window.taps[1];
+            let count = if counts_pads { all_taps as f32 } else { terms.len() as f32 };
+            let error = (result - terms.iter().sum::<f32>() / count).abs();
+            let rounding = if dtype == Dtype::U8 { SCALE / 2.0 } else { 0.0 };
+            assert!(error <= rounding + 1e-6, "{error} at {number} of {dtype} {window:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_sum_over_pixels_has_the_bits_of_a_sum_along_a_row() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(3), Workers::new(2).unwrap());
+    for channels in CHANNELS {
+        for pixels in [31, 49, 256, 257, 288, 300, 784, 1000] {
+            let x = Operand::new(&mut random, Dtype::F32, &[2, pixels, channels]);
+            let output = (Dtype::F32, &[2, channels][..]);
+            let sums = run_everywhere(SUM_PIXELS, &[x.tensor()?], &[], output, &workers)?;
+            for (number, &sum) in sums.iter().enumerate() {
+                let terms = &x.numbers[number / channels * pixels * channels + number % channels..];
+                let row: Vec<_> = terms.iter().step_by(channels).take(pixels).copied().collect();
+                let mut along = [0.0_f32];
+                ops::reduce_sum(&row, ViewMut::new(&mut along, &[])?, 0)?;
+                assert_eq!([sum], along, "{pixels} pixels of {channels} channels");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn short_rows_each_take_their_own_scale() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(4), Workers::new(2).unwrap());
+    for cols in (2..34).chain([49]) {
+        for rows in [1, 2, 17, 18, 100, 5000] {
+            let x = Operand::new(&mut random, Dtype::F32, &[rows, cols]);
+            let scales = Operand::new(&mut random, Dtype::F32, &[rows]);
+            let (inputs, output) = ([x.tensor()?, scales.tensor()?], (Dtype::F32, &x.shape[..]));
+            let scaled = |i: usize| x.numbers[i] * scales.numbers[i / cols] + 1.0;
+            let expected: Vec<_> = (0..rows * cols).map(scaled).collect();
+            let y = run_everywhere(SCALE_ROWS, &inputs, &[], output, &workers)?;
+            assert!(y == expected, "{rows} rows of {cols}");
+        }
+    }
+    Ok(())
+}
