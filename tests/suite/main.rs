@@ -10,6 +10,7 @@ mod errors;
 mod extremes;
 mod images;
 mod language;
+mod large_shapes;
 mod layers;
 mod layouts;
 mod limits;

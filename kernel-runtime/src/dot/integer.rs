@@ -1,5 +1,6 @@
 //! The product of two integer sides: an exact sum for each group, scaled and added in order.
 
+use super::blocks::UNPACKED_PANELS;
 use super::left::{Rows, SLACK};
 use super::microkernel::{Groups, Job, SPARE_ROWS, UnscaledSums};
 use super::panel::{self, BYTE_STEP, NIBBLE_STEP, PANEL, SharedParameters};
@@ -29,6 +30,17 @@ impl Product {
     pub(super) fn left_bias(&self) -> i32 {
         let is_shifted = self.has_unsigned_left() && self.left.dtype.bits() == 8;
         panel::bias(self.left.dtype) + if is_shifted { 128 } else { 0 }
+    }
+
+    /// Whether the left bytes may have zero points, whose correction needs the sums of the columns.
+    pub(super) fn may_have_left_zeros(&self) -> bool {
+        self.left.is_affine || self.left_bias() != 0
+    }
+
+    /// The elements from one group's sums of the columns to the next. Parts are summed as they are
+    /// unpacked, a few panels at a time.
+    pub(super) fn column_sums_pitch(&self) -> usize {
+        if self.block_kernels.is_some() { UNPACKED_PANELS * PANEL } else { self.width }
     }
 
     /// Whether each row of the left side is arranged twice, once for each half of its bytes.
@@ -68,11 +80,11 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
     let mut buffers = Buffers::default();
     buffers.left.elements = budget.take(product.left_bytes(rows));
     buffers.left.parameters = left.take_group_parameters(padded_rows(rows), k_block, budget);
-    buffers.left.sums = budget.take_array::<i32>(padded_rows(rows) * groups);
+    buffers.left.sums = budget.take_array::<i32>(row_sums_len(rows, groups));
     panel::lay_out(product, &mut buffers, budget);
 
     let has_packed_sums = right.packing.is_some_and(|packing| packing.has_sums());
-    if !has_packed_sums || product.group() != product.k_len {
+    if product.may_have_left_zeros() && (!has_packed_sums || product.group() != product.k_len) {
         buffers.right.sums = budget.take_array::<i32>((groups + SPARE_ROWS) * width);
         buffers.ones = budget.take(bytes_for_ones(product, groups));
     }
@@ -87,9 +99,14 @@ pub(super) fn padded_rows(rows: usize) -> usize {
     (rows + SPARE_ROWS).next_multiple_of(PANEL)
 }
 
+/// The room for the sums of some groups of each row. Those of spare rows are the next group's.
+pub(super) fn row_sums_len(rows: usize, groups: usize) -> usize {
+    padded_rows(rows * groups)
+}
+
 /// The room for an arranged row of ones, followed by the sums of its groups.
 pub(super) fn bytes_for_ones(product: &Product, groups: usize) -> usize {
-    product.left_bytes(1) + WORD_BYTES * padded_rows(1) * groups
+    product.left_bytes(1) + WORD_BYTES * row_sums_len(1, groups)
 }
 
 /// Describes `count` arranged rows of a k block, and checks that they fit the two buffers.
@@ -107,7 +124,7 @@ pub(super) fn rows_in(
     let group = parts.map_or(product.group(), |parts| parts.len);
     // A format that is multiplied term by term has no use for the sums of the rows.
     let has_sums = product.right.format.is_none() || parts.is_some();
-    let groups = if has_sums { k.len.div_ceil(group) } else { 0 };
+    let sums_len = if has_sums { row_sums_len(count, k.len.div_ceil(group)) } else { 0 };
     Rows {
         count,
         codes: Plane {
@@ -124,7 +141,7 @@ pub(super) fn rows_in(
         meets_nibbles: step == NIBBLE_STEP || parts.is_some_and(|parts| parts.has_evens_first),
         half_offset: product.left_half_offset(),
         sums: Plane {
-            at: sums.at(0, WORD_BYTES * padded_rows(count) * groups),
+            at: sums.at(0, WORD_BYTES * sums_len),
             k_stride: (WORD_BYTES * count) as isize,
             n_stride: WORD_BYTES as isize,
         },
@@ -289,7 +306,9 @@ pub(super) fn column_sums_buffer(
     scratch: Buffer<'_>,
     groups: usize,
 ) -> *mut i32 {
-    scratch.region(product.buffers.right.sums).items((groups + SPARE_ROWS) * product.width)
+    scratch
+        .region(product.buffers.right.sums)
+        .items((groups + SPARE_ROWS) * product.column_sums_pitch())
 }
 
 /// Writes `Σ (b - zb)` for each group of each column of a job, by multiplying them by a row of ones.
@@ -310,19 +329,19 @@ pub(super) unsafe fn sum_columns(
     let sums = codes.skip(product.left_bytes(1));
     let ones = Rows { flip: 0, right_zero, ..rows_in(product, k, 1, codes, sums) };
     codes.fill(ones.lead + k.len, 1_u8);
+    let pitch = product.column_sums_pitch();
     let groups = Groups {
         row_sums: ones.sums,
         carried: None,
-        unscaled: Some(UnscaledSums { at: to, group_stride: product.width }),
+        unscaled: Some(UnscaledSums { at: to, group_stride: pitch }),
         ..job.groups
     };
     // SAFETY: `rows_in` checked the row of ones. The caller vouches for the panels and for `to`.
     unsafe {
         (product.microkernels.arrange)(&ones);
-        let (columns, pitch) = (job.panels * PANEL, product.width);
         microkernel(&Job {
             rows: 1,
-            columns,
+            columns: job.panels * PANEL,
             pitch,
             destination: None,
             left: ones.codes,

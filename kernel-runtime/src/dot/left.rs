@@ -6,7 +6,7 @@
 //! from the high ones. A backend that multiplies bytes in halves gets a copy of the row for each half.
 
 use super::WORD_BYTES;
-use super::panel::NIBBLE_STEP;
+use super::panel::{NIBBLE_STEP, PANEL};
 use super::side::Plane;
 use crate::simd::{self, RoutineSimd};
 use crate::tile::batch::Batch;
@@ -46,6 +46,21 @@ impl Rows {
     fn start_of(&self, row: usize) -> *mut u8 {
         self.codes.from(0, row).at.cast_mut()
     }
+
+    /// Whether the rows suit [`sum_short_groups`].
+    #[inline(always)]
+    fn has_short_groups(&self) -> bool {
+        matches!(self.group, 16 | 32 | 64)
+            && self.count >= PANEL
+            && self.lead == 0
+            && self.len.is_multiple_of(self.group)
+    }
+
+    /// What each sum is multiplied by.
+    #[inline(always)]
+    fn factor_of_sums(&self) -> i32 {
+        self.right_zero.map_or(1, |zero| -zero)
+    }
 }
 
 /// Arranges the rows, and writes their sums.
@@ -82,9 +97,13 @@ pub(super) unsafe fn arrange<S: RoutineSimd>(s: S, rows: &Rows) {
         }
     }
 
-    if rows.right_zero != Some(0) {
-        // SAFETY: the contract is the same, and the rows now have their bias.
-        unsafe { sum_groups(s, rows) };
+    // SAFETY: the contracts are the same, and the rows now have their bias.
+    unsafe {
+        match rows.right_zero {
+            Some(0) => {}
+            _ if S::LANES > 1 && rows.has_short_groups() => sum_short_groups(s, rows),
+            _ => sum_groups(s, rows),
+        }
     }
 
     // Puts the bytes in the order in which the microkernel multiplies them.
@@ -128,7 +147,7 @@ unsafe fn sum_groups<S: RoutineSimd>(s: S, rows: &Rows) {
     let len = rows.lead + rows.len;
     let sums = rows.sums.at.cast_mut();
     let group = if rows.group < rows.len { rows.group } else { len };
-    let factor = rows.right_zero.map_or(1, |zero| -zero);
+    let factor = rows.factor_of_sums();
 
     // A batch adds up the lanes of several vectors at once. It works in `f32`, which is exact here
     // because the sum of a k block has too few bits to be rounded.
@@ -163,6 +182,59 @@ unsafe fn sum_groups<S: RoutineSimd>(s: S, rows: &Rows) {
         batch.flush();
         for nth in 0..count.div_ceil(S::LANES) {
             simd::store(sums, nth, s.truncate_f32(simd::load(s, sums, nth)) * s.i32(factor));
+        }
+    }
+}
+
+/// The same where a group is a vector or less. The rows are transposed 16 at a time, so that each has
+/// a lane of its own and no lanes are added up.
+///
+/// # Safety
+/// As for [`arrange`]. The rows must [have short groups](Rows::has_short_groups).
+#[inline(always)]
+unsafe fn sum_short_groups<S: RoutineSimd>(s: S, rows: &Rows) {
+    /// The bytes of each row that are transposed at a time. They are whole groups.
+    const STRETCH: usize = 256;
+    /// What [`RoutineSimd::transpose`] takes: so many bytes of so many rows.
+    const SQUARE: [usize; 2] = [16, 8];
+    const LINE_BYTES: usize = PANEL * WORD_BYTES;
+    #[repr(align(64))]
+    struct Transposed(
+        #[expect(dead_code, reason = "it is read through a pointer")]
+        [[u8; LINE_BYTES]; STRETCH / WORD_BYTES],
+    );
+
+    let mut transposed = MaybeUninit::<Transposed>::uninit();
+    let lines = transposed.as_mut_ptr().cast::<[u8; LINE_BYTES]>();
+    let group_words = rows.group / WORD_BYTES;
+    // The last rows overlap those before them.
+    for first_row in (0..rows.count).step_by(PANEL).map(|row| row.min(rows.count - PANEL)) {
+        let mut group = 0;
+        for start in (0..rows.len).step_by(STRETCH) {
+            let len = STRETCH.min(rows.len - start);
+            for byte in (0..len).step_by(SQUARE[0]) {
+                // SAFETY: each of the 16 rows has these bytes, and there is a line for each word.
+                each!(half < PANEL / SQUARE[1] => unsafe {
+                    let from = rows.start_of(first_row + half * SQUARE[1]).add(start + byte);
+                    let to = lines.add(byte / WORD_BYTES).cast::<u8>().add(half * SQUARE[1] * WORD_BYTES);
+                    s.transpose::<WORD_BYTES>(from, rows.codes.n_stride, to, LINE_BYTES as isize);
+                });
+            }
+            for first_word in (0..len / WORD_BYTES).step_by(group_words) {
+                let sums = rows.sums.from(group, first_row).at.cast_mut();
+                // SAFETY: the lines of the group have just been written, and each row has a sum for it.
+                each!(nth < PANEL / S::LANES => unsafe {
+                    let mut sum = s.i32(0);
+                    for word in (first_word..first_word + group_words).step_by(4) {
+                        each!(i < 4 => {
+                            let bytes = simd::load(s, lines.add(word + i).cast(), nth);
+                            sum = sum + sum_bytes(s, bytes, rows.is_unsigned);
+                        });
+                    }
+                    simd::store(sums, nth, sum * s.i32(rows.factor_of_sums()));
+                });
+                group += 1;
+            }
         }
     }
 }

@@ -216,9 +216,9 @@ impl Product {
         1 << cuts.fold(self.k_block, |all, len| all | len).trailing_zeros()
     }
 
-    /// About how much scratch the product takes, however small its tile.
-    pub(crate) fn fixed_bytes(&self) -> usize {
-        if self.block_kernels.is_some() { blocks::fixed_bytes(self) } else { 0 }
+    /// About how much scratch the product takes, however small its tile, if it has so many rows in all.
+    pub(crate) fn fixed_bytes(&self, rows: usize) -> usize {
+        if self.block_kernels.is_some() { blocks::fixed_bytes(self, rows) } else { 0 }
     }
 
     /// The planner must choose a k block that is a multiple of this.

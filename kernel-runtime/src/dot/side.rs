@@ -11,7 +11,7 @@ use crate::read::{Identity, LoopRange, Reader};
 use crate::simd::Simd;
 use crate::types::operand::Summed;
 use crate::types::scratch::{Budget, Buffer, IS_SMALL, Region};
-use crate::types::{Dtype, Format, Raw};
+use crate::types::{Dtype, Format, Raw, Scheme};
 
 /// How an operand's scales vary along `k`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,6 +33,8 @@ pub(crate) struct SideLayout {
     pub(crate) group: usize,
     /// Whether the side has an array of scales, and an array of zero points.
     pub(crate) arrays: [bool; 2],
+    /// Whether it has zero points at all.
+    pub(crate) is_affine: bool,
     pub(crate) packing: Option<Packing>,
     /// See [`Raw::rarely_saturates`].
     pub(crate) rarely_saturates: bool,
@@ -71,7 +73,8 @@ impl SideLayout {
             (None, Variation::Elements) => 1,
         };
         let arrays = raw.arrays().map_or([false; 2], |arrays| [true, arrays.zeros.is_some()]);
-        Self { arrays, format: raw.format, ..Self::plain(raw.dtype_read(), group) }
+        let is_affine = raw.quant.is_some_and(|quant| quant.scheme == Scheme::Affine);
+        Self { arrays, is_affine, format: raw.format, ..Self::plain(raw.dtype_read(), group) }
     }
 
     /// The layout of a side that has no format, no arrays of parameters and no packing.
@@ -81,6 +84,7 @@ impl SideLayout {
             format: None,
             group: group.max(1),
             arrays: [false; 2],
+            is_affine: false,
             packing: None,
             rarely_saturates: false,
             is_direct: false,

@@ -24,7 +24,7 @@ const MOST_ROWS: usize = 128;
 const MOST_COPIED_PER_READ: usize = 4;
 /// The eighths of the scratch that the line buffers of one chunk of lanes may take. It is a rule of
 /// thumb, which leaves the rest to results and weights.
-const LINE_BUFFER_EIGHTHS: usize = 5;
+const LINE_BUFFER_EIGHTHS: usize = 6;
 /// The eighths of the scratch that line buffers, results and weights may take together. The last
 /// eighth is a rule of thumb for masks and offsets.
 const TILE_EIGHTHS: usize = 7;

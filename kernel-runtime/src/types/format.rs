@@ -64,6 +64,12 @@ pub struct Parts {
 }
 
 impl Parts {
+    /// How many terms a part has. The integer of each is the part's multiplier.
+    #[inline(always)]
+    pub(crate) const fn terms(self) -> usize {
+        1 + self.has_second as usize
+    }
+
     /// How many steps of products can be summed in `i16`, if even one can.
     #[inline(always)]
     pub(crate) const fn narrow_steps(self) -> Option<usize> {
@@ -87,13 +93,9 @@ pub struct Routines {
     /// Writes the terms of an element.
     pub(crate) split:
         &'static [unsafe fn(panel: *const u8, element: usize, to: *mut [Term; MAX_TERMS])],
-    /// Writes, for some panels in turn, a row of words for each step and [`Factors`] for each part.
-    pub(crate) unpack: &'static [unsafe fn(
-        panels: *const u8,
-        count: usize,
-        words: *mut u8,
-        factors: *mut Factors,
-    )],
+    /// Writes, for some panels in turn, a row of words for each step and the terms of each part.
+    pub(crate) unpack:
+        &'static [unsafe fn(panels: *const u8, count: usize, words: *mut u8, factors: *mut Term)],
     /// One for each row of the table of microkernels but the last.
     pub(crate) multiply: &'static [unsafe fn(&LoneRow)],
 }
@@ -118,9 +120,6 @@ pub(crate) struct Term {
     pub(crate) factors: [f32; LANES],
     pub(crate) integers: [i32; LANES],
 }
-
-/// The factor and the multiplier of each term of a part.
-pub(crate) type Factors = [Term; 2];
 
 /// The product of one row of signed bytes with panels that follow one another along it.
 pub(crate) struct LoneRow {

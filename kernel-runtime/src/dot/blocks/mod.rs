@@ -14,23 +14,25 @@ mod parts;
 mod routines;
 mod terms;
 
-use super::integer::{bytes_for_ones, padded_rows, rows_in};
+use super::integer::{bytes_for_ones, padded_rows, row_sums_len, rows_in};
 use super::left::Rows;
 use super::microkernel::{Job, SPARE_ROWS};
 use super::panel::PANEL;
 use super::side::{Plane, StagedRanges};
 use super::{Buffers, Product, ProductTile, Progress, WORD_BYTES};
 use crate::read::LoopRange;
-use crate::types::format::{Factors, MAX_TERMS, Parts, Term};
+use crate::types::format::{LoneRow, MAX_TERMS, Parts, Term};
 use crate::types::scratch::{Budget, Buffer};
 use crate::types::{Dtype, Format};
 use format_side::FormatSide;
 
 /// The panels that are unpacked at a time, which are those of the widest register tile.
-const UNPACKED_PANELS: usize = 4;
+pub(super) const UNPACKED_PANELS: usize = 4;
 /// About how many positions along `k` are unpacked at a time. With four panels they make 16 KiB,
 /// which stays in the first-level cache while the rows pass.
 const UNPACKED_K: usize = 256;
+/// The most rows that each unpack the format for themselves. More rows repay a pass through memory.
+const MOST_LONE_ROWS: usize = 2;
 /// Bytes may be arranged within each eight, so a part is a multiple of that.
 const LEAST_PART: usize = 8;
 /// The most rows in any register tile.
@@ -67,21 +69,30 @@ impl Product {
 
     /// The positions along `k` that are put in panels and unpacked at a time: a *span* of whole blocks.
     fn span(&self) -> usize {
-        (UNPACKED_K / self.group()).max(1) * self.group()
+        // Packed panels cost nothing to find, so half as many leave more scratch to the tile.
+        let most = if self.right.packing.is_some() { UNPACKED_K / 2 } else { UNPACKED_K };
+        (most / self.group()).max(1) * self.group()
+    }
+
+    /// The routine by which so many rows, if they have no zero points, each unpack the format in
+    /// registers. The scalar backend has none.
+    fn lone_row_routine(&self, parts: Parts, rows: usize) -> Option<unsafe fn(&LoneRow)> {
+        let routine = self.right.format?.0.routines.multiply.get(self.microkernels.index)?;
+        (rows <= MOST_LONE_ROWS && self.cuts_of_part(parts) == 1).then_some(*routine)
     }
 }
 
 /// The scratch for unpacking, and for the panels of a format that is not packed.
-pub(super) fn fixed_bytes(product: &Product) -> usize {
+pub(super) fn fixed_bytes(product: &Product, rows: usize) -> usize {
     let smallest = Product { k_block: product.span(), width: UNPACKED_PANELS * PANEL, ..*product };
     let mut budget = Budget::default();
-    lay_out(&smallest, 1, &mut budget);
+    lay_out(&smallest, rows.min(MOST_LONE_ROWS + 1), &mut budget);
     budget.0
 }
 
 /// Takes the buffers for tiles of so many rows.
 pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Buffers {
-    let &Product { left, right, k_block, width, .. } = product;
+    let &Product { left, right, k_block, .. } = product;
     let span = product.span();
     let panel_bytes =
         |format: Option<Format>, len| format.map_or(0, |format| PANEL * format.bytes_for(len));
@@ -94,12 +105,19 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
     if let Some(parts) = product.parts() {
         let parts_in_k_block = k_block / parts.len;
         let parts_in_span = span / parts.len;
-        buffers.left.sums = budget.take_array::<i32>(padded_rows(rows) * parts_in_k_block);
-        buffers.right.elements = budget.take(UNPACKED_PANELS * PANEL * span);
-        buffers.right.parameters[0] = budget.take_array::<Factors>(UNPACKED_PANELS * parts_in_span);
-        buffers.right.sums = budget.take_array::<i32>((parts_in_span + SPARE_ROWS) * width);
-        buffers.ones = budget.take(bytes_for_ones(product, parts_in_k_block));
-        buffers.sums = budget.take_array::<i32>(MAX_TILE_ROWS * UNPACKED_PANELS * PANEL);
+        buffers.left.sums = budget.take_array::<i32>(row_sums_len(rows, parts_in_k_block));
+        let may_have_zeros = product.may_have_left_zeros();
+        if may_have_zeros {
+            let len = (parts_in_span + SPARE_ROWS) * product.column_sums_pitch();
+            buffers.right.sums = budget.take_array::<i32>(len);
+            buffers.ones = budget.take(bytes_for_ones(product, parts_in_k_block));
+        }
+        if may_have_zeros || product.lone_row_routine(parts, rows).is_none() {
+            let terms = UNPACKED_PANELS * parts_in_span * parts.terms();
+            buffers.right.elements = budget.take(UNPACKED_PANELS * PANEL * span);
+            buffers.right.parameters[0] = budget.take_array::<Term>(terms);
+            buffers.sums = budget.take_array::<i32>(MAX_TILE_ROWS * UNPACKED_PANELS * PANEL);
+        }
     }
     buffers
 }

@@ -6,12 +6,10 @@ use crate::dot::microkernel::{Groups, Job, Multipliers};
 use crate::dot::panel::{self, BYTE_STEP, PANEL, ROW_BYTES};
 use crate::dot::side::Plane;
 use crate::read::LoopRange;
-use crate::types::format::{Factors, Grouping, LoneRow, Parts, Term};
+use crate::types::format::{Grouping, LoneRow, Parts, Term};
 use core::mem::offset_of;
 use core::ops::Range;
 
-/// The most rows that each unpack the format for themselves. More rows repay a pass through memory.
-const MOST_LONE_ROWS: usize = 2;
 /// How many bytes ahead a lone row prefetches packed panels.
 const PREFETCH_BYTES: usize = 4096;
 
@@ -23,11 +21,9 @@ pub(super) fn multiply(
     has_left_zeros: bool,
 ) {
     let &StagedTile { product, tile, progress, ref right, .. } = staged;
-    // The scalar backend has no routine for a lone row.
-    let lone_row = right.format.0.routines.multiply.get(product.microkernels.index);
-    let is_lone =
-        progress.rows <= MOST_LONE_ROWS && !has_left_zeros && product.cuts_of_part(parts) == 1;
-    if let Some(&routine) = lone_row.filter(|_| is_lone) {
+    if let Some(routine) =
+        product.lone_row_routine(parts, progress.rows).filter(|_| !has_left_zeros)
+    {
         // SAFETY: this is the format's routine for the product's CPU.
         return unsafe { multiply_row_by_row(staged, parts, routine) };
     }
@@ -44,7 +40,8 @@ pub(super) fn multiply(
                 let sums = column_sums_buffer(product, tile.scratch, job.steps / job.groups.steps);
                 // SAFETY: the job's parts have been unpacked, and the buffer has a row for each.
                 unsafe { sum_columns(product, tile.scratch, k, None, &job, general, sums) };
-                job.groups.column_sums = Some(panel::side_by_side(sums.cast(), product.width));
+                job.groups.column_sums =
+                    Some(panel::side_by_side(sums.cast(), product.column_sums_pitch()));
             }
             let microkernel = if job.is_plain() { plain } else { general };
             // SAFETY: each plane was filled for this span, and `Progress` checked the results.
@@ -141,12 +138,13 @@ fn job(
     let positions_before = k.start - tile.k.start;
     let [left_scales, left_zeros] = staged.left_parameters_at(k.start);
 
-    // Each panel has `Factors` for each part. A plane picks one field of one term out of those.
+    // Each panel has the terms of each part. A plane picks one field of one term out of those.
     let factors = start_of(buffers.right.parameters[0]);
+    let part_bytes = parts.terms() * size_of::<Term>();
     let field_of_term = |term: usize, field: usize| Plane {
         at: factors.wrapping_add(term * size_of::<Term>() + field),
-        k_stride: size_of::<Factors>() as isize,
-        n_stride: (size_of::<Factors>() * k.len / parts.len) as isize,
+        k_stride: part_bytes as isize,
+        n_stride: (part_bytes * k.len / parts.len) as isize,
     };
     let left_group = product.left.group;
     let grouping = Grouping {
@@ -207,20 +205,21 @@ fn unpack(staged: &StagedTile<'_>, parts: Parts, panels: Range<usize>, lead: usi
     let part_count = k.len / parts.len;
     let panel_bytes = k.len / BYTE_STEP * ROW_BYTES;
     let words = tile.scratch.region(buffers.elements).at(0, panels.len() * panel_bytes);
+    let terms = parts.terms();
     let factors =
-        tile.scratch.region(buffers.parameters[0]).items::<Factors>(panels.len() * part_count);
+        tile.scratch.region(buffers.parameters[0]).items::<Term>(panels.len() * part_count * terms);
     for (i, panel) in panels.enumerate() {
         let blocks = right.panel(panel, lead, k);
+        let of_panel = factors.wrapping_add(i * part_count * terms);
         // SAFETY: the panel has these blocks, and the buffers were checked for its words and factors.
-        unsafe {
-            routine(blocks, block_count, words.add(i * panel_bytes), factors.add(i * part_count))
-        }
+        unsafe { routine(blocks, block_count, words.add(i * panel_bytes), of_panel) }
         // The routine has written the factors of whole parts. Each cut of one gets a copy.
         let cuts = product.cuts_of_part(parts);
         for part in (1..part_count).rev().filter(|_| cuts != 1) {
-            let of_panel = factors.wrapping_add(i * part_count);
             // SAFETY: the panel has room for the factors of each of its parts.
-            unsafe { of_panel.add(part).copy_from(of_panel.add(part / cuts), 1) }
+            unsafe {
+                of_panel.add(part * terms).copy_from(of_panel.add(part / cuts * terms), terms)
+            }
         }
     }
 }

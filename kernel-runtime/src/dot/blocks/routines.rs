@@ -5,9 +5,7 @@
 use crate::codec::block::{BlockLanes, Layout};
 use crate::dot::panel::{BYTE_STEP, ROW_BYTES};
 use crate::simd::{self, Real, RoutineSimd};
-use crate::types::format::{
-    Factors, FloatRow, Grouping, LANES, LoneRow, MAX_TERMS, Parts, Routines, Term,
-};
+use crate::types::format::{FloatRow, Grouping, LANES, LoneRow, MAX_TERMS, Parts, Routines, Term};
 use crate::types::scratch::LINE;
 use core::cell::Cell;
 use core::ops::Range;
@@ -33,7 +31,7 @@ impl Routines {
                 crate::__with_vector_backends!(__routines split<F: Layout> (panel: *const u8, element: usize, to: *mut [Term; MAX_TERMS]))
             },
             unpack: &const {
-                crate::__with_vector_backends!(__routines unpack<F: Layout> (panels: *const u8, count: usize, words: *mut u8, factors: *mut Factors))
+                crate::__with_vector_backends!(__routines unpack<F: Layout> (panels: *const u8, count: usize, words: *mut u8, factors: *mut Term))
             },
             multiply: const { with_vector_rows!(lone_rows) },
         }
@@ -209,9 +207,9 @@ unsafe fn unpack<S: RoutineSimd, F: Layout>(
     mut panel: *const u8,
     count: usize,
     mut words: *mut u8,
-    mut factors: *mut Factors,
+    mut factors: *mut Term,
 ) {
-    let Some(Parts { len: part_len, has_second, .. }) = (const { F::PARTS }) else { return };
+    let Some(parts @ Parts { len: part_len, .. }) = (const { F::PARTS }) else { return };
     let [block_len, _] = F::LENS;
     for _ in 0..count {
         let mut part = 0;
@@ -220,16 +218,14 @@ unsafe fn unpack<S: RoutineSimd, F: Layout>(
             unsafe {
                 each_lanes!(lanes, nth of s, panel => {
                     let terms = F::factors(lanes, part * part_len);
-                    each!(term < 1 + usize::from(has_second) => {
-                        store_term::<S>(&raw mut (*factors)[term], nth, terms[term])
-                    });
+                    each!(term < parts.terms() => store_term::<S>(factors.add(term), nth, terms[term]));
                     each!(step < part_len / BYTE_STEP => {
                         let bytes = F::bytes(lanes, part * part_len + BYTE_STEP * step);
                         simd::store(words.add(ROW_BYTES * step), nth, bytes)
                     });
                 });
                 words = words.add(LANES * part_len);
-                factors = factors.add(1);
+                factors = factors.add(parts.terms());
             }
             part = if block_len > part_len { s.opaque(part + 1) } else { 1 };
         }
@@ -294,7 +290,7 @@ unsafe fn multiply<S: RoutineSimd, F: Layout>(s: S, row: &LoneRow) {
                 sums[v][0] = sums[v][0] + if parts.has_multiplier { sum * multiplier } else { sum };
                 sums[v][1] = s.add_short_product(sums[v][1], s.i32(row_sum), s.short(second_multiplier));
                 if ends_group {
-                    each!(term < 1 + usize::from(parts.has_second) => {
+                    each!(term < parts.terms() => {
                         totals[v] = totals[v] + s.int_to_f32(sums[v][term]) * (scale * [factor, second_factor][term])
                     });
                     sums[v] = [s.i32(0); 2];

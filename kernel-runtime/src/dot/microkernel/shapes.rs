@@ -144,6 +144,10 @@ unsafe fn run_rows<S: RoutineSimd, K: Words, const R: usize, const LEAST: usize,
     }
     let in_panel = if const { V * S::LANES < PANEL } { WORD_BYTES * (column % PANEL) } else { 0 };
     job.skip_columns::<K>(column, in_panel);
+    if const { K::ARE_PARTS } {
+        // Parts are always whole panels. As a constant, that saves a test at the end of each group.
+        job.columns = V * S::LANES;
+    }
 
     // While these panels serve many rows, as many more are prefetched: one by each tile.
     let panels = (V * S::LANES / PANEL) as isize;

@@ -158,10 +158,12 @@ impl Lowering<'_, '_> {
         Ok(())
     }
 
-    /// Adds the streams that a step prefetches for others, and says whether it is to do so.
+    /// Adds the streams that a step prefetches for others, and says whether it is to do so. A tile
+    /// function that runs across rows never does.
     fn add_prefetches(&mut self, level: &Level<'_>, step: &Step) -> Result<bool, Full> {
-        let cols = self.tiling(step.frame).cols;
+        let &Tiling { cols, taps, .. } = self.tiling(step.frame);
         let prefetches = self.schedule.outline.has_far_operand
+            && taps == LoopId::UNIT
             && !step.ahead.is_empty()
             && level.extent(self.nest, cols) == self.nest.loops[cols].len;
         for &stream in step.ahead.iter().filter(|ahead| prefetches && !step.streams.contains(ahead))

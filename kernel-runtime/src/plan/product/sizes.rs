@@ -157,7 +157,7 @@ impl Schedule<'_> {
 
         let staging = Staging::of(&product, rows);
         let bytes = self.bytes_for_product();
-        let bytes_to_stage = bytes.saturating_sub(product.fixed_bytes()).max(LEAST_BYTES);
+        let bytes_to_stage = bytes.saturating_sub(product.fixed_bytes(rows)).max(LEAST_BYTES);
         let k_block =
             self.k_block(&product, list, k_limit(&product, staging, rows, bytes_to_stage));
 
@@ -165,13 +165,16 @@ impl Schedule<'_> {
         let is_epilogue_costly = k_block < RUN || product.left.may_leave;
         let fits_whole_rows =
             cols <= MOST_WHOLE_ROW_COLS && staging.right * k_block * cols <= bytes / 2;
+        let scratch = |rows: usize, cols: usize| scratch_of_tile(product, rows, cols, k_block);
+        // Integers stage the left side again for each tile of columns, unless `k` is one block.
+        let restages_left = product.is_integer() && k_block < k;
         let least_cols = if is_epilogue_costly && fits_whole_rows {
             cols.next_multiple_of(CHUNK)
+        } else if restages_left && scratch(rows.min(2 * ROW_GRAIN), 2 * COL_GRAIN) <= bytes {
+            2 * COL_GRAIN
         } else {
             COL_GRAIN
         };
-
-        let scratch = |rows: usize, cols: usize| scratch_of_tile(product, rows, cols, k_block);
         let most_rows = most_within(bytes, |rows| scratch(rows, least_cols));
         // A costly epilogue should find the results still in the first-level cache.
         let most_results =
