@@ -32,6 +32,12 @@ impl Product {
         panel::bias(self.left.dtype) + if is_shifted { 128 } else { 0 }
     }
 
+    /// Whether unscaled sums wait for the next k block in the results. Those are free until the end if
+    /// all of `k` is one lap of one group.
+    fn carries_in_results(&self) -> bool {
+        self.group() == self.k_len && self.k_len <= LAP
+    }
+
     /// Whether the left bytes may have zero points, whose correction needs the sums of the columns.
     pub(super) fn may_have_left_zeros(&self) -> bool {
         self.left.is_affine || self.left_bias() != 0
@@ -88,7 +94,7 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
         buffers.right.sums = budget.take_array::<i32>((groups + SPARE_ROWS) * width);
         buffers.ones = budget.take(bytes_for_ones(product, groups));
     }
-    let is_carried = product.group() > k_block.min(LAP);
+    let is_carried = product.group() > k_block.min(LAP) && !product.carries_in_results();
     buffers.sums =
         budget.take_array::<i32>(if is_carried { (rows + SPARE_ROWS) * pitch } else { 0 });
     buffers
@@ -168,6 +174,9 @@ pub(super) fn multiply(
     // The microkernel scales a sum only if it is whole. Any other waits in this buffer.
     let is_scaled = progress.closes_group && progress.lap.is_none();
     let waiting_sums = || {
+        if product.carries_in_results() {
+            return progress.results.cast::<i32>();
+        }
         let len = progress.extent + SPARE_ROWS * product.pitch;
         scratch.region(product.buffers.sums).items::<i32>(len)
     };

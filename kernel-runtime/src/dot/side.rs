@@ -11,7 +11,7 @@ use crate::read::{Identity, LoopRange, Reader};
 use crate::simd::Simd;
 use crate::types::operand::Summed;
 use crate::types::scratch::{Budget, Buffer, IS_SMALL, Region};
-use crate::types::{Dtype, Format, Raw, Scheme};
+use crate::types::{Dtype, Format, Raw};
 
 /// How an operand's scales vary along `k`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,8 +73,12 @@ impl SideLayout {
             (None, Variation::Elements) => 1,
         };
         let arrays = raw.arrays().map_or([false; 2], |arrays| [true, arrays.zeros.is_some()]);
-        let is_affine = raw.quant.is_some_and(|quant| quant.scheme == Scheme::Affine);
-        Self { arrays, is_affine, format: raw.format, ..Self::plain(raw.dtype_read(), group) }
+        Self {
+            arrays,
+            is_affine: raw.is_affine(),
+            format: raw.format,
+            ..Self::plain(raw.dtype_read(), group)
+        }
     }
 
     /// The layout of a side that has no format, no arrays of parameters and no packing.

@@ -49,10 +49,10 @@ impl<H: Home> CachedCall<H> {
             (None, Some(given)) => given >= scratch_bytes(&plan),
             (planned_for, given) => planned_for == given,
         };
-        let is_planned_alike = |(raw, form): (&Raw, &Raw)| {
-            raw.has_form_of(form)
-                && (raw.may_alias, raw.rarely_saturates) == (form.may_alias, form.rarely_saturates)
-        };
+        // A `Prepared` takes operands that differ in these, but then needs another plan.
+        let traits = |raw: &Raw| (raw.may_alias, raw.rarely_saturates, raw.is_affine());
+        let is_planned_alike =
+            |(raw, form): (&Raw, &Raw)| raw.has_form_of(form) && traits(raw) == traits(form);
         let serves = plan.binding.region == *region
             && stage_binding.is_none_or(|binding| binding.lens == plan.binding.lens)
             && cpu == call.cpu

@@ -128,12 +128,31 @@ impl Fitter<'_, '_> {
         let main = self.schedule.tiling(self.schedule.outline.main);
         let &Tiling { rows, cols, taps, .. } = main;
         if main.has_microkernel() {
+            if self.shrink_epilogue()? {
+                return Ok(true);
+            }
             let to_one_register_tile = [(cols, COL_GRAIN), (rows, 2 * ROW_GRAIN), (taps, RUN)];
             let to_the_least = [(rows, 1), (taps, K_GRAIN), (cols, CHUNK)];
             return Ok(self.shrink(&to_one_register_tile)? || self.shrink(&to_the_least)?);
         }
         let least_cols = if main.is_along() { RUN } else { CHUNK };
         self.shrink(&[(rows, 1), (cols, least_cols)])
+    }
+
+    /// Gives fewer rows to each map that transposes the results of a product, if the scratch does not
+    /// fit otherwise. Such a map takes more than the results do, and loses less by a small tile than
+    /// the product would. It says whether the scratch fits.
+    fn shrink_epilogue(&mut self) -> Result<bool, Full> {
+        if self.fits(self.schedule.room.usual)? {
+            return Ok(true);
+        }
+        let product_cols = self.schedule.tiling(self.schedule.outline.main).cols;
+        for Tiling { list, rows, preferred, .. } in self.schedule.tilings.iter_mut() {
+            if (*list, *rows) == (LoopId::UNIT, product_cols) {
+                preferred.rows = preferred.rows.min(CHUNK / 2);
+            }
+        }
+        self.fits(self.schedule.room.usual)
     }
 
     /// Halves whichever direction of any tile has the most grains, until the scratch fits.

@@ -224,6 +224,11 @@ pub(crate) enum Route {
 }
 
 impl TileOperand {
+    /// Whether it is elements of whole bytes, whose buffer needs no first contents.
+    pub(super) fn has_plain_elements(&self) -> bool {
+        self.kind == ArrayKind::Elements && self.dtype.bits() > 4
+    }
+
     /// Whether each tap of so many columns continues in the next, or all have one number.
     pub(crate) fn can_join_taps(&self, cols: usize) -> bool {
         let follows = match (self.lanes, self.route) {

@@ -267,6 +267,12 @@ impl Raw {
         self.quant.as_ref()?.arrays.as_ref()
     }
 
+    /// Whether it was given zero points. A variant for `affine` takes `symmetric` operands too.
+    #[inline]
+    pub(crate) fn is_affine(&self) -> bool {
+        self.quant.as_ref().is_some_and(|quant| quant.scheme == Scheme::Affine)
+    }
+
     /// The scale and the zero point where there are no arrays.
     #[inline]
     pub(crate) fn shared_parameters(&self) -> (f32, i32) {

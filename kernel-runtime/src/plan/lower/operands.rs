@@ -5,8 +5,8 @@ use super::{Full, Lowering, push};
 use crate::plan::Tiling;
 use crate::plan::array::{Array, ArrayId, Class, Lanes, Use};
 use crate::plan::instruction::{
-    Instruction, MultiplyCall, Positions, PositionsId, Route, TileCall, TileOperand, TileOperandId,
-    TileOperands, TotalsId,
+    BodyId, Instruction, MultiplyCall, Positions, PositionsId, Route, TileCall, TileOperand,
+    TileOperandId, TileOperands, TotalsId,
 };
 use crate::plan::level::{Level, LevelKind};
 use crate::read::lookups::LookupCache;
@@ -326,7 +326,11 @@ impl Lowering<'_, '_> {
         let has_unfilled_parameters = operand.kind != ArrayKind::Elements
             && (operand.lanes == Lanes::Each || array.picks.is_some());
 
-        let buffer = self.code.scratch.take(operand.dtype.bytes_for(len));
+        let bytes = operand.dtype.bytes_for(len);
+        let is_filled_here =
+            !is_written && target.body == level.body && operand.has_plain_elements();
+        let idle = is_filled_here.then(|| self.idle_buffer(level, bytes)).flatten();
+        let buffer = idle.unwrap_or_else(|| self.code.scratch.take(bytes));
         let lookup_cache =
             self.code.scratch.take_array::<RefCell<LookupCache>>(has_lookup_cache.into());
         if has_unfilled_parameters || operand.dtype.bits() == 4 {
@@ -340,6 +344,39 @@ impl Lowering<'_, '_> {
         let tap_step = if moves_by_tap { width as isize } else { 0 };
         let route = Route::Staged { buffer, lookup_cache, repeated_cols, row_copies };
         Ok(operand.with_route(route, row_step, Some(tap_step)))
+    }
+
+    /// A buffer of so many bytes that only bodies which have ended stage their inputs in. Each of those fills
+    /// it anew whenever it runs, so the passes of a norm over a strided row can share one.
+    fn idle_buffer(&self, level: &Level<'_>, bytes: usize) -> Option<Region> {
+        let staged = self.code.lines.iter().filter_map(|line| {
+            let Instruction::Stage(id) = line.instruction else { return None };
+            let operand = &self.code.operands[id.index()];
+            let Route::Staged { buffer, .. } = operand.route else { return None };
+            Some((buffer, self.has_ended(line.body, level) && operand.has_plain_elements()))
+        });
+        let is_idle = |buffer: &Region| {
+            staged.clone().all(|(other, is_done_with)| other != *buffer || is_done_with)
+        };
+        let mut buffers = staged.clone().map(|(buffer, _)| buffer);
+        // A much smaller operand would keep the buffer from one that needs it all.
+        let suits =
+            |buffer: &Region| (bytes..bytes.saturating_mul(2)).contains(&(buffer.bytes as usize));
+        buffers.find(|buffer| suits(buffer) && is_idle(buffer))
+    }
+
+    /// Whether a body runs to its end before the next instruction of a level. One that is still being
+    /// lowered does not, even if that level is outside it.
+    fn has_ended(&self, inner: BodyId, level: &Level<'_>) -> bool {
+        let owner = self.code.lines.iter().find(|line| match line.instruction {
+            Instruction::Loop { body, .. }
+            | Instruction::Restart { body, .. }
+            | Instruction::If { body, .. } => body == inner,
+            _ => false,
+        });
+        owner.is_some_and(|line| {
+            level.outwards().any(|open| open.body == line.body) || self.has_ended(line.body, level)
+        })
     }
 
     /// An earlier operand whose buffer is filled at a level with just what another needs.

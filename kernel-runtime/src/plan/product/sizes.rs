@@ -38,6 +38,9 @@ const FLOAT_K_BLOCK: usize = 512;
 /// The k block of a product of integers. As a rule of thumb most layers have no longer `k`, and a
 /// second block would have to carry its sums through memory.
 const INTEGER_K_BLOCK: usize = 1536;
+/// The bytes in a k block of a left row that is staged again for each tile of columns. With 128 results
+/// of `f32`, that lets 48 rows fit the scratch on the stack.
+const RESTAGED_ROW_BYTES: usize = 512;
 /// The steps of `k` that a block format is unpacked for at a time: one block of the largest in
 /// GGUF.
 const BLOCKS_K_BLOCK: usize = 256;
@@ -109,11 +112,11 @@ fn k_limit(product: &Product, staging: Staging, rows: usize, bytes: usize) -> us
         None if product.is_integer() => INTEGER_K_BLOCK,
         None => FLOAT_K_BLOCK,
     };
-    // The staged right side of one register tile may take two fifths of the scratch, and the staged
+    // The staged right side of one register tile may take half of the scratch, and the staged
     // left side of enough rows to repay reading it two thirds. The shares are rules of thumb, and
     // each is a separate limit: the rows and columns are fitted to the real total afterwards.
     let least_rows = if product.is_integer() { ROW_GRAIN / staging.left } else { 2 * ROW_GRAIN };
-    let of_right = (bytes * 2 / 5).checked_div(staging.right * COL_GRAIN);
+    let of_right = (bytes / 2).checked_div(staging.right * COL_GRAIN);
     let of_left = (bytes * 2 / 3).checked_div(staging.left * rows.min(least_rows));
     let limit = [of_left, of_right].into_iter().flatten().fold(by_cache, usize::min);
     limit.max(CHUNK) / CHUNK * CHUNK
@@ -158,16 +161,21 @@ impl Schedule<'_> {
         let staging = Staging::of(&product, rows);
         let bytes = self.bytes_for_product();
         let bytes_to_stage = bytes.saturating_sub(product.fixed_bytes(rows)).max(LEAST_BYTES);
-        let k_block =
-            self.k_block(&product, list, k_limit(&product, staging, rows, bytes_to_stage));
+        let mut limit = k_limit(&product, staging, rows, bytes_to_stage);
+        // Unless `k` is one block, the left side is staged again for each tile of columns. Shorter
+        // blocks then leave room for tiles that are twice as wide.
+        let restages_left =
+            staging.left != 0 && product.left.runs.is_none() && k > limit && cols > COL_GRAIN;
+        if restages_left && rows > REGISTER_ROWS {
+            limit = limit.min(RESTAGED_ROW_BYTES / staging.left);
+        }
+        let k_block = self.k_block(&product, list, limit);
 
         // An epilogue is faster on whole rows, and with a short `k` it takes much of the time.
         let is_epilogue_costly = k_block < RUN || product.left.may_leave;
         let fits_whole_rows =
             cols <= MOST_WHOLE_ROW_COLS && staging.right * k_block * cols <= bytes / 2;
         let scratch = |rows: usize, cols: usize| scratch_of_tile(product, rows, cols, k_block);
-        // Integers stage the left side again for each tile of columns, unless `k` is one block.
-        let restages_left = product.is_integer() && k_block < k;
         let least_cols = if is_epilogue_costly && fits_whole_rows {
             cols.next_multiple_of(CHUNK)
         } else if restages_left && scratch(rows.min(2 * ROW_GRAIN), 2 * COL_GRAIN) <= bytes {
