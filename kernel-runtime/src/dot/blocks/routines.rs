@@ -116,7 +116,8 @@ unsafe fn multiply_floats<S: RoutineSimd, F: Layout>(s: S, row: &FloatRow) {
         // Vectors past the last panel repeat its last one.
         let mut vectors = [0; FLOAT_VECTORS];
         let mut panels = [blocks; FLOAT_VECTORS];
-        let sums = [(); FLOAT_VECTORS].map(|()| Cell::new(s.f32(0.0)));
+        let mut sums = [s.f32(0.0); FLOAT_VECTORS];
+        let sums = Cell::from_mut(&mut sums[..]).as_slice_of_cells();
         each!(v < FLOAT_VECTORS => {
             vectors[v] = (first + v).min(row.panel_count * per_panel - 1);
             panels[v] = blocks.wrapping_offset((vectors[v] / per_panel) as isize * panel_stride);
