@@ -41,7 +41,7 @@ fn a_fused_epilogue_has_the_bits_of_a_kernel_of_its_own() -> Result<(), Error> {
     for round in 0..150 {
         let is_filter = round % 3 == 0;
         let m = [1, 2, 5, 6, 13, 50, 250][random.usize(..7)];
-        let n = [1, 8, 16, 24, 32, 40, 64, 100, 144][random.usize(..9)];
+        let n = [1, 8, 16, 21, 24, 32, 37, 40, 64, 100, 144][random.usize(..11)];
         let k = if is_filter { random.usize(1..8) } else { [1, 16, 27, 700][random.usize(..4)] };
         let (x, w) = (noise(m * k.max(n), 1), noise(n * k, 2));
         let (x, w) = match is_filter {

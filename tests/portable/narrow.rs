@@ -17,11 +17,15 @@ kernel! {
 
 const CHANNELS: [usize; 12] = [2, 3, 4, 8, 12, 16, 24, 32, 40, 64, 72, 128];
 const CHANNELS_LAST: [isize; 4] = [0, 3, 1, 2];
-/// The parameters of every `u8` operand here. Each code's value is exact in `f32`.
+/// The scale of all codes here. Each code's value is exact in `f32`.
 const SCALE: f32 = 1.0 / 128.0;
-const ZERO_POINT: i32 = 120;
 
-/// Random numbers, and their bytes as `f32` or as `u8` codes.
+/// Signed codes have none, as those of most weights do.
+fn zero_point(dtype: Dtype) -> i32 {
+    if dtype == Dtype::U8 { 120 } else { 0 }
+}
+
+/// Random numbers, and their bytes as `f32` or as 8-bit codes.
 struct Operand {
     dtype: Dtype,
     shape: Vec<usize>,
@@ -34,6 +38,9 @@ impl Operand {
         let len = shape.iter().product();
         let bytes: Vec<u8> = match dtype {
             Dtype::U8 => (0..len).map(|_| random.u8(..)).collect(),
+            // Without VNNI, weights whose pairs cannot saturate have a microkernel of their own.
+            Dtype::I8 if random.bool() => (0..len).map(|_| random.i8(-64..64) as u8).collect(),
+            Dtype::I8 => (0..len).map(|_| random.u8(..)).collect(),
             _ => noise(len, random.u64(..)).into_iter().flat_map(f32::to_ne_bytes).collect(),
         };
         let numbers = decode(dtype, &bytes);
@@ -44,17 +51,17 @@ impl Operand {
         let view = View::from_dtype(self.dtype, &self.bytes, &self.shape)?;
         let view = if self.shape.len() == 4 { view.permute(&CHANNELS_LAST)? } else { view };
         Ok(match self.dtype {
-            Dtype::U8 => Tensor::new(affine(view, SCALE, ZERO_POINT)),
-            _ => Tensor::new(view),
+            Dtype::F32 => Tensor::new(view),
+            dtype => Tensor::new(affine(view, SCALE, zero_point(dtype))),
         })
     }
 }
 
 fn decode(dtype: Dtype, bytes: &[u8]) -> Vec<f32> {
+    let number = |code: i32| (code - zero_point(dtype)) as f32 * SCALE;
     match dtype {
-        Dtype::U8 => {
-            bytes.iter().map(|&code| (i32::from(code) - ZERO_POINT) as f32 * SCALE).collect()
-        }
+        Dtype::U8 => bytes.iter().map(|&code| number(code.into())).collect(),
+        Dtype::I8 => bytes.iter().map(|&code| number(code.cast_signed().into())).collect(),
         _ => bytes.as_chunks().0.iter().map(|&bytes| f32::from_ne_bytes(bytes)).collect(),
     }
 }
@@ -77,9 +84,9 @@ fn run_everywhere(
             let view = if shape.len() == 4 { view.permute(&CHANNELS_LAST)? } else { view };
             let output = match (dtype, has_threads) {
                 (Dtype::U8, true) => {
-                    TensorMut::new(in_pool(workers, affine(view, SCALE, ZERO_POINT)))
+                    TensorMut::new(in_pool(workers, affine(view, SCALE, zero_point(dtype))))
                 }
-                (Dtype::U8, false) => TensorMut::new(affine(view, SCALE, ZERO_POINT)),
+                (Dtype::U8, false) => TensorMut::new(affine(view, SCALE, zero_point(dtype))),
                 (_, true) => TensorMut::new(in_pool(workers, view)),
                 (_, false) => TensorMut::new(view),
             };
@@ -156,48 +163,80 @@ impl Window {
     }
 }
 
+/// Checks a convolution of an image and filters of these dtypes, with so many inputs and outputs in
+/// each of its groups.
+fn check_convolution(
+    random: &mut Rng,
+    [dtype, filter_dtype]: [Dtype; 2],
+    [groups, group_inputs, group_outputs]: [usize; 3],
+    workers: &Workers,
+) -> Result<(), Error> {
+    let (channels, outputs) = (groups * group_inputs, groups * group_outputs);
+    let window = Window::draw(random, channels);
+    let [r, s] = window.taps.map(|len| len as usize);
+    let x = Operand::new(random, dtype, &window.image);
+    let filters = Operand::new(random, filter_dtype, &[outputs, r, s, group_inputs]);
+    let bias = Operand::new(random, Dtype::F32, &[outputs]);
+
+    let packed = Packed::over(filters.tensor()?, &[2, 3, 1])?;
+    let weights = if random.bool() { Tensor::new(&packed) } else { filters.tensor()? };
+    let attributes = [window.attributes(), vec![("group", Int(groups as i64))]].concat();
+    let output = (Dtype::F32, &window.output_shape(outputs)[..]);
+    let inputs = [x.tensor()?, weights, bias.tensor()?];
+    let y = run_everywhere(ops::CONV2D, &inputs, &attributes, output, workers)?;
+
+    for (number, &result) in y.iter().enumerate() {
+        let (pixel, o) = (number / outputs, number % outputs);
+        let mut sum = 0.0_f64;
+        for (tap, read) in window.taps_inside(pixel) {
+            let inputs = &x.numbers[read * channels + o / group_outputs * group_inputs..];
+            let weights = &filters.numbers[(o * r * s + tap) * group_inputs..][..group_inputs];
+            for (&input, &weight) in inputs.iter().zip(weights) {
+                // A sum of codes is exact, and one of floats is rounded at each step.
+                sum = match dtype {
+                    Dtype::F32 => input.mul_add(weight, sum as f32).into(),
+                    _ => sum + f64::from(input * weight),
+                };
+            }
+        }
+        assert_eq!(result, sum as f32 + bias.numbers[o], "{number} of {dtype} {window:?}");
+    }
+    Ok(())
+}
+
 #[test]
 fn depthwise_and_grouped_convolutions_equal_a_plain_loop() -> Result<(), Error> {
     let (mut random, workers) = (Rng::with_seed(1), Workers::new(2).unwrap());
-    for round in 0..200 {
-        let (groups, group_inputs, group_outputs) = match round % 4 {
-            0 | 1 => (CHANNELS[random.usize(..CHANNELS.len())], 1, 1),
-            2 => (random.usize(2..9), 2 << random.usize(..4), 2 << random.usize(..4)),
-            _ => (1, [3, 8, 20][random.usize(..3)], [1, 3, 8, 16, 24, 40][random.usize(..6)]),
+    (0..200).try_for_each(|round| {
+        let channels = match round % 4 {
+            0 | 1 => [CHANNELS[random.usize(..CHANNELS.len())], 1, 1],
+            2 => [random.usize(2..9), 2 << random.usize(..4), 2 << random.usize(..4)],
+            _ => [1, [3, 8, 20][random.usize(..3)], [1, 3, 8, 16, 24, 40][random.usize(..6)]],
         };
-        let (channels, outputs) = (groups * group_inputs, groups * group_outputs);
-        let window = Window::draw(&mut random, channels);
-        let [r, s] = window.taps.map(|len| len as usize);
         let dtype = if random.usize(..3) == 0 { Dtype::U8 } else { Dtype::F32 };
-        let x = Operand::new(&mut random, dtype, &window.image);
-        let filters = Operand::new(&mut random, dtype, &[outputs, r, s, group_inputs]);
-        let bias = Operand::new(&mut random, Dtype::F32, &[outputs]);
+        check_convolution(&mut random, [dtype; 2], channels, &workers)
+    })
+}
 
-        let packed = Packed::over(filters.tensor()?, &[2, 3, 1])?;
-        let weights = if random.bool() { Tensor::new(&packed) } else { filters.tensor()? };
-        let attributes = [window.attributes(), vec![("group", Int(groups as i64))]].concat();
-        let output = (Dtype::F32, &window.output_shape(outputs)[..]);
-        let inputs = [x.tensor()?, weights, bias.tensor()?];
-        let y = run_everywhere(ops::CONV2D, &inputs, &attributes, output, &workers)?;
+#[test]
+fn groups_that_share_a_vector_equal_a_plain_loop() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(5), Workers::new(2).unwrap());
+    (0..40).try_for_each(|_| {
+        let len = 2 << random.usize(..3);
+        let groups = [16, 32, 48, 144][random.usize(..4)] / len;
+        check_convolution(&mut random, [Dtype::F32; 2], [groups, len, len], &workers)
+    })
+}
 
-        for (number, &result) in y.iter().enumerate() {
-            let (pixel, o) = (number / outputs, number % outputs);
-            let mut sum = 0.0_f64;
-            for (tap, read) in window.taps_inside(pixel) {
-                let inputs = &x.numbers[read * channels + o / group_outputs * group_inputs..];
-                let weights = &filters.numbers[(o * r * s + tap) * group_inputs..][..group_inputs];
-                for (&input, &weight) in inputs.iter().zip(weights) {
-                    // A sum of codes is exact, and one of floats is rounded at each step.
-                    sum = match dtype {
-                        Dtype::U8 => sum + f64::from(input * weight),
-                        _ => input.mul_add(weight, sum as f32).into(),
-                    };
-                }
-            }
-            assert_eq!(result, sum as f32 + bias.numbers[o], "{number} of {dtype} {window:?}");
-        }
-    }
-    Ok(())
+#[test]
+fn windows_of_codes_by_symmetric_weights_equal_a_plain_loop() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(6), Workers::new(2).unwrap());
+    (0..80).try_for_each(|round| {
+        let inputs = [3, 4, 8, 20, 32, 72, 192][random.usize(..7)];
+        let outputs = [8, 16, 24, 80][random.usize(..4)];
+        let dtypes = [[Dtype::U8, Dtype::I8][round % 2], Dtype::I8];
+        check_convolution(&mut random, dtypes, [1, inputs, outputs], &workers)
+    })
 }
 
 #[test]

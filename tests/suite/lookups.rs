@@ -11,6 +11,10 @@ kernel! {
         x[h = floor(h + flow[d = 0]), w = round(w * 0.9 + flow[d = 1]), else -1.0]
     }
     fn hashed(table: f32[v], key: i64[t]) -> f32[t] { table[v = key - len(v) * floor(key / len(v))] }
+    fn stretched(x: f32[t]; slope: i32, offset: i32, divisor: i32) -> (f32[j], f32[j]) {
+        let place = (slope * j + offset) / divisor;
+        (x[t = clamp(floor(place), 0, len(t) - 1)], x[t = max(min(ceil(place), len(t) - 1), 2)])
+    }
     fn toned(curve: f32[v = 256], x: u8) -> f32 { curve[v = x] }
 }
 
@@ -44,6 +48,29 @@ fn rolls_and_repeats() -> Result<(), Error> {
             (0..y.len()).all(|i| y[i] == bytes[i / channels / times * channels + i % channels]),
             "{channels}"
         );
+    }
+    Ok(())
+}
+
+#[test]
+fn quotients_are_rounded_and_clamped_at_any_slope() -> Result<(), Error> {
+    let mut random = Rng::with_seed(1);
+    for round in 0..200 {
+        let x = noise(random.usize(3..3000), round);
+        // The positions of a short line are listed by its plan, and those of a long one by each call.
+        let len = random.usize(1..[100, 5000][round as usize % 2]);
+        let divisor = random.i32(1..[10, 100_000, 1 << 29][round as usize % 3]);
+        let [slope, offset] = [(); 2].map(|()| random.i32(-divisor..3 * divisor));
+        let [mut below, mut above] = [(); 2].map(|()| vec![0.0_f32; len]);
+        stretched(&x, &mut below, &mut above, slope, offset, divisor)?;
+        for j in 0..len {
+            let (dividend, last) =
+                (i64::from(slope) * j as i64 + i64::from(offset), x.len() as i64 - 1);
+            let floor = dividend.div_euclid(divisor.into());
+            let ceil = -(-dividend).div_euclid(divisor.into());
+            let expected = [floor.clamp(0, last), ceil.clamp(2, last)].map(|at| x[at as usize]);
+            assert_eq!([below[j], above[j]], expected, "({slope} * {j} + {offset}) / {divisor}");
+        }
     }
     Ok(())
 }

@@ -4,17 +4,22 @@
 //! ever combined. For each chunk, an *outer* sweep computes what all taps share, and an *inner*
 //! sweep then runs once for each tap. Cheap folds take several chunks *side by side* at each tap.
 //! Those are of one row, or of neighbouring rows where a window is inside its image.
+//!
+//! A cheap fold can also [run the last map](fused_map) on results that are still in registers.
 
 use super::sweep::{Sweep, position, statement, value};
 use super::tile::{FoldKind, fold_kinds, has_reduction};
 use crate::ir::Reduction;
-use crate::schedule::{Line, Schedule, Step, Varies};
+use crate::schedule::{Line, Schedule, Step, StepKind, Varies};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
 /// The most lines in a fold that takes several chunks at each tap. A longer body hides the cost of
 /// a tap by itself, and is not worth a second copy.
 const MOST_CHEAP_LINES: usize = 4;
+
+/// The most lines in a map that a fold runs. Each of its loops gets a copy of them.
+const MOST_FUSED_LINES: usize = 6;
 
 /// The statements that keep the accumulators of a step's folds.
 #[derive(Default)]
@@ -27,12 +32,90 @@ struct Folds {
     after_taps: TokenStream,
 }
 
+/// The last step, if it is a short map that alone reads the results of this fold, at the same positions.
+///
+/// The division of an average pool is one. Without a pass of its own, its stores overlap the loads of
+/// the next windows.
+pub(super) fn fused_map<'a>(schedule: &'a Schedule, fold: &Step) -> Option<&'a Step> {
+    let (map, earlier) = schedule.steps.split_last()?;
+    let [(reduction, results)] = fold.folds().first()?.results[..] else { return None };
+    let reads_results = |step: &Step| step.lines.iter().any(|line| reads(schedule, line, fold));
+    let [from, to] = [fold, map].map(|step| &schedule.frames[step.frame]);
+    let has_same_positions = from.output_axes == to.output_axes
+        && from.context.is_empty()
+        && to.list.is_none()
+        && matches!(map.kind, StepKind::Map);
+    let is_short = map.lines.len() <= MOST_FUSED_LINES
+        && map.stores.len() == 1
+        && !map.lines.iter().any(|line| line.runs_math(&schedule.body))
+        && !has_picks(schedule, map);
+    let has_plain_results = !reduction.gives_position()
+        && schedule.intermediate_of(results).is_some_and(|results| results.dtype.is_none())
+        && !fold.is_exact
+        && !map.is_exact;
+    let is_lone_reader = reads_results(map)
+        && !earlier.iter().any(reads_results)
+        && earlier.iter().all(|step| step.guard.is_none());
+    let suits = has_same_positions && is_short && has_plain_results && is_lone_reader;
+    (suits && is_cheap_fold(schedule, fold)).then_some(map)
+}
+
+/// Whether a line reads the first results of a fold.
+fn reads(schedule: &Schedule, line: &Line, fold: &Step) -> bool {
+    let (_, results) = fold.folds()[0].results[0];
+    let intermediate = line.stream().and_then(|stream| schedule.intermediate_of(stream));
+    intermediate.is_some_and(|intermediate| intermediate.writer == results)
+}
+
+/// Makes a fold run a map in the place of storing `results`, in tiles that ask for that. The places of
+/// the map move with those of the outer sweep.
+fn add_map(schedule: &Schedule, [fold, map]: [&Step; 2], outer: &mut Sweep, folds: &mut Folds) {
+    let [FoldKind { outputs, .. }] = &Vec::from_iter(fold_kinds(&fold.folds()[0]))[..] else {
+        unreachable!("a cheap fold has one result");
+    };
+    let (part, _) = outputs[0];
+    let mut sweep = Sweep { prefix: "map_", is_of_fused_map: true, ..Sweep::default() };
+    for line in map.lines.iter().filter(|line| line.varies != Varies::Never) {
+        if reads(schedule, line, fold) {
+            sweep.each_vector.extend(statement(schedule, line, Some(quote!(results[#part][nth]))));
+        } else {
+            sweep.add(schedule, line);
+        }
+    }
+    sweep.store(schedule, map, map.stores[0], false);
+
+    let chunk = sweep.chunk();
+    let Sweep {
+        each_row, next_chunk, move_aside, start_earlier, before_short, after_short, ..
+    } = sweep;
+    outer.each_row.extend(each_row);
+    outer.next_chunk.extend(next_chunk);
+    outer.move_aside.extend(move_aside);
+    outer.start_earlier.extend(start_earlier);
+    outer.before_short.extend(quote!(if tile.runs_map() { #before_short }));
+    outer.after_short.extend(quote!(if tile.runs_map() { #after_short }));
+    let (_, stream) = outputs[0];
+    let lanes = format_ident!("f{}", stream.0);
+    let store_results = &folds.after_taps;
+    folds.after_taps = quote! {
+        if tile.runs_map() {
+            let results = #lanes[side].across();
+            #chunk
+        } else {
+            #store_results
+        }
+    };
+}
+
 /// The statements for one row of a tile.
 pub(super) fn across(schedule: &Schedule, step: &Step) -> TokenStream {
     let mut outer = Sweep::default();
     let mut inner = Sweep { prefix: "tap_", is_at_taps: true, ..Sweep::default() };
     add_lines(schedule, step, &mut outer, &mut inner);
-    let folds = add_folds(schedule, step, &mut outer, &mut inner);
+    let mut folds = add_folds(schedule, step, &mut outer, &mut inner);
+    if let Some(map) = fused_map(schedule, step) {
+        add_map(schedule, [step, map], &mut outer, &mut folds);
+    }
 
     let tap_position = if has_reduction(step, &[Reduction::Sum]) {
         quote!(taps[tap].position())
@@ -116,6 +199,14 @@ fn add_folds(schedule: &Schedule, step: &Step, outer: &mut Sweep, inner: &mut Sw
             folds.after_taps.extend(quote!(let results = #lanes[side].across();));
             for (part, stream) in outputs {
                 let place = outer.follow(schedule, stream);
+                if can_resume(schedule, step) {
+                    folds.before_taps.extend(quote! {
+                        if const { S::LANES > 1 } && tile.resumes {
+                            let (mut side, mut earlier) = (0, #place.at_tap::<true>(0));
+                            while side < sides { #lanes[side].resume(&earlier); earlier.advance(1); side += 1; }
+                        }
+                    });
+                }
                 folds.after_taps.extend(quote!(#place.store::<W>(results[#part]);));
             }
         }
@@ -132,6 +223,14 @@ fn is_cheap_fold(schedule: &Schedule, step: &Step) -> bool {
         |line: &Line| line.varies != Varies::ByRow && !schedule.body.op(line.id).is_costly();
     let lines_at_tap = step.lines.iter().filter(|line| line.varies == Varies::ByElement).count();
     is_lone_fold && step.lines.iter().all(is_cheap) && lines_at_tap <= MOST_CHEAP_LINES
+}
+
+/// Whether a step is a sum that the runtime may take a few taps at a time, because its speed is that
+/// of memory.
+pub(super) fn can_resume(schedule: &Schedule, step: &Step) -> bool {
+    is_cheap_fold(schedule, step)
+        && has_reduction(step, &[Reduction::Sum])
+        && !has_picks(schedule, step)
 }
 
 fn has_picks(schedule: &Schedule, step: &Step) -> bool {
@@ -300,7 +399,12 @@ fn chunk_by_chunk(
     Folds { before_taps, start_taps, after_each_tap, after_taps }: &Folds,
     tap_position: &TokenStream,
 ) -> TokenStream {
-    let Sweep { before_short: outer_before_short, next_chunk: outer_next_chunk, .. } = outer;
+    let Sweep {
+        before_short: outer_before_short,
+        after_short: outer_after_short,
+        next_chunk: outer_next_chunk,
+        ..
+    } = outer;
     let Sweep { each_tap, before_short, after_short, next_chunk, .. } = inner;
     let hoisted = outer.chunk();
     let work = inner.chunk();
@@ -323,6 +427,7 @@ fn chunk_by_chunk(
                 tap = s.opaque(tap + 1);
             }
             #after_taps
+            if is_short { #outer_after_short }
             left = left.saturating_sub(32);
             #outer_next_chunk
             #next_chunk

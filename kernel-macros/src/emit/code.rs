@@ -155,10 +155,12 @@ fn tile_fns(
     let function = tile::function_name(step_number, shape);
     let shared = tile::shared_name(step_number, shape);
     let working_type = word(if variant.wide { "f64" } else { "f32" });
-    let streams = schedule.operand_streams(step).into_iter().map(|stream| {
-        let operand_type = schedule.operand_of(stream).map(|operand| &operand_types[operand.0]);
-        let coder = coder(schedule, step, stream);
-        quote!(#operand_type => #coder)
+    let streams = tile::steps_of(schedule, step, shape).into_iter().flat_map(|step| {
+        schedule.operand_streams(step).into_iter().map(move |stream| {
+            let operand_type = schedule.operand_of(stream).map(|operand| &operand_types[operand.0]);
+            let coder = coder(schedule, step, stream);
+            quote!(#operand_type => #coder)
+        })
     });
     quote!(self::tiles!(#function #shared #working_type, [#(#streams),*]))
 }

@@ -49,6 +49,9 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
     let steps = (0..schedule.steps.len()).map(|number| step(checked, schedule, number));
     let copy_of = debug_tokens(copied_stream(&checked.body, schedule));
     let epilogue = option(super::epilogue::simple_epilogue(schedule));
+    let runs_map = |step: &Step| super::across::fused_map(schedule, step).is_some();
+    let fold_with_map = schedule.steps.iter().position(runs_map).map(|number| number as u8);
+    let fold_with_map = option(fold_with_map.map(|number| quote!(StepId(#number))));
     let is_simple = schedule.is_simple;
     let is_stage = checked.is_stage;
     quote! {
@@ -72,6 +75,7 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
             steps: &[#(#steps),*],
             copy_of: #copy_of,
             epilogue: #epilogue,
+            fold_with_map: #fold_with_map,
             is_simple: #is_simple,
             is_stage: #is_stage,
         };
@@ -198,6 +202,7 @@ fn step(checked: &Checked<'_>, schedule: &Schedule, number: usize) -> TokenStrea
     let only = debug_tokens(step.only);
     let fallback = debug_tokens(step.fallback);
     let mut fallbacks = schedule.steps.iter().filter_map(|other| other.fallback);
+    let can_resume = super::across::can_resume(schedule, step);
     let is_fallback = fallbacks.any(|id| schedule.intermediates[id].step == number);
     let kind = match &step.kind {
         StepKind::Map => quote!(Map),
@@ -218,6 +223,7 @@ fn step(checked: &Checked<'_>, schedule: &Schedule, number: usize) -> TokenStrea
             only: #only,
             fallback: #fallback,
             is_fallback: #is_fallback,
+            can_resume: #can_resume,
             kind: StepKind::#kind
         }
     }

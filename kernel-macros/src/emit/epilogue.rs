@@ -19,7 +19,7 @@ pub(super) fn simple_epilogue(schedule: &Schedule) -> Option<TokenStream> {
     let takes_results = from.output_axes == to.output_axes
         && from.context.is_empty()
         && to.list.is_none()
-        && !matches!(producer.kind, StepKind::Map | StepKind::Share)
+        && matches!(producer.kind, StepKind::Product(_))
         && producer.guard.is_none()
         && producer.fallback.is_none();
     if !takes_results {

@@ -51,6 +51,8 @@ pub(super) struct Sweep {
     pub(super) prefix: &'static str,
     /// Whether the sweep runs once for each tap, with places that are moved to that tap.
     pub(super) is_at_taps: bool,
+    /// Whether the sweep is of a map that a fold runs. Its pointers are set only in tiles that ask for it.
+    pub(super) is_of_fused_map: bool,
     pub(super) each_row: TokenStream,
     pub(super) each_tap: TokenStream,
     /// Around a short chunk, these move the places to spare chunks and copy the results back.
@@ -86,9 +88,12 @@ impl Sweep {
             Some(_) => format_ident!("coder{}", stream.0),
             None => word("coders"),
         };
-        self.each_row.extend(
-            quote!(let mut #place = #kind::open::<#writes>(s, pointers.add(#pointer), #coder, row);),
-        );
+        let mut opened = quote!(pointers.add(#pointer));
+        if self.is_of_fused_map {
+            opened = quote!(tile.pointer_of_map(#opened));
+        }
+        self.each_row
+            .extend(quote!(let mut #place = #kind::open::<#writes>(s, #opened, #coder, row);));
         if schedule.access_of(stream).is_some_and(|access| !access.picks.is_empty()) {
             self.each_row.extend(quote!(#place.follow_lookups(pointers.add(#pointer), row);));
         }

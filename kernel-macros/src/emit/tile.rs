@@ -7,7 +7,7 @@
 //! moved to spare chunks, so that no body is compiled twice for it. Only along a list, whose rows are
 //! often short, does it get its own copy, in which the spare chunks become registers.
 
-use super::across::across;
+use super::across::{across, fused_map};
 use super::sweep::{Sweep, place_type, statement, value, working_type};
 use super::word;
 use crate::ir::{NodeId, Reduction, StreamId};
@@ -45,11 +45,18 @@ pub(super) fn function_name(step: usize, shape: Shape) -> syn::Ident {
     }
 }
 
+/// The steps whose work a tile function can do: its own, and perhaps the last.
+pub(super) fn steps_of<'a>(schedule: &'a Schedule, step: &'a Step, shape: Shape) -> Vec<&'a Step> {
+    let map = fused_map(schedule, step).filter(|_| shape == Shape::Across);
+    [step].into_iter().chain(map).collect()
+}
+
 /// The tile function of step `number`, after its shared function if it has one.
 pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> TokenStream {
     let step = &schedule.steps[number];
     let name = function_name(number, shape);
-    let operands = schedule.operand_streams(step);
+    let steps = steps_of(schedule, step, shape);
+    let operands: Vec<_> = steps.iter().flat_map(|step| schedule.operand_streams(step)).collect();
     let generics = operands.iter().map(|&stream| place_type(schedule, stream));
     let coders = operands.iter().enumerate().map(|(i, stream)| {
         let coder = format_ident!("coder{}", stream.0);
@@ -74,9 +81,9 @@ pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> Toke
             }
         }
     });
-    let constants = step
-        .lines
+    let constants = steps
         .iter()
+        .flat_map(|step| &step.lines)
         .filter(|line| line.varies == Varies::Never)
         .map(|line| statement(schedule, line, None));
     let RowLoop { before_rows, each_row, after_rows } = match shape {

@@ -195,8 +195,10 @@ unsafe fn packed(mut raw: Raw, axes: &[isize]) -> Result<(Raw, Memory), Error> {
             &shape,
         )
     });
-    let (nest, mut all_strides) =
-        (Nest { lens: &shape, axes: &[], loops: &loops }, [Strides::still(raw.dtype); 3]);
+    let (nest, mut all_strides) = (
+        Nest { lens: &shape, axes: &[], loops: &loops, tables: &[] },
+        [Strides::still(raw.dtype); 3],
+    );
     let mut readers =
         all_strides.iter_mut().zip(ArrayKind::all_of(&raw)).map(|(strides, &array)| {
             let spacing = strides.start(&raw, array);

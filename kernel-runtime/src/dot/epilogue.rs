@@ -4,7 +4,7 @@
 //! short. The operations are the tile function's own, so no bit changes.
 
 use super::WORD_BYTES;
-use crate::simd::{self, Real, Simd};
+use crate::simd::{self, Real, RoutineSimd};
 use crate::types::program::EpilogueFunction;
 
 /// An `f32` for each result of a tile.
@@ -29,6 +29,8 @@ pub(crate) struct Epilogue<'a> {
     /// Each operation, with its second argument.
     pub(crate) ops: &'a [(EpilogueFunction, Matrix)],
     pub(crate) output: Matrix,
+    /// The columns of the tile.
+    pub(crate) cols: usize,
 }
 
 /// Where some accumulators lie in the tile.
@@ -40,28 +42,33 @@ pub(super) struct Placement<const R: usize> {
 }
 
 impl Epilogue<'_> {
-    /// Applies the operations to the first `vectors` of each row of `sums`, and writes the output.
+    /// Applies the operations to the first `vectors` of each row of `sums`, and writes the output. Those
+    /// from `whole` on may reach past the tile's last column.
     ///
     /// # Safety
-    /// The output must be writable for all those results, and each argument readable.
+    /// The output must be writable for all those results that the tile has, and each argument readable.
     #[inline(always)]
-    pub(super) unsafe fn finish<S: Simd, const R: usize, Row>(
+    pub(super) unsafe fn finish<S: RoutineSimd, const R: usize, Row>(
         &self,
         s: S,
         mut sums: [Row; R],
         Placement { rows, first_column }: Placement<R>,
-        vectors: usize,
+        [whole, vectors]: [usize; 2],
     ) where
         Row: core::ops::IndexMut<usize, Output = S::I32>,
     {
+        let lanes_of =
+            |v: usize| self.cols.saturating_sub(first_column + v * S::LANES).min(S::LANES);
         for (function, argument) in self.ops {
             macro_rules! apply {
                 ($operation:expr) => {
                     each!(r < R, v < vectors => {
                         let at = argument.address(rows[r], first_column + v * S::LANES);
                         // SAFETY: the caller vouches for the argument of each result.
-                        let argument: S::F32 = unsafe { simd::load(s, at, 0) };
-                        sums[r][v] = s.bits($operation(s.with_bits(sums[r][v]), argument));
+                        let argument = unsafe {
+                            if v < whole { simd::load(s, at, 0) } else { s.load_first(at, lanes_of(v)) }
+                        };
+                        sums[r][v] = s.bits($operation(s.with_bits(sums[r][v]), s.with_bits(argument)));
                     })
                 };
             }
@@ -73,7 +80,12 @@ impl Epilogue<'_> {
             }
         }
         let output = Matrix { has_columns: true, ..self.output };
-        // SAFETY: the caller vouches for the output.
-        each!(r < R, v < vectors => unsafe { simd::store(output.address(rows[r], first_column), v, sums[r][v]) });
+        each!(r < R, v < vectors => {
+            let at = output.address(rows[r], first_column + v * S::LANES);
+            // SAFETY: the caller vouches for the output.
+            unsafe {
+                if v < whole { simd::store(at, 0, sums[r][v]) } else { s.store_first(at, lanes_of(v), sums[r][v]) }
+            }
+        });
     }
 }

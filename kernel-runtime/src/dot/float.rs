@@ -4,11 +4,11 @@ use super::decode::NarrowPanels;
 use super::microkernel::{Groups, Job, RunTable, SPARE_ROWS};
 use super::packing::Packing;
 use super::panel::{self, PANEL, Panels, SharedParameters};
-use super::side::{Plane, SideLayout, StagedRanges};
+use super::side::{Plane, SideLayout, SideReaders, StagedRanges};
 use super::{Buffers, Product, ProductTile, Progress, WORD_BYTES};
 use crate::read::copy::Grid;
 use crate::types::format::FloatRow;
-use crate::types::scratch::{Budget, Buffer};
+use crate::types::scratch::{Budget, Buffer, IS_SMALL};
 use crate::types::{Dtype, Format};
 
 /// Takes the buffers for tiles of so many rows.
@@ -127,6 +127,7 @@ pub(super) fn multiply(
     // SAFETY: each plane was found or filled for this k block, and `Progress` checked the results.
     unsafe {
         match narrow {
+            None if product.left.columns_per_run > 1 => (product.microkernels.grouped_floats)(&job),
             None => (product.microkernels.floats)(&job),
             Some(panels) => multiply_narrow(product, tile, &job, panels),
         }
@@ -265,17 +266,27 @@ fn stage_left(
 ) -> (Plane, usize) {
     const FLOAT: isize = size_of::<f32>() as isize;
     let layout = &product.left;
-    let &ProductTile { ref left, rows, k, scratch, .. } = tile;
+    let &ProductTile { ref left, rows, cols, k, scratch, .. } = tile;
     if let Some(grid) = left.elements.in_place(rows, k).filter(|_| layout.is_direct) {
         let at = grid.at::<f32>(0, 0).cast();
         return (Plane { at, k_stride: FLOAT * grid.col, n_stride: FLOAT * grid.row }, 0);
     }
     let buffer = scratch.region(product.buffers.left.elements);
-    let shift = left.shift_of_staged(staged, [rows, k], layout.runs.map_or(0, |runs| runs.slack));
+    // One table serves all the columns of a grouped product, so it is that of the first.
+    let is_grouped = !IS_SMALL && layout.columns_per_run > 1;
+    let of_first_column = is_grouped.then(|| {
+        let to_tile = left.elements.reach(cols.id, cols.start);
+        // SAFETY: this reads the same ranges at the first of the columns, which the operand has too.
+        let elements = unsafe { left.elements.moved(to_tile, left.elements.address(0)) };
+        SideReaders { elements, ..*left }
+    });
+    let left = of_first_column.as_ref().unwrap_or(left);
+    let slack = layout.runs.filter(|_| !is_grouped).map_or(0, |runs| runs.slack);
+    let shift = left.shift_of_staged(staged, [rows, k], slack);
     if shift.is_none() {
         if let Some(runs) = layout.runs {
             let addresses = scratch.region(product.buffers.runs);
-            let outside = left.otherwise.unwrap_or(0.0);
+            let outside = left.otherwise.unwrap_or(0.0).to_bits();
             left.elements.find_runs([rows, k], runs, (addresses, buffer), outside);
             let entries = rows.len * (k.len / runs.len);
             addresses.skip(entries * size_of::<*const u8>()).fill(SPARE_ROWS, buffer.at(0, 0));
@@ -285,5 +296,5 @@ fn stage_left(
         }
     }
     let plane = Plane { at: buffer.at(0, 0), k_stride: FLOAT, n_stride: FLOAT * k.len as isize };
-    (plane, shift.unwrap_or(0))
+    (plane, if is_grouped { cols.start } else { shift.unwrap_or(0) })
 }

@@ -2,12 +2,12 @@
 
 use super::blocks::UNPACKED_PANELS;
 use super::left::{Rows, SLACK};
-use super::microkernel::{Groups, Job, SPARE_ROWS, UnscaledSums};
+use super::microkernel::{Groups, Job, RunTable, SPARE_ROWS, UnscaledSums};
 use super::panel::{self, BYTE_STEP, NIBBLE_STEP, PANEL, SharedParameters};
 use super::side::{Plane, StagedRanges};
-use super::{Buffers, LAP, Product, ProductTile, Progress, WORD_BYTES};
+use super::{Buffers, LAP, Product, ProductTile, Progress, WORD_BYTES, window};
 use crate::read::LoopRange;
-use crate::types::scratch::{Budget, Buffer, LINE};
+use crate::types::scratch::{Budget, Buffer, IS_SMALL, LINE};
 
 /// The steps in a group that goes on past the end of its job. Adding an index to it cannot overflow.
 const ENDLESS_GROUP: usize = usize::MAX / 2;
@@ -84,9 +84,13 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
     let &Product { left, right, pitch, width, k_block, .. } = product;
     let groups = if product.takes_whole_groups() { k_block / product.group() + 1 } else { 1 };
     let mut buffers = Buffers::default();
-    buffers.left.elements = budget.take(product.left_bytes(rows));
-    buffers.left.parameters = left.take_group_parameters(padded_rows(rows), k_block, budget);
-    buffers.left.sums = budget.take_array::<i32>(row_sums_len(rows, groups));
+    if let Some(runs) = left.runs.filter(|_| !IS_SMALL) {
+        window::lay_out(product, runs, rows, &mut buffers, budget);
+    } else {
+        buffers.left.elements = budget.take(product.left_bytes(rows));
+        buffers.left.parameters = left.take_group_parameters(padded_rows(rows), k_block, budget);
+        buffers.left.sums = budget.take_array::<i32>(row_sums_len(rows, groups));
+    }
     panel::lay_out(product, &mut buffers, budget);
 
     let has_packed_sums = right.packing.is_some_and(|packing| packing.has_sums());
@@ -166,7 +170,18 @@ pub(super) fn multiply(
     let shared = SharedParameters::of(right);
     let (panels, are_panels_new) = panel::of_tile(product, tile, &shared, right_staged);
     let right_zero = (panels.zeros.n_stride == 0).then(|| shared.zero());
-    let (arranged, [left_scales, left_zeros]) = stage_left(product, tile, right_zero, left_staged);
+    if left_staged.is_empty() {
+        // Whole vectors are read and then ignored, so they must be initialized.
+        scratch.region(product.buffers.ones).clear();
+    }
+    let Left { codes, runs, half_offset, sums: row_sums, parameters: [left_scales, left_zeros] } =
+        match product.left.runs.filter(|_| !IS_SMALL) {
+            Some(runs) => {
+                assert!(right_zero == Some(0), "the rows of a table of runs have no sums");
+                Left::in_runs(product, window::list_runs(product, runs, tile, left_staged))
+            }
+            None => stage_left(product, tile, right_zero, left_staged),
+        };
     let left_zero = left.shared_zero + product.left_bias();
 
     let group = product.group();
@@ -188,11 +203,11 @@ pub(super) fn multiply(
         epilogue: None,
         first_column: 0,
         next_job_offset: 0,
-        steps: (arranged.lead + k.len).div_ceil(step),
-        left: arranged.codes,
-        runs: None,
+        steps: (k.start % step + k.len).div_ceil(step),
+        left: codes,
+        runs,
         destination: tile.destination,
-        half_offset: arranged.half_offset as isize,
+        half_offset: half_offset as isize,
         right: panels.words,
         hazards: product.right.packing.map_or(Plane::NONE, |packing| {
             packing.hazards(right.packed).from(k.start / step, tile.packed_start.column / PANEL)
@@ -207,7 +222,7 @@ pub(super) fn multiply(
             right_scales: panels.scales,
             left_zeros: left_zeros.unwrap_or(Plane::fixed(&left_zero)),
             right_zeros: panels.zeros,
-            row_sums: arranged.sums,
+            row_sums,
             is_symmetric: right_zero == Some(0),
             column_sums: None,
             carried: (!progress.opens_lap).then(|| waiting_sums().cast_const()),
@@ -243,15 +258,36 @@ pub(super) fn multiply(
     }
 }
 
-/// Arranges a k block of the left side in its buffers, unless it is there already. Returns the rows,
-/// and a plane for each array of parameters.
+/// Where a microkernel finds a k block of the left side. The fields are those of a [`Job`].
+struct Left {
+    codes: Plane,
+    runs: Option<RunTable>,
+    half_offset: usize,
+    sums: Plane,
+    /// A plane for each array of parameters.
+    parameters: [Option<Plane>; 2],
+}
+
+impl Left {
+    fn in_runs(product: &Product, runs: RunTable) -> Self {
+        Self {
+            codes: Plane { k_stride: BYTE_STEP as isize, ..Plane::NONE },
+            runs: Some(runs),
+            half_offset: window::half_offset(product),
+            sums: Plane::NONE,
+            parameters: [None; 2],
+        }
+    }
+}
+
+/// Arranges a k block of the left side in its buffers, unless it is there already.
 #[inline]
 fn stage_left(
     product: &Product,
     tile: &ProductTile<'_>,
     right_zero: Option<i32>,
     staged: &mut StagedRanges,
-) -> (Rows, [Option<Plane>; 2]) {
+) -> Left {
     let &ProductTile { ref left, rows, k, scratch, .. } = tile;
     let buffers = &product.buffers;
     let codes = scratch.region(buffers.left.elements);
@@ -259,7 +295,7 @@ fn stage_left(
     let mut arranged = Rows { right_zero, ..rows_in(product, k, rows.len, codes, sums) };
     if staged.is_empty() {
         // Whole vectors and spare rows are read and then ignored, so they must be initialized.
-        [codes, sums, scratch.region(buffers.ones)].into_iter().for_each(Buffer::clear);
+        [codes, sums].into_iter().for_each(Buffer::clear);
     }
     let is_new = left.needs_staging(staged, rows, k);
     // Only the end of `k` can be a part of a step, since the weights that follow it are 0.
@@ -280,26 +316,29 @@ fn stage_left(
         padded_rows(rows.len),
         is_new.then_some(product.left_bias()),
     );
-    (arranged, parameters)
+    let Rows { codes, half_offset, sums, .. } = arranged;
+    Left { codes, runs: None, half_offset, sums, parameters }
 }
 
 /// Rows that need no more than their bias. They are read in place if that is 0. Otherwise they are
-/// staged with no gaps, if `is_new`, and flipped in one pass.
+/// staged with no gaps, if `is_new`, and flipped.
 #[inline]
 fn rows_without_sums(product: &Product, tile: &ProductTile<'_>, flip: u8, is_new: bool) -> Plane {
     let &ProductTile { ref left, rows, k, scratch, .. } = tile;
     let k_stride = BYTE_STEP as isize;
     let has_words = product.left.dtype.bits() == 8 && k.len.is_multiple_of(BYTE_STEP);
-    if flip == 0
-        && has_words
-        && let Some(grid) = left.elements.in_place(rows, k).filter(|grid| grid.col == 1)
-    {
+    let grid = left.elements.in_place(rows, k).filter(|grid| has_words && grid.col == 1);
+    if let Some(grid) = grid.filter(|_| flip == 0) {
         return Plane { at: grid.at::<u8>(0, 0), k_stride, n_stride: grid.row };
     }
     let codes = scratch.region(product.buffers.left.elements);
     let row_bytes = k.len.next_multiple_of(BYTE_STEP);
     let bytes = (rows.len * row_bytes).next_multiple_of(SLACK);
-    if is_new {
+    if let Some(grid) = grid.filter(|grid| is_new && !IS_SMALL && grid.row == k.len as isize) {
+        // SAFETY: the rows follow one another in the operand.
+        let dense = unsafe { core::slice::from_raw_parts(grid.at::<u8>(0, 0), rows.len * k.len) };
+        panel::copy_flipped(left.elements.cpu, dense, codes, flip);
+    } else if is_new {
         left.fill_codes(&product.left, [rows.pitch(row_bytes), k], codes);
         if flip != 0 {
             panel::flip(left.elements.cpu, codes, bytes / WORD_BYTES, flip);
@@ -354,6 +393,12 @@ pub(super) unsafe fn sum_columns(
             pitch,
             destination: None,
             left: ones.codes,
+            runs: None,
+            half_offset: if job.runs.is_some() {
+                ones.half_offset as isize
+            } else {
+                job.half_offset
+            },
             groups,
             ..*job
         });

@@ -29,6 +29,7 @@ pub(crate) mod packing;
 mod panel;
 mod progress;
 mod side;
+mod window;
 
 use crate::read::LoopRange;
 use crate::types::scratch::{Budget, Buffer, Region};
@@ -37,7 +38,7 @@ pub(crate) use epilogue::{Epilogue, Matrix};
 use microkernel::{DENSE_GRAIN, SPARE_ROWS};
 use packing::PackedPosition;
 use panel::NIBBLE_STEP;
-pub(crate) use panel::PANEL;
+pub(crate) use panel::{BYTE_STEP, PANEL};
 use progress::Progress;
 pub(crate) use side::{Plane, SideLayout, SideReaders, StagedRanges, Variation};
 pub(crate) use table::{Kinds, Table};
@@ -265,21 +266,22 @@ impl Product {
         most.min(self.k_len - start).min(neighbours - start % neighbours)
     }
 
-    /// Whether the microkernel of a tile can apply an [`Epilogue`]. It takes whole vectors of floats
-    /// that are summed in one lap, and a lone row of narrow weights has a microkernel of its own.
+    /// Whether the microkernel of a tile can apply an [`Epilogue`]. It takes floats that are summed
+    /// in one lap, and a lone row of narrow weights has a microkernel of its own. Only a backend that
+    /// can mask its loads takes any number of columns.
     pub(crate) fn can_finish(&self, tile: &ProductTile<'_>) -> bool {
         let is_decoded = self.right.dtype != Dtype::F32 || self.right.format.is_some();
         !self.is_integer()
             && self.k_len <= LAP
             && (tile.rows.len > 1 || !is_decoded)
             && tile.packed_start.column.is_multiple_of(PANEL)
-            && tile.cols.len.is_multiple_of(self.microkernels.float_lanes.max(DENSE_GRAIN))
+            && (self.microkernels.float_lanes >= DENSE_GRAIN
+                || tile.cols.len.is_multiple_of(DENSE_GRAIN))
     }
 
     /// The same for a tile of a lanewise product.
     pub(crate) fn can_finish_lanewise(&self, tile: &lanewise::Lanewise<'_>) -> bool {
-        let kernels = self.microkernels.lanewise_for(tile.extent[1]);
-        !self.is_integer() && !tile.needs_lane_masks(kernels.float_block_lanes)
+        !self.is_integer() && !tile.needs_lane_masks(self.microkernels.narrow_float_lanes)
     }
 
     /// Adds a k block to the results of a tile. The k blocks of a tile must come in order.
@@ -297,7 +299,7 @@ impl Product {
     /// # Safety
     /// The pointers must cover the tile, with the dtypes that [`lanewise::dtype_read`] gives.
     pub(crate) unsafe fn run_lanewise(&self, tile: &lanewise::Lanewise<'_>) {
-        let [for_u8, for_i8, for_f32] = self.microkernels.lanewise_for(tile.extent[1]).by_dtype;
+        let [for_u8, for_i8, for_f32] = self.microkernels.lanewise;
         let microkernel = match self.left.dtype {
             Dtype::U8 => for_u8,
             Dtype::I8 => for_i8,

@@ -21,7 +21,7 @@ pub(super) const ROW_BYTES: usize = WORD_BYTES * PANEL;
 /// The positions along `k` that are gathered at a time, where codes cannot be copied as whole words.
 pub(super) const GATHERED: usize = 64;
 /// The positions along `k` in a word of bytes, and in a word of nibbles.
-pub(super) const BYTE_STEP: usize = 4;
+pub(crate) const BYTE_STEP: usize = 4;
 pub(super) const NIBBLE_STEP: usize = 8;
 
 /// The codes of a dtype that fit a word.
@@ -239,6 +239,14 @@ fn interleave_with<S: Simd, D: Width>(
         // SAFETY: `to` was checked to have a row of words for each step.
         unsafe { simd::store(to, step * chunks + chunk, words) }
     }
+}
+
+dispatch!(pub(super) fn copy_flipped(from: &[u8], to: Buffer<'_>, bits: u8) = copy_flipped_with[];);
+
+/// Copies bytes, with the same `bits` flipped in each. The loop vectorizes.
+#[inline(always)]
+fn copy_flipped_with<S: Simd>(_: S, from: &[u8], to: Buffer<'_>, bits: u8) {
+    to.fill_with(from.len(), |i| from[i] ^ bits);
 }
 
 /// Flips the same `bits` in each byte of `len` words, which are whole vectors.

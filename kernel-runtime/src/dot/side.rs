@@ -7,6 +7,7 @@
 use super::WORD_BYTES;
 use super::packing::{self, PackedPosition, Packing};
 use crate::read::runs::{MOST_RUNS, Runs};
+use crate::read::span::Reach;
 use crate::read::{Identity, LoopRange, Reader};
 use crate::simd::Simd;
 use crate::types::operand::Summed;
@@ -47,6 +48,14 @@ pub(crate) struct SideLayout {
     pub(crate) may_leave: bool,
     /// How a microkernel finds a window where it lies.
     pub(crate) runs: Option<Runs>,
+    /// For runs of bytes that must be converted, their reach along the rows and along `k`. The
+    /// [span](crate::read::span) of a tile is then staged, and the runs are found in that.
+    pub(crate) spans: Option<[Reach; 2]>,
+    /// Above 1, each so many neighbouring columns have runs of their own, of as many floats. Those of
+    /// the next columns follow them, as the groups of a convolution do.
+    pub(crate) columns_per_run: usize,
+    /// See [`Raw::has_centered_bytes`].
+    pub(crate) is_centered: bool,
     /// How a window of bytes is gathered, where a k block is whole runs.
     pub(crate) gathered_runs: Option<Runs>,
 }
@@ -76,6 +85,7 @@ impl SideLayout {
         Self {
             arrays,
             is_affine: raw.is_affine(),
+            is_centered: raw.has_centered_bytes(),
             format: raw.format,
             ..Self::plain(raw.dtype_read(), group)
         }
@@ -95,6 +105,9 @@ impl SideLayout {
             meets_lone_row: false,
             may_leave: false,
             runs: None,
+            spans: None,
+            columns_per_run: 1,
+            is_centered: false,
             gathered_runs: None,
         }
     }
@@ -170,6 +183,8 @@ pub(crate) struct SideReaders<'a> {
     pub(crate) shared_zero: i32,
     /// The first panel, if the side is packed.
     pub(crate) packed: *const u8,
+    /// The elements of the operand. An intermediate counts as having none.
+    pub(crate) len: usize,
     /// The value of a position that is outside the operand.
     pub(crate) otherwise: Option<f32>,
 }
@@ -212,7 +227,8 @@ impl<'a> SideReaders<'a> {
     ) -> Self {
         let (shared_scale, shared_zero) = raw.map_or((1.0, 0), Raw::shared_parameters);
         let packed = raw.map_or(core::ptr::null(), |raw| raw.base.cast_const());
-        Self { elements, scales, zeros, shared_scale, shared_zero, packed, otherwise: None }
+        let len = raw.map_or(0, |raw| raw.layout.elements);
+        Self { elements, scales, zeros, shared_scale, shared_zero, packed, len, otherwise: None }
     }
 
     /// The bits that an integer side has outside the operand: its zero point, which stands for 0.

@@ -4,11 +4,12 @@
 //! kernels are then not compiled a second time for it.
 
 use super::decode::{NarrowPanels, decode};
-use super::lanewise::{Lanewise, block_lanes, multiply as in_lanes};
+use super::lanewise::{Lanewise, multiply as in_lanes, narrow_lanes};
 use super::left::{Rows, arrange};
-use super::microkernel::{Bytes, Floats, Job, Nibbles, Pairs, Unpacked, multiply};
+use super::microkernel::{Bytes, Floats, GroupedFloats, Job, Nibbles, Pairs, Unpacked, multiply};
 use super::{BlockKernels, Product, ProductTile, Progress, StagedRanges};
 use crate::simd::{RoutineSimd, Simd, tokens::Scalar};
+use crate::types::scratch::IS_SMALL;
 use crate::types::{Backend, Cpu};
 
 /// Adds a k block to the results of a tile.
@@ -34,34 +35,17 @@ pub struct Microkernels {
     pub(super) multiply_floats: Multiply,
     pub(super) multiply_integers: Multiply,
     pub(super) floats: unsafe fn(&Job),
+    pub(super) grouped_floats: unsafe fn(&Job),
     pub(super) decode: unsafe fn(&Job, &NarrowPanels),
     pub(super) arrange: unsafe fn(&Rows),
     pub(super) bytes: unsafe fn(&Job),
     /// For weights whose pairs of bytes rarely saturate, if that is faster.
     pub(super) pairs: Option<unsafe fn(&Job)>,
     pub(super) nibbles: unsafe fn(&Job),
-    lanewise: LanewiseKernels,
-    /// Kernels with shorter accumulators, if the CPU has any. They need no masks on 16 or 24 channels.
-    narrow_lanewise: Option<LanewiseKernels>,
-}
-
-/// The code of lanewise products.
-#[derive(Clone, Copy)]
-pub(super) struct LanewiseKernels {
-    /// For a left side of `u8`, of `i8` and of `f32`.
-    pub(super) by_dtype: [unsafe fn(&Lanewise<'_>); 3],
-    /// The lanes in an accumulator of floats.
-    pub(super) float_block_lanes: usize,
-}
-
-impl Microkernels {
-    /// The lanewise kernels for a tile of so many columns.
-    pub(super) fn lanewise_for(&self, cols: usize) -> &LanewiseKernels {
-        let is_narrow = |narrow: &&LanewiseKernels| {
-            (narrow.float_block_lanes..self.lanewise.float_block_lanes).contains(&cols)
-        };
-        self.narrow_lanewise.as_ref().filter(is_narrow).unwrap_or(&self.lanewise)
-    }
+    /// Lanewise products with a left side of `u8`, of `i8` and of `f32`.
+    pub(super) lanewise: [unsafe fn(&Lanewise<'_>); 3],
+    /// The lanes in the narrowest block of the last.
+    pub(super) narrow_float_lanes: usize,
 }
 
 /// Calls the macro `$then` with each of the target's rows but the scalar one, the best first.
@@ -117,6 +101,7 @@ macro_rules! microkernels {
             multiply_floats: super::float::multiply,
             multiply_integers: super::integer::multiply,
             floats: compile_for!($base $base_token, multiply[Floats] (job: &Job)),
+            grouped_floats: compile_for!($base $base_token, multiply[GroupedFloats] (job: &Job)),
             decode: compile_for!($base $base_token, decode[] (job: &Job, narrow: &NarrowPanels)),
             arrange: compile_for!($features $token, arrange[] (rows: &Rows)),
             bytes: compile_for!($features $token, multiply[Bytes] (job: &Job)),
@@ -125,15 +110,12 @@ macro_rules! microkernels {
                 if <$token>::SUMS_PAIRS { Some(pairs) } else { None }
             },
             nibbles: compile_for!($features $token, multiply[Nibbles] (job: &Job)),
-            lanewise: LanewiseKernels {
-                by_dtype: [
-                    compile_for!($features $token, in_lanes[u8] (tile: &Lanewise<'_>)),
-                    compile_for!($features $token, in_lanes[i8] (tile: &Lanewise<'_>)),
-                    compile_for!($base $base_token, in_lanes[f32] (tile: &Lanewise<'_>)),
-                ],
-                float_block_lanes: block_lanes::<$base_token>(),
-            },
-            narrow_lanewise: None,
+            lanewise: [
+                compile_for!($features $token, in_lanes[u8] (tile: &Lanewise<'_>)),
+                compile_for!($features $token, in_lanes[i8] (tile: &Lanewise<'_>)),
+                compile_for!($base $base_token, in_lanes[f32] (tile: &Lanewise<'_>)),
+            ],
+            narrow_float_lanes: narrow_lanes::<$base_token>(),
         }),*]
     };
 }
@@ -190,35 +172,31 @@ impl Table {
     pub(crate) const fn of(kinds: Kinds) -> Self {
         const UNLINKED: &str = "the compiler has listed each kind of product";
         let mut rows = [TABLE[0]; TABLE.len()];
-        // A CPU with AVX-512 also runs the last row of AVX2, which comes later in the table.
-        let mut of_plain_avx2 = None;
-        let mut index = rows.len();
-        while index > 0 {
-            index -= 1;
+        let mut index = 0;
+        while index < rows.len() {
             let mut row = Microkernels { index, ..TABLE[index] };
             if !kinds.floats {
                 row.multiply_floats = |_, _, _, _| panic!("{UNLINKED}");
                 row.floats = |_| panic!("{UNLINKED}");
                 row.decode = |_, _| panic!("{UNLINKED}");
-                row.lanewise.by_dtype[2] = |_| panic!("{UNLINKED}");
+                row.lanewise[2] = |_| panic!("{UNLINKED}");
+            }
+            if !kinds.floats || IS_SMALL {
+                row.grouped_floats = |_| panic!("{UNLINKED}");
             }
             if !kinds.bytes {
                 row.multiply_integers = |_, _, _, _| panic!("{UNLINKED}");
                 row.arrange = |_| panic!("{UNLINKED}");
                 row.bytes = |_| panic!("{UNLINKED}");
                 row.pairs = None;
-                row.lanewise.by_dtype[0] = |_| panic!("{UNLINKED}");
-                row.lanewise.by_dtype[1] = |_| panic!("{UNLINKED}");
+                row.lanewise[0] = |_| panic!("{UNLINKED}");
+                row.lanewise[1] = |_| panic!("{UNLINKED}");
             }
             if !kinds.nibbles {
                 row.nibbles = |_| panic!("{UNLINKED}");
             }
-            match row.backend {
-                Backend::Avx2 if of_plain_avx2.is_none() => of_plain_avx2 = Some(row.lanewise),
-                Backend::Avx512 => row.narrow_lanewise = of_plain_avx2,
-                _ => {}
-            }
             rows[index] = row;
+            index += 1;
         }
         Self(rows)
     }

@@ -50,7 +50,9 @@ impl<H: Home> CachedCall<H> {
             (planned_for, given) => planned_for == given,
         };
         // A `Prepared` takes operands that differ in these, but then needs another plan.
-        let traits = |raw: &Raw| (raw.may_alias, raw.rarely_saturates, raw.is_affine());
+        let traits = |raw: &Raw| {
+            (raw.may_alias, raw.rarely_saturates, raw.is_affine(), raw.has_centered_bytes())
+        };
         let is_planned_alike =
             |(raw, form): (&Raw, &Raw)| raw.has_form_of(form) && traits(raw) == traits(form);
         let serves = plan.binding.region == *region

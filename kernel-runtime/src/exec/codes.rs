@@ -8,7 +8,7 @@
 use super::executor::Executor;
 use crate::plan::instruction::TileCall;
 use crate::simd::{CHUNK, RoutineSimd};
-use crate::tile::{Cursor, PlainRows, Pointer, Tile};
+use crate::tile::{Cursor, Pointer, Tile};
 use crate::types::Dtype;
 use crate::types::program::Reduction;
 use crate::types::scratch::IS_SMALL;
@@ -54,9 +54,9 @@ impl<'a> CodeTile<'a> {
 }
 
 impl Executor<'_> {
-    /// Does the work of a reduction and a map for the present tile, on codes if it can.
+    /// Does the work of a reduction and a map for the present tile on codes, and says whether it could.
     #[inline(never)]
-    pub(super) fn compare_codes(&mut self, reduction: TileCall, map: TileCall) {
+    pub(super) fn compare_codes(&mut self, reduction: &TileCall, map: &TileCall) -> bool {
         let tiling = self.plan.tiling(self.call.request.program.steps[reduction.step].frame);
         let extent @ [_, cols, _] = self.extent_of(tiling);
         self.point(reduction.operands);
@@ -65,8 +65,7 @@ impl Executor<'_> {
             self.ranked = Some(self.rank_codes(reduction, map));
         }
         let Some(Some(ranked)) = self.ranked.as_ref().filter(|_| cols >= LEAST_COLS) else {
-            self.call_tile(reduction);
-            return self.call_tile(map);
+            return false;
         };
         let pointers = [reduction.operands.start, map.operands.end - 1]
             .map(|operand| &self.pointers[self.plan.operands[usize::from(operand)].stream.index()]);
@@ -74,10 +73,11 @@ impl Executor<'_> {
         // tile.
         let tile = unsafe { CodeTile::new(ranked, pointers, extent) };
         find_extremes(self.call.cpu, &tile);
+        true
     }
 
     /// What the map makes of each code, unless the parameters do not keep the order of codes.
-    fn rank_codes(&mut self, reduction: TileCall, map: TileCall) -> Option<Ranked> {
+    fn rank_codes(&mut self, reduction: &TileCall, map: &TileCall) -> Option<Ranked> {
         let codes = &self.plan.operands[usize::from(reduction.operands.start)];
         let [result, output] = [map.operands.start, map.operands.end - 1]
             .map(|operand| self.plan.operands[usize::from(operand)].stream);
@@ -105,15 +105,7 @@ impl Executor<'_> {
         };
         self.pointers[output.index()].data =
             Cursor { chunk: CHUNK as isize, ..Cursor::fixed(&raw mut entries) };
-        let tile = Tile {
-            rows: 1,
-            cols: numbers.len(),
-            taps: &[],
-            numbers: self.plan.numbers,
-            ahead: 0,
-            plain_rows: PlainRows::default(),
-            may_overlap: false,
-        };
+        let tile = Tile::of_map(1, numbers.len(), self.plan.numbers);
         // SAFETY: the map has these two streams, whose pointers now cover the row.
         unsafe { self.call.machine.steps[1][0][self.call.cpu.slot()](self.pointers, &tile) };
         [self.pointers[result.index()].data, self.pointers[output.index()].data] = saved;

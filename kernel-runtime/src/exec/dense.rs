@@ -6,7 +6,7 @@ use super::{Machine, Options};
 use crate::plan::MapStrategy;
 use crate::plan::dense::Row;
 use crate::simd::CHUNK;
-use crate::tile::{Cursor, PlainRows, Pointer, Tile};
+use crate::tile::{Cursor, Pointer, Tile};
 use crate::types::Cpu;
 use crate::types::operand::Dense;
 use crate::types::program::MAX_OPERANDS;
@@ -41,15 +41,7 @@ pub unsafe fn try_dense(
     let may_overlap = len > CHUNK
         && operands.iter().all(|operand| !operand.may_alias && operand.dtype.bits() > 4);
     let function = machine.steps[0][0][cpu.slot()];
-    let tile = Tile {
-        rows: 1,
-        cols: len,
-        taps: &[],
-        numbers,
-        ahead: 0,
-        plain_rows: PlainRows::default(),
-        may_overlap,
-    };
+    let tile = Tile { may_overlap, ..Tile::of_map(1, len, numbers) };
     // SAFETY: the loop above has written a pointer for each operand.
     let pointers =
         unsafe { core::slice::from_raw_parts_mut(pointers.as_mut_ptr().cast(), operands.len()) };

@@ -1,4 +1,4 @@
-//! Lets a product or a reduction do the work of the program's simple epilogue, and write the output.
+//! Lets a product do the work of the program's simple epilogue, and write the output.
 //!
 //! The plan has shown that it can reach the operands. Whether it takes a tile depends on that tile's
 //! columns, so the `Epilogue` instruction calls the tile function for any other.
@@ -19,7 +19,7 @@ impl Executor<'_> {
     }
 
     /// Where the present tile lies in an operand of the epilogue.
-    pub(super) fn matrix_of(&self, stream: StreamId) -> Matrix {
+    fn matrix_of(&self, stream: StreamId) -> Matrix {
         let id = ArrayId(self.plan.arrays_of(stream).start);
         let rows = self.plan.tiling_of(stream).rows;
         let row_step = self.plan.array(id).strides.step(self.plan.nest, rows).unwrap_or(0);
@@ -48,6 +48,7 @@ impl Executor<'_> {
             };
             ops.push((function, matrix));
         }
-        work(&Epilogue { ops: &ops, output: self.matrix_of(epilogue.output) });
+        let cols = self.range(self.plan.tiling_of(epilogue.output).cols).len;
+        work(&Epilogue { ops: &ops, output: self.matrix_of(epilogue.output), cols });
     }
 }

@@ -75,9 +75,9 @@ pub(super) struct Executor<'a> {
     pub(super) tap_order: &'a mut [Tap],
     pub(super) ordered_taps: usize,
     pub(super) shortcut: Shortcut,
-    /// Whether the step before the `Epilogue` has written the present tile of the output.
+    /// Whether the product before the `Epilogue` has written the present tile of the output.
     pub(super) has_written_output: bool,
-    /// Once `CompareCodes` has run: its table, if the parameters allow one.
+    /// Once codes have been compared: their table, if the parameters allow one.
     pub(super) ranked: Option<Option<Ranked>>,
     /// The threads that share the loops along each row, if the call has too few rows for them.
     pub(super) fork: Option<Fork<'a>>,
@@ -232,13 +232,15 @@ impl<'a> Executor<'a> {
                 Instruction::Stage(operand) => self.stage(operand),
                 Instruction::WriteBack(operand) => self.write_back(operand),
                 Instruction::Copy { frame, from, to } => self.copy_tile(frame, from, to),
-                Instruction::Tile(call) => self.call_tile(call),
-                Instruction::Epilogue(call) => {
+                Instruction::Tile(ref call) => self.call_tile(call),
+                Instruction::Epilogue(ref call) => {
                     if !core::mem::take(&mut self.has_written_output) {
                         self.call_tile(call);
                     }
                 }
-                Instruction::CompareCodes { reduction, map } => self.compare_codes(reduction, map),
+                Instruction::ReduceAndMap { ref reduction, ref map, fusion } => {
+                    self.reduce_and_map(reduction, map, fusion);
+                }
                 Instruction::Multiply(ref call) => (self.multiplier().multiply)(self, call),
                 Instruction::MultiplyLanes { ref call, operands } => {
                     (self.multiplier().multiply_lanes)(self, call, operands);

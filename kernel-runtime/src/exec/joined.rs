@@ -2,11 +2,15 @@
 //! decides where that is possible.
 
 use crate::simd::{CHUNK, Simd};
-use crate::tile::{Cursor, PlainRows, Pointer, Tile, TileFn};
-use crate::types::Cpu;
+use crate::tile::{Cursor, Pointer, Tile, TileFn};
 use crate::types::order::{LANES, TAPS_OF_FIRST_LANE};
 use crate::types::program::Step;
 use crate::types::scratch::Buffer;
+use crate::types::{Backend, Cpu};
+
+/// The joined taps that a cheap sum takes at a time. Each is a stream of its own, and a core prefetches
+/// two streams from its second-level cache nearly twice as fast as eight.
+const TAPS_PER_PASS: usize = 2;
 
 /// Calls a map's function with each `joined` rows of a tile as one, and then with those that are left.
 ///
@@ -80,12 +84,15 @@ pub(super) unsafe fn sum_taps(
     // In a short run, the first lanes have one tap more than the others.
     let fewest_taps = tile.taps.len() / LANES;
     let longer_cols = tile.taps.len() % LANES * tile.cols;
-    let part = |cols: usize, taps: usize| Tile {
-        rows: 1,
-        cols,
-        taps: &TAPS_OF_FIRST_LANE[..taps],
-        plain_rows: PlainRows::default(),
-        ..*tile
+    let can_resume = step.can_resume && cpu.backend() != Backend::Scalar;
+    let taps_per_pass = if can_resume { TAPS_PER_PASS } else { TAPS_OF_FIRST_LANE.len() };
+    let passes = |cols: usize, taps: usize| {
+        let passes = TAPS_OF_FIRST_LANE[..taps].chunks(taps_per_pass).enumerate();
+        passes.filter(move |_| cols != 0).map(move |(pass, taps)| Tile {
+            taps,
+            resumes: pass != 0,
+            ..Tile::of_map(1, cols, tile.numbers)
+        })
     };
     let skip_cols = |pointers: &mut [Pointer], cols: isize| {
         for stream in step.streams.iter().map(|stream| stream.index()).chain([results]) {
@@ -97,11 +104,10 @@ pub(super) unsafe fn sum_taps(
         // SAFETY: the two parts have the taps of one row of the tile. The function writes all the
         // lanes and less than a chunk more, and the results have room for a row.
         unsafe {
-            if longer_cols != 0 {
-                function(pointers, &part(longer_cols, fewest_taps + 1));
-            }
+            let most_taps = tile.taps.len().div_ceil(LANES);
+            passes(longer_cols, most_taps).for_each(|pass| function(pointers, &pass));
             skip_cols(pointers, longer_cols as isize);
-            function(pointers, &part(len - longer_cols, fewest_taps));
+            passes(len - longer_cols, fewest_taps).for_each(|pass| function(pointers, &pass));
             skip_cols(pointers, -(longer_cols as isize));
             add_lanes(cpu, core::slice::from_raw_parts_mut(lanes, len));
             sums.in_row(row)

@@ -3,10 +3,12 @@
 use super::executor::Executor;
 use crate::plan::array::ArrayId;
 use crate::plan::instruction::{MergePhase, Totals, TotalsId};
+use crate::simd::Simd;
 use crate::types::Dtype;
 use crate::types::order::{RUN, SPAN, exceeds};
 use crate::types::program::{FrameId, Reduction};
-use crate::types::scratch::{Buffer, Region};
+use crate::types::scratch::{Buffer, IS_SMALL, Region};
+use core::slice;
 
 /// The running total of a reduction.
 ///
@@ -101,6 +103,17 @@ impl Extent {
     }
 }
 
+dispatch!(fn add_run(totals: &mut [Total], sums: &[f32]) = add_run_with[];);
+
+/// Adds the sums of one run to the present span of their totals. The loop vectorizes.
+#[inline(always)]
+fn add_run_with<S: Simd>(_: S, totals: &mut [Total], sums: &[f32]) {
+    totals.iter_mut().zip(sums).for_each(|(Total([ended, present]), &sum)| {
+        // Adding -0 changes no number, and lets the compiler treat both halves alike.
+        (*ended, *present) = (*ended + -0.0, *present + f64::from(sum));
+    });
+}
+
 /// Writes a row of results.
 #[inline(always)]
 fn write_row(row: Buffer<'_>, dtype: Dtype, len: usize, result: impl Fn(usize) -> f64) {
@@ -172,7 +185,24 @@ impl Executor<'_> {
             }
             MergePhase::Add if reduction == Reduction::Sum => {
                 let sums = partials(planned.partials);
-                let starts_span = range.start.is_multiple_of(SPAN);
+                let starts_span = range.start.is_multiple_of(SPAN) && range.start != 0;
+                if !IS_SMALL && !starts_span && (runs, sums.dtype) == (1, Dtype::F32) {
+                    return (0..extent.rows).map(|row| row * extent.pitch).for_each(|start| {
+                        // SAFETY: `Start` has set this row's totals, the tile function has written its
+                        // sums, and nothing else refers to either.
+                        let (totals, sums) = unsafe {
+                            let totals = slice::from_raw_parts_mut(totals.add(start), extent.cols);
+                            (
+                                totals,
+                                slice::from_raw_parts(
+                                    sums.first.cast::<f32>().add(start),
+                                    extent.cols,
+                                ),
+                            )
+                        };
+                        add_run(self.call.cpu, totals, sums);
+                    });
+                }
                 // SAFETY: `Start` has set the totals, and the tile function has written the sums.
                 extent.each_place(|place| unsafe {
                     let Total([ended, present]) = *totals.add(place);

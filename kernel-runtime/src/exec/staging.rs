@@ -3,11 +3,13 @@
 use super::executor::{Executor, Range};
 use crate::plan::array::{ArrayId, Lanes};
 use crate::plan::instruction::{Positions, PositionsId, Route, TileOperand, TileOperandId};
+use crate::read::formula::lanes::OUTSIDE;
 use crate::read::nest::{DimSet, LoopId, MAX_DIMS};
 use crate::read::picking::Picking;
 use crate::read::{Identity, LoopRange};
 use crate::simd::CHUNK;
 use crate::tile::Picked;
+use crate::types::MAX_RANK;
 use crate::types::program::FrameId;
 use crate::types::scratch::IS_SMALL;
 use arrayvec::ArrayVec;
@@ -216,8 +218,17 @@ impl Executor<'_> {
         if positions.row_offsets.bytes != 0
             && core::mem::replace(&mut located.rows, wanted) != wanted
         {
+            let table = self.scratch.region(positions.row_offsets);
+            if let [row_dim] = *nest.loops[rows.id].dims
+                && let [lookup] = *ArrayVec::<_, MAX_RANK>::from_iter(lookups(true))
+                && lookup.dims.has(row_dim)
+                && let Some(listed) = lookup.listed(nest, self.indices)
+            {
+                let inside = |offset: i32| if offset == OUTSIDE { 0 } else { offset as isize };
+                return table.fill_with(rows.len, |row| operand.bytes_for(inside(listed[row])));
+            }
             let mut indices = ArrayVec::<_, MAX_DIMS>::from_iter(self.indices.iter().copied());
-            self.scratch.region(positions.row_offsets).fill_with(rows.len, |row| {
+            table.fill_with(rows.len, |row| {
                 nest.indices(rows.id, rows.start + row)
                     .for_each(|(dim, index)| indices[dim.index()] = index);
                 operand.bytes_for(offset(true, &indices))

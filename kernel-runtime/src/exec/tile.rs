@@ -3,7 +3,7 @@
 use super::executor::Executor;
 use super::joined;
 use crate::plan::array::Lanes;
-use crate::plan::instruction::{Route, TileCall, TileOperand, TileOperands};
+use crate::plan::instruction::{Fusion, Route, TileCall, TileOperand, TileOperands};
 use crate::plan::{MapStrategy, Tiling};
 use crate::read::lookups::LookupCache;
 use crate::read::nest::{ArrayKind, LoopId};
@@ -94,12 +94,13 @@ impl Executor<'_> {
     }
 
     /// The [plain rows](Tile::plain_rows) of the present tile, once its operands have been pointed.
-    fn plain_rows(&self, call: TileCall, [rows, cols]: [usize; 2]) -> PlainRows {
+    fn plain_rows(&self, calls: [Option<&TileCall>; 2], [rows, cols]: [usize; 2]) -> PlainRows {
         let mut plain =
             PlainRows { start: 0, end: rows, are_joined: true, are_padded: cols < CHUNK };
         // The rows that a chunk from the start of one may run on into.
         let mut overrun = 0;
-        for operand in &self.plan.operands[call.operands.range()] {
+        let operands_of = |call: &TileCall| &self.plan.operands[call.operands.range()];
+        for operand in calls.into_iter().flatten().flat_map(operands_of) {
             let pointer = &self.pointers[operand.stream.index()];
             // SAFETY: a pointer that is in use always has its picks, if only `Picked::INSIDE`.
             let picked = unsafe { &*pointer.picked };
@@ -129,8 +130,30 @@ impl Executor<'_> {
         if plain.end >= plain.start + MOST_SIDE_BY_SIDE { plain } else { PlainRows::default() }
     }
 
+    /// Does the work of a reduction and of the last map for the present tile, in the fastest way that
+    /// suits it.
+    pub(super) fn reduce_and_map(&mut self, reduction: &TileCall, map: &TileCall, fusion: Fusion) {
+        if fusion.compares_codes && self.compare_codes(reduction, map) {
+            return;
+        }
+        let tiling = self.plan.tiling(self.call.request.program.steps[map.step].frame);
+        // Short rows would each take a masked store, whereas the map alone can join them.
+        if !IS_SMALL && fusion.shares_function && self.range(tiling.cols).len >= CHUNK {
+            self.point(map.operands);
+            return self.call_tile_with(reduction, Some(map));
+        }
+        self.call_tile(reduction);
+        self.call_tile(map);
+    }
+
     /// Calls a step's tile function for the present tile.
-    pub(super) fn call_tile(&mut self, call: TileCall) {
+    #[inline]
+    pub(super) fn call_tile(&mut self, call: &TileCall) {
+        self.call_tile_with(call, None);
+    }
+
+    /// The same for a function that also runs a map, if one is given. That must have been pointed.
+    fn call_tile_with(&mut self, call: &TileCall, map: Option<&TileCall>) {
         let step = &self.call.request.program.steps[call.step];
         let tiling = self.plan.tiling(step.frame);
         let [rows, cols, taps] = self.extent_of(tiling);
@@ -145,18 +168,6 @@ impl Executor<'_> {
             write_taps(&mut self.tap_order[..taps]);
         }
         self.point(call.operands);
-        // A reduction writes whole chunks, so its results can be the output if a row has no short one.
-        let is_last_reduction = call.step.index() + 2 == self.call.request.program.steps.len();
-        if is_last_reduction
-            && self.fuses_epilogue_with(step.frame)
-            && cols.is_multiple_of(CHUNK)
-            && let Some(epilogue) = self.call.request.program.epilogue
-        {
-            let output = self.matrix_of(epilogue.output);
-            let results = &mut self.pointers[step.folds()[0].result.index()].data;
-            (results.at, results.row) = (output.at, output.row_bytes);
-            self.has_written_output = true;
-        }
         let functions = self.call.machine.steps[call.step.index()];
         let function = functions[usize::from(is_across)][self.call.cpu.slot()];
         let tile = Tile {
@@ -166,11 +177,13 @@ impl Executor<'_> {
             numbers: self.plan.numbers,
             may_overlap: call.can_overlap && !self.call.is_in_place && cols > CHUNK,
             plain_rows: if is_across && !IS_SMALL {
-                self.plain_rows(call, [rows, cols])
+                self.plain_rows([Some(call), map], [rows, cols])
             } else {
                 PlainRows::default()
             },
             ahead: if call.prefetches { rows } else { 0 },
+            has_map: map.is_some(),
+            resumes: false,
         };
         if call.joined_rows > 1 && can_join {
             // SAFETY: the step's pointers have just been set, and validation has shown that they cover

@@ -83,7 +83,7 @@ macro_rules! cached_plan {
 // The capacities only limit a home with lists of fixed size. They are rules of thumb for common
 // kernels, and a plan that exceeds one is not cached there.
 cached_plan! {
-    [lens: [usize; 16], axes: [AxisId; 16], loops: [Loop; 16]]
+    [lens: [usize; 16], axes: [AxisId; 16], loops: [Loop; 16], tables: [i32; 1024]]
     arrays: [Array; 24], first_arrays: [u16; 25], picks: [Picks; 4], tilings: [Tiling; 8],
     numbers: [f64; 24], buffers: [Array; 10], lines: [Line; 64], body_starts: [u16; 32],
     operands: [TileOperand; 32], positions: [Positions; 6], totals: [Totals; 4],

@@ -12,6 +12,7 @@ use crate::read::nest::{InlineList, LoopId};
 use crate::simd::CHUNK;
 use crate::types::order::RUN;
 use crate::types::program::{FrameId, IntermediateId, StepKind};
+use crate::types::scratch::IS_SMALL;
 
 /// The most rows in a block whose lists are stored whole. Each block reads all of the other
 /// operands again, so more rows are better while they stay in cache. As a rule of thumb that is
@@ -52,7 +53,8 @@ impl Fitter<'_, '_> {
             let tiling = schedule.tiling(frame);
             let size = |axis: TileAxis| {
                 let along = &schedule.loops[tiling.loop_along(axis)];
-                let size = tiling.preferred[axis].min(along.block);
+                let block = if tiling.is_precomputed { along.len } else { along.block };
+                let size = tiling.preferred[axis].min(block);
                 size.next_multiple_of(schedule.grain(frame, axis)).min(along.len.max(1))
             };
             let [rows, cols, taps] = TileAxis::ALL.map(size);
@@ -185,12 +187,20 @@ impl Schedule<'_> {
         let is_reduced =
             tiling.loop_along(axis) == tiling.list && steps.any(|step| !step.folds().is_empty());
         match (axis, tiling.multiplying) {
+            (TileAxis::Rows, _) if self.has_grouped_columns(tiling.rows) => CHUNK,
             (TileAxis::Rows, _) => 1,
             (TileAxis::Taps, Some(product)) if product.is_lanewise => tiling.preferred.taps,
             (TileAxis::Taps, Some(product)) => self.products[usize::from(product.number)].grain(),
             _ if is_reduced => RUN,
             _ => CHUNK,
         }
+    }
+
+    /// Whether a loop is the columns of a grouped product, whose blocks must start on panels.
+    fn has_grouped_columns(&self, id: LoopId) -> bool {
+        !IS_SMALL
+            && self.tiling(self.outline.main).cols == id
+            && self.products.iter().any(|product| product.left.columns_per_run > 1)
     }
 
     /// The bytes that a block of rows reads of the right side of a product, as `f32`.

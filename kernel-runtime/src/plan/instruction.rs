@@ -73,11 +73,11 @@ pub(crate) enum Instruction {
     /// Calls the tile function of a step.
     Tile(TileCall),
     /// The same for the program's [simple epilogue](crate::types::program::SimpleEpilogue), unless the
-    /// step before it has done its work for the present tile.
+    /// product before it has done its work for the present tile.
     Epilogue(TileCall),
-    /// Does the work of two tile functions on 8-bit codes, without decoding them, if their
-    /// parameters allow that. Otherwise it calls both.
-    CompareCodes { reduction: TileCall, map: TileCall },
+    /// Does the work of a reduction across rows and of the last map at once, if the tile suits that.
+    /// Otherwise it calls both tile functions.
+    ReduceAndMap { reduction: TileCall, map: TileCall, fusion: Fusion },
     /// Adds the present range of a product's list to a tile of its results, with microkernels.
     Multiply(MultiplyCall),
     /// The same for a product in which each lane has operands of its own.
@@ -86,6 +86,15 @@ pub(crate) enum Instruction {
     Merge { totals: TotalsId, phase: MergePhase },
     /// Gives a tile of results the value of a reduction over nothing, if its list's range is empty.
     SetIfEmpty { frame: FrameId, results: ArrayId, reduction: Reduction },
+}
+
+/// The ways in which a reduction and the map after it may run as one. The first is the faster.
+#[derive(Clone, Copy)]
+pub(crate) struct Fusion {
+    /// An extreme of 8-bit codes need not decode them, if their parameters allow that.
+    pub(crate) compares_codes: bool,
+    /// The reduction's tile function [has the map](crate::tile::Tile::has_map) too.
+    pub(crate) shares_function: bool,
 }
 
 /// How far a loop goes at a time.

@@ -29,6 +29,7 @@ impl<'a> Schedule<'a> {
         self.make_arrays(output_dims, memory);
         self.merge_list_loops();
         self.make_output_loops(output_dims);
+        self.make_tables(memory);
         match self.request.products {
             Some((planner, _)) => (planner.make)(self, memory.list(program.dots().count())),
             None => Ok(()),

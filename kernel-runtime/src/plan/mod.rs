@@ -295,8 +295,8 @@ impl Request<'_> {
     pub(crate) fn bytes_to_plan(&self, capacity: Capacity) -> usize {
         let Program { streams, frames, measured, .. } = self.program;
         let products = if self.products.is_some() { self.program.dots().count() } else { 0 };
-        // Each of the eight lists below, beside those of `capacity`, may need padding to align it.
-        let padding_of_lists = 8 * WORD;
+        // Each of the nine lists below, beside those of `capacity`, may need padding to align it.
+        let padding_of_lists = 9 * WORD;
         padding_of_lists
             + capacity.bytes()
             + size_of::<[usize; MAX_DIMS]>()
@@ -304,6 +304,7 @@ impl Request<'_> {
             + self.count_arrays() * size_of::<Array>()
             + (streams.len() + 1) * size_of::<u16>()
             + self.count_picks() * size_of::<Picks>()
+            + self.count_tabled() * size_of::<i32>()
             + frames.len() * size_of::<Tiling>()
             + products * size_of::<Product>()
             + (self.attributes.len() + measured.len()) * size_of::<f64>()

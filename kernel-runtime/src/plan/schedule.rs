@@ -74,6 +74,8 @@ pub(crate) struct Tiling {
     /// The tile that is used: `preferred`, cut down to the blocks that all frames share.
     pub(super) size: TileSize,
     pub(crate) multiplying: Option<Multiplying>,
+    /// Whether the frame's values are so few that they are all computed before any block.
+    pub(super) is_precomputed: bool,
 }
 
 /// How a frame's product runs.
@@ -170,6 +172,8 @@ pub(crate) struct Schedule<'a> {
     /// One for each `dot`, without its buffers.
     pub(super) products: &'a mut [Product],
     pub(super) numbers: &'a mut [f64],
+    /// The [tables](super::positions) of short lookups.
+    pub(super) tables: &'a mut [i32],
 }
 
 impl<'a> Schedule<'a> {
@@ -197,12 +201,13 @@ impl<'a> Schedule<'a> {
             tilings: &mut [],
             products: &mut [],
             numbers: &mut [],
+            tables: &mut [],
         }
     }
 
     #[inline]
     pub(super) fn nest(&self) -> Nest<'_> {
-        Nest { lens: self.lens, axes: &self.axes, loops: self.loops }
+        Nest { lens: self.lens, axes: &self.axes, loops: self.loops, tables: self.tables }
     }
 
     #[inline]

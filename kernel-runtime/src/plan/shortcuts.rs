@@ -3,51 +3,74 @@
 use super::Schedule;
 use super::array::Lanes;
 use super::dense::{MAX_TABLES, MapStrategy};
-use super::instruction::{BodyId, Instruction, Route, TileCall, TileOperand};
+use super::instruction::{BodyId, Fusion, Instruction, Route, TileCall, TileOperand};
 use super::lower::Code;
 use crate::read::nest::{DimSet, LoopId};
 use crate::types::Dtype;
-use crate::types::program::Fold;
+use crate::types::program::{Fold, StepId};
 use crate::types::scratch::IS_SMALL;
 
-/// Chooses the strategy of the last step, and fuses that step with the one before it where it can. For
-/// a reduction of codes, any instruction between their two `Tile`s prevents that.
+/// Chooses the strategy of the last step, and fuses that step with the one whose results it reads where
+/// it can.
 pub(super) fn apply(schedule: &mut Schedule<'_>, code: &mut Code<'_>) {
-    schedule.outline.strategy = map_strategy(schedule, code).unwrap_or_default();
-    let pair = code.lines.windows(2).enumerate().find_map(|(place, pair)| {
-        match (pair[0].instruction, pair[1].instruction) {
-            (Instruction::Tile(reduction), Instruction::Tile(map))
-                if pair[0].body == pair[1].body =>
-            {
-                can_compare_codes(schedule, code, reduction, map).then_some((place, reduction, map))
-            }
-            _ => None,
-        }
-    });
-    if let Some((place, reduction, map)) = pair {
-        code.lines[place].instruction = Instruction::CompareCodes { reduction, map };
-        code.remove_line(place + 1);
-    }
-    if let Some((place, map)) = fusible_epilogue(schedule, code) {
+    let last = StepId(schedule.request.program.steps.len() as u8 - 1);
+    let Some((place, map)) = only_call_of(code, last) else { return };
+    schedule.outline.strategy = map_strategy(schedule, code, map).unwrap_or_default();
+    if let Some((earlier, reduction, fusion)) = fusible_reduction(schedule, code, place, map) {
+        // No step between the two reads the results, so the reduction can wait for the map.
+        code.lines[place].instruction = Instruction::ReduceAndMap { reduction, map, fusion };
+        code.remove_line(earlier);
+    } else if !IS_SMALL && can_fuse_epilogue(schedule, code, code.lines[place].body) {
         code.lines[place].instruction = Instruction::Epilogue(map);
         schedule.outline.fuses_epilogue = true;
     }
 }
 
-/// The line of the program's simple epilogue, if the step before it has the same tiles and can reach
-/// its operands. A product can run its operations, and a reduction across rows only store its output.
-fn fusible_epilogue(schedule: &Schedule<'_>, code: &Code<'_>) -> Option<(usize, TileCall)> {
-    let program = schedule.request.program;
-    let epilogue = program.epilogue.filter(|_| !IS_SMALL)?;
-    let [.., producer, last] = program.steps else { return None };
-    let mut lines = code.lines.iter().enumerate();
-    let (place, body, map) = lines.find_map(|(place, line)| match line.instruction {
-        Instruction::Tile(call) if call.step.index() + 1 == program.steps.len() => {
-            Some((place, line.body, call))
-        }
-        _ => None,
-    })?;
+/// The line that calls a step's tile function, if just one does.
+fn only_call_of(code: &Code<'_>, step: StepId) -> Option<(usize, TileCall)> {
+    let mut calls =
+        code.lines.iter().enumerate().filter_map(|(place, line)| match line.instruction {
+            Instruction::Tile(call) if call.step == step => Some((place, call)),
+            _ => None,
+        });
+    calls.next().filter(|_| calls.next().is_none())
+}
 
+/// The line of a reduction across rows that can run as one with the last map, which is at `place`.
+fn fusible_reduction(
+    schedule: &Schedule<'_>,
+    code: &Code<'_>,
+    place: usize,
+    map: TileCall,
+) -> Option<(usize, TileCall, Fusion)> {
+    let program = schedule.request.program;
+    let (earlier, reduction) = only_call_of(code, program.fold_with_map?)?;
+    let [from, to] = [reduction, map].map(|call| schedule.tiling(program.steps[call.step].frame));
+    let results = code.operands[reduction.operands.range()].last()?;
+    let reads_in_place = |operand: &TileOperand| {
+        operand.array == results.array && matches!(operand.route, Route::InPlace)
+    };
+    let has_same_tiles = code.lines[earlier].body == code.lines[place].body
+        && (from.rows, from.cols, from.taps) == (to.rows, to.cols, from.list)
+        && from.taps != LoopId::UNIT
+        && matches!(results.route, Route::InPlace)
+        && code.operands[map.operands.range()].iter().any(reads_in_place)
+        && schedule.request.operands.iter().all(|raw| !raw.may_alias);
+    let fusion = Fusion {
+        compares_codes: can_compare_codes(schedule, code, reduction, map),
+        shares_function: !IS_SMALL && map.can_overlap && reduction.joined_taps.is_none(),
+    };
+    let is_fused = has_same_tiles && (fusion.compares_codes || fusion.shares_function);
+    is_fused.then_some((earlier, reduction, fusion))
+}
+
+/// Whether the program has a simple epilogue, which is called in `body`, and the product before it has
+/// the same tiles and can reach its operands.
+fn can_fuse_epilogue(schedule: &Schedule<'_>, code: &Code<'_>, body: BodyId) -> bool {
+    let program = schedule.request.program;
+    let (Some(epilogue), [.., producer, last]) = (program.epilogue, program.steps) else {
+        return false;
+    };
     let [from, to] = [producer, last].map(|step| schedule.tiling(step.frame));
     let is_loop_over_list = |inner: BodyId| {
         let mut lines = code.lines.iter().filter(|line| line.body == body);
@@ -62,14 +85,6 @@ fn fusible_epilogue(schedule: &Schedule<'_>, code: &Code<'_>) -> Option<(usize, 
         {
             Some(line.body == body || is_loop_over_list(line.body))
         }
-        Instruction::Tile(call) if call.step.index() + 2 == program.steps.len() => {
-            let results = code.operands[call.operands.range()].last()?;
-            let gives_output = epilogue.ops.is_empty()
-                && matches!(producer.folds(), [fold] if fold.result == results.stream)
-                && matches!((results.route, results.dtype), (Route::InPlace, Dtype::F32))
-                && !from.is_along();
-            Some(line.body == body && gives_output)
-        }
         _ => None,
     });
     let has_same_tiles = (producers.next(), producers.next()) == (Some(true), None)
@@ -79,22 +94,17 @@ fn fusible_epilogue(schedule: &Schedule<'_>, code: &Code<'_>) -> Option<(usize, 
         let raw = array.operand().map(|operand| &schedule.request.operands[operand.index()]);
         array.is_matrix_of_f32(schedule.nest(), to) && raw.is_some_and(|raw| !raw.may_alias)
     };
-    let suits = has_same_tiles
+    has_same_tiles
         && schedule.request.working_type == Dtype::F32
-        && epilogue.streams().all(is_in_reach);
-    suits.then_some((place, map))
+        && epilogue.streams().all(is_in_reach)
 }
 
 /// How the last step runs, if it is a map with one store and nothing else has a list or picks.
-fn map_strategy(schedule: &Schedule<'_>, code: &Code<'_>) -> Option<MapStrategy> {
+fn map_strategy(schedule: &Schedule<'_>, code: &Code<'_>, call: TileCall) -> Option<MapStrategy> {
     let program = schedule.request.program;
     if !program.has_one_store() || !program.lists.is_empty() || !schedule.picks.is_empty() {
         return None;
     }
-    let call = code.lines.iter().find_map(|line| match line.instruction {
-        Instruction::Tile(call) if call.step.index() == program.steps.len() - 1 => Some(call),
-        _ => None,
-    })?;
     let tiling = schedule.tiling(program.steps[call.step].frame);
     let operands = code.operands[call.operands.range()].iter();
     let array_of = |operand: &TileOperand| code.array(schedule, operand.array);
@@ -132,7 +142,7 @@ fn map_strategy(schedule: &Schedule<'_>, code: &Code<'_>) -> Option<MapStrategy>
     ))
 }
 
-/// Whether a program is one extreme of 8-bit codes and a map of that to 8 bits, on the same tiles,
+/// Whether a program is one extreme of 8-bit codes and a map of that to 8 bits,
 /// with dense rows of which all or none are inside.
 fn can_compare_codes(
     schedule: &Schedule<'_>,
@@ -140,13 +150,12 @@ fn can_compare_codes(
     reduction: TileCall,
     map: TileCall,
 ) -> bool {
-    let [first, second] = schedule.request.program.steps else { return false };
+    let [first, _] = schedule.request.program.steps else { return false };
     if !matches!(first.folds(), [Fold { terms: Some(_), .. }]) || first.only.is_some() {
         return false;
     }
     let [codes, _] = &code.operands[reduction.operands.range()] else { return false };
     let [extremes, output] = &code.operands[map.operands.range()] else { return false };
-    let [from, to] = [first, second].map(|step| schedule.tiling(step.frame));
     let is_bytes = |operand: &TileOperand| {
         matches!(operand.dtype, Dtype::U8 | Dtype::I8) && operand.lanes == Lanes::Each
     };
@@ -155,10 +164,7 @@ fn can_compare_codes(
         && is_bytes(output)
         && !matches!(codes.route, Route::Staged { .. })
         && array.looked_up == DimSet::default()
-        && !array.bounded.meets(&schedule.loops[from.cols])
+        && !array.bounded.meets(&schedule.loops[schedule.tiling(first.frame).cols])
         && code.array(schedule, extremes.array).is_intermediate()
         && schedule.request.working_type == Dtype::F32
-        && schedule.request.operands.iter().all(|raw| !raw.may_alias)
-        && (from.rows, from.cols, from.taps) == (to.rows, to.cols, from.list)
-        && to.list == LoopId::UNIT
 }

@@ -99,15 +99,15 @@ impl Printer<'_, '_> {
             }
             Instruction::Tile(call) => self.tile(level, call),
             Instruction::Epilogue(call) => {
-                self.line(level, 0, format_args!("finish whole vectors in registers, or else:"))?;
+                self.line(level, 0, format_args!("finish in registers, or else:"))?;
                 self.tile(level, call)
             }
-            Instruction::CompareCodes { reduction, map } => {
-                self.line(
-                    level,
-                    0,
-                    format_args!("compare codes if the parameters allow it, or else:"),
-                )?;
+            Instruction::ReduceAndMap { reduction, map, fusion } => {
+                let how = match fusion.compares_codes {
+                    true => "compare codes if the parameters allow it",
+                    false => "map the results of long rows in registers",
+                };
+                self.line(level, 0, format_args!("{how}, or else:"))?;
                 self.tile(level, reduction).and_then(|()| self.tile(level, map))
             }
             Instruction::Multiply(call) => self.product(level, call),
@@ -288,6 +288,9 @@ fn reading(form: &SideLayout) -> &'static str {
         (Some(_), _) => "packed",
         (None, true) => "in place",
         (None, false) if form.format.is_some() => "in place, a panel of blocks at a time",
+        (None, false) if form.spans.is_some() => {
+            "its lines staged, and read by the address of each run"
+        }
         (None, false) if form.runs.is_some() => "in place, by the address of each run",
         (None, false) if form.may_leave => "gathered",
         (None, false) => "staged",

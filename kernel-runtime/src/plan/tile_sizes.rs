@@ -28,6 +28,9 @@ const MOST_MAP_ROWS: usize = MOST_ROWS / 2;
 /// a quarter of the first-level cache (2048 `f32`), and the terms stream through the rest.
 const MOST_RESULTS_ACROSS: usize = L1_ELEMENTS / 4;
 
+/// The most results in such a tile if they are seldom stored. Their buffer takes 48 KiB of `f32`.
+const MOST_UNSTORED_RESULTS: usize = L1_ELEMENTS + L1_ELEMENTS / 2;
+
 /// The most elements in a tile that many steps reduce along rows: a quarter of the second-level
 /// cache, or 32768 `f32`. The share is a rule of thumb, which leaves room for intermediates and
 /// outputs.
@@ -58,7 +61,9 @@ impl Schedule<'_> {
         for (place, &frame) in order.iter().enumerate() {
             let earlier = &order[..place];
             self.tilings[frame.index()].preferred = self.preferred_tile(frame, earlier);
-            self.grow_blocks(frame, earlier);
+            if !self.tiling(frame).is_precomputed {
+                self.grow_blocks(frame, earlier);
+            }
         }
         self.order_output_loops();
         self.order_loops_for_transposed_lines();
@@ -74,6 +79,9 @@ impl Schedule<'_> {
             None if tiling.is_along() => self.size_along(frame),
             None => self.size_across(frame),
         };
+        if tiling.is_precomputed {
+            return tile;
+        }
         if self.outline.transposes_lines {
             let main = self.tiling(self.outline.main);
             if !IS_SMALL && earlier.is_empty() {
@@ -180,7 +188,7 @@ impl Schedule<'_> {
                 Lanes::One | Lanes::Copies => 0,
             };
             needs.bytes_per_chunk = needs.bytes_per_chunk.max(bytes);
-            if array.looked_up.meets(cols) {
+            if array.looked_up.meets(cols) && self.len(self.tiling(frame).rows) > 1 {
                 // Each listed offset covers all of the inner dims, which go by strides.
                 let strided = cols.dims.iter().rev().take_while(|&&dim| !array.looked_up.has(dim));
                 let listed = strided.fold(MOST_LISTED, |cols, dim| cols * self.lens[dim.index()]);
@@ -249,7 +257,9 @@ impl Schedule<'_> {
             (SPAN / taps).min(MOST_RESULTS_ACROSS)
         } else if self.arrays_in(frame).any(|array| array.picks.is_some()) {
             // A window reads little for each result, so its results can fill the first-level cache.
-            L1_ELEMENTS
+            // If they go on to a map in registers, only the scratch limits them.
+            let has_map = self.request.program.fold_with_map.is_some() && self.len(cols) >= CHUNK;
+            if has_map { MOST_UNSTORED_RESULTS } else { L1_ELEMENTS }
         } else {
             MOST_RESULTS_ACROSS
         };

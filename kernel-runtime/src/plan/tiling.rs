@@ -6,12 +6,14 @@
 //! `dot` is left to [`product`](super::product).
 
 use super::array::Array;
+use super::budgets::REUSED_ELEMENTS;
 use super::schedule::{TileAxis, loop_of};
 use super::transposed::TransposedTile;
 use super::{Schedule, Tiling};
 use crate::read::nest::{InlineList, LoopId};
 use crate::simd::CHUNK;
-use crate::types::program::{FrameId, MAX_FRAMES, StepKind};
+use crate::types::program::{FrameId, IntermediateId, MAX_FRAMES, Step, StepKind};
+use crate::types::scratch::IS_SMALL;
 
 /// The fewest positions in a loop that is worth the lanes. With fewer, over half of a chunk is
 /// idle.
@@ -27,6 +29,9 @@ const LEAST_WINDOW_TAPS_ALONG: usize = 2 * CHUNK;
 const LEAST_ELEMENTS: usize = 4 * CHUNK;
 /// The fewest rows that repay sharing one set of lookups among them. It is a rule of thumb.
 const LEAST_ROWS_PER_LOOKUP: usize = 8;
+
+/// The most values of a frame that are computed before any block: half of the first-level cache.
+const MOST_PRECOMPUTED: usize = REUSED_ELEMENTS;
 
 /// The order in which frames choose. An earlier frame sets the blocks that later ones must take.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +63,7 @@ impl Schedule<'_> {
             match self.request.products.filter(|_| program.frames[frame].is_product) {
                 Some((planner, _)) => (planner.shape)(self, frame, earlier),
                 None if place == 0 => self.shape_main(),
+                None if self.is_worth_precomputing(frame) => self.shape_precomputed(frame),
                 None => self.shape_follower(frame, earlier),
             }
             let tiling = &mut self.tilings[frame.index()];
@@ -125,7 +131,8 @@ impl Schedule<'_> {
 
     /// Whether the tiles of any of these frames run along a loop, which therefore has blocks.
     pub(super) fn is_tiled(&self, id: LoopId, frames: &[FrameId]) -> bool {
-        frames.iter().any(|&frame| self.tiling(frame).sides().contains(&id))
+        let mut tilings = frames.iter().map(|&frame| self.tiling(frame));
+        tilings.any(|tiling| !tiling.is_precomputed && tiling.sides().contains(&id))
     }
 
     /// The main frame's innermost loop, or the unit loop if it has none.
@@ -308,6 +315,40 @@ impl Schedule<'_> {
         })
     }
 
+    /// Whether a frame only computes a few values for others, from no results of theirs.
+    ///
+    /// The divisors of an average pool are such values. Otherwise each line of the image would start
+    /// a few tiny tiles for its own, which takes as long as a short line does.
+    fn is_worth_precomputing(&self, frame: FrameId) -> bool {
+        let program = self.request.program;
+        let is_shared = |step: &Step| {
+            let frame_of = |id: IntermediateId| program.steps[program.intermediates[id].step].frame;
+            matches!(step.kind, StepKind::Share)
+                && program.runs_for_each_block(step)
+                && step
+                    .reads()
+                    .map(frame_of)
+                    .all(|of| of == frame || self.tiling(of).is_precomputed)
+        };
+        let Some((&cols, others)) = self.tiling(frame).loops.split_last() else {
+            return !IS_SMALL && program.steps_in(frame).all(is_shared);
+        };
+        let row_len = self.len(cols).next_multiple_of(CHUNK);
+        let values = others.iter().fold(row_len, |len, &id| len.saturating_mul(self.len(id)));
+        !IS_SMALL
+            && self.is_roomy
+            && values <= MOST_PRECOMPUTED
+            && program.steps_in(frame).all(is_shared)
+    }
+
+    fn shape_precomputed(&mut self, frame: FrameId) {
+        let loops = self.tiling(frame).loops;
+        let [cols, rows] =
+            [0, 1].map(|nth| loops.iter().rev().nth(nth).copied().unwrap_or_default());
+        self.set_tile_loops(frame, rows, cols, LoopId::UNIT);
+        self.tilings[frame.index()].is_precomputed = true;
+    }
+
     /// Chooses the loops of the tiles of a map or a reduction, after the `earlier` frames have
     /// chosen.
     fn shape_follower(&mut self, frame: FrameId, earlier: &[FrameId]) {
@@ -362,6 +403,7 @@ impl Schedule<'_> {
             .filter(|&&other| self.reads_from(frame, other) || self.reads_from(other, frame));
         let tiled = neighbours
             .chain(earlier)
+            .filter(|&&other| !self.tiling(other).is_precomputed)
             .flat_map(|&other| [self.tiling(other).cols, self.tiling(other).rows]);
         let open = loops.iter().rev().copied().filter(|&id| !main.has(id));
         let mut ranked = dense.into_iter().chain(tiled).chain(open).filter(|id| loops.contains(id));

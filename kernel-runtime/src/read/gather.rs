@@ -2,7 +2,8 @@
 
 use super::area::{Entries, Listed};
 use super::copy::Grid;
-use crate::types::Dtype;
+use crate::simd::{self, Int, RoutineSimd};
+use crate::types::{Cpu, Dtype};
 
 /// A rectangle in each of some places. They are evenly spaced where they go, but not where they
 /// come from.
@@ -13,6 +14,8 @@ pub(super) struct Gather<'a> {
     pub(super) rows: usize,
     pub(super) cols: usize,
     pub(super) listed: Listed<'a>,
+    /// Whether all that lies between two of the rectangles can be read too.
+    pub(super) has_no_gaps: bool,
 }
 
 /// One *item* of each rectangle: a dense row, or else a single element. All distances are in bytes.
@@ -33,7 +36,7 @@ impl Gather<'_> {
     /// # Safety
     /// For the dtype, each rectangle must be readable where it comes from and writable where it
     /// goes.
-    pub(super) unsafe fn copy(&self, dtype: Dtype) {
+    pub(super) unsafe fn copy(&self, cpu: Cpu, dtype: Dtype) {
         // The elements of a dense row move together, as the channels of a pixel do.
         let is_dense = (self.from.col, self.to.col) == (1, 1);
         let cols = if is_dense { 1 } else { self.cols };
@@ -51,6 +54,9 @@ impl Gather<'_> {
             // SAFETY: the caller vouches for this part of each rectangle.
             unsafe {
                 match self.listed.entries {
+                    Entries::Narrow(entries) if self.has_no_gaps && items.are_words() => {
+                        copy_words(cpu, &Words { items, entries })
+                    }
                     Entries::Narrow(entries) => items.copy(entries),
                     Entries::Wide(entries) => items.copy(entries),
                 }
@@ -59,11 +65,56 @@ impl Gather<'_> {
     }
 }
 
+/// Items of four bytes that are dense on both sides, and their entries. Each item can be read, as can
+/// all that lies between two of them, and the places that they go to can be written.
+struct Words<'a> {
+    items: Items,
+    entries: &'a [i32],
+}
+
+dispatch!(fn copy_words(words: &Words<'_>) = copy_words_with[];);
+
+/// Where the entries of a vector lie within one vector of the source, as they do in a line that is
+/// enlarged, one load and a permute copy them all. The rest go one at a time.
+#[inline(always)]
+fn copy_words_with<S: RoutineSimd>(s: S, &Words { ref items, mut entries }: &Words<'_>) {
+    let last = entries.last().map_or(0, |&last| last as isize);
+    let mut to = items.to;
+    while S::LANES > 1
+        && let Some((vector, rest)) = entries.split_at_checked(S::LANES)
+        && vector[0] as isize + S::LANES as isize <= last
+    {
+        // SAFETY: the slice is a vector.
+        let lanes =
+            unsafe { simd::load::<S, S::I32>(s, vector.as_ptr().cast(), 0) } - s.i32(vector[0]);
+        // A negative lane is a large one too, without its sign bit.
+        if (lanes & s.i32(i32::MAX)).any_above(S::LANES as i32 - 1) {
+            break;
+        }
+        let from = items.from.cast::<u32>().wrapping_offset(vector[0] as isize);
+        // SAFETY: the source lies between this entry's item and the last one, and there is a place for
+        // each entry.
+        unsafe { simd::store(to, 0, s.permute(simd::load(s, from.cast(), 0), lanes)) };
+        (entries, to) = (rest, to.wrapping_add(size_of::<S::I32>()));
+    }
+    // SAFETY: these are the rest of the items.
+    unsafe { Items { to, ..*items }.copy(entries) }
+}
+
 impl Items {
+    /// Whether the items are dense on both sides.
+    fn is_plain(&self) -> bool {
+        self.steps == [0, self.bytes as isize] && self.scale == self.bytes as isize
+    }
+
+    fn are_words(&self) -> bool {
+        self.is_plain() && self.bytes == size_of::<u32>()
+    }
+
     /// # Safety
     /// The item of each entry must be readable, and the place that it goes to writable.
     unsafe fn copy<E: Copy + Into<i64>>(&self, entries: &[E]) {
-        let is_plain = self.steps == [0, self.bytes as isize] && self.scale == self.bytes as isize;
+        let is_plain = self.is_plain();
         let copy: unsafe fn(&Self, &[E]) = match self.bytes {
             1 if is_plain => Self::copy_plain::<E, 1>,
             2 if is_plain => Self::copy_plain::<E, 2>,

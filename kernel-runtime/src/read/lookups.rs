@@ -286,6 +286,9 @@ impl<'a> Resolver<'a> {
         len: usize,
     ) -> Option<(Entries<'a>, isize)> {
         let [term] = &listing.terms.as_ref()?[..] else { return None };
+        if self.picking.access.picks.iter().all(|pick| pick.position.inputs == 0) {
+            return None;
+        }
         let routine = routine_of(&mut cache.routines, term.nodes, self.scope)?;
         let line = routine.as_line(self.scope, self.axis_of(listing), len, term.len)?;
         let entries = match line.dtype() {
@@ -338,6 +341,36 @@ impl<'a> Resolver<'a> {
         len: usize,
     ) {
         let offsets = &mut cache.offsets[..len];
+        let table = match *listing.listed {
+            [lookup] => lookup.listed(self.nest, indices),
+            _ => None,
+        };
+        if let Some(table) = table {
+            offsets.copy_from_slice(&table[..len]);
+            cache.has_outside =
+                self.picking.access.otherwise.is_some() && offsets.contains(&OUTSIDE);
+        } else if let Some([term]) = listing.terms.as_deref()
+            && let Some(routine) = routine_of(&mut cache.routines, term.nodes, self.scope)
+            && routine.write_quotients(self.cpu, self.scope, self.axis_of(listing), term, offsets)
+        {
+            cache.has_outside = false;
+        } else {
+            self.compute_list(listing, indices, cache, len);
+        }
+        let pairs = cache.offsets[..len].windows(2).rev().take(LONG_RUN);
+        let mut steps = pairs.map(|pair| pair[1].wrapping_sub(pair[0]));
+        cache.may_start_run = steps.next().is_none_or(|last| steps.all(|step| step == last));
+    }
+
+    /// The same for any lookups: in vectors if their formulas have routines, or else one at a time.
+    fn compute_list(
+        &self,
+        listing: &Listing,
+        indices: &mut [usize],
+        cache: &mut LookupCache,
+        len: usize,
+    ) {
+        let offsets = &mut cache.offsets[..len];
         offsets.fill(0);
         let add_in_vectors = |term: &Term| {
             let len = term.len.try_into().ok()?;
@@ -355,9 +388,6 @@ impl<'a> Resolver<'a> {
             }
             indices[listing.dim.index()] = first;
         }
-        let mut steps =
-            offsets.windows(2).rev().take(LONG_RUN).map(|pair| pair[1].wrapping_sub(pair[0]));
-        cache.may_start_run = steps.next().is_none_or(|last| steps.all(|step| step == last));
         cache.has_outside = offsets.iter().fold(0, |least, &offset| offset.min(least)) == OUTSIDE;
     }
 

@@ -8,18 +8,19 @@ use arrayvec::ArrayVec;
 
 const WORD_BITS: usize = u32::BITS as usize;
 
-/// The dims that the rows and the lanes of a tile run along. A mask that all rows share has no row.
+/// The dims that the rows and the lanes of a tile run along. A mask that all rows or all lanes share
+/// lacks that one.
 #[derive(Clone, Copy)]
 struct TileDims {
     row: Option<DimId>,
-    lane: DimId,
+    lane: Option<DimId>,
 }
 
 impl Reader<'_> {
     /// Clears the bit of each position that is outside, in a tile of rows, taps and lanes. The pitches
     /// count bits, and those of the rows and the taps are whole words.
     pub(crate) fn clear_outside(&self, ranges: [LoopRange; 3], words: &mut [u32]) {
-        if !IS_SMALL && let Some((bounds, dims)) = self.bounds_across_lanes(ranges) {
+        if !IS_SMALL && let Some((bounds, dims)) = self.plain_bounds(ranges) {
             return bounds.iter().for_each(|bound| self.clear_beyond(bound, ranges, dims, words));
         }
         self.each_area(&ranges, &mut |area, is_inside| {
@@ -38,20 +39,16 @@ impl Reader<'_> {
         });
     }
 
-    /// The bounds and the dims of a tile, if nothing else decides what is
-    /// inside and one of them cuts across the lanes. A causal mask does so diagonally, which would
-    /// take a box for each row.
-    fn bounds_across_lanes(
-        &self,
-        [rows, _, lanes]: [LoopRange; 3],
-    ) -> Option<(&[Bound], TileDims)> {
+    /// The bounds and the dims of a tile, if nothing else decides what is inside, and its rows and its
+    /// lanes are each one dim or none. Cutting it into boxes would take several times as long.
+    fn plain_bounds(&self, [rows, _, lanes]: [LoopRange; 3]) -> Option<(&[Bound], TileDims)> {
         let (picking, _) = self.picking?;
         let [row_dims, lane_dims] = [rows, lanes].map(|range| &*self.nest.loops[range.id].dims);
-        let (&[] | &[_], &[lane]) = (row_dims, lane_dims) else { return None };
-        let suits = picking.lookups.is_empty()
-            && picking.borders().next().is_none()
-            && picking.bounded_dims().has(lane);
-        suits.then_some((&picking.bounds, TileDims { row: row_dims.first().copied(), lane }))
+        let suits = row_dims.len().max(lane_dims.len()) <= 1
+            && picking.lookups.is_empty()
+            && picking.borders().next().is_none();
+        let dims = TileDims { row: row_dims.first().copied(), lane: lane_dims.first().copied() };
+        suits.then_some((&picking.bounds, dims))
     }
 
     /// Clears the bits that are beyond a bound. Those inside are one range of each line of lanes.
@@ -63,18 +60,26 @@ impl Reader<'_> {
         words: &mut [u32],
     ) {
         let row_slope = dims.row.map_or(0, |dim| bound.position.slope(dim));
-        let lane_slope = bound.position.slope(dims.lane);
+        let lane_slope = dims.lane.map_or(0, |dim| bound.position.slope(dim));
         let mut indices = ArrayVec::<_, MAX_DIMS>::from_iter(self.indices.iter().copied());
+        for range in [rows, taps, lanes] {
+            let position = self.nest.indices(range.id, range.start);
+            position.for_each(|(dim, index)| indices[dim.index()] = index);
+        }
         for tap in 0..taps.len {
-            for (range, step) in [(rows, 0), (taps, tap), (lanes, 0)] {
-                let position = self.nest.indices(range.id, range.start + step);
-                position.for_each(|(dim, index)| indices[dim.index()] = index);
-            }
             let in_first_row = bound.position.at(&indices);
-            for row in 0..rows.len {
+            self.nest.step(taps.id, &mut indices);
+            // The rows that are wholly inside are neighbours, and all but a few of a window's.
+            let is_whole = |&row: &usize| {
+                let first = in_first_row + row_slope * row as isize;
+                let last = first + lane_slope * (lanes.len as isize - 1);
+                (0..bound.len).contains(&first) && (0..bound.len).contains(&last)
+            };
+            let before = (0..rows.len).find(is_whole).unwrap_or(rows.len);
+            let after = (before..rows.len).rfind(is_whole).map_or(before, |last| last + 1);
+            for row in (0..before).chain(after..rows.len) {
                 let first = in_first_row + row_slope * row as isize;
                 let (start, end) = match lane_slope {
-                    0 if (0..bound.len).contains(&first) => continue,
                     0 => (0, 0),
                     // These need no division.
                     1 => bound.steps_inside((first, first), 1, lanes.len),

@@ -26,6 +26,7 @@ mod nibbles;
 pub(crate) mod picking;
 mod reader;
 pub(crate) mod runs;
+pub(crate) mod span;
 mod strides;
 mod transfer;
 mod widen;

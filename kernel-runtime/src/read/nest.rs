@@ -135,6 +135,8 @@ pub(crate) struct Nest<'a> {
     /// The axis of each dim, or one of them.
     pub(crate) axes: &'a [AxisId],
     pub(crate) loops: &'a [Loop],
+    /// The offsets of each lookup that has a [table](super::picking::Lookup::table).
+    pub(crate) tables: &'a [i32],
 }
 
 impl Nest<'_> {
@@ -167,6 +169,18 @@ impl Nest<'_> {
         let last = (start + len - 1) / inner_len;
         let wraps_around = first / dim_len != last / dim_len;
         if wraps_around { (0, dim_len - 1) } else { (first % dim_len, last % dim_len) }
+    }
+
+    /// Moves the indices of a loop's dims to its next position, or from its last to its first.
+    #[inline]
+    pub(crate) fn step(&self, id: LoopId, indices: &mut [usize]) {
+        for dim in self.loops[id].dims.iter().rev().map(|dim| dim.index()) {
+            indices[dim] += 1;
+            if indices[dim] < self.lens[dim] {
+                return;
+            }
+            indices[dim] = 0;
+        }
     }
 
     /// Each dim of a loop, from the last, with its position when the loop is at `position`.

@@ -5,12 +5,14 @@
 //! up to a bound too, and only its *border* beyond that is looked up. Any other position is a
 //! *lookup*.
 
+use super::formula::lanes::OUTSIDE;
 use super::lookups::Lookups;
 use super::nest::{DimId, DimSet, InlineList, Linear, Nest, Spacing};
 use crate::types::MAX_RANK;
 use crate::types::binding::Binding;
 use crate::types::exact::Scope;
 use crate::types::program::{Access, Node};
+use crate::types::scratch::IS_SMALL;
 use arrayvec::ArrayVec;
 
 /// The most bounds of an array. Any further picks that can leave their axes are looked up.
@@ -52,6 +54,23 @@ pub(crate) struct Lookup {
     pub(crate) finds: u32,
     /// The dims that the positions vary along.
     pub(crate) dims: DimSet,
+    /// Where its offsets start among the [tables](Nest::tables), if it has just one dim and the
+    /// planner has listed them.
+    pub(crate) table: Option<u16>,
+}
+
+impl Lookup {
+    pub(crate) fn new(finds: u32, dims: DimSet) -> Self {
+        Self { finds, dims, table: None }
+    }
+
+    /// The offsets in its table from a position on. Each is [`OUTSIDE`] if the position is.
+    #[inline]
+    pub(crate) fn listed<'a>(&self, nest: Nest<'a>, indices: &[usize]) -> Option<&'a [i32]> {
+        let start = usize::from(self.table.filter(|_| !IS_SMALL)?);
+        let dim = self.dims.members().next()?.index();
+        Some(&nest.tables[start + indices[dim]..start + nest.lens[dim]])
+    }
 }
 
 /// All that an array's picks need beyond its strides.
@@ -66,13 +85,14 @@ pub(crate) struct Picking {
     pub(crate) is_window: bool,
     /// Whether each offset that lookups can add fits an `i32`, as those of a list must.
     pub(crate) has_short_offsets: bool,
+    /// Whether all that lies between two of the array's elements can be read too.
+    pub(crate) has_no_gaps: bool,
 }
 
 impl Bound {
     /// The lookup that takes its place in its border.
     pub(super) fn lookup(&self) -> Option<Lookup> {
-        self.border
-            .map(|border| Lookup { finds: 1 << border.dimension, dims: self.position.dims() })
+        self.border.map(|border| Lookup::new(1 << border.dimension, self.position.dims()))
     }
 
     /// What its position adds to an offset at some indices, if it has a border.
@@ -186,6 +206,19 @@ impl Picking {
     /// The offset that a lookup adds at a position, unless that is outside.
     #[inline]
     pub(crate) fn look_up(
+        &self,
+        lookup: &Lookup,
+        scope: &Scope<'_>,
+        nest: Nest<'_>,
+        indices: &[usize],
+    ) -> Option<isize> {
+        match lookup.listed(nest, indices) {
+            Some(offsets) => Some(offsets[0] as isize).filter(|_| offsets[0] != OUTSIDE),
+            None => self.compute_offset(lookup, scope, nest, indices),
+        }
+    }
+
+    fn compute_offset(
         &self,
         lookup: &Lookup,
         scope: &Scope<'_>,

@@ -1,8 +1,8 @@
 //! Builds the indirection table of a convolution, so that a product can read its window in place.
 //!
-//! The table has the address of each *run* of neighbouring `f32`: the channels of one tap, or of a
-//! row of taps. A run that is partly outside the image is copied, with its padding. Codes are
-//! gathered by the same runs.
+//! The table has the address of each *run* of neighbouring elements: the channels of one tap, or of a
+//! row of taps. A run that is partly outside the image is copied, with its padding. Codes that
+//! cannot be read in this way are gathered by the same runs.
 
 use super::copy::{Grid, Move};
 use super::nest::{DimId, LoopId, MAX_DIMS, Nest, Strides};
@@ -31,20 +31,21 @@ pub(crate) struct Runs {
 }
 
 impl Runs {
-    /// The runs of an array along a loop, if they have several elements. A run that is read in place takes in
-    /// a bounded dim only if it would be too short without, since it must then be copied at the edges.
+    /// The runs of an array along a loop, if they have several elements. A run takes in a bounded
+    /// dim only while it is shorter than `long_enough`, since one that is read in place must then be
+    /// copied at the edges.
     pub(crate) fn of(
         strides: &Strides,
         picking: &Picking,
         (nest, id): (Nest<'_>, LoopId),
-        is_in_place: bool,
+        long_enough: usize,
     ) -> Option<Self> {
         let mut runs = Self { len: 1, crossed: None, slack: 0 };
         for &dim in nest.loops[id].dims.iter().rev() {
             let is_bounded = picking.bounded_dims().has(dim);
             if runs.crossed.is_some()
                 || strides.stride(dim) != runs.len as isize
-                || is_bounded && is_in_place && runs.len >= LEAST_LEN
+                || is_bounded && runs.len >= long_enough
             {
                 break;
             }
@@ -54,7 +55,7 @@ impl Runs {
         Some(runs).filter(|runs| runs.len > 1 && picking.lookups.is_empty())
     }
 
-    /// The numbers that [`Reader::find_runs`] may have to write out for a tile.
+    /// The elements that [`Reader::find_runs`] may have to write out for a tile.
     pub(crate) fn room(self, rows: usize, k_block: usize) -> usize {
         self.len + self.slack + if self.crossed.is_some() { rows * k_block } else { 0 }
     }
@@ -88,6 +89,7 @@ struct Window<'a> {
     parts: usize,
     part_len: usize,
     part_step: Displacement,
+    element_bytes: usize,
 }
 
 impl<'a> Window<'a> {
@@ -97,7 +99,8 @@ impl<'a> Window<'a> {
         let parts = runs.crossed.map_or(1, |dim| reader.nest.lens[dim.index()]);
         let part_len = runs.len / parts;
         let part_step = Displacement::default();
-        let mut window = Self { reader, picking, lens, parts, part_len, part_step };
+        let element_bytes = reader.strides.dtype.bytes_for(1);
+        let mut window = Self { reader, picking, lens, parts, part_len, part_step, element_bytes };
         if let Some(dim) = runs.crossed {
             window.part_step = window.step_along(dim);
         }
@@ -227,25 +230,27 @@ impl<'a> Window<'a> {
     }
 
     #[inline(always)]
-    fn address(&self, offset: isize) -> *const f32 {
-        self.reader.origin.cast::<f32>().wrapping_offset(offset)
+    fn address(&self, offset: isize) -> *const u8 {
+        self.reader.origin.wrapping_offset(offset.wrapping_mul(self.element_bytes as isize))
     }
 
     /// The address of a run that is partly or wholly outside. It is written out unless none of it
     /// is inside.
-    fn padded_run(&self, run: Displacement, spare: &mut Spare<'_>) -> *const f32 {
+    fn padded_run(&self, run: Displacement, spare: &mut Spare<'_>) -> *const u8 {
         let inside = self.parts_inside(run);
         if inside.is_empty() {
             return spare.outside;
         }
-        let (first, parts) = (inside.start, inside.len());
-        let copy = spare.take(self.parts * self.part_len);
-        let start = first * self.part_len;
-        let from = self.address(run.offset + start as isize);
+        let part_bytes = self.part_len * self.element_bytes;
+        let copy = spare.take(self.parts * part_bytes);
+        let from = self.address(run.offset + (inside.start * self.part_len) as isize);
         // SAFETY: `outside` and the copy are each a whole run, and lie apart in the spare buffer.
-        unsafe { copy.copy_from_nonoverlapping(spare.outside, self.parts * self.part_len) };
+        unsafe { copy.copy_from_nonoverlapping(spare.outside, self.parts * part_bytes) };
         // SAFETY: these parts of the run are inside the operand, and the copy has room for them.
-        unsafe { copy_floats(from, copy.add(start), parts * self.part_len) };
+        unsafe {
+            copy.add(inside.start * part_bytes)
+                .copy_from_nonoverlapping(from, inside.len() * part_bytes)
+        };
         copy
     }
 
@@ -256,7 +261,7 @@ impl<'a> Window<'a> {
         row: (LoopId, usize),
         (k, first): (LoopId, usize),
         spare: &mut Spare<'_>,
-    ) -> *const f32 {
+    ) -> *const u8 {
         let Reader { strides, nest, picking, .. } = self.reader;
         let Some((_, scope)) = picking.filter(|_| !IS_SMALL) else {
             unreachable!("the array has borders");
@@ -272,29 +277,24 @@ impl<'a> Window<'a> {
         if self.parts == 1 {
             return address_of(0);
         }
-        let copy = spare.take(self.parts * self.part_len);
+        let part_bytes = self.part_len * self.element_bytes;
+        let copy = spare.take(self.parts * part_bytes);
         for part in 0..self.parts {
             // SAFETY: the copy has room for each part, and an array with borders has no position
             // outside.
-            unsafe { copy_floats(address_of(part), copy.add(part * self.part_len), self.part_len) }
+            unsafe {
+                copy.add(part * part_bytes).copy_from_nonoverlapping(address_of(part), part_bytes)
+            }
         }
         copy
     }
 }
 
-/// # Safety
-/// `from`, which need not be aligned, must be readable for `len` elements, and `to` writable and
-/// apart.
-unsafe fn copy_floats(from: *const f32, to: *mut f32, len: usize) {
-    // SAFETY: the caller vouches for both ranges, and bytes need no alignment.
-    unsafe { to.cast::<u8>().copy_from_nonoverlapping(from.cast(), len * size_of::<f32>()) }
-}
+dispatch!(fn write_addresses(to: Buffer<'_>, len: usize, first: *const u8, step: isize) = write_addresses_with[];);
 
-dispatch!(fn write_addresses(to: Buffer<'_>, len: usize, first: *const f32, step: isize) = write_addresses_with[];);
-
-/// Writes `len` addresses that are `step` elements apart. The loop vectorizes.
+/// Writes `len` addresses that are `step` bytes apart. The loop vectorizes.
 #[inline(always)]
-fn write_addresses_with<S: Simd>(_: S, to: Buffer<'_>, len: usize, first: *const f32, step: isize) {
+fn write_addresses_with<S: Simd>(_: S, to: Buffer<'_>, len: usize, first: *const u8, step: isize) {
     let mut offset = -step;
     to.fill_with(len, |_| {
         offset += step;
@@ -305,45 +305,45 @@ fn write_addresses_with<S: Simd>(_: S, to: Buffer<'_>, len: usize, first: *const
 /// Room for the runs that must be written out.
 struct Spare<'a> {
     /// A run of the value outside.
-    outside: *const f32,
+    outside: *const u8,
     unused: Buffer<'a>,
 }
 
 impl Spare<'_> {
-    fn take(&mut self, len: usize) -> *mut f32 {
-        let run = self.unused.items(len);
-        self.unused = self.unused.skip(len * size_of::<f32>());
+    fn take(&mut self, bytes: usize) -> *mut u8 {
+        let run = self.unused.at(0, bytes);
+        self.unused = self.unused.skip(bytes);
         run
     }
 }
 
 impl Reader<'_> {
     /// Fills `table` with the address of each run of `k` in each row, with the rows innermost. `k`
-    /// must be whole runs. A run that is not all inside is written out in `spare`.
+    /// must be whole runs. A run that is not all inside is written out in `spare`, of which this
+    /// returns the bytes that it has used. `outside` is a word of copies of an element.
     pub(crate) fn find_runs(
         &self,
         [rows, k]: [LoopRange; 2],
         runs: Runs,
-        (table, spare): (Buffer<'_>, Buffer<'_>),
-        outside: f32,
-    ) {
+        (table, room): (Buffer<'_>, Buffer<'_>),
+        outside: u32,
+    ) -> usize {
         let window = Window::new(self, runs);
-        let outside_len = runs.len + runs.slack;
-        spare.fill(outside_len, outside);
-        let mut spare = Spare {
-            outside: spare.items(outside_len),
-            unused: spare.skip(outside_len * size_of::<f32>()),
-        };
+        let outside_words =
+            ((runs.len + runs.slack) * window.element_bytes).div_ceil(size_of::<u32>());
+        room.fill(outside_words, outside);
+        let mut spare =
+            Spare { outside: room.at(0, 0), unused: room.skip(outside_words * size_of::<u32>()) };
         let has_borders = !IS_SMALL && window.picking.borders().next().is_some();
 
         window.each_line_of_runs([rows, k], |number, line, first, step| {
-            let entries = table.skip((number * rows.len + line.start) * size_of::<*const f32>());
+            let entries = table.skip((number * rows.len + line.start) * size_of::<*const u8>());
             write_addresses(
                 self.cpu,
                 entries,
                 line.len(),
                 window.address(first.offset),
-                step.offset,
+                step.offset * window.element_bytes as isize,
             );
             let whole = window.whole_runs(first, step, line.len());
             for i in (0..whole.start).chain(whole.end..line.len()) {
@@ -356,9 +356,10 @@ impl Reader<'_> {
                     false if window.parts == 1 => spare.outside,
                     false => window.padded_run(first.plus(step, i as isize), &mut spare),
                 };
-                entries.skip(i * size_of::<*const f32>()).fill(1, address);
+                entries.skip(i * size_of::<*const u8>()).fill(1, address);
             }
         });
+        room.len() - spare.unused.len()
     }
 
     /// Does what [`fill`](Self::fill) does for a window of bytes with no borders, a line of runs at a

@@ -6,6 +6,7 @@ use super::copy::{Grid, Move};
 use super::gather::Gather;
 use super::nest::LoopId;
 use super::{LoopRange, Reader, convert};
+use crate::simd::Simd;
 use crate::types::Dtype;
 use crate::types::format::LANES;
 use crate::types::scratch::{Buffer, IS_SMALL};
@@ -26,7 +27,7 @@ impl Reader<'_> {
             let to = Grid { base: buffer, ..in_buffer };
             if self.origin.is_null() {
                 // SAFETY: the rectangle lies in the buffer.
-                return unsafe { write_offsets(from, to, rows, cols) };
+                return write_offsets(self.cpu, &unsafe { Move::new(from, to, rows, cols) });
             }
             // SAFETY: the rectangle lies in the buffer, and in the nest.
             let elements = unsafe { Move::new(from, to, rows, cols) };
@@ -70,11 +71,15 @@ impl Reader<'_> {
         if !can_gather {
             return false;
         }
+        let has_no_gaps = self.picking.is_some_and(|(picking, _)| picking.has_no_gaps);
         area.each_rectangle(&mut |[from, there], rows, cols| {
             let from = Grid { base: self.origin, ..from };
             let to = Grid { base: to, ..there };
             // SAFETY: the rectangles lie in the nest, and the caller vouches for the other side.
-            unsafe { Gather { from, to, rows, cols, listed }.copy(self.strides.dtype) }
+            unsafe {
+                Gather { from, to, rows, cols, listed, has_no_gaps }
+                    .copy(self.cpu, self.strides.dtype)
+            }
         });
         true
     }
@@ -186,15 +191,22 @@ fn covering(buffer: Buffer<'_>, ranges: &[LoopRange], dtype: Dtype) -> *mut u8 {
     buffer.at(0, dtype.bytes_for(last + 1))
 }
 
-/// Writes the offset of each element of `from`, as `i32`.
-///
-/// # Safety
-/// `to` must be writable for the rectangle.
-unsafe fn write_offsets(from: Grid, to: Grid, rows: usize, cols: usize) {
+dispatch!(fn write_offsets(elements: &Move) = write_offsets_with[];);
+
+/// Writes the offset of each element that would be moved, as `i32`, and reads none of them.
+#[inline(always)]
+fn write_offsets_with<S: Simd>(_: S, &Move { from, to, rows, cols }: &Move) {
     for row in 0..rows {
-        for col in 0..cols {
-            // SAFETY: the caller vouches for the rectangle.
-            unsafe { to.at::<i32>(row, col).write_unaligned(from.from(row, col).offset as i32) }
+        let first = from.from(row, 0).offset as i32;
+        let write = |col: usize, step: isize| {
+            let offset = first.wrapping_add((from.col as i32).wrapping_mul(col as i32));
+            // SAFETY: the place is in the rectangle.
+            unsafe { to.at::<i32>(row, 0).offset(col as isize * step).write_unaligned(offset) }
+        };
+        // With a constant step, the loop vectorizes.
+        match to.col {
+            1 if !IS_SMALL => (0..cols).for_each(|col| write(col, 1)),
+            step => (0..cols).for_each(|col| write(col, step)),
         }
     }
 }

@@ -380,6 +380,7 @@ impl<const VNNI: bool> RoutineSimd for Avx2<VNNI> {
         fn dot_nibbles(self, sum: I32, left: I32, right: I32) -> I32 {
             if VNNI { self.dot_bytes(sum, left, right, false) } else { I32(_mm256_add_epi16(sum.0, _mm256_maddubs_epi16(right.0, left.0))) }
         }
+        fn permute(self, words: I32, lanes: I32) -> I32 { I32(_mm256_permutevar8x32_epi32(words.0, lanes.0)) }
         fn widen_nibble_sums(self, sum: I32) -> I32 { if VNNI { sum } else { I32(_mm256_madd_epi16(sum.0, _mm256_set1_epi16(1))) } }
         fn look_up_nibbles(self, table: [u8; 16], bytes: I32) -> I32 { I32(_mm256_shuffle_epi8(self.rows(table), bytes.0)) }
         fn short(self, right: I32) -> I32 { right & self.i32(0xffff) }
@@ -489,6 +490,15 @@ impl<const VNNI: bool> RoutineSimd for Avx2<VNNI> {
                 _mm256_storeu_si256(to.offset(i as isize * to_pitch).cast(), *row);
             }
         }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(self, from: *const u8, count: usize) -> I32 {
+        // SAFETY: `self` proves AVX2. Masked-off lanes are not touched, and cannot fault.
+        I32(unsafe {
+            let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+            _mm256_maskload_epi32(from.cast(), _mm256_cmpgt_epi32(self.i32(count as i32).0, lanes))
+        })
     }
 
     #[inline(always)]

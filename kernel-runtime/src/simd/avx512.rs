@@ -333,6 +333,7 @@ impl<const VNNI: bool> RoutineSimd for Avx512<VNNI> {
             );
             I32(_mm512_permutexvar_epi32(word.0, table))
         }
+        fn permute(self, words: I32, lanes: I32) -> I32 { I32(_mm512_permutexvar_epi32(lanes.0, words.0)) }
         fn short(self, right: I32) -> I32 { right & self.i32(0xffff) }
         fn add_short_product(self, sum: I32, left: I32, right: I32) -> I32 {
             if VNNI { I32(_mm512_dpwssd_epi32(sum.0, left.0, right.0)) } else { sum + I32(_mm512_madd_epi16(left.0, right.0)) }
@@ -389,6 +390,18 @@ impl<const VNNI: bool> RoutineSimd for Avx512<VNNI> {
             });
             each!(i < 16 => super::store(to.offset(i as isize * to_pitch), 0, rows[i]));
         }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(self, from: *const u8, count: usize) -> I32 {
+        // SAFETY: `self` proves AVX-512. Masked-off lanes are not touched, and cannot fault.
+        I32(unsafe { _mm512_maskz_loadu_epi32(((1_u32 << count) - 1) as u16, from.cast()) })
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut u8, count: usize, words: I32) {
+        // SAFETY: as for the load.
+        unsafe { _mm512_mask_storeu_epi32(to.cast(), ((1_u32 << count) - 1) as u16, words.0) }
     }
 
     #[inline(always)]

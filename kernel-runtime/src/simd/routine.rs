@@ -172,6 +172,34 @@ pub trait RoutineSimd: Simd {
     /// Replaces each byte, which is below 16, with its entry in `table`.
     fn look_up_nibbles(self, table: [u8; 16], bytes: Self::I32) -> Self::I32;
 
+    /// The lane of `words` that each of `lanes` names. Those must be below `LANES`.
+    #[inline(always)]
+    fn permute(self, words: Self::I32, lanes: Self::I32) -> Self::I32 {
+        if const { size_of::<Self::I32>() != 16 } {
+            assert!(Self::LANES == 1, "a wider backend has a permute of its own");
+            return words;
+        }
+        // SAFETY: the vector has 16 bytes.
+        let table = unsafe { core::mem::transmute_copy(&words) };
+        self.look_up_nibbles(table, lanes * self.i32(0x0404_0404) + self.i32(0x0302_0100))
+    }
+
+    /// Reads the first `count` lanes of a vector, which has at least so many. The others are 0.
+    #[inline(always)]
+    unsafe fn load_first(self, from: *const u8, count: usize) -> Self::I32 {
+        let mut words = self.i32(0);
+        // SAFETY: the caller vouches for the lanes.
+        unsafe { copy_lanes::<Self>(from, (&raw mut words).cast(), count) };
+        words
+    }
+
+    /// Writes the first `count` lanes of a vector, which has at least so many.
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut u8, count: usize, words: Self::I32) {
+        // SAFETY: the caller vouches for the lanes.
+        unsafe { copy_lanes::<Self>((&raw const words).cast(), to, count) }
+    }
+
     /// A byte for each of four fields of up to 8 `bits`, which lie `stride` apart from bit `first`.
     #[inline(always)]
     fn spread(self, word: Self::I32, first: u32, stride: u32, bits: u32) -> Self::I32 {
@@ -224,6 +252,22 @@ pub trait RoutineSimd: Simd {
         // SAFETY: the caller vouches for `len` bytes on both sides.
         unsafe { core::ptr::copy(from, to, len) }
     }
+}
+
+/// Copies up to a vector of 32-bit lanes, with a move for each bit of their count.
+///
+/// # Safety
+/// Both sides must have `count` lanes, and be apart.
+#[inline(always)]
+unsafe fn copy_lanes<S: Simd>(from: *const u8, to: *mut u8, count: usize) {
+    each!(halvings < S::LANES.ilog2() + 1 => {
+        let lanes = S::LANES >> halvings;
+        if count & lanes != 0 {
+            let start = size_of::<i32>() * (count & !(2 * lanes - 1));
+            // SAFETY: the moves for the higher bits end at `start`, and this one within `count` lanes.
+            unsafe { to.add(start).copy_from_nonoverlapping(from.add(start), size_of::<i32>() * lanes) }
+        }
+    });
 }
 
 /// Transposes `16 / BYTES` rows of 16 bytes by interleaving, with the token's `zip` method.

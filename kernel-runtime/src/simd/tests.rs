@@ -314,6 +314,26 @@ fn transposed<S: RoutineSimd, const BYTES: usize>(s: S, log: &mut Log, inputs: &
     }
 }
 
+/// The results of these depend on the width of a vector, so each is compared with its definition.
+fn within_a_vector<S: RoutineSimd>(s: S, inputs: &Inputs) {
+    let [words, others, _] = inputs.ints;
+    let lanes = others.map(|number| number.rem_euclid(S::LANES as i32));
+    let count = usize::from(inputs.bytes[0]) % (S::LANES + 1);
+    let vector = |numbers| chunk_of::<S, i32, S::I32>(s, numbers)[0];
+    let [mut permuted, mut loaded, mut stored] = [others; 3];
+    // SAFETY: each array is a chunk, which is as long as any vector.
+    unsafe {
+        store(permuted.as_mut_ptr().cast(), 0, s.permute(vector(&words), vector(&lanes)));
+        store(loaded.as_mut_ptr().cast(), 0, s.load_first(words.as_ptr().cast(), count));
+        s.store_first(stored.as_mut_ptr().cast(), count, vector(&words));
+    }
+    for lane in 0..S::LANES {
+        assert_eq!(permuted[lane], words[lanes[lane] as usize]);
+        assert_eq!(loaded[lane], if lane < count { words[lane] } else { 0 });
+    }
+    assert_eq!((&stored[..count], &stored[count..]), (&words[..count], &others[count..]));
+}
+
 fn memory<S: RoutineSimd>(s: S, log: &mut Log, inputs: &Inputs) {
     narrowed::<S, U4>(s, log, inputs);
     narrowed::<S, I4>(s, log, inputs);
@@ -364,6 +384,7 @@ fn every_primitive<S: RoutineSimd>(s: S, inputs: &Inputs, log: &mut Log) {
     reals::<S, S::F64>(s, log, &inputs.doubles);
     integers(s, log, inputs);
     conversions(s, log, inputs);
+    within_a_vector(s, inputs);
     memory(s, log, inputs);
 }
 

@@ -1,7 +1,7 @@
 //! Folds, with their accumulators in registers. Each lane folds the numbers that it is given; along
 //! a row, the lanes are then merged.
 
-use super::Inside;
+use super::{Inside, Place};
 use crate::math::Work;
 use crate::simd::{self, CHUNK, Int, Real, Simd};
 use crate::types::order::{Tap, WAITING};
@@ -234,6 +234,12 @@ impl<S: Simd, W: Work, F: Folding<W>> Lanes<S, W, F> {
     #[inline(always)]
     pub fn add(&mut self, nth: usize, v: Vector<S, W>, position: Vector<S, W>) {
         self.set(nth, F::add(self.1, self.get(nth), v, position));
+    }
+
+    /// Starts from sums that have been stored.
+    #[inline(always)]
+    pub fn resume(&mut self, sums: &impl Place<S>) {
+        each_vector!(nth of S { self.0[0][nth] = sums.load::<W>(nth) });
     }
 
     /// Undoes all since `before` in the lanes past the end of a short chunk.

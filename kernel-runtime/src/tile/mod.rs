@@ -19,6 +19,7 @@ mod strip;
 use crate::math::Work;
 use crate::simd::{BACKENDS, Simd};
 use crate::types::order::{RUN, Tap};
+use crate::types::scratch::IS_SMALL;
 pub use direct::{Codable, Direct};
 pub use indirect::{Coder, Indirect, read_chunk, write_chunk, write_positions};
 pub use inside::Inside;
@@ -75,6 +76,12 @@ pub struct Tile<'a> {
     pub may_overlap: bool,
     /// The rows that a reduction over a window may read without looking at the mask.
     pub plain_rows: PlainRows,
+    /// Whether a reduction across rows is to run the last map too, and store none of its own results.
+    /// The rows must then have a chunk or more, and the pointers of the map must allow an overlap.
+    pub has_map: bool,
+    /// Whether a sum across rows that [can](crate::types::program::Step::can_resume) starts from what
+    /// its results hold.
+    pub resumes: bool,
 }
 
 /// Some rows of a tile that reduces across them, which can go side by side: they are evenly spaced,
@@ -91,7 +98,35 @@ pub struct PlainRows {
     pub are_padded: bool,
 }
 
-impl Tile<'_> {
+impl<'a> Tile<'a> {
+    /// A tile of a map that may neither overlap nor prefetch.
+    #[inline(always)]
+    pub(crate) fn of_map(rows: usize, cols: usize, numbers: &'a [f64]) -> Self {
+        Self {
+            rows,
+            cols,
+            taps: &[],
+            numbers,
+            ahead: 0,
+            may_overlap: false,
+            plain_rows: PlainRows::default(),
+            has_map: false,
+            resumes: false,
+        }
+    }
+
+    /// Whether it [has a map](Self::has_map). A small target never does, and so has no code for that.
+    #[inline(always)]
+    pub fn runs_map(&self) -> bool {
+        !IS_SMALL && self.has_map
+    }
+
+    /// A pointer of that map if it runs, and otherwise one that can be opened at any row.
+    #[inline(always)]
+    pub fn pointer_of_map(&self, pointer: *const Pointer) -> *const Pointer {
+        if self.runs_map() { pointer } else { const { &Pointer::UNUSED } }
+    }
+
     /// Number `i` in each lane.
     #[inline(always)]
     pub fn number<S: Simd, W: Work>(&self, s: S, i: usize) -> W::Vector<S> {

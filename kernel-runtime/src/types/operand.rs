@@ -273,6 +273,17 @@ impl Raw {
         self.quant.as_ref().is_some_and(|quant| quant.scheme == Scheme::Affine)
     }
 
+    /// Whether it is signed bytes whose zero points are 0 in every call, as those of most weights are.
+    #[inline]
+    pub(crate) fn has_centered_bytes(&self) -> bool {
+        let is_packed_without_zeros = self.packed.is_some()
+            && self.shared_parameters().1 == 0
+            && self.arrays().is_none_or(|arrays| arrays.zeros.is_none());
+        self.dtype == Dtype::I8
+            && self.format.is_none()
+            && (!self.is_affine() || is_packed_without_zeros)
+    }
+
     /// The scale and the zero point where there are no arrays.
     #[inline]
     pub(crate) fn shared_parameters(&self) -> (f32, i32) {

@@ -97,15 +97,17 @@ pub struct Program {
     pub steps: &'static [Step],
     /// The stream that the whole body is, if it is an operand's with no `else`.
     pub copy_of: Option<StreamId>,
-    /// The last step, if it is so simple that the step before it can do its work.
+    /// The last step, if it is so simple that the product before it can do its work.
     pub epilogue: Option<SimpleEpilogue>,
+    /// A reduction whose tile function across rows can also do the work of the last step.
+    pub fold_with_map: Option<StepId>,
     /// Whether the program is one map, whose streams are its operands, in order, with only `..`.
     pub is_simple: bool,
     /// Whether it is one stage of a kernel.
     pub is_stage: bool,
 }
 
-/// A map that takes the results of the step before it through a chain of operations, to one output.
+/// A map that takes the results of the product before it through a chain of operations, to one output.
 #[derive(Clone, Copy)]
 pub struct SimpleEpilogue {
     /// Each takes the value so far as its first argument, and has this second one.
@@ -290,6 +292,8 @@ pub struct Step {
     pub fallback: Option<IntermediateId>,
     /// Whether it is such an earlier one, which seldom runs.
     pub is_fallback: bool,
+    /// Whether it is a sum whose function across rows can go on from earlier results.
+    pub can_resume: bool,
     pub kind: StepKind,
 }
 

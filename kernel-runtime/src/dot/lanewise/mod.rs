@@ -14,8 +14,8 @@ use crate::types::Dtype;
 use crate::types::scratch::Buffer;
 use center::center;
 pub(super) use center::centered_rows;
-pub(super) use sweep::block_lanes;
-use sweep::{MASK_BLOCKS, MASK_LANES, MASK_NOTHING, Sweep, accumulators};
+pub(super) use sweep::narrow_lanes;
+use sweep::{Masked, Sweep, Whole, accumulators};
 
 /// With more taps than this, only one chunk of their columns stays in the first-level cache from one
 /// row to the next.
@@ -50,7 +50,7 @@ pub(crate) struct Sliding {
 }
 
 impl Lanewise<'_> {
-    /// Whether single lanes must be masked, if an accumulator has `block_lanes`. Where it can, the last
+    /// Whether single lanes must be masked, if the shortest block has `block_lanes`. Where it can, the last
     /// block of a row overlaps the one before instead, which is faster.
     #[inline(always)]
     pub(super) fn needs_lane_masks(&self, block_lanes: usize) -> bool {
@@ -102,12 +102,9 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
     // SAFETY: the caller vouches for the pointers.
     let weights = if is_integer::<D>() { unsafe { center(s, tile) } } else { right.data };
 
-    let needs_lane_masks = tile.needs_lane_masks(block_lanes::<S>());
-    let lanes = if needs_lane_masks { CHUNK } else { block_lanes::<S>() };
-    let blocks = cols.div_ceil(lanes);
+    let needs_lane_masks = tile.needs_lane_masks(narrow_lanes::<S>());
     let [_, _, mask_chunk_stride] = picked.steps;
-    let can_overlap = cols >= lanes && mask_chunk_stride == 0 && !resumes;
-    let accumulators = accumulators::<S, MASK_NOTHING>();
+    let accumulators = accumulators::<S, Whole<false, false>>();
     let word_outside = if is_integer::<D>() {
         u32::from_ne_bytes([left.zero as u8; WORD_BYTES])
     } else {
@@ -128,30 +125,30 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
         finishes: tile.finishes,
         sliding: tile.sliding.filter(|_| slides),
         epilogue,
-        last_block_start: if can_overlap { cols - lanes } else { (blocks - 1) * lanes },
+        can_overlap: mask_chunk_stride == 0 && !resumes,
         outside: outside.as_ptr().cast(),
     };
 
     // Each kind of loop is a function of its own, with all the registers to itself.
     macro_rules! run {
-        (by_rows: $by_rows:literal, $masking:ident, $rows:expr, $blocks:expr) => {{
-            let (rows, blocks) = ($rows, $blocks);
+        (by_rows: $by_rows:literal, $blocks:ty, $rows:expr, $columns:expr) => {{
+            let (rows, columns) = ($rows, $columns);
             s.out_of_line(
                 #[inline(always)]
                 // SAFETY: the sweep describes the caller's tile, and the ranges lie in it.
-                move || unsafe { sweep.run::<S, D, $by_rows, $masking>(s, rows, blocks) },
+                move || unsafe { sweep.run::<S, D, $by_rows, $blocks>(s, rows, columns) },
             )
         }};
     }
     if rows == 1 {
-        run!(by_rows: false, MASK_LANES, 0..1, 0..blocks);
+        run!(by_rows: false, Masked, 0..1, 0..cols);
         return;
     }
-    let blocks_per_pass = if taps > MOST_CACHED_TAPS { CHUNK / lanes } else { blocks };
+    let cols_per_pass = if taps > MOST_CACHED_TAPS { CHUNK } else { cols };
     // No tap of these rows is outside the operand.
     let (inside_start, inside_end) = picked.whole_rows;
-    for first_block in (0..blocks).step_by(blocks_per_pass) {
-        let blocks = || first_block..blocks.min(first_block + blocks_per_pass);
+    for first_col in (0..cols).step_by(cols_per_pass) {
+        let columns = || first_col..cols.min(first_col + cols_per_pass);
         let mut row = 0;
         while row < rows {
             let mut inside =
@@ -161,12 +158,12 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
                 inside -= inside % accumulators;
             }
             row = if needs_lane_masks {
-                run!(by_rows: true, MASK_LANES, row..rows, blocks())
+                run!(by_rows: true, Masked, row..rows, columns())
             } else if inside >= accumulators {
-                run!(by_rows: true, MASK_NOTHING, row..row + inside, blocks())
+                run!(by_rows: true, Whole<false, false>, row..row + inside, columns())
             } else {
                 let end = if row < inside_start { inside_start.min(rows) } else { rows };
-                run!(by_rows: true, MASK_BLOCKS, row..end, blocks())
+                run!(by_rows: true, Whole<true, false>, row..end, columns())
             };
         }
     }

@@ -19,20 +19,39 @@ use core::ops::Range;
 /// The most accumulators on any backend.
 const MAX_ACCUMULATORS: usize = 4;
 
-// The values of `MASKING`. A const parameter cannot be an enum.
-/// Every tap is inside the operand.
-pub(super) const MASK_NOTHING: u8 = 0;
-/// At each tap, a block is wholly inside or wholly outside.
-pub(super) const MASK_BLOCKS: u8 = 1;
-/// Any lane may be outside, or past the end of its row. A block is then a chunk, as its mask is.
-pub(super) const MASK_LANES: u8 = 2;
+/// The blocks that a loop takes. Each kind is compiled apart.
+pub(super) trait Blocks {
+    /// Whether a block may be outside the operand at some taps.
+    const MAY_LEAVE: bool;
+    /// Whether any lane may be outside, or past the end of its row. A block is then a chunk, as its
+    /// mask is. Otherwise it is wholly inside or wholly outside.
+    const MASKS_LANES: bool = false;
+    /// Whether a block has half of the [usual lanes](block_lanes).
+    const ARE_NARROW: bool = false;
+    /// The blocks that end a row, where they waste less than one of these.
+    type Last: Blocks;
+}
+
+pub(super) enum Whole<const MAY_LEAVE: bool, const ARE_NARROW: bool> {}
+pub(super) enum Masked {}
+
+impl<const MAY_LEAVE: bool, const ARE_NARROW: bool> Blocks for Whole<MAY_LEAVE, ARE_NARROW> {
+    const MAY_LEAVE: bool = MAY_LEAVE;
+    const ARE_NARROW: bool = ARE_NARROW;
+    type Last = Whole<MAY_LEAVE, true>;
+}
+
+impl Blocks for Masked {
+    const MAY_LEAVE: bool = true;
+    const MASKS_LANES: bool = true;
+    type Last = Self;
+}
 
 /// The columns in a block whose lanes need no masks.
 ///
 /// Four accumulators of two vectors keep both multipliers of a core busy, and leave half of 16
-/// registers to the weights of three taps and an input. NEON has room for twice that. Short blocks
-/// also waste little on 16, 24 or 40 channels.
-pub(crate) const fn block_lanes<S: RoutineSimd>() -> usize {
+/// registers to the weights of three taps and an input. NEON has room for twice that.
+const fn block_lanes<S: RoutineSimd>() -> usize {
     match (S::LANES, S::REGISTERS) {
         (1, _) => CHUNK,
         (4, 32) => 4 * S::LANES,
@@ -40,21 +59,35 @@ pub(crate) const fn block_lanes<S: RoutineSimd>() -> usize {
     }
 }
 
+/// The columns in a narrow block, which ends a row of 24, 40 or 80 channels with little waste.
+pub(crate) const fn narrow_lanes<S: RoutineSimd>() -> usize {
+    if S::LANES == 1 { CHUNK } else { block_lanes::<S>() / 2 }
+}
+
 /// The vectors in a block.
 #[inline(always)]
-const fn vectors<S: RoutineSimd, const MASKING: u8>() -> usize {
-    if MASKING == MASK_LANES { S::VECTORS } else { block_lanes::<S>() / S::LANES }
+const fn vectors<S: RoutineSimd, B: Blocks>() -> usize {
+    match (B::MASKS_LANES, B::ARE_NARROW) {
+        (true, _) => S::VECTORS,
+        (false, true) => narrow_lanes::<S>() / S::LANES,
+        (false, false) => block_lanes::<S>() / S::LANES,
+    }
 }
 
 /// How many accumulators fit the backend's registers. Of whole chunks, AVX2 has room for 3 x 4.
 #[inline(always)]
-pub(super) const fn accumulators<S: RoutineSimd, const MASKING: u8>() -> usize {
-    match (S::LANES, MASKING) {
+pub(super) const fn accumulators<S: RoutineSimd, B: Blocks>() -> usize {
+    match (S::LANES, B::MASKS_LANES) {
         (1, _) => 1,
-        (8, MASK_LANES) => 3,
-        (_, MASK_LANES) => S::SIDE_BY_SIDE,
+        (8, true) => 3,
+        (_, true) => S::SIDE_BY_SIDE,
         _ => MAX_ACCUMULATORS,
     }
+}
+
+/// Whether the registers hold the weights of so many taps, beside the accumulators and an input.
+const fn has_room_for<S: RoutineSimd, B: Blocks>(taps: usize) -> bool {
+    S::LANES > 1 && (accumulators::<S, B>() + taps + 1) * vectors::<S, B>() <= S::REGISTERS
 }
 
 /// One thing for each accumulator.
@@ -81,8 +114,8 @@ pub(super) struct Sweep<'a> {
     pub(super) sliding: Option<Sliding>,
     /// It must cover the tile. It is ignored if lanes are masked.
     pub(super) epilogue: Option<&'a Epilogue<'a>>,
-    /// The column at which the last block of a row starts.
-    pub(super) last_block_start: usize,
+    /// Whether the last block of a row moves back to end with it.
+    pub(super) can_overlap: bool,
     /// A chunk of the value that the left side has outside the operand.
     pub(super) outside: *const u8,
 }
@@ -128,27 +161,38 @@ struct Spare {
 }
 
 impl Sweep<'_> {
-    /// Computes some blocks of some rows. Rows go in whole sets, so it may do more than it is asked
+    /// Computes some columns of some rows. Rows go in whole sets, so it may do more than it is asked
     /// to, and returns the row after them.
     ///
     /// # Safety
-    /// The sweep must be valid, with `D` on the left. The ranges must lie in it, and `MASKING` must
-    /// be enough for each row that is computed.
+    /// The sweep must be valid, with `D` on the left. The ranges must lie in it, and the blocks must
+    /// have masks enough for each row that is computed.
     #[inline(always)]
-    pub(super) unsafe fn run<S: RoutineSimd, D: Width, const BY_ROWS: bool, const MASKING: u8>(
+    pub(super) unsafe fn run<S: RoutineSimd, D: Width, const BY_ROWS: bool, B: Blocks>(
         &self,
         s: S,
         mut rows: Range<usize>,
-        blocks: Range<usize>,
+        columns: Range<usize>,
     ) -> usize {
         // No store can change a copy, so nothing in it is read twice.
         let sweep = *self;
-        let accumulators = accumulators::<S, MASKING>();
-        let lanes = vectors::<S, MASKING>() * S::LANES;
+        let accumulators = accumulators::<S, B>();
+        let lanes = vectors::<S, B>() * S::LANES;
+        let last_lanes = vectors::<S, B::Last>() * S::LANES;
+        let last_start_of = |lanes: usize| match sweep.cols.checked_sub(lanes) {
+            Some(start) if sweep.can_overlap => start,
+            _ => (sweep.cols - 1) / lanes * lanes,
+        };
+        let (last_block_start, last_narrow_start) =
+            (last_start_of(lanes), last_start_of(last_lanes));
+        let ends_narrow =
+            last_lanes < lanes && (sweep.cols % lanes <= last_lanes || sweep.cols < lanes);
+        let wide_end =
+            columns.end.min(sweep.cols - if ends_narrow { sweep.cols % lanes } else { 0 });
         while rows.start < rows.end {
             // Inputs slide only between true neighbours, so the last set moves back to be whole.
             let first_row = match sweep.sliding {
-                Some(_) if MASKING != MASK_LANES => rows.start.min(sweep.rows - accumulators),
+                Some(_) if !B::MASKS_LANES => rows.start.min(sweep.rows - accumulators),
                 _ => rows.start,
             };
             // SAFETY: the row is one of the sweep's.
@@ -157,15 +201,21 @@ impl Sweep<'_> {
                 // SAFETY: the row has been clamped to the sweep.
                 starts[i] = unsafe { sweep.row_start((first_row + i).min(sweep.rows - 1)) };
             });
-            let mut block = blocks.start;
-            while block < blocks.end {
+            let mut col = columns.start;
+            while col < wide_end {
                 let mut cols = [0; MAX_ACCUMULATORS];
                 each!(i < accumulators => {
-                    cols[i] = ((block + if BY_ROWS { 0 } else { i }) * lanes).min(sweep.last_block_start)
+                    cols[i] = (col + if BY_ROWS { 0 } else { i * lanes }).min(last_block_start)
                 });
                 // SAFETY: each row and each column has been clamped to the sweep.
-                unsafe { sweep.sum_taps::<S, D, BY_ROWS, MASKING>(s, &starts, cols) };
-                block = s.opaque(block + if BY_ROWS { 1 } else { accumulators });
+                unsafe { sweep.sum_taps::<S, D, BY_ROWS, B>(s, &starts, cols) };
+                col = s.opaque(col + if BY_ROWS { lanes } else { accumulators * lanes });
+            }
+            while const { vectors::<S, B::Last>() < vectors::<S, B>() } && col < columns.end {
+                let cols = [col.min(last_narrow_start); MAX_ACCUMULATORS];
+                // SAFETY: as for the wide blocks.
+                unsafe { sweep.sum_taps::<S, D, BY_ROWS, B::Last>(s, &starts, cols) };
+                col = s.opaque(col + last_lanes);
             }
             rows.start = s.opaque(rows.start + accumulators);
         }
@@ -192,13 +242,13 @@ impl Sweep<'_> {
     /// # Safety
     /// As for [`run`](Self::run). Each accumulator's row and column must lie in the sweep.
     #[inline(always)]
-    unsafe fn sum_taps<S: RoutineSimd, D: Width, const BY_ROWS: bool, const MASKING: u8>(
+    unsafe fn sum_taps<S: RoutineSimd, D: Width, const BY_ROWS: bool, B: Blocks>(
         &self,
         s: S,
         rows: &Each<RowStart>,
         cols: Each<usize>,
     ) {
-        let accumulators = accumulators::<S, MASKING>();
+        let accumulators = accumulators::<S, B>();
         let mut spares = MaybeUninit::<Each<Spare>>::uninit();
         let spares = spares.as_mut_ptr().cast::<Spare>();
         let mut left = [self.outside; MAX_ACCUMULATORS];
@@ -211,20 +261,20 @@ impl Sweep<'_> {
 
         let mut sums = [s.chunk(s.i32(0)); MAX_ACCUMULATORS];
         // SAFETY: the caller vouches for the places.
-        unsafe { self.start_sums::<S, D, MASKING>(s, places, &mut sums) };
+        unsafe { self.start_sums::<S, D, B>(s, places, &mut sums) };
 
         let mut tap = Tap { index: 0, mask: 0 };
         // Adds so many taps together, of a window with such a stride.
         macro_rules! add {
             ($taps:literal by $stride:literal) => {{
                 // SAFETY: the loops below leave so many taps in the run, of a window with this stride.
-                unsafe { self.add_taps::<S, D, MASKING, $taps, $stride>(s, places, tap, &mut sums) };
+                unsafe { self.add_taps::<S, D, B, $taps, $stride>(s, places, tap, &mut sums) };
                 tap = self.skip_taps(s, tap, $taps);
             }};
         }
         let sliding = self.sliding.filter(|_| accumulators > 1);
         // With a load of its own for each line of the window, a CPU's stride prefetcher follows them all.
-        if const { MASKING == MASK_NOTHING && !IS_SMALL } && self.taps == 3 * 3 {
+        if const { !B::MAY_LEAVE && !IS_SMALL } && self.taps == 3 * 3 {
             macro_rules! three_by_three {
                 ($stride:literal) => {{
                     add!(3 by $stride);
@@ -239,7 +289,7 @@ impl Sweep<'_> {
             }
         }
         while tap.index < self.taps {
-            if const { MASKING == MASK_LANES } {
+            if const { B::MASKS_LANES } {
                 // SAFETY: the sweep has this tap.
                 unsafe { self.add_masked_tap::<S, D, BY_ROWS>(s, places, tap, spares, &mut sums) };
                 tap = self.skip_taps(s, tap, 1);
@@ -247,6 +297,13 @@ impl Sweep<'_> {
             }
             let run_end = tap.index + sliding.map_or(self.taps, |sliding| sliding.run.into());
             match sliding {
+                Some(Sliding { run: 5, stride: 1 }) if const { has_room_for::<S, B>(5) } => {
+                    add!(5 by 1)
+                }
+                Some(Sliding { run: 5, .. }) if const { has_room_for::<S, B>(5) } => add!(5 by 2),
+                Some(Sliding { run: 7, stride: 1 }) if const { has_room_for::<S, B>(7) } => {
+                    add!(7 by 1)
+                }
                 Some(Sliding { stride: 1, .. }) => {
                     while matches!(run_end - tap.index, 3 | 5..) {
                         add!(3 by 1);
@@ -267,7 +324,7 @@ impl Sweep<'_> {
             }
         }
         // SAFETY: the caller vouches for the places.
-        unsafe { self.store_sums::<S, D, MASKING>(s, places, sums) }
+        unsafe { self.store_sums::<S, D, B>(s, places, sums) }
     }
 
     #[inline(always)]
@@ -281,7 +338,7 @@ impl Sweep<'_> {
     /// # Safety
     /// The sweep must be valid, and the places must lie in it.
     #[inline(always)]
-    unsafe fn start_sums<S: RoutineSimd, D: Width, const MASKING: u8>(
+    unsafe fn start_sums<S: RoutineSimd, D: Width, B: Blocks>(
         &self,
         s: S,
         places: Places<'_>,
@@ -291,13 +348,13 @@ impl Sweep<'_> {
             let to_corrections = self.weights.row * self.taps as isize;
             // SAFETY: `center` has written this row after those of the taps, in whole chunks.
             unsafe {
-                each!(i < accumulators::<S, MASKING>(), nth < vectors::<S, MASKING>() => {
+                each!(i < accumulators::<S, B>(), nth < vectors::<S, B>() => {
                     sums[i][nth] = simd::load(s, places.weights[i].offset(to_corrections), nth)
                 });
             }
         }
         if self.resumes {
-            each!(i < accumulators::<S, MASKING>(), nth < vectors::<S, MASKING>() => {
+            each!(i < accumulators::<S, B>(), nth < vectors::<S, B>() => {
                 // SAFETY: the results are whole blocks, which earlier taps have written.
                 let earlier = unsafe { simd::load(s, places.results(i), nth) };
                 sums[i][nth] = if is_integer::<D>() { sums[i][nth] + earlier } else { earlier };
@@ -327,13 +384,13 @@ impl Sweep<'_> {
     /// that read it. Each row still takes its taps in order.
     ///
     /// # Safety
-    /// The sweep must be valid, and `MASKING` enough for the places. Several taps must be of one run of
+    /// The sweep must be valid, and the blocks masked enough for the places. Several taps must be of one run of
     /// a sweep that slides by `STRIDE`.
     #[inline(always)]
     unsafe fn add_taps<
         S: RoutineSimd,
         D: Width,
-        const MASKING: u8,
+        B: Blocks,
         const TAPS: usize,
         const STRIDE: usize,
     >(
@@ -343,7 +400,7 @@ impl Sweep<'_> {
         first: Tap,
         sums: &mut Chunks<S>,
     ) {
-        let (rows, vectors) = (accumulators::<S, MASKING>(), vectors::<S, MASKING>());
+        let (rows, vectors) = (accumulators::<S, B>(), vectors::<S, B>());
         let [_, mask_tap_stride, _] = self.picked.steps;
         let mut left_offsets = [0; TAPS];
         let mut weights = [s.chunk(s.i32(0)); TAPS];
@@ -359,7 +416,7 @@ impl Sweep<'_> {
                 // The last row that reads the input, and its tap.
                 let row = if $input / STRIDE < rows { $input / STRIDE } else { rows - 1 };
                 let tap = $input - STRIDE * row;
-                let is_outside = MASKING != MASK_NOTHING
+                let is_outside = B::MAY_LEAVE
                     // SAFETY: each row has a mask for each tap.
                     && unsafe { *places.rows[row].masks.add(first.mask + tap * mask_tap_stride) } == 0;
                 let at = select_unpredictable(is_outside, self.outside, places.left[row].wrapping_offset(left_offsets[tap]));
@@ -372,7 +429,7 @@ impl Sweep<'_> {
                 });
             })*};
         }
-        inputs!(0 1 2 3 4 5 6 7 8);
+        inputs!(0 1 2 3 4 5 6 7 8 9 10);
     }
 
     /// Adds a tap, and reads only the lanes that are inside the operand and in the row.
@@ -393,7 +450,7 @@ impl Sweep<'_> {
         let mut inputs = s.chunk(s.i32(0));
         let [_, _, mask_chunk_stride] = self.picked.steps;
         let mut weights = *places.weights;
-        each!(i < accumulators::<S, MASK_LANES>() => {
+        each!(i < accumulators::<S, Masked>() => {
             let col = places.cols[i];
             let in_row = lanes_in_row(col, self.cols);
             let shares_weights = BY_ROWS && i != 0;
@@ -439,13 +496,13 @@ impl Sweep<'_> {
     /// # Safety
     /// The sweep must be valid, and the places must lie in it.
     #[inline(always)]
-    unsafe fn store_sums<S: RoutineSimd, D: Width, const MASKING: u8>(
+    unsafe fn store_sums<S: RoutineSimd, D: Width, B: Blocks>(
         &self,
         s: S,
         places: Places<'_>,
         mut sums: Chunks<S>,
     ) {
-        let (accumulators, vectors) = (accumulators::<S, MASKING>(), vectors::<S, MASKING>());
+        let (accumulators, vectors) = (accumulators::<S, B>(), vectors::<S, B>());
         if is_integer::<D>() && self.finishes {
             let to_scales = self.weights.row * (self.taps + 1) as isize;
             each!(nth < vectors, i < accumulators => {
@@ -454,7 +511,7 @@ impl Sweep<'_> {
                 sums[i][nth] = s.bits(s.int_to_f32(sums[i][nth]) * scales);
             });
         }
-        if const { !IS_SMALL && !is_integer::<D>() && MASKING != MASK_LANES }
+        if const { !IS_SMALL && !is_integer::<D>() && !B::MASKS_LANES }
             && let Some(epilogue) = self.epilogue
         {
             let first_column = places.cols[0];
@@ -463,13 +520,13 @@ impl Sweep<'_> {
             // SAFETY: the epilogue covers the tile, and these are whole blocks of that.
             return unsafe {
                 if accumulators == MAX_ACCUMULATORS {
-                    epilogue.finish(s, sums, Placement { rows, first_column }, vectors)
+                    epilogue.finish(s, sums, Placement { rows, first_column }, [vectors; 2])
                 } else {
                     epilogue.finish(
                         s,
                         [sums[0]],
                         Placement { rows: [rows[0]], first_column },
-                        vectors,
+                        [vectors; 2],
                     )
                 }
             };

@@ -183,15 +183,8 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         if const { !(K::ARE_SMALL && S::SPREADS_BYTES) } {
             // SAFETY: the caller vouches for the group.
             let mut sums = unsafe { self.corrections::<K>(index, bias) };
-            if const { Self::takes_squares::<K>() } {
-                // SAFETY: the caller vouches for the steps, which are bytes.
-                unsafe { self.add_squares::<K>(&mut sums, rows, &mut steps) };
-            }
-            if !S::MULTIPLIES_SQUARES || steps.start < steps.end {
-                let count = steps.end - steps.start;
-                // SAFETY: at least one of the caller's steps is left.
-                unsafe { self.add_steps::<K>(&mut sums, rows, [steps.start; 2], count) };
-            }
+            // SAFETY: the caller vouches for the steps. A job with a table of runs has one group.
+            unsafe { self.add_runs::<K>(&mut sums, *rows, steps) };
             return sums;
         }
 

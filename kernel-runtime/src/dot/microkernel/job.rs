@@ -21,12 +21,12 @@ pub(crate) struct Job<'a> {
     pub(crate) lone_half: Option<usize>,
     pub(crate) steps: usize,
     pub(crate) left: Plane,
-    /// Takes the place of the rows of `left`, for a window of floats.
+    /// Takes the place of the rows of `left`, for a window. A job of integers then has one group.
     pub(crate) runs: Option<RunTable>,
     /// What is prefetched for each row and panel. Its `k_stride` leads to the next row.
     pub(crate) destination: Option<Plane>,
     /// What floats do with their sums, in the place of storing them as results. Its matrices must cover
-    /// the rows and the columns, which must be whole vectors.
+    /// the rows and the columns.
     pub(crate) epilogue: Option<&'a Epilogue<'a>>,
     /// The columns that have been [skipped](Self::skip_columns).
     pub(crate) first_column: usize,
@@ -115,7 +115,8 @@ pub(crate) struct RunTable {
     pub(crate) addresses: *const *const u8,
     /// The steps in a run.
     pub(crate) steps: usize,
-    /// How many steps past its address each run starts.
+    /// How many steps past its address each run starts. For [grouped](Words::ARE_GROUPED) floats, that of
+    /// the job's first column, which must start a panel.
     pub(crate) shift: usize,
     /// For each run, the step of the right side that it starts at. If this is null, they follow one another.
     pub(crate) right_starts: *const usize,

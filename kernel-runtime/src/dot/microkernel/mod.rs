@@ -37,6 +37,8 @@ pub(crate) const DENSE_GRAIN: usize = super::PANEL / 2;
 /// What the words of the right side hold. A microkernel is compiled for each kind.
 pub(crate) trait Words {
     const IS_FLOAT: bool = false;
+    /// Whether they are floats, of which [some columns](super::SideLayout::columns_per_run) meet each run.
+    const ARE_GROUPED: bool = false;
     const ARE_NIBBLES: bool = false;
     /// Whether they are signed bytes. All other codes are unsigned.
     const ARE_SIGNED: bool = false;
@@ -51,6 +53,7 @@ pub(crate) trait Words {
 }
 
 pub(super) enum Floats {}
+pub(super) enum GroupedFloats {}
 pub(super) enum Bytes {}
 pub(super) enum Pairs {}
 pub(super) enum Nibbles {}
@@ -59,6 +62,11 @@ pub(super) enum Unpacked<const ARE_SMALL: bool, const IS_PLAIN: bool> {}
 
 impl Words for Floats {
     const IS_FLOAT: bool = true;
+}
+
+impl Words for GroupedFloats {
+    const IS_FLOAT: bool = true;
+    const ARE_GROUPED: bool = true;
 }
 
 impl Words for Bytes {

@@ -42,7 +42,10 @@ pub(crate) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
 
     while column < job.panels * PANEL {
         let panels_left = job.panels - column / PANEL;
-        if const { S::LANES == 16 && K::ARE_PARTS } {
+        if const { K::ARE_GROUPED } {
+            // No word serves two vectors, so a wider tile would save no load. It takes 8 + 1 + 2.
+            tiles!(1 by 8 from 3, 2 from 1);
+        } else if const { S::LANES == 16 && K::ARE_PARTS } {
             // AVX-512 has 32 registers, and a panel is one vector. 4 by 6 takes 24 + 4 + 1.
             match panels_left {
                 4.. => tiles!(4 by 6 from 5, 4 from 3, 2 from 1),

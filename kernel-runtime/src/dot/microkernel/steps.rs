@@ -3,12 +3,14 @@
 //! A step has two *halves* where one instruction cannot multiply a whole word: the low and the high
 //! nibbles of its bytes, or the two halves of a backend that spreads bytes to `i16`.
 
-use super::Words;
 use super::tile::{Sums, Tile};
+use super::{RunTable, Words};
 use crate::dot::WORD_BYTES;
 use crate::dot::panel::PANEL;
 use crate::dot::side::Plane;
 use crate::simd::{self, Int, RoutineSimd};
+use crate::tile::fold::lane_numbers;
+use crate::types::scratch::IS_SMALL;
 use core::ops::Range;
 
 /// How many bytes ahead a tile of one or two rows prefetches its panels, which it reads only once.
@@ -40,6 +42,116 @@ enum LeftWords<'a, T, const R: usize> {
 }
 
 impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
+    /// Adds the products of some steps. If the job has a table of runs, that gives the rows.
+    ///
+    /// # Safety
+    /// `rows` or the table, and the job's panels, must have the steps. With a table they must be all of
+    /// the job's, and with integers at least one.
+    #[inline(always)]
+    pub(super) unsafe fn add_runs<K: Words>(
+        &self,
+        sums: &mut Sums<S, R, V>,
+        mut rows: [*const u8; R],
+        Range { start: mut step, end }: Range<usize>,
+    ) {
+        let job = self.job;
+        if const { !K::IS_FLOAT && (IS_SMALL || !K::ARE_SIGNED) } {
+            // SAFETY: only floats and signed bytes have tables.
+            return unsafe { self.add_run::<K>(sums, &rows, [step; 2], end - step) };
+        }
+        // Without a table, all the steps are one run.
+        let one_run = RunTable {
+            addresses: core::ptr::null(),
+            steps: end - step,
+            shift: step,
+            right_starts: core::ptr::null(),
+        };
+        let RunTable { mut addresses, steps: run_steps, shift, mut right_starts, .. } =
+            job.runs.unwrap_or(one_run);
+        while step < end {
+            if !addresses.is_null() {
+                // SAFETY: the table has each row of the job for each run, and the spare ones after.
+                unsafe { each!(r < R => rows[r] = *addresses.add(self.first_row + r)) }
+                addresses = addresses.wrapping_add(job.rows);
+            }
+            let mut right_start = step;
+            if K::IS_FLOAT && !right_starts.is_null() {
+                // SAFETY: the table has a start for each run.
+                right_start = unsafe { *right_starts };
+                right_starts = right_starts.wrapping_add(1);
+            }
+            // SAFETY: the rows have a run from their start, and the panels have one from theirs.
+            unsafe { self.add_run::<K>(sums, &rows, [shift, right_start], run_steps) };
+            step = self.s.opaque(step + run_steps);
+        }
+    }
+
+    /// Adds some neighbouring steps, in the way that suits the kind of word and the backend.
+    ///
+    /// # Safety
+    /// As for [`add_steps`](Self::add_steps).
+    #[inline(always)]
+    unsafe fn add_run<K: Words>(
+        &self,
+        sums: &mut Sums<S, R, V>,
+        rows: &[*const u8; R],
+        starts: [usize; 2],
+        steps: usize,
+    ) {
+        // SAFETY: the contracts are the same, and each call gets some of the caller's steps.
+        unsafe {
+            if const { K::ARE_GROUPED } {
+                self.add_grouped_steps(sums, rows, starts, steps);
+            } else if const { !K::IS_FLOAT && Self::takes_squares::<K>() } {
+                self.add_squares::<K>(sums, rows, starts, steps / 2);
+                if steps % 2 == 1 {
+                    self.add_steps::<K>(sums, rows, starts.map(|start| start + steps - 1), 1);
+                }
+            } else {
+                self.add_steps::<K>(sums, rows, starts, steps);
+            }
+        }
+    }
+
+    /// Adds one run of floats, of which each `steps` neighbouring columns have their own. A vector of a
+    /// row has the runs of all its columns, and a permute gives each lane its word for a step.
+    ///
+    /// # Safety
+    /// `steps` must be a power of two. Each row must have a float for each column, from `first_column`
+    /// past its address, and the job's panels must have the steps.
+    #[inline(always)]
+    unsafe fn add_grouped_steps(
+        &self,
+        sums: &mut Sums<S, R, V>,
+        rows: &[*const u8; R],
+        [first_column, right_start]: [usize; 2],
+        steps: usize,
+    ) {
+        let s = self.s;
+        let column = first_column + self.job.first_column;
+        let own_lanes = s.truncate_f32(lane_numbers::<S, f32>(s, 0));
+        let first_lanes = own_lanes & s.i32(-(steps as i32));
+        let mut step = 0;
+        while step < steps {
+            each!(v < V => {
+                let run_start = (column + v * S::LANES) & !(steps - 1);
+                // SAFETY: the caller vouches for this step of the panels, and for the runs of each row.
+                unsafe {
+                    let weights = [self.of_columns(self.job.right.from(right_start + step, 0), v)];
+                    each!(r < R => {
+                        let runs = rows[r].add(WORD_BYTES * run_start);
+                        let words = match steps < S::LANES {
+                            true => s.permute(simd::load(s, runs, 0), first_lanes + s.i32(step as i32)),
+                            false => self.splat(runs.add(WORD_BYTES * step)),
+                        };
+                        s.add_products(core::array::from_mut(&mut sums[r][v]), words, &weights);
+                    });
+                }
+            });
+            step = s.opaque(step + 1);
+        }
+    }
+
     /// Adds the products of `steps` steps, from the step that `starts` gives for each side.
     ///
     /// # Safety
@@ -241,8 +353,9 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
     /// Prefetches the share of the right side that goes with one step.
     #[inline(always)]
     fn prefetch_right<K: Words>(&self, right: Plane) {
-        if K::ARE_PARTS {
-            // Parts have just been unpacked, so they are in the cache.
+        if K::ARE_PARTS || V == 1 && R > 2 {
+            // Parts have just been unpacked, so they are in the cache. One vector of columns has a
+            // load for each multiplication, and so no time for another.
         } else if R <= 2 {
             let distance = PREFETCH_BYTES / (V * S::LANES).div_ceil(PANEL);
             each!(panel < V * S::LANES / PANEL => {
@@ -254,21 +367,21 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
     }
 
     /// Whether a tile of integers goes by [`add_squares`](Self::add_squares).
-    pub(super) const fn takes_squares<K: Words>() -> bool {
+    const fn takes_squares<K: Words>() -> bool {
         S::MULTIPLIES_SQUARES && !K::ARE_NIBBLES && R.is_multiple_of(2)
     }
 
-    /// Adds steps of bytes two at a time, for two rows at a time, as `i8mm` does. Any odd step is
-    /// left in `steps`.
+    /// Adds `pairs` of steps of bytes, for two rows at a time, as `i8mm` does.
     ///
     /// # Safety
-    /// `rows` and the job's panels must have the steps, and their words must be bytes.
+    /// `rows` and the job's panels must have the steps from their `starts`, and their words must be bytes.
     #[inline(always)]
-    pub(super) unsafe fn add_squares<K: Words>(
+    unsafe fn add_squares<K: Words>(
         &self,
         sums: &mut Sums<S, R, V>,
         rows: &[*const u8; R],
-        steps: &mut Range<usize>,
+        [left_start, right_start]: [usize; 2],
+        pairs: usize,
     ) {
         let s = self.s;
         // Replaces each `$pair` of accumulators, which are vector `$v` of the rows `$r` and `$r + 1`.
@@ -282,13 +395,17 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             };
         }
         each_pair!(|r, v, pair| s.squared(pair, false));
-        while steps.end - steps.start >= 2 {
-            let first = self.job.right.from(steps.start, 0);
-            let second = self.job.right.from(steps.start + 1, 0);
+        let mut step = 0;
+        while step < 2 * pairs {
+            let first = self.job.right.from(right_start + step, 0);
+            let second = first.from(1, 0);
             // SAFETY: both sides have these two steps, which follow one another in each row.
             unsafe {
                 let left = |r: usize| {
-                    rows[r].add(WORD_BYTES * steps.start).cast::<[i32; 2]>().read_unaligned()
+                    rows[r]
+                        .add(WORD_BYTES * (left_start + step))
+                        .cast::<[i32; 2]>()
+                        .read_unaligned()
                 };
                 each_pair!(|r, v, pair| s.dot_squares(
                     pair,
@@ -297,7 +414,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                     K::ARE_SIGNED
                 ));
             }
-            steps.start = s.opaque(steps.start + 2);
+            step = s.opaque(step + 2);
         }
         each_pair!(|r, v, pair| s.squared(pair, true));
     }

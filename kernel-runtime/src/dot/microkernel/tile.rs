@@ -1,6 +1,6 @@
 //! One register tile: how it finds its rows, columns and results, and the whole of a float one.
 
-use super::{DENSE_GRAIN, Job, RunTable, Words};
+use super::{DENSE_GRAIN, Job, Words};
 use crate::dot::WORD_BYTES;
 use crate::dot::epilogue::{Epilogue, Placement};
 use crate::dot::panel::PANEL;
@@ -56,7 +56,7 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
         // SAFETY: these are the tile's rows, and each branch is the one for the job's kind of word.
         unsafe {
             if const { K::IS_FLOAT } {
-                self.run_floats::<K>(&mut rows);
+                self.run_floats::<K>(&rows);
             } else if const { K::ARE_PARTS } {
                 let Some(multipliers) = &job.multipliers else { return };
                 self.run_parts::<K>(&rows, multipliers);
@@ -69,7 +69,7 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
     /// # Safety
     /// The job must be one of floats, and `rows` the start of each row of the tile on its left side.
     #[inline(always)]
-    unsafe fn run_floats<K: Words>(&self, rows: &mut [*const u8; R]) {
+    unsafe fn run_floats<K: Words>(&self, rows: &[*const u8; R]) {
         let (s, job) = (self.s, self.job);
         let mut sums = [[s.i32(0); V]; R];
         if job.resumes {
@@ -78,32 +78,8 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
                 each!(r < R, v < V => sums[r][v] = self.load(job.results, self.clamped(r), v))
             }
         }
-        // Without a table, all of `k` is one run.
-        let one_run = RunTable {
-            addresses: core::ptr::null(),
-            steps: job.steps,
-            shift: 0,
-            right_starts: core::ptr::null(),
-        };
-        let RunTable { mut addresses, steps: run_steps, shift, mut right_starts } =
-            job.runs.unwrap_or(one_run);
-        let mut step = 0;
-        while step < job.steps {
-            if !addresses.is_null() {
-                // SAFETY: the table has each row of the job for each run, and the spare ones after.
-                unsafe { each!(r < R => rows[r] = *addresses.add(self.first_row + r)) }
-                addresses = addresses.wrapping_add(job.rows);
-            }
-            let mut right_start = step;
-            if !right_starts.is_null() {
-                // SAFETY: the table has a start for each run.
-                right_start = unsafe { *right_starts };
-                right_starts = right_starts.wrapping_add(1);
-            }
-            // SAFETY: the rows have a run from their start, and the panels have one from theirs.
-            unsafe { self.add_steps::<K>(&mut sums, rows, [shift, right_start], run_steps) };
-            step = s.opaque(step + run_steps);
-        }
+        // SAFETY: the caller vouches for the rows, and these are all the job's steps.
+        unsafe { self.add_runs::<K>(&mut sums, *rows, 0..job.steps) };
         match job.epilogue.filter(|_| !IS_SMALL) {
             // SAFETY: the tile has been summed.
             Some(epilogue) => unsafe { self.finish(epilogue, sums) },
@@ -122,13 +98,21 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
         // A row that the job lacks repeats the first.
         each!(r < R => if self.has_row(r) { rows[r] += r } else { sums[r] = sums[0] });
         let placement = Placement { rows, first_column: self.job.first_column };
-        // Only a tile's last panel can end early, and then it lacks its second half.
-        // SAFETY: the epilogue covers the job, which has these rows and columns.
+        // Only a tile's last panel can end early.
+        let before_last_panel = V.saturating_sub(PANEL / S::LANES);
+        // SAFETY: the epilogue covers the job, which has these rows, and the columns of whole vectors.
         unsafe {
-            if S::LANES == PANEL || self.job.columns >= V * S::LANES {
-                epilogue.finish(self.s, sums, placement, V);
+            if epilogue.cols >= self.job.first_column + V * S::LANES {
+                epilogue.finish(self.s, sums, placement, [V, V]);
+            } else if const { S::LANES >= DENSE_GRAIN } {
+                epilogue.finish(self.s, sums, placement, [before_last_panel, V]);
             } else {
-                epilogue.finish(self.s, sums, placement, V.saturating_sub(DENSE_GRAIN / S::LANES));
+                epilogue.finish(
+                    self.s,
+                    sums,
+                    placement,
+                    [V.saturating_sub(DENSE_GRAIN / S::LANES); 2],
+                );
             }
         }
     }

@@ -60,11 +60,13 @@ impl Lowering<'_, '_> {
     ) -> Result<ArrayId, Full> {
         if self.find(level, id).is_none() {
             let is_whole = self.is_stored_whole(id, is_read_repeatedly);
+            let intermediate = &self.program.intermediates[id];
+            let tiling = self.tiling(self.program.steps[intermediate.step].frame);
             let target = level.hoisted(|kind| match kind {
+                _ if tiling.is_precomputed => false,
                 LevelKind::Loop { is_over_blocks: false, .. } if is_whole => false,
                 _ => kind.moves().is_some_and(|along| self.schedule.varies(id, along)),
             });
-            let intermediate = &self.program.intermediates[id];
             self.produce(target, intermediate.step, !intermediate.has_list)?;
         }
         let place = self.find(level, id).expect("a step leaves all of its intermediates");

@@ -85,6 +85,7 @@ impl<'a> Resolver<'a> {
             lookups: InlineList::default(),
             is_window: false,
             has_short_offsets,
+            has_no_gaps: false,
         };
         Self { request, scope: request.scope(binding), dims, picking }
     }
@@ -149,9 +150,8 @@ impl<'a> Resolver<'a> {
         let finds = 1 << found;
         let dims = DimSet::of(axes.iter().filter_map(|axis| self.dims[axis.index()]));
         let lookups = &mut self.picking.lookups;
-        if lookups.try_push(Lookup { finds, dims }).is_none() {
-            lookups[0] =
-                Lookup { finds: finds | lookups[0].finds, dims: dims.with(lookups[0].dims) };
+        if lookups.try_push(Lookup::new(finds, dims)).is_none() {
+            lookups[0] = Lookup::new(finds | lookups[0].finds, dims.with(lookups[0].dims));
         }
     }
 
@@ -193,7 +193,10 @@ impl<'a> Resolver<'a> {
                 self.look_up(dimension, &self.axes_that_move(axes));
             }
         }
+        let raw = &self.request.operands[operand];
         self.picking.is_window &= array == ArrayKind::Elements;
+        self.picking.has_no_gaps =
+            !IS_SMALL && array == ArrayKind::Elements && !raw.may_alias && raw.layout.has_no_gaps();
         self.finish()
     }
 

@@ -5,10 +5,12 @@
 //! | [`linear`] | Finds the offset and the slopes of a position, where it has them |
 //! | [`check`] | Refuses a call with a position that overflows, or is outside and has no `else` |
 //! | [`access`] | Gives an array the strides, bounds and lookups that reach its positions |
+//! | [`tables`] | Lists the offsets of short lookups once, for all the calls that a plan serves |
 
 mod access;
 mod check;
 mod linear;
+mod tables;
 
 use crate::read::nest::DimId;
 use crate::types::binding::AXES;

@@ -5,8 +5,7 @@
 //! left. Those steps are a *k block*. A *run* of a window is some neighbours in memory, such as the
 //! channels of one tap (see [`Runs`]), whereas [`RUN`] is the 256 terms of a sum.
 
-use crate::dot::{LAP, PANEL, Product};
-use crate::plan::array::Array;
+use crate::dot::{PANEL, Product};
 use crate::plan::budgets::{
     COL_GRAIN, K_GRAIN, L1_BYTES, L1_ELEMENTS, L2_BYTES, REGISTER_ROWS, REUSED_ELEMENTS, ROW_GRAIN,
     at_most, even_part,
@@ -14,12 +13,12 @@ use crate::plan::budgets::{
 use crate::plan::schedule::TileSize;
 use crate::plan::{Multiplying, Schedule, Tiling};
 use crate::read::nest::{InlineList, LoopId};
-use crate::read::runs::{LEAST_LEN, MOST_RUNS, Runs};
+use crate::read::runs::{MOST_RUNS, Runs};
 use crate::simd::CHUNK;
 use crate::types::Dtype;
 use crate::types::order::RUN;
 use crate::types::program::{FrameId, StreamId};
-use crate::types::scratch::{Budget, IS_SMALL};
+use crate::types::scratch::Budget;
 
 /// The most rows in a tile. Staging the right side then takes under a tenth of the time of
 /// multiplying by it, and more rows would only crowd the second-level cache.
@@ -37,7 +36,7 @@ const RESERVED_BYTES: usize = 4 << 10;
 const FLOAT_K_BLOCK: usize = 512;
 /// The k block of a product of integers. As a rule of thumb most layers have no longer `k`, and a
 /// second block would have to carry its sums through memory.
-const INTEGER_K_BLOCK: usize = 1536;
+pub(super) const INTEGER_K_BLOCK: usize = 1536;
 /// The bytes in a k block of a left row that is staged again for each tile of columns. With 128 results
 /// of `f32`, that lets 48 rows fit the scratch on the stack.
 const RESTAGED_ROW_BYTES: usize = 512;
@@ -55,11 +54,6 @@ const LEAST_BYTES: usize = L1_BYTES / 2;
 /// The longest row that a tile takes whole for the sake of its epilogue. With these 256 columns,
 /// the results of 32 rows still fit the first-level cache.
 const MOST_WHOLE_ROW_COLS: usize = 4 * COL_GRAIN;
-/// The longest stride along `k`, in elements, at which the left side is read in place. Steps that
-/// are far apart share few cache sets, and evict each other. The limit is a rule of thumb.
-const MOST_LEFT_K_STRIDE: usize = COL_GRAIN;
-/// The same rule of thumb for the right side, of which each step reads whole cache lines.
-const MOST_RIGHT_K_STRIDE: usize = 4 * COL_GRAIN;
 /// The rows that a lanewise kernel has in registers at a time.
 const LANEWISE_REGISTER_ROWS: usize = 4;
 /// The fewest lanes that a lanewise tile aims for when it stages both sides. It is a rule of thumb.
@@ -70,13 +64,6 @@ const MOST_WEIGHTED_LANES: usize = 8 * CHUNK;
 /// The most results in a lanewise tile whose left side is in place. They fill the first-level
 /// cache, with an eighth more so that a line of 56 pixels by 160 channels is one tile.
 const MOST_LANEWISE_RESULTS: usize = L1_ELEMENTS + L1_ELEMENTS / 8;
-/// The least scratch that is worth a table with the address of each run of a window. It is a rule
-/// of thumb.
-const LEAST_ROOM_FOR_RUNS: usize = L1_BYTES;
-/// The most elements in a run of a window. A run that is partly outside its operand is copied to
-/// scratch, where so many `f32` take 8 KiB.
-const LONGEST_RUN: usize = 2048;
-
 /// The bytes of scratch that a product takes for each element of a side that it stages.
 #[derive(Clone, Copy)]
 struct Staging {
@@ -88,13 +75,14 @@ impl Staging {
     fn of(product: &Product, rows: usize) -> Self {
         let Product { left, right, .. } = product;
         let stages_right = right.packing.is_none() && !right.is_direct;
+        let is_in_runs = left.runs.is_some_and(|runs| runs.crossed.is_none());
         if product.is_integer() {
             return Self {
-                left: 1 + usize::from(product.spreads_left()),
+                left: if is_in_runs { 0 } else { 1 + usize::from(product.spreads_left()) },
                 right: usize::from(stages_right && right.format.is_none()),
             };
         }
-        let stages_left = !left.is_direct && left.runs.is_none_or(|runs| runs.crossed.is_some());
+        let stages_left = !left.is_direct && !is_in_runs;
         // One row multiplies narrow weights as it decodes them.
         let decodes_right = right.format.is_some() && !right.meets_lone_row
             || right.dtype != Dtype::F32 && rows > 1;
@@ -115,7 +103,8 @@ fn k_limit(product: &Product, staging: Staging, rows: usize, bytes: usize) -> us
     // The staged right side of one register tile may take half of the scratch, and the staged
     // left side of enough rows to repay reading it two thirds. The shares are rules of thumb, and
     // each is a separate limit: the rows and columns are fitted to the real total afterwards.
-    let least_rows = if product.is_integer() { ROW_GRAIN / staging.left } else { 2 * ROW_GRAIN };
+    let least_rows =
+        if product.is_integer() { ROW_GRAIN / staging.left.max(1) } else { 2 * ROW_GRAIN };
     let of_right = (bytes / 2).checked_div(staging.right * COL_GRAIN);
     let of_left = (bytes * 2 / 3).checked_div(staging.left * rows.min(least_rows));
     let limit = [of_left, of_right].into_iter().flatten().fold(by_cache, usize::min);
@@ -201,6 +190,7 @@ impl Schedule<'_> {
         }
         // With the groups innermost, one table of runs serves them all.
         if product.left.runs.is_some_and(|runs| runs.slack != 0)
+            && product.left.columns_per_run == 1
             && staging.right == 0
             && let Some((groups, _)) = self.loop_of_groups(frame, &self.arrays_of(sides[0])[0])
         {
@@ -213,28 +203,6 @@ impl Schedule<'_> {
             L1_BYTES.checked_div(bytes_per_col).map_or(most_cols, |cols| cols.min(most_cols));
         let tile_cols = at_most(cols, most_cols.max(least_cols), COL_GRAIN);
         TileSize { rows: tile_rows, cols: tile_cols, taps: k_block }
-    }
-
-    /// Decides which sides the microkernels read in place, and gives the product with that
-    /// recorded.
-    fn choose_reads(&mut self, frame: FrameId, number: u8, sides: [StreamId; 2]) -> Product {
-        let [left, right] = sides.map(|stream| &self.arrays_of(stream)[0]);
-        let left_is_direct = self.is_left_direct(frame, left);
-        let right_is_direct = self.is_right_direct(frame, right);
-        let runs = self.runs_of_window(frame, number, sides).filter(|_| !left_is_direct);
-        let gathered_runs = self.runs_of_codes(frame, left);
-        let is_lone_row =
-            self.len(self.tiling(frame).rows) == 1 && self.chooses_its_k_blocks(frame);
-        let product = &mut self.products[usize::from(number)];
-        product.right.meets_lone_row = is_lone_row
-            && !product.is_integer()
-            && product.right.format.is_some()
-            && product.right.packing.is_some();
-        product.left.gathered_runs = gathered_runs;
-        product.left.is_direct = left_is_direct;
-        product.right.is_direct = right_is_direct;
-        product.left.runs = runs;
-        *product
     }
 
     /// The scratch for the three buffers of a product's tile.
@@ -283,114 +251,6 @@ impl Schedule<'_> {
             _ => REGISTER_ROWS,
         };
         even_part(rows, limit / grain * grain, grain)
-    }
-
-    /// Whether an array is plain `f32`, with one stride along `lines` and one along `k`.
-    fn is_strided_f32(&self, array: &Array, lines: LoopId, k: LoopId) -> bool {
-        array.strides.dtype == Dtype::F32
-            && array.strides.format.is_none()
-            && !self.may_leave(array.id)
-            && !array.has_borders()
-            && self.step(array, lines).is_some()
-            && self.step(array, k).is_some()
-    }
-
-    fn has_stride_within(&self, array: &Array, id: LoopId, most: usize) -> bool {
-        self.step(array, id).is_some_and(|step| step.unsigned_abs() <= most)
-    }
-
-    /// Whether microkernels can read the left side where it lies.
-    fn is_left_direct(&self, frame: FrameId, left: &Array) -> bool {
-        let &Tiling { rows, list, .. } = self.tiling(frame);
-        self.is_strided_f32(left, rows, list)
-            && self.has_stride_within(left, list, MOST_LEFT_K_STRIDE)
-    }
-
-    /// Whether microkernels can read the right side where it lies, if tiles start on panels.
-    fn is_right_direct(&self, frame: FrameId, right: &Array) -> bool {
-        let &Tiling { rows, cols, list, loops, .. } = self.tiling(frame);
-        if self.is_packed(right.id) {
-            let mut batch_steps =
-                loops.iter().filter(|&&id| id != cols).map(|&id| self.step(right, id));
-            return right.strides.offset == 0
-                && right.picks.is_none()
-                && batch_steps.all(|step| step.is_some_and(|step| step % PANEL as isize == 0));
-        }
-        // One register tile of rows reads each weight once, so evictions cost it nothing.
-        let is_read_once = self.len(rows) <= REGISTER_ROWS;
-        !right.is_intermediate()
-            && self.is_strided_f32(right, cols, list)
-            && self.step(right, cols) == Some(1)
-            && self.len(cols).is_multiple_of(PANEL)
-            && (self.has_stride_within(right, list, MOST_RIGHT_K_STRIDE) || is_read_once)
-    }
-
-    /// Whether a product's `k` is cut only into its own k blocks: by no other frame, `only` or lap.
-    fn chooses_its_k_blocks(&self, frame: FrameId) -> bool {
-        let program = self.request.program;
-        let with_lists =
-            program.frames.iter().filter(|other| other.list.is_some() || !other.context.is_empty());
-        with_lists.count() == 1
-            && program.steps_in(frame).all(|step| step.only.is_none())
-            && self.len(self.tiling(frame).list) <= LAP
-    }
-
-    /// The runs by which microkernels can read a window of the left side where it lies, as an
-    /// indirect convolution does. Each k block must then be whole runs.
-    fn runs_of_window(
-        &self,
-        frame: FrameId,
-        number: u8,
-        [left, right]: [StreamId; 2],
-    ) -> Option<Runs> {
-        let &Tiling { rows, list, .. } = self.tiling(frame);
-        let array = &self.arrays_of(left)[0];
-        let suits = self.chooses_its_k_blocks(frame)
-            && (array.strides.dtype, array.strides.format) == (Dtype::F32, None)
-            && self.products[usize::from(number)].right.dtype == Dtype::F32
-            && self.room.usual >= LEAST_ROOM_FOR_RUNS
-            && self.len(rows) > 1;
-        let packed_run = self.products[usize::from(number)].packed_run;
-        // A table of runs counts the steps of the weights from those of its first.
-        let weights = &self.arrays_of(right)[0].strides;
-        let strides = self.loops[list].dims.iter().map(|&dim| weights.stride(dim));
-        let is_in_order = strides.is_sorted_by(|outer, inner| outer > inner)
-            && weights.by_dim.iter().all(|&stride| stride >= 0);
-        let picks = self.picks_of(array).filter(|_| suits)?;
-        Runs::of(&array.strides, &picks.picking, (self.nest(), list), true)
-            .map(|runs| {
-                match self.loop_of_groups(frame, array).filter(|_| runs.crossed.is_none()) {
-                    Some((_, slack)) => Runs { slack, ..runs },
-                    None => runs,
-                }
-            })
-            .filter(|runs| (runs.len >= LEAST_LEN || runs.slack != 0) && runs.len <= LONGEST_RUN)
-            .filter(|runs| {
-                packed_run >= self.len(list) || packed_run.is_multiple_of(runs.len) && is_in_order
-            })
-    }
-
-    /// A batch loop that only shifts a window a short way, as the groups of a convolution do, and the
-    /// elements from its first position to its last.
-    fn loop_of_groups(&self, frame: FrameId, window: &Array) -> Option<(LoopId, usize)> {
-        let tiling = self.tiling(frame);
-        let batch = tiling.loops.iter().filter(|id| !tiling.sides().contains(id));
-        batch.copied().find_map(|id| {
-            let step = usize::try_from(self.step(window, id)?).ok()?;
-            let reach = step.checked_mul(self.len(id).checked_sub(1)?)?;
-            let is_short = (1..=LONGEST_RUN).contains(&reach);
-            (is_short && !window.bounded.meets(&self.loops[id])).then_some((id, reach))
-        })
-    }
-
-    /// The runs by which a window of bytes is gathered.
-    fn runs_of_codes(&self, frame: FrameId, left: &Array) -> Option<Runs> {
-        let suits = !IS_SMALL
-            && matches!(left.strides.dtype, Dtype::U8 | Dtype::I8)
-            && left.strides.format.is_none()
-            && !left.has_borders();
-        let picks = self.picks_of(left).filter(|_| suits)?;
-        Runs::of(&left.strides, &picks.picking, (self.nest(), self.tiling(frame).list), false)
     }
 
     /// The tile of a lanewise product. Its budget goes to what it stages, or else to its results. A

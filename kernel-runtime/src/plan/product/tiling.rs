@@ -2,7 +2,8 @@
 //!
 //! Only the left operand moves along the rows, and only the right one along the columns. Every
 //! other loop is a batch. Where that leaves too few columns, as in a depthwise convolution, the
-//! product is *lanewise*: its columns are a loop that the left operand moves along too.
+//! product is *lanewise*: its columns are a loop that the left operand moves along too. A convolution
+//! with a few channels in each group is *grouped*: its columns are those of all the groups.
 
 use crate::dot::lanewise::{self, Sliding};
 use crate::dot::{LAP, PANEL};
@@ -11,8 +12,11 @@ use crate::plan::budgets::{FAR_RESULTS_BYTES, ROW_GRAIN};
 use crate::plan::{Multiplying, Schedule};
 use crate::read::nest::{ArrayKind, LoopId};
 use crate::read::picking::Picking;
+use crate::read::runs::Runs;
+use crate::types::Dtype;
 use crate::types::order::RUN;
 use crate::types::program::{FrameId, StreamId};
+use crate::types::scratch::IS_SMALL;
 
 /// Fewer columns than this leave a panel mostly padding.
 const NARROW: usize = PANEL / 2;
@@ -51,6 +55,8 @@ struct Shape {
     rows: LoopId,
     cols: LoopId,
     is_lanewise: bool,
+    /// See [`SideLayout::columns_per_run`](crate::dot::SideLayout::columns_per_run).
+    columns_per_run: usize,
 }
 
 /// The frame of a product, and the frames that have chosen their loops before it.
@@ -77,7 +83,7 @@ impl Schedule<'_> {
         let as_written = Sides { left, right };
         let has_blocks = self.products[number].block_kernels.is_some();
         let sides = self.choose_sides(as_written, has_blocks);
-        let Shape { sides, rows, cols, is_lanewise } =
+        let Shape { sides, rows, cols, is_lanewise, columns_per_run } =
             self.choose_shape(Choice { frame, earlier }, sides, has_blocks);
 
         // An earlier attempt to fit the scratch may have swapped the product already.
@@ -86,6 +92,7 @@ impl Schedule<'_> {
             core::mem::swap(&mut product.left, &mut product.right);
             product.is_swapped = !product.is_swapped;
         }
+        product.left.columns_per_run = columns_per_run;
         let k = self.tiling(frame).list;
         let sliding = if is_lanewise { self.sliding_taps(sides.left, rows, k) } else { None };
         let destination = self.output_to_prefetch(rows, cols);
@@ -113,6 +120,11 @@ impl Schedule<'_> {
     fn choose_shape(&mut self, choice: Choice<'_>, sides: Sides, has_blocks: bool) -> Shape {
         let mut shape = self.microkernel_shape(choice, sides);
         let cols = self.len(shape.cols);
+        if let Some(groups) = self.groups_to_join(choice, shape)
+            && self.flatten(groups, shape.cols)
+        {
+            return self.lengthen_for_microkernel(choice, Shape { columns_per_run: cols, ..shape });
+        }
         // Packed weights and block formats can only be the right side of a microkernel.
         if cols < PANEL && !self.is_packed(sides.right) && !has_blocks {
             if let Some(lanewise) = self.lanewise_shape(choice, shape) {
@@ -123,6 +135,43 @@ impl Schedule<'_> {
             }
         }
         self.lengthen_for_microkernel(choice, shape)
+    }
+
+    /// The loop of the groups of a convolution, if each has as many outputs as inputs, and so few that
+    /// a panel holds several groups.
+    fn groups_to_join(&self, choice: Choice<'_>, shape: Shape) -> Option<LoopId> {
+        let [left, right] =
+            [shape.sides.left, shape.sides.right].map(|side| &self.arrays_of(side)[0]);
+        let len = self.len(shape.cols);
+        let is_floats = |array: &Array| {
+            (array.strides.dtype, array.strides.format) == (Dtype::F32, None) && array.is_data()
+        };
+        // A 4-bit output could make a thread's columns start within a panel.
+        let suits = !IS_SMALL
+            && (2..PANEL).contains(&len)
+            && len.is_power_of_two()
+            && self.is_roomy
+            && choice.is_main()
+            && self.chooses_its_k_blocks(choice.frame)
+            && is_floats(left)
+            && is_floats(right)
+            && !left.has_borders()
+            && right.picks.is_none()
+            && right.strides.offset == 0
+            && self.arrays.iter().all(|array| !array.is_output() || array.strides.dtype.bits() > 4);
+        let picking = &self.picks_of(left).filter(|_| suits)?.picking;
+        let list = self.tiling(choice.frame).list;
+        let runs = Runs::of(&left.strides, picking, (self.nest(), list), len)?;
+        let col_step = self.step(right, shape.cols)?;
+        let follows_columns = |&id: &LoopId| {
+            self.step(left, id) == Some(len as isize)
+                && !picking.dims().meets(&self.loops[id])
+                && self.step(right, id) == col_step.checked_mul(len as isize)
+                && (self.len(id) * len).is_multiple_of(PANEL)
+        };
+        let groups = self.tiling(choice.frame).loops.iter().copied().find(follows_columns);
+        let has_whole_weights = self.products[0].packed_run >= self.len(list);
+        groups.filter(|_| (runs.len, runs.crossed) == (len, None) && has_whole_weights)
     }
 
     /// The best of a frame's loops that suit: one that has blocks already, and then the longest.
@@ -143,7 +192,8 @@ impl Schedule<'_> {
         let follows_panels =
             |id| !self.is_packed(right) || self.step(&self.arrays_of(right)[0], id) == Some(1);
         let cols = self.best_loop(choice, |id| !self.moves(left, id) && follows_panels(id));
-        Shape { sides, rows: self.best_rows(choice, right, cols), cols, is_lanewise: false }
+        let rows = self.best_rows(choice, right, cols);
+        Shape { sides, rows, cols, is_lanewise: false, columns_per_run: 1 }
     }
 
     /// A lanewise shape to take the place of a `narrow` one, if there is any. If it finds one, it
@@ -159,14 +209,14 @@ impl Schedule<'_> {
             && !self.moves(sides.right, tile.rows)
         {
             self.outline.transposes_lines = true;
-            return Some(Shape { sides, rows: tile.rows, cols: tile.cols, is_lanewise: true });
+            return Some(Shape { rows: tile.rows, cols: tile.cols, is_lanewise: true, ..narrow });
         }
         let mut cols = self.lengthen_lanes(choice, sides, self.dense_lanes(choice, narrow));
         if self.len(cols) < LEAST_DENSE_LANES {
             cols = self.lengthen_lanes(choice, sides, self.batch_lanes(choice, narrow)?);
         }
         let rows = self.best_rows(choice, sides.right, cols);
-        Some(Shape { sides, rows, cols, is_lanewise: true })
+        Some(Shape { rows, cols, is_lanewise: true, ..narrow })
     }
 
     /// Flattens into the lanes the loops along which the left side continues, and the weights stay.

@@ -21,6 +21,7 @@ use super::instruction::{
 use super::level::{Level, LevelKind};
 use super::schedule::loop_of;
 use super::{MapStrategy, Plan, Request};
+use crate::dot::PANEL;
 use crate::read::nest::{ArrayKind, DimId, DimSet, LoopId};
 use crate::simd::CHUNK;
 use crate::types::layout::span;
@@ -175,7 +176,7 @@ fn check_strategy(plan: &Plan<'_>) -> Result<(), Flaw> {
     require(is_plain || plan.binding.program.has_one_store(), &"a shortcut leaves out a store")
 }
 
-/// Part 3, for a step that does the work of the epilogue: its tiles step through the operands of that.
+/// Part 3, for a product that does the work of the epilogue: its tiles step through the operands of that.
 fn check_epilogue(plan: &Plan<'_>) -> Result<(), Flaw> {
     let program = plan.binding.program;
     let epilogue = program.epilogue.filter(|_| !IS_SMALL && plan.outline.fuses_epilogue);
@@ -205,7 +206,10 @@ fn check_body(plan: &Plan<'_>, level: &Level<'_>) -> Result<(), Flaw> {
         Instruction::Place { array, dims } => check_buffer(plan, level, plan.array(array), dims),
         Instruction::Tile(call) => check_call(plan, level, call),
         Instruction::Epilogue(call) => check_call(plan, level, call),
-        Instruction::CompareCodes { reduction, map } => {
+        Instruction::ReduceAndMap { reduction, map, .. } => {
+            let steps = plan.binding.program.steps;
+            let [from, to] = [reduction, map].map(|call| plan.tiling(steps[call.step].frame));
+            require((from.rows, from.cols) == (to.rows, to.cols), &"fused steps have other tiles")?;
             check_call(plan, level, reduction).and_then(|()| check_call(plan, level, map))
         }
         Instruction::MultiplyLanes { operands, .. } => check_tile(plan, level, operands, None),
@@ -216,8 +220,12 @@ fn check_body(plan: &Plan<'_>, level: &Level<'_>) -> Result<(), Flaw> {
             product,
             ..
         }) => {
-            let k = level.extent(plan.nest, plan.tiling(frame).list);
-            require(k <= plan.products[product.index()].k_block(), &"a product's list is uncut")?;
+            let (tiling, product) = (plan.tiling(frame), &plan.products[product.index()]);
+            let k = level.extent(plan.nest, tiling.list);
+            require(k <= product.k_block(), &"a product's list is uncut")?;
+            let ends = level.alignment(plan.nest, tiling.cols) | plan.nest.loops[tiling.cols].len;
+            let is_grouped = !IS_SMALL && product.left.columns_per_run > 1;
+            require(!is_grouped || ends.is_multiple_of(PANEL), &"a panel leaves its groups")?;
             [left, right, results].into_iter().try_for_each(|array| check_use(plan, level, array))
         }
         Instruction::Copy { from, to, .. } => {

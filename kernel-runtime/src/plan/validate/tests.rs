@@ -49,10 +49,12 @@ static CAST: Program = Program {
         only: None,
         fallback: None,
         is_fallback: false,
+        can_resume: false,
         kind: StepKind::Map,
     }],
     copy_of: None,
     epilogue: None,
+    fold_with_map: None,
     is_simple: true,
     is_stage: false,
 };

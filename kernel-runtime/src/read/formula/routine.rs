@@ -5,6 +5,7 @@
 //! [`lanes`](super::lanes) runs it.
 
 use super::interval::{self, Interval, Kind};
+use super::quotient::Quotient;
 use crate::types::MAX_RANK;
 use crate::types::exact::{Exact, Scope};
 use crate::types::line::Line;
@@ -49,7 +50,9 @@ pub(crate) struct Routine {
     /// The node of each load, and the constant that is the position of each of its picks.
     loads: ArrayVec<(u8, [u8; MAX_RANK]), MOST_LOADS>,
     pub(super) result: Location,
-    interval: Interval,
+    pub(super) interval: Interval,
+    /// The formula as a quotient, if it has that form.
+    pub(super) quotient: Option<Quotient>,
 }
 
 impl Routine {
@@ -63,6 +66,7 @@ impl Routine {
             loads: ArrayVec::new(),
             result: Location::Constant(0),
             interval: *intervals.last()?,
+            quotient: Quotient::of(nodes, &intervals, scope),
         };
         let compiler = Compiler { routine, intervals: &intervals, holders: [None; REGISTERS] };
         compiler.compile(scope.is_wide())
