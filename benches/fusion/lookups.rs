@@ -8,7 +8,7 @@ use std::hint::black_box;
 
 pub fn gathers() -> Result<(), Error> {
     let mut numbers = fastrand::Rng::with_seed(1);
-    for [rows, cols] in [[1, 100_000], [512, 512]] {
+    for [rows, cols] in [[1, 100_000], [512, 512], [8192, 20]] {
         let table = Random::default().normal(&[rows, cols]);
         let positions = Data::new(&[rows, cols], || numbers.i64(0..cols as i64));
         let [mut y, mut z] = [(); 2].map(|()| Data::<f32>::zeros(&[rows, cols]));

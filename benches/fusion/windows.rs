@@ -82,9 +82,15 @@ pub fn transposed_convolutions() -> Result<(), Error> {
 
 pub fn borders() -> Result<(), Error> {
     let mut random = Random::default();
-    for (side, channels, are_first) in
-        [(56, 64, false), (14, 256, false), (512, 1, false), (256, 3, false), (56, 64, true)]
-    {
+    for (side, channels, are_first) in [
+        (56, 64, false),
+        (14, 256, false),
+        (512, 1, false),
+        (256, 3, false),
+        (56, 64, true),
+        (14, 256, true),
+        (128, 16, true),
+    ] {
         let shape = if are_first { [channels, side, side] } else { [side, side, channels] };
         let order = if are_first { [1, 2, 0] } else { [0, 1, 2] };
         let (x, [mut y, mut z]) =

@@ -24,11 +24,21 @@ impl Matrix {
     }
 }
 
+/// The gaps between the lines of an output's rows, as each region of a transposed convolution has them.
+#[derive(Clone, Copy)]
+pub(crate) struct Gaps {
+    /// The rows of the first line that come before the tile.
+    pub(crate) rows_before: usize,
+    pub(crate) line_len: usize,
+    pub(crate) bytes: isize,
+}
+
 /// The work that follows a product, for one tile of its results.
 pub(crate) struct Epilogue<'a> {
     /// Each operation, with its second argument.
     pub(crate) ops: &'a [(EpilogueFunction, Matrix)],
     pub(crate) output: Matrix,
+    pub(crate) gaps: Option<Gaps>,
     /// The columns of the tile.
     pub(crate) cols: usize,
 }
@@ -80,8 +90,17 @@ impl Epilogue<'_> {
             }
         }
         let output = Matrix { has_columns: true, ..self.output };
+        let mut starts = [output.at; R];
+        each!(r < R => starts[r] = output.address(rows[r], first_column));
+        if let Some(gaps) = &self.gaps {
+            simd::rarely();
+            each!(r < R => {
+                let line = (gaps.rows_before + rows[r]) / gaps.line_len;
+                starts[r] = starts[r].wrapping_offset(gaps.bytes * line as isize);
+            });
+        }
         each!(r < R, v < vectors => {
-            let at = output.address(rows[r], first_column + v * S::LANES);
+            let at = starts[r].wrapping_add(WORD_BYTES * v * S::LANES);
             // SAFETY: the caller vouches for the output.
             unsafe {
                 if v < whole { simd::store(at, 0, sums[r][v]) } else { s.store_first(at, lanes_of(v), sums[r][v]) }

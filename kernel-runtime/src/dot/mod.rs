@@ -34,7 +34,7 @@ mod window;
 use crate::read::LoopRange;
 use crate::types::scratch::{Budget, Buffer, Region};
 use crate::types::{Dtype, Format};
-pub(crate) use epilogue::{Epilogue, Matrix};
+pub(crate) use epilogue::{Epilogue, Gaps, Matrix};
 use microkernel::{DENSE_GRAIN, SPARE_ROWS};
 use packing::PackedPosition;
 use panel::NIBBLE_STEP;

@@ -1,10 +1,11 @@
 //! Lets a product do the work of the program's simple epilogue, and write the output.
 //!
 //! The plan has shown that it can reach the operands. Whether it takes a tile depends on that tile's
-//! columns, so the `Epilogue` instruction calls the tile function for any other.
+//! columns, so the `Epilogue` instruction runs the last step for any other.
 
 use super::executor::Executor;
-use crate::dot::{Epilogue, Matrix, PANEL};
+use crate::dot::{Epilogue, Gaps, Matrix, PANEL};
+use crate::plan::Tiling;
 use crate::plan::array::ArrayId;
 use crate::types::program::{EpilogueArgument, FrameId, MAX_EPILOGUE_OPS, StreamId};
 use crate::types::scratch::IS_SMALL;
@@ -18,17 +19,23 @@ impl Executor<'_> {
         !IS_SMALL && self.plan.outline.fuses_epilogue && steps[steps.len() - 2].frame == frame
     }
 
-    /// Where the present tile lies in an operand of the epilogue.
-    fn matrix_of(&self, stream: StreamId) -> Matrix {
+    /// Where the present tile of a product lies in an operand of the epilogue.
+    #[inline(always)]
+    fn matrix_of(&self, stream: StreamId, tiling: &Tiling) -> (Matrix, Option<Gaps>) {
+        const FLOAT: isize = size_of::<f32>() as isize;
         let id = ArrayId(self.plan.arrays_of(stream).start);
-        let rows = self.plan.tiling_of(stream).rows;
-        let row_step = self.plan.array(id).strides.step(self.plan.nest, rows).unwrap_or(0);
-        let row_bytes = row_step * size_of::<f32>() as isize;
-        Matrix { at: self.address(id, 0), row_bytes, has_columns: true }
+        let lines = self.plan.array(id).strides.lines(self.plan.nest, tiling.rows);
+        let lines = lines.expect("the plan has been validated");
+        let gaps = (lines.gap != 0).then(|| Gaps {
+            rows_before: self.range(tiling.rows).start % lines.len,
+            line_len: lines.len,
+            bytes: lines.gap * FLOAT,
+        });
+        (Matrix { at: self.address(id, 0), row_bytes: lines.step * FLOAT, has_columns: true }, gaps)
     }
 
-    /// Gives `work` the epilogue for the present tile.
-    pub(super) fn with_epilogue(&self, work: impl FnOnce(&Epilogue<'_>)) {
+    /// Gives `work` the epilogue for the present tile of a product.
+    pub(super) fn with_epilogue(&self, tiling: &Tiling, work: impl FnOnce(&Epilogue<'_>)) {
         let epilogue = self.call.request.program.epilogue.expect("the plan fuses an epilogue");
         // A panel is as long as any vector.
         let mut constants = ArrayVec::<[f32; PANEL], MAX_EPILOGUE_OPS>::new();
@@ -39,7 +46,7 @@ impl Executor<'_> {
         let mut ops = ArrayVec::<_, MAX_EPILOGUE_OPS>::new();
         for (&(function, argument), copies) in epilogue.ops.iter().zip(&constants) {
             let matrix = match argument {
-                EpilogueArgument::Stream(stream) => self.matrix_of(stream),
+                EpilogueArgument::Stream(stream) => self.matrix_of(stream, tiling).0,
                 EpilogueArgument::Constant(_) => Matrix {
                     at: copies.as_ptr().cast_mut().cast(),
                     row_bytes: 0,
@@ -48,7 +55,7 @@ impl Executor<'_> {
             };
             ops.push((function, matrix));
         }
-        let cols = self.range(self.plan.tiling_of(epilogue.output).cols).len;
-        work(&Epilogue { ops: &ops, output: self.matrix_of(epilogue.output), cols });
+        let (output, gaps) = self.matrix_of(epilogue.output, tiling);
+        work(&Epilogue { ops: &ops, output, gaps, cols: self.range(tiling.cols).len });
     }
 }

@@ -233,9 +233,9 @@ impl<'a> Executor<'a> {
                 Instruction::WriteBack(operand) => self.write_back(operand),
                 Instruction::Copy { frame, from, to } => self.copy_tile(frame, from, to),
                 Instruction::Tile(ref call) => self.call_tile(call),
-                Instruction::Epilogue(ref call) => {
+                Instruction::Epilogue { body } => {
                     if !core::mem::take(&mut self.has_written_output) {
-                        self.call_tile(call);
+                        self.run_body(body);
                     }
                 }
                 Instruction::ReduceAndMap { ref reduction, ref map, fusion } => {

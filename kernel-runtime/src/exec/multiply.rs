@@ -98,7 +98,7 @@ impl Executor<'_> {
         let finishes =
             is_last_k_block && self.fuses_epilogue_with(call.frame) && product.can_finish(&tile);
         if finishes {
-            self.with_epilogue(|epilogue| {
+            self.with_epilogue(tiling, |epilogue| {
                 product.run(&ProductTile { epilogue: Some(epilogue), ..tile }, &mut staged)
             });
         } else {
@@ -140,7 +140,9 @@ impl Executor<'_> {
         // shown that an epilogue covers the tile.
         let run = |tile: &Lanewise<'_>| unsafe { product.run_lanewise(tile) };
         if finishes {
-            self.with_epilogue(|epilogue| run(&Lanewise { epilogue: Some(epilogue), ..tile }));
+            self.with_epilogue(tiling, |epilogue| {
+                run(&Lanewise { epilogue: Some(epilogue), ..tile })
+            });
         } else {
             run(&tile);
         }

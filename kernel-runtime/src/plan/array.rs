@@ -140,11 +140,13 @@ impl Array {
         (!depends_on_picks).then_some(step)
     }
 
-    /// Whether it is plain `f32`, with dense and evenly spaced rows in the tiles of a frame.
-    pub(super) fn is_matrix_of_f32(&self, nest: Nest<'_>, tiling: &Tiling) -> bool {
+    /// Whether it is plain `f32`, with dense and evenly spaced rows in the tiles of a product. An output
+    /// may have gaps between its lines of rows.
+    pub(super) fn suits_register_epilogue(&self, nest: Nest<'_>, tiling: &Tiling) -> bool {
+        let lines = self.strides.lines(nest, tiling.rows);
         (self.strides.dtype, self.strides.format) == (Dtype::F32, None)
             && self.picks.is_none()
-            && self.step(nest, tiling.rows).is_some()
+            && lines.is_some_and(|lines| lines.gap == 0 || self.is_output())
             && self.step(nest, tiling.cols) == Some(1)
     }
 

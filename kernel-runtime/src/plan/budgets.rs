@@ -19,6 +19,10 @@ pub(super) const REUSED_ELEMENTS: usize = L1_BYTES / 2 / size_of::<f32>();
 /// The `f32` values that fill the first-level cache: 8192.
 pub(super) const L1_ELEMENTS: usize = L1_BYTES / size_of::<f32>();
 
+/// The most results in a tile if they go on to the last map in registers, and so are seldom stored. Their
+/// buffer takes 48 KiB of `f32`.
+pub(super) const MOST_UNSTORED_RESULTS: usize = L1_ELEMENTS + L1_ELEMENTS / 2;
+
 /// The most rows in a tile whose rows each have something in scratch. A number that a row shares is
 /// staged as a chunk of `f32`, and so many of those fill the first-level cache.
 pub(super) const MOST_ROWS: usize = L1_BYTES / (crate::simd::CHUNK * size_of::<f32>());

@@ -72,9 +72,9 @@ pub(crate) enum Instruction {
     Copy { frame: FrameId, from: ArrayId, to: ArrayId },
     /// Calls the tile function of a step.
     Tile(TileCall),
-    /// The same for the program's [simple epilogue](crate::types::program::SimpleEpilogue), unless the
-    /// product before it has done its work for the present tile.
-    Epilogue(TileCall),
+    /// Runs the body, which is the program's [simple epilogue](crate::types::program::SimpleEpilogue),
+    /// unless the product before it has done that work in registers.
+    Epilogue { body: BodyId },
     /// Does the work of a reduction across rows and of the last map at once, if the tile suits that.
     /// Otherwise it calls both tile functions.
     ReduceAndMap { reduction: TileCall, map: TileCall, fusion: Fusion },

@@ -236,7 +236,7 @@ fn schedule_and_lower<'a, 'm: 'a>(
 ) -> Result<(), Failure> {
     schedule.make_loops(memory)?;
     fit::fit(schedule, code)?;
-    shortcuts::apply(schedule, code);
+    shortcuts::apply(schedule, code)?;
     schedule.outline.scratch = code.scratch.0;
     schedule.outline.transposed = code.transposed;
     Ok(())

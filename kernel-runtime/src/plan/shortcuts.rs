@@ -3,8 +3,8 @@
 use super::Schedule;
 use super::array::Lanes;
 use super::dense::{MAX_TABLES, MapStrategy};
-use super::instruction::{BodyId, Fusion, Instruction, Route, TileCall, TileOperand};
-use super::lower::Code;
+use super::instruction::{Fusion, Instruction, Route, TileCall, TileOperand};
+use super::lower::{Code, Full};
 use crate::read::nest::{DimSet, LoopId};
 use crate::types::Dtype;
 use crate::types::program::{Fold, StepId};
@@ -12,18 +12,19 @@ use crate::types::scratch::IS_SMALL;
 
 /// Chooses the strategy of the last step, and fuses that step with the one whose results it reads where
 /// it can.
-pub(super) fn apply(schedule: &mut Schedule<'_>, code: &mut Code<'_>) {
+pub(super) fn apply(schedule: &mut Schedule<'_>, code: &mut Code<'_>) -> Result<(), Full> {
     let last = StepId(schedule.request.program.steps.len() as u8 - 1);
-    let Some((place, map)) = only_call_of(code, last) else { return };
+    let Some((place, map)) = only_call_of(code, last) else { return Ok(()) };
     schedule.outline.strategy = map_strategy(schedule, code, map).unwrap_or_default();
     if let Some((earlier, reduction, fusion)) = fusible_reduction(schedule, code, place, map) {
         // No step between the two reads the results, so the reduction can wait for the map.
         code.lines[place].instruction = Instruction::ReduceAndMap { reduction, map, fusion };
         code.remove_line(earlier);
-    } else if !IS_SMALL && can_fuse_epilogue(schedule, code, code.lines[place].body) {
-        code.lines[place].instruction = Instruction::Epilogue(map);
+    } else if !IS_SMALL && let Some(start) = start_of_fusible_epilogue(schedule, code, place) {
+        code.wrap_rest_of_body(start, |body| Instruction::Epilogue { body })?;
         schedule.outline.fuses_epilogue = true;
     }
+    Ok(())
 }
 
 /// The line that calls a step's tile function, if just one does.
@@ -64,39 +65,50 @@ fn fusible_reduction(
     is_fused.then_some((earlier, reduction, fusion))
 }
 
-/// Whether the program has a simple epilogue, which is called in `body`, and the product before it has
-/// the same tiles and can reach its operands.
-fn can_fuse_epilogue(schedule: &Schedule<'_>, code: &Code<'_>, body: BodyId) -> bool {
+/// The first line of the program's simple epilogue, whose tile function is called at `place`. It must
+/// follow each tile of the product before it, which must be able to reach its operands.
+fn start_of_fusible_epilogue(
+    schedule: &Schedule<'_>,
+    code: &Code<'_>,
+    place: usize,
+) -> Option<usize> {
     let program = schedule.request.program;
-    let (Some(epilogue), [.., producer, last]) = (program.epilogue, program.steps) else {
-        return false;
+    let (Some(epilogue), [.., producer, _]) = (program.epilogue, program.steps) else {
+        return None;
     };
-    let [from, to] = [producer, last].map(|step| schedule.tiling(step.frame));
-    let is_loop_over_list = |inner: BodyId| {
-        let mut lines = code.lines.iter().filter(|line| line.body == body);
-        lines.any(|line| match line.instruction {
-            Instruction::Loop { id, body, .. } => (id, body) == (from.list, inner),
-            _ => false,
+    let tiling = schedule.tiling(producer.frame);
+    // The line of the `Loop` around a line, and the loop that it cuts.
+    let loop_around = |place: usize| {
+        code.lines.iter().enumerate().find_map(|(outer, line)| match line.instruction {
+            Instruction::Loop { id, body, .. } if body == code.lines[place].body => {
+                Some((outer, id))
+            }
+            _ => None,
         })
     };
-    let mut producers = code.lines.iter().filter_map(|line| match line.instruction {
-        Instruction::Multiply(call) | Instruction::MultiplyLanes { call, .. }
-            if call.frame == producer.frame =>
-        {
-            Some(line.body == body || is_loop_over_list(line.body))
+    let mut products = code.lines.iter().enumerate().filter(|(_, line)| match line.instruction {
+        Instruction::Multiply(call) | Instruction::MultiplyLanes { call, .. } => {
+            call.frame == producer.frame
         }
-        _ => None,
+        _ => false,
     });
-    let has_same_tiles = (producers.next(), producers.next()) == (Some(true), None)
-        && (from.rows, from.cols) == (to.rows, to.cols);
+    let (multiply, _) = products.next().filter(|_| products.next().is_none())?;
+    let over_k = loop_around(multiply).filter(|&(_, id)| id == tiling.list);
+    let product = over_k.map_or(multiply, |(outer, _)| outer);
+
+    let mut around_map = core::iter::successors(Some(place), |&inner| Some(loop_around(inner)?.0));
+    let follows_product =
+        around_map.any(|line| line > product && code.lines[line].body == code.lines[product].body);
     let is_in_reach = |stream| {
         let array = &schedule.arrays_of(stream)[0];
         let raw = array.operand().map(|operand| &schedule.request.operands[operand.index()]);
-        array.is_matrix_of_f32(schedule.nest(), to) && raw.is_some_and(|raw| !raw.may_alias)
+        array.suits_register_epilogue(schedule.nest(), tiling)
+            && raw.is_some_and(|raw| !raw.may_alias)
     };
-    has_same_tiles
+    let suits = follows_product
         && schedule.request.working_type == Dtype::F32
-        && epilogue.streams().all(is_in_reach)
+        && epilogue.streams().all(is_in_reach);
+    suits.then_some(product + 1)
 }
 
 /// How the last step runs, if it is a map with one store and nothing else has a list or picks.

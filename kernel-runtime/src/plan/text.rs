@@ -98,9 +98,9 @@ impl Printer<'_, '_> {
                 self.line(level, 0, format_args!("stage {name}"))
             }
             Instruction::Tile(call) => self.tile(level, call),
-            Instruction::Epilogue(call) => {
+            Instruction::Epilogue { body } => {
                 self.line(level, 0, format_args!("finish in registers, or else:"))?;
-                self.tile(level, call)
+                self.nested(level, body, LevelKind::If)
             }
             Instruction::ReduceAndMap { reduction, map, fusion } => {
                 let how = match fusion.compares_codes {

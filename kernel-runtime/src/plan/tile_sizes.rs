@@ -6,7 +6,8 @@
 
 use super::array::{Array, ArrayId, Class, Lanes};
 use super::budgets::{
-    L1_ELEMENTS, L2_BYTES, MOST_ROWS, REUSED_ELEMENTS, STAGED_BYTES, at_most, even_part, gcd,
+    L1_ELEMENTS, L2_BYTES, MOST_ROWS, MOST_UNSTORED_RESULTS, REUSED_ELEMENTS, STAGED_BYTES,
+    at_most, even_part, gcd,
 };
 use super::schedule::{TileAxis, TileSize};
 use super::{Schedule, Tiling};
@@ -27,9 +28,6 @@ const MOST_MAP_ROWS: usize = MOST_ROWS / 2;
 /// The most results in a tile that reduces across rows. They are updated at every tap, so they get
 /// a quarter of the first-level cache (2048 `f32`), and the terms stream through the rest.
 const MOST_RESULTS_ACROSS: usize = L1_ELEMENTS / 4;
-
-/// The most results in such a tile if they are seldom stored. Their buffer takes 48 KiB of `f32`.
-const MOST_UNSTORED_RESULTS: usize = L1_ELEMENTS + L1_ELEMENTS / 2;
 
 /// The most elements in a tile that many steps reduce along rows: a quarter of the second-level
 /// cache, or 32768 `f32`. The share is a rule of thumb, which leaves room for intermediates and

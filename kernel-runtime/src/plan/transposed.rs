@@ -187,7 +187,12 @@ impl Schedule<'_> {
             LoopId::UNIT => array.looked_up.meets(&self.loops[rows]),
             _ => self.moves(array.id, rows) && self.has_short_list(frame),
         };
-        let is_plain = |id| self.is_dense(array, id) && !array.bounded.meets(&self.loops[id]);
+        // A short line would leave most of a chunk idle.
+        let is_plain = |id| {
+            self.is_dense(array, id)
+                && !array.bounded.meets(&self.loops[id])
+                && (id != rows || self.len(id) >= CHUNK)
+        };
         is_window && !loops.iter().copied().any(is_plain)
     }
 

@@ -19,6 +19,11 @@ pub(super) struct Edge {
     pub(super) dim: Option<DimId>,
 }
 
+impl Edge {
+    /// An edge of one position.
+    pub(super) const UNIT: Self = Self { len: 1, strides: [0; 2], dim: None };
+}
+
 /// An edge for each dim, and a few more for blocks and for repeated elements.
 type Edges = ArrayVec<Edge, { MAX_DIMS + 4 }>;
 
@@ -47,6 +52,27 @@ pub(super) struct Listed<'a> {
     pub(super) entries: Entries<'a>,
     pub(super) scale: isize,
     pub(super) steps: [isize; 2],
+    /// The entries may be those of several lines along this edge, each of which starts its steps anew.
+    pub(super) lines: Edge,
+}
+
+impl<'a> Listed<'a> {
+    /// The entries of each line, and what it adds to the offsets.
+    #[inline]
+    pub(super) fn each_line(self) -> impl Iterator<Item = (Entries<'a>, [isize; 2])> {
+        let len = if self.lines.len == 1 {
+            self.entries.len()
+        } else {
+            self.entries.len() / self.lines.len
+        };
+        (0..self.lines.len).map(move |line| {
+            let entries = match self.entries {
+                Entries::Narrow(entries) => Entries::Narrow(&entries[line * len..][..len]),
+                Entries::Wide(entries) => Entries::Wide(&entries[line * len..][..len]),
+            };
+            (entries, self.lines.strides.map(|stride| stride * line as isize))
+        })
+    }
 }
 
 /// Offsets that have been computed, or the elements of an input that are positions as they stand.
@@ -57,6 +83,13 @@ pub(super) enum Entries<'a> {
 }
 
 impl Entries<'_> {
+    fn len(self) -> usize {
+        match self {
+            Self::Narrow(entries) => entries.len(),
+            Self::Wide(entries) => entries.len(),
+        }
+    }
+
     fn get(self, place: usize) -> Option<isize> {
         match self {
             Self::Narrow(entries) => entries.get(place).map(|&entry| entry as isize),
@@ -70,13 +103,16 @@ pub(super) type Visit<'a> = &'a mut dyn FnMut(&mut Area, Found<'_>);
 impl Area {
     /// Visits each box that this one stands for, and says whether it is inside.
     pub(super) fn each_box(&mut self, found: Found<'_>, visit: &mut dyn FnMut(&Self, bool)) {
-        let Found::Listed(Listed { entries, scale, steps }) = found else {
+        let Found::Listed(listed @ Listed { scale, steps, .. }) = found else {
             return visit(self, matches!(found, Found::Inside));
         };
         let first = self.offsets;
-        for (i, entry) in (0..).map_while(|i| Some((i as isize, entries.get(i)?))) {
-            self.offsets = [first[0] + i * steps[0] + entry * scale, first[1] + i * steps[1]];
-            visit(self, true);
+        for (entries, of_line) in listed.each_line() {
+            for (i, entry) in (0..).map_while(|i| Some((i as isize, entries.get(i)?))) {
+                self.offsets = [0, 1].map(|side| first[side] + of_line[side] + i * steps[side]);
+                self.offsets[0] += entry * scale;
+                visit(self, true);
+            }
         }
         self.offsets = first;
     }
@@ -117,11 +153,11 @@ impl Area {
     /// Visits rectangles that cover the box, with the array's strides multiplied by `weight`. With
     /// 0, those do not keep edges from merging.
     fn each_rectangle_with(&self, weight: isize, visit: &mut dyn FnMut([Grid; 2], usize, usize)) {
-        const UNIT: &Edge = &Edge { len: 1, strides: [0; 2], dim: None };
         let mut long = self.edges.iter().filter(|edge| edge.len > 1);
         if let (Some(a), b, None) = (long.next(), long.next(), long.next()) {
             let is_denser = |b: &&Edge| b.strides[1].abs() < a.strides[1].abs();
-            let (rows, cols) = b.filter(is_denser).map_or((b.unwrap_or(UNIT), a), |b| (a, b));
+            let (rows, cols) =
+                b.filter(is_denser).map_or((b.unwrap_or(&Edge::UNIT), a), |b| (a, b));
             let grid = |i: usize, weight: isize| Grid {
                 base: core::ptr::null_mut(),
                 offset: self.offsets[i],
@@ -134,7 +170,7 @@ impl Area {
         self.merge_edges(weight, &mut others);
         let mut take = |key: &dyn Fn(&Edge) -> usize| {
             let place = (0..others.len()).min_by_key(|&i| key(&others[i]));
-            place.map_or(*UNIT, |place| remove(&mut others, place))
+            place.map_or(Edge::UNIT, |place| remove(&mut others, place))
         };
         // The columns are the densest edge of the other side. The rows are the densest edge of the
         // array if that makes a transpose, and else the longest edge.

@@ -41,26 +41,31 @@ impl Gather<'_> {
         let is_dense = (self.from.col, self.to.col) == (1, 1);
         let cols = if is_dense { 1 } else { self.cols };
         let item_len = if is_dense { self.cols } else { 1 };
-        for (row, col) in (0..self.rows).flat_map(|row| (0..cols).map(move |col| (row, col))) {
-            let address =
-                |grid: Grid| grid.base.wrapping_offset(dtype.byte_of(grid.from(row, col).offset));
-            let items = Items {
-                from: address(self.from),
-                to: address(self.to),
-                bytes: dtype.bytes_for(item_len),
-                scale: dtype.byte_of(self.listed.scale),
-                steps: self.listed.steps.map(|step| dtype.byte_of(step)),
-            };
-            // SAFETY: the caller vouches for this part of each rectangle.
-            unsafe {
-                match self.listed.entries {
-                    Entries::Narrow(entries) if self.has_no_gaps && items.are_words() => {
-                        copy_words(cpu, &Words { items, entries })
+        let first = Items {
+            from: self.from.base,
+            to: self.to.base,
+            bytes: dtype.bytes_for(item_len),
+            scale: dtype.byte_of(self.listed.scale),
+            steps: self.listed.steps.map(|step| dtype.byte_of(step)),
+        };
+        let are_words = self.has_no_gaps && first.are_words();
+        for (entries, of_line) in self.listed.each_line() {
+            each!(row < self.rows, col < cols => {
+                let [from, to] = [self.from, self.to].map(|grid| grid.from(row, col).offset);
+                let items = Items {
+                    from: first.from.wrapping_offset(dtype.byte_of(from + of_line[0])),
+                    to: first.to.wrapping_offset(dtype.byte_of(to + of_line[1])),
+                    ..first
+                };
+                // SAFETY: the caller vouches for this part of each rectangle.
+                unsafe {
+                    match entries {
+                        Entries::Narrow(entries) if are_words => copy_words(cpu, &Words { items, entries }),
+                        Entries::Narrow(entries) => items.copy(entries),
+                        Entries::Wide(entries) => items.copy(entries),
                     }
-                    Entries::Narrow(entries) => items.copy(entries),
-                    Entries::Wide(entries) => items.copy(entries),
                 }
-            }
+            });
         }
     }
 }

@@ -3,7 +3,7 @@
 //! Along the innermost edge that they vary along, a long run of evenly spaced elements is a box of
 //! its own. Any other positions get a list of offsets, which is computed in vectors.
 
-use super::area::{Area, Entries, Found, Listed, Visit};
+use super::area::{Area, Edge, Entries, Found, Listed, Visit};
 use super::formula::lanes::{OUTSIDE, PickedAxis};
 use super::formula::{Routine, affine};
 use super::nest::{DimId, DimSet, InlineList, Nest};
@@ -15,9 +15,9 @@ use crate::types::{Cpu, Dtype, MAX_RANK};
 use arrayvec::ArrayVec;
 use core::cell::RefCell;
 
-/// The most offsets in a list. Four lists, as a bilinear filter has, take a quarter of the
+/// The most offsets in a list. Two lists, as a linear filter has, take a quarter of the
 /// first-level cache.
-pub(crate) const MOST_LISTED: usize = 512;
+pub(crate) const MOST_LISTED: usize = 1024;
 /// The most routines that are cached: one for each coordinate of a point in a volume.
 const MOST_ROUTINES: usize = 3;
 /// A run of this many positions is faster as a box than by a list.
@@ -216,8 +216,16 @@ impl<'a> Resolver<'a> {
         cache: &mut LookupCache,
         visit: Visit<'_>,
     ) {
-        let other_edges = varying_edges(area, &listing.listed).filter(|&i| i != listing.edge);
-        if let Some(edge) = other_edges.max_by_key(|&i| area.edges[i].strides[1].abs()) {
+        let other_edges = || varying_edges(area, &listing.listed).filter(|&i| i != listing.edge);
+        if let Some(edge) = other_edges().max_by_key(|&i| area.edges[i].strides[1].abs()) {
+            if other_edges().count() == 1
+                && listing.others.is_empty()
+                && let Some(listed) = self.input_as_list(area, listing, cache, area.edges[edge])
+            {
+                return area.narrowed(edge, 0, 1, |area| {
+                    area.narrowed(listing.edge, 0, 1, |area| visit(area, Found::Listed(listed)))
+                });
+            }
             for start in 0..area.edges[edge].len {
                 area.narrowed(edge, start, 1, |area| self.each_line(area, listing, cache, visit));
             }
@@ -248,11 +256,7 @@ impl<'a> Resolver<'a> {
         let listed_len = len.min(MOST_LISTED);
         let key = Some(self.key_of(listing, area, listed_len));
         if cache.key != key {
-            for lookup in listing.listed.iter() {
-                self.picking.move_to(lookup, self.scope, self.nest, &area.indices);
-            }
-            if let Some((entries, scale)) = self.input_as_list(listing, cache, len) {
-                let listed = Listed { entries, scale, steps: area.edges[edge].strides };
+            if let Some(listed) = self.input_as_list(area, listing, cache, Edge::UNIT) {
                 self.each_position(area, &listing.others, &mut |area, is_inside| match is_inside {
                     true => area.narrowed(edge, 0, 1, |area| visit(area, Found::Listed(listed))),
                     false => visit(area, Found::Outside),
@@ -278,24 +282,32 @@ impl<'a> Resolver<'a> {
         self.nest.axes[listing.dim.index()]
     }
 
-    /// The elements of an input that are the `len` positions from the scope's on, and their stride.
+    /// Moves the scope to the corner of a box. If the positions along its listed edge are the elements of
+    /// an input, it gives those, for each of some `lines`.
     fn input_as_list(
         &self,
+        area: &Area,
         listing: &Listing,
         cache: &mut LookupCache,
-        len: usize,
-    ) -> Option<(Entries<'a>, isize)> {
+        lines: Edge,
+    ) -> Option<Listed<'a>> {
+        for lookup in listing.listed.iter() {
+            self.picking.move_to(lookup, self.scope, self.nest, &area.indices);
+        }
         let [term] = &listing.terms.as_ref()?[..] else { return None };
         if self.picking.access.picks.iter().all(|pick| pick.position.inputs == 0) {
             return None;
         }
         let routine = routine_of(&mut cache.routines, term.nodes, self.scope)?;
-        let line = routine.as_line(self.scope, self.axis_of(listing), len, term.len)?;
+        let edge = area.edges[listing.edge];
+        let extents = [lines, edge]
+            .map(|edge| (self.nest.axes[edge.dim.unwrap_or(listing.dim).index()], edge.len));
+        let line = routine.as_line(self.scope, &extents, term.len)?;
         let entries = match line.dtype() {
             Dtype::I32 | Dtype::U32 => Entries::Narrow(line.as_slice()?),
             _ => Entries::Wide(line.as_slice()?),
         };
-        Some((entries, term.stride))
+        Some(Listed { entries, scale: term.stride, steps: edge.strides, lines })
     }
 
     fn key_of(&self, listing: &Listing, area: &Area, len: usize) -> ListKey {
@@ -419,7 +431,8 @@ impl<'a> Resolver<'a> {
                 if first == OUTSIDE {
                     area.narrowed(edge, start, len, |area| visit(area, Found::Outside));
                 } else {
-                    let listed = Listed { entries: Entries::Narrow(&rest[..len]), scale: 1, steps };
+                    let entries = Entries::Narrow(&rest[..len]);
+                    let listed = Listed { entries, scale: 1, steps, lines: Edge::UNIT };
                     area.narrowed(edge, start, 1, |area| visit(area, Found::Listed(listed)));
                 }
                 start += len;

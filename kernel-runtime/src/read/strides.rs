@@ -27,6 +27,16 @@ pub(crate) struct Strides {
     pub(crate) format: Option<Format>,
 }
 
+/// How an array goes through a loop in *lines*, such as those of a part of an image.
+#[derive(Clone, Copy)]
+pub(crate) struct LineSteps {
+    /// The step from each position to the next, and the positions in a line.
+    pub(crate) step: isize,
+    pub(crate) len: usize,
+    /// What is added to the step from the end of a line to the start of the next.
+    pub(crate) gap: isize,
+}
+
 /// How the elements of an array follow the dimensions of its operand.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Spacing {
@@ -218,6 +228,22 @@ impl Strides {
         let Some(&last) = dims.last() else { return Some(0) };
         let is_even = dims.len() == 1 || self.continues_through(dims, nest.lens);
         (is_even && self.block_on(last).is_none()).then(|| self.stride(last))
+    }
+
+    /// The lines of a loop, if the steps are even within each, and from each to the next.
+    #[inline]
+    pub(crate) fn lines(&self, nest: Nest<'_>, id: LoopId) -> Option<LineSteps> {
+        if let Some(step) = self.step(nest, id) {
+            return Some(LineSteps { step, len: nest.loops[id].len, gap: 0 });
+        }
+        let dims = &*nest.loops[id].dims;
+        let is_even = |dims: &[DimId]| self.continues_through(dims, nest.lens);
+        let mut splits = (1..dims.len()).map(|place| dims.split_at(place));
+        let (outer, inner) = splits.find(|(outer, inner)| is_even(outer) && is_even(inner))?;
+        let (line_step, step) = (self.stride(*outer.last()?), self.stride(*inner.last()?));
+        let len: usize = inner.iter().map(|dim| nest.lens[dim.index()]).product();
+        let gap = line_step.checked_sub(step.checked_mul(len as isize)?)?;
+        self.block.is_none().then_some(LineSteps { step, len, gap })
     }
 
     #[inline(never)]

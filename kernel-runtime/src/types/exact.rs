@@ -345,23 +345,30 @@ impl<'a> Scope<'a> {
         Ok(offset)
     }
 
-    /// `len` elements of an input, from the present position on
-    /// along an axis, if all of them are inside and have whole bytes.
+    /// The elements of an input at so many positions of some axes, from the present ones on and with the
+    /// last axis fastest. They must be inside, have whole bytes and be evenly spaced.
     pub(crate) fn line_of(
         &self,
         operand: OperandId,
         picks: &[(AxisId, Exact)],
-        axis: AxisId,
-        len: usize,
+        extents: &[(AxisId, usize)],
     ) -> Option<Line<'a>> {
         let raw = &self.operands[operand.index()];
         let first = self.offset_of(operand, picks).ok()?;
-        let at = &self.at[axis.index()];
-        let start = at.replace(at.get() + (len - 1) * self.binding.positions(axis).step);
-        let last = self.offset_of(operand, picks);
-        at.set(start);
-        let stride = (last.ok()? - first).checked_div(len as isize - 1).unwrap_or(0);
-        // SAFETY: an offset is linear in a position, so all between two elements are elements.
+        let (mut stride, mut len) = (0, 1);
+        for &(axis, count) in extents.iter().rev().filter(|&&(_, count)| count > 1) {
+            let at = &self.at[axis.index()];
+            let start = at.replace(at.get() + (count - 1) * self.binding.positions(axis).step);
+            let last = self.offset_of(operand, picks);
+            at.set(start);
+            let step = (last.ok()? - first) / (count as isize - 1);
+            if len == 1 {
+                stride = step;
+            }
+            (stride.checked_mul(len as isize) == Some(step)).then_some(())?;
+            len *= count;
+        }
+        // SAFETY: an offset is linear in each position, and each axis has been seen to have its last one.
         unsafe { Line::new(raw, first, stride, len) }
     }
 

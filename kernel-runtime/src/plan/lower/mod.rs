@@ -139,6 +139,25 @@ impl<'a> Code<'a> {
         self.find_bodies();
     }
 
+    /// Makes the lines from `place` to the end of their body into a body of their own, and puts an
+    /// instruction that has that body in their place.
+    pub(super) fn wrap_rest_of_body(
+        &mut self,
+        place: usize,
+        wrapper: impl FnOnce(BodyId) -> Instruction,
+    ) -> Result<(), Full> {
+        let outer = self.lines[place].body;
+        let len = usize::from(self.body_starts[outer.index() + 1]) - place;
+        // The list of starts has one more, for the end of the last body.
+        let inner = BodyId(push(&mut self.body_starts, 0)? - 1);
+        self.lines[place..place + len].iter_mut().for_each(|line| line.body = inner);
+        push(&mut self.lines, Line { body: outer, instruction: wrapper(inner) })?;
+        self.lines[place..].rotate_right(1);
+        self.lines[place + 1..].rotate_left(len);
+        self.find_bodies();
+        Ok(())
+    }
+
     fn find_bodies(&mut self) {
         for (body, start) in self.body_starts.iter_mut().enumerate() {
             *start = self.lines.partition_point(|line| line.body.index() < body) as u16;

@@ -7,8 +7,8 @@
 
 use crate::dot::{PANEL, Product};
 use crate::plan::budgets::{
-    COL_GRAIN, K_GRAIN, L1_BYTES, L1_ELEMENTS, L2_BYTES, REGISTER_ROWS, REUSED_ELEMENTS, ROW_GRAIN,
-    at_most, even_part,
+    COL_GRAIN, K_GRAIN, L1_BYTES, L1_ELEMENTS, L2_BYTES, MOST_UNSTORED_RESULTS, REGISTER_ROWS,
+    REUSED_ELEMENTS, ROW_GRAIN, at_most, even_part,
 };
 use crate::plan::schedule::TileSize;
 use crate::plan::{Multiplying, Schedule, Tiling};
@@ -285,6 +285,9 @@ impl Schedule<'_> {
         let results = match (stages_left, stages_weights) {
             (true, true) => 2 * staged_lanes,
             (true, false) => staged_lanes,
+            (false, _) if !is_integer && self.request.program.epilogue.is_some() => {
+                MOST_UNSTORED_RESULTS
+            }
             (false, _) => MOST_LANEWISE_RESULTS,
         };
         let most_rows = results / tile_cols.next_multiple_of(CHUNK);

@@ -214,6 +214,12 @@ impl Schedule<'_> {
         let mut cols = self.lengthen_lanes(choice, sides, self.dense_lanes(choice, narrow));
         if self.len(cols) < LEAST_DENSE_LANES {
             cols = self.lengthen_lanes(choice, sides, self.batch_lanes(choice, narrow)?);
+        } else if self.best_rows(choice, sides.right, cols) == LoopId::UNIT
+            && !self.moves(sides.right, cols)
+            && let Some(batch) = self.batch_lanes(choice, narrow)
+        {
+            // A tile would be one short row, as at the top of an image whose channels come first.
+            cols = batch;
         }
         let rows = self.best_rows(choice, sides.right, cols);
         Some(Shape { rows, cols, is_lanewise: true, ..narrow })
@@ -260,12 +266,14 @@ impl Schedule<'_> {
         })
     }
 
-    /// Lanes along a batch of products that are each too small for a microkernel.
+    /// Lanes along a batch of products that are each too small for a microkernel. They must be staged, which
+    /// does not repay itself for a long window unless each product is one line of an image.
     fn batch_lanes(&self, choice: Choice<'_>, narrow: Shape) -> Option<LoopId> {
         let rows = self.len(narrow.rows);
         let cols = self.len(narrow.cols);
         let k = self.len(self.tiling(choice.frame).list);
-        let is_long_window = self.is_window(narrow.sides.left) && rows >= PANEL;
+        let is_one_line = self.best_rows(choice, narrow.sides.right, narrow.rows) == LoopId::UNIT;
+        let is_long_window = self.is_window(narrow.sides.left) && rows >= PANEL && !is_one_line;
         let has_little_work = rows.saturating_mul(cols) <= FEW_RESULTS && k <= PANEL;
         let is_small = has_little_work && !is_long_window || rows.max(cols) < NARROW;
         let lanes = self.best_loop(choice, |id| is_small && self.moves(narrow.sides.right, id));

@@ -181,9 +181,10 @@ fn check_epilogue(plan: &Plan<'_>) -> Result<(), Flaw> {
     let program = plan.binding.program;
     let epilogue = program.epilogue.filter(|_| !IS_SMALL && plan.outline.fuses_epilogue);
     let (Some(epilogue), [.., producer, _]) = (epilogue, program.steps) else { return Ok(()) };
-    let mut arrays = epilogue.streams().map(|id| plan.array(ArrayId(plan.arrays_of(id).start)));
-    let is_in_reach =
-        arrays.all(|array| array.is_matrix_of_f32(plan.nest, plan.tiling(producer.frame)));
+    let is_in_reach = epilogue.streams().all(|id| {
+        let array = plan.array(ArrayId(plan.arrays_of(id).start));
+        array.suits_register_epilogue(plan.nest, plan.tiling(producer.frame))
+    });
     require(is_in_reach, &"an epilogue does not step as its arrays do")
 }
 
@@ -205,7 +206,7 @@ fn check_body(plan: &Plan<'_>, level: &Level<'_>) -> Result<(), Flaw> {
         }
         Instruction::Place { array, dims } => check_buffer(plan, level, plan.array(array), dims),
         Instruction::Tile(call) => check_call(plan, level, call),
-        Instruction::Epilogue(call) => check_call(plan, level, call),
+        Instruction::Epilogue { body } => check_inner(body, LevelKind::If),
         Instruction::ReduceAndMap { reduction, map, .. } => {
             let steps = plan.binding.program.steps;
             let [from, to] = [reduction, map].map(|call| plan.tiling(steps[call.step].frame));

@@ -45,7 +45,7 @@ impl Routine {
         picked: PickedAxis,
         offsets: &mut [i32],
     ) -> Option<()> {
-        let lines = &self.lines(scope, axis, offsets.len())?;
+        let lines = &self.lines(scope, &[(axis, offsets.len())])?;
         run(cpu, &Job { routine: self, scope, axis, lines, picked }, offsets);
         Some(())
     }

@@ -76,13 +76,12 @@ impl Routine {
         core::ptr::eq(self.nodes, nodes)
     }
 
-    /// The elements of each load, at `len` positions along an axis from the one that the scope is
+    /// The elements of each load, at so many positions of some axes from those that the scope is
     /// at.
     pub(super) fn lines<'s>(
         &self,
         scope: &Scope<'s>,
-        axis: AxisId,
-        len: usize,
+        extents: &[(AxisId, usize)],
     ) -> Option<ArrayVec<Line<'s>, MOST_LOADS>> {
         let line = |&(node, positions): &(u8, [u8; MAX_RANK])| {
             let Node::Load(Some(operand), picks, _) = self.nodes[usize::from(node)] else {
@@ -93,7 +92,7 @@ impl Routine {
             };
             let picks: ArrayVec<_, MAX_RANK> =
                 picks.iter().zip(positions).map(pick).collect::<Option<_>>()?;
-            scope.line_of(operand, &picks, axis, len)
+            scope.line_of(operand, &picks, extents)
         };
         self.loads.iter().map(line).collect()
     }
@@ -103,13 +102,12 @@ impl Routine {
     pub(crate) fn as_line<'s>(
         &self,
         scope: &Scope<'s>,
-        axis: AxisId,
-        len: usize,
+        extents: &[(AxisId, usize)],
         limit: usize,
     ) -> Option<Line<'s>> {
         let is_load =
             matches!(self.instructions[..], [Instruction { operation: Operation::Load(_), .. }]);
-        (is_load && self.interval.is_inside(limit)).then(|| self.lines(scope, axis, len)?.pop())?
+        (is_load && self.interval.is_inside(limit)).then(|| self.lines(scope, extents)?.pop())?
     }
 }
 
