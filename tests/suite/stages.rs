@@ -93,7 +93,7 @@ fn a_large_image_takes_only_a_few_lines_of_scratch() -> Result<(), Error> {
     let bytes = configured
         .scratch_bytes(&inputs.map(Tensor::new), &[TensorMut::new(view_mut(&mut y, &shape))])?;
     // Each of the two stored values has 10 MB.
-    assert!((100_000..1_000_000).contains(&bytes), "{bytes}");
+    assert!((100_000..500_000).contains(&bytes), "{bytes}");
     let text = explain(BLOCK, &inputs.map(Tensor::new), TensorMut::new(view_mut(&mut y, &shape)))?;
     assert!(
         text.contains("the stage that writes stored value 1") && !text.contains("each computed"),

@@ -268,7 +268,6 @@ impl<'a> Stages<'a> {
         self.with_buffers(&bytes, &mut |buffers, spare| {
             let mut operands = self.operands.clone();
             let mut before: EachValue<_> = buffers.iter().map(|_| Slide::default()).collect();
-            let mut fronts = [0; MAX_STORED_VALUES];
             let run = |stage: usize, operands: &Operands, id, positions: Range<usize>| {
                 let part: Part = Some((id, (positions.start, positions.len())));
                 if !positions.is_empty() {
@@ -280,7 +279,7 @@ impl<'a> Stages<'a> {
                 for (value, slide) in slides.iter().enumerate() {
                     let line_bytes = bands.bytes_of_line(value);
                     operands[self.values().start + value].base =
-                        slide_buffer(buffers[value], line_bytes, &mut fronts[value], slide);
+                        slide_buffer(buffers[value], line_bytes, &before[value], slide);
                     run(value, &operands, bands.lines[value].0, slide.fresh.clone());
                 }
                 run(last, &operands, bands.along, bands.positions(band));
@@ -290,25 +289,17 @@ impl<'a> Stages<'a> {
     }
 }
 
-/// Makes room in a buffer for the fresh lines of a slide, and gives the address that line 0 would have.
-/// `front` is the line at the start of the buffer. Reused lines move there only if they must.
+/// Moves the lines that a buffer reuses to its front, and gives the address that line 0 would have.
 ///
 /// It panics unless the buffer has room for the lines that it is to hold. Those are all that the
 /// stages read or write of the value, as the bounds of their validation show.
-fn slide_buffer(
-    buffer: Buffer<'_>,
-    line_bytes: usize,
-    front: &mut usize,
-    slide: &Slide,
-) -> *mut u8 {
-    if slide.reused.is_empty() {
-        *front = slide.fresh.start;
-    } else if (slide.fresh.end - *front) * line_bytes > buffer.len() {
+fn slide_buffer(buffer: Buffer<'_>, line_bytes: usize, before: &Slide, slide: &Slide) -> *mut u8 {
+    let front = buffer.at(0, slide.held().len() * line_bytes);
+    if !slide.reused.is_empty() {
         let bytes = slide.reused.len() * line_bytes;
-        let from = buffer.at((slide.reused.start - *front) * line_bytes, bytes);
+        let from = buffer.at((slide.reused.start - before.held().start) * line_bytes, bytes);
         // SAFETY: both ranges lie in the buffer.
-        unsafe { buffer.at(0, bytes).copy_from(from, bytes) }
-        *front = slide.reused.start;
+        unsafe { front.copy_from(from, bytes) }
     }
-    buffer.at(0, (slide.fresh.end - *front) * line_bytes).wrapping_sub(*front * line_bytes)
+    front.wrapping_sub(slide.held().start * line_bytes)
 }

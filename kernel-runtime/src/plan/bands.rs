@@ -21,10 +21,6 @@ const LINE_BUFFER_BYTES: usize = L2_BYTES / 2;
 /// as a rule of thumb 192 rows repay that.
 const LEAST_ROWS: usize = 8 * ROW_GRAIN;
 
-/// A line buffer has spare room for so many times the lines that a band reuses. Moving those to its front
-/// then takes at most a quarter as many bytes as are computed.
-const SPARE_PER_REUSED_LINE: usize = 3;
-
 /// Something for each stored value.
 pub(crate) type EachValue<T> = ArrayVec<T, MAX_STORED_VALUES>;
 
@@ -45,7 +41,7 @@ pub(crate) struct Bands<'a> {
 /// How a line buffer moves on for a band.
 #[derive(Clone, Default)]
 pub(crate) struct Slide {
-    /// The lines that it has had.
+    /// The lines that it has had, which must move to its front.
     pub(crate) reused: Range<usize>,
     /// The lines that must be computed, and go after those.
     pub(crate) fresh: Range<usize>,
@@ -99,7 +95,6 @@ impl<'a> Bands<'a> {
             let mut bands = cut(along, count);
             (0..bands.count()).for_each(|band| bands.make_room_for(band));
             if bands.bytes() <= room {
-                bands.add_spare_lines(room.min(whole_bytes - 1));
                 return (bands.bytes() < whole_bytes).then_some(bands);
             }
             if bands.len <= last.grain(along) {
@@ -142,19 +137,6 @@ impl<'a> Bands<'a> {
         let empty: EachValue<_> = self.values.iter().map(|_| Slide::default()).collect();
         for (value, slide) in self.slides(band, &empty).iter().enumerate() {
             self.capacities[value] = self.capacities[value].max(slide.held().len());
-        }
-    }
-
-    /// Gives each buffer that reuses lines room to go on for some bands without moving them, if all then fit.
-    fn add_spare_lines(&mut self, room: usize) {
-        let empty: EachValue<_> = self.values.iter().map(|_| Slide::default()).collect();
-        let second = self.slides(self.count().min(2) - 1, &self.slides(0, &empty));
-        for (value, slide) in second.iter().enumerate() {
-            let spare = SPARE_PER_REUSED_LINE * slide.reused.len();
-            let repays = slide.fresh.len() <= spare;
-            if repays && self.bytes() + spare * self.bytes_of_line(value) <= room {
-                self.capacities[value] += spare;
-            }
         }
     }
 
