@@ -41,10 +41,7 @@ pub(super) fn fused_map<'a>(schedule: &'a Schedule, fold: &Step) -> Option<&'a S
     let [(reduction, results)] = fold.folds().first()?.results[..] else { return None };
     let reads_results = |step: &Step| step.lines.iter().any(|line| reads(schedule, line, fold));
     let [from, to] = [fold, map].map(|step| &schedule.frames[step.frame]);
-    let has_same_positions = from.output_axes == to.output_axes
-        && from.context.is_empty()
-        && to.list.is_none()
-        && matches!(map.kind, StepKind::Map);
+    let has_same_positions = to.runs_over_results_of(from) && matches!(map.kind, StepKind::Map);
     let is_short = map.lines.len() <= MOST_FUSED_LINES
         && map.stores.len() == 1
         && !map.lines.iter().any(|line| line.runs_math(&schedule.body))
@@ -73,7 +70,7 @@ fn add_map(schedule: &Schedule, [fold, map]: [&Step; 2], outer: &mut Sweep, fold
     let [FoldKind { outputs, .. }] = &Vec::from_iter(fold_kinds(&fold.folds()[0]))[..] else {
         unreachable!("a cheap fold has one result");
     };
-    let (part, _) = outputs[0];
+    let (part, stream) = outputs[0];
     let mut sweep = Sweep { prefix: "map_", is_of_fused_map: true, ..Sweep::default() };
     for line in map.lines.iter().filter(|line| line.varies != Varies::Never) {
         if reads(schedule, line, fold) {
@@ -94,7 +91,6 @@ fn add_map(schedule: &Schedule, [fold, map]: [&Step; 2], outer: &mut Sweep, fold
     outer.start_earlier.extend(start_earlier);
     outer.before_short.extend(quote!(if tile.runs_map() { #before_short }));
     outer.after_short.extend(quote!(if tile.runs_map() { #after_short }));
-    let (_, stream) = outputs[0];
     let lanes = format_ident!("f{}", stream.0);
     let store_results = &folds.after_taps;
     folds.after_taps = quote! {

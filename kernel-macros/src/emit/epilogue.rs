@@ -16,9 +16,7 @@ pub(super) fn simple_epilogue(schedule: &Schedule) -> Option<TokenStream> {
     let [earlier @ .., producer, map] = &schedule.steps[..] else { return None };
     let &[(output, mut value)] = &map.stores[..] else { return None };
     let [from, to] = [producer, map].map(|step| &schedule.frames[step.frame]);
-    let takes_results = from.output_axes == to.output_axes
-        && from.context.is_empty()
-        && to.list.is_none()
+    let takes_results = to.runs_over_results_of(from)
         && matches!(producer.kind, StepKind::Product(_))
         && producer.guard.is_none()
         && producer.fallback.is_none();

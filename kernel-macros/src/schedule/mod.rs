@@ -54,6 +54,13 @@ pub(crate) struct Frame {
     pub(crate) is_product: bool,
 }
 
+impl Frame {
+    /// Whether it has one position for each result of an `earlier` frame, and no other.
+    pub(crate) fn runs_over_results_of(&self, earlier: &Self) -> bool {
+        self.output_axes == earlier.output_axes && earlier.context.is_empty() && self.list.is_none()
+    }
+}
+
 /// What the steps of one frame read or write through one pointer.
 #[derive(PartialEq, Eq)]
 pub(crate) struct Stream {

@@ -8,7 +8,7 @@ use super::side::{Plane, SideLayout, SideReaders, StagedRanges};
 use super::{Buffers, Product, ProductTile, Progress, WORD_BYTES};
 use crate::read::copy::Grid;
 use crate::types::format::FloatRow;
-use crate::types::scratch::{Budget, Buffer, IS_SMALL};
+use crate::types::scratch::{Budget, Buffer};
 use crate::types::{Dtype, Format};
 
 /// Takes the buffers for tiles of so many rows.
@@ -127,7 +127,7 @@ pub(super) fn multiply(
     // SAFETY: each plane was found or filled for this k block, and `Progress` checked the results.
     unsafe {
         match narrow {
-            None if product.left.columns_per_run > 1 => (product.microkernels.grouped_floats)(&job),
+            None if product.left.is_grouped() => (product.microkernels.grouped_floats)(&job),
             None => (product.microkernels.floats)(&job),
             Some(panels) => multiply_narrow(product, tile, &job, panels),
         }
@@ -273,7 +273,7 @@ fn stage_left(
     }
     let buffer = scratch.region(product.buffers.left.elements);
     // One table serves all the columns of a grouped product, so it is that of the first.
-    let is_grouped = !IS_SMALL && layout.columns_per_run > 1;
+    let is_grouped = layout.is_grouped();
     let of_first_column = is_grouped.then(|| {
         let to_tile = left.elements.reach(cols.id, cols.start);
         // SAFETY: this reads the same ranges at the first of the columns, which the operand has too.

@@ -73,6 +73,12 @@ impl SideLayout {
         Self { packing, rarely_saturates: raw.rarely_saturates, ..layout }
     }
 
+    /// Whether [some columns](Self::columns_per_run) meet each run. A small target has no code for that.
+    #[inline(always)]
+    pub(crate) fn is_grouped(&self) -> bool {
+        !IS_SMALL && self.columns_per_run > 1
+    }
+
     /// The layout of an operand that is not packed.
     pub(crate) fn of(raw: &Raw, variation: Variation, k_len: usize) -> Self {
         let group = match (raw.format, variation) {

@@ -140,11 +140,16 @@ impl Array {
         (!depends_on_picks).then_some(step)
     }
 
+    /// Whether its elements are `f32`, and not those of a block format.
+    pub(super) fn is_plain_f32(&self) -> bool {
+        self.strides.dtype == Dtype::F32 && self.strides.format.is_none()
+    }
+
     /// Whether it is plain `f32`, with dense and evenly spaced rows in the tiles of a product. An output
     /// may have gaps between its lines of rows.
     pub(super) fn suits_register_epilogue(&self, nest: Nest<'_>, tiling: &Tiling) -> bool {
         let lines = self.strides.lines(nest, tiling.rows);
-        (self.strides.dtype, self.strides.format) == (Dtype::F32, None)
+        self.is_plain_f32()
             && self.picks.is_none()
             && lines.is_some_and(|lines| lines.gap == 0 || self.is_output())
             && self.step(nest, tiling.cols) == Some(1)

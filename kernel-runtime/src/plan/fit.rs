@@ -12,7 +12,6 @@ use crate::read::nest::{InlineList, LoopId};
 use crate::simd::CHUNK;
 use crate::types::order::RUN;
 use crate::types::program::{FrameId, IntermediateId, StepKind};
-use crate::types::scratch::IS_SMALL;
 
 /// The most rows in a block whose lists are stored whole. Each block reads all of the other
 /// operands again, so more rows are better while they stay in cache. As a rule of thumb that is
@@ -198,9 +197,8 @@ impl Schedule<'_> {
 
     /// Whether a loop is the columns of a grouped product, whose blocks must start on panels.
     fn has_grouped_columns(&self, id: LoopId) -> bool {
-        !IS_SMALL
+        self.products.iter().any(|product| product.left.is_grouped())
             && self.tiling(self.outline.main).cols == id
-            && self.products.iter().any(|product| product.left.columns_per_run > 1)
     }
 
     /// The bytes that a block of rows reads of the right side of a product, as `f32`.

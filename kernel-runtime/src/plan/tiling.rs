@@ -330,14 +330,13 @@ impl Schedule<'_> {
                     .map(frame_of)
                     .all(|of| of == frame || self.tiling(of).is_precomputed)
         };
-        let Some((&cols, others)) = self.tiling(frame).loops.split_last() else {
-            return !IS_SMALL && program.steps_in(frame).all(is_shared);
+        let has_room = |(&cols, others): (&LoopId, &[LoopId])| {
+            let row_len = self.len(cols).next_multiple_of(CHUNK);
+            let values = others.iter().fold(row_len, |len, &id| len.saturating_mul(self.len(id)));
+            self.is_roomy && values <= MOST_PRECOMPUTED
         };
-        let row_len = self.len(cols).next_multiple_of(CHUNK);
-        let values = others.iter().fold(row_len, |len, &id| len.saturating_mul(self.len(id)));
         !IS_SMALL
-            && self.is_roomy
-            && values <= MOST_PRECOMPUTED
+            && self.tiling(frame).loops.split_last().is_none_or(has_room)
             && program.steps_in(frame).all(is_shared)
     }
 

@@ -295,7 +295,7 @@ impl<'a> Resolver<'a> {
             self.picking.move_to(lookup, self.scope, self.nest, &area.indices);
         }
         let [term] = &listing.terms.as_ref()?[..] else { return None };
-        if self.picking.access.picks.iter().all(|pick| pick.position.inputs == 0) {
+        if self.picking.access.is_known_when_planned() {
             return None;
         }
         let routine = routine_of(&mut cache.routines, term.nodes, self.scope)?;

@@ -236,6 +236,13 @@ pub struct Access {
     pub otherwise: Option<&'static Formula>,
 }
 
+impl Access {
+    /// Whether its positions follow from shapes and attributes alone.
+    pub(crate) fn is_known_when_planned(&self) -> bool {
+        self.picks.iter().all(|pick| pick.position.inputs == 0)
+    }
+}
+
 pub struct Pick {
     /// Without one, every whole position from 0 up is inside.
     pub axis: Option<AxisId>,

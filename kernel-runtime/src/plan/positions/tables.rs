@@ -14,16 +14,11 @@ use crate::types::scratch::Scratch;
 /// A larger image repays its formulas.
 const MOST_OFFSETS: usize = 1024;
 
-/// Whether the positions of an access follow from shapes and attributes alone.
-fn is_known_when_planned(access: &Access) -> bool {
-    access.picks.iter().all(|pick| pick.position.inputs == 0)
-}
-
 impl Request<'_> {
     /// The room for the tables. Only with `std` are plans kept, and so worth any.
     pub(in crate::plan) fn count_tabled(&self) -> usize {
         let may_have_table = |access: &Access| {
-            is_known_when_planned(access)
+            access.is_known_when_planned()
                 && access.picks.iter().any(|pick| !pick.position.is_linear)
         };
         let has_tables = cfg!(feature = "std") && self.program.picked.iter().any(may_have_table);
@@ -66,7 +61,7 @@ impl<'a> Schedule<'a> {
         let dim = dims.next()?.index();
         let suits = dims.next().is_none()
             && picking.has_short_offsets
-            && is_known_when_planned(&picking.access)
+            && picking.access.is_known_when_planned()
             && self.lens[dim] != 0;
         let table = room.get_mut(..self.lens[dim]).filter(|_| suits)?;
         let scope = self.request.scope(self.binding);

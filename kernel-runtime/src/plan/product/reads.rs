@@ -64,8 +64,7 @@ impl Schedule<'_> {
 
     /// Whether an array is plain `f32`, with one stride along `lines` and one along `k`.
     fn is_strided_f32(&self, array: &Array, lines: LoopId, k: LoopId) -> bool {
-        array.strides.dtype == Dtype::F32
-            && array.strides.format.is_none()
+        array.is_plain_f32()
             && !self.may_leave(array.id)
             && !array.has_borders()
             && self.step(array, lines).is_some()
@@ -123,7 +122,7 @@ impl Schedule<'_> {
         let &Tiling { rows, list, .. } = self.tiling(frame);
         let array = &self.arrays_of(left)[0];
         let suits = self.chooses_its_k_blocks(frame)
-            && (array.strides.dtype, array.strides.format) == (Dtype::F32, None)
+            && array.is_plain_f32()
             && self.products[usize::from(number)].right.dtype == Dtype::F32
             && self.room.usual >= LEAST_ROOM_FOR_RUNS
             && self.len(rows) > 1;
@@ -175,8 +174,7 @@ impl Schedule<'_> {
     ) -> Option<(Runs, Option<[Reach; 2]>)> {
         let &Tiling { rows, list, .. } = self.tiling(frame);
         let k = self.len(list);
-        let suits = !IS_SMALL
-            && self.is_roomy
+        let suits = self.is_roomy
             && self.room.usual >= LEAST_ROOM_FOR_RUNS
             && self.chooses_its_k_blocks(frame)
             && self.len(rows) > 1

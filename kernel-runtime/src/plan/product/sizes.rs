@@ -190,7 +190,7 @@ impl Schedule<'_> {
         }
         // With the groups innermost, one table of runs serves them all.
         if product.left.runs.is_some_and(|runs| runs.slack != 0)
-            && product.left.columns_per_run == 1
+            && !product.left.is_grouped()
             && staging.right == 0
             && let Some((groups, _)) = self.loop_of_groups(frame, &self.arrays_of(sides[0])[0])
         {

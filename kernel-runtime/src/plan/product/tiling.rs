@@ -13,7 +13,6 @@ use crate::plan::{Multiplying, Schedule};
 use crate::read::nest::{ArrayKind, LoopId};
 use crate::read::picking::Picking;
 use crate::read::runs::Runs;
-use crate::types::Dtype;
 use crate::types::order::RUN;
 use crate::types::program::{FrameId, StreamId};
 use crate::types::scratch::IS_SMALL;
@@ -143,9 +142,7 @@ impl Schedule<'_> {
         let [left, right] =
             [shape.sides.left, shape.sides.right].map(|side| &self.arrays_of(side)[0]);
         let len = self.len(shape.cols);
-        let is_floats = |array: &Array| {
-            (array.strides.dtype, array.strides.format) == (Dtype::F32, None) && array.is_data()
-        };
+        let is_floats = |array: &Array| array.is_plain_f32() && array.is_data();
         // A 4-bit output could make a thread's columns start within a panel.
         let suits = !IS_SMALL
             && (2..PANEL).contains(&len)

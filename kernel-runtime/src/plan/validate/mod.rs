@@ -225,7 +225,7 @@ fn check_body(plan: &Plan<'_>, level: &Level<'_>) -> Result<(), Flaw> {
             let k = level.extent(plan.nest, tiling.list);
             require(k <= product.k_block(), &"a product's list is uncut")?;
             let ends = level.alignment(plan.nest, tiling.cols) | plan.nest.loops[tiling.cols].len;
-            let is_grouped = !IS_SMALL && product.left.columns_per_run > 1;
+            let is_grouped = product.left.is_grouped();
             require(!is_grouped || ends.is_multiple_of(PANEL), &"a panel leaves its groups")?;
             [left, right, results].into_iter().try_for_each(|array| check_use(plan, level, array))
         }
