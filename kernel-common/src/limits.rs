@@ -17,6 +17,12 @@ pub const MAX_VARIANTS: u128 = 4096;
 pub const MAX_REDUCTIONS: usize = 8;
 /// The `dot`s in a body.
 pub const MAX_DOTS: usize = 4;
+/// The `scan`s, `scatter`s and `top_over`s in a body.
+pub const MAX_PRODUCERS: usize = 8;
+/// The parts of the state of a `scan`.
+pub const MAX_STATE_PARTS: usize = 8;
+/// The greatest count of a shift.
+pub const MAX_SHIFT: u32 = 63;
 /// The operations in a body, after helpers are inlined.
 pub const MAX_OPERATIONS: usize = 4096;
 /// The depth of brackets, of expressions and of calls to helpers.
@@ -32,6 +38,8 @@ pub const MAX_FRAMES: usize = MAX_STEPS;
 pub const MAX_STREAMS: usize = 250;
 /// The values that the stages of a kernel store.
 pub const MAX_STORED_VALUES: usize = 4;
+/// The values that the stages of a pipeline store.
+pub const MAX_PIPELINE_VALUES: usize = 48;
 /// The nodes of a position that is computed in vectors. A longer one goes a number at a time.
 pub const MAX_FORMULA_NODES: usize = 48;
 
@@ -47,3 +55,8 @@ pub const MAX_TERMS: usize = 4;
 /// The most operations in an epilogue that runs in registers: a scale, a bias, a residual, and a
 /// clamp, which takes three where it starts at zero.
 pub const MAX_EPILOGUE_OPS: usize = 6;
+
+/// What the stored place of a scatter holds where the position is not a whole number.
+pub const UNWHOLE_PLACE: i32 = i32::MIN;
+/// What it holds for an update that `only` drops.
+pub const DROPPED_PLACE: i32 = i32::MIN + 1;

@@ -93,6 +93,7 @@ pub enum Function {
     Add, Sub, Mul, Div, Neg, Abs, Min, Max, Floor, Ceil, Trunc, Round, RoundAway, Sqrt, Fma,
     Copysign, Exp, Exp2, Log, Log2, Tanh, Erf, Sin, Cos,
     Less, LessEqual, Equal, NotEqual, IsNan, And, Or, Not, Select,
+    BitAnd, BitOr, BitXor, ShiftLeft, ShiftRight, Remainder, CountOnes,
     /// A term, which a reduction takes in only where the condition before it holds.
     Only,
     /// In a format, the one of its later arguments that the first counts to.
@@ -109,10 +110,22 @@ pub enum Function {
     AtMost,
     /// `Max`, for a second argument that is not NaN.
     AtLeast,
-    /// Its argument, computed in `f64` whatever the working type.
-    Exact,
     /// The first of two `dot`s, or the second where the first gives NaN.
     Retried,
+    /// The quotient of whole numbers, rounded down. It is 0 for a divisor of 0.
+    FloorDiv,
+    /// A whole number in other lanes, of which it keeps the low bits.
+    Wrap,
+    /// A whole number in the working type, rounded to nearest.
+    ToFloat,
+    /// The same rounded to odd, so that a second rounding to a narrower type acts as the only one.
+    ToOdd,
+    /// A number of the working type as a whole one: truncated, saturated, and 0 for NaN.
+    FromFloat,
+    /// A condition on whole numbers as one that can select numbers of the working type.
+    ToMask,
+    /// The reverse of `ToMask`.
+    FromMask,
 }
 
 impl Function {
@@ -126,6 +139,18 @@ impl Function {
     pub fn gives_condition(self) -> bool {
         use Function::*;
         matches!(self, Less | LessEqual | Equal | NotEqual | IsNan | And | Or | Not)
+            || matches!(self, ToMask | FromMask)
+    }
+
+    /// Whether the function takes only whole numbers.
+    pub fn is_bit_operation(self) -> bool {
+        use Function::*;
+        matches!(self, BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight | Remainder | CountOnes)
+    }
+
+    /// Whether the function compares two numbers.
+    pub fn is_comparison(self) -> bool {
+        matches!(self, Self::Less | Self::LessEqual | Self::Equal | Self::NotEqual)
     }
 
     /// Rust's binary operator for the function, on numbers or on conditions.
@@ -141,6 +166,12 @@ impl Function {
             Self::NotEqual => "!=",
             Self::And => "&&",
             Self::Or => "||",
+            Self::BitAnd => "&",
+            Self::BitOr => "|",
+            Self::BitXor => "^",
+            Self::ShiftLeft => "<<",
+            Self::ShiftRight => ">>",
+            Self::Remainder => "%",
             _ => return None,
         })
     }

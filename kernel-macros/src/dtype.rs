@@ -49,6 +49,18 @@ impl Dtype {
         self.name.starts_with(['i', 'u'])
     }
 
+    /// The least and the greatest value of an integer or of `bool`.
+    pub(crate) fn whole_range(self) -> Option<(i128, i128)> {
+        match self.name {
+            "bool" => Some((0, 1)),
+            name if name.starts_with('u') => Some((0, (1 << self.bits) - 1)),
+            name if name.starts_with('i') => {
+                Some((-1 << (self.bits - 1), (1 << (self.bits - 1)) - 1))
+            }
+            _ => None,
+        }
+    }
+
     /// Whether it is an integer with more digits than `f32` has.
     pub(crate) fn is_long(self) -> bool {
         matches!(self.name, "i32" | "u32" | "i64")
@@ -109,6 +121,11 @@ impl Storage {
 
     pub(crate) fn is_plain(self, name: &str) -> bool {
         self.granularity.is_none() && self.name() == name
+    }
+
+    /// The dtype, if the elements are whole numbers that stand for themselves.
+    pub(crate) fn whole_dtype(self) -> Option<Dtype> {
+        Some(self.dtype).filter(|dtype| self.granularity.is_none() && dtype.whole_range().is_some())
     }
 
     pub(crate) fn scheme(self) -> &'static str {

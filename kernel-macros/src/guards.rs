@@ -17,7 +17,9 @@ pub(crate) fn guards(body: &Body) -> Vec<Option<Guard>> {
         let (op, Some(own)) = (body.op(NodeId(id)), guards[id]) else { continue };
         for (place, &argument) in op.arguments().iter().enumerate() {
             let nearest = match op {
-                Op::Apply(Function::Select, arguments) if place != 0 => {
+                Op::Apply(Function::Select, arguments)
+                    if place != 0 && body.lane(NodeId(id)).is_none() =>
+                {
                     Some((arguments[0], place == 1))
                 }
                 _ => None,

@@ -2,6 +2,7 @@
 //! `kernel!` calls this one.
 
 mod check;
+mod compile;
 mod dtype;
 mod emit;
 mod format;
@@ -10,10 +11,12 @@ mod ir;
 mod passes;
 mod ranges;
 mod schedule;
+mod stages;
 mod syntax;
 #[cfg(test)]
 mod tests;
 mod variants;
+mod whole;
 
 use kernelsmith_common::limits;
 use proc_macro2::{TokenStream, TokenTree};
@@ -63,24 +66,10 @@ fn expand(root: &TokenStream, specs: TokenStream) -> TokenStream {
             output.extend(error.to_compile_error());
             continue;
         }
-        let compiled = scope.check(kernel).and_then(|mut checked| {
-            let stages = check::stages(&checked);
-            passes::unroll::choose_axis(&mut checked);
-            let schedule_of = |checked: &_| schedule::schedule(checked, passes::optimize(checked));
-            let schedule = schedule_of(&checked)?;
-            let stages = stages.into_iter().map(|checked| {
-                schedule_of(&checked).map(|schedule| emit::Stage { checked, schedule })
-            });
-            // A kernel whose stages break a limit still has its one program.
-            let stages = stages.collect::<syn::Result<Vec<_>>>().unwrap_or_default();
-            Ok(emit::kernel(
-                root,
-                parent.as_ref(),
-                &checked,
-                &variants::expand(&checked),
-                &schedule,
-                &stages,
-            ))
+        let compiled = scope.check(kernel).and_then(|kernel| {
+            let variants = variants::expand(&kernel);
+            let classes = compile::classes(&kernel, &variants)?;
+            Ok(emit::kernel(root, parent.as_ref(), &kernel, &variants, &classes))
         });
         halves.push(
             compiled

@@ -106,7 +106,9 @@ impl<'a> Ranges<'a> {
 
     pub(crate) fn of(&mut self, body: &Body, id: NodeId) -> Range {
         while self.nodes.len() <= id.0 {
-            self.nodes.push(self.infer(body.op(NodeId(self.nodes.len()))));
+            let next = NodeId(self.nodes.len());
+            let is_float = body.lane(next).is_none();
+            self.nodes.push(if is_float { self.infer(body.op(next)) } else { Range::ANY });
         }
         self.nodes[id.0]
     }

@@ -1,9 +1,13 @@
 //! Lists every combination of storages that a signature allows.
 
-use crate::check::{Atom, AttributeKind, Checked};
-use crate::dtype::{Dtype, Storage};
+use crate::check::{Atom, AttributeKind, Kernel};
+use crate::compile::Stage;
+use crate::dtype::Storage;
+use crate::ir::OperandId;
+use crate::stages::Use;
 use std::collections::BTreeMap;
 
+#[derive(Clone)]
 pub(crate) struct Variant {
     /// For each input, then each output.
     pub(crate) storages: Vec<Storage>,
@@ -14,22 +18,21 @@ pub(crate) struct Variant {
 }
 
 impl Variant {
-    /// The same variant of one of a kernel's stages, whose stored values are of the working type.
-    pub(crate) fn of_stage(&self, kernel: &Checked<'_>, stage: &Checked<'_>) -> Self {
-        let (inputs, outputs) = self.storages.split_at(kernel.signature.inputs);
-        let stored = Dtype::named(if self.wide { "f64" } else { "f32" }).map(Storage::plain);
-        let operands = &stage.signature.operands[inputs.len()..];
-        let is_last = operands.last().map(|last| &last.name)
-            == kernel.signature.operands.last().map(|last| &last.name);
-        let outputs = if is_last { outputs } else { &[] };
-        let values = stored.iter().cycle().take(operands.len() - outputs.len());
-        Self { storages: inputs.iter().chain(values).chain(outputs).copied().collect(), ..*self }
+    /// The same variant of one of a kernel's stages. A stored value is of its lanes, or of the working type.
+    pub(crate) fn of_stage(&self, stage: &Stage<'_>) -> Self {
+        let storage = |(i, used): (usize, &Use)| {
+            self.storages.get(used.operand.0).copied().unwrap_or_else(|| {
+                let choices = stage.program.checked.signature.storages(OperandId(i));
+                choices[if self.wide { choices.len() - 1 } else { 0 }]
+            })
+        };
+        Self { storages: stage.uses.iter().enumerate().map(storage).collect(), ..*self }
     }
 }
 
 /// `affine` accepts `symmetric` too, so variants that differ only in that are one.
-pub(crate) fn expand(checked: &Checked<'_>) -> Vec<Variant> {
-    let signature = &checked.signature;
+pub(crate) fn expand(kernel: &Kernel<'_>) -> Vec<Variant> {
+    let signature = &kernel.as_written.signature;
     let mut variants: Vec<Variant> = Vec::new();
     let mut places = BTreeMap::new();
     for values in combinations(signature.variables.iter().map(|(_, atoms)| atoms.clone())) {
@@ -50,7 +53,7 @@ pub(crate) fn expand(checked: &Checked<'_>) -> Vec<Variant> {
                     .zip(storages)
                     .for_each(|(own, other)| own.is_affine |= other.is_affine),
                 None => variants.push(Variant {
-                    wide: is_wide(checked, &storages),
+                    wide: is_wide(kernel, &storages),
                     has_f64_output: storages[signature.inputs..]
                         .iter()
                         .any(|output| output.is_plain("f64")),
@@ -63,15 +66,15 @@ pub(crate) fn expand(checked: &Checked<'_>) -> Vec<Variant> {
 }
 
 /// An input that only positions use takes no part in the body's arithmetic.
-fn is_wide(checked: &Checked<'_>, storages: &[Storage]) -> bool {
+fn is_wide(kernel: &Kernel<'_>, storages: &[Storage]) -> bool {
+    let signature = &kernel.as_written.signature;
     let widens = |(i, storage): (usize, &Storage)| {
-        let is_long = i < checked.signature.inputs
-            && storage.granularity.is_none()
-            && storage.dtype.is_long();
-        (is_long || storage.is_plain("f64")) && checked.only_in_positions >> i & 1 == 0
+        let is_long =
+            i < signature.inputs && storage.granularity.is_none() && storage.dtype.is_long();
+        (is_long || storage.is_plain("f64")) && kernel.only_in_positions >> i & 1 == 0
     };
     storages.iter().enumerate().any(widens)
-        || checked.signature.attributes.iter().any(|attribute| attribute.kind == AttributeKind::F64)
+        || signature.attributes.iter().any(|attribute| attribute.kind == AttributeKind::F64)
 }
 
 fn combinations<T: Copy>(lists: impl Iterator<Item = Vec<T>>) -> Vec<Vec<T>> {

@@ -85,8 +85,8 @@ pub mod __private {
     pub use crate::codec::block::{BlockLanes, Layout, Units};
     pub use crate::dot::block_kernels;
     pub use crate::exec::{
-        ALL_PRODUCTS, BYTE_PRODUCTS, FLOAT_PRODUCTS, INTEGER_PRODUCTS, Machine, Options,
-        REMAINDERS, STAGES, dense::try_dense,
+        ALL_PRODUCTS, BYTE_PRODUCTS, FLOAT_PRODUCTS, INTEGER_PRODUCTS, Machine, Options, PIPELINE,
+        REMAINDERS, SELECT, STAGES, dense::try_dense,
     };
     pub use crate::math::Work;
     pub use crate::simd::tokens::*;
@@ -96,16 +96,20 @@ pub mod __private {
         Extremes, Folding, Greatest, Lanes, Least, Lone, MOST_SIDE_BY_SIDE, Peak, Sum, Waiting,
         lane_numbers,
     };
+    pub use crate::tile::whole::{Integer, Wholes};
+    pub use crate::tile::whole_fold::WholeLanes;
     pub use crate::tile::{
-        Coder, Direct, Indirect, Inside, Odd, Place, Plain, Pointer, Quotient, STRIP, Scaled,
-        Spare, Strip, Tile, TileFn, TileFns, read_chunk, write_chunk, write_positions,
+        Codable, Coder, Direct, Indirect, Inside, Odd, Place, Places, Plain, Pointer, Quotient,
+        SERIAL_LANES, STRIP, Scaled, Single, Spare, Strip, Tile, TileFn, TileFns, read_chunk,
+        write_chunk, write_positions,
     };
     pub use crate::types::exact::{Exact, Scope};
     pub use crate::types::format::{Declaration, Field, Parts, Routines};
     pub use crate::types::operand::{Dense, Raw};
     pub use crate::types::order::{RUN, taps_of};
+    pub use crate::types::pipeline::*;
     pub use crate::types::program::*;
-    pub use crate::{__multiplier as multiplier, __tiles as tiles};
+    pub use crate::{__multiplier as multiplier, __serial as serial, __tiles as tiles};
 
     /// The names that a kernel's hidden module uses.
     pub mod prelude {

@@ -1,40 +1,40 @@
 //! Checks that the results fit the outputs' axes, and that the body fits the runtime's limits.
 
 use super::at_most;
-use super::lower::{Lowered, Target};
+use super::lower::Target;
 use super::signature::Signature;
 use super::suggest::quoted;
-use crate::ir::{AxisId, AxisSet, Op};
+use crate::ir::{AxisId, AxisSet, Body, Op};
 use crate::limits;
 use crate::syntax::Kernel;
+use proc_macro2::Span;
 use syn::{Error, Result};
 
-/// The axes that every output has, and the others that some output has.
-pub(super) fn check(
-    kernel: &Kernel,
-    signature: &Signature,
-    lowered: &Lowered,
-) -> Result<(AxisSet, AxisSet)> {
-    let (body, span) = (&lowered.body, kernel.name.span());
+/// Refuses more reductions or `dot`s than a kernel may have.
+pub(super) fn check_reductions(body: &Body, span: Span) -> Result<()> {
     let count = |is: fn(&Op) -> bool| body.ops().filter(|(_, op)| is(op)).count();
-    let (reductions, dots) =
-        (count(|op| matches!(op, Op::Reduce(..))), count(|op| matches!(op, Op::Dot(..))));
+    at_most(count(|op| matches!(op, Op::Reduce(..))), limits::MAX_REDUCTIONS, "reductions", span)?;
+    at_most(count(|op| matches!(op, Op::Dot(..))), limits::MAX_DOTS, "`dot`s", span)
+}
+
+/// Refuses more streams than the tile functions of one program may have.
+pub(super) fn check_reads(signature: &Signature, body: &Body, span: Span) -> Result<()> {
     let elementwise = body.needed_by(&body.results, |id| matches!(body.op(id), Op::Dot(..)));
     let reads =
         elementwise.iter().filter(|&&id| matches!(body.op(id), Op::Load(..) | Op::Index(_)));
-    at_most(
-        reads.count() + kernel.outputs.len(),
-        limits::MAX_OPERANDS,
-        "operands, picks and indices",
-        span,
-    )?;
-    at_most(reductions, limits::MAX_REDUCTIONS, "reductions", span)?;
-    at_most(dots, limits::MAX_DOTS, "`dot`s", span)?;
+    let outputs = signature.operands.len() - signature.inputs;
+    at_most(reads.count() + outputs, limits::MAX_OPERANDS, "operands, picks and indices", span)
+}
 
+/// Refuses a result that varies along an axis that its output lacks.
+pub(super) fn check_results(
+    kernel: &Kernel,
+    signature: &Signature,
+    body: &Body,
+    targets: &[Target],
+) -> Result<()> {
     let names = |axes| quoted(signature.axis_names(axes));
-    let outputs: Vec<_> =
-        signature.operands[signature.inputs..].iter().map(|output| output.axis_set()).collect();
-    for (&result, &Target { operand, span, .. }) in body.results.iter().zip(&lowered.targets) {
+    for (&result, &Target { operand, span, .. }) in body.results.iter().zip(targets) {
         let axes = signature.operands[operand].axis_set();
         let extra = body.axes(result) - axes;
         let bare = kernel.inputs.iter().find(|(_, written)| written.dimensions.is_none());
@@ -58,6 +58,14 @@ pub(super) fn check(
             ));
         }
     }
+    Ok(())
+}
+
+/// The axes that every output has, and the others that some output has. One program can write the
+/// outputs only if each has all of those others or none.
+pub(super) fn of_outputs(signature: &Signature, body: &Body) -> Option<(AxisSet, AxisSet)> {
+    let outputs: Vec<_> =
+        signature.operands[signature.inputs..].iter().map(|output| output.axis_set()).collect();
     // Where the outputs have the axes of a reduction, each row is written while it is in cache.
     let iterated = outputs.iter().fold(AxisSet::default(), |all, &axes| all | axes);
     let computed = body.needed_by(&body.results, |_| false);
@@ -69,18 +77,6 @@ pub(super) fn check(
         .map(|&axes| iterated - axes)
         .chain(reduced.filter(|axes| axes.is_within(iterated)));
     let inner = lacks.find(|lack| !lack.is_empty()).unwrap_or_default();
-    for (&axes, written) in outputs.iter().zip(&kernel.outputs) {
-        let (lack, span) = (iterated - axes, written.choices[0].name.span());
-        if !lack.is_empty() && lack != inner {
-            return Err(Error::new(
-                span,
-                format!(
-                    "this output lacks {}, but an output has either every axis or all but {}",
-                    names(lack),
-                    names(inner)
-                ),
-            ));
-        }
-    }
-    Ok((iterated - inner, inner))
+    let suits = outputs.iter().all(|&axes| axes == iterated || iterated - axes == inner);
+    suits.then_some((iterated - inner, inner))
 }

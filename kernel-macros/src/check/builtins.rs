@@ -1,10 +1,10 @@
 //! The functions of the language.
 
-use super::lower::{Lowerer, Value, counted};
+use super::lower::{Kept, Lowerer, Value, counted};
 use super::only::with_tests;
-use super::suggest::{quoted, unknown};
+use super::suggest::{is_slip_for, quoted, unknown};
 use crate::dtype::DTYPES;
-use crate::ir::{AxisId, AxisSet, Function, NodeId, Op, Reduction, snake_case};
+use crate::ir::{AxisId, Function, NodeId, Op, Reduction, snake_case};
 use crate::syntax::Expr;
 use proc_macro2::Span;
 use syn::{Error, Ident, Result};
@@ -18,6 +18,9 @@ pub(super) enum Builtin {
     Reduce(Reduction),
     Dot,
     Only,
+    Scan,
+    Scatter,
+    Top,
 }
 
 impl Builtin {
@@ -27,13 +30,16 @@ impl Builtin {
             [Abs, Min, Max, Floor, Ceil, Trunc, Round, RoundAway, Sqrt, Fma, Copysign, IsNan];
         let applied = functions
             .into_iter()
-            .chain([Exp, Exp2, Log, Log2, Tanh, Erf, Sin, Cos])
+            .chain([Exp, Exp2, Log, Log2, Tanh, Erf, Sin, Cos, CountOnes])
             .map(Self::Apply);
         let reductions = [R::Sum, R::Max, R::Min, R::Argmax, R::Argmin].map(Self::Reduce);
-        applied
-            .chain([Self::Clamp, Self::Len, Self::Index])
-            .chain(reductions)
-            .chain([Self::Dot, Self::Only])
+        applied.chain([Self::Clamp, Self::Len, Self::Index]).chain(reductions).chain([
+            Self::Dot,
+            Self::Only,
+            Self::Scan,
+            Self::Scatter,
+            Self::Top,
+        ])
     }
 
     pub(super) fn named(name: &Ident) -> Option<Self> {
@@ -49,12 +55,16 @@ impl Builtin {
             Self::Index => "index".into(),
             Self::Dot => "dot".into(),
             Self::Only => "only".into(),
+            Self::Scan => "scan".into(),
+            Self::Scatter => "scatter".into(),
+            Self::Top => "top_over".into(),
         }
     }
 
     fn arguments(self) -> usize {
         match self {
-            Self::Clamp | Self::Apply(Function::Fma) | Self::Dot => 3,
+            Self::Scatter => 4,
+            Self::Clamp | Self::Apply(Function::Fma) | Self::Dot | Self::Scan | Self::Top => 3,
             Self::Apply(Function::Min | Function::Max | Function::Copysign)
             | Self::Reduce(_)
             | Self::Only => 2,
@@ -63,22 +73,31 @@ impl Builtin {
     }
 }
 
-pub(super) fn unknown_function(name: &Ident, helpers: impl Iterator<Item = String>) -> Error {
+/// The error for a call of an unknown name. `own` and `prelude` are the names of the helpers.
+pub(super) fn unknown_function(name: &Ident, own: Vec<String>, prelude: Vec<String>) -> Error {
     let instead = match &*name.to_string() {
         "ln" => "log(x)",
-        "pow" | "powf" | "powi" => "x * x`, or for a positive `x`, `exp(y * log(x))",
+        "powf" | "powi" | "power" => "pow(x, y)",
         "sum" => "sum_over(k, x)",
-        "mean" | "mean_over" => "sum_over(k, x) / len(k)",
+        "mean" => "mean_over(k, x)",
         "argmax" => "argmax_over(k, x)",
-        "sigmoid" => "1.0 / (1.0 + exp(-x))",
+        "argmin" => "argmin_over(k, x)",
+        "cumsum" => "scan(t, 0.0, |sum| sum + x)",
+        "sort" | "argsort" | "topk" | "top_k" => "top_over(v, j, x)",
+        "popcount" | "popcnt" => "count_ones(x)",
         "square" => "x * x",
         "clip" => "clamp(x, low, high)",
-        "relu" => "max(x, 0.0)",
         "rsqrt" => "1.0 / sqrt(x)",
+        "tan" => "sin(x) / cos(x)",
+        "atan" => "atan2(x, 1.0)",
         "mul_add" => "fma(a, b, c)",
         "select" => "if condition { a } else { b }",
         _ => {
-            let known: Vec<_> = helpers.chain(Builtin::all().map(Builtin::name)).collect();
+            // A name that is one letter off is often another function, as `sinh` and `selu` are.
+            let mut known: Vec<_> =
+                prelude.into_iter().chain(Builtin::all().map(Builtin::name)).collect();
+            known.retain(|known| is_slip_for(&name.to_string(), known));
+            known.extend(own);
             return unknown(
                 name,
                 &format!("there is no function `{name}`"),
@@ -101,6 +120,9 @@ pub(super) fn check_count(
     }
     let advice = match &*name.to_string() {
         "dot" => ", as in `dot(k, a, b)`".into(),
+        "scan" => ", as in `scan(t, 0.0, |sum| sum + x)`".into(),
+        "scatter" => ", as in `scatter(i, bin = x, 0, |count| count + 1)`".into(),
+        "top_over" => ", as in `top_over(v, j, x)`".into(),
         name @ ("min" | "max") if given == 1 => format!("; `{name}_over(k, x)` reduces an axis"),
         name if name.ends_with("_over") => format!(", as in `{name}(k, x)`"),
         _ => String::new(),
@@ -118,7 +140,7 @@ pub(super) fn call<'a>(
     arguments: &'a [Expr],
 ) -> Result<Value> {
     check_count(builtin.name(), span, arguments.len(), builtin.arguments())?;
-    if let Builtin::Reduce(_) | Builtin::Dot | Builtin::Only = builtin {
+    if !matches!(builtin, Builtin::Apply(_) | Builtin::Clamp | Builtin::Len | Builtin::Index) {
         lowerer.check_is_kernel(span, &format!("`{}`", builtin.name()))?;
     }
     let mut numbers = || -> Result<Vec<_>> {
@@ -128,6 +150,13 @@ pub(super) fn call<'a>(
             .collect()
     };
     Ok(Value::Number(match builtin {
+        Builtin::Scan => return lowerer.scan(span, arguments),
+        Builtin::Scatter => return lowerer.scatter(span, arguments),
+        Builtin::Top => return lowerer.top(span, arguments),
+        Builtin::Apply(Function::CountOnes) => {
+            let value = lowerer.expression(&arguments[0])?;
+            lowerer.bit_operation(Function::CountOnes, &[&value])?
+        }
         Builtin::Apply(function) => {
             let ids = numbers()?;
             let id = lowerer.body.apply(function, &ids);
@@ -161,10 +190,15 @@ pub(super) fn call<'a>(
             let (list, earlier) = lowerer.reduced_axes(&arguments[0])?;
             let condition =
                 lowerer.expression(&arguments[1]).and_then(|value| lowerer.condition(&value))?;
-            let both = earlier.map_or(condition, |earlier| {
-                lowerer.body.apply(Function::And, &[earlier, condition])
-            });
-            return Ok(Value::Only(list, with_tests(&mut lowerer.body, lowerer.signature, both)));
+            let mut and = |earlier: Option<NodeId>| {
+                earlier.map_or(condition, |earlier| {
+                    lowerer.body.apply(Function::And, &[earlier, condition])
+                })
+            };
+            let as_written = and(earlier.map(|kept| kept.as_written));
+            let both = and(earlier.map(|kept| kept.with_tests));
+            let with_tests = with_tests(&mut lowerer.body, lowerer.signature, both);
+            return Ok(Value::Only(list, Kept { as_written, with_tests }));
         }
         Builtin::Reduce(kind) => {
             let (list, condition) = lowerer.reduced_axes(&arguments[0])?;
@@ -173,16 +207,11 @@ pub(super) fn call<'a>(
                 return Err(Error::new(arguments[0].span(), message));
             }
             let value = lowerer.expression(&arguments[1])?;
-            let (id, axes) = (lowerer.number(&value)?, AxisSet::of(&list));
+            let id = lowerer.number(&value)?;
             let id = condition
-                .map_or(id, |condition| lowerer.body.apply(Function::Only, &[condition, id]));
-            if (lowerer.body.axes(id) & axes).is_empty() {
-                let names = quoted(lowerer.signature.axis_names(axes));
-                return Err(Error::new(
-                    value.1,
-                    format!("this does not vary along {names}, so there is nothing to reduce"),
-                ));
-            }
+                .map_or(id, |kept| lowerer.body.apply(Function::Only, &[kept.with_tests, id]));
+            lowerer.check_varies(id, &list, value.1, "so there is nothing to reduce")?;
+            lowerer.check_lacks_states(&[id], &list, span, None)?;
             lowerer.body.intern(Op::Reduce(kind, list, id))
         }
     }))
@@ -199,14 +228,8 @@ fn dot<'a>(lowerer: &mut Lowerer<'a>, arguments: &'a [Expr]) -> Result<NodeId> {
     let (list, condition) = lowerer.reduced_axes(&arguments[0])?;
     let mut operand = |argument: &'a Expr| {
         let value = lowerer.expression(argument)?;
-        let (id, axes) = (lowerer.number(&value)?, AxisSet::of(&list));
-        if !lowerer.body.axes(id).meets(axes) {
-            let names = quoted(lowerer.signature.axis_names(axes));
-            return Err(Error::new(
-                value.1,
-                format!("this does not vary along {names}; multiply by it outside of the `dot`"),
-            ));
-        }
+        let id = lowerer.number(&value)?;
+        lowerer.check_varies(id, &list, value.1, "so multiply by it outside of the `dot`")?;
         let op = lowerer.body.op(lowerer.body.unchecked(id));
         let storages =
             op.operand().map_or(Vec::new(), |operand| lowerer.signature.storages(operand));
@@ -238,7 +261,8 @@ fn dot<'a>(lowerer: &mut Lowerer<'a>, arguments: &'a [Expr]) -> Result<NodeId> {
         return Err(Error::new(span, "in a `dot` of two integer operands, `else` must be 0"));
     }
     let left =
-        condition.map_or(left, |condition| lowerer.body.apply(Function::Only, &[condition, left]));
+        condition.map_or(left, |kept| lowerer.body.apply(Function::Only, &[kept.with_tests, left]));
+    lowerer.check_lacks_states(&[left, right], &list, arguments[0].span(), None)?;
     let body = &mut lowerer.body;
     let loads = body.needed_by(&[left, right], |_| false);
     let is_strided = loads.into_iter().any(|id| body.is_strided_window(body.op(id), &list));

@@ -46,10 +46,9 @@ pub(super) fn with_tests(body: &mut Body, signature: &Signature, condition: Node
 }
 
 fn all_storages(signature: &Signature, operand: OperandId, is: impl Fn(Storage) -> bool) -> bool {
-    signature
-        .storages(operand)
-        .into_iter()
-        .all(|storage| storage.granularity.is_none() && is(storage))
+    let storages = signature.storages(operand);
+    !storages.is_empty()
+        && storages.into_iter().all(|storage| storage.granularity.is_none() && is(storage))
 }
 
 fn is_whole_attribute(signature: &Signature, op: &Op) -> bool {

@@ -37,13 +37,18 @@ pub(super) fn pick<'a>(
         if picks.iter().any(|&(other, _)| other == axis) {
             return Err(Error::new(name.span(), format!("`{name}` is picked twice")));
         }
-        if !lowerer.body.axes(id).has(axis) {
+        if !lowerer.body.axes(id).has(axis) && !lowerer.is_finding_axes {
             return Err(Error::new(
                 name.span(),
                 format!("this value does not vary along `{name}`, so there is nothing to pick"),
             ));
         }
-        picks.push((axis, self::position(lowerer, name, axis, position, otherwise.is_some())?));
+        let position = lowerer.expression(position)?;
+        let position_id = lowerer.number(&position)?;
+        check_formula(lowerer, position_id, position.1)?;
+        check_literal(lowerer, name, axis, position_id, otherwise.is_some())?;
+        lowerer.check_lacks_states(&[id], &[axis], name.span(), None)?;
+        picks.push((axis, position_id));
     }
     let otherwise = otherwise.map(|otherwise| self::otherwise(lowerer, &otherwise)).transpose()?;
     let picked = substitute(&mut lowerer.body, id, &picks, otherwise).map_err(|axis| {
@@ -67,23 +72,19 @@ pub(super) fn pick<'a>(
 /// A number as written, with its sign.
 pub(super) fn literal(body: &Body, id: NodeId) -> Option<Constant> {
     match body.op(id) {
-        Op::Apply(Function::Neg, arguments) => {
-            body.constant(arguments[0]).map(|size| Constant::new(-size.narrow(), -size.wide()))
-        }
+        Op::Apply(Function::Neg, arguments) => body.constant(arguments[0]).map(Constant::negated),
         _ => body.constant(id),
     }
 }
 
-fn position<'a>(
-    lowerer: &mut Lowerer<'a>,
+/// Refuses a position that is a literal, and plainly outside.
+pub(super) fn check_literal(
+    lowerer: &Lowerer<'_>,
     name: &Ident,
     axis: AxisId,
-    expr: &'a Expr,
+    id: NodeId,
     has_else: bool,
-) -> Result<NodeId> {
-    let value = lowerer.expression(expr)?;
-    let id = lowerer.number(&value)?;
-    check_formula(lowerer, id, value.1)?;
+) -> Result<()> {
     let message = match (
         literal(&lowerer.body, id).map(Constant::wide),
         lowerer.signature.axes[axis].fixed,
@@ -96,7 +97,7 @@ fn position<'a>(
                 "no axis has a position {position}; they are whole numbers from 0, and the last is `len({name}) - 1`"
             )
         }
-        _ => return Ok(id),
+        _ => return Ok(()),
     };
     Err(Error::new(name.span(), message))
 }
@@ -108,6 +109,12 @@ pub(super) fn check_formula(lowerer: &Lowerer<'_>, id: NodeId, span: Span) -> Re
             return Err(Error::new(
                 span,
                 "a position cannot depend on a `dot`; write `sum_over(k, a * b)`, or use two kernels",
+            ));
+        }
+        if op.operand().is_some_and(|operand| lowerer.body.stored(operand).is_some()) {
+            return Err(Error::new(
+                span,
+                "a position cannot depend on a `scan`, a `scatter` or a `top_over`; select with `if` under a `sum_over`, or use two kernels",
             ));
         }
         let mut storages =

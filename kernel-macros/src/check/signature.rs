@@ -8,6 +8,7 @@ use crate::ir::{AttributeId, AxisId, AxisSet, List, OperandId};
 use crate::limits;
 use crate::syntax::{Dimension, File, Kernel, Setting, Type};
 pub(crate) use kernelsmith_common::AttributeKind;
+use std::collections::BTreeSet;
 use syn::ext::IdentExt;
 use syn::{Error, Ident, Result};
 
@@ -94,18 +95,33 @@ impl Signature {
     }
 
     /// The storages that an operand has in some variant. Each variable is tried alone, which
-    /// reaches every dtype.
+    /// reaches every dtype. A stored value has none.
     pub(crate) fn storages(&self, operand: OperandId) -> Vec<Storage> {
         let longest = self.variables.iter().map(|(_, atoms)| atoms.len()).max().unwrap_or(1);
         let assignments = (0..longest).map(|i| {
             self.variables.iter().map(|(_, atoms)| atoms[i % atoms.len()]).collect::<Vec<_>>()
         });
         let atoms = assignments.flat_map(|values| {
-            self.operands[operand].terms.iter().map(move |term| term.value(&values))
+            let terms = self.operands.get(operand.0).into_iter().flat_map(|own| &own.terms);
+            terms.map(move |term| term.value(&values))
         });
         atoms
             .filter_map(|atom| if let Atom::Storage(storage) = atom { Some(storage) } else { None })
             .collect()
+    }
+
+    /// The same signature, in which each operand has only the storages of some variants.
+    pub(crate) fn narrowed<'v>(
+        &self,
+        variants: impl Iterator<Item = &'v [Storage]> + Clone,
+    ) -> Self {
+        let mut narrowed = Self { variables: Vec::new(), ..self.clone() };
+        for (i, operand) in narrowed.operands.iter_mut().enumerate() {
+            let storages: BTreeSet<_> = variants.clone().map(|storages| storages[i]).collect();
+            operand.terms =
+                storages.into_iter().map(|own| Term::Atom(Atom::Storage(own))).collect();
+        }
+        narrowed
     }
 
     fn add_operand(&mut self, name: String, written: &Type, sets: &Sets) -> Result<()> {

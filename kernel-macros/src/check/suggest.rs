@@ -22,6 +22,21 @@ pub(super) fn unknown(name: &Ident, problem: &str, known: &[String], otherwise: 
     Error::new(name.span(), format!("{problem}; {advice}"))
 }
 
+/// Whether a name is too like a function's to be the name of another function. It has the same letters,
+/// or else it is long and lacks or doubles one.
+pub(super) fn is_slip_for(typed: &str, known: &str) -> bool {
+    /// The shortest name in which one letter is no more than a slip. `softplus` has eight.
+    const LONG: usize = 8;
+    let letters = |name: &str| {
+        let mut letters: Vec<_> =
+            name.to_lowercase().chars().filter(|&letter| letter != '_').collect();
+        letters.sort_unstable();
+        letters
+    };
+    let is_one_off = typed.len().abs_diff(known.len()) == 1 && distance(typed, known) == 1;
+    letters(typed) == letters(known) || known.len() >= LONG && is_one_off
+}
+
 pub(super) fn quoted(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
     names.into_iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
 }

@@ -7,9 +7,10 @@
 //!
 //! A cheap fold can also [run the last map](fused_map) on results that are still in registers.
 
-use super::sweep::{Sweep, position, statement, value};
-use super::tile::{FoldKind, fold_kinds, has_reduction};
-use crate::ir::Reduction;
+use super::sweep::{Sweep, statement, value, zero_and_name};
+use super::tile::{FoldKind, Shape, fold_kinds, has_reduction};
+use super::whole;
+use crate::ir::{Function, Op, Reduction};
 use crate::schedule::{Line, Schedule, Step, StepKind, Varies};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
@@ -38,18 +39,16 @@ struct Folds {
 /// the next windows.
 pub(super) fn fused_map<'a>(schedule: &'a Schedule, fold: &Step) -> Option<&'a Step> {
     let (map, earlier) = schedule.steps.split_last()?;
-    let [(reduction, results)] = fold.folds().first()?.results[..] else { return None };
+    let [(reduction, _)] = fold.folds().first()?.results[..] else { return None };
     let reads_results = |step: &Step| step.lines.iter().any(|line| reads(schedule, line, fold));
     let [from, to] = [fold, map].map(|step| &schedule.frames[step.frame]);
     let has_same_positions = to.runs_over_results_of(from) && matches!(map.kind, StepKind::Map);
-    let is_short = map.lines.len() <= MOST_FUSED_LINES
+    let is_short = map.lines.iter().filter(|line| !is_free(schedule, line)).count()
+        <= MOST_FUSED_LINES
         && map.stores.len() == 1
         && !map.lines.iter().any(|line| line.runs_math(&schedule.body))
         && !has_picks(schedule, map);
-    let has_plain_results = !reduction.gives_position()
-        && schedule.intermediate_of(results).is_some_and(|results| results.dtype.is_none())
-        && !fold.is_exact
-        && !map.is_exact;
+    let has_plain_results = !reduction.gives_position();
     let is_lone_reader = reads_results(map)
         && !earlier.iter().any(reads_results)
         && earlier.iter().all(|step| step.guard.is_none());
@@ -71,10 +70,12 @@ fn add_map(schedule: &Schedule, [fold, map]: [&Step; 2], outer: &mut Sweep, fold
         unreachable!("a cheap fold has one result");
     };
     let (part, stream) = outputs[0];
+    let results =
+        if fold.folds()[0].lane.is_some() { quote!(results) } else { quote!(results[#part]) };
     let mut sweep = Sweep { prefix: "map_", is_of_fused_map: true, ..Sweep::default() };
     for line in map.lines.iter().filter(|line| line.varies != Varies::Never) {
         if reads(schedule, line, fold) {
-            sweep.each_vector.extend(statement(schedule, line, Some(quote!(results[#part][nth]))));
+            sweep.each_vector.extend(statement(schedule, line, Some(quote!(#results[nth]))));
         } else {
             sweep.add(schedule, line);
         }
@@ -92,10 +93,14 @@ fn add_map(schedule: &Schedule, [fold, map]: [&Step; 2], outer: &mut Sweep, fold
     outer.before_short.extend(quote!(if tile.runs_map() { #before_short }));
     outer.after_short.extend(quote!(if tile.runs_map() { #after_short }));
     let lanes = format_ident!("f{}", stream.0);
+    let across = match fold.folds()[0].lane {
+        Some(_) => whole::across(&fold.folds()[0]),
+        None => quote!(across),
+    };
     let store_results = &folds.after_taps;
     folds.after_taps = quote! {
         if tile.runs_map() {
-            let results = #lanes[side].across();
+            let results = #lanes[side].#across();
             #chunk
         } else {
             #store_results
@@ -154,11 +159,7 @@ fn add_lines(schedule: &Schedule, step: &Step, outer: &mut Sweep, inner: &mut Sw
             continue;
         }
         let chunk = format_ident!("h{}", line.id.0);
-        let (zero, name) = if schedule.body.op(line.id).is_position() {
-            (quote!(s.i32(0)), position(line.id))
-        } else {
-            (quote!(W::constant(s, 0.0, 0.0)), value(line.id))
-        };
+        let (zero, name) = zero_and_name(schedule, line.id);
         outer.before_chunk.extend(quote!(let mut #chunk = s.chunk(#zero);));
         outer.each_vector.extend(quote!(#chunk[nth] = #name;));
         inner.each_vector.extend(statement(schedule, line, Some(quote!(#chunk[nth]))));
@@ -174,7 +175,16 @@ fn add_folds(schedule: &Schedule, step: &Step, outer: &mut Sweep, inner: &mut Sw
     let mut folds = Folds::default();
     for fold in step.folds() {
         let term = value(fold.term);
-        let (reduction, _) = fold.results[0];
+        let (reduction, results) = fold.results[0];
+        if let Some(accumulators) = whole::accumulators(schedule, fold, Shape::Across) {
+            let lanes = format_ident!("f{}", results.0);
+            let across = whole::across(fold);
+            let place = outer.follow(schedule, results);
+            folds.before_taps.extend(quote!(let mut #lanes = [#accumulators; MOST_SIDE_BY_SIDE];));
+            inner.each_vector.extend(quote!(#lanes[side].add(nth, #term.wrap());));
+            folds.after_taps.extend(quote!(#place.store_wholes(#lanes[side].#across());));
+            continue;
+        }
         for FoldKind { kind, outputs } in fold_kinds(fold) {
             let (_, first_stream) = outputs[0];
             let lanes = format_ident!("f{}", first_stream.0);
@@ -215,10 +225,19 @@ fn add_folds(schedule: &Schedule, step: &Step, outer: &mut Sweep, inner: &mut Sw
 fn is_cheap_fold(schedule: &Schedule, step: &Step) -> bool {
     let result_count: usize = step.folds().iter().map(|fold| fold.results.len()).sum();
     let is_lone_fold = step.stores.is_empty() && step.guard.is_none() && result_count == 1;
-    let is_cheap =
-        |line: &Line| line.varies != Varies::ByRow && !schedule.body.op(line.id).is_costly();
-    let lines_at_tap = step.lines.iter().filter(|line| line.varies == Varies::ByElement).count();
+    let is_cheap = |line: &Line| line.varies != Varies::ByRow && !schedule.body.is_costly(line.id);
+    let lines_at_tap = step
+        .lines
+        .iter()
+        .filter(|line| line.varies == Varies::ByElement && !is_free(schedule, line))
+        .count();
     is_lone_fold && step.lines.iter().all(is_cheap) && lines_at_tap <= MOST_CHEAP_LINES
+}
+
+/// Whether a line is a constant in integer lanes or a change of lanes, which take next to no code.
+fn is_free(schedule: &Schedule, line: &Line) -> bool {
+    let is_whole = schedule.body.lane(line.id).is_some();
+    is_whole && matches!(schedule.body.op(line.id), Op::Constant(_) | Op::Apply(Function::Wrap, _))
 }
 
 /// Whether a step is a sum that the runtime may take a few taps at a time, because its speed is that
@@ -226,6 +245,7 @@ fn is_cheap_fold(schedule: &Schedule, step: &Step) -> bool {
 pub(super) fn can_resume(schedule: &Schedule, step: &Step) -> bool {
     is_cheap_fold(schedule, step)
         && has_reduction(step, &[Reduction::Sum])
+        && step.folds()[0].lane.is_none()
         && !has_picks(schedule, step)
 }
 

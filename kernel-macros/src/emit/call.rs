@@ -2,7 +2,7 @@
 //! and hands that to the runtime.
 
 use super::{marker_name, text, word};
-use crate::check::{Attribute, AttributeKind, Checked};
+use crate::check::{Attribute, AttributeKind, Kernel};
 use crate::variants::Variant;
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote};
@@ -13,14 +13,15 @@ use syn::ext::IdentExt;
 pub(super) fn function(
     root: &TokenStream,
     module: &TokenStream,
-    checked: &Checked<'_>,
+    kernel: &Kernel<'_>,
     variants: &[Variant],
-    is_simple: bool,
+    may_be_simple: bool,
 ) -> TokenStream {
+    let checked = &kernel.as_written;
     let crate::syntax::Kernel { name, visibility, attributes: rust_attributes, .. } =
         checked.syntax;
     let signature = &checked.signature;
-    let documentation = text::documentation(checked, variants);
+    let documentation = text::documentation(kernel, variants);
 
     let mut parameters = Vec::new();
     let mut inputs = Vec::new();
@@ -48,7 +49,7 @@ pub(super) fn function(
 
     let storages = quote!((#(#input_types::Storage,)* #(#output_types::Storage,)*));
     let bound = variant_bound(root, module, name);
-    let dense_call = is_simple.then(|| dense_call(root, &inputs, &outputs));
+    let dense_call = may_be_simple.then(|| dense_call(root, &inputs, &outputs));
     let planned_call = planned_call(root, &inputs, &outputs);
     quote! {
         #(#rust_attributes)*
@@ -130,7 +131,7 @@ fn dense_call(root: &TokenStream, inputs: &[Ident], outputs: &[Ident]) -> TokenS
             (#(Readable::__dense(&#inputs),)* #(Writable::__dense_mut(&mut #outputs),)*)
         {
             let __options = #first_output.1 #(.or(#other_outputs.1))*;
-            if #root::__private::try_dense(__machine, &[#(#dense,)* #(#outputs.0),*], &__attributes, __options) {
+            if __machine.program.is_simple && #root::__private::try_dense(__machine, &[#(#dense,)* #(#outputs.0),*], &__attributes, __options) {
                 return ::core::result::Result::Ok(());
             }
         }

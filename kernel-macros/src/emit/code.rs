@@ -2,13 +2,15 @@
 
 use super::data::option;
 use super::tile::{self, Shape};
-use super::{Stage, data, split, word};
+use super::{data, serial, split, word};
 use crate::check::Checked;
+use crate::compile::{Class, Program, Stage, Tier};
 use crate::dtype::{Dtype, Granularity, Storage};
 use crate::format::FormatName;
 use crate::ir::{Op, StreamId};
 use crate::ranges::{Range, Ranges};
 use crate::schedule::{Schedule, Step, StepKind};
+use crate::stages::Role;
 use crate::variants::Variant;
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
@@ -38,19 +40,26 @@ impl Constants {
     }
 }
 
+/// What the `Machine` of each variant refers to, beside its own steps.
+#[derive(Default)]
+struct Links<'a> {
+    /// For each stage, the path of its `Machine` in each variant.
+    stages: &'a [Vec<TokenStream>],
+    /// The path of the `Machine` in wider lanes, for each variant. It is empty if there is none.
+    wider: &'a [TokenStream],
+    is_pipeline: bool,
+}
+
 /// The tile functions of a program, and the name of the constant that is each variant's `Machine`.
 /// Variants that differ only in scheme or granularity share their code.
-///
-/// `stages` has, for each stage of the program, the path of its `Machine` in each variant.
 fn machines(
-    checked: &Checked<'_>,
+    Program { checked, schedule }: &Program<'_>,
+    role: &Role,
     variants: &[Variant],
-    schedule: &Schedule,
-    stages: &[Vec<TokenStream>],
+    links: &Links<'_>,
 ) -> (TokenStream, Vec<syn::Ident>) {
     let varying_scales = varying_scales(variants);
-    let rewrites = rewrites(checked, schedule, !stages.is_empty());
-    let visibility = checked.is_stage.then(|| quote!(pub(super)));
+    let rewrites = rewrites(checked, schedule, links);
     let mut constants = Constants::default();
     let mut functions = BTreeSet::new();
     let mut machines = Vec::new();
@@ -62,21 +71,30 @@ fn machines(
             for shape in tile_shapes(schedule, step, &variant.storages) {
                 functions.insert((step_number, shape));
                 functions.insert((step_number, shape.unsplit()));
-                let value = tile_fns(schedule, step_number, shape, variant, &operand_types);
-                let define = |name: &_| quote!(const #name: TileFns = #value;);
-                tiles.push(constants.intern("TILES", &value, define));
+                tiles.push(tile_fns(schedule, step_number, shape, variant, &operand_types));
             }
-            steps.push(quote!(&[#(#tiles),*]));
+            if *role != Role::Tiled {
+                tiles.push(serial::tile_fns(schedule, variant, &operand_types));
+            }
+            let names = tiles.iter().map(|value| {
+                constants.intern("TILES", value, |name| quote!(const #name: TileFns = #value;))
+            });
+            let names: Vec<_> = names.collect();
+            steps.push(quote!(&[#(#names),*]));
         }
-        let stages: Vec<_> = stages.iter().map(|machines| &machines[variant_number]).collect();
-        let value = machine(checked, schedule, variant, &steps, &rewrites, &stages);
-        let define = |name: &_| quote!(#visibility const #name: &Machine = #value;);
+        let stages: Vec<_> =
+            links.stages.iter().map(|machines| &machines[variant_number]).collect();
+        let wider = option(links.wider.get(variant_number));
+        let linked = quote!(rewrites: #rewrites, stages: &[#(#stages),*], wider: #wider);
+        let value = machine(checked, schedule, variant, &steps, &linked);
+        let define = |name: &_| quote!(pub(super) const #name: &Machine = #value;);
         machines.push(constants.intern("MACHINE", &value, define));
     }
     let functions =
         functions.into_iter().map(|(step, shape)| tile::function(schedule, step, shape));
+    let serial = (*role != Role::Tiled).then(|| serial::function(checked, schedule, role));
     let definitions = constants.definitions;
-    (quote!(#(#functions)* #definitions), machines)
+    (quote!(#(#functions)* #serial #definitions), machines)
 }
 
 /// Each operand and dtype that has more than one scale in some variant.
@@ -171,8 +189,7 @@ fn machine(
     schedule: &Schedule,
     variant: &Variant,
     steps: &[TokenStream],
-    rewrites: &TokenStream,
-    stages: &[&TokenStream],
+    linked: &TokenStream,
 ) -> TokenStream {
     let Variant { storages, wide, .. } = variant;
     let multiplier = multiplier(schedule, storages).map(|name| quote!(self::multiplier!(#name)));
@@ -188,8 +205,7 @@ fn machine(
             steps: &[#(#steps),*],
             multiplier: #multiplier,
             block_kernels: #block_kernels,
-            rewrites: #rewrites,
-            stages: &[#(#stages),*]
+            #linked
         }
     }
 }
@@ -218,50 +234,92 @@ fn microkernel_set(left: Option<Storage>, right: Option<Storage>) -> &'static st
 }
 
 /// The ways in which the runtime may run a call of a program as several.
-fn rewrites(checked: &Checked<'_>, schedule: &Schedule, has_stages: bool) -> TokenStream {
+fn rewrites(checked: &Checked<'_>, schedule: &Schedule, links: &Links<'_>) -> TokenStream {
+    if links.is_pipeline {
+        return quote!(&[&PIPELINE]);
+    }
     let is_strided_product = |(_, op): (_, &Op)| match op {
         Op::Dot(list, sides) => {
             sides.iter().any(|&side| checked.body.is_strided_window(schedule.body.op(side), list))
         }
         _ => false,
     };
-    let stages = has_stages.then(|| quote!(&STAGES,));
+    let stages = (!links.stages.is_empty()).then(|| quote!(&STAGES,));
     let remainders = schedule.body.ops().any(is_strided_product).then(|| quote!(&REMAINDERS));
     quote!(&[#stages #remainders])
+}
+
+/// A module with some items, and the paths of its `machines`.
+fn module(
+    root: &TokenStream,
+    name: &syn::Ident,
+    items: &TokenStream,
+    machines: &[syn::Ident],
+) -> (TokenStream, Vec<TokenStream>) {
+    let module = quote!(mod #name { use #root::__private::prelude::*; #items });
+    (module, machines.iter().map(|machine| quote!(#name::#machine)).collect())
 }
 
 /// A module with the code of a stage, and the path of its `Machine` for each variant of its kernel.
 fn stage_module(
     root: &TokenStream,
-    kernel: &Checked<'_>,
     variants: &[Variant],
-    Stage { checked, schedule }: &Stage<'_>,
+    (number, stage): (usize, &Stage<'_>),
 ) -> (TokenStream, Vec<TokenStream>) {
-    let variants: Vec<_> =
-        variants.iter().map(|variant| variant.of_stage(kernel, checked)).collect();
-    let name = format_ident!("stage{}", checked.signature.inputs - kernel.signature.inputs);
-    let program = data::program(checked, schedule);
-    let (code, machines) = machines(checked, &variants, schedule, &[]);
-    let module = quote!(mod #name { use #root::__private::prelude::*; #program #code });
-    (module, machines.iter().map(|machine| quote!(#name::#machine)).collect())
+    let variants: Vec<_> = variants.iter().map(|variant| variant.of_stage(stage)).collect();
+    let program = data::program(&stage.program, None);
+    let (code, machines) = machines(&stage.program, &stage.role, &variants, &Links::default());
+    module(root, &format_ident!("stage{number}"), &quote!(#program #code), &machines)
+}
+
+/// The items of one tier of a class, and the name of its `Machine` for each variant.
+fn tier_items(
+    root: &TokenStream,
+    variants: &[Variant],
+    tier: &Tier<'_>,
+    wider: &[TokenStream],
+) -> (TokenStream, Vec<syn::Ident>) {
+    let (modules, stages): (Vec<_>, Vec<_>) =
+        tier.stages.iter().enumerate().map(|stage| stage_module(root, variants, stage)).unzip();
+    let program = data::program(&tier.main, Some(tier));
+    let links = Links { stages: &stages, wider, is_pipeline: tier.pipeline.is_some() };
+    let (code, machines) = machines(&tier.main, &Role::Tiled, variants, &links);
+    (quote!(#program #(#modules)* #code), machines)
+}
+
+/// The items of a class, and the name of the `Machine` that each of its variants tries first.
+fn class_items(
+    root: &TokenStream,
+    variants: &[Variant],
+    class: &Class<'_>,
+) -> (TokenStream, Vec<syn::Ident>) {
+    let variants: Vec<_> = class.variants.iter().map(|&number| variants[number].clone()).collect();
+    let (wide, wider) = class.tiers.get(1).map_or_else(Default::default, |tier| {
+        let (items, machines) = tier_items(root, &variants, tier, &[]);
+        module(root, &word("wide"), &items, &machines)
+    });
+    let (items, machines) = tier_items(root, &variants, &class.tiers[0], &wider);
+    (quote!(#items #wide), machines)
 }
 
 /// The machine code of a kernel, and the two ways to it: a trait for the typed call, and a table for
-/// the dynamic one.
-pub(super) fn code(
-    root: &TokenStream,
-    checked: &Checked<'_>,
-    variants: &[Variant],
-    schedule: &Schedule,
-    stages: &[Stage<'_>],
-) -> TokenStream {
-    let (modules, machines_of_stages): (Vec<_>, Vec<_>) =
-        stages.iter().map(|stage| stage_module(root, checked, variants, stage)).unzip();
-    let (code, machines) = machines(checked, variants, schedule, &machines_of_stages);
+/// the dynamic one. The first class is in the kernel's own module.
+pub(super) fn code(root: &TokenStream, variants: &[Variant], classes: &[Class<'_>]) -> TokenStream {
+    let mut code = TokenStream::new();
+    let mut machines = BTreeMap::new();
+    for (number, class) in classes.iter().enumerate() {
+        let (items, names) = class_items(root, variants, class);
+        let (items, paths) = match number {
+            0 => (items, names.iter().map(|name| quote!(#name)).collect()),
+            _ => module(root, &format_ident!("class{number}"), &items, &names),
+        };
+        code.extend(items);
+        machines.extend(class.variants.iter().copied().zip(paths));
+    }
     let mut constants = Constants::default();
     let mut implementations = Vec::new();
     let mut table = Vec::new();
-    for (Variant { storages, .. }, machine) in variants.iter().zip(machines) {
+    for (Variant { storages, .. }, machine) in variants.iter().zip(machines.values()) {
         let mut names = Vec::new();
         for &storage in storages {
             let value = storage_value(root, storage);
@@ -273,9 +331,8 @@ pub(super) fn code(
         table.push(compiled);
     }
     let storage_constants = constants.definitions;
-    let decoys = decoys(checked.signature.operands.len());
+    let decoys = decoys(variants[0].storages.len());
     quote! {
-        #(#modules)*
         #code
         #storage_constants
         #(#implementations)*
@@ -304,7 +361,7 @@ fn scheme_parameter(operand: usize) -> syn::Ident {
 fn coder(schedule: &Schedule, step: &Step, stream: StreamId) -> syn::Ident {
     word(match step.stores.iter().find(|(written, _)| *written == stream) {
         None => "read_chunk",
-        Some(&(_, id)) if schedule.body.op(id).is_position() => "write_positions",
+        Some(&(_, id)) if schedule.body.is_position(id) => "write_positions",
         Some(_) => "write_chunk",
     })
 }

@@ -1,14 +1,15 @@
 //! Writes the data that the runtime reads. Its types are in that crate's `program.rs` and `kernel.rs`.
 
-use super::{Stage, formula, sweep, text, word};
-use crate::check::{Attribute, Axis, Checked, Operand};
+use super::{formula, pipeline, sweep, text, word};
+use crate::check::{Attribute, Axis, Checked, Kernel, Signature};
+use crate::compile::{Class, Program, Tier};
 use crate::dtype::Dtype;
 use crate::ir::{
-    Access, AxisSet, Body, Function, IntermediateId, List, NodeId, Op, Reduction, StreamId,
-    snake_case,
+    Access, AxisSet, Body, Function, IntermediateId, List, NodeId, Op, OperandId, Part, Producer,
+    ProducerKind, Reduction, Scatter, StreamId, snake_case,
 };
-use crate::passes::whole::is_whole_arithmetic;
 use crate::schedule::{Fold, Frame, Intermediate, Line, Schedule, Source, Step, StepKind, Stream};
+use crate::variants::Variant;
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use std::cmp::Reverse;
@@ -24,12 +25,16 @@ pub(super) fn option(value: Option<impl ToTokens>) -> TokenStream {
     value.map_or(quote!(None), |value| quote!(Some(#value)))
 }
 
-/// The constant `PROGRAM`, and the formulas that it refers to.
-pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream {
+/// The constant `PROGRAM`, and the formulas that it refers to. A stage has no `tier` of its own.
+pub(super) fn program(
+    Program { checked, schedule }: &Program<'_>,
+    tier: Option<&Tier<'_>>,
+) -> TokenStream {
     let signature = &checked.signature;
     let formulas = formula::formulas(checked);
     let name = checked.syntax.name.unraw().to_string();
-    let operands = signature.operands.iter().map(operand_spec);
+    let operands =
+        (0..signature.operands.len()).map(|number| operand_spec(signature, OperandId(number)));
     let inputs = debug_tokens(signature.inputs);
     let attributes = signature.attributes.iter().map(attribute_spec);
     let axes = signature.axes.iter().zip(&checked.lengths);
@@ -39,15 +44,20 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
     let indexed = debug_tokens(indexed_axes(schedule));
     let measured = debug_tokens(&schedule.measured);
     let filled = lists_that_need_an_element(&checked.body).map(debug_tokens);
-    let picked = accesses_with_picks(&checked.body).map(access);
-    let in_positions = checked.in_positions;
+    let picked = accesses_with_picks(&checked.body);
+    let picked = picked.iter().map(access);
+    let in_positions = checked.in_positions();
+    let limits =
+        tier.iter().flat_map(|tier| &tier.limits).map(|limit| formula::limit(signature, limit));
+    let pipeline = option(tier.and_then(pipeline::pipeline));
 
     let lists = schedule.lists.iter().map(debug_tokens);
     let frames = schedule.frames.iter().map(frame);
     let streams = schedule.streams.iter().map(stream);
     let intermediates = schedule.intermediates.iter().map(intermediate);
     let steps = (0..schedule.steps.len()).map(|number| step(checked, schedule, number));
-    let copy_of = debug_tokens(copied_stream(&checked.body, schedule));
+    let copy_of =
+        debug_tokens(copied_stream(&checked.body, schedule).filter(|_| checked.may_move_bits));
     let epilogue = option(super::epilogue::simple_epilogue(schedule));
     let runs_map = |step: &Step| super::across::fused_map(schedule, step).is_some();
     let fold_with_map = schedule.steps.iter().position(runs_map).map(|number| number as u8);
@@ -78,6 +88,8 @@ pub(super) fn program(checked: &Checked<'_>, schedule: &Schedule) -> TokenStream
             fold_with_map: #fold_with_map,
             is_simple: #is_simple,
             is_stage: #is_stage,
+            limits: &[#(#limits),*],
+            pipeline: #pipeline,
         };
     }
 }
@@ -94,17 +106,28 @@ fn indexed_axes(schedule: &Schedule) -> AxisSet {
 /// The lists of the reductions that have no result without a term: all but sums and those with `only`.
 fn lists_that_need_an_element(body: &Body) -> impl Iterator<Item = &List> {
     let has_only = |term: NodeId| matches!(body.op(term), Op::Apply(Function::Only, _));
-    body.ops().filter_map(move |(_, op)| match op {
+    // A reduction in integer lanes stands for one that the body has as written.
+    body.ops().filter(|&(id, _)| body.lane(id).is_none()).filter_map(move |(_, op)| match op {
         Op::Reduce(kind, list, term) if *kind != Reduction::Sum && !has_only(*term) => Some(list),
         _ => None,
     })
 }
 
-fn accesses_with_picks(body: &Body) -> impl Iterator<Item = &Access> {
-    body.ops().filter_map(|(_, op)| match op {
-        Op::Load(access) if !access.picks.is_empty() => Some(access),
-        _ => None,
-    })
+/// Of a stored value, only whether the picks are inside counts.
+fn accesses_with_picks(body: &Body) -> Vec<Access> {
+    let mut accesses = Vec::new();
+    for (id, op) in body.ops() {
+        if let Op::Load(access) = op {
+            let access = Access {
+                operand: access.operand.filter(|_| body.stored_read_by(id).is_none()),
+                ..access.clone()
+            };
+            if !access.picks.is_empty() && !accesses.contains(&access) {
+                accesses.push(access);
+            }
+        }
+    }
+    accesses
 }
 
 /// The stream that a whole body is, if the body is one load with no `else`.
@@ -115,10 +138,19 @@ fn copied_stream(body: &Body, schedule: &Schedule) -> Option<StreamId> {
     streams.find(|&stream| schedule.access_of(stream) == Some(access))
 }
 
-fn operand_spec(operand: &Operand) -> TokenStream {
-    let Operand { name, joined, .. } = operand;
+pub(super) fn dtype(dtype: Option<Dtype>) -> TokenStream {
+    option(dtype.map(|dtype| word(dtype.variant)).map(|variant| quote!(Dtype::#variant)))
+}
+
+fn operand_spec(signature: &Signature, id: OperandId) -> TokenStream {
+    let operand = &signature.operands[id];
+    let (name, joined) = (&operand.name, operand.joined);
     let axes = debug_tokens(&operand.axes);
-    quote!(OperandSpec { name: #name, axes: &#axes, joined: #joined })
+    let whole = match signature.storages(id)[..] {
+        [only] => dtype(only.whole_dtype()),
+        _ => dtype(None),
+    };
+    quote!(OperandSpec { name: #name, axes: &#axes, joined: #joined, whole: #whole })
 }
 
 fn attribute_spec(attribute: &Attribute) -> TokenStream {
@@ -187,8 +219,7 @@ fn intermediate(intermediate: &Intermediate) -> TokenStream {
     let step = debug_tokens(intermediate.step);
     let writer = debug_tokens(intermediate.writer);
     let has_list = intermediate.has_list;
-    let variant = intermediate.dtype.and_then(Dtype::named).map(|dtype| word(dtype.variant));
-    let dtype = option(variant.map(|variant| quote!(Dtype::#variant)));
+    let dtype = dtype(intermediate.dtype.and_then(Dtype::named));
     quote!(Intermediate { step: StepId(#step), writer: #writer, has_list: #has_list, dtype: #dtype })
 }
 
@@ -260,12 +291,13 @@ fn fold_results(
 ) -> Vec<TokenStream> {
     let term_stream = step.lines.iter().find(|line| line.id == fold.term).and_then(Line::stream);
     let fold_result = |&(kind, result): &(Reduction, StreamId)| {
-        let terms =
-            term_stream.filter(|&stream| is_extreme_of_operand(checked, schedule, kind, stream));
+        let is_whole = fold.lane.is_some();
+        let terms = term_stream
+            .filter(|&stream| !is_whole && is_extreme_of_operand(checked, schedule, kind, stream));
         let terms = debug_tokens(terms);
         let kind = debug_tokens(kind);
         let result = debug_tokens(result);
-        quote!(Fold { kind: Reduction::#kind, result: #result, terms: #terms })
+        quote!(Fold { kind: Reduction::#kind, result: #result, terms: #terms, is_whole: #is_whole })
     };
     fold.results.iter().map(fold_result).collect()
 }
@@ -288,15 +320,18 @@ fn is_extreme_of_operand(
     schedule.access_of(terms).is_some_and(|access| access.otherwise.is_none_or(is_neutral))
 }
 
-/// A body as written, for `verify`. `is_exact` says of which nodes an `as` takes the exact value.
-pub(super) fn nodes(body: &Body, is_exact: impl Fn(NodeId) -> bool) -> TokenStream {
-    let nodes = body.ops().map(|(_, op)| node(op, &is_exact));
+/// A body as written, for `verify`.
+pub(super) fn nodes(body: &Body) -> TokenStream {
+    let nodes = body.ops().map(|(_, op)| node(op));
     quote!(&[#(Node::#nodes),*])
 }
 
 /// The variant of the runtime's `Node` for an operation.
-fn node(op: &Op, is_exact: impl Fn(NodeId) -> bool) -> TokenStream {
+fn node(op: &Op) -> TokenStream {
     let text = match op {
+        Op::Constant(constant) if constant.long().is_some() => {
+            format!("Integer(&{})", constant.whole().unwrap_or_default())
+        }
         Op::Constant(constant) => {
             let constant = sweep::constant(*constant);
             return quote!(Constant(#constant));
@@ -310,11 +345,7 @@ fn node(op: &Op, is_exact: impl Fn(NodeId) -> bool) -> TokenStream {
         Op::Len(axis) => format!("Len({axis:?})"),
         Op::Index(axis) => format!("Index({axis:?})"),
         Op::Apply(function, arguments) => format!("Apply(Function::{function:?}, &{arguments:?})"),
-        Op::As(dtype, value) => {
-            let dtype = dtype.variant;
-            let is_exact = is_exact(*value);
-            format!("As {{ dtype: Dtype::{dtype}, value: {value:?}, is_exact: {is_exact} }}")
-        }
+        Op::As(dtype, value) => format!("As(Dtype::{}, {value:?})", dtype.variant),
         Op::Reduce(kind, list, term) => {
             format!("Reduce(Reduction::{kind:?}, List(&{list:?}), {term:?})")
         }
@@ -323,16 +354,41 @@ fn node(op: &Op, is_exact: impl Fn(NodeId) -> bool) -> TokenStream {
     debug_tokens(format_args!("{text}"))
 }
 
+/// The runtime's `Producer`, for `verify`.
+fn producer(producer: &Producer) -> TokenStream {
+    let kind = match &producer.kind {
+        ProducerKind::Expression => "Unused".into(),
+        ProducerKind::Scan(axis) => format!("Scan({axis:?})"),
+        ProducerKind::Scatter(Scatter { list, kept, places, output }) => {
+            format!(
+                "Scatter {{ list: List(&{list:?}), kept: {kept:?}, places: &{places:?}, output: {output:?} }}"
+            )
+        }
+        ProducerKind::Top { list, rank, positions } => {
+            format!("Top {{ list: List(&{list:?}), rank: {rank:?}, positions: {positions:?} }}")
+        }
+    };
+    let parts = producer.parts.iter().map(|Part { result, value, carried }| {
+        let carried = carried.map(|carried| (carried.state, carried.start));
+        debug_tokens(format_args!(
+            "Part {{ result: {result:?}, value: {value:?}, carried: {carried:?} }}"
+        ))
+    });
+    let kind = debug_tokens(format_args!("{kind}"));
+    quote!(Producer { kind: ProducerKind::#kind, parts: &[#(#parts),*] })
+}
+
 /// The static `DEFINITION`, which the dynamic call and `verify` start from.
 pub(super) fn definition(
-    checked: &Checked<'_>,
-    schedule: &Schedule,
-    stages: &[Stage<'_>],
+    kernel: &Kernel<'_>,
+    variants: &[Variant],
+    classes: &[Class<'_>],
 ) -> TokenStream {
+    let checked = &kernel.as_written;
     let signature = text::signature(checked);
-    let ir = printed_steps(checked, schedule, stages);
-    let body =
-        nodes(&checked.body, |id| is_whole_arithmetic(&checked.body, &checked.signature, id));
+    let ir = text::classes(variants, classes);
+    let body = nodes(&checked.body);
+    let producers = checked.body.producers.iter().map(producer);
     let results = debug_tokens(&checked.body.results);
     let lengths = debug_tokens(&checked.lengths);
     quote! {
@@ -341,19 +397,10 @@ pub(super) fn definition(
             signature: #signature,
             ir: #ir,
             body: #body,
+            producers: &[#(#producers),*],
             results: &#results,
             lengths: &#lengths,
             variants: VARIANTS,
         };
     }
-}
-
-/// The steps of a kernel as text, and then those of each of its stages.
-fn printed_steps(checked: &Checked<'_>, schedule: &Schedule, stages: &[Stage<'_>]) -> String {
-    let mut printed = text::steps(checked, schedule);
-    for Stage { checked, schedule } in stages {
-        let written = &checked.signature.operands[checked.signature.inputs].name;
-        printed += &format!("\nor in stages, for {written}:\n{}", text::steps(checked, schedule));
-    }
-    printed
 }

@@ -19,7 +19,8 @@ pub(super) fn simple_epilogue(schedule: &Schedule) -> Option<TokenStream> {
     let takes_results = to.runs_over_results_of(from)
         && matches!(producer.kind, StepKind::Product(_))
         && producer.guard.is_none()
-        && producer.fallback.is_none();
+        && producer.fallback.is_none()
+        && map.lines.iter().all(|line| schedule.body.lane(line.id).is_none());
     if !takes_results {
         return None;
     }

@@ -3,7 +3,7 @@
 use super::data::{debug_tokens, nodes, option};
 use super::sweep::{computation, constant, value};
 use super::word;
-use crate::check::Checked;
+use crate::check::{Checked, Signature};
 use crate::ir::{Access, Body, Function, List, NodeId, Op, Reduction, snake_case};
 use crate::limits;
 use proc_macro2::TokenStream;
@@ -21,13 +21,29 @@ pub(super) fn formulas(checked: &Checked<'_>) -> TokenStream {
     let mut roots: BTreeSet<_> = loads.flat_map(|(_, load)| load.formulas()).collect();
     roots.extend(checked.lengths.iter().flatten());
     roots.extend(checked.targets.iter().filter_map(|target| Some(target.pick?.position)));
-    roots.into_iter().map(|root| formula(checked, root)).collect()
+    let scope = Scope { signature: &checked.signature, body: &checked.body };
+    let constant = |root| {
+        let (name, formula) = (name(root), formula(scope, root));
+        quote!(const #name: &Formula = #formula;)
+    };
+    roots.into_iter().map(constant).collect()
 }
 
-fn formula(checked: &Checked<'_>, root: NodeId) -> TokenStream {
-    let body = &checked.body;
-    let name = name(root);
-    let statements = statements(checked, &[root]);
+/// The formula of a body that is one condition on lengths and attributes.
+pub(super) fn limit(signature: &Signature, body: &Body) -> TokenStream {
+    formula(Scope { signature, body }, body.results[0])
+}
+
+/// What the nodes of a formula refer to.
+#[derive(Clone, Copy)]
+struct Scope<'a> {
+    signature: &'a Signature,
+    body: &'a Body,
+}
+
+fn formula(scope: Scope<'_>, root: NodeId) -> TokenStream {
+    let body = scope.body;
+    let statements = statements(scope, &[root]);
     let result = value(root);
     let axes = debug_tokens(body.axes(root));
     let lens = debug_tokens(body.lens_of(root));
@@ -37,11 +53,11 @@ fn formula(checked: &Checked<'_>, root: NodeId) -> TokenStream {
     // A linear position becomes strides. Any other is computed in vectors, from its nodes, if it can be.
     let alone = if is_linear { None } else { body.formula_alone(root) };
     let nodes = match alone {
-        Some(alone) if alone.len() <= limits::MAX_FORMULA_NODES => nodes(&alone, |_| false),
+        Some(alone) if alone.len() <= limits::MAX_FORMULA_NODES => nodes(&alone),
         _ => quote!(&[]),
     };
     quote! {
-        const #name: &Formula = &Formula {
+        &Formula {
             function: |s| { #statements #result },
             axes: #axes,
             lens: #lens,
@@ -49,7 +65,7 @@ fn formula(checked: &Checked<'_>, root: NodeId) -> TokenStream {
             inputs: #inputs,
             is_linear: #is_linear,
             nodes: #nodes
-        };
+        }
     }
 }
 
@@ -63,35 +79,38 @@ fn dependencies(body: &Body, id: NodeId) -> Vec<NodeId> {
 }
 
 /// A `let` for each of `roots`, and for each node that those need.
-fn statements(checked: &Checked<'_>, roots: &[NodeId]) -> TokenStream {
+fn statements(scope: Scope<'_>, roots: &[NodeId]) -> TokenStream {
     let mut needed = BTreeSet::new();
     let mut pending = roots.to_vec();
     while let Some(id) = pending.pop() {
         if needed.insert(id) {
-            pending.extend(dependencies(&checked.body, id));
+            pending.extend(dependencies(scope.body, id));
         }
     }
     let names = needed.iter().copied().map(value);
-    let expressions = needed.iter().map(|&id| expression(checked, id));
+    let expressions = needed.iter().map(|&id| expression(scope, id));
     quote!(#(let #names = #expressions;)*)
 }
 
 /// The expression for a node, in which `s` is the `Scope`.
-fn expression(checked: &Checked<'_>, id: NodeId) -> TokenStream {
-    match checked.body.op(id) {
+fn expression(scope: Scope<'_>, id: NodeId) -> TokenStream {
+    match scope.body.op(id) {
+        Op::Constant(number) if number.long().is_some() => {
+            debug_tokens(format_args!("Exact::Whole({})", number.whole().unwrap_or_default()))
+        }
         Op::Constant(number) => {
             let number = constant(*number);
             quote!(s.constant(#number))
         }
         Op::Attribute(attribute) => {
-            let kind = checked.signature.attributes[*attribute].kind;
+            let kind = scope.signature.attributes[*attribute].kind;
             debug_tokens(format_args!("s.attribute({}, AttributeKind::{kind:?})", attribute.0))
         }
         Op::Len(axis) => debug_tokens(format_args!("s.len({axis:?})")),
         Op::Index(axis) => debug_tokens(format_args!("s.index({axis:?})")),
         Op::Checked(_, unchecked) => value(*unchecked).into_token_stream(),
         Op::Load(access) => load(access),
-        Op::Reduce(kind, list, term) => reduction(checked, *kind, list, *term),
+        Op::Reduce(kind, list, term) => reduction(scope, *kind, list, *term),
         op => arithmetic(op),
     }
 }
@@ -116,14 +135,14 @@ fn test(access: &Access) -> TokenStream {
 }
 
 /// A reduction takes a closure that gives, at each position, whether the term counts and its value.
-fn reduction(checked: &Checked<'_>, kind: Reduction, list: &List, term: NodeId) -> TokenStream {
-    let (roots, counts, term) = match checked.body.op(term) {
+fn reduction(scope: Scope<'_>, kind: Reduction, list: &List, term: NodeId) -> TokenStream {
+    let (roots, counts, term) = match scope.body.op(term) {
         Op::Apply(Function::Only, arguments) => {
             (arguments.clone(), value(arguments[0]).into_token_stream(), value(arguments[1]))
         }
         _ => (vec![term], quote!(Exact::Whole(1)), value(term)),
     };
-    let statements = statements(checked, &roots);
+    let statements = statements(scope, &roots);
     let kind = debug_tokens(kind);
     let list = debug_tokens(list);
     quote!(s.reduce(Reduction::#kind, &#list, &|| { #statements [#counts, #term] }))
@@ -137,7 +156,8 @@ fn arithmetic(op: &Op) -> TokenStream {
         (
             Op::Apply(
                 function @ (Add | Sub | Mul | Div | Neg | Abs | Min | Max | Less | LessEqual
-                | Equal | Not | Select),
+                | Equal | Not | Select | BitAnd | BitOr | BitXor | ShiftLeft
+                | ShiftRight | Remainder | CountOnes),
                 _,
             ),
             _,
@@ -158,6 +178,11 @@ fn arithmetic(op: &Op) -> TokenStream {
                 _ => None,
             });
             quote!({ #function s.round_with(#a, #above_floor, f::<f64>) })
+        }
+        (Op::As(dtype, _), [a]) => {
+            let function = one_lane_function(op, &arguments);
+            let dtype = word(dtype.variant);
+            quote!({ #function s.cast(#a, Dtype::#dtype, f::<f64>) })
         }
         _ => {
             let function = one_lane_function(op, &arguments);

@@ -8,15 +8,18 @@ mod epilogue;
 mod format;
 mod formula;
 mod hygiene;
+mod pipeline;
+mod serial;
 mod split;
 mod sweep;
 pub(crate) mod text;
 mod tile;
+mod whole;
 
 pub(crate) use format::format;
 
-use crate::check::Checked;
-use crate::schedule::Schedule;
+use crate::check::Kernel;
+use crate::compile::Class;
 use crate::syntax::{Enum, Outline};
 use crate::variants::Variant;
 use proc_macro2::{Span, TokenStream};
@@ -26,12 +29,6 @@ use syn::ext::IdentExt;
 
 /// The most parameters of a stub. A call with more arguments gets a second error, from rustc.
 const MOST_ARGUMENTS: usize = 256;
-
-/// One of the programs that a kernel is also cut into.
-pub(crate) struct Stage<'a> {
-    pub(crate) checked: Checked<'a>,
-    pub(crate) schedule: Schedule,
-}
 
 fn word(name: &str) -> Ident {
     Ident::new(name, Span::call_site())
@@ -72,18 +69,18 @@ pub(crate) fn hidden(parent: Option<&Ident>, items: TokenStream) -> TokenStream 
 pub(crate) fn kernel(
     root: &TokenStream,
     parent: Option<&Ident>,
-    checked: &Checked<'_>,
+    kernel: &Kernel<'_>,
     variants: &[Variant],
-    schedule: &Schedule,
-    stages: &[Stage<'_>],
+    classes: &[Class<'_>],
 ) -> [TokenStream; 2] {
-    let syntax = checked.syntax;
+    let syntax = kernel.as_written.syntax;
     let module_name = format_ident!("__kernel_{}", syntax.name.unraw(), span = Span::call_site());
     let module_path = parent.map_or(quote!(#module_name), |parent| quote!(#parent::#module_name));
     let conditions = syntax.attributes.iter().filter(|attribute| attribute.path().is_ident("cfg"));
     let conditions = quote!(#(#conditions)*);
 
-    let function = call::function(root, &module_path, checked, variants, schedule.is_simple);
+    let may_be_simple = classes.iter().any(|class| class.tiers[0].main.schedule.is_simple);
+    let function = call::function(root, &module_path, kernel, variants, may_be_simple);
     let visibility = &syntax.visibility;
     let constant = constant_name(&syntax.name);
     let constant_documentation = format!(
@@ -106,10 +103,9 @@ pub(crate) fn kernel(
     let allowances = allowances();
     let module_visibility = parent.map(|_| quote!(pub(super)));
     let variant_trait = variant_trait(&syntax.name);
-    let program = data::program(checked, schedule);
-    let definition = data::definition(checked, schedule, stages);
-    let code = code::code(root, checked, variants, schedule, stages);
-    let hygiene = hygiene::checks(root, &checked.shadowings);
+    let definition = data::definition(kernel, variants, classes);
+    let code = code::code(root, variants, classes);
+    let hygiene = hygiene::checks(root, &kernel.shadowings);
     let hidden = quote! {
         #conditions
         #[doc(hidden)]
@@ -118,7 +114,6 @@ pub(crate) fn kernel(
             use #root::__private::prelude::*;
 
             #variant_trait
-            #program
             #definition
             #code
             #hygiene

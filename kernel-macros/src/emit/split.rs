@@ -22,7 +22,8 @@ pub(super) fn cut(
     let is_quantizing_map = is_quantized(output)
         && step.folds().is_empty()
         && step.ahead.is_empty()
-        && !schedule.body.op(result).is_position();
+        && !schedule.follows_lookups
+        && !schedule.body.is_position(result);
     if !is_quantizing_map {
         return None;
     }

@@ -5,7 +5,7 @@
 //! use names that the loops around them bind: `s` for the backend, `row`, `nth` for the vector of
 //! the chunk, `len` for the elements of a short chunk, and `at` for the tap.
 
-use super::word;
+use super::{whole, word};
 use crate::ir::{Constant, Function, NodeId, Op, StreamId, snake_case};
 use crate::schedule::{Input, Line, Schedule, Step, Varies};
 use proc_macro2::{Literal, TokenStream};
@@ -23,23 +23,16 @@ pub(super) fn position(id: NodeId) -> Ident {
     format_ident!("i{}", id.0)
 }
 
-/// The name of the kernel's working type in a step's tile function. `W` is what the step computes in.
-pub(super) fn working_type(step: &Step) -> &'static str {
-    if step.is_exact { "Stored" } else { "W" }
-}
-
 /// The type of a stream's places. That of an operand is a type parameter, since it differs from
 /// variant to variant.
 pub(super) fn place_type(schedule: &Schedule, stream: StreamId) -> TokenStream {
-    if schedule.operand_of(stream).is_some() {
+    if schedule.is_generic(stream) {
         return format_ident!("P{}", stream.0).into_token_stream();
     }
-    let dtype = word(match schedule.intermediate_of(stream) {
-        None => "i32",
-        Some(intermediate) if intermediate.writer == stream => {
-            intermediate.dtype.unwrap_or(working_type(&schedule.steps[intermediate.step]))
-        }
-        Some(intermediate) => intermediate.dtype.unwrap_or("W"),
+    let dtype = word(match (schedule.streams[stream].whole, schedule.intermediate_of(stream)) {
+        (Some(dtype), _) => dtype.rust,
+        (None, Some(intermediate)) => intermediate.dtype.unwrap_or("W"),
+        (None, None) => "i32",
     });
     quote!(Direct::<S, Plain<#dtype>>)
 }
@@ -83,10 +76,10 @@ impl Sweep {
         let place = format_ident!("{}p{}", self.prefix, stream.0);
         let kind = place_type(schedule, stream);
         let pointer = Literal::usize_unsuffixed(stream.0);
-        // Only an operand has a coder. Any other place ignores the one that it is given.
-        let coder = match schedule.operand_of(stream) {
-            Some(_) => format_ident!("coder{}", stream.0),
-            None => word("coders"),
+        // Only a generic place has a coder. Any other ignores the one that it is given.
+        let coder = match schedule.is_generic(stream) {
+            true => format_ident!("coder{}", stream.0),
+            false => word("coders"),
         };
         let mut opened = quote!(pointers.add(#pointer));
         if self.is_of_fused_map {
@@ -94,7 +87,8 @@ impl Sweep {
         }
         self.each_row
             .extend(quote!(let mut #place = #kind::open::<#writes>(s, #opened, #coder, row);));
-        if schedule.access_of(stream).is_some_and(|access| !access.picks.is_empty()) {
+        let has_picks = schedule.access_of(stream).is_some_and(|access| !access.picks.is_empty());
+        if has_picks || schedule.follows_lookups {
             self.each_row.extend(quote!(#place.follow_lookups(pointers.add(#pointer), row);));
         }
         place
@@ -155,7 +149,11 @@ impl Sweep {
         let place = self.advance_elements(place, false);
         self.each_row.extend(quote!(let mut #spare = Spare::empty();));
         self.before_chunk.extend(quote!(let mut #masked = #place.masked(&mut #spare, #bits); #masked.fetch(&mut #spare);));
-        quote!(#inside.or::<S, W>(s, #bits, nth, #masked.load::<W>(nth)))
+        let loaded = load(schedule, id, &masked);
+        match schedule.body.lane(id) {
+            Some(_) => quote!(#inside.or_whole(#bits, nth, #loaded)),
+            None => quote!(#inside.or::<S, W>(s, #bits, nth, #loaded)),
+        }
     }
 
     /// Opens a place that moves from chunk to chunk, and returns the name that it has at the present one.
@@ -190,7 +188,7 @@ impl Sweep {
             Some(stream) if has_else(schedule, stream) => {
                 Some(self.read_masked(schedule, line.id, stream))
             }
-            Some(stream) => Some(load(schedule, line, &self.follow(schedule, stream))),
+            Some(stream) => Some(load(schedule, line.id, &self.follow(schedule, stream))),
             None => self.choice_by_test(schedule.body.op(line.id)),
         };
         self.each_vector.extend(statement(schedule, line, read));
@@ -227,9 +225,18 @@ impl Sweep {
                 return quote!(Inside::mask::<S, W>(s, #inside.bits(), 0));
             }
             let place = self.open(schedule, stream);
+            if let Some(lane) = whole::lane(schedule, line.id) {
+                return quote!(#inside.or_whole(#inside.bits(), 0, #place.masked(&mut Spare::empty(), #inside.bits()).load_wholes::<#lane>(0)));
+            }
             return quote!(#inside.or::<S, W>(s, #inside.bits(), 0, #place.masked(&mut Spare::empty(), #inside.bits()).first::<W>()));
         }
         let place = self.open(schedule, stream);
+        if let Some(lane) = whole::lane(schedule, line.id) {
+            return match schedule.intermediate_of(stream) {
+                Some(_) => quote!(Wholes::<S, #lane>::splat(#place.single())),
+                None => quote!(#place.load_wholes::<#lane>(0)),
+            };
+        }
         match schedule.intermediate_of(stream) {
             Some(_) if schedule.body.op(line.id).is_position() => quote!(s.i32(#place.single())),
             Some(intermediate) if intermediate.dtype.is_some() => {
@@ -252,13 +259,14 @@ impl Sweep {
     ) {
         let place = self.follow(schedule, stream);
         let chunk = format_ident!("c{}", stream.0);
-        let (zero, source, store) = if schedule.body.op(id).is_position() {
-            (quote!(s.i32(0)), position(id), quote!(#place.store_positions::<W>(#chunk);))
-        } else {
-            (quote!(W::constant(s, 0.0, 0.0)), value(id), quote!(#place.store::<W>(#chunk);))
+        let (zero, source) = zero_and_name(schedule, id);
+        let store = match schedule.body.lane(id) {
+            Some(_) => quote!(#place.store_wholes(#chunk);),
+            None if schedule.body.is_position(id) => quote!(#place.store_positions::<W>(#chunk);),
+            None => quote!(#place.store::<W>(#chunk);),
         };
         self.before_chunk.extend(quote!(let mut #chunk = s.chunk(#zero);));
-        let is_output = schedule.operand_of(stream).is_some();
+        let is_output = schedule.is_generic(stream);
         let Some(RoundedQuotient { dividend, divisor, offset }) =
             RoundedQuotient::find(schedule, step, id).filter(|_| may_skip_division && is_output)
         else {
@@ -326,12 +334,21 @@ fn has_else(schedule: &Schedule, stream: StreamId) -> bool {
     schedule.access_of(stream).is_some_and(|access| access.otherwise.is_some())
 }
 
-/// Loads vector `nth` of a line from a place.
-fn load(schedule: &Schedule, line: &Line, place: &Ident) -> TokenStream {
-    if schedule.body.op(line.id).is_position() {
-        quote!(#place.load_positions(nth))
-    } else {
-        quote!(#place.load::<W>(nth))
+/// A vector of the type that a chunk holds a node in, and the node's name in that type.
+pub(super) fn zero_and_name(schedule: &Schedule, id: NodeId) -> (TokenStream, Ident) {
+    match whole::lane(schedule, id) {
+        Some(lane) => (quote!(Wholes::<S, #lane>::splat(Integer::ZERO)), value(id)),
+        None if schedule.body.is_position(id) => (quote!(s.i32(0)), position(id)),
+        None => (quote!(W::constant(s, 0.0, 0.0)), value(id)),
+    }
+}
+
+/// Loads vector `nth` of a node from a place.
+fn load(schedule: &Schedule, id: NodeId, place: &Ident) -> TokenStream {
+    match whole::lane(schedule, id) {
+        Some(lane) => quote!(#place.load_wholes::<#lane>(nth)),
+        None if schedule.body.is_position(id) => quote!(#place.load_positions(nth)),
+        None => quote!(#place.load::<W>(nth)),
     }
 }
 
@@ -344,12 +361,18 @@ pub(super) fn statement(
     let name = value(line.id);
     let op = schedule.body.op(line.id);
     let number = match (read, line.input) {
-        (Some(read), _) if op.is_position() => {
+        (Some(read), _) if schedule.body.is_position(line.id) => {
             let exact = position(line.id);
             return quote!(let #exact = #read; let #name = W::from_int(s, #exact););
         }
         (Some(read), _) => read,
-        (None, Some(Input::Number(number))) => quote!(tile.number::<S, W>(s, #number)),
+        (None, Some(Input::Number(number))) => match whole::lane(schedule, line.id) {
+            Some(lane) => quote!(Wholes::<S, #lane>::splat(tile.numbers[#number] as #lane)),
+            None => quote!(tile.number::<S, W>(s, #number)),
+        },
+        (None, _) if whole::takes_part(&schedule.body, line.id) => {
+            whole::computation(&schedule.body, line.id)
+        }
         (None, _) => match line.when {
             Some((condition, truth)) => guarded_computation(op, condition, truth),
             None => computation(op),

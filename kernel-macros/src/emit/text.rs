@@ -1,6 +1,7 @@
 //! Prints a kernel for people: its signature, its documentation and its steps.
 
-use crate::check::{Atom, Checked, Term};
+use crate::check::{Atom, Checked, Kernel, Term};
+use crate::compile::{Class, Program, Tier};
 use crate::dtype::{Granularity, Storage};
 use crate::ir::{Access, AttributeId, AxisId, ListId, NodeId, Op, StreamId, snake_case};
 use crate::schedule::{Input, Line, Schedule, Source, Step, StepKind, Varies};
@@ -156,8 +157,9 @@ fn dedented(text: &str) -> String {
 }
 
 /// The sections that are added to a kernel's documentation: its spec, its variants and its errors.
-pub(super) fn documentation(checked: &Checked<'_>, variants: &[Variant]) -> String {
-    let helpers = checked.helpers.iter().map(|helper| dedented(helper) + "\n\n");
+pub(super) fn documentation(kernel: &Kernel<'_>, variants: &[Variant]) -> String {
+    let checked = &kernel.as_written;
+    let helpers = kernel.helpers.iter().map(|helper| dedented(helper) + "\n\n");
     let spec = signature(checked).replace(" where ", "\nwhere ");
     let body = dedented(checked.syntax.body.text.as_deref().unwrap_or_default());
     let mut text = format!(
@@ -235,6 +237,33 @@ fn formula(checked: &Checked<'_>, id: NodeId, depth: usize) -> String {
     }
 }
 
+/// The steps of each class of a kernel, under its first variant if there are several.
+pub(super) fn classes(variants: &[Variant], classes: &[Class<'_>]) -> String {
+    let printed = classes.iter().map(|class| {
+        let storages = joined(&variants[class.variants[0]].storages, ", ");
+        let heading = if classes.len() > 1 {
+            format!("for ({storages}) and its like:\n")
+        } else {
+            String::new()
+        };
+        heading
+            + &joined(class.tiers.iter().map(tier), "\nor, for longer axes or larger attributes:\n")
+    });
+    joined(printed, "\n")
+}
+
+fn tier(tier: &Tier<'_>) -> String {
+    if let Some(pipeline) = &tier.pipeline {
+        return super::pipeline::printed(tier, &pipeline.stages);
+    }
+    let mut printed = steps(&tier.main.checked, &tier.main.schedule);
+    for Program { checked, schedule } in tier.stages.iter().map(|stage| &stage.program) {
+        let written = &checked.signature.operands[checked.signature.inputs].name;
+        printed += &format!("\nor in stages, for {written}:\n{}", steps(checked, schedule));
+    }
+    printed
+}
+
 /// A schedule as text: a heading for each step, and under it what the step computes and stores.
 pub(crate) fn steps(checked: &Checked<'_>, schedule: &Schedule) -> String {
     let printer = StepPrinter { checked, schedule };
@@ -270,7 +299,7 @@ impl StepPrinter<'_> {
         format!("[{}]", joined(axes.map(|&axis| self.checked.signature.axis_name(axis)), ", "))
     }
 
-    /// For example, `step 1, a fold in f64 over [k], unless intermediate 0 is 0:`.
+    /// For example, `step 1, a fold over [k], unless intermediate 0 is 0:`.
     fn heading(&self, number: usize, step: &Step) -> String {
         let kind = match step.kind {
             StepKind::Map | StepKind::Share => "map",
@@ -278,9 +307,6 @@ impl StepPrinter<'_> {
             StepKind::Product(_) => "product",
         };
         let mut text = format!("step {number}, a {kind}");
-        if step.is_exact {
-            text += " in f64";
-        }
         let frame = &self.schedule.frames[step.frame];
         if let Some(list) = frame.list {
             text += &format!(" over {}", self.list(list));
@@ -300,9 +326,13 @@ impl StepPrinter<'_> {
     fn line(&self, line: &Line) -> String {
         let op = self.schedule.body.op(line.id);
         let arguments = joined(op.arguments().iter().map(value_name), ", ");
+        let lane = self.schedule.body.lane(line.id);
         let text = match (op, line.input) {
             (_, Some(Input::Stream(stream))) => self.stream(stream),
-            (Op::Constant(constant), _) => format!("{:?}", constant.wide()),
+            (Op::Constant(constant), _) => match constant.whole().filter(|_| lane.is_some()) {
+                Some(whole) => whole.to_string(),
+                None => format!("{:?}", constant.wide()),
+            },
             (Op::Attribute(attribute), _) => attribute_name(self.checked, *attribute),
             (Op::Len(axis), _) => format!("len({})", self.checked.signature.axis_name(*axis)),
             (Op::Apply(function, _), _) => format!("{}({arguments})", snake_case(function)),
@@ -310,7 +340,8 @@ impl StepPrinter<'_> {
             _ => unreachable!("every other operation is read from a stream"),
         };
         let note = if line.varies == Varies::ByElement { "" } else { "  (hoisted)" };
-        format!("  {} = {text}{note}", value_name(&line.id))
+        let lane = lane.map(|lane| format!(": {}", lane.name())).unwrap_or_default();
+        format!("  {}{lane} = {text}{note}", value_name(&line.id))
     }
 
     /// A line for each stream that a step writes.

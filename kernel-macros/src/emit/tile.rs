@@ -8,8 +8,8 @@
 //! often short, does it get its own copy, in which the spare chunks become registers.
 
 use super::across::{across, fused_map};
-use super::sweep::{Sweep, place_type, statement, value, working_type};
-use super::word;
+use super::sweep::{Sweep, place_type, statement, value};
+use super::whole;
 use crate::ir::{NodeId, Reduction, StreamId};
 use crate::schedule::{Fold, Line, Schedule, Step, Varies};
 use proc_macro2::{Literal, TokenStream};
@@ -63,21 +63,15 @@ pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> Toke
         let i = Literal::usize_unsuffixed(i);
         quote!(let #coder = coders.wrapping_add(#i);)
     });
-    let work = word(working_type(step));
-    let exact_type = step.is_exact.then(|| {
-        quote!(
-            type W = f64;
-        )
-    });
-    let bounds = quote!(where Extremes: Folding<#work>, Peak: Folding<#work>);
+    let bounds = quote!(where Extremes: Folding<W>, Peak: Folding<W>);
     // The shared function reaches every storage through its coder, so one copy serves all variants.
     let shared = (shape == shape.unsplit()).then(|| {
         let shared = shared_name(number, shape);
         let places = operands.iter().map(|_| quote!(Indirect));
         quote! {
             #[inline(never)]
-            unsafe fn #shared<#work: Work>(pointers: &[Pointer], tile: &Tile<'_>, coders: *const Coder) #bounds {
-                unsafe { #name::<Scalar, #work #(, #places)*>(Scalar, pointers, tile, coders) }
+            unsafe fn #shared<W: Work>(pointers: &[Pointer], tile: &Tile<'_>, coders: *const Coder) #bounds {
+                unsafe { #name::<Scalar, W #(, #places)*>(Scalar, pointers, tile, coders) }
             }
         }
     });
@@ -93,8 +87,7 @@ pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> Toke
     quote! {
         #shared
         #[inline(always)]
-        unsafe fn #name<S: Simd, #work: Work, #(#generics: Place<S>),*>(s: S, pointers: &[Pointer], tile: &Tile<'_>, coders: *const Coder) #bounds {
-            #exact_type
+        unsafe fn #name<S: Simd, W: Work, #(#generics: Place<S>),*>(s: S, pointers: &[Pointer], tile: &Tile<'_>, coders: *const Coder) #bounds {
             unsafe {
                 let pointers = pointers.as_ptr();
                 #(#coders)*
@@ -154,7 +147,7 @@ pub(super) fn has_reduction(step: &Step, reductions: &[Reduction]) -> bool {
 fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> RowLoop {
     let first = cut.map(|cut| sweep_to_cut(schedule, step, cut));
     let mut last = sweep_from_cut(schedule, step, cut);
-    let folds = add_folds(step, &mut last);
+    let folds = add_folds(schedule, step, &mut last);
     let sweeps: Vec<_> = first.into_iter().chain([last]).collect();
 
     // A *run* of chunks ends when the buffer between two sweeps is full, or a sum must give a result.
@@ -218,7 +211,7 @@ struct Folds {
 
 /// Gives each fold its accumulators in a sweep. Results go through a batch, which combines the lanes
 /// of several rows at once.
-fn add_folds(step: &Step, sweep: &mut Sweep) -> Folds {
+fn add_folds(schedule: &Schedule, step: &Step, sweep: &mut Sweep) -> Folds {
     let zero = quote!(W::constant(s, 0.0, 0.0));
     let positions = if has_reduction(step, &[Reduction::Argmax, Reduction::Argmin]) {
         sweep.each_row.extend(quote!(let mut first = #zero;));
@@ -233,11 +226,21 @@ fn add_folds(step: &Step, sweep: &mut Sweep) -> Folds {
         let lanes = format_ident!("f{i}");
         let saved = format_ident!("before{i}");
         let term = value(fold.term);
+        sweep.after_short.extend(quote!(#lanes.keep_only(len, &#saved);));
+        folds.save.extend(quote!(let #saved = #lanes;));
+        if let Some(accumulators) = whole::accumulators(schedule, fold, Shape::Along(None)) {
+            let pointer = fold.results[0].1.0;
+            let result = whole::result_lane(fold);
+            sweep.each_row.extend(quote!(let mut #lanes = #accumulators;));
+            sweep.each_vector.extend(quote!(#lanes.add(nth, #term.wrap());));
+            folds
+                .after_row
+                .extend(quote!(#lanes.store_along::<#result>(pointers.add(#pointer), row);));
+            continue;
+        }
         let kind = accumulator_kind(fold);
         sweep.each_row.extend(quote!(let mut #lanes = Lanes::<S, W, #kind>::new(s);));
         sweep.each_vector.extend(quote!(#lanes.add(nth, #term, #positions);));
-        sweep.after_short.extend(quote!(#lanes.keep_only(len, &#saved);));
-        folds.save.extend(quote!(let #saved = #lanes;));
 
         let mut finish = quote!(let state = #lanes.along(););
         for FoldKind { kind, outputs } in fold_kinds(fold) {

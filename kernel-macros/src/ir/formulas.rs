@@ -4,17 +4,16 @@ use super::{Access, AxisId, AxisSet, Body, Function, NodeId, Op};
 use std::collections::BTreeMap;
 
 impl Body {
-    /// The nodes that `roots` need, in order, with those of their formulas.
+    /// The nodes that `roots` need, in order, with those of their formulas and producers.
     pub(crate) fn reached_from(&self, roots: &[NodeId]) -> Vec<NodeId> {
         let mut reached = vec![false; self.len()];
-        roots.iter().for_each(|root| reached[root.0] = true);
-        for id in (0..self.len()).rev().map(NodeId) {
-            if reached[id.0] {
-                self.op(id)
-                    .arguments()
-                    .iter()
-                    .chain(&self.op(id).formulas())
-                    .for_each(|other| reached[other.0] = true);
+        let mut pending = roots.to_vec();
+        while let Some(id) = pending.pop() {
+            if !std::mem::replace(&mut reached[id.0], true) {
+                pending.extend(self.op(id).arguments().iter().chain(&self.op(id).formulas()));
+                pending.extend(
+                    self.producer_read_by(id).iter().flat_map(|&id| self.producers[id].nodes()),
+                );
             }
         }
         (0..self.len()).filter(|&id| reached[id]).map(NodeId).collect()
@@ -29,7 +28,8 @@ impl Body {
 
     /// A bit for each input that some nodes read.
     pub(crate) fn inputs_of(&self, roots: &[NodeId]) -> u16 {
-        self.bits_of(roots, |op| op.operand().map(|operand| operand.0)) as u16
+        let input = |op: &Op| op.operand().filter(|&operand| self.stored(operand).is_none());
+        self.bits_of(roots, |op| input(op).map(|operand| operand.0)) as u16
     }
 
     pub(crate) fn attributes_of(&self, root: NodeId) -> u64 {
@@ -68,7 +68,8 @@ impl Body {
 
     /// Whether it is the same number throughout a call, whatever the data.
     pub(crate) fn is_uniform(&self, id: NodeId) -> bool {
-        self.axes(id).is_empty() && self.inputs_of(&[id]) == 0
+        self.axes(id).is_empty()
+            && self.reached_from(&[id]).into_iter().all(|id| self.op(id).operand().is_none())
     }
 
     /// Whether an operation is a load with `else`, at a quotient that varies along a list, as in a
@@ -89,6 +90,7 @@ impl Body {
         let mut renamed = BTreeMap::new();
         for id in self.reached_from(&[root]) {
             let op = match self.op(id) {
+                Op::Constant(constant) if constant.long().is_some() => return None,
                 Op::Constant(_) | Op::Attribute(_) | Op::Len(_) | Op::Index(_) => {
                     self.op(id).clone()
                 }

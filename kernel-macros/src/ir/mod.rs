@@ -1,27 +1,60 @@
 //! A body as a graph. Equal operations are one node, which removes common subexpressions.
 
 mod formulas;
+mod lane;
+mod stored;
 mod types;
 
 use crate::dtype::Dtype;
+pub(crate) use lane::Lane;
 use std::collections::BTreeMap;
+pub(crate) use stored::{Carried, Part, Producer, ProducerKind, Scatter, StoredValue};
 pub(crate) use types::*;
 
 /// A number in both working types, each rounded once from what was written.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Constant(u32, u64);
+pub(crate) struct Constant {
+    narrow: u32,
+    wide: u64,
+    /// A whole number that `f64` would round.
+    long: Option<i128>,
+}
 
 impl Constant {
     pub(crate) fn new(narrow: f32, wide: f64) -> Self {
-        Self(narrow.to_bits(), wide.to_bits())
+        Self { narrow: narrow.to_bits(), wide: wide.to_bits(), long: None }
+    }
+
+    /// A literal. `integer` is its value if it is written without a point or an exponent.
+    pub(crate) fn written(narrow: f32, wide: f64, integer: Option<i128>) -> Self {
+        let rounded = Self::new(narrow, wide);
+        Self { long: integer.filter(|_| rounded.whole() != integer), ..rounded }
+    }
+
+    pub(crate) fn of_whole(whole: i128) -> Self {
+        Self::written(whole as f32, whole as f64, Some(whole))
     }
 
     pub(crate) fn narrow(self) -> f32 {
-        f32::from_bits(self.0)
+        f32::from_bits(self.narrow)
     }
 
     pub(crate) fn wide(self) -> f64 {
-        f64::from_bits(self.1)
+        f64::from_bits(self.wide)
+    }
+
+    pub(crate) fn long(self) -> Option<i128> {
+        self.long
+    }
+
+    /// The number, if it is whole and well within `i128`, which ends near 1.7e38.
+    pub(crate) fn whole(self) -> Option<i128> {
+        let wide = self.wide();
+        self.long.or((wide.fract() == 0.0 && wide.abs() < 1e38).then_some(wide as i128))
+    }
+
+    pub(crate) fn negated(self) -> Self {
+        Self::written(-self.narrow(), -self.wide(), self.long.map(i128::wrapping_neg))
     }
 }
 
@@ -77,7 +110,7 @@ impl Op {
         }
     }
 
-    fn with_formulas(mut self, new: impl Fn(NodeId) -> NodeId) -> Self {
+    pub(crate) fn with_formulas(mut self, new: impl Fn(NodeId) -> NodeId) -> Self {
         match &mut self {
             Self::Load(access) => access
                 .picks
@@ -108,38 +141,48 @@ impl Op {
         matches!(self, Self::Index(_) | Self::Reduce(Reduction::Argmax | Reduction::Argmin, ..))
     }
 
-    /// Whether it takes a division or a polynomial.
-    pub(crate) fn is_costly(&self) -> bool {
-        matches!(self, Self::Apply(function, _) if function.is_math() || matches!(function, Function::Div | Function::Sqrt))
-    }
-
     /// The axes that a reduction or a `dot` consumes.
     pub(crate) fn list(&self) -> Option<&List> {
         if let Self::Reduce(_, list, _) | Self::Dot(list, _) = self { Some(list) } else { None }
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
+struct Node {
+    op: Op,
+    /// The integers that hold the value. Without them, it is computed in the working type.
+    lane: Option<Lane>,
+    /// The axes along which the value varies.
+    axes: AxisSet,
+}
+
+#[derive(Clone, PartialEq)]
 pub(crate) struct Body {
-    /// Each operation, and the axes along which its value varies.
-    nodes: Vec<(Op, AxisSet)>,
-    ids: BTreeMap<Op, NodeId>,
+    nodes: Vec<Node>,
+    ids: BTreeMap<(Op, Option<Lane>), NodeId>,
+    /// Those of the signature's operands.
     operand_axes: Vec<AxisSet>,
+    /// The values that are loaded as operands are. Their ids follow those of the signature.
+    stored: Vec<StoredValue>,
+    pub(crate) producers: Vec<Producer>,
     pub(crate) results: Vec<NodeId>,
 }
 
 impl Body {
     pub(crate) fn new(operand_axes: Vec<AxisSet>) -> Self {
-        Self { nodes: Vec::new(), ids: BTreeMap::new(), operand_axes, results: Vec::new() }
+        Self {
+            nodes: Vec::new(),
+            ids: BTreeMap::new(),
+            operand_axes,
+            stored: Vec::new(),
+            producers: Vec::new(),
+            results: Vec::new(),
+        }
     }
 
-    /// Makes room for other operands after the first few, which must be all that are loaded.
-    pub(crate) fn forget_operands_from(&mut self, count: usize) {
-        self.operand_axes.truncate(count);
-    }
-
-    pub(crate) fn add_operand(&mut self, axes: AxisSet) {
-        self.operand_axes.push(axes);
+    /// A body with the same operands and stored values, and no nodes or producers.
+    fn emptied(&self) -> Self {
+        Self { stored: self.stored.clone(), ..Self::new(self.operand_axes.clone()) }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -147,15 +190,34 @@ impl Body {
     }
 
     pub(crate) fn op(&self, id: NodeId) -> &Op {
-        &self.nodes[id.0].0
+        &self.nodes[id.0].op
     }
 
     pub(crate) fn axes(&self, id: NodeId) -> AxisSet {
-        self.nodes[id.0].1
+        self.nodes[id.0].axes
+    }
+
+    pub(crate) fn lane(&self, id: NodeId) -> Option<Lane> {
+        self.nodes[id.0].lane
     }
 
     pub(crate) fn ops(&self) -> impl Iterator<Item = (NodeId, &Op)> + Clone {
-        self.nodes.iter().enumerate().map(|(id, (op, _))| (NodeId(id), op))
+        self.nodes.iter().enumerate().map(|(id, node)| (NodeId(id), &node.op))
+    }
+
+    /// Whether a node is a position in the working type, which a tile function also has as an `i32`.
+    pub(crate) fn is_position(&self, id: NodeId) -> bool {
+        self.lane(id).is_none() && self.op(id).is_position()
+    }
+
+    /// Whether a node takes a division, a polynomial, or a conversion that goes a lane at a time.
+    pub(crate) fn is_costly(&self, id: NodeId) -> bool {
+        let Op::Apply(function, arguments) = self.op(id) else { return false };
+        match function {
+            Function::Div | Function::Sqrt | Function::FloorDiv | Function::Remainder => true,
+            Function::ToFloat | Function::ToOdd => self.lane(arguments[0]) > Some(Lane::I32),
+            _ => function.is_math(),
+        }
     }
 
     pub(crate) fn constant(&self, id: NodeId) -> Option<Constant> {
@@ -172,7 +234,7 @@ impl Body {
     /// The axes of an access's operand that it has no pick of.
     pub(crate) fn unpicked(&self, access: &Access) -> AxisSet {
         let picked: Vec<_> = access.picks.iter().filter_map(|pick| pick.axis).collect();
-        access.operand.map_or(AxisSet::default(), |operand| self.operand_axes[operand.0])
+        access.operand.map_or(AxisSet::default(), |operand| self.axes_of_operand(operand))
             - AxisSet::of(&picked)
     }
 
@@ -197,8 +259,13 @@ impl Body {
             .collect()
     }
 
+    /// The node of an operation in the working type.
     pub(crate) fn intern(&mut self, op: Op) -> NodeId {
-        if let Some(&id) = self.ids.get(&op) {
+        self.intern_in(None, op)
+    }
+
+    pub(crate) fn intern_in(&mut self, lane: Option<Lane>, op: Op) -> NodeId {
+        if let Some(&id) = self.ids.get(&(op.clone(), lane)) {
             return id;
         }
         let of_arguments =
@@ -211,8 +278,8 @@ impl Body {
             op => of_arguments - AxisSet::of(op.list().map_or(&[], |list| list)),
         };
         let id = NodeId(self.nodes.len());
-        self.nodes.push((op.clone(), axes));
-        self.ids.insert(op, id);
+        self.nodes.push(Node { op: op.clone(), lane, axes });
+        self.ids.insert((op, lane), id);
         id
     }
 
@@ -240,31 +307,42 @@ impl Body {
         (0..self.len()).filter(|&id| needed[id]).map(NodeId).collect()
     }
 
-    /// Copies what the results need, with each operation replaced by what `rule` makes of it.
+    /// Copies what the results need, with each operation in the working type replaced by what `rule`
+    /// makes of it. The body must have no producers.
     pub(crate) fn rewrite(&self, mut rule: impl FnMut(&mut Self, &Op) -> Option<Op>) -> Self {
-        let mut out = Self::new(self.operand_axes.clone());
+        let mut out = self.emptied();
         let mut renamed = vec![NodeId(0); self.len()];
         for id in self.needed_by(&self.results, |_| false) {
             let op = self.op(id).with_arguments(|argument| renamed[argument.0]);
-            renamed[id.0] = match rule(&mut out, &op).unwrap_or(op) {
+            let lane = self.lane(id);
+            let replacement = if lane.is_none() { rule(&mut out, &op) } else { None };
+            renamed[id.0] = match replacement.unwrap_or(op) {
                 Op::Checked(_, value) => value,
-                op => out.intern(op),
+                op => out.intern_in(lane, op),
             };
         }
         out.results = self.results.iter().map(|result| renamed[result.0]).collect();
         out
     }
 
-    /// Copies what the results and some other roots need, with their formulas, and renames the roots.
+    /// Copies what the results and some other roots need, with their formulas and producers, and
+    /// renames the roots. A producer that nothing needs is left with no parts.
     pub(crate) fn compacted(&self, others: &mut [&mut NodeId]) -> Self {
-        let (mut out, mut renamed) =
-            (Self::new(self.operand_axes.clone()), vec![NodeId(0); self.len()]);
+        let mut out = self.emptied();
+        let mut renamed = vec![NodeId(0); self.len()];
         let roots: Vec<_> =
             self.results.iter().copied().chain(others.iter().map(|id| **id)).collect();
-        for id in self.reached_from(&roots) {
-            renamed[id.0] = out.intern(
-                self.op(id).with_arguments(|id| renamed[id.0]).with_formulas(|id| renamed[id.0]),
-            );
+        let reached = self.reached_from(&roots);
+        for &id in &reached {
+            let op = self.op(id).with_arguments(|id| renamed[id.0]);
+            renamed[id.0] = out.intern_in(self.lane(id), op.with_formulas(|id| renamed[id.0]));
+        }
+        let used: Vec<_> = reached.iter().filter_map(|&id| self.producer_read_by(id)).collect();
+        for (id, producer) in (0..).map(ProducerId).zip(&self.producers) {
+            out.producers.push(match used.contains(&id) {
+                true => producer.with_nodes(|id| renamed[id.0]),
+                false => Producer::new(ProducerKind::Expression),
+            });
         }
         out.results = self.results.iter().map(|result| renamed[result.0]).collect();
         others.iter_mut().for_each(|id| **id = renamed[id.0]);

@@ -24,6 +24,7 @@ ids! {
     AxisId of crate::check::Axis;
     OperandId of crate::check::Operand;
     AttributeId of crate::check::Attribute;
+    ProducerId of super::Producer;
     ListId of List;
     FrameId of crate::schedule::Frame;
     StreamId of crate::schedule::Stream;

@@ -6,20 +6,18 @@ pub(crate) mod limits;
 pub(crate) mod masks;
 pub(crate) mod positions;
 pub(crate) mod unroll;
-pub(crate) mod whole;
 
 use crate::check::Checked;
 use crate::ir::{Body, OperandId};
 use crate::ranges::Range;
 
-/// Exact arithmetic and masks come first, since they go by the body as written. Folding is next, since it is what turns
+/// Only nodes in the working type are rewritten. Masks come first, since they go by the body as written. Folding is next, since it is what turns
 /// `2.0 * 4.0` into a constant for the others.
 pub(crate) fn optimize(checked: &Checked<'_>) -> Body {
     let inputs = &input_ranges(checked);
-    let body = whole::mark_exact_arithmetic(&checked.body, &checked.signature);
     let body = match checked.unrolled {
-        Some(axis) => unroll::results_at_each_position(&body, axis),
-        None => body,
+        Some(axis) => unroll::results_at_each_position(&checked.body, axis),
+        None => checked.body.clone(),
     };
     let body = masks::dot_operands(&masks::neutral_terms(&body));
     let body = constants::exact_reciprocals(&constants::fold(&body));

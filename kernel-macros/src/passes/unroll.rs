@@ -4,7 +4,7 @@
 //! sides. Unrolled, the axis has no loop: one pass loads the inputs once, and stores every position.
 
 use crate::check::{Checked, Target};
-use crate::ir::{AxisId, AxisSet, Body, Function, NodeId, Op};
+use crate::ir::{AxisId, AxisSet, Body, Constant, Function, NodeId, Op};
 use std::collections::BTreeMap;
 
 /// The most stores of an unrolled kernel. Each takes a register for its address, and compile time.
@@ -50,7 +50,11 @@ fn unrolled_len(checked: &Checked<'_>, axis: AxisId) -> Option<usize> {
 /// Whether a condition holds at a position of an axis, if it compares that position with a constant.
 fn truth(body: &Body, condition: NodeId, (axis, position): (AxisId, usize)) -> Option<bool> {
     let Op::Apply(function, arguments) = body.op(condition) else { return None };
-    let number = |id: NodeId| match body.op(id) {
+    let unwrapped = |id: NodeId| match body.op(id) {
+        Op::Apply(Function::Wrap, from) => from[0],
+        _ => id,
+    };
+    let number = |id: NodeId| match body.op(unwrapped(id)) {
         Op::Index(index) => (*index == axis).then_some(position as f64),
         _ => body
             .constant(id)
@@ -78,14 +82,18 @@ pub(crate) fn results_at_each_position(body: &Body, (axis, len): (AxisId, usize)
         let mut renamed = BTreeMap::new();
         for id in body.needed_by(&body.results, |_| false) {
             let new = match body.op(id) {
-                Op::Index(index) if *index == axis => out.number(position as f64),
+                Op::Index(index) if *index == axis => {
+                    out.intern_in(body.lane(id), Op::Constant(Constant::of_whole(position as i128)))
+                }
                 Op::Apply(Function::Select, arguments)
                     if truth(body, arguments[0], (axis, position)).is_some() =>
                 {
                     let holds = truth(body, arguments[0], (axis, position)) == Some(true);
                     renamed[&arguments[if holds { 1 } else { 2 }]]
                 }
-                op => out.intern(op.with_arguments(|argument| renamed[&argument])),
+                op => {
+                    out.intern_in(body.lane(id), op.with_arguments(|argument| renamed[&argument]))
+                }
             };
             renamed.insert(id, new);
         }

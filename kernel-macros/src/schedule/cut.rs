@@ -2,12 +2,12 @@
 
 use super::groups::Group;
 use super::scheduler::{Scheduler, Site};
-use super::{Fold, Frame, Schedule, Source, Step, StepKind, Stream, place_of};
+use super::{Fold, Frame, Schedule, Source, Step, StepKind, Stream};
 use crate::check::{Checked, Target, at_most};
 use crate::guards::Guard;
 use crate::ir::{
-    Access, AxisId, AxisSet, Body, FrameId, Function, IntermediateId, List, ListId, NodeId, Op,
-    StreamId,
+    Access, AxisId, AxisSet, Body, FrameId, Function, IntermediateId, Lane, List, ListId, NodeId,
+    Op, OperandId, StreamId,
 };
 use crate::limits;
 use std::collections::BTreeSet;
@@ -60,11 +60,17 @@ fn is_simple(checked: &Checked<'_>, optimized: &Body) -> bool {
         && signature.operands.iter().all(|operand| operand.axes == [AxisId::REST]);
     let is_in_format = |target: &Target| signature.storages(target.operand)[0].format.is_some();
     let is_elementwise = checked.body.ops().all(|(_, op)| op.list().is_none() && !op.is_test());
-    let needs_plan = |op: &Op| matches!(op, Op::Len(_) | Op::Apply(Function::Exact, _));
+    let loads =
+        optimized.ops().filter_map(|(id, op)| Some((op.operand()?, optimized.lane(id).is_some())));
+    let loads: BTreeSet<_> = loads.collect();
+    let has_one_stream_each =
+        loads.iter().all(|&(operand, is_whole)| !loads.contains(&(operand, !is_whole)));
     has_only_rest
         && is_elementwise
+        && has_one_stream_each
+        && !checked.is_limited
         && !checked.targets.iter().any(is_in_format)
-        && !optimized.ops().any(|(_, op)| needs_plan(op))
+        && !optimized.ops().any(|(_, op)| matches!(op, Op::Len(_)))
 }
 
 impl Scheduler<'_> {
@@ -72,8 +78,23 @@ impl Scheduler<'_> {
     fn add_stream_for_each_operand(&mut self) {
         let signature = &self.checked.signature;
         for operand in 0..signature.operands.len() {
+            let source = Source::Operand(Access::whole(operand));
+            let body = &self.out.body;
+            let node = match operand.checked_sub(signature.inputs) {
+                Some(output) => Some(body.results[output]),
+                None => body
+                    .ops()
+                    .find(|(_, op)| op.operand() == Some(OperandId(operand)))
+                    .map(|own| own.0),
+            };
             let is_written = operand >= signature.inputs;
-            self.stream(Source::Operand(Access::whole(operand)), FrameId(0), is_written);
+            match node {
+                Some(id) => self.stream_for(
+                    id,
+                    Stream { source, frame: FrameId(0), is_written, field: 0, whole: None },
+                ),
+                None => self.stream(source, FrameId(0), is_written),
+            };
         }
     }
 
@@ -133,7 +154,8 @@ impl Scheduler<'_> {
         let sides = self.out.body.op(dot).arguments().to_vec();
         let left = self.product_operand(sides[0], frame);
         let right = self.product_operand(sides[1], frame);
-        let (intermediate, result) = self.intermediate(self.next_step(), frame, false, Some("f32"));
+        let dtype = self.out.body.lane(dot).map_or("f32", Lane::name);
+        let (intermediate, result) = self.intermediate(self.next_step(), frame, false, Some(dtype));
         self.stored.insert((dot, group.site.clone()), intermediate);
 
         let mut step = Step::new(frame, StepKind::Product([left, right, result]), Vec::new());
@@ -155,7 +177,7 @@ impl Scheduler<'_> {
             Op::As(_, computed) => Source::Intermediate(self.computed_operand(computed, frame)),
             _ => unreachable!("a pass has marked each operand that is computed"),
         };
-        self.out.streams.push(Stream { source, frame, is_written: false, field: 0 });
+        self.out.streams.push(Stream { source, frame, is_written: false, field: 0, whole: None });
         StreamId(self.out.streams.len() - 1)
     }
 
@@ -163,7 +185,7 @@ impl Scheduler<'_> {
     fn computed_operand(&mut self, id: NodeId, product: FrameId) -> IntermediateId {
         let site = self.site(id, &self.lists_of(product));
         // Other steps hold a position as `i32`, and a product needs it in the working type.
-        let is_position = self.out.body.op(id).is_position();
+        let is_position = self.out.body.is_position(id);
         if let Some(intermediate) = self.intermediate_for(id, &site.lists)
             && !is_position
         {
@@ -201,7 +223,8 @@ impl Scheduler<'_> {
             let Op::Reduce(kind, _, term) = *self.out.body.op(id) else {
                 unreachable!("a `dot` has a group of its own")
             };
-            let dtype = kind.gives_position().then_some("i32");
+            let lane = self.out.body.lane(id).filter(|_| !kind.gives_position());
+            let dtype = if kind.gives_position() { Some("i32") } else { lane.map(Lane::name) };
             let (intermediate, result) = self.intermediate(self.next_step(), frame, false, dtype);
             if kind.gives_position() {
                 // The runtime finds the extreme itself in the stream after that of its position.
@@ -211,11 +234,14 @@ impl Scheduler<'_> {
 
             let shares_accumulators = |fold: &&mut Fold| {
                 let (first_kind, _) = fold.results[0];
-                fold.term == term && kind.gives_extreme() && first_kind.gives_extreme()
+                fold.term == term
+                    && lane.is_none()
+                    && kind.gives_extreme()
+                    && first_kind.gives_extreme()
             };
             match folds.iter_mut().find(shares_accumulators) {
                 Some(fold) => fold.results.push((kind, result)),
-                None => folds.push(Fold { term, results: vec![(kind, result)] }),
+                None => folds.push(Fold { term, lane, results: vec![(kind, result)] }),
             }
         }
         let likely_taps = self.likely_taps(group.list, &terms);
@@ -236,21 +262,14 @@ impl Scheduler<'_> {
         if !body.needed_by(terms, |_| false).into_iter().any(slides) {
             return Vec::new();
         }
-        let fixed_taps =
-            axes.iter().try_fold(1_usize, |taps, &axis| taps.checked_mul(self.fixed_len(axis)?));
+        let fixed_taps = axes
+            .iter()
+            .try_fold(1_usize, |taps, &axis| taps.checked_mul(self.checked.fixed_len(axis)?));
         match fixed_taps {
             Some(taps @ 2..=MOST_UNROLLED_TAPS) => vec![taps],
             None if axes.len() == 2 => vec![2 * 2, 3 * 3],
             _ => Vec::new(),
         }
-    }
-
-    /// The length of an axis, if a type or a `where` gives it as a constant.
-    fn fixed_len(&self, axis: AxisId) -> Option<usize> {
-        self.checked.signature.axes.get(axis.0)?.fixed.or_else(|| {
-            let formula = self.checked.lengths[axis.0]?;
-            Some(self.checked.body.constant(formula)?.wide() as usize)
-        })
     }
 
     fn add_outputs(&mut self, outputs: &Outputs) {
@@ -264,8 +283,9 @@ impl Scheduler<'_> {
                 picks: Vec::from_iter(target.pick),
                 ..Access::whole(target.operand.0)
             });
-            let stream = Stream { source, frame, is_written: true, field: target.field };
-            step.stores.push((StreamId(place_of(&mut self.out.streams, stream)), id));
+            let stream =
+                Stream { source, frame, is_written: true, field: target.field, whole: None };
+            step.stores.push((self.stream_for(id, stream), id));
         }
         self.out.steps.push(step);
     }

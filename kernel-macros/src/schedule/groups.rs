@@ -18,6 +18,8 @@ pub(super) struct Group {
     /// Keeps an `argmax` apart from sums. Across rows a sum takes its terms out of order, which an
     /// `argmax` cannot.
     is_position: bool,
+    /// Keeps folds in integer lanes apart from those in the working type, which have more to do.
+    is_whole: bool,
     pub(super) guard: Option<Guard>,
     /// A test, outside of which the terms have no effect.
     pub(super) only: Option<NodeId>,
@@ -50,6 +52,7 @@ impl Scheduler<'_> {
                     list,
                     site,
                     is_position: has_sum && op.is_position(),
+                    is_whole: body.lane(id).is_some() && !op.is_position(),
                     guard,
                     only: only_test(&body, op),
                 };
@@ -106,5 +109,9 @@ fn only_test(body: &Body, op: &Op) -> Option<NodeId> {
 /// The test among the conditions of a masked term.
 fn masking_test(body: &Body, term: NodeId) -> Option<NodeId> {
     let Op::Apply(Function::Masked, arguments) = body.op(term) else { return None };
-    body.conjuncts(arguments[0]).into_iter().find(|&id| body.op(id).is_test())
+    let condition = match body.op(arguments[0]) {
+        Op::Apply(Function::FromMask, mask) => mask[0],
+        _ => arguments[0],
+    };
+    body.conjuncts(condition).into_iter().find(|&id| body.op(id).is_test())
 }

@@ -1,7 +1,7 @@
 //! Lists what one step reads and computes, and how far each of those can be hoisted from its loops.
 
 use super::scheduler::Scheduler;
-use super::{Input, Line, Source, Varies, place_of};
+use super::{Input, Line, Source, Stream, Varies, place_of};
 use crate::ir::{AxisSet, FrameId, Function, NodeId, Op, StreamId};
 use std::collections::BTreeMap;
 
@@ -44,7 +44,8 @@ impl Scheduler<'_> {
             }
             (None, _) => return None,
         };
-        Some(Input::Stream(self.stream(source, frame, false)))
+        let stream = Stream { source, frame, is_written: false, field: 0, whole: None };
+        Some(Input::Stream(self.stream_for(id, stream)))
     }
 
     /// How often a node changes that a step reads from a stream.
@@ -67,7 +68,11 @@ impl Scheduler<'_> {
     ) {
         for line in lines {
             let is_computed_in_loop = line.varies != Varies::Never && line.input.is_none();
-            if is_computed_in_loop && self.out.body.op(line.id).is_costly() {
+            let body = &self.out.body;
+            // The first argument stands in for a result that is skipped, so it must be of the same type.
+            let has_stand_in =
+                || body.lane(body.op(line.id).arguments()[0]).or(body.lane(line.id)).is_none();
+            if is_computed_in_loop && body.is_costly(line.id) && has_stand_in() {
                 // The nodes that scheduling has added to the body have no entry.
                 let guard = self.guards.get(line.id.0).copied().flatten();
                 line.when = guard

@@ -19,10 +19,11 @@ mod lines;
 mod scheduler;
 mod share;
 
+use crate::dtype::Dtype;
 use crate::guards::Guard;
 use crate::ir::{
-    Access, AxisId, AxisSet, Body, FrameId, IntermediateId, List, ListId, NodeId, Op, OperandId,
-    Reduction, StreamId,
+    Access, AxisId, AxisSet, Body, FrameId, IntermediateId, Lane, List, ListId, NodeId, Op,
+    OperandId, Reduction, StreamId,
 };
 pub(crate) use cut::schedule;
 use std::collections::BTreeSet;
@@ -40,6 +41,8 @@ pub(crate) struct Schedule {
     pub(crate) measured: Vec<AxisId>,
     /// Whether there is one map, whose streams are the operands, in order, with only `..`.
     pub(crate) is_simple: bool,
+    /// Whether any stream's rows may be looked up, as a scatter's are, and not only those with picks.
+    pub(crate) follows_lookups: bool,
 }
 
 /// The loop nest that some steps run in: the output axes, then the context, then the list.
@@ -69,6 +72,8 @@ pub(crate) struct Stream {
     pub(crate) is_written: bool,
     /// For an output in a format, the field that the stream writes.
     pub(crate) field: u8,
+    /// For an operand or an index that is read or written in integer lanes, its dtype.
+    pub(crate) whole: Option<Dtype>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -99,8 +104,6 @@ pub(crate) struct Step {
     pub(crate) only: Option<StreamId>,
     /// For a product, an earlier product's intermediate, which replaces each result that is NaN.
     pub(crate) fallback: Option<IntermediateId>,
-    /// Whether the step computes in `f64`, whatever the working type.
-    pub(crate) is_exact: bool,
     pub(crate) lines: Vec<Line>,
     /// Each stream that the step writes, with the node that goes there.
     pub(crate) stores: Vec<(StreamId, NodeId)>,
@@ -115,6 +118,8 @@ pub(crate) type StepKind = kernelsmith_common::StepKind<Vec<Fold>, StreamId>;
 /// One set of accumulators. A minimum and a maximum of one term share theirs.
 pub(crate) struct Fold {
     pub(crate) term: NodeId,
+    /// The lanes of its result, if it folds whole numbers.
+    pub(crate) lane: Option<Lane>,
     pub(crate) results: Vec<(Reduction, StreamId)>,
 }
 
@@ -164,7 +169,6 @@ impl Step {
             guard: None,
             only: None,
             fallback: None,
-            is_exact: false,
             lines,
             stores: Vec::new(),
             ahead: Vec::new(),
@@ -213,6 +217,36 @@ impl Step {
 }
 
 impl Schedule {
+    pub(crate) fn new(body: Body) -> Self {
+        let measured = body.ops().filter_map(|(_, op)| match op {
+            Op::Len(axis) => Some(*axis),
+            _ => None,
+        });
+        Self {
+            measured: measured.fold(Vec::new(), |mut all, axis| {
+                place_of(&mut all, axis);
+                all
+            }),
+            body,
+            lists: Vec::new(),
+            frames: Vec::new(),
+            streams: Vec::new(),
+            intermediates: Vec::new(),
+            steps: Vec::new(),
+            is_simple: false,
+            follows_lookups: false,
+        }
+    }
+
+    pub(crate) fn without_steps() -> Self {
+        Self::new(Body::new(Vec::new()))
+    }
+
+    /// Whether the storage of a stream differs from variant to variant.
+    pub(crate) fn is_generic(&self, stream: StreamId) -> bool {
+        self.operand_of(stream).is_some() && self.streams[stream].whole.is_none()
+    }
+
     pub(crate) fn operand_of(&self, stream: StreamId) -> Option<OperandId> {
         self.access_of(stream)?.operand
     }
@@ -227,7 +261,7 @@ impl Schedule {
 
     /// The streams of a step whose storages differ from variant to variant.
     pub(crate) fn operand_streams(&self, step: &Step) -> Vec<StreamId> {
-        step.streams().into_iter().filter(|&stream| self.operand_of(stream).is_some()).collect()
+        step.streams().into_iter().filter(|&stream| self.is_generic(stream)).collect()
     }
 
     pub(crate) fn intermediate_of(&self, stream: StreamId) -> Option<&Intermediate> {

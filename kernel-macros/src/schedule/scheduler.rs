@@ -2,6 +2,7 @@
 
 use super::{Frame, Intermediate, Schedule, Source, Stream, place_of};
 use crate::check::Checked;
+use crate::dtype::Dtype;
 use crate::guards::{Guard, guards};
 use crate::ir::{
     AxisSet, Body, FrameId, IntermediateId, List, ListId, NodeId, Op, Reduction, StreamId,
@@ -33,20 +34,7 @@ pub(super) struct Scheduler<'a> {
 impl<'a> Scheduler<'a> {
     pub(super) fn new(checked: &'a Checked<'a>, body: Body, is_simple: bool) -> Self {
         let guards = guards(&body);
-        let measured = body.ops().filter_map(|(_, op)| match op {
-            Op::Len(axis) => Some(*axis),
-            _ => None,
-        });
-        let out = Schedule {
-            measured: measured.collect(),
-            body,
-            lists: Vec::new(),
-            frames: Vec::new(),
-            streams: Vec::new(),
-            intermediates: Vec::new(),
-            steps: Vec::new(),
-            is_simple,
-        };
+        let out = Schedule { is_simple, ..Schedule::new(body) };
         Self { checked, out, guards, stored: BTreeMap::new(), offered: BTreeMap::new() }
     }
 
@@ -100,7 +88,24 @@ impl<'a> Scheduler<'a> {
     }
 
     pub(super) fn stream(&mut self, source: Source, frame: FrameId, is_written: bool) -> StreamId {
-        StreamId(place_of(&mut self.out.streams, Stream { source, frame, is_written, field: 0 }))
+        StreamId(place_of(
+            &mut self.out.streams,
+            Stream { source, frame, is_written, field: 0, whole: None },
+        ))
+    }
+
+    /// The stream that a node is read from or written to. Integer lanes have streams of their own.
+    pub(super) fn stream_for(&mut self, id: NodeId, mut stream: Stream) -> StreamId {
+        if self.out.body.lane(id).is_some() {
+            stream.whole = match &stream.source {
+                Source::Operand(access) => {
+                    access.operand.map(|own| self.checked.signature.storages(own)[0].dtype)
+                }
+                Source::Index(_) => Dtype::named("i32"),
+                Source::Intermediate(_) => None,
+            };
+        }
+        StreamId(place_of(&mut self.out.streams, stream))
     }
 
     /// Adds an intermediate that a step writes, and the stream for that.

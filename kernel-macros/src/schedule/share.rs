@@ -2,9 +2,8 @@
 
 use super::scheduler::{Scheduler, Site};
 use super::{Step, StepKind, Varies};
-use crate::ir::{FrameId, Function, IntermediateId, ListId, NodeId, Op};
+use crate::ir::{FrameId, IntermediateId, ListId, NodeId};
 use std::collections::BTreeMap;
-use std::mem::take;
 
 /// The most values that earlier maps compute for one step. Its tile function hoists any others.
 const MOST_SHARED: usize = 4;
@@ -44,24 +43,27 @@ impl Scheduler<'_> {
                 continue;
             }
             let op = body.op(line.id);
-            is_costly[line.id.0] =
-                op.is_costly() || op.arguments().iter().any(|argument| is_costly[argument.0]);
+            is_costly[line.id.0] = body.is_costly(line.id)
+                || op.arguments().iter().any(|argument| is_costly[argument.0]);
             let fills_frame = self.site(line.id, &site.lists) == site;
-            if is_costly[line.id.0] && !op.is_condition() && fills_frame {
+            if is_costly[line.id.0]
+                && !op.is_condition()
+                && body.lane(line.id).is_none()
+                && fills_frame
+            {
                 self.offered.insert((line.id, site.clone()), self.next_step());
             }
         }
     }
 
-    /// Adds the maps that must run before a step that computes `roots` in a frame: for its exact
-    /// numbers, for the costly values that its positions share, and for its guard.
+    /// Adds the maps that must run before a step that computes `roots` in a frame: for the
+    /// costly values that its positions share, and for its guard.
     pub(super) fn add_shared_steps(
         &mut self,
         frame: FrameId,
         roots: &[NodeId],
         guard: Option<NodeId>,
     ) {
-        self.add_exact_steps(frame, roots);
         let lists = self.lists_of(frame);
         let mut values = self.worth_sharing(frame, roots);
         if let Some(guard) = guard
@@ -91,13 +93,13 @@ impl Scheduler<'_> {
         let is_available = |id: NodeId| self.is_available(id, &lists);
         let lacks_axes = |id: NodeId| self.site(id, &lists) != row_site;
         let is_invariant = |id: NodeId| match frame.list {
-            _ if body.op(id).is_condition() => false,
+            _ if body.op(id).is_condition() || body.lane(id).is_some() => false,
             Some(list) => !self.site(id, &lists).lists.contains(&list),
             None => lacks_axes(id),
         };
         let is_worth_a_step = |id: NodeId| {
             let needed = body.needed_by(&[id], is_available);
-            let is_costly = needed.iter().any(|&id| !is_available(id) && body.op(id).is_costly());
+            let is_costly = needed.iter().any(|&id| !is_available(id) && body.is_costly(id));
             // With neither of these, the tile function hoists the value just as well.
             let reads_intermediate = needed.iter().any(|&id| is_available(id));
             let repeats_across_rows = lacks_axes(id) && !body.axes(id).is_empty();
@@ -119,37 +121,6 @@ impl Scheduler<'_> {
             self.stored.insert((id, site.clone()), intermediate);
             step.stores.push((writer, id));
         }
-        self.out.steps.push(step);
-    }
-
-    /// Adds a step in `f64` for each exact number that `roots` need.
-    fn add_exact_steps(&mut self, frame: FrameId, roots: &[NodeId]) {
-        let lists = self.lists_of(frame);
-        for id in self.out.body.needed_by(roots, |id| self.is_available(id, &lists)) {
-            if let Op::Apply(Function::Exact, arguments) = self.out.body.op(id)
-                && !self.is_available(id, &lists)
-            {
-                self.add_exact_step(id, arguments[0], self.site(id, &lists));
-            }
-        }
-    }
-
-    /// Adds the step for the node `exact`, whose argument is `value`.
-    fn add_exact_step(&mut self, exact: NodeId, value: NodeId, site: Site) {
-        let frame = self.frame(site.clone(), None);
-
-        // Intermediates are in the working type, so they are hidden from this step.
-        let stored = take(&mut self.stored);
-        let offered = take(&mut self.offered);
-        let lines = self.lines(frame, &[value]);
-        self.stored = stored;
-        self.offered = offered;
-
-        let (intermediate, writer) = self.intermediate(self.next_step(), frame, false, None);
-        self.stored.insert((exact, site), intermediate);
-        let mut step = Step::new(frame, StepKind::Share, lines);
-        step.stores.push((writer, value));
-        step.is_exact = true;
         self.out.steps.push(step);
     }
 }

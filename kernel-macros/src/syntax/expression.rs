@@ -2,6 +2,7 @@
 
 use super::expected;
 use super::item::list;
+use crate::ir::Constant;
 use crate::limits;
 use proc_macro2::{Delimiter, Span, TokenTree};
 use syn::buffer::Cursor;
@@ -21,6 +22,9 @@ pub(crate) enum Pattern {
     Name(Option<Ident>),
     Tuple(Span, Vec<Option<Ident>>),
 }
+
+/// The precedence of `==`, `<` and their kin.
+pub(crate) const COMPARISON: u8 = 3;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Operator {
@@ -43,7 +47,7 @@ pub(crate) enum Suffix {
 }
 
 pub(crate) enum Expr {
-    Number(Span, f32, f64),
+    Number(Span, Constant),
     Truth(Span, bool),
     Name(Ident),
     Axes(Span, Vec<Axes>),
@@ -54,6 +58,10 @@ pub(crate) enum Expr {
     Prefixed(Vec<Operator>, Box<Expr>),
     Suffixed(Box<Expr>, Vec<Suffix>),
     Chain(Box<Expr>, Vec<(Operator, Expr)>),
+    /// `|pattern| value`, the step of a `scan` or a `scatter`.
+    Closure(Span, Pattern, Box<Expr>),
+    /// `axis = position`, or several of those in brackets: the place of a `scatter`.
+    Place(Span, Vec<(Ident, Expr)>),
 }
 
 impl Expr {
@@ -64,6 +72,8 @@ impl Expr {
             | Self::Truth(span, _)
             | Self::Axes(span, _)
             | Self::Tuple(span, _)
+            | Self::Closure(span, ..)
+            | Self::Place(span, _)
             | Self::If(span, ..) => *span,
             Self::Name(name) | Self::Call(name, _) => name.span(),
             Self::Block(block) => block.result.span(),
@@ -163,12 +173,13 @@ fn operator(input: ParseStream<'_>) -> Result<Option<Operator>> {
             }
         )*};
     }
-    refuse!(<< "multiply by a power of two" >> "divide by a power of two, and `floor`" += "write another `let`" -= "write another `let`" *= "write another `let`" /= "write another `let`");
+    refuse!(+= "write another `let`" -= "write another `let`" *= "write another `let`" /= "write another `let`");
     if input.peek(Token![*]) && input.peek2(Token![*]) {
-        return Err(input.error("there is no `**` here; write `x * x`, or `exp(y * log(x))`"));
+        return Err(input.error("there is no `**` here; write `x * x`, or `pow(x, y)`"));
     }
-    operators!(|| 1 && 2 == 3 != 3 <= 3 >= 3 < 3 > 3 + 4 - 4 * 5 / 5);
-    refuse!(% "write `a - b * floor(a / b)`" ^ "write `x * x`, or `exp(y * log(x))`" & "write `&&`" | "write `||`" ? "write `if condition { a } else { b }`" = "compare with `==`, or bind a name with `let`");
+    // An operator comes before those that it starts with.
+    operators!(|| 1 && 2 << 7 >> 7 == 3 != 3 <= 3 >= 3 < 3 > 3 | 4 ^ 5 & 6 + 8 - 8 * 9 / 9 % 9);
+    refuse!(? "write `if condition { a } else { b }`" = "compare with `==`, or bind a name with `let`");
     Ok(None)
 }
 
@@ -187,7 +198,7 @@ fn operand(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
         let punct: proc_macro2::Punct = input.parse()?;
         prefixes.push(Operator {
             text: if punct.as_char() == '-' { "-" } else { "!" },
-            precedence: 6,
+            precedence: 10,
             span: punct.span(),
         });
     }
@@ -226,9 +237,6 @@ fn operand(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
 fn brackets(input: ParseStream<'_>, depth: usize) -> Result<Suffix> {
     const ADVICE: &str =
         "a pick names an axis and a position, as in `x[c = 0]` or `x[h = i + r, else 0.0]`";
-    let is_pick = |input: ParseStream<'_>| {
-        input.peek(Ident) && input.peek2(Token![=]) && !input.peek2(Token![==])
-    };
     if !is_pick(input) {
         let span = input.span();
         return expression(input, depth + 1)
@@ -249,26 +257,55 @@ fn brackets(input: ParseStream<'_>, depth: usize) -> Result<Suffix> {
         if !is_pick(input) {
             return Err(input.error(ADVICE));
         }
-        let (axis, _): (Ident, Token![=]) = (input.parse()?, input.parse()?);
-        Ok(Some((axis, expression(input, depth + 1)?)))
+        pick(input, depth).map(Some)
     })?;
     Ok(Suffix::Picks(picks.into_iter().flatten().collect(), otherwise))
 }
 
+fn is_pick(input: ParseStream<'_>) -> bool {
+    input.peek(Ident) && input.peek2(Token![=]) && !input.peek2(Token![==])
+}
+
+/// `axis = position`
+fn pick(input: ParseStream<'_>, depth: usize) -> Result<(Ident, Expr)> {
+    let (axis, _): (Ident, Token![=]) = (input.parse()?, input.parse()?);
+    Ok((axis, expression(input, depth + 1)?))
+}
+
+/// The expressions in parentheses. Only those of a `scatter` may be a bare place.
+fn arguments(input: ParseStream<'_>, depth: usize, takes_place: bool) -> Result<Vec<Expr>> {
+    let content;
+    parenthesized!(content in input);
+    let mut items = Vec::new();
+    while !content.is_empty() {
+        items.push(if takes_place && is_pick(&content) {
+            Expr::Place(content.span(), vec![pick(&content, depth)?])
+        } else {
+            expression(&content, depth + 1)?
+        });
+        if !content.is_empty() && content.parse::<Option<Token![,]>>()?.is_none() {
+            return expected(&content, "an operator, `,` or `)`");
+        }
+    }
+    Ok(items)
+}
+
+fn closure(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
+    const ADVICE: &str = "a step takes its state as one name, `_` or a tuple, as in `|(a, b)| ...`";
+    let span = input.span();
+    if input.peek(Token![||]) {
+        return Err(input.error(ADVICE));
+    }
+    input.parse::<Token![|]>()?;
+    let pattern = pattern(input)?;
+    if input.parse::<Option<Token![|]>>()?.is_none() {
+        return Err(input.error(ADVICE));
+    }
+    Ok(Expr::Closure(span, pattern, Box::new(expression(input, depth + 1)?)))
+}
+
 fn primary(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
     let span = input.span();
-    let arguments = |input: ParseStream<'_>| {
-        let content;
-        parenthesized!(content in input);
-        let mut items = Vec::new();
-        while !content.is_empty() {
-            items.push(expression(&content, depth + 1)?);
-            if !content.is_empty() && content.parse::<Option<Token![,]>>()?.is_none() {
-                return expected(&content, "an operator, `,` or `)`");
-            }
-        }
-        Ok(items)
-    };
     if is_fragment(input)
         && let TokenTree::Group(group) = input.parse()?
     {
@@ -280,17 +317,22 @@ fn primary(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
         conditional(input, depth)
     } else if input.peek(token::Brace) {
         block(input, depth).map(Expr::Block)
+    } else if input.peek(Token![|]) {
+        closure(input, depth)
     } else if input.peek(token::Paren) {
-        let mut items = arguments(input)?;
+        let mut items = arguments(input, depth, false)?;
         Ok(if items.len() == 1 { items.remove(0) } else { Expr::Tuple(span, items) })
     } else if input.peek(Token![..]) {
         Ok(Expr::Axes(span, vec![axis(input)?]))
     } else if input.peek(token::Bracket) {
         let content;
         bracketed!(content in input);
+        if is_pick(&content) {
+            return Ok(Expr::Place(span, list(&content, |input| pick(input, depth))?));
+        }
         Ok(Expr::Axes(span, list(&content, axis)?))
     } else if input.peek(Ident) {
-        let name = input.parse()?;
+        let name: Ident = input.parse()?;
         if input.peek(Token![::]) {
             return Err(Error::new(
                 span,
@@ -298,13 +340,14 @@ fn primary(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
             ));
         }
         Ok(if input.peek(token::Paren) {
-            Expr::Call(name, arguments(input)?)
+            let arguments = arguments(input, depth, name == "scatter")?;
+            Expr::Call(name, arguments)
         } else {
             Expr::Name(name)
         })
     } else if input.peek(Token![for]) || input.peek(Token![while]) || input.peek(Token![loop]) {
         Err(input.error(
-            "a body has no loops: it runs for every element, and `sum_over` and its kin reduce",
+            "a body has no loops: it runs for every element, `sum_over` and its kin reduce, and `scan` carries a state",
         ))
     } else if input.peek(Ident::peek_any) {
         Err(input.error(format!(
@@ -329,20 +372,22 @@ fn axis(input: ParseStream<'_>) -> Result<Axes> {
 
 fn literal(literal: Lit) -> Result<Expr> {
     let span = literal.span();
-    let (indices, suffix) = match &literal {
+    let (digits, suffix) = match &literal {
         Lit::Bool(truth) => return Ok(Expr::Truth(span, truth.value)),
         Lit::Int(number) => (number.base10_digits(), number.suffix()),
         Lit::Float(number) => (number.base10_digits(), number.suffix()),
         _ => ("", ""),
     };
-    match (indices.parse(), indices.parse()) {
+    match (digits.parse(), digits.parse()) {
         _ if !suffix.is_empty() => {
             Err(Error::new(span, format!("remove the `{suffix}`: a number takes the working type")))
         }
         (_, Ok(f64::INFINITY)) => {
             Err(Error::new(span, "this is too large for `f64`; infinity is `INF`"))
         }
-        (Ok(narrow), Ok(wide)) => Ok(Expr::Number(span, narrow, wide)),
+        (Ok(narrow), Ok(wide)) => {
+            Ok(Expr::Number(span, Constant::written(narrow, wide, digits.parse().ok())))
+        }
         _ => Err(Error::new(span, "expected a number")),
     }
 }

@@ -4,7 +4,7 @@ mod expression;
 mod format;
 mod item;
 
-pub(crate) use expression::{Axes, Block, Expr, Operator, Pattern, Suffix};
+pub(crate) use expression::{Axes, Block, COMPARISON, Expr, Operator, Pattern, Suffix};
 pub(crate) use format::{Format, Heading};
 
 use crate::format::{FormatName, GGUF};
@@ -23,12 +23,20 @@ pub(crate) struct File {
     /// The formats that every spec knows, once one is written.
     built_in: OnceCell<Box<File>>,
     pub(crate) helpers: Vec<(Ident, Result<Helper>)>,
+    /// The helpers that every spec knows, once one may be called.
+    prelude: OnceCell<Box<File>>,
     pub(crate) kernels: Vec<(Outline, Result<Kernel>)>,
     /// The first item that is of no known kind, or has no name.
     pub(crate) stray: Option<Error>,
 }
 
 impl File {
+    /// The helpers that every spec knows.
+    pub(crate) fn prelude(&self) -> &[(Ident, Result<Helper>)] {
+        let specs = || include_str!("prelude.spec").parse().unwrap_or_default();
+        &self.prelude.get_or_init(|| Box::new(parse(specs()))).helpers
+    }
+
     /// Its own formats, and then those that they may shadow.
     pub(crate) fn format_names(&self) -> Vec<FormatName> {
         let own = self

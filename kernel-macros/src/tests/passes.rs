@@ -15,7 +15,7 @@ fn printed(specs: &str, pass: Pass) -> String {
     let file = syntax::parse(tokens(specs));
     let mut scope = check::Scope::new(&file);
     let kernels = file.kernels.iter().map(|(outline, kernel)| {
-        let checked = scope.check(kernel).unwrap();
+        let checked = scope.check(kernel).unwrap().as_written;
         let schedule = schedule::schedule(&checked, pass(&checked).without_dead_code()).unwrap();
         format!("{}\n{}", outline.name, emit::text::steps(&checked, &schedule))
     });

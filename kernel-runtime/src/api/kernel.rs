@@ -4,7 +4,7 @@ use super::view_logic::ViewLogic;
 use crate::exec::{Call, Machine, Options};
 use crate::types::Raw;
 use crate::types::error::{Listed, Name};
-use crate::types::program::{Node, NodeId, Program};
+use crate::types::program::{Node, NodeId, Producer, Program};
 use crate::{Backend, Configured, Error, Storage};
 use core::fmt;
 
@@ -20,6 +20,8 @@ pub struct Definition {
     pub body: &'static [Node],
     /// The node of each output.
     pub results: &'static [NodeId],
+    /// Its scans, scatters and selections.
+    pub producers: &'static [Producer],
     /// The node of each axis's length, if it has a formula.
     pub lengths: &'static [Option<NodeId>],
     /// Every combination of storages.

@@ -132,9 +132,9 @@ pub(super) fn multiply(
             Some(panels) => multiply_narrow(product, tile, &job, panels),
         }
     }
-    let store_total = |row: usize, col: usize, total: f32| {
+    let store_total = |row: usize, col: usize, total: f64| {
         // SAFETY: `end_lap` gives the row and the column of a result.
-        unsafe { progress.results.add(row * product.pitch + col).write(total) }
+        unsafe { progress.results.add(row * product.pitch + col).write(total as f32) }
     };
     // SAFETY: the sums of a float product are its results, which the microkernel has just written.
     unsafe { progress.end_lap(product, scratch, progress.results, store_total) }

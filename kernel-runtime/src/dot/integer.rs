@@ -187,7 +187,7 @@ pub(super) fn multiply(
     let group = product.group();
     let step = panel::step(product.right.dtype);
     // The microkernel scales a sum only if it is whole. Any other waits in this buffer.
-    let is_scaled = progress.closes_group && progress.lap.is_none();
+    let is_scaled = progress.closes_group && progress.lap.is_none() && !product.is_whole;
     let waiting_sums = || {
         if product.carries_in_results() {
             return progress.results.cast::<i32>();
@@ -411,13 +411,19 @@ pub(super) unsafe fn sum_columns(
 /// The job must be valid, and must just have been run.
 unsafe fn end_lap(product: &Product, scratch: Buffer<'_>, progress: &Progress, job: &Job) {
     let Some(sums) = job.groups.unscaled else { return };
-    let scale_total = |row: usize, col: usize, total: f32| {
+    let scale_total = |row: usize, col: usize, total: f64| {
+        if product.is_whole {
+            // SAFETY: the row and the column are those of a result.
+            return unsafe {
+                job.results.add(row * job.pitch + col).cast::<i32>().write(total as i64 as i32)
+            };
+        }
         let left_scale = job.groups.left_scales.from(0, row).at.cast::<f32>();
         let right_scales = job.groups.right_scales.from(0, col / PANEL).at.cast::<f32>();
         // SAFETY: the row and the column are those of a result, so the job has their scales. If it
         // resumes, an earlier group has written the result.
         unsafe {
-            let term = total * (*left_scale * *right_scales.add(col % PANEL));
+            let term = total as f32 * (*left_scale * *right_scales.add(col % PANEL));
             let result = job.results.add(row * job.pitch + col);
             *result = if job.resumes { *result + term } else { term };
         }

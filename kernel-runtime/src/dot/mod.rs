@@ -64,6 +64,8 @@ pub(crate) struct Product {
     pub(crate) right: SideLayout,
     /// Whether `left` is the second argument of the `dot`, and `right` the first.
     pub(crate) is_swapped: bool,
+    /// Whether the results are the low 32 bits of the exact sums, which are of plain integers.
+    pub(crate) is_whole: bool,
     /// The length of the summed loop.
     pub(crate) k_len: usize,
     /// How many positions along `k` are neighbours in packed weights. No k block crosses such a run.
@@ -142,6 +144,7 @@ impl Product {
             left,
             right,
             is_swapped: false,
+            is_whole: false,
             k_len,
             packed_run: usize::MAX,
             pitch: 0,

@@ -71,7 +71,7 @@ impl Progress {
         product: &Product,
         scratch: Buffer<'_>,
         sums: *const T,
-        finish: impl Fn(usize, usize, f32),
+        finish: impl Fn(usize, usize, f64),
     ) {
         let Some(lap) = self.lap.filter(|_| self.closes_lap) else { return };
         let totals = scratch.region(product.buffers.totals).items::<f64>(self.extent);
@@ -87,7 +87,7 @@ impl Progress {
                     total
                 };
                 if self.closes_group {
-                    finish(row, col, total as f32);
+                    finish(row, col, total);
                 }
             }
         }

@@ -7,7 +7,7 @@ use super::perform::Rewrite;
 use super::reserve::Reserve;
 use super::threads::Threads;
 use crate::dot::{BlockKernels, Microkernels};
-use crate::plan::{self, Request};
+use crate::plan::{self, ProductPlanner, Request};
 use crate::tile::TileFns;
 use crate::types::binding::{Binding, Region};
 use crate::types::exact::Extremes;
@@ -32,8 +32,23 @@ pub struct Machine {
     pub block_kernels: Option<fn(&Microkernels) -> &'static BlockKernels>,
     /// The ways in which a call may run as several calls, the best first.
     pub rewrites: &'static [&'static Rewrite],
-    /// The code of each stage, if [`STAGES`](super::STAGES) is among the rewrites.
+    /// The code of each stage, if [`STAGES`](super::STAGES) or [`PIPELINE`](super::PIPELINE) is among
+    /// the rewrites.
     pub stages: &'static [&'static Machine],
+    /// The same variant in wider integer lanes, for a call that breaks the [limits](Program::limits)
+    /// of these.
+    pub wider: Option<&'static Machine>,
+}
+
+type Products = (&'static ProductPlanner, &'static Microkernels);
+
+impl Machine {
+    /// What its products take on a CPU.
+    #[inline]
+    fn products_on(&self, cpu: Cpu) -> (Option<Products>, Option<&'static BlockKernels>) {
+        let products = self.multiplier.map(|code| (&code.planner, code.microkernels.row_for(cpu)));
+        (products, self.block_kernels.zip(products).map(|(choose, (_, row))| choose(row)))
+    }
 }
 
 /// What an output asks of its call.
@@ -97,16 +112,13 @@ impl<'a> Call<'a> {
     ) -> Result<Self, Error> {
         let cpu = Cpu::choose(options.backend)?;
         let working_type = if machine.wide { Dtype::F64 } else { Dtype::F32 };
-        let products =
-            machine.multiplier.map(|code| (&code.planner, code.microkernels.row_for(cpu)));
         let is_in_place = operands.iter().any(|operand| operand.may_alias);
         let pool = match options.pool {
             _ if options.scratch.is_some() => None,
             Some(threads) if is_in_place => threads.for_in_place(),
             pool => pool,
         };
-        let block_kernels =
-            machine.block_kernels.zip(products).map(|(choose, (_, row))| choose(row));
+        let (products, block_kernels) = machine.products_on(cpu);
         let request = Request {
             program: machine.program,
             operands,
@@ -144,6 +156,33 @@ impl<'a> Call<'a> {
         Self { prepared, ..*self }
     }
 
+    /// The same call of other code, which has the same working type.
+    pub(super) fn of_machine(&self, machine: &'static Machine) -> Self {
+        let (products, block_kernels) = machine.products_on(self.cpu);
+        let request = Request { program: machine.program, products, block_kernels, ..self.request };
+        Self { machine, request, ..*self }
+    }
+
+    /// The call of one of its stages, whose executors take their buffers from `spare` if that is enough.
+    pub(super) fn of_stage(
+        &self,
+        machine: &'static Machine,
+        operands: &'a [Raw],
+        binding: &'a Binding,
+        spare: Option<Buffer<'a>>,
+    ) -> Self {
+        let mut stage =
+            Self { scratch: self.scratch.and(spare), spare, ..self.of_machine(machine) };
+        stage.request.operands = operands;
+        stage.request.stage_binding = Some(binding);
+        stage
+    }
+
+    /// The same call in the widest lanes that its variant has, which refuses only what they all do.
+    pub(crate) fn widest(&self) -> Self {
+        self.machine.wider.map_or(*self, |wider| self.of_machine(wider))
+    }
+
     /// Refuses a bad call, without reading an element.
     pub(crate) fn check(&self) -> Result<Binding, Error> {
         let binding = plan::check(&self.request)?;
@@ -156,7 +195,7 @@ impl<'a> Call<'a> {
         if self.scratch.is_some() {
             self.inspect(&mut |_, _, _| {})
         } else {
-            self.check().map(drop)
+            self.widest().check().map(drop)
         }
     }
 }

@@ -81,6 +81,27 @@ impl Call<'_> {
             && program.in_positions >> input & 1 == 0
             && (has_rest(input) || !has_rest(output) || program.output_axes.has(AxisId::REST))
             && program.streams_of(input).all(is_read_in_place)
+            && program
+                .pipeline
+                .is_none_or(|own| own.replaceable[output - program.inputs] >> input & 1 == 1)
+    }
+
+    /// Whether the call is a copy in place, which has nothing to do.
+    pub(super) fn copies_onto_itself(&self) -> bool {
+        let (program, operands) = (self.request.program, self.request.operands);
+        let Some(input) = program.copied().filter(|_| program.picked.is_empty()) else {
+            return false;
+        };
+        let (x, y) = (&operands[input], &operands[program.inputs]);
+        let sharing =
+            |raw: &Raw| (raw.quant.is_some(), raw.arrays().map(|own| (own.axis, own.block)));
+        let placement = |raw: &Raw| {
+            (raw.base, raw.dtype, raw.layout.offset, raw.layout.shape, raw.layout.strides)
+        };
+        y.may_alias
+            && placement(x) == placement(y)
+            && sharing(x) == sharing(y)
+            && self.parameters_agree()
     }
 
     /// Whether the input of a copy has the scales and zero points of the output, whose forms agree.
@@ -188,6 +209,20 @@ pub(crate) unsafe fn widened(cpu: Cpu, parameters: Parameters) -> alloc::vec::Ve
         all.extend(widened.read(first, &mut buffer));
     }
     all
+}
+
+/// The bits of one parameter, as `f32` or `i32`.
+///
+/// # Safety
+/// The array must be alive, have been checked, and have that many.
+pub(super) unsafe fn parameter(cpu: Cpu, parameters: Parameters, number: usize) -> i32 {
+    let mut bits = 0;
+    let from = Grid { base: parameters.base, offset: parameters.offset_of(number), row: 0, col: 1 };
+    // SAFETY: `from` is one of the parameters.
+    convert(cpu, [parameters.dtype, Dtype::I32], unsafe {
+        Move::new(from, Grid::rows(&raw mut bits, 1), 1, 1)
+    });
+    bits
 }
 
 /// Reads an array of scales as the bits of `f32`, or an array of zero points as `i32`.

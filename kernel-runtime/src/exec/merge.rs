@@ -5,6 +5,7 @@ use crate::plan::array::ArrayId;
 use crate::plan::instruction::{MergePhase, Totals, TotalsId};
 use crate::simd::Simd;
 use crate::types::Dtype;
+use crate::types::line::read_whole;
 use crate::types::order::{RUN, SPAN, exceeds};
 use crate::types::program::{FrameId, Reduction};
 use crate::types::scratch::{Buffer, IS_SMALL, Region};
@@ -13,8 +14,10 @@ use core::slice;
 /// The running total of a reduction.
 ///
 /// A sum holds the total of the spans that have ended, and that of the present span. Any other
-/// reduction holds the position of its extreme, and the extreme.
+/// reduction holds the position of its extreme, and the extreme. One of whole numbers holds the bits
+/// of an `i64` first.
 #[derive(Clone, Copy, Default)]
+#[repr(transparent)]
 pub(super) struct Total([f64; 2]);
 
 impl Total {
@@ -27,11 +30,24 @@ impl Total {
         }
     }
 
+    fn of_whole(whole: i64) -> Self {
+        Self([f64::from_bits(whole as u64), 0.0])
+    }
+
+    fn whole(self) -> i64 {
+        self.0[0].to_bits() as i64
+    }
+
     /// Takes in the span that comes next, or for an extreme any elements that do.
     #[inline]
-    pub(super) fn extend(&mut self, kind: Reduction, next: Self) {
-        match kind {
-            Reduction::Sum => self.0[0] += next.result(kind),
+    fn extend(&mut self, &Totals { reduction, is_whole, .. }: &Totals, next: Self) {
+        match reduction {
+            Reduction::Sum if is_whole => {
+                *self = Self::of_whole(self.whole().wrapping_add(next.whole()))
+            }
+            Reduction::Min if is_whole => *self = Self::of_whole(self.whole().min(next.whole())),
+            _ if is_whole => *self = Self::of_whole(self.whole().max(next.whole())),
+            Reduction::Sum => self.0[0] += next.result(reduction),
             Reduction::Min if exceeds(-next.0[1], -self.0[1]) => *self = next,
             Reduction::Max | Reduction::Argmax if exceeds(next.0[1], self.0[1]) => *self = next,
             _ => {}
@@ -39,12 +55,22 @@ impl Total {
     }
 
     #[inline]
-    pub(super) fn result(self, kind: Reduction) -> f64 {
+    fn result(self, kind: Reduction) -> f64 {
         match kind {
             Reduction::Sum => self.0[0] + self.0[1],
             Reduction::Min | Reduction::Max => self.0[1],
             _ => self.0[0],
         }
+    }
+}
+
+/// The reduction of no whole numbers of a dtype.
+fn neutral_whole(kind: Reduction, dtype: Dtype) -> i64 {
+    let (low, high) = dtype.whole_range().unwrap_or_default();
+    match kind {
+        Reduction::Min => high as i64,
+        Reduction::Max => low as i64,
+        _ => 0,
     }
 }
 
@@ -68,6 +94,14 @@ impl Partials {
                 _ => self.first.cast::<f64>().add(i).read(),
             }
         }
+    }
+
+    /// # Safety
+    /// As for [`get`](Self::get).
+    #[inline(always)]
+    unsafe fn whole(self, i: usize) -> i64 {
+        // SAFETY: the caller vouches for the element.
+        unsafe { read_whole(self.dtype, self.first.add(self.dtype.bytes_for(i))) }
     }
 
     /// Adds the sums of the runs of one result to a sum, in order.
@@ -124,6 +158,17 @@ fn write_row(row: Buffer<'_>, dtype: Dtype, len: usize, result: impl Fn(usize) -
     }
 }
 
+/// The same for whole numbers, which the dtype holds.
+#[inline(never)]
+fn write_whole_row(row: Buffer<'_>, dtype: Dtype, len: usize, result: &dyn Fn(usize) -> i64) {
+    match dtype.bits() {
+        8 => row.fill_with(len, |col| result(col) as u8),
+        16 => row.fill_with(len, |col| result(col) as u16),
+        32 => row.fill_with(len, |col| result(col) as u32),
+        _ => row.fill_with(len, result),
+    }
+}
+
 impl Executor<'_> {
     fn extent_of_results(&self, frame: FrameId, pitch: usize) -> Extent {
         let tiling = self.plan.tiling(frame);
@@ -135,7 +180,26 @@ impl Executor<'_> {
         }
     }
 
-    /// Sets each result of a frame's present tile from its place.
+    /// Each row of results of a frame's present tile, with its dtype and the place of its first result.
+    #[inline(always)]
+    fn result_rows(
+        &self,
+        frame: FrameId,
+        results: ArrayId,
+        extent: Extent,
+    ) -> impl Iterator<Item = (Buffer<'_>, Dtype, usize)> {
+        let strides = &self.plan.array(results).strides;
+        let row_step = strides.step(self.plan.nest, self.plan.tiling(frame).rows).unwrap_or(0);
+        (0..extent.rows).map(move |row| {
+            (
+                self.rest_of_buffer(results, row as isize * row_step),
+                strides.dtype,
+                row * extent.pitch,
+            )
+        })
+    }
+
+    /// Sets each of those results from its place.
     #[inline(always)]
     fn write_results(
         &self,
@@ -144,20 +208,27 @@ impl Executor<'_> {
         extent: Extent,
         result: impl Fn(usize) -> f64,
     ) {
-        let strides = &self.plan.array(results).strides;
-        let row_step = strides.step(self.plan.nest, self.plan.tiling(frame).rows).unwrap_or(0);
-        for row in 0..extent.rows {
-            let to = self.rest_of_buffer(results, row as isize * row_step);
-            write_row(to, strides.dtype, extent.cols, |col| result(row * extent.pitch + col));
+        for (row, dtype, first) in self.result_rows(frame, results, extent) {
+            write_row(row, dtype, extent.cols, |col| result(first + col));
         }
     }
 
     /// Gives each result the reduction of no elements, if the present range of the list is empty.
     #[inline(never)]
     pub(super) fn set_if_empty(&self, frame: FrameId, results: ArrayId, reduction: Reduction) {
-        if self.range(self.plan.tiling(frame).list).len == 0 {
-            let nothing = Total::new(reduction).result(reduction);
-            self.write_results(frame, results, self.extent_of_results(frame, 0), |_| nothing);
+        if self.range(self.plan.tiling(frame).list).len != 0 {
+            return;
+        }
+        let extent = self.extent_of_results(frame, 0);
+        for (row, dtype, _) in self.result_rows(frame, results, extent) {
+            match dtype.whole_range() {
+                Some(_) => {
+                    write_whole_row(row, dtype, extent.cols, &|_| neutral_whole(reduction, dtype))
+                }
+                None => {
+                    write_row(row, dtype, extent.cols, |_| Total::new(reduction).result(reduction))
+                }
+            }
         }
     }
 
@@ -174,14 +245,35 @@ impl Executor<'_> {
         let &Totals { frame, reduction, results, .. } = planned;
         let (totals, extent) = self.totals(planned);
         let range = self.range(self.plan.tiling(frame).list);
-        let runs = if reduction == Reduction::Sum { range.len.div_ceil(RUN) } else { 1 };
+        let runs = if reduction == Reduction::Sum && !planned.is_whole {
+            range.len.div_ceil(RUN)
+        } else {
+            1
+        };
         let partials = |(region, dtype): (Region, Dtype)| {
             let bytes = dtype.bytes_for(extent.len() * runs);
             Partials { first: self.scratch.region(region).at(0, bytes), dtype }
         };
         match phase {
             MergePhase::Start => {
-                self.scratch.region(planned.totals).fill(extent.len(), Total::new(reduction))
+                let neutral = Total::of_whole(neutral_whole(reduction, planned.partials.1));
+                let first = if planned.is_whole { neutral } else { Total::new(reduction) };
+                self.scratch.region(planned.totals).fill(extent.len(), first)
+            }
+            MergePhase::Add if planned.is_whole => {
+                let partials = partials(planned.partials);
+                // SAFETY: `Start` has set the totals, and the tile function has written its results.
+                extent.each_place(|place| unsafe {
+                    (*totals.add(place)).extend(planned, Total::of_whole(partials.whole(place)));
+                });
+            }
+            MergePhase::Finish if planned.is_whole => {
+                for (row, dtype, first) in self.result_rows(frame, results, extent) {
+                    // SAFETY: `Start` has set the totals.
+                    write_whole_row(row, dtype, extent.cols, &|col| {
+                        unsafe { *totals.add(first + col) }.whole()
+                    });
+                }
             }
             MergePhase::Add if reduction == Reduction::Sum => {
                 let sums = partials(planned.partials);
@@ -218,7 +310,7 @@ impl Executor<'_> {
                 extent.each_place(|place| unsafe {
                     let next =
                         Total([range.start as f64 + positions.get(place), extremes.get(place)]);
-                    (*totals.add(place)).extend(reduction, next);
+                    (*totals.add(place)).extend(planned, next);
                 });
             }
             MergePhase::Finish => {
@@ -257,8 +349,6 @@ impl Executor<'_> {
     /// Adds the total of the next span to a row's total.
     pub(super) fn extend_total(&self, id: TotalsId, row: usize, next: Total) {
         // SAFETY: the total lies in its buffer, and `Start` has set it.
-        unsafe {
-            (*self.address_of_total(id, row)).extend(self.plan.totals[id.index()].reduction, next)
-        }
+        unsafe { (*self.address_of_total(id, row)).extend(&self.plan.totals[id.index()], next) }
     }
 }

@@ -6,7 +6,7 @@
 //! | Module | Job |
 //! | --- | --- |
 //! | [`call`] | Gathers the compiled kernel, its operands and its options |
-//! | [`perform`] | Splits the call into several where that is faster, as [`stages`] does |
+//! | [`perform`] | Splits the call into several where that is faster, as [`stages`] does, or into those of a [`pipeline`] |
 //! | [`planning`] | Has the call checked, and finds a cached plan or makes a new one |
 //! | [`launch`] | Checks positions that come from data, and starts executors, on [`threads`] if any |
 //! | [`executor`] | Interprets the plan's instructions, which call tile functions and microkernels |
@@ -27,6 +27,7 @@ mod memory;
 mod merge;
 mod multiply;
 mod perform;
+mod pipeline;
 mod planning;
 pub(crate) mod pool;
 #[cfg(feature = "rayon")]
@@ -52,6 +53,7 @@ pub use call::{Machine, Options};
 #[cfg(feature = "alloc")]
 pub(crate) use check::{check_parameters, common_zero_point, widened};
 pub use multiply::{ALL_PRODUCTS, BYTE_PRODUCTS, FLOAT_PRODUCTS, INTEGER_PRODUCTS};
+pub use pipeline::{PIPELINE, SELECT};
 pub use remainders::REMAINDERS;
 pub use stages::STAGES;
 pub(crate) use threads::Threads;

@@ -131,7 +131,7 @@ impl Executor<'_> {
             sliding: multiplying.sliding,
             extent: self.extent_of(tiling),
             resumes: k.start != summed.start,
-            finishes: k.start + k.len == summed.start + summed.len,
+            finishes: k.start + k.len == summed.start + summed.len && !product.is_whole,
         };
         let finishes = tile.finishes
             && self.fuses_epilogue_with(call.frame)

@@ -9,6 +9,7 @@ use super::memory::scratch_bytes;
 use crate::plan::{Plan, Request};
 use crate::types::Error;
 use crate::types::binding::Region;
+use crate::types::error::ErrorKind;
 use crate::types::scratch::IS_SMALL;
 
 /// A way to perform a call as several that give the same bits. Each is a `static`, so that a
@@ -42,7 +43,14 @@ impl Call<'_> {
 
     pub(super) fn perform(&self, task: &mut Task<'_>) -> Result<(), Error> {
         let rewritten = self.machine.rewrites.iter().find_map(|rewrite| (rewrite.0)(self, task));
-        rewritten.unwrap_or_else(|| self.perform_as_written(task))
+        let result = rewritten.unwrap_or_else(|| self.perform_as_written(task));
+        // The limits of the lanes are checked before anything is written.
+        match (result, self.machine.wider) {
+            (Err(error), Some(wider)) if error.kind() == ErrorKind::Overflow => {
+                self.of_machine(wider).perform(task)
+            }
+            (result, _) => result,
+        }
     }
 
     fn perform_as_written(&self, task: &mut Task<'_>) -> Result<(), Error> {

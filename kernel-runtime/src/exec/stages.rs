@@ -10,7 +10,7 @@ use super::perform::{Rewrite, Task};
 use super::pool::{parts_for, run_parts};
 use super::{Call, Machine};
 use crate::plan::bands::{Bands, EachValue, Slide};
-use crate::plan::{Plan, Request, stages};
+use crate::plan::{Plan, stages};
 use crate::types::binding::Binding;
 use crate::types::program::{MAX_OPERANDS, MAX_STORED_VALUES};
 use crate::types::scratch::{Buffer, LINE, MAX_STACK_SCRATCH, Scratch};
@@ -123,14 +123,8 @@ impl<'a> Stages<'a> {
         spare: Option<Buffer<'c>>,
     ) -> Call<'c> {
         let machine = self.machines[stage];
-        let request = Request {
-            program: machine.program,
-            operands: &operands[..machine.program.operands.len()],
-            stage_binding: Some(&self.bindings[stage]),
-            ..self.kernel.request
-        };
-        let scratch = self.kernel.scratch.and(spare);
-        Call { machine, request, scratch, spare, ..*self.kernel }
+        let operands = &operands[..machine.program.operands.len()];
+        self.kernel.of_stage(machine, operands, &self.bindings[stage], spare)
     }
 
     /// The call of a stage for planning alone, which needs only the length of any scratch.

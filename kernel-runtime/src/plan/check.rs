@@ -31,6 +31,7 @@ pub(crate) fn check(request: &Request<'_>) -> Result<Binding, Error> {
         (planner.check)(request, &binding)?;
     }
     check_extremes(request, &binding)?;
+    check_limits(request, &binding)?;
     if !program.picked.is_empty() {
         check_windows(request, &binding)?;
         request.check_positions(&request.scope(&binding), false)?;
@@ -51,6 +52,20 @@ fn check_extremes(request: &Request<'_>, binding: &Binding) -> Result<(), Error>
             .map_or(program.owner(axis), |i| &program.operands[i]);
         return Err(
             error!(Empty, "a maximum or a minimum needs at least one element").of(&empty.name)
+        );
+    }
+    Ok(())
+}
+
+/// Refuses lengths and attributes with which a whole number might not fit its lanes.
+fn check_limits(request: &Request<'_>, binding: &Binding) -> Result<(), Error> {
+    for limit in request.program.limits.iter().filter(|_| !request.is_empty()) {
+        let scope = request.scope(binding);
+        let holds = (limit.function)(&scope).whole() == Some(1);
+        ensure!(
+            holds && scope.take_fault().is_ok(),
+            Overflow,
+            "with these lengths and attributes, a whole number could be too large to compute exactly"
         );
     }
     Ok(())
@@ -100,7 +115,7 @@ fn check_packed(request: &Request<'_>, operand: usize) -> Result<(), Error> {
     let is_last = |stream| program.dots().any(|([_, right], _)| right == stream);
     let mut uses = program.streams_of(operand).map(is_last).peekable();
     ensure!(
-        (uses.peek().is_some() || program.is_stage)
+        (uses.peek().is_some() || program.is_stage || program.pipeline.is_some())
             && uses.all(|is_last| is_last)
             && program.in_positions >> operand & 1 == 0,
         Unsupported,

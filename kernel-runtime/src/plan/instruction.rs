@@ -291,6 +291,8 @@ pub(crate) struct Positions {
 pub(crate) struct Totals {
     pub(crate) frame: FrameId,
     pub(crate) reduction: Reduction,
+    /// Whether the results are whole numbers, of which each tile gives one.
+    pub(crate) is_whole: bool,
     pub(crate) results: ArrayId,
     /// What the tile function leaves for each result: a sum for each run, an extreme or a position.
     pub(crate) partials: (Region, Dtype),

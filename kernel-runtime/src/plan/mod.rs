@@ -3,7 +3,7 @@
 //! | Pass | Modules | Result |
 //! | --- | --- | --- |
 //! | Check | [`bind`], [`check`] | The length of each axis, or a refusal |
-//! | Rewrites | [`stages`], [`bands`], [`remainders`], [`borders`] | For some kernels, several calls in the place of one |
+//! | Rewrites | [`stages`], [`bands`], [`remainders`], [`borders`], [`pipeline`] | For some kernels, several calls in the place of one |
 //! | Loops | [`loops`], [`positions`] | The loops, and the strides of each [`array`] along them |
 //! | Tiling | [`tiling`], [`product`], [`transposed`] | The loops that each frame's tiles run along |
 //! | Sizes | [`tile_sizes`], [`product`], within [`budgets`] | The length of each tile and block |
@@ -39,6 +39,7 @@ pub(crate) mod instruction;
 mod level;
 mod loops;
 mod lower;
+pub(crate) mod pipeline;
 pub(crate) mod positions;
 mod product;
 pub(crate) mod remainders;
@@ -249,7 +250,7 @@ impl Request<'_> {
     }
 
     /// Whether there is nothing to write.
-    fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.operands[self.program.inputs..].iter().all(|raw| raw.layout.elements == 0)
     }
 

@@ -139,7 +139,8 @@ pub(crate) fn stored_value(
     (1..isize::MAX >> 8).contains(&elements).then_some(())?;
     let lens: ArrayVec<_, MAX_RANK> = axes.iter().map(|&axis| binding.len(axis)).collect();
     let layout = Layout::strided(Shape::new(&lens).ok()?, &strides[..axes.len()], 0);
-    Some(Raw::new(core::ptr::null_mut(), kernel.working_type, layout))
+    let dtype = binding.program.operands[operand].whole.unwrap_or(kernel.working_type);
+    Some(Raw::new(core::ptr::null_mut(), dtype, layout))
 }
 
 /// Each access of a program to an operand, with the number of that.

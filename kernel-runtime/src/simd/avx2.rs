@@ -200,6 +200,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F32 = F32;
     type F64 = Pair<F64>;
     type I32 = I32;
+    type Array<T: Copy> = [T; 8];
     type Chunk<T: Copy> = [T; 4];
 
     out_of_line!(avx2, avxvnni if VNNI);

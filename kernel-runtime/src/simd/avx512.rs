@@ -156,6 +156,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type F32 = F32;
     type F64 = Pair<F64>;
     type I32 = I32;
+    type Array<T: Copy> = [T; 16];
     type Chunk<T: Copy> = [T; 2];
 
     out_of_line!(avx512, avx512vnni if VNNI);

@@ -284,6 +284,8 @@ pub trait Simd: Sealed + Copy + 'static {
     type F64: Real<Lane = f64>;
     /// `LANES` of `i32`.
     type I32: Int;
+    /// An array of `LANES`, or arrays of those.
+    type Array<T: Copy>: Copy;
     /// An array of `VECTORS`.
     type Chunk<T: Copy>: Copy + IndexMut<usize, Output = T>;
 

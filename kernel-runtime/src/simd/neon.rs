@@ -219,6 +219,7 @@ impl<const EXTENSION: u8> Simd for Neon<EXTENSION> {
     type F32 = F32;
     type F64 = Pair<F64>;
     type I32 = I32;
+    type Array<T: Copy> = [T; 4];
     type Chunk<T: Copy> = [T; 8];
 
     out_of_line!(neon, sdot if EXTENSION == SDOT, i8mm if EXTENSION == I8MM);

@@ -114,6 +114,7 @@ impl Simd for Scalar {
     type F32 = F32;
     type F64 = F64;
     type I32 = I32;
+    type Array<T: Copy> = [T; 1];
     type Chunk<T: Copy> = [T; CHUNK];
 
     out_of_line!(scalar);

@@ -195,6 +195,7 @@ impl<const FUSED: bool> Simd for Simd128<FUSED> {
     type F32 = F32<FUSED>;
     type F64 = Pair<F64<FUSED>>;
     type I32 = I32;
+    type Array<T: Copy> = [T; 4];
     type Chunk<T: Copy> = [T; 8];
 
     out_of_line!(simd128);

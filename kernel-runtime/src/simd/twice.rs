@@ -53,6 +53,7 @@ impl<S: Simd, const VECTORS: usize> Simd for Twice<S, VECTORS> {
     type F32 = Pair<S::F32>;
     type F64 = Pair<S::F64>;
     type I32 = Pair<S::I32>;
+    type Array<T: Copy> = [S::Array<T>; 2];
     type Chunk<T: Copy> = [T; VECTORS];
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! A place whose storage is part of its type, so that its codec is inlined.
 
+use super::whole::{Integer, WholeCodec, Wholes};
 use super::{Coder, Cursor, Place, Plain, Pointer, Quotient, Spare};
 use crate::codec::Codec;
 use crate::math::Work;
@@ -221,5 +222,19 @@ impl<S: Simd> Direct<S, Plain<i32>> {
     #[inline(always)]
     pub fn load_positions(&self, nth: usize) -> S::I32 {
         self.source().vector(nth)
+    }
+}
+
+impl<S: Simd, D: WholeCodec> Direct<S, Plain<D>> {
+    /// Reads a vector into integer lanes.
+    #[inline(always)]
+    pub fn load_wholes<T: Integer>(&self, nth: usize) -> Wholes<S, T> {
+        D::load_wholes(self.s, self.source(), nth)
+    }
+
+    /// Writes a chunk of numbers that the dtype holds.
+    #[inline(always)]
+    pub fn store_wholes<T: Integer>(&self, chunk: S::Chunk<Wholes<S, T>>) {
+        D::store_wholes(self.s, self.target(), chunk);
     }
 }

@@ -1,6 +1,7 @@
 //! Which positions of a stream with picks are inside.
 
 use super::Pointer;
+use super::whole::{Integer, Wholes};
 use crate::math::Work;
 use crate::simd::{Real, Simd};
 
@@ -101,6 +102,20 @@ impl Inside {
         } else {
             Self::choose::<S, W>(s, bits, nth, v, otherwise)
         }
+    }
+
+    /// The same for integer lanes.
+    #[inline(always)]
+    pub fn or_whole<S: Simd, T: Integer>(
+        &self,
+        bits: u32,
+        nth: usize,
+        v: Wholes<S, T>,
+    ) -> Wholes<S, T> {
+        if S::LANES > 1 && bits == u32::MAX {
+            return v;
+        }
+        v.where_set(bits >> (nth * S::LANES), Wholes::splat(T::truncated(self.otherwise)))
     }
 
     /// `yes` in the lanes with a bit, and `no` in the others.

@@ -5,6 +5,7 @@ use crate::codec::scaled::Reciprocal;
 use crate::codec::{Codec, load_lanes};
 use crate::math::Work;
 use crate::simd::{In, Out, Real, Simd};
+use crate::types::exact::to_odd;
 use core::marker::PhantomData;
 
 /// Elements of dtype `D`. If `IS_TAME`, all that is written to them is a number that fits `i32`.
@@ -43,11 +44,7 @@ impl Codable for Odd {
 
     #[inline(always)]
     fn load<S: Simd, W: Work>(s: S, from: In<i64>, (): &(), nth: usize) -> W::Vector<S> {
-        let to_odd = |whole: i64| {
-            let dropped = (1 << 11_u32.saturating_sub(whole.unsigned_abs().leading_zeros())) - 1;
-            (if whole & dropped == 0 { whole } else { whole & !dropped | (dropped + 1) }) as f64
-        };
-        W::from_f64(s, load_lanes(s, from, nth, to_odd))
+        W::from_f64(s, load_lanes(s, from, nth, |whole| to_odd(whole.into())))
     }
 
     #[inline(always)]

@@ -83,6 +83,17 @@ byte_types! {
 }
 
 impl Dtype {
+    /// The least and the greatest value of an integer or of `bool`.
+    #[inline]
+    pub(crate) fn whole_range(self) -> Option<(i128, i128)> {
+        match self {
+            Self::Bool => Some((0, 1)),
+            Self::U32 => Some((0, u32::MAX.into())),
+            Self::I64 => Some((i64::MIN.into(), i64::MAX.into())),
+            _ => self.int_range().map(|(low, high)| (low.into(), high.into())),
+        }
+    }
+
     /// The bytes that hold `elements` dense elements, or `usize::MAX` if that overflows.
     #[must_use]
     #[inline]

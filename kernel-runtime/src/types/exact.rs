@@ -10,6 +10,7 @@ use super::{Dtype, Error, Raw};
 use core::cell::Cell;
 use core::cmp::Ordering;
 use half::{bf16, f16};
+use kernelsmith_common::limits::MAX_SHIFT;
 
 /// A number of a formula. A condition is a whole 0 or 1.
 #[derive(Clone, Copy)]
@@ -97,6 +98,27 @@ fn huge_whole(real: f64) -> i128 {
 #[inline(never)]
 fn huge_real(whole: i128, wide: bool) -> f64 {
     if wide { whole as f64 } else { (whole as f32).into() }
+}
+
+/// A whole number as an `f64`, rounded to odd. A second rounding to a narrower type then acts as the only one.
+#[inline(always)]
+pub(crate) fn to_odd(whole: i128) -> f64 {
+    let bits = i128::BITS - whole.unsigned_abs().leading_zeros();
+    let dropped = (1 << bits.saturating_sub(f64::MANTISSA_DIGITS)) - 1;
+    let odd = if whole & dropped == 0 { whole } else { whole & !dropped | (dropped + 1) };
+    i64::try_from(odd).map_or_else(|_| huge_real(odd, true), |odd| odd as f64)
+}
+
+/// Defines bit operations. The compiler has seen to it that their arguments are whole, but for a quotient
+/// by 0, which counts as 0.
+macro_rules! bit_operations {
+    ($($name:ident($($argument:ident),*) = $whole:expr;)*) => {$(
+        #[inline(always)]
+        pub fn $name(&self, $($argument: Exact),*) -> Exact {
+            $(let $argument = $argument.whole().unwrap_or(0);)*
+            self.checked($whole)
+        }
+    )*};
 }
 
 /// Defines operations from what they do to whole numbers, and to any others.
@@ -215,6 +237,36 @@ impl<'a> Scope<'a> {
         abs(a) = a.checked_abs(), a.abs();
         min(a, b) = Some(a.min(b)), if a.is_nan() || b.is_nan() { f64::NAN } else { core::cmp::min_by(a, b, f64::total_cmp) };
         max(a, b) = Some(a.max(b)), if a.is_nan() || b.is_nan() { f64::NAN } else { core::cmp::max_by(a, b, f64::total_cmp) };
+    }
+
+    bit_operations! {
+        bit_and(a, b) = Some(a & b);
+        bit_or(a, b) = Some(a | b);
+        bit_xor(a, b) = Some(a ^ b);
+        shift_left(a, b) = a.checked_mul(1 << b.clamp(0, MAX_SHIFT.into()));
+        shift_right(a, b) = Some(a >> b.clamp(0, MAX_SHIFT.into()));
+        count_ones(a) = Some(a.count_ones().into());
+        // A narrow division is several times as fast.
+        remainder(a, b) = Some(match (i32::try_from(a), i32::try_from(b)) {
+            (Ok(a), Ok(b)) => a.checked_rem(b).unwrap_or(0).into(),
+            _ => a.checked_rem(b).unwrap_or(0),
+        });
+    }
+
+    /// `a as dtype`, where `round_trip` is a store and a load of that dtype.
+    #[inline(always)]
+    pub fn cast(&self, a: Exact, dtype: Dtype, round_trip: fn([f64; 1]) -> f64) -> Exact {
+        let real = match a {
+            Whole(whole) if dtype.bits() < 64 => to_odd(whole),
+            _ => self.real(a),
+        };
+        match (dtype.whole_range(), a) {
+            (Some((low, high)), Whole(whole)) if dtype != Dtype::Bool => {
+                Whole(whole.clamp(low, high))
+            }
+            (Some((_, high)), _) => Whole(i128::from(round_trip([real]) as i64).min(high)),
+            (None, _) => self.rounded(round_trip([real])),
+        }
     }
 
     #[inline(always)]
@@ -426,20 +478,26 @@ impl<'a> Scope<'a> {
         at.set(before);
     }
 
-    /// Reduces in the working type. `term` gives whether a term counts, and the term.
+    /// Reduces exactly if all the terms are whole, and else in the working type. `term` gives whether a
+    /// term counts, and the term.
     pub fn reduce(&self, kind: Reduction, list: &[AxisId], term: &dyn Fn() -> [Exact; 2]) -> Exact {
         let sign = if matches!(kind, Reduction::Min | Reduction::Argmin) { -1.0 } else { 1.0 };
         let (mut count, mut best, mut lanes, mut sums) = (0, None, [0.0; 32], [0.0; 2]);
+        let mut exact_sum = Some(Whole(0)).filter(|_| kind == Reduction::Sum);
         let (add, len) =
             (|a: f64, b: f64| self.real(self.rounded(a + b)), self.binding.volume_of(list));
+        let is_better = |later, earlier| match (later, earlier) {
+            (Whole(later), Whole(earlier)) => f64::from(later.cmp(&earlier) as i8) == sign,
+            _ => exceeds(sign * self.real(later), sign * self.real(earlier)),
+        };
         self.each_position(self.binding.in_order(list), &mut || {
             let [counts, number] = term();
-            let number = self.real(number);
             if counts.is_true() {
-                lanes[count % 32] = add(lanes[count % 32], number);
-                best = best
-                    .filter(|&(_, best): &(_, f64)| !exceeds(sign * number, sign * best))
-                    .or(Some((count, number)));
+                lanes[count % 32] = add(lanes[count % 32], self.real(number));
+                exact_sum = exact_sum
+                    .filter(|_| matches!(number, Whole(_)))
+                    .map(|sum| self.add(sum, number));
+                best = best.filter(|&(_, best)| !is_better(number, best)).or(Some((count, number)));
             }
             count += 1;
             if count % RUN == 0 || count == len {
@@ -452,10 +510,11 @@ impl<'a> Scope<'a> {
                 sums = [sums[0] + sums[1], 0.0];
             }
         });
-        let (position, extreme) = best.unwrap_or((0, -sign * f64::INFINITY));
+        let (position, extreme) = best.unwrap_or((0, Real(-sign * f64::INFINITY)));
         match kind {
-            Reduction::Sum => self.rounded(sums[0] + sums[1]),
-            Reduction::Max | Reduction::Min => Real(extreme),
+            Reduction::Sum => exact_sum.unwrap_or(self.rounded(sums[0] + sums[1])),
+            Reduction::Max | Reduction::Min if matches!(extreme, Whole(_)) => extreme,
+            Reduction::Max | Reduction::Min => Real(self.real(extreme)),
             Reduction::Argmax | Reduction::Argmin => Whole(position as i128),
         }
     }

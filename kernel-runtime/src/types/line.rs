@@ -138,3 +138,23 @@ impl Raw {
         is_finite
     }
 }
+
+/// Reads an element of an integer dtype of 8 bits or more.
+///
+/// # Safety
+/// It must be readable and initialized.
+#[inline(always)]
+pub(crate) unsafe fn read_whole(dtype: Dtype, at: *const u8) -> i64 {
+    // SAFETY: the caller vouches for the element.
+    unsafe {
+        match dtype {
+            Dtype::I64 => at.cast::<i64>().read_unaligned(),
+            Dtype::I32 => at.cast::<i32>().read_unaligned().into(),
+            Dtype::U32 => at.cast::<u32>().read_unaligned().into(),
+            Dtype::I16 => at.cast::<i16>().read_unaligned().into(),
+            Dtype::U16 => at.cast::<u16>().read_unaligned().into(),
+            Dtype::I8 => at.cast::<i8>().read().into(),
+            _ => at.read().into(),
+        }
+    }
+}

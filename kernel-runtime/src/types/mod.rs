@@ -13,9 +13,11 @@ pub(crate) mod layout;
 pub(crate) mod line;
 pub(crate) mod operand;
 pub(crate) mod order;
+pub(crate) mod pipeline;
 pub(crate) mod program;
 #[cfg(feature = "alloc")]
 pub(crate) mod random;
+pub(crate) mod ranking;
 pub(crate) mod scratch;
 pub(crate) mod storage;
 

@@ -5,6 +5,7 @@
 #![allow(missing_docs, reason = "hidden; the types say what the fields do not")]
 
 use super::exact::{Exact, Scope};
+use super::pipeline::Pipeline;
 use super::{Dtype, Error};
 use core::ops::Index;
 pub use kernelsmith_common::limits::{
@@ -65,6 +66,11 @@ pub struct AxisSet(pub u32);
 
 impl AxisSet {
     #[inline]
+    pub(crate) fn of(axes: &[AxisId]) -> Self {
+        Self(axes.iter().fold(0, |set, axis| set | 1 << axis.0.min(AxisId::REST.0)))
+    }
+
+    #[inline]
     pub(crate) fn has(self, axis: AxisId) -> bool {
         self.0 >> axis.0.min(AxisId::REST.0) & 1 == 1
     }
@@ -105,6 +111,10 @@ pub struct Program {
     pub is_simple: bool,
     /// Whether it is one stage of a kernel.
     pub is_stage: bool,
+    /// Conditions on lengths and attributes, under which its integer lanes hold every whole number.
+    pub limits: &'static [&'static Formula],
+    /// With one, the program has no steps. It gives the signature, and what to check before the stages run.
+    pub pipeline: Option<&'static Pipeline>,
 }
 
 /// A map that takes the results of the product before it through a chain of operations, to one output.
@@ -137,6 +147,8 @@ pub struct OperandSpec {
     pub axes: &'static [AxisId],
     /// A bit for each of those that shares a dimension with the one before it.
     pub joined: u32,
+    /// Its dtype, if that is the same plain integer in every variant of the program.
+    pub whole: Option<Dtype>,
 }
 
 impl OperandSpec {
@@ -312,6 +324,8 @@ pub struct Fold {
     pub result: StreamId,
     /// The stream that its terms are, if they need no arithmetic and any `else` changes no result.
     pub terms: Option<StreamId>,
+    /// Whether it is in integer lanes.
+    pub is_whole: bool,
 }
 
 /// An operation of the body as written. Its arguments are earlier nodes.
@@ -319,20 +333,51 @@ pub struct Fold {
 pub enum Node {
     /// In both working types.
     Constant(f32, f64),
+    /// A literal that `f64` would round.
+    Integer(&'static i128),
     /// An operand, each picked axis with its position, and any `else`. See [`Access`].
     Load(Option<OperandId>, &'static [(Option<AxisId>, NodeId)], Option<NodeId>),
     Attribute(AttributeId),
     Len(AxisId),
     Index(AxisId),
     Apply(Function, &'static [NodeId]),
-    /// With `is_exact`, the value is arithmetic on whole numbers, and is computed as a position is.
-    As {
-        dtype: Dtype,
-        value: NodeId,
-        is_exact: bool,
-    },
+    As(Dtype, NodeId),
     Reduce(Reduction, List, NodeId),
     Dot(List, [NodeId; 2]),
+}
+
+/// A `scan`, a `scatter` or a `top_over` of the body as written. Nodes load its states and its results as
+/// operands, whose ids follow those of the kernel's own.
+pub struct Producer {
+    pub kind: ProducerKind,
+    pub parts: &'static [Part],
+}
+
+#[derive(Clone, Copy)]
+pub enum ProducerKind {
+    /// No result needs it.
+    Unused,
+    Scan(AxisId),
+    /// With an `output`, each new element gets that one's store.
+    Scatter {
+        list: List,
+        kept: Option<NodeId>,
+        places: &'static [(AxisId, NodeId)],
+        output: Option<OperandId>,
+    },
+    Top {
+        list: List,
+        rank: AxisId,
+        positions: OperandId,
+    },
+}
+
+pub struct Part {
+    pub result: OperandId,
+    /// The next state, the new element, or what is ranked.
+    pub value: NodeId,
+    /// The state that a step starts from, and its first value.
+    pub carried: Option<(OperandId, NodeId)>,
 }
 
 impl Program {
@@ -469,6 +514,11 @@ impl Program {
 }
 
 impl Fold {
+    /// Whether it is a sum whose order matters, which gives a result for each run of terms.
+    pub(crate) fn has_runs(&self) -> bool {
+        self.kind == Reduction::Sum && !self.is_whole
+    }
+
     /// The stream of its results, and for a position that of the extreme too.
     pub(crate) fn streams(&self) -> impl Iterator<Item = StreamId> + use<> {
         (self.result.0..=self.result.0 + u8::from(self.kind.gives_position())).map(StreamId)

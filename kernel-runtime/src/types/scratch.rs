@@ -64,6 +64,12 @@ impl<'a> Buffer<'a> {
         Self { bytes: bytes as usize, first: self.at(start as usize, bytes as usize), ..self }
     }
 
+    /// The first `bytes`.
+    #[inline]
+    pub(crate) fn first(self, bytes: usize) -> Self {
+        Self { first: self.at(0, bytes), bytes, ..self }
+    }
+
     /// What follows the first `bytes`.
     #[inline]
     pub(crate) fn skip(self, bytes: usize) -> Self {

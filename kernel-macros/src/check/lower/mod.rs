@@ -2,13 +2,15 @@
 
 mod names;
 mod operators;
+mod producers;
 
 use super::pick::PickedValue;
 use super::signature::{AttributeKind, Signature};
-use super::stages::Draft;
+use super::storing::Draft;
 use crate::format::{FormatName, fields::Field};
 use crate::ir::{
     Access, AttributeId, AxisId, Body, Constant, Function, List, NodeId, Op, OperandId, Pick,
+    ProducerId,
 };
 use crate::limits;
 use crate::syntax::{Block, Expr, File, Format, Helper, Kernel, Pattern};
@@ -22,7 +24,15 @@ pub(super) struct Lowered {
     pub(super) helpers: Vec<String>,
     pub(super) targets: Vec<Target>,
     pub(super) shadowings: Vec<Shadowing>,
-    pub(super) draft: Option<Draft>,
+    pub(super) draft: Draft,
+}
+
+/// An operand of a bit operation. Whether it is whole depends on the variant.
+#[derive(Clone, Copy)]
+pub(crate) struct BitOperand {
+    pub(crate) function: Function,
+    pub(crate) value: NodeId,
+    pub(crate) span: Span,
 }
 
 /// Where a result goes: an output, and if that is in a format, one of its fields.
@@ -32,7 +42,7 @@ pub(crate) struct Target {
     pub(crate) field: u8,
     /// The position along an unrolled axis.
     pub(crate) pick: Option<Pick>,
-    pub(super) span: Span,
+    pub(crate) span: Span,
 }
 
 impl Target {
@@ -58,9 +68,17 @@ pub(super) enum Value {
     Choice(String, NodeId),
     Axes(List),
     /// Axes, without the positions where a condition fails.
-    Only(List, NodeId),
+    Only(List, Kept),
     /// The fields of a format, to write.
     Fields(FormatName, Vec<NodeId>),
+}
+
+/// The condition of an `only`.
+#[derive(Clone, Copy)]
+pub(super) struct Kept {
+    pub(super) as_written: NodeId,
+    /// The same with [tests](super::only), which let a reduction skip work.
+    pub(super) with_tests: NodeId,
 }
 
 pub(super) type Spanned = (Value, Span);
@@ -75,6 +93,15 @@ pub(super) struct Lowerer<'a> {
     pub(super) body: Body,
     /// The picks of values that are computed.
     pub(super) picked: Vec<PickedValue>,
+    bit_operands: Vec<BitOperand>,
+    /// Where each producer is written.
+    producer_spans: Vec<Span>,
+    /// The scans and scatters whose steps are being lowered.
+    open: Vec<ProducerId>,
+    /// Whether a step is lowered only to find the axes of its state, which may still lack some.
+    pub(super) is_finding_axes: bool,
+    /// Whether a helper of the prelude is being inlined, which sees none of the user's names.
+    is_in_prelude: bool,
     /// The names in scope, the innermost last.
     names: Vec<(&'a Ident, Value)>,
     /// The helpers being inlined.
@@ -161,6 +188,7 @@ pub(super) fn lower(
             field,
             span: result.1,
         }));
+        lowerer.note_scatter_to(operand, numbers[0]);
         lowerer.body.results.extend(numbers);
     }
     Ok(Lowered {
@@ -169,7 +197,12 @@ pub(super) fn lower(
         helpers: lowerer.helpers.iter().map(|(name, helper)| as_written(name, helper)).collect(),
         shadowings: lowerer.shadowings,
         targets,
-        draft: Some(Draft { body: lowerer.body, picked: lowerer.picked }),
+        draft: Draft {
+            body: lowerer.body,
+            picked: lowerer.picked,
+            bit_operands: lowerer.bit_operands,
+            producer_spans: lowerer.producer_spans,
+        },
     })
 }
 
@@ -217,6 +250,11 @@ impl<'a> Lowerer<'a> {
             signature,
             body,
             picked: Vec::new(),
+            bit_operands: Vec::new(),
+            producer_spans: Vec::new(),
+            open: Vec::new(),
+            is_finding_axes: false,
+            is_in_prelude: false,
             names,
             calls,
             helpers,
@@ -338,51 +376,62 @@ impl<'a> Lowerer<'a> {
     fn block(&mut self, block: &'a Block) -> Result<Value> {
         let outer = self.names.len();
         for (pattern, expr) in &block.bindings {
-            match (pattern, self.expression(expr)?.0) {
-                (Pattern::Name(name), value) => {
-                    self.names.extend(name.as_ref().map(|name| (name, value)))
-                }
-                (Pattern::Tuple(_, names), Value::Tuple(values)) if names.len() == values.len() => {
-                    self.names.extend(
-                        names
-                            .iter()
-                            .zip(values)
-                            .filter_map(|(name, (value, _))| Some((name.as_ref()?, value))),
-                    );
-                }
-                (Pattern::Tuple(span, names), _) => {
-                    return Err(Error::new(
-                        *span,
-                        format!("the value is not a tuple of {}", names.len()),
-                    ));
-                }
-            }
+            let (value, _) = self.expression(expr)?;
+            self.bind(pattern, value)?;
         }
         let value = self.expression(&block.result)?.0;
         self.names.truncate(outer);
         Ok(value)
     }
 
+    /// Brings the names of a pattern into scope.
+    fn bind(&mut self, pattern: &'a Pattern, value: Value) -> Result<()> {
+        match (pattern, value) {
+            (Pattern::Name(name), value) => {
+                self.names.extend(name.as_ref().map(|name| (name, value)))
+            }
+            (Pattern::Tuple(_, names), Value::Tuple(values)) if names.len() == values.len() => {
+                let pairs = names.iter().zip(values);
+                self.names
+                    .extend(pairs.filter_map(|(name, (value, _))| Some((name.as_ref()?, value))));
+            }
+            (Pattern::Tuple(span, names), _) => {
+                return Err(Error::new(
+                    *span,
+                    format!("the value is not a tuple of {}", names.len()),
+                ));
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn expression(&mut self, expr: &'a Expr) -> Result<Spanned> {
         self.check_size()?;
         self.depth += 1;
-        let value =
-            match expr {
-                Expr::Number(_, narrow, wide) => {
-                    Ok(Value::Number(self.body.intern(Op::Constant(Constant::new(*narrow, *wide)))))
-                }
-                Expr::Truth(_, truth) => Ok(self
-                    .leaf(Op::Constant(Constant::new(f32::from(*truth), f64::from(*truth))), true)),
-                Expr::Name(name) => self.name(name),
-                Expr::Axes(..) => self.axes(expr).map(Value::Axes),
-                Expr::Call(name, arguments) => self.call(name, arguments),
-                Expr::Tuple(_, items) => self.tuple(items),
-                Expr::Block(block) => self.block(block),
-                Expr::If(_, arms, otherwise) => self.conditional(arms, otherwise),
-                Expr::Prefixed(operators, inner) => self.prefixed(operators, inner),
-                Expr::Suffixed(inner, suffixes) => self.suffixed(inner, suffixes),
-                Expr::Chain(first, rest) => self.chain(first, rest),
-            };
+        let value = match expr {
+            Expr::Number(_, number) => Ok(Value::Number(self.body.intern(Op::Constant(*number)))),
+            Expr::Truth(_, truth) => {
+                Ok(self
+                    .leaf(Op::Constant(Constant::new(f32::from(*truth), f64::from(*truth))), true))
+            }
+            Expr::Name(name) => self.name(name),
+            Expr::Axes(..) => self.axes(expr).map(Value::Axes),
+            Expr::Call(name, arguments) => self.call(name, arguments),
+            Expr::Tuple(_, items) => self.tuple(items),
+            Expr::Block(block) => self.block(block),
+            Expr::If(_, arms, otherwise) => self.conditional(arms, otherwise),
+            Expr::Prefixed(operators, inner) => self.prefixed(operators, inner),
+            Expr::Suffixed(inner, suffixes) => self.suffixed(inner, suffixes),
+            Expr::Chain(first, rest) => self.chain(first, rest),
+            Expr::Closure(span, ..) => Err(Error::new(
+                *span,
+                "a closure stands only as the last argument of `scan` or `scatter`; for a function of your own, write a helper",
+            )),
+            Expr::Place(span, _) => Err(Error::new(
+                *span,
+                "a place stands only in a `scatter`; a pick follows its value, as in `x[c = 0]`",
+            )),
+        };
         self.depth -= 1;
         Ok((value?, expr.span()))
     }

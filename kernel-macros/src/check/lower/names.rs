@@ -1,10 +1,10 @@
 //! Resolves the names in a body: values, axes, built-in functions, and helpers, which are inlined.
 
-use super::{Lowerer, Shadowing, Value};
+use super::{Kept, Lowerer, Shadowing, Value};
 use crate::check::builtins::{self, Builtin};
 use crate::check::suggest::{quoted, unknown};
 use crate::check::{distinct, format};
-use crate::ir::{AxisId, List, NodeId};
+use crate::ir::{AxisId, List};
 use crate::limits;
 use crate::syntax::{Axes, Expr, Helper};
 use syn::ext::IdentExt;
@@ -22,6 +22,9 @@ impl<'a> Lowerer<'a> {
         if let Some(value) = self.bound(name).cloned() {
             self.note_shadowing(name);
             return Ok(value);
+        }
+        if self.is_in_prelude && name == "INF" {
+            return Ok(Value::Number(self.body.number(f64::INFINITY)));
         }
         if let Ok(axis) = self.signature.find_axis(name) {
             return Ok(Value::Axes(vec![axis]));
@@ -44,7 +47,7 @@ impl<'a> Lowerer<'a> {
         known.sort();
         known.dedup();
         let otherwise = match () {
-            () if Builtin::named(name).is_some() => {
+            () if Builtin::named(name).is_some() || self.in_prelude(name).is_some() => {
                 format!("to call the function, write `{name}(...)`")
             }
             () if self.file.helpers.iter().any(|(helper, _)| helper == name) => {
@@ -69,7 +72,10 @@ impl<'a> Lowerer<'a> {
             self.signature.axes.iter().map(|axis| &axis.name).filter(|_| self.calls.is_empty());
         let all = axes.chain(self.names.iter().map(|(bound, _)| *bound));
         let bindings: Vec<_> = all.filter(|bound| *bound == name).collect();
-        if bindings.len() > 1 && self.shadowings.len() < limits::MAX_OPERATIONS {
+        if bindings.len() > 1
+            && !self.is_in_prelude
+            && self.shadowings.len() < limits::MAX_OPERATIONS
+        {
             let nearest = &bindings[bindings.len().saturating_sub(SHADOWED)..];
             let bindings = nearest.iter().copied().cloned().collect();
             self.shadowings.push(Shadowing { bindings, name: name.clone() });
@@ -80,7 +86,7 @@ impl<'a> Lowerer<'a> {
     pub(in crate::check) fn reduced_axes(
         &mut self,
         expr: &'a Expr,
-    ) -> Result<(List, Option<NodeId>)> {
+    ) -> Result<(List, Option<Kept>)> {
         let may_be_masked = match expr {
             Expr::Name(name) => matches!(self.bound(name), Some(Value::Only(..))),
             _ => matches!(expr, Expr::Call(..)),
@@ -145,7 +151,8 @@ impl<'a> Lowerer<'a> {
     }
 
     pub(super) fn call(&mut self, name: &'a Ident, arguments: &'a [Expr]) -> Result<Value> {
-        if let Some((_, helper)) = self.file.helpers.iter().find(|(helper, _)| helper == name) {
+        let own = self.file.helpers.iter().find(|(helper, _)| helper == name);
+        if let Some((_, helper)) = own.filter(|_| !self.is_in_prelude) {
             return self.inline(name, helper.as_ref().map_err(Clone::clone)?, arguments);
         }
         if let Some(known) = Builtin::named(name) {
@@ -155,6 +162,7 @@ impl<'a> Lowerer<'a> {
             return format::table(self, block, name.span(), arguments);
         }
         let own = self.file.format_names().into_iter().find(|format| name.unraw() == format.name);
+        let own = own.filter(|_| !self.is_in_prelude);
         if let Some((own, declared)) = own.and_then(|own| Some((own, self.file.format(own)?))) {
             return format::fields(
                 self,
@@ -163,6 +171,9 @@ impl<'a> Lowerer<'a> {
                 declared.as_ref().map_err(Clone::clone)?,
                 arguments,
             );
+        }
+        if let Some(helper) = self.in_prelude(name) {
+            return self.inline_from_prelude(name, helper, arguments);
         }
         if let Some((_, kernel)) =
             self.file.kernels.iter().find(|(outline, _)| outline.name == *name)
@@ -175,10 +186,42 @@ impl<'a> Lowerer<'a> {
                 ),
             ));
         }
-        Err(builtins::unknown_function(
-            name,
-            self.file.helpers.iter().map(|(name, _)| name.to_string()),
-        ))
+        let names =
+            |helpers: &[(Ident, _)]| helpers.iter().map(|(name, _)| name.to_string()).collect();
+        Err(builtins::unknown_function(name, names(&self.file.helpers), names(self.file.prelude())))
+    }
+
+    fn in_prelude(&self, name: &Ident) -> Option<&'a Helper> {
+        self.file.prelude().iter().find(|(helper, _)| helper == name)?.1.as_ref().ok()
+    }
+
+    /// Each parameter of a helper, with the value of its argument.
+    fn parameters(
+        &mut self,
+        name: &Ident,
+        helper: &'a Helper,
+        arguments: &'a [Expr],
+    ) -> Result<Vec<(&'a Ident, Value)>> {
+        builtins::check_count(name, name.span(), arguments.len(), helper.parameters.len())?;
+        distinct(&helper.parameters, "parameter")?;
+        let pairs = helper.parameters.iter().zip(arguments);
+        pairs.map(|(parameter, argument)| Ok((parameter, self.expression(argument)?.0))).collect()
+    }
+
+    /// The user cannot see such a helper's tokens, so the call takes the blame for any mistake.
+    fn inline_from_prelude(
+        &mut self,
+        name: &Ident,
+        helper: &'a Helper,
+        arguments: &'a [Expr],
+    ) -> Result<Value> {
+        let parameters = self.parameters(name, helper, arguments)?;
+        let outer = std::mem::replace(&mut self.names, parameters);
+        let was_in_prelude = std::mem::replace(&mut self.is_in_prelude, true);
+        let value = self.block(&helper.body).map_err(|error| Error::new(name.span(), error))?;
+        self.is_in_prelude = was_in_prelude;
+        self.names = outer;
+        Ok(value)
     }
 
     fn inline(
@@ -187,12 +230,7 @@ impl<'a> Lowerer<'a> {
         helper: &'a Helper,
         arguments: &'a [Expr],
     ) -> Result<Value> {
-        builtins::check_count(name, name.span(), arguments.len(), helper.parameters.len())?;
-        distinct(&helper.parameters, "parameter")?;
-        let values = arguments
-            .iter()
-            .map(|argument| Ok(self.expression(argument)?.0))
-            .collect::<Result<Vec<_>>>()?;
+        let parameters = self.parameters(name, helper, arguments)?;
         if self.calls.contains(&name) {
             return Err(Error::new(
                 name.span(),
@@ -202,8 +240,7 @@ impl<'a> Lowerer<'a> {
         if !self.helpers.iter().any(|(_, used)| std::ptr::eq(*used, helper)) {
             self.helpers.push((name, helper));
         }
-        let outer =
-            std::mem::replace(&mut self.names, helper.parameters.iter().zip(values).collect());
+        let outer = std::mem::replace(&mut self.names, parameters);
         self.calls.push(name);
         let value = self
             .block(&helper.body)

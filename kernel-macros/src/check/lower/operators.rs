@@ -1,11 +1,11 @@
 //! Lowers `if`, and the prefix, suffix and binary operators.
 
-use super::{Lowerer, Spanned, Value};
+use super::{BitOperand, Lowerer, Spanned, Value};
 use crate::check::pick;
 use crate::check::suggest::{quoted, unknown};
 use crate::dtype::{DTYPES, Dtype};
 use crate::ir::{Function, NodeId, Op};
-use crate::syntax::{Block, Expr, Operator, Suffix};
+use crate::syntax::{Block, COMPARISON, Expr, Operator, Suffix};
 use syn::{Error, Result};
 
 impl<'a> Lowerer<'a> {
@@ -133,7 +133,7 @@ impl<'a> Lowerer<'a> {
                 waiting.pop_if(|(_, operator)| operator.precedence >= precedence)
             {
                 if let Some((second, _)) =
-                    next.filter(|_| (operator.precedence, precedence) == (3, 3))
+                    next.filter(|_| (operator.precedence, precedence) == (COMPARISON, COMPARISON))
                 {
                     return Err(Error::new(
                         second.span,
@@ -149,6 +149,24 @@ impl<'a> Lowerer<'a> {
         Ok(value.0)
     }
 
+    pub(in crate::check) fn bit_operation(
+        &mut self,
+        function: Function,
+        operands: &[&Spanned],
+    ) -> Result<NodeId> {
+        let mut arguments = Vec::new();
+        for &operand in operands {
+            self.check_is_kernel(
+                operand.1,
+                "bit operations; declare a field for each run of bits",
+            )?;
+            let value = self.number(operand)?;
+            self.bit_operands.push(BitOperand { function, value, span: operand.1 });
+            arguments.push(value);
+        }
+        Ok(self.body.apply(function, &arguments))
+    }
+
     fn binary(&mut self, operator: &str, left: &Spanned, right: &Spanned) -> Result<Value> {
         if let "&&" | "||" = operator {
             let arguments = [self.condition(left)?, self.condition(right)?];
@@ -156,6 +174,27 @@ impl<'a> Lowerer<'a> {
                 self.body
                     .apply(if operator == "&&" { Function::And } else { Function::Or }, &arguments),
             ));
+        }
+        if let ("&" | "|" | "^", &Value::Condition(a), &Value::Condition(b)) =
+            (operator, &left.0, &right.0)
+        {
+            let [both, either] =
+                [Function::And, Function::Or].map(|own| self.body.apply(own, &[a, b]));
+            let not_both = self.body.apply(Function::Not, &[both]);
+            return Ok(Value::Condition(match operator {
+                "&" => both,
+                "|" => either,
+                _ => self.body.apply(Function::And, &[either, not_both]),
+            }));
+        }
+        let bit_operations = {
+            use Function::*;
+            [BitAnd, BitOr, BitXor, ShiftLeft, ShiftRight, Remainder]
+        };
+        if let Some(function) =
+            bit_operations.into_iter().find(|own| own.operator() == Some(operator))
+        {
+            return self.bit_operation(function, &[left, right]).map(Value::Number);
         }
         let (a, b) = match (operator, &left.0, &right.0) {
             ("==" | "!=", Value::Choice(own, a), Value::Choice(other, b)) if own == other => {

@@ -137,7 +137,7 @@ fn declared_fields(name: &str, block: &Block, bytes: usize) -> TokenStream {
         let strides = debug_tokens(&field.strides);
         quote!(Field { dtype: Dtype::#dtype, bits: #bits, offset: #offset, strides: &#strides })
     });
-    let body = nodes(&block.body, |_| false);
+    let body = nodes(&block.body);
     let value = debug_tokens(block.value);
     quote!(name: #name, lens: &#lens, len: #len, bytes: #bytes, fields: &[#(#fields),*], body: #body, value: #value)
 }

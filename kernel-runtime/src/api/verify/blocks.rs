@@ -42,7 +42,7 @@ fn numbers(format: Format, block: &[u8], element: usize) -> Vec<f64> {
                     decode(field.dtype, bits)
                 }
             }
-            Node::As { dtype, value: id, .. } => decode(dtype, encode(dtype, numbers[id.index()])),
+            Node::As(dtype, id) => decode(dtype, encode(dtype, numbers[id.index()])),
             Node::Apply(Function::Table, ids) => {
                 numbers[ids[1 + numbers[ids[0].index()] as usize].index()]
             }

@@ -3,11 +3,12 @@
 use super::axes::Dimensions;
 use super::blocks;
 use super::buffer::Buffer;
+use super::forms::{masked, unchecked};
 use super::numbers::{decode, encode, limits, power_of_two};
-use super::shapes::{Request, Shapes};
+use super::shapes::{Request, Shapes, inputs_in_positions};
 use super::values::{self, Values};
 use crate::api::kernel::Compiled;
-use crate::types::program::{AxisId, Function, Node, OperandId, Program};
+use crate::types::program::{AxisId, Function, Node, NodeId, OperandId};
 use crate::types::random::Random;
 use crate::{
     Blocks, BlocksMut, Configured, Dtype, Error, Format, Granularity, Kernel, Scheme, Storage,
@@ -85,6 +86,7 @@ impl Case {
         random: &mut Random,
     ) -> Self {
         let (program, storages) = (kernel.program(), variant.storages());
+        let in_positions = inputs_in_positions(kernel.definition);
         let mut configured = Configured::with_numbers(variant, &shapes.attributes);
         configured.definition = Some(kernel.definition);
 
@@ -94,7 +96,8 @@ impl Case {
         let mut quantizations = Vec::new();
         for (i, (&storage, shape)) in storages.iter().zip(&shapes.operands).enumerate() {
             let random = &mut Random(common_seed.unwrap_or_else(|| random.bits()));
-            let sharing = choose_sharing(program, storages, i, shape, dot_block, random);
+            let sharing =
+                choose_sharing(kernel.definition.body, storages, i, shape, dot_block, random);
             let is_output = i >= program.inputs;
             quantizations.push(Quantization::new(storage, shape, sharing, is_output, random));
         }
@@ -106,7 +109,7 @@ impl Case {
         let has_mask = |node: &Node| matches!(node, Node::Apply(Function::Only, _));
         let spoiled = (kernel.definition.body.iter().any(has_mask) && !random.one_in(3))
             .then(|| random.below(program.inputs))
-            .filter(|input| program.in_positions >> input & 1 == 0);
+            .filter(|input| in_positions >> input & 1 == 0);
         let (mut inputs, mut blanks, mut formats) = (Vec::new(), Vec::new(), Vec::new());
         for (i, (storage, shape)) in storages.iter().zip(&shapes.operands).enumerate() {
             let (lens, is_dense) =
@@ -132,7 +135,7 @@ impl Case {
                 inputs.push(buffer);
                 continue;
             }
-            buffer.fill(&mut || match program.in_positions >> i & 1 {
+            buffer.fill(&mut || match in_positions >> i & 1 {
                 0 => values.next(storage.dtype(), random),
                 _ => values::position(storage.dtype(), shapes.least_picked, caution, random),
             });
@@ -187,7 +190,7 @@ impl Case {
 
 /// The dimension that an operand's scales follow, and their block. An integer `dot` limits both.
 fn choose_sharing(
-    program: &Program,
+    body: &[Node],
     storages: &[Storage],
     operand: usize,
     shape: &[(Vec<usize>, usize)],
@@ -201,14 +204,16 @@ fn choose_sharing(
                 .map_or(limits(storages[side.index()].dtype()).is_some(), Format::is_integer)
         })
     };
-    let dots = program
-        .dots()
-        .map(|(sides, frame)| (sides.map(|side| program.streams[side].source.operand()), frame));
+    let operand_of = |side: NodeId| match body[unchecked(body, masked(body, side).1)] {
+        Node::Load(operand, ..) => operand.filter(|own| own.index() < storages.len()),
+        _ => None,
+    };
+    let dots = body.iter().filter_map(|node| match *node {
+        Node::Dot(list, sides) => Some((sides.map(operand_of), list)),
+        _ => None,
+    });
     let mut dots = dots.filter(|(sides, _)| sides.contains(&Some(OperandId(operand as u8))));
-    let list = dots
-        .clone()
-        .find_map(|(_, frame)| program.frames[frame].list)
-        .map_or(&[][..], |list| program.lists[list].0);
+    let list = dots.clone().next().map_or(&[][..], |(_, list)| list.0);
     let (in_dot, in_integer_dot) =
         (!list.is_empty(), dots.any(|(sides, _)| sides.iter().all(is_integer)));
     let is_blocked = matches!(storages[operand].quantization(), Some((_, Granularity::Blocked)));

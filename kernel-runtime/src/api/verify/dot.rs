@@ -1,6 +1,6 @@
 //! The reference's `dot`: plain loops over the summed axes, on operands that are decoded once.
 
-use super::axes::{AXES, Axes, Position};
+use super::axes::{Axes, Position};
 use super::functions::fused;
 use alloc::vec::Vec;
 
@@ -21,12 +21,12 @@ impl<T> Side<T> {
     pub(super) fn new(
         axes: &Axes,
         own: &[usize],
-        summed: &[usize],
+        (summed, within): (&[usize], Position),
         term: impl Fn(&Position) -> T,
     ) -> Self {
         let (outer, mut terms): (Vec<_>, _) =
             (own.iter().copied().filter(|axis| !summed.contains(axis)).collect(), Vec::new());
-        axes.each(&[&outer[..], summed].concat(), [0; AXES], &mut |at| terms.push(term(at)));
+        axes.each(&[&outer[..], summed].concat(), within, &mut |at| terms.push(term(at)));
         Self { outer, len: axes.volume(summed), terms }
     }
 

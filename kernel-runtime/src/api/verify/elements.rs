@@ -1,6 +1,7 @@
 //! Finds an operand's element, and its scale and zero point, from a position along each axis.
 
 use super::axes::{Axes, Dimensions, Position};
+use super::interpreter::Number;
 use super::numbers::{self, Step};
 use super::{blocks, dot::Term};
 use crate::types::Raw;
@@ -134,9 +135,29 @@ impl<'a> Elements<'a> {
             // SAFETY: the block is one of the operand's, which is alive.
             return blocks::value(format, unsafe { &*block }, element);
         }
+        self.decode(at, self.bits(at))
+    }
+
+    /// What some bits stand for at a position.
+    pub(super) fn decode(&self, at: &Position, bits: u64) -> f64 {
         match self.step(at) {
-            Some(step) => step.decode(self.raw.dtype, self.bits(at)),
-            None => numbers::decode(self.raw.dtype, self.bits(at)),
+            Some(step) => step.decode(self.raw.dtype, bits),
+            None => numbers::decode(self.raw.dtype, bits),
+        }
+    }
+
+    /// Whether it is of plain integers or `bool`.
+    pub(super) fn is_whole(&self) -> bool {
+        self.raw.quant.is_none()
+            && self.raw.format.is_none()
+            && numbers::whole_of(self.raw.dtype, 0).is_some()
+    }
+
+    /// The bits that storing a number gives. A whole one is exact if this is whole too.
+    pub(super) fn stored(&self, at: &Position, number: Number, wide: bool) -> u64 {
+        match number.exact().filter(|_| self.is_whole()) {
+            Some(whole) => whole.encode(self.raw.dtype, wide),
+            None => self.encode(at, number.real),
         }
     }
 

@@ -2,11 +2,12 @@
 
 use super::axes::{Axes, Position};
 use super::elements::Elements;
+use super::forms::{arguments, masked};
 use super::functions::{function, reduce, rounded};
 use super::numbers::{decode, encode, whole_of};
-use super::reference::arguments;
+use super::whole;
 use crate::api::kernel::Definition;
-use crate::types::program::{AttributeKind, AxisId, Function, Node, NodeId, OperandId};
+use crate::types::program::{AttributeKind, AxisId, Function, Node, NodeId, OperandId, Reduction};
 use alloc::vec::Vec;
 use arrayvec::ArrayVec;
 use core::cell::Cell;
@@ -66,7 +67,10 @@ impl<'a> Formulas<'a> {
             let varying = match *node {
                 Node::Index(axis) => 1 << axis.index(),
                 Node::Load(operand, picks, _) => {
-                    let own = operand.iter().flat_map(|own| &axes.of_operands[own.index()]);
+                    let own = operand
+                        .iter()
+                        .filter_map(|own| axes.of_operands.get(own.index()))
+                        .flatten();
                     let own = own.flatten().fold(0, |set, axis| set | 1 << axis);
                     picks.iter().map(|pick| pick.1).fold(own, with)
                 }
@@ -103,14 +107,6 @@ impl<'a> Formulas<'a> {
         })
     }
 
-    /// The condition of a term, if it has one, and the term.
-    pub(super) fn masked(&self, term: NodeId) -> (Option<NodeId>, NodeId) {
-        match self.definition.body[term] {
-            Node::Apply(Function::Only, &[condition, term]) => (Some(condition), term),
-            _ => (None, term),
-        }
-    }
-
     fn element(&self, operand: OperandId, at: &Position) -> Number {
         let operand = &self.operands[operand.index()];
         whole_of(operand.raw.dtype, operand.bits(at))
@@ -136,6 +132,7 @@ impl<'a> Formulas<'a> {
                 Whole(whole) if whole != 0 || wide.is_sign_positive() => Whole(whole),
                 _ => Real(if self.wide { wide } else { narrow.into() }),
             },
+            Node::Integer(&whole) => Whole(whole),
             Node::Attribute(attribute) => match (
                 self.definition.program.attributes[attribute].kind,
                 self.attributes[attribute.index()],
@@ -149,10 +146,14 @@ impl<'a> Formulas<'a> {
                 Some(at) => operand.map_or(Whole(1), |operand| self.element(operand, &at)),
                 None => self.value(otherwise.expect("the call has been checked"), at),
             },
-            Node::As { dtype, value: argument, .. } => Real(rounded(
-                self.wide,
-                decode(dtype, encode(dtype, self.real(self.value(argument, at)))),
-            )),
+            Node::As(dtype, argument) => {
+                let bits = match self.value(argument, at) {
+                    Whole(own) => whole::Whole::new(own).encode(dtype, self.wide),
+                    other => encode(dtype, self.real(other)),
+                };
+                whole_of(dtype, bits)
+                    .map_or(Real(rounded(self.wide, decode(dtype, bits))), |own| Whole(own.into()))
+            }
             Node::Apply(Function::Checked, arguments) => self.value(arguments[1], at),
             Node::Apply(own, arguments) => self.apply(
                 own,
@@ -162,18 +163,42 @@ impl<'a> Formulas<'a> {
                     .collect::<ArrayVec<_, 3>>(),
             ),
             Node::Reduce(kind, list, term) => {
-                let ((condition, term), mut terms) = (self.masked(term), Vec::new());
+                let ((condition, term), mut terms) =
+                    (masked(self.definition.body, term), Vec::new());
                 self.axes.each(&self.axes.members(list.0), *at, &mut |at| {
                     terms.push(
                         condition
                             .is_none_or(|id| self.real(self.value(id, at)) != 0.0)
-                            .then(|| self.real(self.value(term, at))),
+                            .then(|| self.value(term, at)),
                     );
                 });
-                let result = reduce(kind, self.wide, &terms);
-                if kind.gives_position() { Whole(result as i128) } else { Real(result) }
+                self.reduce(kind, &terms)
             }
             Node::Dot(..) => unreachable!("the compiler refuses a `dot` in a position"),
+        }
+    }
+
+    /// It is exact if all the terms are whole.
+    fn reduce(&self, kind: Reduction, terms: &[Option<Number>]) -> Number {
+        let reals: Vec<_> = terms.iter().map(|term| Some(self.real((*term)?))).collect();
+        let wholes = terms
+            .iter()
+            .flatten()
+            .map(|&term| if let Whole(own) = term { Some(own) } else { None });
+        let Some(wholes) = wholes.collect::<Option<Vec<_>>>() else {
+            let result = reduce(kind, self.wide, &reals);
+            return if kind.gives_position() { Whole(result as i128) } else { Real(result) };
+        };
+        let best = match kind {
+            Reduction::Sum => {
+                Some(wholes.iter().fold(0, |sum: i128, &own| sum.saturating_add(own)))
+            }
+            Reduction::Min | Reduction::Argmin => wholes.iter().copied().min(),
+            Reduction::Max | Reduction::Argmax => wholes.iter().copied().max(),
+        };
+        match kind.gives_position() {
+            true => Whole(wholes.iter().position(|&own| Some(own) == best).unwrap_or(0) as i128),
+            false => best.map_or(Real(reduce(kind, self.wide, &reals)), Whole),
         }
     }
 
@@ -187,6 +212,16 @@ impl<'a> Formulas<'a> {
             Real(_) => unreachable!(),
         };
         match (own, arguments) {
+            _ if own.is_bit_operation() => {
+                let whole = |&number| match Number::whole_if_it_is(self.real(number)) {
+                    _ if matches!(number, Whole(_)) => rank(number).0,
+                    Whole(whole) => whole,
+                    _ => 0,
+                };
+                let wholes: ArrayVec<_, 2> =
+                    arguments.iter().map(whole).map(whole::Whole::new).collect();
+                Whole(whole::Whole::apply(own, &wholes).finite().unwrap_or(0))
+            }
             (Add, &[Whole(a), Whole(b)]) => Whole(a.saturating_add(b)),
             (Sub, &[Whole(a), Whole(b)]) => Whole(a.saturating_sub(b)),
             (Mul, &[Whole(a), Whole(b)]) => Whole(a.saturating_mul(b)),

@@ -60,12 +60,8 @@ pub(super) fn function(function: Function, wide: bool) -> fn([f64; 3]) -> f64 {
         Function::Not => |[a, ..]| (a == 0.0).into(),
         Function::Only | Function::Checked => |[_, term, _]| term,
         Function::Table => unreachable!("only a format has a table"),
-        Function::Masked
-        | Function::AtMost
-        | Function::AtLeast
-        | Function::Exact
-        | Function::Retried => unreachable!("a body as written has nothing that a pass makes"),
         Function::Select => |[condition, yes, no]| if condition != 0.0 { yes } else { no },
+        _ => unreachable!("{function:?} takes whole numbers, or is made by a pass"),
     }
 }
 
@@ -90,7 +86,7 @@ pub(super) fn fused(a: f32, b: f32, c: f32) -> f32 {
 }
 
 /// Whether `later` takes the place of `earlier` as a maximum.
-fn beats(later: f64, earlier: f64) -> bool {
+pub(super) fn beats(later: f64, earlier: f64) -> bool {
     if later == earlier {
         later.is_sign_positive() && earlier.is_sign_negative()
     } else {

@@ -14,12 +14,16 @@ mod compare;
 mod dot;
 mod elements;
 mod exact;
+mod forms;
 mod functions;
+mod interpreter;
 mod numbers;
+mod producers;
 mod reference;
 mod route;
 mod shapes;
 mod values;
+mod whole;
 
 pub use reference::run_reference;
 
@@ -149,7 +153,11 @@ fn verify_variant(
         let Some(shapes) = Shapes::search(kernel.definition, variant, request, random) else {
             continue;
         };
-        let cautions = if kernel.program().in_positions == 0 { 0..1 } else { random.below(3)..6 };
+        let cautions = if shapes::inputs_in_positions(kernel.definition) == 0 {
+            0..1
+        } else {
+            random.below(3)..6
+        };
         for caution in cautions {
             let case = Case::new(kernel, variant, (request, &shapes), caution, random);
             let routes = Route::draw(random);

@@ -79,9 +79,9 @@ pub(super) fn whole_of(dtype: Dtype, bits: u64) -> Option<i64> {
 }
 
 /// The neighbour in `f64` with an odd significand, if the number is not there itself.
-pub(super) fn to_odd(whole: i64) -> f64 {
+pub(super) fn to_odd(whole: i128) -> f64 {
     let nearest = whole as f64;
-    match (nearest as i128).cmp(&whole.into()) {
+    match (nearest as i128).cmp(&whole) {
         core::cmp::Ordering::Less if nearest.to_bits().is_multiple_of(2) => nearest.next_up(),
         core::cmp::Ordering::Greater if nearest.to_bits().is_multiple_of(2) => nearest.next_down(),
         _ => nearest,

@@ -1,8 +1,10 @@
 //! The ways to make one call, none of which may change its results.
 
 use super::axes::Dimensions;
+use crate::exec::Machine;
 use crate::exec::Threads;
 use crate::marker::Dyn;
+use crate::types::pipeline::{Stage, each_stage};
 use crate::types::program::{AxisId, MAX_NAMED_AXES, Program};
 use crate::types::random::Random;
 use crate::types::scratch::Buffer;
@@ -133,10 +135,10 @@ fn pack(
     dimensions: &[Dimensions],
     inputs: &[Tensor<'_>],
 ) -> Result<Vec<(usize, Packed<Dyn>)>, Error> {
-    let program = configured.program();
+    let machine = configured.variant.machine();
     let mut packed = Vec::new();
     for (input, weights) in inputs.iter().enumerate() {
-        let Some(summed) = summed_dimensions(program, input, &dimensions[input], inputs) else {
+        let Some(summed) = summed_dimensions(machine, input, &dimensions[input], inputs) else {
             continue;
         };
         let is_last = summed == [weights.shape().len() as isize - 1];
@@ -147,17 +149,35 @@ fn pack(
     Ok(packed)
 }
 
+/// A program, and the number in the kernel of each of its operands.
+type Reader = (&'static Program, Vec<usize>);
+
+/// The kernel's one program, or else the stages of its pipeline.
+fn readers(machine: &Machine) -> Vec<Reader> {
+    let program = machine.program;
+    let mut readers = alloc::vec![(program, (0..program.operands.len()).collect())];
+    each_stage(program.pipeline.map_or(&[], |pipeline| pipeline.stages), &mut |stage| {
+        if let Stage::Tiled(unit) = stage {
+            let slots = unit.uses.iter().map(|(slot, _)| slot.0.into());
+            readers.push((machine.stages[unit.machine].program, slots.collect()));
+        }
+    });
+    readers
+}
+
 /// The dimensions to pack an input over, if it is read only as the last argument of `dot`s that
 /// sum over the same axes, and with no pick along those.
 fn summed_dimensions(
-    program: &Program,
+    machine: &Machine,
     input: usize,
     dimensions: &Dimensions,
     inputs: &[Tensor<'_>],
 ) -> Option<Vec<isize>> {
+    let program = machine.program;
     let storage = inputs[input].storage();
     let is_float = !inputs[input].0.is_integer() && storage.format().is_none();
-    let list_of = |stream| {
+    let kernel = program;
+    let list_of = |&(program, ref slots): &Reader, stream| {
         let ([left, _], frame) = program.dots().find(|([_, right], _)| *right == stream)?;
         let list = program.lists[program.frames[frame].list?].0;
         let access = program.access(stream)?;
@@ -165,13 +185,21 @@ fn summed_dimensions(
             list.iter().any(|&axis| pick.axis == Some(axis) || pick.position.axes.has(axis))
         });
         let left_has_format = (program.streams[left].source.operand())
-            .is_some_and(|left| inputs[left.index()].storage().format().is_some());
+            .and_then(|left| inputs.get(slots[left.index()]))
+            .is_some_and(|left| left.storage().format().is_some());
         let suits = !is_picked_along_list
+            && program.operands[access.operand?].axes == kernel.operands[input].axes
             && access.otherwise.is_none()
             && (!left_has_format || is_float || storage.format().is_some());
         suits.then_some(list)
     };
-    let lists: Vec<_> = program.streams_of(input).map(list_of).collect::<Option<_>>()?;
+    let mut lists = Vec::new();
+    for reader @ (program, slots) in &readers(machine) {
+        for operand in (0..slots.len()).filter(|&operand| slots[operand] == input) {
+            lists.extend(program.streams_of(operand).map(|stream| list_of(reader, stream)));
+        }
+    }
+    let lists: Vec<_> = lists.into_iter().collect::<Option<_>>()?;
     let list = *lists.first()?;
     if program.in_positions >> input & 1 == 1 || lists.iter().any(|other| *other != list) {
         return None;

@@ -1,12 +1,16 @@
 //! Makes up shapes and attributes that fit a signature.
 
 use super::axes::{AXES, Axes, Dimensions, dimensions, place, spelled_out};
+use super::forms::{needed_by, places_of};
 use super::values;
 use crate::api::kernel::{Compiled, Definition};
 use crate::plan::Request as Call;
 use crate::simd::CHUNK;
+use crate::types::binding::Binding;
 use crate::types::order::SPAN;
-use crate::types::program::{AttributeKind, AxisId, MAX_NAMED_AXES as REST, Node, Program};
+use crate::types::program::{
+    AttributeKind, AxisId, MAX_NAMED_AXES as REST, Node, ProducerKind, Program,
+};
 use crate::types::random::Random;
 use crate::types::{Layout, Raw};
 use crate::{Dtype, Error, Format, MAX_RANK, Shape};
@@ -49,6 +53,23 @@ pub(super) fn most_calls(definition: &Definition, variants: usize) -> Result<usi
     Ok((calls / variants.max(1)).max(1))
 }
 
+/// The nodes that the places of scatters need.
+fn nodes_in_places(definition: &Definition) -> impl Iterator<Item = &'static Node> {
+    let places: Vec<_> = definition.producers.iter().flat_map(places_of).collect();
+    definition.body.iter().zip(needed_by(definition, &places)).filter(|own| own.1).map(|own| own.0)
+}
+
+/// A bit for each input that a position or a place depends on.
+pub(super) fn inputs_in_positions(definition: &Definition) -> u16 {
+    let inputs = nodes_in_places(definition).filter_map(|node| match node {
+        Node::Load(Some(operand), ..) if operand.index() < definition.program.inputs => {
+            Some(1 << operand.0)
+        }
+        _ => None,
+    });
+    inputs.fold(definition.program.in_positions, |bits, input| bits | input)
+}
+
 /// What a case should exercise.
 pub(super) struct Request {
     /// Lengths for axes whose length is free. The others get short ones.
@@ -77,7 +98,7 @@ pub(super) fn requests(program: &Program, random: &mut Random) -> Vec<Request> {
         strided(vec![random.within(200..=700)]),
         strided(vec![random.within(4097..=4500), 1, 1]),
     ]);
-    if !program.lists.is_empty() {
+    if !program.lists.is_empty() || program.pipeline.is_some() {
         requests.extend([
             dense(vec![random.within(1..=40), random.within(65..=200)]),
             dense(vec![random.within(33..=140), random.within(5..=40), random.within(5..=20)]),
@@ -122,8 +143,9 @@ impl Shapes {
         random: &mut Random,
     ) -> Option<Self> {
         let (program, wide, mut last) = (definition.program, variant.machine().wide, None);
-        let is_free =
-            program.picked.is_empty() && program.axes.iter().all(|axis| axis.length.is_none());
+        let is_free = program.picked.is_empty()
+            && definition.producers.is_empty()
+            && program.axes.iter().all(|axis| axis.length.is_none());
         for draw in 0..DRAWS + LARGE_DRAWS {
             if draw == DRAWS && last.is_some() {
                 break;
@@ -131,7 +153,7 @@ impl Shapes {
             let Some(shapes) = Self::draw(definition, variant, request, draw, random) else {
                 continue;
             };
-            if is_free || shapes.are_good(program, wide) || draw == 0 && random.one_in(8) {
+            if is_free || shapes.are_good(definition, wide) || draw == 0 && random.one_in(8) {
                 return Some(shapes);
             }
             last = Some(shapes);
@@ -139,7 +161,16 @@ impl Shapes {
         last
     }
 
-    fn are_good(&self, program: &'static Program, wide: bool) -> bool {
+    fn are_good(&self, definition: &Definition, wide: bool) -> bool {
+        let program = definition.program;
+        let has_enough_to_rank = |binding: Binding| {
+            definition.producers.iter().all(|producer| match producer.kind {
+                ProducerKind::Top { list, rank, .. } => {
+                    binding.len(rank) <= binding.volume_of(list.0)
+                }
+                _ => true,
+            })
+        };
         let raw = |shape: &Vec<(_, usize)>| {
             Shape::new(&shape.iter().map(|own| own.1).collect::<Vec<_>>())
                 .map(|shape| Raw::new(core::ptr::null_mut(), Dtype::F32, Layout::dense(shape)))
@@ -158,7 +189,12 @@ impl Shapes {
                 block_kernels: None,
             })
         };
-        self.operands.iter().map(raw).collect::<Result<_, _>>().and_then(check).is_ok()
+        self.operands
+            .iter()
+            .map(raw)
+            .collect::<Result<_, _>>()
+            .and_then(check)
+            .is_ok_and(has_enough_to_rank)
     }
 
     fn draw(
@@ -181,7 +217,7 @@ impl Shapes {
         let rest_rank = random.pick(&[0, 1, 1, 1, 2, 2, 3]).max(needed).min(room.unwrap_or(0));
         let rest_rank = if request.has_empty_rest { 0 } else { rest_rank };
         let (of_operands, places) = place_axes(program, rest_rank, random);
-        let attributes = attributes(program, &places, random);
+        let attributes = attributes(definition, &places, random);
         let mut axes = Axes { lens: [1; AXES], of_operands };
         choose_lens(definition, &mut axes, (request, &blocks), draw, random, &|axes| {
             axes.by_formulas(definition, &attributes, wide)
@@ -212,8 +248,14 @@ impl Shapes {
             .iter()
             .flat_map(|access| access.picks)
             .filter(|pick| pick.position.inputs != 0);
+        let scattered = definition.producers.iter().flat_map(|producer| match producer.kind {
+            ProducerKind::Scatter { places, .. } => places,
+            _ => &[],
+        });
         let least_picked = from_data
-            .filter_map(|pick| Some(axes.lens[pick.axis?.index()]))
+            .filter_map(|pick| pick.axis)
+            .chain(scattered.map(|place| place.0))
+            .map(|axis| axes.lens[axis.index()])
             .min()
             .unwrap_or(row_len);
         Some(Self { operands, attributes, row_len, least_picked })
@@ -221,14 +263,18 @@ impl Shapes {
 }
 
 /// Those that formulas use are small, and often alike, so that many can be right at once.
-fn attributes(program: &Program, places: &[i64], random: &mut Random) -> Vec<f64> {
+fn attributes(definition: &Definition, places: &[i64], random: &mut Random) -> Vec<f64> {
+    let program = definition.program;
     let formulas = program
         .picked
         .iter()
         .flat_map(|access| access.picks)
         .map(|pick| pick.position)
         .chain(program.axes.iter().filter_map(|axis| axis.length));
-    let in_formulas = formulas.fold(0, |set, formula| set | formula.attributes);
+    let in_places = nodes_in_places(definition)
+        .map(|node| if let Node::Attribute(id) = node { 1 << id.0 } else { 0 });
+    let in_formulas = formulas
+        .fold(in_places.fold(0, |set, bit| set | bit), |set, formula| set | formula.attributes);
     let small: &[i32] = random.pick(&[
         &[-2, -1, 0, 1, 2, 3, 5, 8, 40][..],
         &[0, 1, 1, 2, 3, 4],
@@ -397,7 +443,9 @@ fn choose_lens(
                 .copied();
             axes.members(&kept.chain(listed).collect::<Vec<_>>())
         });
+        // The frames of a pipeline are in its stages. None has more than all the axes.
         let volume = frames
+            .chain(program.pipeline.map(|_| (0..AXES).collect()))
             .chain(axes.of_operands.iter().map(|own| own.concat()))
             .map(|own| {
                 own.iter().fold(1, |volume, &axis| axes.lens[axis].max(1).saturating_mul(volume))

@@ -30,6 +30,7 @@ pub(crate) struct Lanewise<'a> {
     /// Whether the tile adds to the results. Otherwise it overwrites them.
     pub(crate) resumes: bool,
     /// Whether these are the last taps. Until then, the results of integers hold their sums as `i32`.
+    /// Those of a whole product stay so.
     pub(crate) finishes: bool,
     pub(crate) sliding: Option<Sliding>,
     /// If this is present, these are the last taps, and write the output in the place of the results.

@@ -100,7 +100,7 @@ impl Lowering<'_, '_> {
         let mut operands = operands.map(|id| &self.code.operands[usize::from(id)]);
         let suits = !IS_SMALL
             && self.schedule.is_roomy
-            && matches!(step.folds(), [Fold { kind: Reduction::Sum, .. }])
+            && matches!(step.folds(), [Fold { kind: Reduction::Sum, is_whole: false, .. }])
             && self.schedule.request.working_type == Dtype::F32
             && step.guard.is_none()
             && tiling.taps != LoopId::UNIT

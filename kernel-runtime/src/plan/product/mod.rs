@@ -15,9 +15,10 @@ use super::schedule::{TileSize, loop_of};
 use super::{Multiplying, Request, Schedule};
 use crate::dot::{Product, SideLayout, Variation};
 use crate::read::nest::LoopId;
+use crate::types::Dtype;
 use crate::types::Error;
 use crate::types::binding::Binding;
-use crate::types::program::{FrameId, StepId, StreamId};
+use crate::types::program::{FrameId, StepId, StepKind, StreamId};
 use crate::types::scratch::Stack;
 use check::variations;
 
@@ -59,6 +60,11 @@ impl<'a> Schedule<'a> {
             let block_kernels = self.request.block_kernels;
             let product =
                 products.push(Product::new(microkernels, block_kernels, [left, right], k));
+            let results = program.steps_in(frame).find_map(|step| match step.kind {
+                StepKind::Product([.., results]) => program.intermediate_of(results),
+                _ => None,
+            });
+            product.is_whole = results.is_some_and(|id| self.request.dtype_of(id) == Dtype::I32);
             if let Some(packing) = right.packing {
                 product.packed_run = self.packed_run(sides[1], frame, packing.position_step);
             }

@@ -25,8 +25,8 @@ use crate::dot::PANEL;
 use crate::read::nest::{ArrayKind, DimId, DimSet, LoopId};
 use crate::simd::CHUNK;
 use crate::types::layout::span;
-use crate::types::order::{LANES, RUN};
-use crate::types::program::{Fold, Reduction, StepId};
+use crate::types::order::{LANES, RUN, SPAN};
+use crate::types::program::{Fold, StepId};
 use crate::types::scratch::{IS_SMALL, Region};
 use crate::types::{Dtype, Error, Raw};
 use core::ops::Range;
@@ -350,16 +350,19 @@ fn check_tile(
     for operand in &plan.operands[operands.range()] {
         let tiling = plan.tiling_of(operand.stream);
         let extents @ [rows, cols, taps] = tiling.sides().map(|id| level.extent(plan.nest, id));
+        // The accumulators of a whole sum are only as wide as a span needs.
+        let overflows_lanes =
+            tiling.is_along() && cols > SPAN && folds.iter().any(|fold| fold.is_whole);
         let is_never_empty = tiling.sides().iter().all(|&id| !level.may_be_empty(id));
         require(
-            is_never_empty && !extents.contains(&0) && taps <= RUN,
+            is_never_empty && !extents.contains(&0) && taps <= RUN && !overflows_lanes,
             &"a tile has a bad extent",
         )?;
         let [_, moves_by_tap] = operand.moves;
         let has_taps = !moves_by_tap || holds(plan, operand.tap_offsets, taps * size_of::<isize>());
         require(has_taps, &"a tile has too many taps")?;
 
-        let is_sum = |fold: &Fold| fold.kind == Reduction::Sum && fold.result == operand.stream;
+        let is_sum = |fold: &Fold| fold.has_runs() && fold.result == operand.stream;
         let runs =
             if tiling.is_along() && folds.iter().any(is_sum) { cols.div_ceil(RUN) } else { 1 };
         let row_len = match operand.lanes {

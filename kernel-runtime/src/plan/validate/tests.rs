@@ -57,6 +57,8 @@ static CAST: Program = Program {
     fold_with_map: None,
     is_simple: true,
     is_stage: false,
+    limits: &[],
+    pipeline: None,
 };
 
 /// The lists of a plan. In each that has two items, the input's is first.

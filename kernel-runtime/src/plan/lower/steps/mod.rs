@@ -13,7 +13,7 @@ use crate::plan::level::{Level, LevelKind};
 use crate::read::nest::LoopId;
 use crate::simd::CHUNK;
 use crate::types::order::{RUN, SPAN};
-use crate::types::program::{Fold, Reduction, Step, StepId, StepKind, StreamId};
+use crate::types::program::{Fold, Step, StepId, StepKind, StreamId};
 use crate::types::scratch::Region;
 
 impl<'l, 'a> Lowering<'l, 'a> {
@@ -146,7 +146,7 @@ impl<'l, 'a> Lowering<'l, 'a> {
         let list = tiling.list;
         let len = self.nest.loops[list].len;
         let size = tiling.size_along(list);
-        let has_sum = step.folds().iter().any(|fold| fold.kind == Reduction::Sum);
+        let has_sum = step.folds().iter().any(Fold::has_runs);
 
         // The tile function gives a sum for each run, and any other result for its whole tile.
         if len <= size && (len <= RUN || !has_sum) {
@@ -186,7 +186,7 @@ impl<'l, 'a> Lowering<'l, 'a> {
             let mut all = (first.0..).take(step.folds().len()).map(TotalsId);
             all.try_for_each(|totals| this.emit(level, Instruction::Merge { totals, phase }))
         };
-        let are_sums = step.folds().iter().all(|fold| fold.kind == Reduction::Sum);
+        let are_sums = step.folds().iter().all(Fold::has_runs);
         if are_sums && !self.needs_loop(level, list, size) {
             self.call_tile(level, id, Results::Partial(first))?;
             return merge(self, level, MergePhase::Whole);
@@ -247,6 +247,7 @@ impl<'l, 'a> Lowering<'l, 'a> {
         Ok(Totals {
             frame: step.frame,
             reduction: fold.kind,
+            is_whole: fold.is_whole,
             results: self.results_of(level, fold.result)?,
             partials,
             extremes: extremes.unwrap_or(partials),

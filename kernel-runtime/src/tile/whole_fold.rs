@@ -1,0 +1,98 @@
+//! Folds of whole numbers. They are exact, so their terms may be taken in any order.
+
+use super::Pointer;
+use super::fold::{Greatest, Least, Sum};
+use super::whole::{Arithmetic, Integer, Wholes};
+use crate::simd::Simd;
+use core::marker::PhantomData;
+
+/// A kind of fold, as whole numbers have it.
+pub trait WholeFolding {
+    /// The result of no terms.
+    fn neutral<T: Arithmetic>() -> T;
+    /// The result of the terms of both.
+    fn merge<T: Arithmetic>(a: T, b: T) -> T;
+}
+
+macro_rules! foldings {
+    ($($kind:ident: $neutral:ident, $merge:path;)*) => {$(
+        impl WholeFolding for $kind {
+            #[inline(always)]
+            fn neutral<T: Arithmetic>() -> T {
+                T::$neutral
+            }
+
+            #[inline(always)]
+            fn merge<T: Arithmetic>(a: T, b: T) -> T {
+                $merge(a, b)
+            }
+        }
+    )*};
+}
+
+foldings! {
+    Sum: ZERO, Arithmetic::add;
+    Least: MAX, Ord::min;
+    Greatest: MIN, Ord::max;
+}
+
+/// The accumulators of such a fold, for a chunk.
+pub struct WholeLanes<S: Simd, T: Copy, F>(S::Chunk<Wholes<S, T>>, S, PhantomData<F>);
+
+impl<S: Simd, T: Copy, F> Clone for WholeLanes<S, T, F> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<S: Simd, T: Copy, F> Copy for WholeLanes<S, T, F> {}
+
+impl<S: Simd, T: Arithmetic, F: WholeFolding> WholeLanes<S, T, F> {
+    /// The lanes before any number.
+    #[inline(always)]
+    pub fn new(s: S) -> Self {
+        Self(s.chunk(Wholes::splat(F::neutral())), s, PhantomData)
+    }
+
+    /// Takes in a vector of a chunk.
+    #[inline(always)]
+    pub fn add(&mut self, nth: usize, terms: Wholes<S, T>) {
+        let before = self.0[nth];
+        self.0[nth] = Wholes::from_fn(
+            #[inline(always)]
+            |i| F::merge(before.lane(i), terms.lane(i)),
+        );
+    }
+
+    /// Undoes all since `before` in the lanes past the end of a short chunk.
+    #[inline(always)]
+    pub fn keep_only(&mut self, len: usize, before: &Self) {
+        each_vector!(nth of S {
+            let lanes = Wholes::<S, u8>::from_fn(#[inline(always)] |i| (nth * S::LANES + i) as u8);
+            self.0[nth] = Wholes::select(lanes.less(Wholes::splat(len as u8)), self.0[nth], before.0[nth]);
+        });
+    }
+
+    /// The results of each lane.
+    #[inline(always)]
+    pub fn across<R: Integer>(self) -> S::Chunk<Wholes<S, R>> {
+        let mut results = self.1.chunk(Wholes::splat(R::ZERO));
+        each_vector!(nth of S { results[nth] = self.0[nth].wrap() });
+        results
+    }
+
+    /// Merges the lanes, and writes that as the result of a row.
+    ///
+    /// # Safety
+    /// The pointer must have room for an `R` for each row up to this one, side by side.
+    #[inline(always)]
+    pub unsafe fn store_along<R: Integer>(self, results: *const Pointer, row: usize) {
+        let mut result = F::neutral::<T>();
+        each!(nth < S::VECTORS, i < S::LANES => result = F::merge(result, self.0[nth].lane(i)));
+        // SAFETY: the caller vouches for the pointer.
+        unsafe {
+            (*results).data.at.cast::<R>().add(row).write_unaligned(R::wrapped(result.widen()))
+        }
+    }
+}
