@@ -1,13 +1,11 @@
 //! Activation functions.
 
 library! {
-    fn times_sigmoid(v, of) { max(v, -3.4e38) / (1.0 + exp(-of)) }
-
     /// `v / 6`, without dividing.
     fn sixth(v) { fma(v, 0.16666666, v * 9.934108e-9) }
 
     /// Negative values become 0.
-    pub fn relu(x: T) -> T where T: Real { max(x, 0.0) }
+    pub fn relu(x: T) -> T where T: Real { relu(x) }
 
     /// Negative values are scaled by `alpha`.
     pub fn leaky_relu(x: T; alpha: f32) -> T where T: Real { if x < 0.0 { alpha * x } else { x } }
@@ -16,10 +14,10 @@ library! {
     pub fn prelu(x: T, slope: T) -> T where T: Float | affine<u8 | i8> { if x < 0.0 { x * slope } else { x } }
 
     /// Negative values become `alpha * (exp(x) - 1)`.
-    pub fn elu(x: T; alpha: f32) -> T where T: Float { if x < 0.0 { alpha * exp_less_one(x) } else { x } }
+    pub fn elu(x: T; alpha: f32) -> T where T: Float { if x < 0.0 { alpha * expm1(x) } else { x } }
 
     /// `log(1 + exp(x))`, which does not overflow.
-    pub fn softplus(x: T) -> T where T: Float { max(x, 0.0) + log_of_one_plus(exp(-abs(x))) }
+    pub fn softplus(x: T) -> T where T: Float { softplus(x) }
 
     /// `x * tanh(softplus(x))`, computed with one exponential.
     pub fn mish(x: T) -> T where T: Float {
@@ -38,10 +36,10 @@ library! {
     pub fn clip(x: T; min: f32, max: f32) -> T where T: Real { clamp(x, min, max) }
 
     /// The logistic function.
-    pub fn sigmoid(x: T) -> T where T: Real { times_sigmoid(1.0, x) }
+    pub fn sigmoid(x: T) -> T where T: Real { sigmoid(x) }
 
     /// `x` times its sigmoid.
-    pub fn silu(x: T) -> T where T: Real { times_sigmoid(x, x) }
+    pub fn silu(x: T) -> T where T: Real { silu(x) }
 
     /// A piecewise-linear `silu`.
     pub fn hard_swish(x: T) -> T where T: Real {
@@ -50,23 +48,15 @@ library! {
     }
 
     /// GELU in its exact form, `x * (1 + erf(x / sqrt(2))) / 2`, to within `3.5e-7 * abs(x)`.
-    pub fn gelu(x: T) -> T where T: Real {
-        // The eighth root of the normal distribution's tail is nearly straight. This one is 0 at 8.
-        let a = min(abs(x), 8.0);
-        let high = fma(fma(fma(-2.9700115e-7, a, 7.4760355e-6), a, -6.012331e-5), a, 3.3542652e-5);
-        let low = fma(fma(fma(high, a, 0.0015062275), a, -0.00067428965), a, -0.031926617);
-        let root = fma(fma(low, a, -0.09145781), a, 0.91700405);
-        let half_power = (root * root) * (root * root);
-        fma(-(a * half_power), half_power, max(x, 0.0))
-    }
+    pub fn gelu(x: T) -> T where T: Real { gelu(x) }
 
     /// GELU in its tanh form, computed as the equal sigmoid, which does not cancel.
     pub fn gelu_tanh(x: T) -> T where T: Real {
-        times_sigmoid(x, x * fma(x * x, 0.07135481627260025, 1.5957691216057308))
+        max(x, -3.4e38) / (1.0 + exp(-(x * fma(x * x, 0.07135481627260025, 1.5957691216057308))))
     }
 
     /// `silu(gate) * up`.
-    pub fn swiglu(gate: T, up: T) -> T where T: Real { times_sigmoid(gate, gate) * up }
+    pub fn swiglu(gate: T, up: T) -> T where T: Real { silu(gate) * up }
 }
 
 pub(super) const KERNELS: &[crate::Kernel] = &[RELU, LEAKY_RELU, PRELU, ELU, SOFTPLUS, MISH, CLIP, SIGMOID, SILU, HARD_SWISH, GELU, GELU_TANH, SWIGLU];

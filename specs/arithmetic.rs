@@ -1,4 +1,4 @@
-//! Elementwise arithmetic, with broadcasting. Plain `i32` is computed in `f64`, and saturates.
+//! Elementwise arithmetic, with broadcasting. Plain `i32` is exact, and saturates.
 
 library! {
     /// The sum.

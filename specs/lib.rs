@@ -39,21 +39,9 @@ macro_rules! library {
             /// What takes any finite number to one whose square is finite too: 2^-80.
             fn shrink() { 8.271806125530277e-25 }
             fn is_finite(v) { abs(v) < INF }
-            fn mean(k, v) { sum_over(k, v) / len(k) }
 
             /// A negative position counts from the end.
             fn wrapped(axis, at) { if at < 0 && at >= -len(axis) { at + len(axis) } else { at } }
-
-            /// What the rounding of `1 + v` left out scales its logarithm.
-            fn log_of_one_plus(v) {
-                let u = 1.0 + v;
-                if u == 1.0 || v == INF { v } else { log(u) * (v / (u - 1.0)) }
-            }
-
-            fn exp_less_one(v) {
-                let high = fma(fma(fma(1.0 / 5040.0, v, 1.0 / 720.0), v, 1.0 / 120.0), v, 1.0 / 24.0);
-                if abs(v) < 0.35 { v * fma(fma(fma(high, v, 1.0 / 6.0), v, 0.5), v, 1.0) } else { exp(v) - 1.0 }
-            }
 
             $($specs)*
         }

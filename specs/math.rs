@@ -29,17 +29,13 @@ library! {
     pub fn erf(x: T) -> T where T: Real { erf(x) }
 
     /// `log(1 + x)`, accurate near 0.
-    pub fn log1p(x: T) -> T where T: Float { log_of_one_plus(x) }
+    pub fn log1p(x: T) -> T where T: Float { log1p(x) }
 
     /// `exp(x) - 1`, accurate near 0.
-    pub fn expm1(x: T) -> T where T: Float { exp_less_one(x) }
+    pub fn expm1(x: T) -> T where T: Float { expm1(x) }
 
     /// `x` to the power `y`, with the special cases of C's `pow`.
-    pub fn pow(x: T, y: T) -> T where T: Float {
-        let size = if y == 0.0 || abs(x) == 1.0 && (x > 0.0 || abs(y) == INF) { 1.0 } else { exp2(y * log2(abs(x))) };
-        let (is_whole, is_even) = (floor(y) == y, floor(y / 2.0) == y / 2.0);
-        if is_whole { if is_even { size } else { copysign(size, x) } } else if x < 0.0 && x > -INF { sqrt(x) } else { size }
-    }
+    pub fn pow(x: T, y: T) -> T where T: Float { pow(x, y) }
 }
 
 pub(super) const KERNELS: &[crate::Kernel] = &[FLOOR, CEIL, ROUND, SQRT, RSQRT, EXP, LOG, TANH, ERF, LOG1P, EXPM1, POW];

@@ -3,9 +3,9 @@
 library! {
     /// A rough mean, what its rounding left out, and the variance.
     fn moments(k, v) {
-        let rough = mean(k, v);
-        let rest = mean(k, v - rough);
-        (rough, rest, mean(k, (v - rough) * (v - rough)) - rest * rest)
+        let rough = mean_over(k, v);
+        let rest = mean_over(k, v - rough);
+        (rough, rest, mean_over(k, (v - rough) * (v - rough)) - rest * rest)
     }
 
     /// `v` with mean 0 and variance 1 along `k`. A row whose squares overflow is shrunk first.
@@ -43,8 +43,8 @@ library! {
 
     /// Divides the last axis by its root mean square, then scales it.
     pub fn rms_norm(x: T[.., k], gamma: T[k]; epsilon: f32) -> T[.., k] where T: Real {
-        let (square, small) = (mean(k, x * x), x * shrink());
-        let (by, square) = if square < INF { (1.0, square + epsilon) } else { (shrink(), mean(k, small * small)) };
+        let (square, small) = (mean_over(k, x * x), x * shrink());
+        let (by, square) = if square < INF { (1.0, square + epsilon) } else { (shrink(), mean_over(k, small * small)) };
         x * (by / sqrt(square)) * gamma
     }
 

@@ -33,6 +33,10 @@ families! {
     pad "window" "pad.rs",
     winograd "winograd" "winograd.rs",
     indexing "indexing" "indexing.rs",
+    scatter "indexing" "scatter.rs",
+    sort "sort" "sort.rs",
+    recurrent "recurrent" "recurrent.rs",
+    bits "bits" "bits.rs",
     attention "attention" "attention.rs",
     gguf "gguf" "gguf.rs",
 }

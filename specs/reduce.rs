@@ -15,7 +15,7 @@ library! {
 
     /// The mean.
     pub fn reduce_mean(x: T[.., axis]; axis: axis) -> T[..] where T: Real {
-        if is_finite(mean(axis, x)) { mean(axis, x) } else { mean(axis, x * shrink()) / shrink() }
+        if is_finite(mean_over(axis, x)) { mean_over(axis, x) } else { mean_over(axis, x * shrink()) / shrink() }
     }
 
     /// The maximum. NaN wins.

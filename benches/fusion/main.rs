@@ -8,23 +8,8 @@ mod support;
 mod thresholds;
 mod windows;
 
-use kernelsmith::{Backend, Error, View, ViewMut};
-use support::{Call, Data, best};
-
-/// Prints some comparisons.
-type Group = fn() -> Result<(), Error>;
-
-/// Prints how many times longer a call takes than another, for each unit of their work.
-fn compare(
-    name: &str,
-    (call, work): (Call<'_>, usize),
-    (other, other_work): (Call<'_>, usize),
-) -> Result<(), Error> {
-    let [time, other_time] = best([call, other])?;
-    let ratio = time / work as f64 / (other_time / other_work as f64);
-    println!("{name:<72} {ratio:6.2}  ({:.1} µs, {:.1} µs)", time / 1e3, other_time / 1e3);
-    Ok(())
-}
+use kernelsmith::{Error, View, ViewMut};
+use support::{Data, compare};
 
 /// An image that is stored with its channels last, as the op library takes one.
 fn image<T: kernelsmith::Element + Default>(data: &Data<T>) -> Result<View<'_, T>, Error> {
@@ -38,8 +23,7 @@ fn image_mut<T: kernelsmith::Element + Default>(
 }
 
 fn main() -> Result<(), Error> {
-    println!("Backend: {}", Backend::selected()?);
-    let groups: [(&str, Group); 9] = [
+    support::run_groups(&[
         ("tiles", thresholds::starting_a_tile),
         ("blocks", chains::mobilenet_blocks),
         ("chains", chains::other_chains),
@@ -49,9 +33,5 @@ fn main() -> Result<(), Error> {
         ("pad", lookups::pads),
         ("resize", lookups::resizing),
         ("thresholds", thresholds::neighbours),
-    ];
-    let wanted: Vec<_> =
-        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name);
-    groups.into_iter().filter(|(name, _)| is_wanted(name)).try_for_each(|(_, run)| run())
+    ])
 }

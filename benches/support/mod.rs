@@ -2,7 +2,7 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
-use kernelsmith::{Element, Error, View, ViewMut};
+use kernelsmith::{Backend, Element, Error, View, ViewMut};
 use std::time::{Duration, Instant};
 
 const ROUNDS: usize = 40;
@@ -96,4 +96,28 @@ impl Random {
         let mut numbers = drawn.iter().cycle();
         Data::new(shape, || numbers.next().copied().unwrap_or_default())
     }
+}
+
+/// Prints some comparisons.
+pub type Group = fn() -> Result<(), Error>;
+
+/// Prints how many times longer a call takes than another, for each unit of their work.
+pub fn compare(
+    name: &str,
+    (call, work): (Call<'_>, usize),
+    (other, other_work): (Call<'_>, usize),
+) -> Result<(), Error> {
+    let [time, other_time] = best([call, other])?;
+    let ratio = time / work as f64 / (other_time / other_work as f64);
+    println!("{name:<72} {ratio:6.2}  ({:.1} µs, {:.1} µs)", time / 1e3, other_time / 1e3);
+    Ok(())
+}
+
+/// Runs the groups that the command line names, or else all.
+pub fn run_groups(groups: &[(&str, Group)]) -> Result<(), Error> {
+    println!("Backend: {}", Backend::selected()?);
+    let wanted: Vec<_> =
+        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name);
+    groups.iter().filter(|(name, _)| is_wanted(name)).try_for_each(|(_, run)| run())
 }

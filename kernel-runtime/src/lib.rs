@@ -97,7 +97,7 @@ pub mod __private {
         lane_numbers,
     };
     pub use crate::tile::whole::{Integer, Wholes};
-    pub use crate::tile::whole_fold::WholeLanes;
+    pub use crate::tile::whole_fold::{ByteSums, WholeLanes};
     pub use crate::tile::{
         Codable, Coder, Direct, Indirect, Inside, Odd, Place, Places, Plain, Pointer, Quotient,
         SERIAL_LANES, STRIP, Scaled, Single, Spare, Strip, Tile, TileFn, TileFns, read_chunk,

@@ -1,9 +1,9 @@
 //! `dot` against a plain loop, and the calls that it refuses.
 
 use kernelsmith::{
-    Backend, Dtype, Error, ErrorKind, I4, Input, Network, Packed, Pool, Tensor, TensorMut, View,
-    ViewMut, affine, affine_blocked, affine_per_axis, bf16, f16, in_pool, kernel, on_backend, ops,
-    symmetric, symmetric_blocked, symmetric_per_axis, verify, verify_sample,
+    Backend, Dtype, Element, Error, ErrorKind, I4, Input, Network, Packed, Pool, Tensor, TensorMut,
+    View, ViewMut, affine, affine_blocked, affine_per_axis, bf16, f16, in_pool, kernel, on_backend,
+    ops, symmetric, symmetric_blocked, symmetric_per_axis, verify, verify_sample,
 };
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -476,4 +476,38 @@ fn misuses_of_packing_are_refused() {
         assert_eq!(error.map(|error| error.kind()), Some(kind));
     }
     assert_eq!(y, [7.0; 4]);
+}
+
+#[test]
+fn one_row_by_weights_in_place_has_the_bits_of_packed_ones() -> Result<(), Error> {
+    kernel! {
+        fn lone(x: f32 | i8[k], w: f32 | f16 | bf16 | u8 | i8[n, k]) -> f32[n] { dot(k, x, w) }
+    }
+    fn check<X: Element, W: Element>(x: fn(u8) -> X, w: fn(u8) -> W) -> Result<(), Error> {
+        let byte = |i: usize| (i * i / 7) as u8;
+        for [n, k] in [[32, 8], [64, 20], [100, 37], [96, 404], [32, 1300]] {
+            let (x, w): (Vec<_>, Vec<_>) =
+                ((0..k).map(byte).map(x).collect(), (0..n * k).map(byte).map(w).collect());
+            let (x, w) = (Tensor::new(&x), Tensor::new(View::new(&w, &[n, k])?));
+            let (call, packed) = (
+                LONE.configure(&[x.storage(), w.storage()], &[Dtype::F32.into()], &[])?,
+                Packed::new(w, 1)?,
+            );
+            for backend in Backend::available() {
+                let [in_place, expected] = [w, Tensor::new(&packed)].map(|w| {
+                    let mut y = vec![0.0_f32; n];
+                    let output = TensorMut::new(ViewMut::new(&mut y, &[n])?);
+                    call.clone().with_backend(backend)?.run(&[x, w], &mut [output]).map(|()| y)
+                });
+                assert_eq!(in_place?, expected?, "{n} x {k} on {backend}");
+            }
+        }
+        Ok(())
+    }
+    let real = |byte: u8| f32::from(byte) / 77.0 - 1.5;
+    check(real, real)?;
+    check(real, |byte| f16::from_f32(f32::from(byte) / 9.0))?;
+    check(real, |byte| bf16::from_f32(f32::from(byte) / 9.0))?;
+    check(u8::cast_signed, u8::cast_signed)?;
+    check(u8::cast_signed, |byte| byte)
 }

@@ -1,6 +1,9 @@
-//! Writes random specs, each with a twin whose inputs are in the opposite order, and random formats.
+//! Writes random specs, each with a twin whose inputs are in the opposite order, random formats, and
+//! random specs with whole numbers, `scan`, `scatter` and `top_over`.
 //!
 //! `KERNELSMITH_SPEC_SEED` gives other specs than the usual ones.
+
+mod sequences;
 
 use fastrand::Rng;
 use std::fmt::Write;
@@ -8,6 +11,7 @@ use std::{env, fs, path::Path};
 
 const SPECS: usize = 20;
 const FORMATS: usize = 4;
+const SEQUENCES: usize = 12;
 const AXES: [&str; 4] = ["i", "j", "k", ".."];
 const STORAGES: [&str; 8] = ["f32", "f32", "f32", "f16", "i8", "u4", "affine<u8>", "affine<i8>"];
 
@@ -193,9 +197,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let formats: String = (0..FORMATS).map(|number| writer.format(number)).collect();
     let users: String =
         (0..FORMATS).map(|number| format!("READ{number}, PRODUCT{number}, ")).collect();
+    let sequences: String =
+        (0..SEQUENCES).map(|number| sequences::spec(&mut writer.random, number)).collect();
+    let names: String = (0..SEQUENCES).map(|number| format!("SEQUENCE{number}, ")).collect();
     let code = format!(
-        "kernelsmith::kernel! {{\n{specs}{formats}}}\nconst TWINS: [Twins; {SPECS}] = [\n{rows}];
-        const ON_FORMATS: &[Kernel] = &[{users}];\n"
+        "kernelsmith::kernel! {{\n{specs}{formats}{sequences}}}\nconst TWINS: [Twins; {SPECS}] = [\n{rows}];
+        const ON_FORMATS: &[Kernel] = &[{users}];
+        const SEQUENCES: &[Kernel] = &[{names}];\n"
     );
     Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("specs.rs"), code)?)
 }

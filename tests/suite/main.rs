@@ -28,6 +28,7 @@ mod registry;
 mod remainders;
 mod rust;
 mod scratch;
+mod sequence_ops;
 mod stages;
 mod sums;
 #[path = "../support/mod.rs"]

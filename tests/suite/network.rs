@@ -365,3 +365,22 @@ fn a_long_chain_takes_two_buffers() {
     assert_eq!(compiled.arena_bytes(), 128);
     assert_eq!(run_floats(&mut compiled, x, &[3.0; 16], y), [-3.0; 16]);
 }
+
+#[test]
+fn a_network_chains_a_scan_and_a_selection() -> Result<(), Error> {
+    let mut network = Network::new();
+    let x = network.input(Dtype::F32, &[5]);
+    let (sums, best, places) =
+        (network.value(Dtype::F32), network.value(Dtype::F32), network.value(Dtype::I32));
+    network.node("sums", ops::CUMSUM, &[x], &[sums], &[("axis", Attribute::Int(0))]);
+    network.node("best", ops::TOP_K, &[sums], &[best, places], &[("k", Attribute::Int(2))]);
+    network.output(best);
+    network.output(places);
+    let (mut values, mut positions) = ([0.0_f32; 2], [0; 2]);
+    network.compile(SCALAR)?.run(
+        &[(x, Tensor::new(&[1.0_f32, 4.0, -3.0, 5.0, -9.0]))],
+        &mut [(best, TensorMut::new(&mut values)), (places, TensorMut::new(&mut positions))],
+    )?;
+    assert_eq!((values, positions), ([7.0, 5.0], [3, 1]));
+    Ok(())
+}

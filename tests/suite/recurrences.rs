@@ -26,7 +26,10 @@ kernel! {
 }
 
 fn prefix_sums(row: &[f32]) -> impl Iterator<Item = f32> {
-    row.iter().scan(0.0, |sum, x| Some(*sum += x).map(|()| *sum))
+    row.iter().scan(0.0, |sum, x| {
+        *sum += x;
+        Some(*sum)
+    })
 }
 
 #[test]

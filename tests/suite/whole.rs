@@ -127,6 +127,19 @@ fn other_uses_keep_the_bits_of_the_working_type() -> Result<(), Error> {
 }
 
 #[test]
+fn each_byte_of_a_row_of_any_length_counts_once() -> Result<(), Error> {
+    for len in [5, 32, 33, 48, 63, 97, 20_001] {
+        let (query, codes): (_, Vec<_>) =
+            (vec![0x0f_u8; len], (0..3 * len).map(|i| (i * i / 3) as u8).collect());
+        let distance = |row: &[u8]| row.iter().map(|byte| (byte ^ 0x0f).count_ones() as i32).sum();
+        let mut y = [0; 3];
+        hamming(&query, view(&codes, &[3, len]), &mut y)?;
+        assert_eq!(y[..], codes.chunks(len).map(distance).collect::<Vec<i32>>(), "{len}");
+    }
+    Ok(())
+}
+
+#[test]
 fn products_verify() {
     kernel! {
         fn both_centered(x: u8[m, k], w: u8[n, k], zero: u8[n]) -> i32[m, n] { dot(k, x - 128, w - zero) }

@@ -92,7 +92,7 @@ fn machines(
     }
     let functions =
         functions.into_iter().map(|(step, shape)| tile::function(schedule, step, shape));
-    let serial = (*role != Role::Tiled).then(|| serial::function(checked, schedule, role));
+    let serial = (*role != Role::Tiled).then(|| serial::function(schedule, role));
     let definitions = constants.definitions;
     (quote!(#(#functions)* #serial #definitions), machines)
 }

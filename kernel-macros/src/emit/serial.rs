@@ -8,7 +8,6 @@
 
 use super::sweep::{statement, value};
 use super::{whole, word};
-use crate::check::Checked;
 use crate::ir::{Lane, NodeId, StreamId};
 use crate::schedule::{Schedule, Varies};
 use crate::stages::Role;
@@ -69,7 +68,7 @@ fn write(
     }
 }
 
-pub(super) fn function(checked: &Checked<'_>, schedule: &Schedule, role: &Role) -> TokenStream {
+pub(super) fn function(schedule: &Schedule, role: &Role) -> TokenStream {
     let [step] = &schedule.steps[..] else { unreachable!("an elementwise body has one step") };
     let generics =
         schedule.operand_streams(step).into_iter().map(|stream| format_ident!("A{}", stream.0));
@@ -81,7 +80,7 @@ pub(super) fn function(checked: &Checked<'_>, schedule: &Schedule, role: &Role) 
     let places = step.streams().into_iter().map(place);
     let next_step = quote!(#(#places.next_step();)*);
     let loops = match role {
-        Role::Scatter(places) => scatter(checked, schedule, places, [open_all, next_step]),
+        Role::Scatter(places) => scatter(schedule, places, [open_all, next_step]),
         _ => scan(schedule, [open_all, next_step]),
     };
     quote! {
@@ -145,7 +144,6 @@ fn scan(schedule: &Schedule, [open_all, next_step]: [TokenStream; 2]) -> TokenSt
 
 /// The loop of a scatter. The pointer of each place follows those of the streams.
 fn scatter(
-    checked: &Checked<'_>,
     schedule: &Schedule,
     lanes: &[Lane],
     [open_all, next_step]: [TokenStream; 2],
@@ -158,17 +156,20 @@ fn scatter(
     let pointers = pointers.take(lanes.len());
     let lanes = lanes.iter().map(|lane| word(lane.name()));
     let offset = |stream| {
-        let operand = schedule.operand_of(stream).map_or(0, |operand| operand.0);
-        let is_state = operand < step.stores.len() || operand >= checked.signature.inputs;
         let place = place(stream);
-        if is_state { quote!(#place.elements(offset)) } else { quote!(0) }
+        quote!(#place.elements(offset))
     };
+    // A part of the state is read through the place that writes it. A CPU that sees one address can then
+    // pass the number from store to load at no cost.
     let lines = step.lines.iter().filter(|line| line.varies != Varies::Never).map(|line| {
-        statement(
-            schedule,
-            line,
-            line.stream().map(|stream| read(schedule, line.id, stream, &offset(stream))),
-        )
+        let read = line.stream().map(|stream| {
+            let part = schedule.operand_of(stream).and_then(|operand| step.stores.get(operand.0));
+            match part {
+                Some(&(state, _)) => read(schedule, line.id, state, &offset(state)),
+                None => read(schedule, line.id, stream, &quote!(0)),
+            }
+        });
+        statement(schedule, line, read)
     });
     let stores = step.stores.iter().map(|&store| write(schedule, store, &offset(store.0)));
     quote! {

@@ -158,13 +158,26 @@ fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> RowLoop {
     };
     let has_list = schedule.has_list(step);
     let chunks = if has_list && cut.is_none() && step.guard.is_none() {
-        chunks_then_short_copy(&sweeps, &folds, &run_chunks)
+        chunks_then_short_copy(&sweeps, &folds, &run_chunks, may_go_back(schedule, step))
     } else {
         chunks_in_one_body(&sweeps, &folds, &run_chunks, has_list)
     };
     let start_row = concatenated(&sweeps, |sweep| &sweep.each_row);
     let Folds { before_rows, after_row, after_rows, .. } = folds;
     RowLoop { before_rows, each_row: quote!(#start_row #chunks #after_row), after_rows }
+}
+
+/// Whether the last chunk of a list's row may move back to be a whole one. That changes the lanes of its terms,
+/// which only an exact fold allows.
+fn may_go_back(schedule: &Schedule, step: &Step) -> bool {
+    let has_plain_bytes = |stream: StreamId| {
+        schedule.streams[stream].whole.is_some_and(|dtype| dtype.bits >= 8)
+            && schedule.access_of(stream).is_some_and(|access| access.picks.is_empty())
+    };
+    let by_element = step.lines.iter().filter(|line| line.varies == Varies::ByElement);
+    step.stores.is_empty()
+        && step.folds().iter().all(|fold| fold.lane.is_some())
+        && by_element.filter_map(Line::stream).all(has_plain_bytes)
 }
 
 /// The first sweep of a split loop, which leaves the node `cut` in a buffer.
@@ -204,6 +217,8 @@ struct Folds {
     before_rows: TokenStream,
     /// Saves the accumulators, so that the lanes past the end of a short chunk can be put back.
     save: TokenStream,
+    /// Puts back the lanes that a last chunk shares with the one before it.
+    after_overlap: TokenStream,
     after_run: TokenStream,
     after_row: TokenStream,
     after_rows: TokenStream,
@@ -226,9 +241,10 @@ fn add_folds(schedule: &Schedule, step: &Step, sweep: &mut Sweep) -> Folds {
         let lanes = format_ident!("f{i}");
         let saved = format_ident!("before{i}");
         let term = value(fold.term);
-        sweep.after_short.extend(quote!(#lanes.keep_only(len, &#saved);));
         folds.save.extend(quote!(let #saved = #lanes;));
         if let Some(accumulators) = whole::accumulators(schedule, fold, Shape::Along(None)) {
+            sweep.after_short.extend(quote!(#lanes.keep_only(0..len, &#saved);));
+            folds.after_overlap.extend(quote!(#lanes.keep_only(32 - len..32, &#saved);));
             let pointer = fold.results[0].1.0;
             let result = whole::result_lane(fold);
             sweep.each_row.extend(quote!(let mut #lanes = #accumulators;));
@@ -238,6 +254,7 @@ fn add_folds(schedule: &Schedule, step: &Step, sweep: &mut Sweep) -> Folds {
                 .extend(quote!(#lanes.store_along::<#result>(pointers.add(#pointer), row);));
             continue;
         }
+        sweep.after_short.extend(quote!(#lanes.keep_only(len, &#saved);));
         let kind = accumulator_kind(fold);
         sweep.each_row.extend(quote!(let mut #lanes = Lanes::<S, W, #kind>::new(s);));
         sweep.each_vector.extend(quote!(#lanes.add(nth, #term, #positions);));
@@ -305,13 +322,19 @@ fn chunks_then_short_copy(
     sweeps: &[Sweep],
     folds: &Folds,
     run_chunks: &TokenStream,
+    may_go_back: bool,
 ) -> TokenStream {
-    let Folds { save, after_run, .. } = folds;
+    let Folds { save, after_overlap, after_run, .. } = folds;
     let count = chunks_in_run(run_chunks);
     let whole_chunks = chunk_loops(sweeps);
     let before_short = concatenated(sweeps, |sweep| &sweep.before_short);
     let after_short = concatenated(sweeps, |sweep| &sweep.after_short);
-    let short_chunk = sweeps.iter().map(Sweep::chunk);
+    let chunk: TokenStream = sweeps.iter().map(Sweep::chunk).collect();
+    let mut short_chunk = quote!(#before_short #save #chunk #after_short);
+    if may_go_back {
+        let go_back = concatenated(sweeps, |sweep| &sweep.go_back);
+        short_chunk = quote!(if S::LANES > 1 && tile.cols > 32 { #go_back #save #chunk #after_overlap } else { #short_chunk });
+    }
     quote! {
         loop {
             let count = #count;
@@ -322,7 +345,7 @@ fn chunks_then_short_copy(
         }
         if left != 0 {
             let len = tile.cols % 32;
-            #before_short #save #(#short_chunk)* #after_short
+            #short_chunk
         }
         #after_run
     }

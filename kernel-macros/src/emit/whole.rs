@@ -67,6 +67,7 @@ pub(super) fn accumulators(schedule: &Schedule, fold: &Fold, shape: Shape) -> Op
     let (result, term) = (fold.lane?, schedule.body.lane(fold.term)?);
     let (kind, lane) = match (fold.results[0].0, term, shape) {
         (Reduction::Sum, Lane::U8, Shape::Across) => (quote!(Sum), result.min(Lane::U16)),
+        (Reduction::Sum, Lane::U8, _) => return Some(quote!(ByteSums::<S>::new(s))),
         (Reduction::Sum, Lane::I8, Shape::Across) => (quote!(Sum), result.min(Lane::I16)),
         (Reduction::Sum, ..) if term <= Lane::I16 => (quote!(Sum), result.min(Lane::I32)),
         (Reduction::Sum, ..) => (quote!(Sum), result),

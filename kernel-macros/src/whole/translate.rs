@@ -87,10 +87,10 @@ impl<'a> Translator<'a> {
             self.analysis.body.results.iter().zip(targets).enumerate()
         {
             self.out.results[number] =
-                self.to_the_end(|this| this.stored_in(target.operand, result))?;
+                self.complete(|this| this.stored_in(target.operand, result))?;
         }
         while let Some(job) = self.producers.pending.pop() {
-            self.to_the_end(|this| this.fill_producer(job))?;
+            self.complete(|this| this.fill_producer(job))?;
         }
         let mut formulas = self.magnitudes.formulas;
         let all = self.limits.into_iter().reduce(|a, b| formulas.apply(Function::And, &[a, b]));
@@ -102,7 +102,7 @@ impl<'a> Translator<'a> {
     }
 
     /// Runs `work` until no node that it needs is too deep.
-    fn to_the_end<T>(&mut self, work: impl Fn(&mut Self) -> Result<T, Stop>) -> syn::Result<T> {
+    fn complete<T>(&mut self, work: impl Fn(&mut Self) -> Result<T, Stop>) -> syn::Result<T> {
         let mut needed = Vec::new();
         loop {
             let stop = match needed.last() {

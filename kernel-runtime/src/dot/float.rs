@@ -1,6 +1,7 @@
 //! The product of a float side and any other: fused multiply-adds of `f32`, in order along `k`.
 
 use super::decode::NarrowPanels;
+use super::lone_row::Columns;
 use super::microkernel::{Groups, Job, RunTable, SPARE_ROWS};
 use super::packing::Packing;
 use super::panel::{self, PANEL, Panels, SharedParameters};
@@ -88,6 +89,7 @@ pub(super) fn multiply(
 
     let shared = SharedParameters::of(right);
     let mut narrow = None;
+    let columns = Columns::of_floats(product, tile);
     if has_codes(layout) {
         let (panels, _) = panel::of_tile(product, tile, &shared, right_staged);
         narrow = Some(panels);
@@ -107,7 +109,7 @@ pub(super) fn multiply(
             // 16-bit floats have no parameters, so those two planes are never read.
             _ => narrow = Some(Panels { words, scales: words, zeros: words }),
         }
-    } else {
+    } else if columns.is_none() {
         let grid = right.elements.in_place(k, cols);
         match grid.filter(|_| layout.is_direct) {
             Some(grid) => {
@@ -126,10 +128,11 @@ pub(super) fn multiply(
 
     // SAFETY: each plane was found or filled for this k block, and `Progress` checked the results.
     unsafe {
-        match narrow {
-            None if product.left.is_grouped() => (product.microkernels.grouped_floats)(&job),
-            None => (product.microkernels.floats)(&job),
-            Some(panels) => multiply_narrow(product, tile, &job, panels),
+        match (narrow, columns) {
+            (Some(panels), _) => multiply_narrow(product, tile, &job, panels),
+            (None, Some(columns)) => (product.microkernels.lone_row)(&job, &columns),
+            _ if product.left.is_grouped() => (product.microkernels.grouped_floats)(&job),
+            _ => (product.microkernels.floats)(&job),
         }
     }
     let store_total = |row: usize, col: usize, total: f64| {

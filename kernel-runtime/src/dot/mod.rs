@@ -24,6 +24,7 @@ mod float;
 mod integer;
 pub(crate) mod lanewise;
 mod left;
+mod lone_row;
 mod microkernel;
 pub(crate) mod packing;
 mod panel;
@@ -270,13 +271,14 @@ impl Product {
     }
 
     /// Whether the microkernel of a tile can apply an [`Epilogue`]. It takes floats that are summed
-    /// in one lap, and a lone row of narrow weights has a microkernel of its own. Only a backend that
+    /// in one lap, and a lone row of narrow or transposed weights has a microkernel of its own. Only a backend that
     /// can mask its loads takes any number of columns.
     pub(crate) fn can_finish(&self, tile: &ProductTile<'_>) -> bool {
         let is_decoded = self.right.dtype != Dtype::F32 || self.right.format.is_some();
         !self.is_integer()
             && self.k_len <= LAP
-            && (tile.rows.len > 1 || !is_decoded)
+            && (tile.rows.len > 1
+                || !is_decoded && lone_row::Columns::of_floats(self, tile).is_none())
             && tile.packed_start.column.is_multiple_of(PANEL)
             && (self.microkernels.float_lanes >= DENSE_GRAIN
                 || tile.cols.len.is_multiple_of(DENSE_GRAIN))

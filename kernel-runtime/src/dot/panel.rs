@@ -5,6 +5,7 @@
 //! Bytes are signed and nibbles unsigned. Any other code has its top bit flipped, and [`bias`] added
 //! to its zero point. The codes that pad the last step are 0.
 
+use super::lone_row::{self, Columns};
 use super::side::{Plane, SideReaders, StagedRanges};
 use super::{Buffers, Product, ProductTile, WORD_BYTES};
 use crate::read::LoopRange;
@@ -110,7 +111,15 @@ pub(super) fn of_tile(
     let pitch = cols.len.next_multiple_of(CHUNK);
     let words = scratch.region(product.buffers.right.elements);
     if is_new {
-        write_words(right, cols, k, words, scratch.region(product.buffers.strip));
+        match Columns::of_bytes(product, tile) {
+            Some(columns) => {
+                lone_row::write_words(right.elements.cpu, &columns, words);
+                if layout.dtype == Dtype::U8 {
+                    flip(right.elements.cpu, words, k.len / BYTE_STEP * pitch, 0x80);
+                }
+            }
+            None => write_words(right, cols, k, words, scratch.region(product.buffers.strip)),
+        }
     }
     let buffers = product.buffers.right.parameters_in(scratch);
     let fill_with_bias = is_new.then(|| bias(layout.dtype));

@@ -6,6 +6,7 @@
 use super::decode::{NarrowPanels, decode};
 use super::lanewise::{Lanewise, multiply as in_lanes, narrow_lanes};
 use super::left::{Rows, arrange};
+use super::lone_row::{Columns, multiply as by_columns};
 use super::microkernel::{Bytes, Floats, GroupedFloats, Job, Nibbles, Pairs, Unpacked, multiply};
 use super::{BlockKernels, Product, ProductTile, Progress, StagedRanges};
 use crate::simd::{RoutineSimd, Simd, tokens::Scalar};
@@ -37,6 +38,7 @@ pub struct Microkernels {
     pub(super) floats: unsafe fn(&Job),
     pub(super) grouped_floats: unsafe fn(&Job),
     pub(super) decode: unsafe fn(&Job, &NarrowPanels),
+    pub(super) lone_row: unsafe fn(&Job, &Columns),
     pub(super) arrange: unsafe fn(&Rows),
     pub(super) bytes: unsafe fn(&Job),
     /// For weights whose pairs of bytes rarely saturate, if that is faster.
@@ -103,6 +105,7 @@ macro_rules! microkernels {
             floats: compile_for!($base $base_token, multiply[Floats] (job: &Job)),
             grouped_floats: compile_for!($base $base_token, multiply[GroupedFloats] (job: &Job)),
             decode: compile_for!($base $base_token, decode[] (job: &Job, narrow: &NarrowPanels)),
+            lone_row: compile_for!($base $base_token, by_columns[] (job: &Job, columns: &Columns)),
             arrange: compile_for!($features $token, arrange[] (rows: &Rows)),
             bytes: compile_for!($features $token, multiply[Bytes] (job: &Job)),
             pairs: const {
@@ -183,6 +186,7 @@ impl Table {
             }
             if !kinds.floats || IS_SMALL {
                 row.grouped_floats = |_| panic!("{UNLINKED}");
+                row.lone_row = |_, _| panic!("{UNLINKED}");
             }
             if !kinds.bytes {
                 row.multiply_integers = |_, _, _, _| panic!("{UNLINKED}");

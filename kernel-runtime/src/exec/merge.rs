@@ -269,8 +269,8 @@ impl Executor<'_> {
             }
             MergePhase::Finish if planned.is_whole => {
                 for (row, dtype, first) in self.result_rows(frame, results, extent) {
-                    // SAFETY: `Start` has set the totals.
                     write_whole_row(row, dtype, extent.cols, &|col| {
+                        // SAFETY: `Start` has set the totals.
                         unsafe { *totals.add(first + col) }.whole()
                     });
                 }

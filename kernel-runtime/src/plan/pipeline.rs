@@ -47,6 +47,8 @@ pub(crate) struct Placement {
     /// Its axes, the innermost last.
     pub(crate) axes: [AxisId; MAX_RANK],
     pub(crate) rank: usize,
+    /// A bit for each axis of `..` that it leaves out, since all its sources are broadcast along that.
+    pub(crate) omitted: u32,
     /// Its first byte among those of all the values.
     pub(crate) start: usize,
 }
@@ -101,6 +103,7 @@ impl<'a> Arrangement<'a> {
             let placement = arrangement.place(value)?;
             arrangement.values.push(placement);
         }
+        arrangement.omit_broadcast_axes();
         arrangement.check_selections()?;
         arrangement.choose_bands(has_products);
         arrangement.choose_batches(has_products, parts);
@@ -161,6 +164,7 @@ impl<'a> Arrangement<'a> {
             dtype,
             axes: core::array::from_fn(|i| axes.get(i).copied().unwrap_or_default()),
             rank: axes.len(),
+            omitted: 0,
             start: 0,
         })
     }
@@ -174,17 +178,52 @@ impl<'a> Arrangement<'a> {
             Order::Innermost(list) => {
                 let mut ranked =
                     self.binding.in_order(list).filter(|&axis| self.binding.len(axis) > 1);
-                ranked.next().is_none_or(|axis| is_dense(axis))
-                    && ranked.next().is_none()
+                ranked.next().is_none_or(is_dense) && ranked.next().is_none()
             }
-            _ => long.next_back().is_none_or(|axis| {
-                is_dense(axis) || self.binding.len(axis) < LEAST_VECTOR_LANES
-            }),
+            _ => long
+                .next_back()
+                .is_none_or(|axis| is_dense(axis) || self.binding.len(axis) < LEAST_VECTOR_LANES),
         };
         has_good_order
             && raw.storage() == dtype.into()
             && raw.packed.is_none()
             && self.request.program.operands[input].joined == 0
+    }
+
+    /// Stores the places of a scatter once for all the positions of `..` that share them. Its updates can then
+    /// take those positions as lanes.
+    fn omit_broadcast_axes(&mut self) {
+        let (pipeline, operands) = (self.pipeline, self.request.operands);
+        if !pipeline.independent.has(AxisId::REST) {
+            return;
+        }
+        let mut places = 0_u64;
+        each_stage(pipeline.stages, &mut |stage| {
+            if let Stage::Check { place: Slot(slot), .. } = stage {
+                places |= 1 << slot;
+            }
+        });
+        each_stage(pipeline.stages, &mut |stage| {
+            let Stage::Tiled(unit) = stage else { return };
+            let slots = || unit.uses.iter().map(|&(Slot(slot), _)| usize::from(slot));
+            let is_place = |slot: &usize| places >> slot & 1 == 1;
+            let varies = |slot: usize, axis| match operands.get(slot) {
+                Some(raw) => raw.arrays().is_some() || self.stride(slot, axis).is_some(),
+                None => pipeline.values[slot - operands.len()].axes.has(AxisId::REST),
+            };
+            let omitted = (self.binding.members(AxisSet::of(&[AxisId::REST])))
+                .filter(|&axis| self.binding.len(axis) > 1)
+                .filter(|&axis| slots().all(|slot| is_place(&slot) || !varies(slot, axis)))
+                .fold(0, |bits, axis| bits | 1 << axis.0);
+            for slot in slots().filter(is_place) {
+                let value = &mut self.values[slot - operands.len()];
+                let kept =
+                    value.axes[..value.rank].iter().filter(|axis| omitted >> axis.0 & 1 == 0);
+                let kept: ArrayVec<_, MAX_RANK> = kept.copied().collect();
+                value.axes[..kept.len()].copy_from_slice(&kept);
+                (value.rank, value.omitted) = (kept.len(), omitted);
+            }
+        });
     }
 
     fn check_selections(&self) -> Result<(), Error> {

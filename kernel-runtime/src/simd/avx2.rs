@@ -230,6 +230,10 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn truncate_f64(self, v: Pair<F64>) -> I32 {
             I32(_mm256_setr_m128i(_mm256_cvttpd_epi32(v.0.0), _mm256_cvttpd_epi32(v.1.0)))
         }
+        fn add_bytes_by_eights(self, sums: [u64; 4], bytes: [u8; 32]) -> [u64; 4] {
+            let of_eights = _mm256_sad_epu8(core::mem::transmute::<[u8; 32], __m256i>(bytes), _mm256_setzero_si256());
+            core::mem::transmute::<__m256i, [u64; 4]>(_mm256_add_epi64(core::mem::transmute::<[u64; 4], __m256i>(sums), of_eights))
+        }
         fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
         fn prefetch_far(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }

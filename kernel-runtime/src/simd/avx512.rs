@@ -189,6 +189,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             I32(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(_mm512_cvttpd_epi32(v.0.0)), _mm512_cvttpd_epi32(v.1.0)))
         }
         fn try_scale(self, v: F32, n: F32) -> Option<F32> { Some(F32(_mm512_scalef_ps(v.0, n.0))) }
+        fn add_bytes_by_eights(self, sums: [u64; 4], bytes: [u8; 32]) -> [u64; 4] { self.0.add_bytes_by_eights(sums, bytes) }
         fn prefetch(self, address: *const u8) -> () { self.0.prefetch(address) }
         fn prefetch_far(self, address: *const u8) -> () { self.0.prefetch_far(address) }
     }

@@ -380,6 +380,17 @@ pub trait Simd: Sealed + Copy + 'static {
         tail.copy_out();
     }
 
+    /// Adds each eight bytes to one of the sums.
+    #[inline(always)]
+    fn add_bytes_by_eights(
+        self,
+        mut sums: [u64; CHUNK / 8],
+        bytes: [u8; CHUNK],
+    ) -> [u64; CHUNK / 8] {
+        each!(i < CHUNK / 8 => sums[i] += u64::from(bytes[8 * i..][..8].iter().map(|&byte| u16::from(byte)).sum::<u16>()));
+        sums
+    }
+
     /// Hints that `address`, which need not be valid, will soon be read.
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}

@@ -109,6 +109,7 @@ impl<S: Simd, const VECTORS: usize> Simd for Twice<S, VECTORS> {
         fn int_less(self, a: Self::I32, b: Self::I32) -> <Self::F32 as Real>::Mask { Pair(self.0.int_less(a.0, b.0), self.0.int_less(a.1, b.1)) }
         fn load_f16(self, from: In<f16>, nth: usize) -> Self::F32 { Pair(self.0.load_f16(from, 2 * nth), self.0.load_f16(from, 2 * nth + 1)) }
         fn store_f16(self, to: Out<f16>, nth: usize, v: Self::F32) -> () { self.0.store_f16(to, 2 * nth, v.0); self.0.store_f16(to, 2 * nth + 1, v.1) }
+        fn add_bytes_by_eights(self, sums: [u64; 4], bytes: [u8; 32]) -> [u64; 4] { self.0.add_bytes_by_eights(sums, bytes) }
         fn prefetch(self, address: *const u8) -> () { self.0.prefetch(address) }
         fn prefetch_far(self, address: *const u8) -> () { self.0.prefetch_far(address) }
     }

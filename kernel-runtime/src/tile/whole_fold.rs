@@ -3,8 +3,9 @@
 use super::Pointer;
 use super::fold::{Greatest, Least, Sum};
 use super::whole::{Arithmetic, Integer, Wholes};
-use crate::simd::Simd;
+use crate::simd::{CHUNK, Simd};
 use core::marker::PhantomData;
+use core::ops::Range;
 
 /// A kind of fold, as whole numbers have it.
 pub trait WholeFolding {
@@ -65,12 +66,13 @@ impl<S: Simd, T: Arithmetic, F: WholeFolding> WholeLanes<S, T, F> {
         );
     }
 
-    /// Undoes all since `before` in the lanes past the end of a short chunk.
+    /// Undoes all since `before` in the lanes of a chunk that are outside a range.
     #[inline(always)]
-    pub fn keep_only(&mut self, len: usize, before: &Self) {
+    pub fn keep_only(&mut self, kept: Range<usize>, before: &Self) {
+        let (start, len) = (kept.start as u8, kept.len() as u8);
         each_vector!(nth of S {
-            let lanes = Wholes::<S, u8>::from_fn(#[inline(always)] |i| (nth * S::LANES + i) as u8);
-            self.0[nth] = Wholes::select(lanes.less(Wholes::splat(len as u8)), self.0[nth], before.0[nth]);
+            let is_kept = Wholes::from_fn(#[inline(always)] |i| ((nth * S::LANES + i) as u8).wrapping_sub(start) < len);
+            self.0[nth] = Wholes::select(is_kept, self.0[nth], before.0[nth]);
         });
     }
 
@@ -94,5 +96,53 @@ impl<S: Simd, T: Arithmetic, F: WholeFolding> WholeLanes<S, T, F> {
         unsafe {
             (*results).data.at.cast::<R>().add(row).write_unaligned(R::wrapped(result.widen()))
         }
+    }
+}
+
+/// The sum of a row of bytes. It adds neighbours first, which is cheaper than widening each.
+#[derive(Clone, Copy)]
+pub struct ByteSums<S: Simd> {
+    s: S,
+    chunk: [u8; CHUNK],
+    sums: [u64; CHUNK / 8],
+}
+
+impl<S: Simd> ByteSums<S> {
+    /// The sum of no bytes.
+    #[inline(always)]
+    pub fn new(s: S) -> Self {
+        Self { s, chunk: [0; CHUNK], sums: [0; CHUNK / 8] }
+    }
+
+    /// Takes in a vector of a chunk. They must come in order.
+    #[inline(always)]
+    pub fn add(&mut self, nth: usize, terms: Wholes<S, u8>) {
+        each!(i < S::LANES => self.chunk[nth * S::LANES + i] = terms.lane(i));
+        if nth == S::VECTORS - 1 {
+            self.sums = self.s.add_bytes_by_eights(self.sums, self.chunk);
+        }
+    }
+
+    /// Undoes the bytes of the last chunk that are outside a range. It is all that came since `before`.
+    #[inline(always)]
+    pub fn keep_only(&mut self, kept: Range<usize>, before: &Self) {
+        // A chunk of this has zeros up to any lane. A mask that is computed would be built a byte at a time.
+        const RISING: &[u8] = [[0; CHUNK], [u8::MAX; CHUNK]].as_flattened();
+        let (from_start, from_end) = (&RISING[CHUNK - kept.start..], &RISING[CHUNK - kept.end..]);
+        let mut chunk = self.chunk;
+        each!(i < CHUNK => chunk[i] &= from_start[i] & !from_end[i]);
+        self.sums = self.s.add_bytes_by_eights(before.sums, chunk);
+    }
+
+    /// Writes the sum as the result of a row.
+    ///
+    /// # Safety
+    /// As for [`WholeLanes::store_along`].
+    #[inline(always)]
+    pub unsafe fn store_along<R: Integer>(self, results: *const Pointer, row: usize) {
+        let [a, b, c, d] = self.sums;
+        let sum = R::wrapped(a.wrapping_add(c).wrapping_add(b.wrapping_add(d)).into());
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { (*results).data.at.cast::<R>().add(row).write_unaligned(sum) }
     }
 }

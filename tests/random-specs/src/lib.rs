@@ -71,6 +71,13 @@ fn each_format_matches_the_reference() {
 }
 
 #[test]
+fn each_sequence_matches_the_reference() {
+    for &kernel in SEQUENCES {
+        verify(kernel).unwrap_or_else(|error| panic!("{error}\n{}", kernel.explain()));
+    }
+}
+
+#[test]
 fn the_order_of_inputs_changes_no_bit() {
     for (kernel, twin, axes) in TWINS {
         let (variant, shapes) = (kernel.variants().next().unwrap(), axes.map(shape));

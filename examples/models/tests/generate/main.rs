@@ -2,6 +2,7 @@
 
 mod files;
 mod llama;
+mod sampling;
 #[path = "../support/mod.rs"]
 mod support;
 mod text;

@@ -96,10 +96,10 @@ impl Runner<'_> {
             !(is_inside(own.into(), own.into()) || may_drop && own == DROPPED_PLACE.into())
         };
         let mut bad = None;
-        // SAFETY: these are the positions of the present ranges.
         each_position(&outer, |at| {
-            bad = bad
-                .or_else(|| (0..len).map(|row| unsafe { place.read(at, rows, row) }).find(is_bad))
+            // SAFETY: these are the positions of the present ranges.
+            let mut places = (0..len).map(|row| unsafe { place.read(at, rows, row) });
+            bad = bad.or_else(|| places.find(is_bad));
         });
         let program = self.call.request.program;
         let name = &program.axes[axis].name;
@@ -232,8 +232,8 @@ impl Updates<'_> {
     /// # Safety
     /// As for [`run_serially`](Self::run_serially), with one of the rows.
     unsafe fn offset(&self, at: &[(AxisId, usize)], row: usize) -> Option<isize> {
-        // SAFETY: the contract is the same.
         let along = |(place, axis): (&Place, &ScatteredAxis)| {
+            // SAFETY: the contract is the same.
             Some(unsafe { place.position(at, self.rows.0, row) }? as isize * axis.stride)
         };
         self.places.iter().zip(self.scattered).map(along).sum()

@@ -75,7 +75,7 @@ impl<'a> Runner<'a> {
         let is_run = matches!(task, Task::Run);
         for stage in stages {
             match *stage {
-                Stage::Tiled(unit) => self.perform_tiled(unit, task)?,
+                Stage::Tiled(unit) => self.perform_once_along_omitted(unit, task)?,
                 Stage::Bands(axis, stages) => {
                     let (len, extent) =
                         (self.binding.len(axis), self.arrangement.extents[axis.index()].max(1));
@@ -225,7 +225,24 @@ impl<'a> Runner<'a> {
     pub(super) fn present_view(&self, slot: Slot) -> Raw {
         let axes = self.array(slot, When::Present, AxisSet(0)).axes & !self.stepping.0;
         let rest = if axes >> AxisId::REST.0 != 0 { 1 << AxisId::REST.0 } else { 0 };
-        self.view((slot, When::Present), AxisSet(axes % (1 << AxisId::REST.0) | rest)).0
+        self.view((slot, When::Present), AxisSet((axes % (1 << AxisId::REST.0)) | rest)).0
+    }
+
+    /// Performs a stage at only one position of the axes that its results leave out.
+    fn perform_once_along_omitted(&mut self, unit: Unit, task: &mut Task<'_>) -> Result<(), Error> {
+        let written = unit.uses.last().map(|&(slot, _)| self.held(slot));
+        let Some(Held::Stored(_, &Placement { omitted: omitted @ 1.., .. })) = written else {
+            return self.perform_tiled(unit, task);
+        };
+        let ranges = self.ranges.clone();
+        for (_, range) in
+            self.ranges.iter_mut().enumerate().filter(|(axis, _)| omitted >> axis & 1 == 1)
+        {
+            range.end = range.start + 1;
+        }
+        let result = self.perform_tiled(unit, task);
+        self.ranges = ranges;
+        result
     }
 
     #[inline(never)]

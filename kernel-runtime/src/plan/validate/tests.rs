@@ -24,8 +24,8 @@ const ALL_AXES: AxisSet = AxisSet(1 << AxisId::REST.0);
 static CAST: Program = Program {
     name: "cast",
     operands: &[
-        OperandSpec { name: "x", axes: &[AxisId::REST], joined: 0 },
-        OperandSpec { name: "output", axes: &[AxisId::REST], joined: 0 },
+        OperandSpec { name: "x", axes: &[AxisId::REST], joined: 0, whole: None },
+        OperandSpec { name: "output", axes: &[AxisId::REST], joined: 0, whole: None },
     ],
     inputs: 1,
     attributes: &[],

@@ -33,7 +33,7 @@ kernelsmith::kernel! {
     }
 
     pub fn project_gated(x: Activations[t, k], w: Weights[n, k], gate: f32[t, n]) -> f32[t, n] {
-        gate / (1.0 + exp(-gate)) * dot(k, x, w)
+        silu(gate) * dot(k, x, w)
     }
 
     /// What each position multiplies an element of a head by, and what it multiplies its partner by.
@@ -45,6 +45,4 @@ kernelsmith::kernel! {
     pub fn rotate(x: f32[t, (h, k, p = 2)], own: f32[t, (k, p)], other: f32[t, (k, p)]) -> f32 | f16[h, t, (k, p)] {
         x * own + x[p = 1 - p] * other
     }
-
-    pub fn likeliest(logits: f32[v]) -> u32[] { argmax_over(v, logits) }
 }

@@ -8,14 +8,15 @@ mod header;
 mod kernels;
 mod metadata;
 mod model;
+mod sampler;
 mod session;
 mod tokenizer;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Parser};
-use kernelsmith::ViewMut;
 use kernelsmith_models::{Device, Placement, best_rate, print, write_numbers};
 use model::Model;
+use sampler::Sampler;
 use session::Session;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -27,7 +28,7 @@ use tokenizer::{Tokenizer, take_whole_characters};
 struct Arguments {
     /// A GGUF file.
     model: PathBuf,
-    /// Streams the greedy continuation of this text.
+    /// Streams a continuation of this text.
     #[arg(long, allow_hyphen_values = true)]
     prompt: Option<String>,
     /// The most tokens to add to the prompt.
@@ -49,11 +50,14 @@ struct Arguments {
     #[arg(long)]
     time: bool,
     #[command(flatten)]
+    sampler: Sampler,
+    #[command(flatten)]
     placement: Placement,
 }
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    arguments.sampler.check()?;
     let device = Device::new(&arguments.placement)?;
     let unusable = || format!("cannot use {}", arguments.model.display());
     let map = file::map(&arguments.model).with_context(unusable)?;
@@ -73,7 +77,7 @@ fn main() -> Result<()> {
         return print(&format!("{}\n", ids.join(",")));
     }
     let (model, tokenizer) = load_with_tokenizer(&file).with_context(unusable)?;
-    continue_text(&model, &device, &tokenizer, prompt, arguments.tokens)
+    continue_text(&model, &device, &tokenizer, &arguments.sampler, prompt, arguments.tokens)
 }
 
 fn load_with_tokenizer<'a>(file: &'a file::Gguf<'a>) -> Result<(Model<'a>, Tokenizer<'a>)> {
@@ -91,6 +95,7 @@ fn continue_text(
     model: &Model<'_>,
     device: &Device,
     tokenizer: &Tokenizer<'_>,
+    sampler: &Sampler,
     prompt: &str,
     tokens: usize,
 ) -> Result<()> {
@@ -99,16 +104,15 @@ fn continue_text(
     let mut session = Session::new(model, device, unread.len().saturating_add(tokens))?;
     let mut logits = vec![0.0; model.sizes.vocabulary];
     let mut unprinted = Vec::new();
-    for _ in 0..tokens {
+    for step in 0..tokens {
         session.read(&unread, &mut logits)?;
-        let mut next = [0];
-        kernels::likeliest(&logits, device.to(ViewMut::new(&mut next, &[])?))?;
-        if tokenizer.ends_generation(next[0]) {
+        let next = sampler.choose(device, &logits, step)?;
+        if tokenizer.ends_generation(next) {
             break;
         }
-        unprinted.extend(tokenizer.decode(next[0]));
+        unprinted.extend(tokenizer.decode(next));
         print(&take_whole_characters(&mut unprinted))?;
-        unread = next.into();
+        unread = vec![next];
     }
     print("\n")
 }

@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    fn f(x: i8) -> u8 { count_ones(x) }
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+kernelsmith::kernel! {
+    fn f(x: f32) -> f32 { x ** 2.0 }
+}
+
+fn main() {}
