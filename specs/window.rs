@@ -66,8 +66,6 @@ library! {
         clamp(if nearest == Floor { floor(a / b) } else { ceil((2 * a - b) / (2 * b)) }, 0, n - 1)
     }
 
-    fn remainder(a, b) { a - b * floor(a / b) }
-
     /// A weight is a whole number of 2^-24, so that 1 less it is exact in `f32`.
     fn weight_units() { 16777216 }
 
@@ -75,13 +73,10 @@ library! {
     /// of the second.
     fn neighbours(o, n, m, coordinates) {
         let (a, b) = place(o, n, m, coordinates);
-        // The numerator is linear in `o`. Taking `o` in two halves keeps its remainder below 2^53.
-        let (start, _) = place(0, n, m, coordinates);
-        let (next, _) = place(1, n, m, coordinates);
-        let (slope, high) = (remainder(next - start, b), floor(o / 65536));
-        let excess = remainder(start + high * remainder(65536 * slope, b) + (o - 65536 * high) * slope, b);
-        let weight = clamp(floor((2 * excess * weight_units() + b) / (2 * b)), 1, weight_units() - 1);
-        (clamp(floor(a / b), 0, n - 1), clamp(ceil(a / b), 0, n - 1), weight as f32 / weight_units())
+        // `a` is negative only before the first pixel, where the two neighbours are the same.
+        let fraction = (a % b) as f32 / b as f32;
+        let weight = clamp(round(fraction * weight_units()), 1, weight_units() - 1) / weight_units();
+        (clamp(floor(a / b), 0, n - 1), clamp(ceil(a / b), 0, n - 1), weight)
     }
 
     /// A number between `a` and `b`. Neither weight is 0, which would make NaN of an infinity, and

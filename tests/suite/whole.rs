@@ -140,6 +140,19 @@ fn each_byte_of_a_row_of_any_length_counts_once() -> Result<(), Error> {
 }
 
 #[test]
+fn remainders_that_are_written_out_do_not_pile_up_their_bounds() -> Result<(), Error> {
+    kernel! {
+        fn rest(a, b) { a - b * floor(a / b) }
+        fn stirred(x: u8[t]) -> i32[t] { rest(rest(rest(rest(t * t, len(t)) * t, len(t)) * t, len(t)) * t, len(t)) }
+    }
+    let len = 100_003;
+    let mut y = vec![0; len];
+    stirred(&vec![0_u8; len], &mut y)?;
+    assert!(y.iter().zip(0_u128..).all(|(&y, t)| y as u128 == t.pow(5) % len as u128));
+    Ok(())
+}
+
+#[test]
 fn products_verify() {
     kernel! {
         fn both_centered(x: u8[m, k], w: u8[n, k], zero: u8[n]) -> i32[m, n] { dot(k, x - 128, w - zero) }

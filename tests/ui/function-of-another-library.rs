@@ -1,5 +1,5 @@
 kernelsmith::kernel! {
-    fn square(x: f32) -> f32 { pow(x, 2.0) }
+    fn square(x: f32) -> f32 { powf(x, 2.0) }
 }
 
 fn main() {}

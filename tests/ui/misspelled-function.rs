@@ -1,5 +1,5 @@
 kernelsmith::kernel! {
-    fn root(x: f32) -> f32 { sqr(x) }
+    fn root(x: f32) -> f32 { sqtr(x) }
 }
 
 fn main() {}

@@ -42,13 +42,16 @@ impl Translator<'_> {
             let message = "a whole number of this kernel must be exact, but could pass 128 bits; keep it in range with `&`, `%` or `as`";
             return Err(Error::new(self.kernel.as_written.syntax.name.span(), message).into());
         }
-        // Arithmetic on axes alone is not worth a second copy of the kernel's code.
-        let (assumption, least) = match self.width {
-            Width::Narrow if reads_data => (LIKELY, Lane::I32),
-            _ => (GREATEST, Lane::I64),
+        let [likely, greatest] = [LIKELY, GREATEST].map(|assumption| {
+            let assumed = self.magnitudes.evaluate(formula, assumption);
+            Bounds::new((-assumed, assumed)).lane()
+        });
+        let lane = match self.width {
+            Width::Narrow if reads_data => likely.max(Lane::I32),
+            // Arithmetic on axes alone is worth a second copy of the kernel's code only to avoid 128 bits.
+            Width::Narrow => likely.max(Lane::I64),
+            Width::Wide => greatest.max(Lane::I64),
         };
-        let assumed = self.magnitudes.evaluate(formula, assumption);
-        let lane = Bounds::new((-assumed, assumed)).lane().max(least);
         if always <= lane && !bounds.is_saturated() {
             return Ok((always, bounds));
         }

@@ -275,8 +275,15 @@ impl<'a> Magnitudes<'a> {
             (Min | Max, &[a, b]) | (Select, &[_, a, b]) => {
                 self.combine(Max, self.get(a), self.get(b))
             }
-            (Mul, &[a, b]) => self.product(a, b),
-            (Remainder, &[a, b]) => self.get(if self.get(a).gain > 0.0 { b } else { a }),
+            (Mul, &[a, b]) => match self.dividend_of(a, b).or(self.dividend_of(b, a)) {
+                Some([dividend, divisor]) => {
+                    self.combine(Add, self.get(dividend), self.get(divisor))
+                }
+                None => self.product(a, b),
+            },
+            (Remainder, &[a, b]) if self.get(a).gain > 0.0 => self.get(b),
+            (Remainder, &[a, b]) if self.get(b).gain > 0.0 => self.get(a),
+            (Remainder, &[a, b]) => self.combine(Min, self.get(a), self.get(b)),
             (BitAnd, &[a, b]) if bounds(a).low >= 0 || bounds(b).low >= 0 => {
                 self.get(if bounds(b).low >= 0 { b } else { a })
             }
@@ -298,6 +305,16 @@ impl<'a> Magnitudes<'a> {
             }
             _ => return None,
         })
+    }
+
+    /// Both sides of a rounded quotient, if it is by `divisor`. Its product with that is near the dividend,
+    /// as in `a - b * floor(a / b)`.
+    fn dividend_of(&self, rounded: NodeId, divisor: NodeId) -> Option<[NodeId; 2]> {
+        let Op::Apply(Function::Floor | Function::Ceil, quotient) = self.analysis.body.op(rounded)
+        else {
+            return None;
+        };
+        self.analysis.quotient(quotient[0]).filter(|&[_, own]| own == divisor)
     }
 
     /// The bound of a sum with `Add`, or of a choice with `Max`.

@@ -215,6 +215,11 @@ impl<S: Simd, T: Integer> Wholes<S, T> {
 
     #[inline(always)]
     pub fn to_float<W: Work>(self, s: S) -> W::Vector<S> {
+        if const { size_of::<T>() == size_of::<i64>() && S::LANES > 1 }
+            && let Some(exact) = self.wrap::<i64>().small_as_f64(s)
+        {
+            return W::from_f64(s, exact);
+        }
         match (T::FITS_I32, W::BITS) {
             (true, _) => W::from_int(s, self.ints(s)),
             (false, 32) => W::from_f32(s, self.reals(s.f32(0.0), T::to_f32)),
@@ -284,8 +289,11 @@ impl<S: Simd, T: Arithmetic> Wholes<S, T> {
     /// No CPU divides vectors of integers. A quotient of 32-bit numbers in `f64` truncates to the right one.
     #[inline(always)]
     fn quotient_by_variable(self, divisor: Self, s: S) -> Self {
-        if const { !T::FITS_I32 || S::LANES == 1 } {
+        if const { size_of::<T>() > size_of::<i64>() || S::LANES == 1 } {
             return self.quotient(divisor);
+        }
+        if const { !T::FITS_I32 } {
+            return self.wrap::<i64>().long_quotient(divisor.wrap(), s).wrap();
         }
         let [dividend, by] = [s.int_to_f64(self.ints(s)), s.int_to_f64(divisor.ints(s))];
         let zero = Self::splat(T::ZERO);
@@ -328,6 +336,40 @@ impl<S: Simd, T: Arithmetic> Wholes<S, T> {
     #[inline(always)]
     pub fn floor_div_by_variable(self, divisor: Self, s: S) -> Self {
         self.floored(divisor, self.quotient_by_variable(divisor, s))
+    }
+}
+
+/// Adding a number within 2^50 to this adds it to the bits too. That converts an `i64`, which few backends can.
+const BASE: f64 = (3_u64 << 51) as f64;
+const BASE_BITS: i64 = BASE.to_bits() as i64;
+
+impl<S: Simd> Wholes<S, i64> {
+    /// The same numbers, if all are within 2^50.
+    #[inline(always)]
+    fn small_as_f64(self, s: S) -> Option<S::F64> {
+        let mut all_bits = 0;
+        each!(i < S::LANES => all_bits |= self.lane(i).wrapping_add(1 << 50) as u64);
+        let plus_base = self.reals(
+            s.f64(0.0),
+            #[inline(always)]
+            |whole| f64::from_bits(whole.wrapping_add(BASE_BITS) as u64),
+        );
+        if all_bits >> 51 == 0 { Some(plus_base - s.f64(BASE)) } else { None }
+    }
+
+    /// As [`quotient`](Self::quotient), in `f64` if the numbers are small.
+    #[inline(always)]
+    fn long_quotient(self, divisor: Self, s: S) -> Self {
+        let (Some(dividend), Some(by)) = (self.small_as_f64(s), divisor.small_as_f64(s)) else {
+            return self.quotient(divisor);
+        };
+        let mut quotient = (dividend / by).trunc() + s.f64(BASE);
+        let lanes = simd::lanes(&mut quotient);
+        let quotient = Self::from_fn(
+            #[inline(always)]
+            |i| (lanes[i].to_bits() as i64).wrapping_sub(BASE_BITS),
+        );
+        Self::select(divisor.equal(Self::splat(0)), Self::splat(0), quotient)
     }
 }
 
