@@ -35,7 +35,7 @@ const FORMS: [(&str, &str); 12] = [
     ("t", "sum_over(n, scan(n, 0, |h| min(h, @) + a))[t = t - 1, else 2]"),
     ("t, n", "let (p, q) = scan(t, (0, 1), |(p, q)| (max(q, @), p - a)); p - q"),
     ("v = 8, n", "scatter(t, v = (_ + b) & 7, 0, |old| old + a + @)"),
-    ("t, n", "scatter(only(t, b != 1), t = abs(_) % len(t), a, |old| max(old, @))"),
+    ("t, n", "scatter(only(t, b != 1), t = abs(_) % len(t), a + 1, |old| max(old, @))"),
     ("v = 5", "scatter([t, n], v = abs(_ + a) % 5, 3, |old| old + 1) * 2"),
     ("t, j", "let (values, places) = top_over(n, j, a + @); values + places"),
     ("j", "let (values, places) = top_over([t, n], j, scan(t, 0, |h| h + a + @)); places - values"),

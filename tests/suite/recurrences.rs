@@ -171,11 +171,12 @@ fn elementwise_scans_verify() {
             y
         }
         fn record(x: f32 | i16[t]) -> (f32[t], bool[t]) { (scan(t, -INF, |top| max(top, x)) as f32, scan(t, false, |seen| seen || x > 2)) }
+        fn outer(k: i8 | f64[t, d], v: u8[t, n], keep: bool[t]) -> i32[t, d, n] { scan(t, 0, |s| if keep { s } else { 0 } + if k > 0 { k * v } else { v }) }
         fn selective(x: f32[t, d], a: f32[d, n], b: f32[t, n], c: f32[t, n]) -> f32[t, d] {
             sum_over(n, c * scan(t, 0.0, |h| exp(x * a) * h + b * x))
         }
     }
-    verified(&[RUNNING, ALONG, SMOOTH, BIQUAD, RECORD, SELECTIVE]);
+    verified(&[RUNNING, ALONG, SMOOTH, BIQUAD, RECORD, OUTER, SELECTIVE]);
 }
 
 #[test]

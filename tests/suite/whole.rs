@@ -178,6 +178,34 @@ fn reductions_verify() {
 }
 
 #[test]
+fn bit_operations_in_positions_verify() {
+    kernel! {
+        fn turned(x: f32[m, t]; by: i32) -> f32[m, t] { x[t = (t + by) % len(t), else 2.0] }
+        fn ring(x: f32[t, c]) -> f32[t, c] where r = 3 { sum_over(r, x[t = (t + r + len(t) - 1) % len(t)]) }
+        fn butterfly(x: f32[t], by: i8[t]; half: i32) -> f32[t] { x[t = t ^ half, else 1.0] + x[t = (by & 15 | t >> 2) << 1, else 3.0] }
+    }
+    verified(&[TURNED, RING, BUTTERFLY]);
+}
+
+#[test]
+fn bit_operations_find_the_positions_of_a_long_line() -> Result<(), Error> {
+    kernel! {
+        fn shuffled(x: f32[t], by: i32[t]) -> (f32[t], f32[t], f32[t]) {
+            (x[t = (t - 5 * by) % 777, else -1.0], x[t = (by & 15 | t >> 2) << 1], x[t = t ^ 64, else -1.0])
+        }
+    }
+    let (x, by): (Vec<_>, Vec<_>) = (0..50_001).map(|t| (t as f32, t * 7 % 2001 - 1000)).unzip();
+    let [mut turned, mut mixed, mut swapped] = [(); 3].map(|()| vec![0.0_f32; x.len()]);
+    shuffled(&x, &by, &mut turned, &mut mixed, &mut swapped)?;
+    let at = |position: i32| x.get(position as usize).copied().unwrap_or(-1.0);
+    for (i, (t, by)) in (0..).zip(by).enumerate() {
+        let expected = [(t - 5 * by) % 777, (by & 15 | t >> 2) << 1, t ^ 64].map(at);
+        assert_eq!([turned[i], mixed[i], swapped[i]], expected, "{t}");
+    }
+    Ok(())
+}
+
+#[test]
 fn maps_verify() {
     kernel! {
         fn arithmetic(a: T, b: T; c: i32) -> T where T: u8 | i16 | u32 | i64 { max(abs(a - b) * 3, floor(a / b)) - c + a % b }

@@ -42,10 +42,17 @@ pub(super) fn computation(body: &Body, id: NodeId) -> TokenStream {
             quote!(Wholes::<S, #lane>::#method::<W>(s, #(#values),*))
         }
         Function::Masked => quote!(Wholes::select(#(#values),*)),
-        // The optimizer turns a division by a constant into a multiplication.
-        Function::FloorDiv | Function::Remainder if body.constant(arguments[1]).is_none() => {
-            let method = word(&format!("{method}_by_variable"));
-            quote!(Wholes::#method(#(#values),*, s))
+        Function::FloorDiv | Function::Remainder => {
+            let [dividend, divisor] = [arguments[0], arguments[1]].map(value);
+            let quotient = match body
+                .constant(arguments[1])
+                .and_then(|constant| constant.whole())
+                .map(debug_tokens)
+            {
+                Some(number) => quote!(#dividend.quotient_by_constant(#number)),
+                None => quote!(#dividend.quotient_by_variable(#divisor, s)),
+            };
+            quote!(#dividend.#method(#divisor, #quotient))
         }
         _ => quote!(Wholes::#method(#(#values),*)),
     }

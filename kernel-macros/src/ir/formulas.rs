@@ -99,7 +99,8 @@ impl Body {
                 }
                 op @ Op::Apply(
                     Add | Sub | Mul | Div | Neg | Abs | Min | Max | Floor | Ceil | Trunc | Round
-                    | Less | LessEqual | Equal | NotEqual | And | Or | Not | Select,
+                    | Less | LessEqual | Equal | NotEqual | And | Or | Not | Select | Remainder
+                    | ShiftLeft | ShiftRight | BitAnd | BitOr | BitXor,
                     _,
                 ) => op.with_arguments(|id| renamed[&id]),
                 _ => return None,

@@ -99,7 +99,7 @@ impl Builder<'_, '_> {
     }
 
     /// Adds the stages of an elementwise step's terms, and gives the number of its own unit. Each term has
-    /// the axes of the `lanes`, and those of `all` that it varies along.
+    /// the axes of `all` that it varies along, and those of the `lanes` unless the step has outer products.
     fn add_step(
         &mut self,
         id: ProducerId,
@@ -111,10 +111,18 @@ impl Builder<'_, '_> {
         let nexts: Vec<_> = parts.iter().map(|part| part.value).collect();
         let dependents = self.dependents(id, &nexts);
         let body = &self.body;
+        // With two axes of lanes a step surely fills its vectors, and storing an outer product would only cost.
+        let has_many_lanes = lanes.members().filter(|&axis| axis != AxisId::REST).count() > 1;
+        let outer_products = match role {
+            Role::Scan if has_many_lanes => outer_products(body, &nexts, all, &dependents),
+            _ => BTreeSet::new(),
+        };
+        let shared_axes = if outer_products.is_empty() { lanes } else { AxisSet::default() };
         // A widening is cheaper in the loop than in memory, and no array holds 128 bits.
         let is_in_loop = |id: NodeId| {
             let is_widening = matches!(body.op(id), Op::Apply(Function::Wrap, from) if body.lane(from[0]) < body.lane(id) && body.lane(from[0]) != Some(Lane::Bool));
             dependents.contains(&id)
+                || outer_products.contains(&id)
                 || is_plain_number(body, id)
                 || is_widening
                 || body.lane(id) == Some(Lane::I128)
@@ -124,7 +132,7 @@ impl Builder<'_, '_> {
 
         let numbers = terms
             .iter()
-            .map(|&term| (as_number(&mut self.body, term), lanes | self.body.axes(term)));
+            .map(|&term| (as_number(&mut self.body, term), shared_axes | self.body.axes(term)));
         let numbers: Vec<_> = numbers.collect();
         let stored = self.add_terms(block, &numbers, Order::Like(all))?;
         let mut renamed = BTreeMap::new();
@@ -260,6 +268,30 @@ impl Builder<'_, '_> {
             .for_each(|pick| *pick = self.body.pick(pick.axis, renamed[&pick.position]));
         Ok(access)
     }
+}
+
+/// The nodes under `roots` that vary along `all` the axes of a scan, and come by arithmetic alone from values
+/// that each lack one, as `exp(delta[t, d] * a[d, n])` does.
+fn outer_products(
+    body: &Body,
+    roots: &[NodeId],
+    all: AxisSet,
+    dependents: &BTreeSet<NodeId>,
+) -> BTreeSet<NodeId> {
+    let has_all = |id: NodeId| all.is_within(body.axes(id));
+    let mut found = BTreeSet::new();
+    for id in body.needed_by(roots, |id| !has_all(id) && !dependents.contains(&id)) {
+        if let Op::Apply(function, arguments) = body.op(id)
+            && !matches!(function, Function::Only | Function::Masked)
+            && has_all(id)
+            && arguments.iter().all(|argument| {
+                found.contains(argument) || !has_all(*argument) && !dependents.contains(argument)
+            })
+        {
+            found.insert(id);
+        }
+    }
+    found
 }
 
 /// Whether a node follows from constants, attributes and lengths by arithmetic alone.

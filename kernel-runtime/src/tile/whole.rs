@@ -213,10 +213,22 @@ impl<S: Simd, T: Integer> Wholes<S, T> {
         reals
     }
 
+    /// The same numbers, if vectors can convert them with no rounding.
+    #[inline(always)]
+    fn exactly_as_f64(self, s: S) -> Option<S::F64> {
+        if const { T::FITS_I32 } {
+            Some(s.int_to_f64(self.ints(s)))
+        } else if const { size_of::<T>() <= size_of::<i64>() && S::LANES > 1 } {
+            self.wrap::<i64>().small_as_f64(s)
+        } else {
+            None
+        }
+    }
+
     #[inline(always)]
     pub fn to_float<W: Work>(self, s: S) -> W::Vector<S> {
-        if const { size_of::<T>() == size_of::<i64>() && S::LANES > 1 }
-            && let Some(exact) = self.wrap::<i64>().small_as_f64(s)
+        if const { !T::FITS_I32 }
+            && let Some(exact) = self.exactly_as_f64(s)
         {
             return W::from_f64(s, exact);
         }
@@ -229,11 +241,14 @@ impl<S: Simd, T: Integer> Wholes<S, T> {
 
     #[inline(always)]
     pub fn to_odd<W: Work>(self, s: S) -> W::Vector<S> {
-        let odd = self.reals(
-            s.f64(0.0),
-            #[inline(always)]
-            |whole| crate::types::exact::to_odd(whole.widen()),
-        );
+        let odd = match self.exactly_as_f64(s) {
+            Some(exact) => exact,
+            None => self.reals(
+                s.f64(0.0),
+                #[inline(always)]
+                |whole| crate::types::exact::to_odd(whole.widen()),
+            ),
+        };
         if W::BITS == 32 { W::from_f32(s, f64::to_odd_f32(s, odd)) } else { W::from_f64(s, odd) }
     }
 
@@ -286,9 +301,18 @@ impl<S: Simd, T: Arithmetic> Wholes<S, T> {
         quotient(a, b) -> T = a.quotient(b);
     }
 
+    /// The optimizer turns this into a multiplication. It would not find the constant in a vector.
+    #[inline(always)]
+    pub fn quotient_by_constant(self, divisor: T) -> Self {
+        Self::from_fn(
+            #[inline(always)]
+            |i| self.lane(i).quotient(divisor),
+        )
+    }
+
     /// No CPU divides vectors of integers. A quotient of 32-bit numbers in `f64` truncates to the right one.
     #[inline(always)]
-    fn quotient_by_variable(self, divisor: Self, s: S) -> Self {
+    pub fn quotient_by_variable(self, divisor: Self, s: S) -> Self {
         if const { size_of::<T>() > size_of::<i64>() || S::LANES == 1 } {
             return self.quotient(divisor);
         }
@@ -302,7 +326,7 @@ impl<S: Simd, T: Arithmetic> Wholes<S, T> {
 
     /// What is left of a truncated quotient, or 0 for a divisor of 0.
     #[inline(always)]
-    fn left_by(self, divisor: Self, quotient: Self) -> Self {
+    pub fn remainder(self, divisor: Self, quotient: Self) -> Self {
         let zero = Self::splat(T::ZERO);
         // The least number over -1 overflows, and has no remainder either.
         let is_minus_one = divisor.equal(Self::splat(T::wrapped(-1))).and(divisor.less(zero));
@@ -312,30 +336,10 @@ impl<S: Simd, T: Arithmetic> Wholes<S, T> {
 
     /// A truncated quotient, rounded down.
     #[inline(always)]
-    fn floored(self, divisor: Self, quotient: Self) -> Self {
+    pub fn floor_div(self, divisor: Self, quotient: Self) -> Self {
         let zero = Self::splat(T::ZERO);
         let is_inexact = self.not_equal(quotient.mul(divisor)).and(divisor.not_equal(zero));
         quotient.sub(is_inexact.and(self.bit_xor(divisor).less(zero)).wrap())
-    }
-
-    #[inline(always)]
-    pub fn remainder(self, divisor: Self) -> Self {
-        self.left_by(divisor, self.quotient(divisor))
-    }
-
-    #[inline(always)]
-    pub fn remainder_by_variable(self, divisor: Self, s: S) -> Self {
-        self.left_by(divisor, self.quotient_by_variable(divisor, s))
-    }
-
-    #[inline(always)]
-    pub fn floor_div(self, divisor: Self) -> Self {
-        self.floored(divisor, self.quotient(divisor))
-    }
-
-    #[inline(always)]
-    pub fn floor_div_by_variable(self, divisor: Self, s: S) -> Self {
-        self.floored(divisor, self.quotient_by_variable(divisor, s))
     }
 }
 

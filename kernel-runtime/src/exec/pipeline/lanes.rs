@@ -43,20 +43,31 @@ impl Array {
         self.raw.layout.offset + self.offset + along.sum::<isize>()
     }
 
-    /// A pointer to the element at some positions, whose rows run along one axis. Its chunks are `lanes`
+    /// A cursor at the element at some positions, whose rows run along one axis. Its chunks are `lanes`
     /// elements apart.
+    #[inline]
+    pub(super) fn cursor(
+        &self,
+        at: &[(AxisId, usize)],
+        rows: Option<AxisId>,
+        lanes: isize,
+    ) -> Cursor {
+        let dtype = self.raw.dtype;
+        Cursor {
+            row: dtype.byte_of(self.stride(rows)),
+            chunk: dtype.byte_of(lanes),
+            ..Cursor::fixed(self.raw.address(self.offset_at(at)))
+        }
+    }
+
+    /// The same, with the scale and the zero point.
     pub(super) fn pointer(
         &self,
         at: &[(AxisId, usize)],
         rows: Option<AxisId>,
         lanes: isize,
     ) -> Pointer {
-        let dtype = self.raw.dtype;
-        let data = Cursor {
-            row: dtype.byte_of(self.stride(rows)),
-            chunk: dtype.byte_of(lanes),
-            ..Cursor::fixed(self.raw.address(self.offset_at(at)))
-        };
+        let data = self.cursor(at, rows, lanes);
         let (scale, zero) = self.raw.shared_parameters();
         let ties_away = self.raw.quant.is_some_and(|quant| quant.ties_away);
         Pointer { data, scale, zero, ties_away, ..Pointer::UNUSED }
@@ -66,7 +77,8 @@ impl Array {
 /// Some axes, each with a length or a position.
 pub(super) type Extents = ArrayVec<(AxisId, usize), AXES>;
 
-/// The pointers of a step's streams. An operand has up to two, and the places of a scatter follow.
+/// The pointers of a step's streams. An operand has up to two, and the places of a scatter follow. They are
+/// filled where they lie, since moving so many bytes costs more than a short tile.
 pub(super) type Pointers = ArrayVec<Pointer, { 2 * MAX_OPERANDS + MAX_NAMED_AXES }>;
 
 /// Calls `visit` at each position of some axes, the last fastest.
@@ -98,8 +110,8 @@ pub(super) struct Lanes {
 
 impl Lanes {
     /// Takes from `axes` the innermost one of the state, and those around it that every array steps through
-    /// evenly. The state is the first of the arrays.
-    pub(super) fn take(axes: &mut Extents, arrays: &[Array]) -> Self {
+    /// evenly. The state is the first of the arrays. Vectors take only arrays with one of the `strides` along them.
+    pub(super) fn take(axes: &mut Extents, arrays: &[Array], strides: &[isize]) -> Self {
         axes.sort_unstable_by_key(|&(axis, _)| {
             core::cmp::Reverse(arrays[0].strides[axis.index()].unsigned_abs())
         });
@@ -112,8 +124,8 @@ impl Lanes {
             len *= more;
             axes.pop();
         }
-        let are_vectors =
-            len >= LEAST_VECTOR_LANES && arrays.iter().all(|array| array.stride(axis) == 1);
+        let are_vectors = len >= LEAST_VECTOR_LANES
+            && arrays.iter().all(|array| strides.contains(&array.stride(axis)));
         Self { axis, len, are_vectors }
     }
 
@@ -127,12 +139,10 @@ impl Lanes {
     }
 }
 
-/// The pointer of each stream of a step, from that of its operand.
-pub(super) fn pointers(machine: &Machine, of_operand: impl Fn(usize) -> Pointer) -> Pointers {
+/// The operand of each stream of a step.
+pub(super) fn streamed_operands(machine: &Machine) -> impl Iterator<Item = usize> {
     let operands = machine.program.streams.iter().map(|stream| stream.source.operand());
-    operands
-        .map(|operand| of_operand(operand.expect("a step's streams are its operands").index()))
-        .collect()
+    operands.map(|operand| operand.expect("a step's streams are its operands").index())
 }
 
 impl Runner<'_> {

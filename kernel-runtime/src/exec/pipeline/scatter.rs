@@ -1,6 +1,6 @@
 //! Checks the places of a scatter, and runs its updates in order.
 
-use super::lanes::{Array, Extents, Lanes, each_position, pointers};
+use super::lanes::{Array, Extents, Lanes, Pointers, each_position, streamed_operands};
 use super::stages::Runner;
 use crate::exec::Machine;
 use crate::exec::check::parameter;
@@ -146,7 +146,7 @@ impl Runner<'_> {
             others.iter().copied().filter(|&(axis, _)| !moves_place(axis)).collect();
         let is_regular = arrays[0].raw.arrays().is_none() && arrays[0].raw.dtype.bits() >= 8;
         let mut lanes = if is_regular {
-            Lanes::take(&mut outer, &arrays)
+            Lanes::take(&mut outer, &arrays, &[1])
         } else {
             take_last_dimension(&mut outer, &arrays)
         };
@@ -205,7 +205,7 @@ fn is_state(machine: &Machine, operand: usize) -> bool {
 fn take_last_dimension(axes: &mut Extents, arrays: &[Array]) -> Lanes {
     let innermost =
         (0..axes.len()).min_by_key(|&i| arrays[0].stride(Some(axes[i].0)).unsigned_abs());
-    Lanes::take(&mut innermost.map(|i| axes.remove(i)).into_iter().collect(), arrays)
+    Lanes::take(&mut innermost.map(|i| axes.remove(i)).into_iter().collect(), arrays, &[1])
 }
 
 impl Updates<'_> {
@@ -217,7 +217,8 @@ impl Updates<'_> {
     /// # Safety
     /// `at` must be a position of the axes that are neither the rows nor the lanes, in the present ranges.
     unsafe fn run_serially(&self, at: &[(AxisId, usize)]) {
-        let mut pointers = pointers(self.machine, |operand| self.pointer(operand, at));
+        let mut pointers = Pointers::new();
+        pointers.extend(streamed_operands(self.machine).map(|operand| self.pointer(operand, at)));
         pointers.extend(self.places.iter().map(|place| place.array.pointer(at, self.rows.0, 0)));
         let tile = Tile {
             scattered: self.scattered,
@@ -251,7 +252,8 @@ impl Updates<'_> {
             let offsets = offsets.map(|offset| self.arrays[0].raw.dtype.byte_of(offset));
             let offsets: ArrayVec<_, UPDATES_AT_ONCE> = offsets.take(UPDATES_AT_ONCE).collect();
             let picked = Picked { row_offsets: offsets.as_ptr(), ..Picked::INSIDE };
-            let pointers = pointers(self.machine, |operand| {
+            let mut pointers = Pointers::new();
+            pointers.extend(streamed_operands(self.machine).map(|operand| {
                 let mut pointer = self.pointer(operand, at);
                 pointer.skip(first as isize, 0);
                 if is_state(self.machine, operand) {
@@ -259,7 +261,7 @@ impl Updates<'_> {
                 } else {
                     pointer
                 }
-            });
+            }));
             if !offsets.is_empty() {
                 let tile = Tile::of_map(offsets.len(), self.lanes.len, self.numbers);
                 // SAFETY: each offset is that of a place inside the state, and a map takes its rows in order.
@@ -354,12 +356,13 @@ impl Updates<'_> {
         // SAFETY: the element is in the output, whose 4-bit data is always initialized.
         let mut nibble = if is_nibble { (unsafe { byte.read() }) >> shift } else { 0 };
         let copy = Cursor::fixed(&raw mut nibble);
-        let mut pointers = pointers(self.machine, |operand| {
+        let mut pointers = Pointers::new();
+        pointers.extend(streamed_operands(self.machine).map(|operand| {
             let is_state = is_state(self.machine, operand);
             let array = if is_state { &state } else { &self.arrays[operand] };
             let pointer = array.pointer(at, None, lanes.step(array));
             if is_state && is_nibble { Pointer { data: copy, ..pointer } } else { pointer }
-        });
+        }));
         // The state's pointer is at the place already, so each place is given as 0.
         let origin = Pointer { data: Cursor::fixed(&0_i64), ..Pointer::UNUSED };
         pointers.extend(self.places.iter().map(|_| origin));

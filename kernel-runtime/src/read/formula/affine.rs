@@ -150,6 +150,11 @@ impl Finder<'_, '_> {
             Equal => Some(truth(self.are_equal(a, b)?)),
             NotEqual => Some(truth(!self.are_equal(a, b)?)),
             And | Or => Some(b),
+            Remainder => {
+                let divisor = b.as_constant().filter(|&divisor| divisor > 0)?;
+                let sign = if self.is_at_most(truth(false), a)? { 1 } else { -1 };
+                a.plus(-sign * divisor, self.floor(a.times(sign)?, divisor)?)
+            }
             _ => None,
         }
     }

@@ -6,6 +6,7 @@ use crate::types::Dtype;
 use crate::types::exact::{Exact, Scope};
 use crate::types::program::{AxisId, Function, MAX_FORMULA_NODES, Node, NodeId};
 use arrayvec::ArrayVec;
+use kernelsmith_common::limits::MAX_SHIFT;
 
 /// Whole numbers below this are exact in `f64`, and so is the floor of their quotient.
 const WHOLE_LIMIT: f64 = (1_u64 << 53) as f64;
@@ -196,8 +197,39 @@ fn apply(function: Function, argument: impl Fn(usize) -> Interval) -> Option<(f6
             let no = if a.low == 1.0 { b } else { argument(2) };
             (yes.low.min(no.low), yes.high.max(no.high))
         }
-        _ => return None,
+        _ => return apply_to_bits(function, a, b),
     })
+}
+
+/// The same for a bit operation, if vectors can compute it: a shift by a constant, a remainder by a positive
+/// number, or logic within `i32`.
+fn apply_to_bits(function: Function, a: Interval, b: Interval) -> Option<(f64, f64)> {
+    use Function::*;
+    let fits_i32 = |own: Interval| own.is_below(-f64::from(i32::MIN));
+    let floor = |value| Scalar.f64(value).floor().first();
+    let factor = b.constant().map(shift_factor);
+    match function {
+        ShiftLeft => factor.map(|factor| (a.low * factor, a.high * factor)),
+        ShiftRight => factor.map(|factor| (floor(a.low / factor), floor(a.high / factor))),
+        Remainder if b.low > 0.0 => {
+            Some((a.low.clamp(1.0 - b.high, 0.0), a.high.clamp(0.0, b.high - 1.0)))
+        }
+        _ if !fits_i32(a) || !fits_i32(b) => None,
+        BitAnd => {
+            let not_negative = [a, b].into_iter().filter(|own| own.low >= 0.0);
+            not_negative.map(|own| own.high).reduce(f64::min).map(|high| (0.0, high))
+        }
+        BitOr | BitXor if a.low >= 0.0 && b.low >= 0.0 => {
+            Some((0.0, ((a.high.max(b.high) as u32 + 1).next_power_of_two() - 1).into()))
+        }
+        _ => None,
+    }
+}
+
+/// What a shift by some count multiplies or divides by.
+#[inline(always)]
+pub(super) fn shift_factor(count: f64) -> f64 {
+    (1_u64 << (count as u32).min(MAX_SHIFT)) as f64
 }
 
 /// The argument that a function gives unchanged, for all values within the intervals.

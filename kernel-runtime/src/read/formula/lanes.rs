@@ -1,5 +1,6 @@
 //! Runs a [`Routine`] along one axis, an instruction at a time for a block of positions.
 
+use super::interval::shift_factor;
 use super::routine::{Instruction, Location, Operation, REGISTERS, Routine};
 use crate::simd::{self, Real, Simd};
 use crate::types::exact::Scope;
@@ -178,6 +179,12 @@ unsafe fn apply<S: Simd>(
         Equal => each_vector_is!(|a, b, _| Real::select(a.equal(b), one, zero)),
         NotEqual => each_vector_is!(|a, b, _| Real::select(a.equal(b), zero, one)),
         Select => each_vector_is!(|a, b, c| Real::select(a.equal(zero), c, b)),
+        Remainder => each_vector_is!(|a, b, _| a - b * (a / b).trunc()),
+        ShiftLeft => each_vector_is!(|a, b, _| a * s.f64(shift_factor(b.first()))),
+        ShiftRight => each_vector_is!(|a, b, _| (a / s.f64(shift_factor(b.first()))).floor()),
+        BitAnd => each_vector_is!(|a, b, _| s.int_to_f64(s.truncate_f64(a) & s.truncate_f64(b))),
+        BitOr => each_vector_is!(|a, b, _| s.int_to_f64(s.truncate_f64(a) | s.truncate_f64(b))),
+        BitXor => each_vector_is!(|a, b, _| s.int_to_f64(s.truncate_f64(a) ^ s.truncate_f64(b))),
         _ => unreachable!("only those functions have intervals"),
     }
 }
