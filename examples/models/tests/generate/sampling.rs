@@ -3,7 +3,13 @@
 use crate::generate;
 use crate::llama::{Llama, VOCABULARY};
 use crate::support::Program;
+use gguf_rs_lib::tensor::TensorType as Type;
 use kernelsmith::Backend;
+
+/// The weights of this model have no two rows alike, so neither are its logits.
+fn without_ties() -> Program {
+    generate(&Llama::new(&[Type::F32]).bytes())
+}
 
 fn text(program: &Program, flags: &str) -> Result<String, String> {
     let arguments: Vec<_> = ["--prompt", "ABC"].into_iter().chain(flags.split(' ')).collect();
@@ -16,14 +22,14 @@ fn a_seed_gives_the_same_bits_on_every_cpu() {
     let flags = "--tokens 12 --temperature 1.5 --top-k 20 --top-p 0.95";
     for (backend, threads) in Backend::available().zip(1..) {
         let flags = format!("{flags} --seed 7 --backend {backend} --threads {threads}");
-        assert_eq!(text(&program, &flags).unwrap(), "SEEDED\n");
+        assert_eq!(text(&program, &flags).unwrap(), ",XF<^^cU#=$X\n");
     }
-    assert_ne!(text(&program, &format!("{flags} --seed 8")).unwrap(), "SEEDED\n");
+    assert_ne!(text(&program, &format!("{flags} --seed 8")).unwrap(), ",XF<^^cU#=$X\n");
 }
 
 #[test]
 fn each_flag_can_leave_only_the_likeliest_token() {
-    let program = generate(&Llama::of_every_format().bytes());
+    let program = without_ties();
     let greedy = text(&program, "--tokens 6").unwrap();
     for flags in
         ["--top-k 1", "--top-p 0", "--temperature 0 --seed 3", "--temperature 1e-30 --top-k 9999"]
@@ -35,7 +41,7 @@ fn each_flag_can_leave_only_the_likeliest_token() {
 #[test]
 fn tokens_are_drawn_as_often_as_their_logits_say() {
     const DRAWS: usize = 150;
-    let program = generate(&Llama::of_every_format().bytes());
+    let program = without_ties();
     let logits = program.logits(&["--ids", "32,33,34"]).split_off(2 * VOCABULARY);
     let mut order: Vec<_> = (0..VOCABULARY).collect();
     order.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
