@@ -9,7 +9,7 @@ use crate::tile::{Cursor, Picked, Pointer, ScatteredAxis, Tile};
 use crate::types::line::read_whole;
 use crate::types::pipeline::{Slot, Unit, When};
 use crate::types::program::{AxisId, AxisSet, MAX_NAMED_AXES, MAX_OPERANDS};
-use crate::types::{Error, Raw};
+use crate::types::{Dtype, Error, Raw};
 use arrayvec::ArrayVec;
 use kernelsmith_common::limits::{DROPPED_PLACE, UNWHOLE_PLACE};
 
@@ -24,28 +24,41 @@ struct Place {
 }
 
 impl Place {
+    /// The places of the rows that start at some positions.
+    fn rows(&self, at: &[(AxisId, usize)], rows: Option<AxisId>) -> PlaceRows {
+        let Cursor { at, row, .. } = self.array.cursor(at, rows, 0);
+        PlaceRows { at, row, dtype: self.array.raw.dtype, len: self.len }
+    }
+}
+
+/// The places along one axis of some rows of updates.
+#[derive(Clone, Copy)]
+struct PlaceRows {
+    at: *mut u8,
+    /// The bytes from one to the next.
+    row: isize,
+    dtype: Dtype,
+    /// The length of their axis.
+    len: usize,
+}
+
+impl PlaceRows {
     /// # Safety
-    /// The positions must be within the present ranges.
-    unsafe fn read(&self, at: &[(AxisId, usize)], rows: Option<AxisId>, row: usize) -> i64 {
-        let offset = self.array.offset_at(at) + row as isize * self.array.stride(rows);
+    /// The row must be within the present ranges.
+    #[inline]
+    unsafe fn read(self, row: usize) -> i64 {
         // SAFETY: the array has the present ranges.
-        unsafe { read_whole(self.array.raw.dtype, self.array.raw.address(offset)) }
+        unsafe { read_whole(self.dtype, self.at.wrapping_offset(row as isize * self.row)) }
     }
 
     /// The same as a position along its axis, unless the update is dropped.
     ///
     /// # Safety
     /// As for [`read`](Self::read).
-    unsafe fn position(
-        &self,
-        at: &[(AxisId, usize)],
-        rows: Option<AxisId>,
-        row: usize,
-    ) -> Option<usize> {
+    #[inline]
+    unsafe fn position(self, row: usize) -> Option<usize> {
         // SAFETY: the contract is the same.
-        usize::try_from(unsafe { self.read(at, rows, row) })
-            .ok()
-            .filter(|&position| position < self.len)
+        usize::try_from(unsafe { self.read(row) }).ok().filter(|&position| position < self.len)
     }
 }
 
@@ -97,8 +110,9 @@ impl Runner<'_> {
         };
         let mut bad = None;
         each_position(&outer, |at| {
+            let rows = place.rows(at, rows);
             // SAFETY: these are the positions of the present ranges.
-            let mut places = (0..len).map(|row| unsafe { place.read(at, rows, row) });
+            let mut places = (0..len).map(|row| unsafe { rows.read(row) });
             bad = bad.or_else(|| places.find(is_bad));
         });
         let program = self.call.request.program;
@@ -228,16 +242,21 @@ impl Updates<'_> {
         unsafe { self.lanes.function(self.machine, self.runner.call.cpu)(&pointers, &tile) }
     }
 
+    fn place_rows(&self, at: &[(AxisId, usize)]) -> ArrayVec<PlaceRows, MAX_NAMED_AXES> {
+        self.places.iter().map(|place| place.rows(at, self.rows.0)).collect()
+    }
+
     /// The elements from the start of the state to the place of an update, unless that is dropped.
     ///
     /// # Safety
-    /// As for [`run_serially`](Self::run_serially), with one of the rows.
-    unsafe fn offset(&self, at: &[(AxisId, usize)], row: usize) -> Option<isize> {
-        let along = |(place, axis): (&Place, &ScatteredAxis)| {
+    /// The row must be within the present ranges.
+    #[inline]
+    unsafe fn offset(&self, places: &[PlaceRows], row: usize) -> Option<isize> {
+        let along = |(place, axis): (&PlaceRows, &ScatteredAxis)| {
             // SAFETY: the contract is the same.
-            Some(unsafe { place.position(at, self.rows.0, row) }? as isize * axis.stride)
+            Some(unsafe { place.position(row) }? as isize * axis.stride)
         };
-        self.places.iter().zip(self.scattered).map(along).sum()
+        places.iter().zip(self.scattered).map(along).sum()
     }
 
     /// Gives the tile function each run of updates that are not dropped.
@@ -245,10 +264,11 @@ impl Updates<'_> {
     /// # Safety
     /// As for [`run_serially`](Self::run_serially).
     unsafe fn run_vectors(&self, at: &[(AxisId, usize)]) {
-        let mut first = 0;
+        let (places, mut first) = (self.place_rows(at), 0);
         while first < self.rows.1 {
             // SAFETY: these are rows of the tile.
-            let offsets = (first..self.rows.1).map_while(|row| unsafe { self.offset(at, row) });
+            let offsets =
+                (first..self.rows.1).map_while(|row| unsafe { self.offset(&places, row) });
             let offsets = offsets.map(|offset| self.arrays[0].raw.dtype.byte_of(offset));
             let offsets: ArrayVec<_, UPDATES_AT_ONCE> = offsets.take(UPDATES_AT_ONCE).collect();
             let picked = Picked { row_offsets: offsets.as_ptr(), ..Picked::INSIDE };
@@ -277,14 +297,15 @@ impl Updates<'_> {
     /// # Safety
     /// As for [`run_serially`](Self::run_serially).
     unsafe fn run_by_runs(&self, at: &[(AxisId, usize)], Slot(output): Slot) {
+        let places = self.place_rows(at);
         for row in 0..self.rows.1 {
             let mut position: Extents =
                 at.iter().copied().chain(self.rows.0.map(|axis| (axis, row))).collect();
             // SAFETY: this is a row of the tile.
-            let Some(offset) = (unsafe { self.offset(at, row) }) else { continue };
+            let Some(offset) = (unsafe { self.offset(&places, row) }) else { continue };
             // SAFETY: as above.
             let place_along =
-                |place: &Place| unsafe { place.position(at, self.rows.0, row) }.unwrap_or(0);
+                |place: &Place| unsafe { place.rows(at, self.rows.0).position(row) }.unwrap_or(0);
             let mut lane = 0;
             while lane < self.lanes.len {
                 position.retain(|&mut (axis, _)| Some(axis) != self.lanes.axis);

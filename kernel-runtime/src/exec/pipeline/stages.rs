@@ -113,6 +113,7 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
+    #[inline(always)]
     fn held(&self, Slot(slot): Slot) -> Held<'a> {
         let operands = self.call.request.operands;
         let Some(number) = usize::from(slot).checked_sub(operands.len()) else {
@@ -141,7 +142,6 @@ impl<'a> Runner<'a> {
     /// The elements of a slot from the start of the present ranges on. It has all of the axes in `whole`.
     pub(super) fn array(&self, slot: Slot, when: When, whole: AxisSet) -> Array {
         let is_whole = |axis: AxisId| axis.is_named() && whole.has(axis);
-        let mut strides = [0; AXES];
         match self.held(slot) {
             Held::Operand(operand, raw) => {
                 let mut array = Array::new(*raw);
@@ -152,10 +152,10 @@ impl<'a> Runner<'a> {
                             if is_whole(axis) { 0 } else { self.ranges[axis.index()].start };
                         array.offset += first as isize * stride;
                         array.axes |= 1 << axis.0;
-                        strides[axis.index()] = stride;
+                        array.strides[axis.index()] = stride;
                     }
                 }
-                Array { strides, ..array }
+                array
             }
             Held::Stored(value, &Placement { dtype, axes, rank, start, .. }) => {
                 let mut array = Array::new(Raw::new(core::ptr::null_mut(), dtype, Layout::line(0)));
@@ -169,22 +169,23 @@ impl<'a> Runner<'a> {
                     };
                     array.offset += first.rem_euclid(capacity.max(1) as isize) * elements as isize;
                     array.axes |= 1 << axis.0;
-                    strides[axis.index()] = if capacity > 1 { elements as isize } else { 0 };
+                    array.strides[axis.index()] = if capacity > 1 { elements as isize } else { 0 };
                     elements *= capacity;
                 }
                 array.raw.base = self
                     .memory
                     .map_or(array.raw.base, |memory| memory.at(start, dtype.bytes_for(elements)));
-                Array { strides, ..array }
+                array
             }
         }
     }
 
     /// A slot as an operand with some axes of a signature, and the first axis of each of its dimensions. An
     /// axis of a step that it has is whole.
+    #[inline(always)]
     fn view(&self, (slot, when): (Slot, When), axes: AxisSet) -> (Raw, [AxisId; MAX_RANK]) {
         let whole = AxisSet(self.stepping.0 & axes.0);
-        let Array { mut raw, offset, strides, .. } = self.array(slot, when, whole);
+        let Array { raw, offset, strides, .. } = &mut self.array(slot, when, whole);
         let len_of = |axis: AxisId| match axis.is_named() && whole.has(axis) {
             true => self.binding.len(axis),
             false => self.ranges[axis.index()].len(),
@@ -211,14 +212,20 @@ impl<'a> Runner<'a> {
                 );
             }
         }
-        let lens: ArrayVec<_, MAX_RANK> = dimensions.iter().map(|own| own.1).collect();
-        let strides: ArrayVec<_, MAX_RANK> = dimensions.iter().map(|own| own.2).collect();
-        let shape = Shape::new(&lens).expect("a part of an array has a good shape");
-        // An operand that is whole keeps its layout, which for packed weights is more than strides.
-        if offset != 0 || shape != raw.layout.shape || matches!(self.held(slot), Held::Stored(..)) {
-            raw.layout = Layout::strided(shape, &strides, raw.layout.offset + offset);
+        let (mut firsts, mut lens, mut strides) =
+            ([AxisId(0); MAX_RANK], [0; MAX_RANK], [0; MAX_RANK]);
+        for (i, &dimension) in dimensions.iter().enumerate() {
+            (firsts[i], lens[i], strides[i]) = dimension;
         }
-        (raw, core::array::from_fn(|i| dimensions.get(i).map_or(AxisId(0), |own| own.0)))
+        let shape =
+            Shape::new(&lens[..dimensions.len()]).expect("a part of an array has a good shape");
+        // An operand that is whole keeps its layout, which for packed weights is more than strides.
+        if *offset != 0 || matches!(self.held(slot), Held::Stored(..)) || shape != raw.layout.shape
+        {
+            raw.layout =
+                Layout::strided(shape, &strides[..dimensions.len()], raw.layout.offset + *offset);
+        }
+        (*raw, firsts)
     }
 
     /// The present ranges of a slot, as an operand.
