@@ -110,7 +110,12 @@ fn scan(schedule: &Schedule, [open_all, next_step]: [TokenStream; 2]) -> TokenSt
         let part = line.stream().and_then(|stream| step.stores.get(schedule.operand_of(stream)?.0));
         if let Some(&(_, next)) = part {
             let (state, next) = (format_ident!("state{}", line.id.0), value(next));
-            first_states.push(quote!(let mut #state: [_; SIDES] = ::core::array::from_fn(#[inline(always)] |side| #loaded);));
+            // `array::from_fn` would put the load in a function that lacks the backend's features.
+            first_states.push(quote! {
+                let mut side = 0;
+                let mut #state = [#loaded; SIDES];
+                while side + 1 < SIDES { side += 1; #state[side] = #loaded; }
+            });
             keep_states.push(quote!(#state[side] = #next;));
             loaded = Some(quote!(#state[side]));
         }
