@@ -19,7 +19,7 @@ cargo package --workspace --exclude random-specs --exclude quickstart --allow-di
 version=$(cargo pkgid kernelsmith | sed 's/.*[#@]//')
 copy packaged "forge = { package = \"kernelsmith\", version = \"=$version\" }"
 echo '[patch.crates-io]' >>"$work/packaged/Cargo.toml"
-for crate in kernelsmith kernelsmith-common kernelsmith-macros kernelsmith-runtime; do
+for crate in kernelsmith kernelsmith-common kernelsmith-compiler kernelsmith-macros kernelsmith-runtime; do
     tar -xzf "$CARGO_TARGET_DIR/package/$crate-$version.crate" -C "$work"
     test -s "$work/$crate-$version/LICENSE-MIT" -a -s "$work/$crate-$version/LICENSE-APACHE"
     echo "$crate = { path = \"../$crate-$version\" }" >>"$work/packaged/Cargo.toml"

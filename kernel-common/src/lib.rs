@@ -5,8 +5,10 @@
 
 #![no_std]
 
+mod checksum;
 pub mod limits;
 mod program;
 mod tables;
 
+pub use checksum::checksum;
 pub use program::{AttributeKind, EpilogueFunction, Function, Reduction, StepKind};

@@ -60,3 +60,8 @@ pub const MAX_EPILOGUE_OPS: usize = 6;
 pub const UNWHOLE_PLACE: i32 = i32::MIN;
 /// What it holds for an update that `only` drops.
 pub const DROPPED_PLACE: i32 = i32::MIN + 1;
+
+/// The axes of a tensor.
+pub const MAX_RANK: usize = 8;
+/// The greatest length of an axis of a model's input, or of one that a model computes from data.
+pub const MAX_MODEL_LENGTH: usize = i32::MAX as usize;

@@ -51,7 +51,8 @@ pub use api::operand::view::{InPlace, Strided, View, ViewMut};
 pub use api::operand::{Input, Output, Tensor, TensorMut};
 #[cfg(feature = "alloc")]
 pub use api::{
-    network::{CompiledNetwork, CompiledNode, Encoding, Network, ValueId},
+    model,
+    network::{CompiledNetwork, CompiledNode, Encoding, Network, Plans, ValueId},
     packed::Packed,
     prepared::Prepared,
     registry::Registry,

@@ -7,6 +7,8 @@ pub(crate) mod operand;
 pub(crate) mod view_logic;
 
 #[cfg(feature = "alloc")]
+pub mod model;
+#[cfg(feature = "alloc")]
 pub(crate) mod network;
 #[cfg(feature = "alloc")]
 pub(crate) mod packed;

@@ -60,6 +60,8 @@ pub enum ErrorKind {
     Position,
     /// The buffer that was given to `in_scratch` is too small.
     Scratch,
+    /// The weights that were given to a model are not those that its source was made with.
+    Weights,
 }
 
 /// A refused call. Nothing has been written.
@@ -192,7 +194,7 @@ impl Error {
     /// Puts text in front of the message.
     #[cfg(feature = "alloc")]
     pub(crate) fn within(mut self, place: fmt::Arguments<'_>) -> Self {
-        self.text.get_or_insert_default().before = alloc::format!("{place}: ");
+        self.text.get_or_insert_default().before.insert_str(0, &alloc::format!("{place}: "));
         self
     }
 

@@ -8,7 +8,7 @@ use core::fmt;
 use core::ops::{Deref, Range};
 
 /// The most axes that a tensor can have. A later release may raise it.
-pub const MAX_RANK: usize = 8;
+pub const MAX_RANK: usize = kernelsmith_common::limits::MAX_RANK;
 
 /// The lengths of a tensor's axes. It dereferences to a slice.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]

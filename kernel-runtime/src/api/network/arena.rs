@@ -8,7 +8,7 @@ use core::ops::RangeInclusive;
 /// A cache line: the unit of the arena, and its alignment.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-pub(super) struct Line(#[allow(dead_code, reason = "read through pointers")] [u8; 64]);
+pub(in crate::api) struct Line(#[allow(dead_code, reason = "read through pointers")] [u8; 64]);
 
 pub(super) struct Buffer {
     pub(super) lines: usize,
@@ -16,11 +16,11 @@ pub(super) struct Buffer {
     pub(super) steps: RangeInclusive<usize>,
 }
 
-pub(super) fn lines_for(bytes: usize) -> usize {
+pub(in crate::api) fn lines_for(bytes: usize) -> usize {
     bytes.div_ceil(size_of::<Line>())
 }
 
-pub(super) fn zeroed(lines: usize) -> Result<Vec<Line>, Error> {
+pub(in crate::api) fn zeroed(lines: usize) -> Result<Vec<Line>, Error> {
     let mut memory = Vec::new();
     let bytes = lines.saturating_mul(size_of::<Line>());
     ensure!(

@@ -1,14 +1,15 @@
 //! Checks a network's nodes, infers its shapes, and decides whose memory each value uses.
 
-use super::arena::{self, Buffer, Line};
+use super::arena::{self, Buffer};
 use super::run::{CompiledNetwork, CompiledNode};
-use super::{Network, Node, Role, Value};
+use super::{Network, Node, Role, Value, views};
 use crate::exec::Options;
 use crate::types::Raw;
 use crate::{Backend, Error, Prepared, Tensor, TensorMut};
 use alloc::vec::Vec;
 use core::marker::PhantomData;
 
+/// The result has no arena yet.
 pub(super) fn compile<'a>(
     network: &Network<'a>,
     backends: &[Backend],
@@ -30,14 +31,22 @@ pub(super) fn compile<'a>(
             id.0
         );
     }
-    for i in 0..values.len() {
-        values[i].owner = values[values[i].owner].owner;
+    for number in 0..values.len() {
+        values[number].owner = final_owner(&values, number);
     }
-    let arena = place_in_arena(&steps, &mut values)?;
+    let arena_lines = place_in_arena(&steps, &mut values);
     Prepared::share_scratch(
         &mut steps.iter_mut().map(|step| &mut step.prepared).collect::<Vec<_>>(),
     );
-    Ok(CompiledNetwork::new(values, steps, arena))
+    Ok(CompiledNetwork::new(values, steps, arena_lines))
+}
+
+/// The value that has memory of its own, at the end of a chain of views and reshapes.
+fn final_owner(values: &[Value], mut number: usize) -> usize {
+    while values[number].owner != number {
+        number = values[number].owner;
+    }
+    number
 }
 
 fn declare(network: &Network<'_>) -> Result<Vec<Value>, Error> {
@@ -48,16 +57,25 @@ fn declare(network: &Network<'_>) -> Result<Vec<Value>, Error> {
             role: declared.role,
             raw: declared.raw,
             owner,
-            is_defined: false,
+            origin: 0,
+            first_line: 0,
+            has_layout: declared.role == Role::Constant,
+            is_defined: matches!(declared.role, Role::Input | Role::Constant),
+            route: None,
+            parameters: None,
         };
-        if let (Role::Input | Role::Constant, Some(shape)) = (declared.role, declared.shape.clone())
-        {
-            value.define(shape.map_err(|error| error.within(format_args!("{}", declared.id)))?);
+        if let (Role::Input, Some(shape)) = (declared.role, declared.shape.clone()) {
+            (shape.and_then(|shape| value.lay_out(shape, None)))
+                .map_err(|error| error.within(format_args!("{}", declared.id)))?;
         }
+        // So every dense value has an offset of 0 from its owner's origin, until a view moves it.
+        value.origin = core::mem::take(&mut value.raw.layout.offset);
         values.push(value);
     }
     for &id in &network.outputs {
-        let is_computed = network.declared(id)?.role == Role::Intermediate;
+        let role = network.declared(id)?.role;
+        ensure!(role != Role::View, Network, "value {} is a view, so it cannot be an output", id.0);
+        let is_computed = role == Role::Intermediate;
         ensure!(
             is_computed,
             Network,
@@ -80,13 +98,8 @@ fn check(
     let configured = configured?;
     let backend =
         kernel.supports(&network.storages(&inputs)?, &network.storages(&outputs)?, backends)?;
-    for id in &inputs {
-        ensure!(
-            values[id.0].is_defined,
-            Network,
-            "it reads value {}, which no earlier node writes",
-            id.0
-        );
+    for &id in &inputs {
+        views::prepare_to_read(network, id, values)?;
     }
     let shapes = inputs
         .iter()
@@ -101,34 +114,23 @@ fn check(
         );
     }
     // Only constants have addresses yet, and a plan needs none.
-    let read: Vec<_> = inputs.iter().map(|id| Tensor(values[id.0].raw, PhantomData)).collect();
+    let read: Vec<_> = (inputs.iter())
+        .map(|id| Tensor(values[id.0].within(&values[final_owner(values, id.0)]), PhantomData))
+        .collect();
     let mut written = Vec::new();
-    for (i, id) in outputs.iter().enumerate() {
-        ensure!(
-            !values[id.0].is_defined,
-            Network,
-            "it writes value {}, which already has its data",
-            id.0
-        );
-        let given = network.values[id.0].shape.clone();
-        values[id.0].define(given.unwrap_or_else(|| configured.output_shape_for(i, &read))?);
-        if let Some(order) = &network.values[id.0].order {
-            ensure!(
-                values[id.0].role == Role::Intermediate,
-                Network,
-                "value {} is an output, so it must be row-major",
-                id.0
-            );
-            values[id.0].reorder(order)?;
+    for (i, &id) in outputs.iter().enumerate() {
+        let declared = &network.values[id.0];
+        if declared.view.is_none() && !values[id.0].has_layout {
+            let shape =
+                declared.shape.clone().unwrap_or_else(|| configured.output_shape_for(i, &read));
+            values[id.0].lay_out(shape?, declared.order.as_deref())?;
         }
-        let bytes = values[id.0].bytes();
-        ensure!(
-            bytes <= isize::MAX as usize,
-            Overflow,
-            "value {} is too large for any memory",
-            id.0
-        );
+        views::prepare_to_write(network, id, values)?;
         written.push(TensorMut(values[id.0].raw, Options::default()));
+    }
+    // Only now, so that no output can hold the scale of another.
+    for &id in &outputs {
+        views::mark_written(network, id, values);
     }
     let prepared = configured.with_backend(backend)?.prepare_without_scratch(&read, &written)?;
     Ok(CompiledNode { name, inputs, outputs, backend, prepared })
@@ -144,9 +146,10 @@ fn share_memory(step: &CompiledNode, values: &mut [Value]) -> bool {
         return false;
     };
     let encoding = |raw: &Raw| (raw.dtype, raw.quant.map(|quant| (quant.scale, quant.zero)));
-    // An owner hands its memory over at most once, to an output.
-    let (raw, owner) = (values[x.0].raw, values[values[x.0].owner].owner);
-    if !raw.layout.is_dense
+    let (raw, owner) = (values[x.0].raw, final_owner(values, x.0));
+    // A view is not all of its owner's memory, so it cannot hand that over.
+    if [x, y].iter().any(|id| values[id.0].role == Role::View)
+        || !raw.layout.is_dense
         || !values[y.0].raw.layout.is_dense
         || encoding(&raw) != encoding(&values[y.0].raw)
     {
@@ -161,12 +164,14 @@ fn share_memory(step: &CompiledNode, values: &mut [Value]) -> bool {
     true
 }
 
-/// Points the intermediate values into the memory that it returns.
-fn place_in_arena(steps: &[CompiledNode], values: &mut [Value]) -> Result<Vec<Line>, Error> {
+/// Gives the intermediate values their places in an arena, and returns its lines.
+fn place_in_arena(steps: &[CompiledNode], values: &mut [Value]) -> usize {
     let mut lifetimes = alloc::vec![None; values.len()];
     for (now, step) in steps.iter().enumerate() {
         for id in step.inputs.iter().chain(&step.outputs) {
-            lifetimes[values[id.0].owner].get_or_insert((now, now)).1 = now;
+            for used in values[id.0].parameters.into_iter().flatten().chain([id.0]) {
+                lifetimes[values[used].owner].get_or_insert((now, now)).1 = now;
+            }
         }
     }
     let (owners, buffers): (Vec<_>, Vec<_>) = (values.iter_mut().zip(lifetimes))
@@ -177,9 +182,8 @@ fn place_in_arena(steps: &[CompiledNode], values: &mut [Value]) -> Result<Vec<Li
         })
         .unzip();
     let (starts, lines) = arena::pack(&buffers);
-    let mut memory = arena::zeroed(lines)?;
     for (owner, start) in owners.into_iter().zip(starts) {
-        owner.raw.base = memory.as_mut_ptr().wrapping_add(start).cast();
+        owner.first_line = start;
     }
-    Ok(memory)
+    lines
 }

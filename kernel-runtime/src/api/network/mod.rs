@@ -1,19 +1,24 @@
 //! A list of kernel calls that is checked once and then run many times.
 //!
 //! A [`Network`] only records. [`compile`] checks the nodes in order and decides whose memory each
-//! value uses, [`arena`] packs the intermediate values, and [`run`] binds the caller's tensors.
+//! value uses, [`views`] lets several values use the same, [`arena`] packs the intermediate values,
+//! and [`run`] binds the caller's tensors. [`plans`] keeps a network for each set of lengths.
 
 mod arena;
 mod compile;
 mod encoding;
+mod plans;
 mod run;
+mod views;
 
+pub(super) use arena::{Line, lines_for, zeroed};
 pub use encoding::Encoding;
+pub use plans::Plans;
 pub use run::{CompiledNetwork, CompiledNode};
 
 use crate::types::Raw;
 use crate::types::layout::{Layout, resolve_axis};
-use crate::{Attribute, Backend, Configured, Error, Input, Kernel, Shape, Storage};
+use crate::{Attribute, Backend, Configured, Error, Input, Kernel, Shape, Storage, Tensor};
 use alloc::{string::String, vec::Vec};
 use core::fmt;
 use core::marker::PhantomData;
@@ -88,6 +93,8 @@ struct Declared {
     shape: Option<Result<Shape, Error>>,
     /// The axes in memory, the slowest first, unless it is row-major.
     order: Option<Vec<isize>>,
+    /// The value that it is a view of.
+    view: Option<(ValueId, views::View)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +103,7 @@ enum Role {
     Constant,
     Intermediate,
     Output,
+    View,
 }
 
 #[derive(Clone, Debug)]
@@ -121,7 +129,11 @@ impl<'a> Network<'a> {
 
     /// Adds a value that every run shares. It is borrowed, not copied.
     pub fn constant(&mut self, constant: impl Input + Send + 'a) -> ValueId {
-        let raw = constant.__raw();
+        self.shared_constant(Tensor::new(constant))
+    }
+
+    /// As [`constant`](Self::constant), for a tensor that was made from an operand which is `Send`.
+    pub(super) fn shared_constant(&mut self, Tensor(raw, _): Tensor<'a>) -> ValueId {
         self.declare(Role::Constant, raw, Some(&raw.layout.shape))
     }
 
@@ -184,12 +196,21 @@ impl<'a> Network<'a> {
     /// If a node is a bad call, reads a value that no earlier node wrote or writes one that already
     /// has its data; if no node writes an output; or if this CPU runs none of `backends`.
     pub fn compile(&self, backends: &[Backend]) -> Result<CompiledNetwork<'a>, Error> {
-        compile::compile(self, backends)
+        let mut compiled = compile::compile(self, backends)?;
+        compiled.take_arena(Vec::new())?;
+        Ok(compiled)
     }
 
     fn declare(&mut self, role: Role, raw: Raw, shape: Option<&[usize]>) -> ValueId {
         let id = ValueId(self.values.len(), Stamp::new());
-        self.values.push(Declared { id, role, raw, shape: shape.map(Shape::new), order: None });
+        self.values.push(Declared {
+            id,
+            role,
+            raw,
+            shape: shape.map(Shape::new),
+            order: None,
+            view: None,
+        });
         id
     }
 
@@ -210,20 +231,44 @@ impl<'a> Network<'a> {
 struct Value {
     id: ValueId,
     role: Role,
-    /// Its `base` and `offset` count only if the value is its own `owner`.
+    /// Its `base` counts only if the value is its own `owner`. Its offset is from the owner's origin.
     raw: Raw,
-    /// The value whose memory this one uses. Reshaping makes it another.
+    /// The value whose memory this one uses. Reshaping and views make it another.
     owner: usize,
-    /// Whether an input, a constant or a node gives it data, and so a layout.
+    /// For an owner, the element of its `base` at which it starts.
+    origin: isize,
+    /// For an intermediate owner, the line of the arena at which it starts.
+    first_line: usize,
+    /// Whether its shape and strides are known yet.
+    has_layout: bool,
+    /// Whether an input, a constant or a node gives it data.
     is_defined: bool,
+    /// How nodes have begun to give it data.
+    route: Option<views::Route>,
+    /// The values that hold its scale and its zero point, if each run computes those.
+    parameters: Option<[usize; 2]>,
 }
 
 impl Value {
-    fn define(&mut self, shape: Shape) {
-        if self.role != Role::Constant {
-            self.raw.layout = Layout::dense(shape);
-        }
-        self.is_defined = true;
+    /// Gives it memory of a shape, with the axes in any `order` that was declared.
+    fn lay_out(&mut self, shape: Shape, order: Option<&[isize]>) -> Result<(), Error> {
+        self.raw.layout = Layout::dense(shape);
+        self.has_layout = true;
+        let number = self.id.0;
+        ensure!(
+            self.bytes() <= isize::MAX as usize,
+            Overflow,
+            "value {} is too large for any memory",
+            number
+        );
+        let Some(order) = order else { return Ok(()) };
+        ensure!(
+            self.role == Role::Intermediate,
+            Network,
+            "value {} is an output, so it must be row-major",
+            number
+        );
+        self.reorder(order)
     }
 
     fn reorder(&mut self, order: &[isize]) -> Result<(), Error> {
@@ -233,6 +278,12 @@ impl Value {
         }
         *own = Layout::strided(own.shape, &strides, 0);
         Ok(())
+    }
+
+    /// The operand, in the memory of its `owner`.
+    fn within(&self, owner: &Self) -> Raw {
+        let layout = Layout { offset: self.raw.layout.offset + owner.origin, ..self.raw.layout };
+        Raw { base: owner.raw.base, layout, ..self.raw }
     }
 
     fn bytes(&self) -> usize {

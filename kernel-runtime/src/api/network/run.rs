@@ -1,11 +1,11 @@
 //! Binds the caller's tensors to a compiled network, and runs its steps.
 
-use super::arena::Line;
+use super::arena::{self, Line};
 use super::{Role, Value, ValueId};
 use crate::exec::Options;
 use crate::types::Raw;
 use crate::types::program::MAX_OPERANDS;
-use crate::{Backend, Error, Prepared, Tensor, TensorMut};
+use crate::{Backend, Dtype, Error, Prepared, Tensor, TensorMut};
 use alloc::{string::String, vec::Vec};
 use arrayvec::ArrayVec;
 use core::fmt;
@@ -18,6 +18,8 @@ pub struct CompiledNetwork<'a> {
     values: Vec<Value>,
     steps: Vec<CompiledNode>,
     arena: Vec<Line>,
+    /// The lines that the arena must have for a run.
+    arena_lines: usize,
     /// The inputs and outputs in order, each with whether this run has been given it.
     pointers: Vec<(usize, bool)>,
     borrow: PhantomData<&'a ()>,
@@ -44,6 +46,12 @@ impl CompiledNode {
     #[must_use]
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The name of the kernel that it calls.
+    #[must_use]
+    pub fn kernel_name(&self) -> &'static str {
+        self.prepared.configured.name()
     }
 
     /// The backend that it runs on.
@@ -75,10 +83,29 @@ impl CompiledNode {
 }
 
 impl CompiledNetwork<'_> {
-    pub(super) fn new(values: Vec<Value>, steps: Vec<CompiledNode>, arena: Vec<Line>) -> Self {
+    pub(super) fn new(values: Vec<Value>, steps: Vec<CompiledNode>, arena_lines: usize) -> Self {
         let is_port = |&i: &usize| matches!(values[i].role, Role::Input | Role::Output);
         let pointers = (0..values.len()).filter(is_port).map(|i| (i, false)).collect();
-        Self { values, steps, arena, pointers, borrow: PhantomData }
+        Self { values, steps, arena: Vec::new(), arena_lines, pointers, borrow: PhantomData }
+    }
+
+    /// Makes `spare` its arena, or a new one if that is too small.
+    pub(super) fn take_arena(&mut self, spare: Vec<Line>) -> Result<(), Error> {
+        self.arena = if spare.len() >= self.arena_lines {
+            spare
+        } else {
+            drop(spare);
+            arena::zeroed(self.arena_lines)?
+        };
+        for value in self.values.iter_mut().filter(|value| value.role == Role::Intermediate) {
+            value.raw.base = self.arena.as_mut_ptr().wrapping_add(value.first_line).cast();
+        }
+        Ok(())
+    }
+
+    /// Gives up its arena. It cannot run again until it has taken one.
+    pub(super) fn give_arena(&mut self) -> Vec<Line> {
+        core::mem::take(&mut self.arena)
     }
 
     /// The shape of a value, unless it is unknown or nothing gives it data.
@@ -98,7 +125,7 @@ impl CompiledNetwork<'_> {
     /// The memory that the intermediate values share.
     #[must_use]
     pub fn arena_bytes(&self) -> usize {
-        size_of_val(&self.arena[..])
+        self.arena_lines * size_of::<Line>()
     }
 
     /// Runs the nodes, without allocating.
@@ -117,31 +144,78 @@ impl CompiledNetwork<'_> {
         inputs: &[(ValueId, Tensor<'_>)],
         outputs: &mut [(ValueId, TensorMut<'_>)],
     ) -> Result<(), Error> {
+        let options = outputs.iter().fold(Options::default(), |options, (_, y)| options.or(y.1));
+        let read = inputs.iter().map(|(id, tensor)| Ok((*id, tensor.0)));
+        let written = outputs.iter().map(|(id, tensor)| Ok((*id, tensor.0)));
+        // SAFETY: the tensors are borrowed, and the outputs uniquely unless they say that they may alias.
+        unsafe { self.run_on(read, written, options, &mut |_| {}) }
+    }
+
+    /// As [`run`](Self::run). It calls `observer` after each node.
+    ///
+    /// # Safety
+    /// The operands must stay alive until it returns. The outputs must be writable, and apart from
+    /// all others unless they say that they may alias.
+    pub(in crate::api) unsafe fn run_on(
+        &mut self,
+        inputs: impl Iterator<Item = Result<(ValueId, Raw), Error>>,
+        outputs: impl Iterator<Item = Result<(ValueId, Raw), Error>>,
+        options: Options<'_>,
+        observer: &mut dyn FnMut(&CompiledNode),
+    ) -> Result<(), Error> {
+        assert!(
+            self.arena.len() >= self.arena_lines,
+            "a network has its arena while it can be run"
+        );
         self.pointers.iter_mut().for_each(|(_, is_given)| *is_given = false);
-        let read = inputs.iter().map(|(id, tensor)| (*id, Role::Input, &tensor.0));
-        let written = outputs.iter().map(|(id, tensor)| (*id, Role::Output, &tensor.0));
-        for (id, role, given) in read.chain(written) {
-            self.bind(id, role, given).map_err(|error| error.within(format_args!("{id}")))?;
+        let read = inputs.map(|operand| (Role::Input, operand));
+        for (role, operand) in read.chain(outputs.map(|operand| (Role::Output, operand))) {
+            let (id, given) = operand?;
+            self.bind(id, role, &given).map_err(|error| error.within(format_args!("{id}")))?;
         }
         if let Some(&(missing, _)) = self.pointers.iter().find(|(_, is_given)| !is_given) {
             return Err(error!(Network, "value {}: no tensor is given for it", missing));
         }
 
-        let options = outputs.iter().fold(Options::default(), |options, (_, y)| options.or(y.1));
-        let operand = |id: &ValueId| {
-            let Value { mut raw, owner, .. } = self.values[id.0];
-            let memory = &self.values[owner].raw;
-            (raw.base, raw.layout.offset) = (memory.base, memory.layout.offset);
-            raw
-        };
+        // SAFETY: every input and output has been bound above.
+        let operand = |id: &ValueId| unsafe { self.operand(id.0) };
         self.steps.iter().try_for_each(|step| {
             // SAFETY: every owner is a constant, a tensor bound above or a buffer in the arena. A
-            // step's outputs are new values, so they share memory with nothing that it reads.
+            // step's outputs had no data before it, so they share no element with what it reads.
             unsafe {
                 step.run(step.inputs.iter().map(operand), step.outputs.iter().map(operand), options)
             }
-            .map_err(|error| error.within(format_args!("node `{}`", step.name)))
+            .map_err(|error| error.within(format_args!("node `{}`", step.name)))?;
+            observer(step);
+            Ok(())
         })
+    }
+
+    /// A value with its address, and with any scale and zero point that this run has computed.
+    ///
+    /// # Safety
+    /// The inputs and outputs must be bound, and the nodes before the one that uses it must have run.
+    unsafe fn operand(&self, number: usize) -> Raw {
+        let mut raw = self.located(number);
+        if let (Some(parameters), Some(quant)) = (self.values[number].parameters, &mut raw.quant) {
+            let [scale, zero] = parameters.map(|number| self.located(number));
+            let [scale_at, zero_at] = [scale, zero].map(|raw| raw.address(raw.layout.offset));
+            // SAFETY: compiling checked that each is one element of these dtypes, which has its data by now.
+            unsafe {
+                quant.scale = scale_at.cast::<f32>().read_unaligned();
+                quant.zero = match zero.dtype {
+                    Dtype::U8 => zero_at.read().into(),
+                    Dtype::I8 => zero_at.cast::<i8>().read().into(),
+                    _ => zero_at.cast::<i32>().read_unaligned(),
+                };
+            }
+        }
+        raw
+    }
+
+    fn located(&self, number: usize) -> Raw {
+        let value = &self.values[number];
+        value.within(&self.values[value.owner])
     }
 
     fn bind(&mut self, id: ValueId, role: Role, given: &Raw) -> Result<(), Error> {
@@ -170,7 +244,8 @@ impl CompiledNetwork<'_> {
         }
         ensure!(given.layout.is_dense, Layout, "its tensor must be dense");
         ensure!(!given.may_alias, Overlap, "a network does not run in place");
-        (own.base, own.layout.offset) = (given.base, given.layout.offset);
+        own.base = given.base;
+        self.values[id.0].origin = given.layout.offset;
         Ok(())
     }
 }

@@ -1,0 +1,190 @@
+//! Compiles an ONNX file into Rust source: one `kernel!` of fused specs, and a typed model that calls them.
+//!
+//! ```no_run
+//! // In build.rs, with this crate among the build dependencies and `kernelsmith` among the others.
+//! kernelsmith_onnx::Import::new("minilm.onnx").generate("minilm")?;
+//! # Ok::<(), kernelsmith_onnx::Error>(())
+//! ```
+//!
+//! The program then includes the source, and nothing of ONNX is left at run time. The page on ONNX models in
+//! [kernelsmith's manual](https://docs.rs/kernelsmith) says how to call it, and what is supported.
+
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod error;
+
+// The stages of an import, in order.
+mod emit;
+mod file;
+mod fuse;
+mod lower;
+mod place;
+mod rewrite;
+
+mod dtype;
+mod ir;
+mod names;
+mod ops;
+mod report;
+
+pub use error::Error;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+/// An ONNX file, and how to compile it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Import {
+    path: PathBuf,
+    overrides: lower::Overrides,
+    embeds_weights: bool,
+}
+
+impl Import {
+    /// The model in this file, with its weights embedded in the program.
+    pub fn new(path: impl AsRef<Path>) -> Self {
+        Self {
+            path: path.as_ref().into(),
+            overrides: lower::Overrides::default(),
+            embeds_weights: true,
+        }
+    }
+
+    /// Fixes a length that the inputs name, such as `batch_size`. More of the model may then be fused.
+    pub fn length(mut self, name: &str, length: usize) -> Self {
+        self.overrides.lengths.insert(name.into(), length);
+        self
+    }
+
+    /// Gives an input a shape in the place of the file's. Each length is a number or a name, as in
+    /// `["batch", "3", "224", "224"]`.
+    pub fn shape(mut self, input: &str, shape: &[&str]) -> Self {
+        self.overrides
+            .shapes
+            .insert(input.into(), shape.iter().map(|&length| length.into()).collect());
+        self
+    }
+
+    /// Leaves the weights out of the program, which then gives the bytes of their file to `Model::from_bytes`.
+    pub fn weights_in_file(self) -> Self {
+        Self { embeds_weights: false, ..self }
+    }
+
+    /// For a build script: writes `NAME.rs` and `NAME.safetensors` to `OUT_DIR`, and has Cargo run the script again
+    /// when the model changes.
+    ///
+    /// # Errors
+    /// As [`compile`](Self::compile) and [`Compiled::write`], or if this is no build script.
+    pub fn generate(&self, name: &str) -> Result<(), Error> {
+        let folder = std::env::var_os("OUT_DIR").ok_or_else(|| {
+            error!("OUT_DIR is not set; outside a build script, call `compile` and then `write`")
+        })?;
+        let compiled = self.compile()?;
+        // Cargo reads a line as a command, so a name with a line break is not passed on.
+        for path in compiled
+            .files
+            .iter()
+            .filter_map(|path| path.to_str())
+            .filter(|path| !path.contains(['\n', '\r']))
+        {
+            println!("cargo::rerun-if-changed={path}");
+        }
+        compiled.write(Path::new(&folder), name)
+    }
+
+    /// Reads the file, and fuses its graph into kernels.
+    ///
+    /// # Errors
+    /// If the file is no whole ONNX model, or has anything that is not supported. One error lists all of that.
+    pub fn compile(&self) -> Result<Compiled, Error> {
+        let compile = || {
+            let mut external = file::ExternalData::beside(&self.path);
+            let mut graph =
+                lower::lower(&file::read_model(&self.path)?, &mut external, &self.overrides)?;
+            rewrite::rewrite(&mut graph)?;
+            let placement = place::place(&mut graph)?;
+            let kernels = fuse::fuse(&graph, &placement)?;
+            let files = [&self.path].into_iter().chain(external.paths()).cloned().collect();
+            Ok(Compiled { graph, placement, kernels, files, embeds_weights: self.embeds_weights })
+        };
+        compile().map_err(|error: Error| error.within(self.path.display()))
+    }
+}
+
+/// A model that has been fused into kernels. It prints as its inputs, its outputs and its specs.
+pub struct Compiled {
+    graph: ir::Graph,
+    placement: place::Placement,
+    kernels: BTreeMap<ir::Id, fuse::Kernel>,
+    /// The model's file, and those of its external data.
+    files: Vec<PathBuf>,
+    embeds_weights: bool,
+}
+
+impl Compiled {
+    /// Writes `NAME.rs` and `NAME.safetensors` to a folder, which is made if it is missing. One model always gives
+    /// the same bytes.
+    ///
+    /// # Errors
+    /// If the name has anything but ASCII letters, digits, `_` and `-`, or a file cannot be written.
+    pub fn write(&self, folder: &Path, name: &str) -> Result<(), Error> {
+        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
+        ensure!(
+            !name.is_empty() && name.chars().all(is_plain),
+            "the name {name:?} must be of ASCII letters, digits, `_` and `-`"
+        );
+        let (specs, weights_file) = (emit::Specs::of(&[self]), format!("{name}.safetensors"));
+        let definition = emit::definition(self, &specs);
+        let interface =
+            emit::typed_model(&self.graph, self.embeds_weights.then_some(&weights_file));
+        let items = [interface, specs.print(), definition.source].join("\n");
+        let source = format!(
+            "// Generated by kernelsmith-onnx. Its weights are in {weights_file}.\n\n{}\n{items}",
+            emit::imports(&items)
+        );
+        for (file, bytes) in
+            [(weights_file, definition.weights), (format!("{name}.rs"), source.into_bytes())]
+        {
+            let path = folder.join(file);
+            let written =
+                std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, bytes));
+            written.map_err(|error| error!("{} cannot be written: {error}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    /// The kernel calls of a run. Those of both branches of an `If` count.
+    #[must_use]
+    pub fn calls(&self) -> usize {
+        self.kernels.keys().filter(|id| !self.placement.invariant.contains(id)).count()
+    }
+
+    /// The distinct specs that the calls share.
+    #[must_use]
+    pub fn specs(&self) -> usize {
+        emit::Specs::of(&[self]).all.len()
+    }
+
+    fn kernels_in_order(&self) -> impl Iterator<Item = (&ir::Id, &fuse::Kernel)> {
+        let mut all: Vec<_> =
+            self.graph.live().iter().filter_map(|id| self.kernels.get_key_value(id)).collect();
+        all.sort_by_key(|(id, _)| self.graph[**id].stage);
+        all.into_iter()
+    }
+}
+
+impl std::fmt::Debug for Compiled {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Compiled").field("files", &self.files).finish_non_exhaustive()
+    }
+}
+
+/// What only this package's program and its tests need. None of it is stable.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::dtype::Dtype;
+    pub use crate::file::{Tensor, proto};
+    pub use crate::report::{Bundle, Port, op_table};
+}

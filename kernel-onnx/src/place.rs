@@ -1,0 +1,83 @@
+//! Decides which nodes are written straight into an output or into a part of a concatenation, and which are
+//! computed once, when the model loads.
+
+use crate::error::Result;
+use crate::ir::{Graph, Id, Kind};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The longest chain of nodes that is computed when the model loads. The code that writes them recurses.
+const MAX_PREPARED_DEPTH: usize = 64;
+
+pub(crate) struct Placement {
+    /// The concatenation that each of its parts lies in.
+    pub(crate) wholes: BTreeMap<Id, Id>,
+    /// The nodes that are the same in every run, as constants are.
+    pub(crate) invariant: BTreeSet<Id>,
+}
+
+/// Adds a copy wherever a node cannot be written where it is wanted. Fusion usually joins that to the node.
+pub(crate) fn place(graph: &mut Graph) -> Result<Placement> {
+    let (readers, mut taken) = (graph.readers(), BTreeSet::new());
+    let is_written = |graph: &Graph, id: Id| {
+        matches!(graph[id].kind, Kind::Compute(_) | Kind::Result(..) | Kind::Concat { .. })
+    };
+    taken.extend(graph.read_lengths.iter().copied());
+    for place in 0..graph.outputs.len() {
+        let id = graph.outputs[place].1;
+        // A later stage cannot read what has gone to the caller.
+        let is_read_later = !graph.read_lengths.is_empty() && !readers[id.0].is_empty();
+        if !(is_written(graph, id)
+            && graph[id].long_dims().is_sorted()
+            && !is_read_later
+            && taken.insert(id))
+        {
+            (graph.name, graph.guard) = (graph.outputs[place].0.as_str().into(), None);
+            graph.outputs[place].1 = graph.copy(id, (0..graph[id].rank()).collect())?;
+        }
+    }
+
+    let mut wholes = BTreeMap::new();
+    for whole in graph.live() {
+        let Kind::Concat { mut parts, axis } = graph[whole].kind.clone() else { continue };
+        graph.continue_at(whole);
+        for part in &mut parts {
+            let (own, all) = (&graph[*part], &graph[whole]);
+            let has_order =
+                all.order.iter().copied().filter(|&dim| !own.shape[dim].is(1)).eq(own.long_dims());
+            let runs_with_it = (own.stage, &own.guard) == (all.stage, &all.guard);
+            if !(is_written(graph, *part) && has_order && runs_with_it && taken.insert(*part)) {
+                *part = graph.copy(*part, graph[whole].order.clone())?;
+                graph[*part].stage = graph[whole].stage;
+            }
+            wholes.insert(*part, whole);
+        }
+        graph[whole].kind = Kind::Concat { parts, axis };
+    }
+
+    let mut depths = BTreeMap::new();
+    for id in graph.live() {
+        let node = &graph[id];
+        let can_be = match &node.kind {
+            Kind::Constant(_) | Kind::Slice { .. } | Kind::Broadcast(_) => true,
+            Kind::Compute(compute) => {
+                compute.results.len() == 1 && !graph.is_result(id) && !wholes.contains_key(&id)
+            }
+            _ => false,
+        };
+        // A guard does not count: computing a node of a branch that is never taken does no harm.
+        let is_fixed = node
+            .lengths()
+            .into_iter()
+            .all(|length| length.constant().is_some() || node.guard.as_ref() == Some(length));
+        let depth = node
+            .sources()
+            .iter()
+            .try_fold(0, |most: usize, source| Some(most.max(depths.get(source)? + 1)));
+        depths.extend(
+            depth
+                .filter(|&depth| can_be && is_fixed && depth <= MAX_PREPARED_DEPTH)
+                .map(|depth| (id, depth)),
+        );
+    }
+    Ok(Placement { wholes, invariant: depths.into_keys().collect() })
+}
