@@ -36,6 +36,9 @@ struct Lowerer<'a> {
     nodes_seen: usize,
     /// Each problem, with the number of nodes that have it and the name of the first.
     problems: BTreeMap<String, (usize, String)>,
+    /// The results of each node, by all that they depend on. Exporters repeat much, and a repeated node whose length
+    /// the data decides would otherwise get a length of its own.
+    results: BTreeMap<String, Vec<Id>>,
 }
 
 pub(crate) fn lower(
@@ -60,6 +63,7 @@ pub(crate) fn lower(
         depth: 0,
         nodes_seen: 0,
         problems: BTreeMap::new(),
+        results: BTreeMap::new(),
     };
 
     let main = model.graph.as_ref().expect("a model that was read has a graph");
@@ -313,10 +317,23 @@ impl<'a> Lowerer<'a> {
                 op.tensors.insert(name, self.tensor(tensor)?);
             }
         }
-        let Some(results) = op.entry.lower(&mut self.graph, &op) else {
-            return self.branch(&op, scope, arguments);
+        let others: Vec<_> = op
+            .attributes
+            .iter()
+            .filter(|(_, given)| given.t.is_none() && given.g.is_none())
+            .collect();
+        let key = format!(
+            "{} {:?} {:?} {:?} {others:?} {:?}",
+            op.entry.name, op.inputs, op.outputs, op.tensors, self.graph.guard
+        );
+        let results = match self.results.get(&key).filter(|_| op.entry.is_pure()) {
+            Some(results) => results.clone(),
+            None => match op.entry.lower(&mut self.graph, &op) {
+                Some(results) => results?,
+                None => return self.branch(&op, scope, arguments),
+            },
         };
-        let results = results?;
+        self.results.insert(key, results.clone());
         let extra = (results.len()..op.outputs.len()).find(|&place| op.wants(place));
         extra.map_or(Ok(results.into_iter().map(Some).collect()), |place| {
             bail!("its output {place} is not supported")
@@ -405,7 +422,7 @@ impl<'a> Lowerer<'a> {
 fn has_not_changed(entry: &Entry, opset: i64) -> bool {
     // Opset 7 gave broadcasting its present rules, and took `consumed_inputs` and `is_test` away.
     opset >= 7 && entry.name != "Upsample"
-        || ["Not", "Tile", "Size"].contains(&entry.name) && opset >= 6
+        || ["Not", "Size", "Shape", "Identity", "Transpose"].contains(&entry.name)
 }
 
 fn check_attribute(entry: &Entry, name: &str, given: &Attribute) -> Result<()> {

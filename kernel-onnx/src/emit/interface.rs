@@ -132,6 +132,12 @@ impl<'a> Session<'a> {
         Self(self.0.on_backend(backend))
     }
 
+    /// Seeds any random ops. A seed gives the same runs on every CPU.
+    #[must_use]
+    pub fn with_seed(self, seed: u32) -> Self {
+        Self(self.0.with_seed(seed))
+    }
+
     RUN
 }
 "#;

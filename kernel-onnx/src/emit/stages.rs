@@ -283,6 +283,11 @@ impl<'a> Writer<'a> {
                 dims: node.order.clone(),
                 quantization: None,
             },
+            Kind::RandomState => {
+                let name = self.names.unique("random state");
+                self.function().add(None, "random_state", &[format!("{name:?}")]);
+                Located { name, dims: node.order.clone(), quantization: None }
+            }
             Kind::Slice { source, axis, start, step } => {
                 self.slice(id, *source, *axis, start, *step)
             }

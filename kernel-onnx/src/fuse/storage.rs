@@ -41,7 +41,7 @@ impl Quantization {
         (dtype.holds_codes() && are_codes && is_scale).then_some(())?;
 
         if let Some(sharing) = sharing {
-            let is_symmetric = zero_points?.iter().all(|&own| own == 0.0);
+            let is_symmetric = graph.bytes(zero_point)?.iter().all(|&byte| byte == 0);
             let are_lists = graph[scale].fixed_elements() > Some(1)
                 && (is_symmetric || graph[zero_point].shape == graph[scale].shape);
             let zero_points = (!is_symmetric).then_some(zero_point);

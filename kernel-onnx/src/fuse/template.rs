@@ -305,7 +305,7 @@ pub(crate) fn helpers_of(specs: &str) -> Vec<String> {
     let called = HELPERS.iter().filter(|[name, ..]| specs.contains(&format!("{name}(")));
     called
         .map(|[name, parameters, doc, body]| {
-            format!("/// {doc}\nfn {name}({parameters}) {{\n    {body}\n}}")
+            format!("/// {doc}\nfn {name}({parameters}) {{\n{}\n}}", formula::indented(body))
         })
         .collect()
 }

@@ -324,7 +324,9 @@ impl Spec {
         let mut keys = Vec::new();
         for (dim, axes) in result.iter().enumerate() {
             let find = |axis: &String| {
-                guide.dims.iter().enumerate().find_map(|(dim, own)| Some((place_in_memory(dim), own.iter().position(|own| own == axis)?)))
+                guide.dims.iter().enumerate().find_map(|(dim, own)| {
+                    Some((place_in_memory(dim), own.iter().position(|own| own == axis)?))
+                })
             };
             let shared = axes.iter().rev().find_map(find);
             let is_replaced = guide.dims.len() == result.len()

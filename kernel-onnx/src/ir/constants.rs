@@ -44,11 +44,18 @@ impl Graph {
     }
 
     pub(crate) fn constant(&mut self, tensor: Tensor) -> Result<Id> {
-        self.add(
+        let is_short = tensor.bytes.len() <= tensor.dtype.bytes_for(MAX_SYMBOLIC_ELEMENTS);
+        let key = is_short.then(|| format!("{tensor:?}"));
+        if let Some(&known) = key.as_ref().and_then(|key| self.short.get(key)) {
+            return Ok(known);
+        }
+        let id = self.add(
             tensor.dtype,
             tensor.shape.into_iter().map(Length::from).collect(),
             Kind::Constant(tensor.bytes),
-        )
+        )?;
+        self.short.extend(key.map(|key| (key, id)));
+        Ok(id)
     }
 
     /// A constant with no axes.
@@ -79,7 +86,12 @@ impl Graph {
     ) -> Result<Option<Id>> {
         let mut bytes = Vec::new();
         if elements.iter().all(|element| element.write(dtype, &mut bytes).is_some()) {
-            return self.add(dtype, shape, Kind::Constant(bytes.into())).map(Some);
+            let shape = shape
+                .iter()
+                .map(Length::fixed)
+                .collect::<Option<_>>()
+                .expect("known elements have a fixed shape");
+            return self.constant(Tensor { dtype, shape, bytes: bytes.into() }).map(Some);
         }
         let is_symbolic = elements.iter().any(|element| matches!(element, Scalar::Symbolic(_)));
         let stored: Option<Vec<_>> = elements.iter().map(|element| element.stored(dtype)).collect();
@@ -87,11 +99,16 @@ impl Graph {
         else {
             return Ok(None);
         };
+        let key = format!("{dtype} {shape:?} {elements:?} {:?}", self.guard);
+        if let Some(&known) = self.short.get(&key) {
+            return Ok(Some(known));
+        }
         let id = match &elements[..] {
             [Scalar::Symbolic(length)] => self.add(dtype, shape, Kind::Length(length.clone()))?,
             _ => self.selecting(dtype, &shape, &elements)?,
         };
         self[id].symbolic = Some(elements.into());
+        self.short.insert(key, id);
         Ok(Some(id))
     }
 
@@ -185,7 +202,8 @@ impl Graph {
             self[element].name = name.into();
             self.read_lengths.push(element);
         }
-        if offset == 0 {
+        // Under a guard the symbols are known only where that holds.
+        if offset == 0 && self.guard == self[id].guard {
             self[id].symbolic = Some(lengths.iter().cloned().map(Scalar::from).collect());
         }
         Ok(lengths)

@@ -203,7 +203,9 @@ impl Evaluator<'_> {
             .split(", ")
             .zip(values.iter().map(literal).collect::<Option<Vec<_>>>()?)
             .collect();
-        self.value(&formula::substitute(&formula::parse(body), &|name| literals.get(name).cloned()))
+        self.value(&formula::substitute(&formula::parse(&format!("{{ {body} }}")), &|name| {
+            literals.get(name).cloned()
+        }))
     }
 
     fn rounded(&self, real: f64) -> Scalar {

@@ -6,6 +6,12 @@ pub(crate) use kernelsmith_compiler::tree::Tree;
 /// A generated `kernel!` declares those that it calls.
 pub(crate) const HELPERS: &[[&str; 4]] = &[
     [
+        "mix",
+        "v",
+        "A bijection of 32 bits in which each bit changes half of the result's: MurmurHash3's last step.",
+        "let first = ((v ^ v >> 16) * 0x85ebca6b) & 0xffffffff;\nlet second = ((first ^ first >> 13) * 0xc2b2ae35) & 0xffffffff;\nsecond ^ second >> 16",
+    ],
+    [
         "from_end",
         "size, at",
         "A negative position counts from the end.",

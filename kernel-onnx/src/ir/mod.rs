@@ -54,6 +54,8 @@ pub(crate) struct Node {
 #[derive(Clone, Debug)]
 pub(crate) enum Kind {
     Input,
+    /// The session's seed and the number of the run.
+    RandomState,
     /// Dense, row-major, little-endian elements.
     Constant(Bytes),
     /// One number, which a call gets as an attribute.
@@ -100,6 +102,8 @@ pub(crate) struct Graph {
     pub(crate) guard: Option<Length>,
     /// The copy of a node that has a dimension innermost.
     arranged: BTreeMap<(Id, usize, Option<Length>), Id>,
+    /// The nodes of a few known elements, by their dtype, their shape and those. Equal ones are one node.
+    short: BTreeMap<String, Id>,
     budget: constants::Budget,
 }
 
@@ -129,7 +133,7 @@ impl Node {
     /// The nodes that it reads, once for each time.
     pub(crate) fn sources(&self) -> Vec<Id> {
         match &self.kind {
-            Kind::Input | Kind::Constant(_) | Kind::Length(_) => Vec::new(),
+            Kind::Input | Kind::RandomState | Kind::Constant(_) | Kind::Length(_) => Vec::new(),
             Kind::Compute(compute) => {
                 compute.operands.iter().map(|operand| operand.source).collect()
             }

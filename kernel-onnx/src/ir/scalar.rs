@@ -19,7 +19,7 @@ impl From<Length> for Scalar {
 }
 
 impl Scalar {
-    /// An element of dense bytes, unless it is a float of 8 bits or fewer.
+    /// An element of dense bytes, unless it is a float of 8 bits or fewer that is not the top of an `f16`.
     pub(crate) fn read(dtype: Dtype, bytes: &[u8], number: usize) -> Option<Self> {
         let mut word = [0; 8];
         let size = dtype.bytes_for(1);
@@ -30,6 +30,7 @@ impl Scalar {
             (Dtype::F32, _) => Self::Real(f32::from_bits(bits as u32).into()),
             (Dtype::F16, _) => Self::Real(f16::from_bits(bits as u16).into()),
             (Dtype::Bf16, _) => Self::Real(bf16::from_bits(bits as u16).into()),
+            (Dtype::F8E5M2, _) => Self::Real(f16::from_bits((bits as u16) << 8).into()),
             (Dtype::Bool, _) => Self::Whole((bits != 0).into()),
             (_, Some((low, high))) => {
                 Self::Whole((i128::from(bits) - low).rem_euclid(high - low + 1) + low)

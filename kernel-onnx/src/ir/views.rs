@@ -6,6 +6,7 @@
 use super::{Graph, Id, Kind, Length, Role, Scalar, Spec, axis_names, shape_text};
 use crate::dtype::Dtype;
 use crate::error::Result;
+use crate::file::Tensor;
 
 impl Graph {
     /// An elementwise formula of operands that broadcast.
@@ -102,11 +103,12 @@ impl Graph {
             error!("a tensor of {} cannot become one of {}", shape_text(&old), shape_text(&shape))
         };
         self.require_equal(&Length::product(&old), &Length::product(&shape)).map_err(misfit)?;
-        if shape.iter().all(|length| length.fixed().is_some()) {
+        if let Some(fixed) = shape.iter().map(Length::fixed).collect::<Option<Vec<_>>>() {
             if let Some(bytes) = self.bytes(x).cloned() {
-                let id = self.add(dtype, shape, Kind::Constant(bytes))?;
-                self[id].name = self[x].name.clone();
-                return Ok(id);
+                let name = std::mem::replace(&mut self.name, self.nodes[x.0].name.clone());
+                let id = self.constant(Tensor { dtype, shape: fixed, bytes });
+                self.name = name;
+                return id;
             }
             if let Some(elements) = self[x].symbolic.clone()
                 && let Some(id) = self.of_scalars(dtype, shape.clone(), elements.to_vec())?
@@ -339,8 +341,9 @@ impl Graph {
             let is_allowed = (row * dtype.bits()).is_multiple_of(8)
                 && self.may_allocate(dtype.bytes_for(elements));
             let bytes = is_allowed.then(|| gather(&all, outer, dtype.bytes_for(row), runs));
+            let shape = shape.iter().filter_map(Length::fixed).collect();
             return bytes
-                .map(|bytes| self.add(dtype, shape.into(), Kind::Constant(bytes.into())))
+                .map(|bytes| self.constant(Tensor { dtype, shape, bytes: bytes.into() }))
                 .transpose();
         }
         let is_known = |&id: &Id| self.bytes(id).is_some() || self[id].symbolic.is_some();

@@ -49,8 +49,10 @@ pub(super) fn cast(graph: &mut Graph, x: Id, to: Dtype) -> Result<Id> {
         _ if from == to => return Ok(x),
         _ if to == Dtype::Bool => "x != 0".into(),
         (Some(own), Some(range)) if own.0 < range.0 || own.1 > range.1 => wrapped(to, "x"),
-        // ONNX leaves a float that is out of range undefined, but its tests wrap those of 4 bits.
-        (None, Some(_)) if to.bits() == 4 => wrapped(to, "x as i32"),
+        // ONNX leaves a float that is out of range undefined, but its tests want 0 where there are 4 bits.
+        (None, Some((low, high))) if to.bits() == 4 => {
+            format!("(if x > {} && x < {} {{ x }} else {{ 0 }}) as {to}", low - 1, high + 1)
+        }
         _ => format!("x as {to}"),
     };
     graph.map("cast", to, &formula, &[("x", x)])

@@ -1,4 +1,4 @@
-//! Ops that read or write at positions which come from data.
+//! Ops that read at positions which come from data.
 
 use super::{Entry, Op, op};
 use crate::error::Result;
@@ -13,11 +13,22 @@ pub(super) const OPS: &[Entry] = &[
     }),
     op("GatherND", "batch_dims=0", gather_tuples),
     op("OneHot", "axis=-1", one_hot),
+    op("ReverseSequence", "batch_axis=1|0 time_axis=0|1", |graph, op| {
+        let ([x, lens], is_time_first) = (op.first()?, op.int("time_axis")? == 0);
+        let [from, to] = if is_time_first { ["v b ..", "t b .."] } else { ["b v ..", "b t .."] };
+        let steps = graph[x].shape.get(usize::from(!is_time_first)).cloned().unwrap_or_default();
+        let spec = Spec::new("reverse")
+            .operand("x", x, from)
+            .operand("positions", lens, "b")
+            .axis("t", steps);
+        spec.result(graph[x].dtype, to)
+            .build(graph, "x[v = if t < positions { positions - 1 - t } else { t }]")
+    }),
     op("Trilu", "upper=1", triangle),
 ];
 
 /// Axes for the dimensions of positions, whose names differ from those of a tensor of this rank.
-fn further_axes(rank: usize, count: usize) -> Vec<String> {
+pub(super) fn further_axes(rank: usize, count: usize) -> Vec<String> {
     axis_names(rank + count).split_off(rank)
 }
 
@@ -47,7 +58,7 @@ pub(super) fn gather(graph: &mut Graph, table: Id, positions: Id, dim: usize) ->
 }
 
 /// Cuts each dimension of `x` but one to the length that it has in `like`, which may be shorter.
-pub(super) fn cropped_like(graph: &mut Graph, mut x: Id, like: Id, except: usize) -> Result<Id> {
+fn cropped_like(graph: &mut Graph, mut x: Id, like: Id, except: usize) -> Result<Id> {
     ensure!(graph[x].rank() == graph[like].rank(), "its inputs differ in rank");
     for (dim, len) in
         graph[like].shape.clone().into_iter().enumerate().filter(|&(dim, _)| dim != except)

@@ -1,16 +1,23 @@
 //! ONNX's ops, each as a few lines that add formulas to the graph. The tables here are all that knows them.
 
+mod attention;
 mod cast;
 mod elementwise;
 mod indexing;
+mod loss;
 mod normalize;
 mod op;
 mod pad;
 mod product;
 mod quantize;
+mod random;
+mod recurrent;
 mod reduce;
 mod resize;
+mod sample;
+mod scatter;
 mod shape;
+mod signal;
 mod window;
 
 pub(crate) use op::Op;
@@ -59,16 +66,23 @@ const CONTROL: &[Entry] =
 
 pub(crate) fn entries() -> impl Iterator<Item = &'static Entry> {
     let families = [
+        attention::OPS,
         cast::OPS,
         elementwise::OPS,
         indexing::OPS,
+        loss::OPS,
         normalize::OPS,
         pad::OPS,
         product::OPS,
         quantize::OPS,
+        random::OPS,
+        recurrent::OPS,
         reduce::OPS,
         resize::OPS,
+        sample::OPS,
+        scatter::OPS,
         shape::OPS,
+        signal::OPS,
         window::OPS,
         CONTROL,
     ];
@@ -94,6 +108,12 @@ impl Entry {
                 choices: values.contains('|').then_some(all),
             }
         })
+    }
+
+    /// Whether two nodes with the same inputs and attributes always give the same.
+    pub(crate) fn is_pure(&self) -> bool {
+        !matches!(self.lowering, Lowering::Control)
+            && random::OPS.iter().all(|own| own.name != self.name)
     }
 
     /// Adds a node's results to the graph, unless it has subgraphs.

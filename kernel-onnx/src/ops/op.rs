@@ -88,6 +88,16 @@ impl Op<'_> {
             .map(|given| given.floats.clone()))
     }
 
+    /// A list of strings, which is empty if it is not given.
+    pub(crate) fn texts(&self, name: &str) -> Result<Vec<String>> {
+        let given = self.given(name, Attribute::STRINGS, "a list of strings")?;
+        Ok(given
+            .iter()
+            .flat_map(|given| &given.strings)
+            .map(|text| String::from_utf8_lossy(text).into())
+            .collect())
+    }
+
     /// The dimension that the attribute `axis` names, for a tensor of this rank.
     pub(crate) fn axis(&self, rank: usize) -> Result<usize> {
         dimension(self.int("axis")?, rank)

@@ -40,9 +40,10 @@ pub(crate) fn matmul(graph: &mut Graph, a: Id, b: Id) -> Result<Id> {
 fn gemm(graph: &mut Graph, op: &Op<'_>) -> Result<Id> {
     let mut factors = op.first::<2>()?;
     for (factor, attribute) in factors.iter_mut().zip(["transA", "transB"]) {
-        ensure!(graph[*factor].rank() == 2, "it multiplies only matrices");
-        if op.flag(attribute)? {
-            *factor = graph.permute(*factor, &[1, 0])?;
+        let rank = graph[*factor].rank();
+        if op.flag(attribute)? && rank >= 2 {
+            *factor = graph
+                .permute(*factor, &Vec::from_iter((0..rank - 2).chain([rank - 1, rank - 2])))?;
         }
     }
     let product = matmul(graph, factors[0], factors[1])?;

@@ -5,6 +5,7 @@ use super::window::{CONVOLVE, convolution, convolving, with_bias};
 use super::{Entry, Op, op, several};
 use crate::dtype::Dtype;
 use crate::error::Result;
+use crate::file::Tensor;
 use crate::ir::{Graph, Id, Role, Spec, axis_names};
 
 pub(super) const OPS: &[Entry] = &[
@@ -15,6 +16,7 @@ pub(super) const OPS: &[Entry] = &[
     op("ConvInteger", CONVOLVE, integer_convolution),
     op("QLinearMatMul", "", quantized_product),
     op("QLinearConv", CONVOLVE, quantized_convolution),
+    op("com.microsoft.MatMulNBits", "K N bits=4|8 block_size accuracy_level?", blocked_product),
 ];
 
 /// Scales and zero points, and how a tensor's elements share them.
@@ -215,4 +217,71 @@ fn quantized_convolution(graph: &mut Graph, op: &Op<'_>) -> Result<Id> {
     let sums = convolution(graph, op, x, weights)?;
     let y = with_bias(graph, sums, bias.transpose()?)?;
     quantized(graph, y, Parameters::of(op, 6, 1)?, graph[op.input(7)?].dtype)
+}
+
+/// ONNX Runtime's product by weights `[N, K]` in blocks of 4 or 8 bits, each padded to whole blocks.
+fn blocked_product(graph: &mut Graph, op: &Op<'_>) -> Result<Id> {
+    let [x, codes, scales] = op.first()?;
+    let [depth, columns, block] =
+        [op.count("K", 1)?, op.count("N", 1)?, op.count("block_size", 2)?];
+    ensure!(op.optional(4).is_none(), "`g_idx` is not supported");
+    let (blocks, has_nibbles) = (depth.div_ceil(block), op.int("bits")? == 4);
+    let [unsigned, signed] =
+        if has_nibbles { [Dtype::U4, Dtype::I4] } else { [Dtype::U8, Dtype::I8] };
+    let as_rows = |graph: &mut Graph, id: Id, dtype: Dtype, len: usize, flip: u8| {
+        let bytes = graph.bytes(id).filter(|bytes| {
+            graph[id].dtype == Dtype::U8
+                && bytes.len() == dtype.bytes_for(columns.saturating_mul(len))
+        });
+        let bytes = bytes.ok_or_else(|| {
+            error!("its codes and zero points must be constant bytes, as many as `N` and `K` say")
+        })?;
+        let bytes =
+            if flip == 0 { bytes.clone() } else { bytes.iter().map(|byte| byte ^ flip).collect() };
+        let rows = graph.constant(Tensor { dtype, shape: vec![columns, len], bytes })?;
+        graph[rows].name = graph[id].name.clone();
+        Ok(rows)
+    };
+    // Without zero points the middle code is 0, as it is in a signed code with its top bit flipped.
+    let (codes, zero_point) = match op.optional(3) {
+        None => (
+            as_rows(graph, codes, signed, blocks * block, if has_nibbles { 0x88 } else { 0x80 })?,
+            None,
+        ),
+        Some(given) => {
+            let rows = as_rows(
+                graph,
+                given,
+                unsigned,
+                if has_nibbles { blocks.next_multiple_of(2) } else { blocks },
+                0,
+            )?;
+            (
+                as_rows(graph, codes, unsigned, blocks * block, 0)?,
+                Some(unpadded_bytes(graph, rows, blocks)?),
+            )
+        }
+    };
+    let scale = graph.reshape(scales, vec![columns.into(), blocks.into()])?;
+    let weights = dequantized(
+        graph,
+        codes,
+        Parameters { scale, zero_point, axis: 1, block },
+        graph[x].dtype,
+    )?;
+    let weights = graph.slice(weights, 1, 0.into(), depth.into(), 1)?;
+    let weights = graph.permute(weights, &[1, 0])?;
+    let y = matmul(graph, x, weights)?;
+    op.optional(5).map_or(Ok(y), |bias| graph.arithmetic("add", "a + b", y, bias))
+}
+
+/// The first `len` numbers of each row of a constant, each in a byte.
+fn unpadded_bytes(graph: &mut Graph, rows: Id, len: usize) -> Result<Id> {
+    let shape = graph[rows].fixed_shape().expect("a constant has a fixed shape");
+    let places = (0..shape[0]).flat_map(|row| row * shape[1]..row * shape[1] + len);
+    let bytes = places
+        .filter_map(|place| graph.element(rows, place)?.real())
+        .map(|number| number as u8)
+        .collect();
+    graph.constant(Tensor { dtype: Dtype::U8, shape: vec![shape[0], len], bytes })
 }

@@ -101,8 +101,7 @@ impl Resized {
         let half_pixel = [under * 2, under - over, over * 2];
         match coordinates {
             "asymmetric" => [under.clone(), 0.into(), over.clone()],
-            // The new length here is the exact one, `old * scale`, even where that is not whole.
-            "align_corners" => [(old - 1) * under, 0.into(), (old * over - under).greatest(1)],
+            "align_corners" => [old - 1, 0.into(), (new - 1).greatest(1)],
             "tf_half_pixel_for_nn" => [under * 2, under.clone(), over * 2],
             "half_pixel_symmetric" => {
                 [under * 2, under - over + old * over - new * under, over * 2]
@@ -218,6 +217,15 @@ fn linear(graph: &mut Graph, x: Id, own: &Resized, coordinates: &str) -> Result<
     )
 }
 
+/// The weight of a pixel at a distance `t`, in Keys's cubic with the slope `a` at a distance of 1.
+pub(super) fn cubic_weight(a: f64, t: &str) -> String {
+    let (near, far) = (
+        format!("(({a} + 2) * {t} - ({a} + 3)) * {t} * {t} + 1"),
+        format!("{a} * ((({t} - 5) * {t} + 8) * {t} - 4)"),
+    );
+    format!("if {t} <= 1 {{ {near} }} else if {t} < 2 {{ {far} }} else {{ 0 }}")
+}
+
 /// Cubic interpolation, and any with antialiasing: a weighted sum over as many taps as the filter is wide.
 fn filtered(graph: &mut Graph, op: &Op<'_>, x: Id, own: &Resized, coordinates: &str) -> Result<Id> {
     let (is_cubic, a) = (op.text("mode")? == "cubic", op.float("cubic_coeff_a")?);
@@ -238,13 +246,7 @@ fn filtered(graph: &mut Graph, op: &Op<'_>, x: Id, own: &Resized, coordinates: &
         .number("wide", wide);
 
     let [before, beyond] = split(place);
-    let mut weight = if is_cubic {
-        format!(
-            "if t <= 1 {{ (({a} + 2) * t - ({a} + 3)) * t * t + 1 }} else if t < 2 {{ {a} * (((t - 5) * t + 8) * t - 4) }} else {{ 0 }}"
-        )
-    } else {
-        "max(1 - t, 0)".into()
-    };
+    let mut weight = if is_cubic { cubic_weight(a, "t") } else { "max(1 - t, 0)".into() };
     if op.flag("exclude_outside")? {
         weight = format!("if at < 0 || at >= len(v) {{ 0 }} else {{ {weight} }}");
     }

@@ -406,6 +406,10 @@ fn average_pool(graph: &mut Graph, op: &Op<'_>) -> Result<Id> {
             counts.push(own.taps.to_string());
             continue;
         }
+        ensure!(
+            !with_pads || own.dilation == 1,
+            "ONNX's tests and its runtime disagree on dilated windows that count pads and pass them"
+        );
         // The taps from the first that is not below `low` to the last that is below `high`.
         let Windows { inner, outer, taps, dilation, .. } = own;
         let start = format!("({outer} * stride_{inner} - pad_{inner})");

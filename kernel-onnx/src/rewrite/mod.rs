@@ -2,8 +2,8 @@
 //!
 //! Each keeps the real numbers that a model means, and may change how they are rounded.
 
+mod activations;
 mod factors;
-mod gelu;
 mod integers;
 mod join;
 mod winograd;
@@ -13,7 +13,8 @@ use crate::ir::{Compute, Graph, Id};
 
 pub(crate) fn rewrite(graph: &mut Graph) -> Result<()> {
     // This comes first, since the next would take the 0.5 of a GELU for a factor.
-    each_node(graph, gelu::recognize)?;
+    each_node(graph, activations::gelu)?;
+    each_node(graph, activations::hard_sigmoid)?;
     each_node(graph, integers::as_product_of_codes)?;
     each_node(graph, factors::fold_into_weights)?;
     each_node(graph, factors::move_past_product)?;

@@ -15,7 +15,7 @@ const WEIGHT_COST: f64 = 15.0;
 /// What a transform costs for one point of one channel, in multiply-adds. It is two passes through the cache.
 const TRANSFORM_COST: f64 = 20.0;
 /// The share of the direct convolution's cost below which it is used, since the estimate is rough.
-const WORTHWHILE: f64 = 0.8;
+const WORTHWHILE: f64 = 0.9;
 /// The side of an image whose size a run decides, as the estimate takes it.
 const ASSUMED_SIDE: usize = 64;
 

@@ -75,8 +75,17 @@ impl Reader<'_> {
                 let last = first + lane_slope * (lanes.len as isize - 1);
                 (0..bound.len).contains(&first) && (0..bound.len).contains(&last)
             };
-            let before = (0..rows.len).find(is_whole).unwrap_or(rows.len);
+            // Rows that the position does not move along are all inside, or none is.
+            let searched = if row_slope == 0 { 1 } else { rows.len };
+            let before = (0..searched).find(is_whole).unwrap_or(rows.len);
             let after = (before..rows.len).rfind(is_whole).map_or(before, |last| last + 1);
+            let (first_word, row_words) = (tap * taps.pitch / WORD_BITS, rows.pitch / WORD_BITS);
+            if lane_slope == 0 && lanes.len == WORD_BITS {
+                for outside in [0..before, after..rows.len] {
+                    outside.for_each(|row| words[first_word + row * row_words] = 0);
+                }
+                continue;
+            }
             for row in (0..before).chain(after..rows.len) {
                 let first = in_first_row + row_slope * row as isize;
                 let (start, end) = match lane_slope {
@@ -86,7 +95,7 @@ impl Reader<'_> {
                     -1 => bound.steps_inside((first, first), -1, lanes.len),
                     _ => bound.steps_inside((first, first), lane_slope, lanes.len),
                 };
-                let line = &mut words[(row * rows.pitch + tap * taps.pitch) / WORD_BITS..];
+                let line = &mut words[first_word + row * row_words..];
                 clear_bits(line, 0, start);
                 clear_bits(line, end, lanes.len);
             }

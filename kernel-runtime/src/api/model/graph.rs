@@ -56,6 +56,7 @@ pub(super) enum Source<'a> {
 pub(super) enum Origin {
     Input(usize),
     Kept(usize),
+    RandomState,
 }
 
 /// The inputs and the outputs of a stage's network.
@@ -131,6 +132,14 @@ impl<'a> Graph<'a> {
             let id = graph.network.value_with_shape(encoding, &form.shape);
             graph.name(name, Named { id, form: Some(form) })
         });
+    }
+
+    /// Names two `u32` for kernels to make random numbers from: the session's [seed](super::Session::with_seed),
+    /// and the number of its runs before this one.
+    pub fn random_state(&mut self, name: &'static str) {
+        let id = self.network.input(Dtype::U32, &[2]);
+        self.bindings.read.push((id, Origin::RandomState));
+        self.attempt(name, |graph| graph.name(name, Named { id, form: None }));
     }
 
     /// Adds a call of a kernel. Errors call it by the name of its first output.

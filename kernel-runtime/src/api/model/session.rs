@@ -22,6 +22,8 @@ pub struct Session<'a> {
     weights: &'a Weights,
     pool: Option<&'a (dyn Pool + Sync)>,
     backend: Option<Backend>,
+    /// The seed, and the runs so far.
+    random_state: [u32; 2],
     /// There are none until the first run, which settles the backend.
     plans: Option<Plans<'a, Bindings>>,
     lengths: Lengths,
@@ -44,6 +46,7 @@ impl<'a> Session<'a> {
             weights,
             pool: None,
             backend: None,
+            random_state: [0; 2],
             plans: None,
             lengths: Lengths::default(),
             inputs,
@@ -62,6 +65,13 @@ impl<'a> Session<'a> {
     #[must_use]
     pub fn on_backend(self, backend: Backend) -> Self {
         Self { backend: Some(backend), plans: None, ..self }
+    }
+
+    /// Seeds the model's random ops, and counts runs from 0 again. The seed is 0 otherwise. Each run draws other
+    /// numbers, and a seed gives the same runs on every CPU.
+    #[must_use]
+    pub fn with_seed(self, seed: u32) -> Self {
+        Self { random_state: [seed, 0], ..self }
     }
 
     /// Runs the model on plain tensors with any strides. One that is not dense is copied first.
@@ -115,6 +125,7 @@ impl<'a> Session<'a> {
             // SAFETY: the inputs are this run's, and `inputs` keeps them alive.
             unsafe { self.run_stage(stage, outputs, observer) }?;
         }
+        self.random_state[1] = self.random_state[1].wrapping_add(1);
         Ok(())
     }
 
@@ -126,7 +137,8 @@ impl<'a> Session<'a> {
         outputs: &mut [&mut dyn Destination],
         observer: &mut dyn FnMut(&CompiledNode),
     ) -> Result<(), Error> {
-        let Self { weights, pool, backend, plans, lengths, inputs, kept, memory } = self;
+        let Self { weights, pool, backend, random_state, plans, lengths, inputs, kept, memory } =
+            self;
         let (weights, definition) = (*weights, weights.definition);
         let plans = match plans {
             Some(plans) => plans,
@@ -164,6 +176,7 @@ impl<'a> Session<'a> {
         let read = bindings.read.iter().map(|&(id, origin)| match origin {
             Origin::Input(place) => Ok((id, input(place))),
             Origin::Kept(place) => Ok((id, kept[place].2)),
+            Origin::RandomState => Ok((id, Tensor::new(&*random_state).0)),
         });
         let newly_kept = bindings
             .kept

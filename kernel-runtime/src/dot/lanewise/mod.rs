@@ -5,13 +5,14 @@
 //! once [`center`] has subtracted the zero points from the weights `b`.
 
 mod center;
+mod outside;
 mod sweep;
 
 use super::{Epilogue, WORD_BYTES};
 use crate::simd::{CHUNK, RoutineSimd, Width};
 use crate::tile::Pointer;
 use crate::types::Dtype;
-use crate::types::scratch::Buffer;
+use crate::types::scratch::{Buffer, IS_SMALL};
 use center::center;
 pub(super) use center::centered_rows;
 pub(super) use sweep::narrow_lanes;
@@ -114,7 +115,7 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
     let outside = [word_outside; CHUNK];
     // To slide, the last rows overlap those before, so they must not be added to the results.
     let slides = accumulators > 1 && rows >= accumulators && !resumes && !needs_lane_masks;
-    let sweep = &Sweep {
+    let mut sweep = Sweep {
         left: left.data,
         weights,
         results: results.data,
@@ -128,7 +129,15 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
         epilogue,
         can_overlap: mask_chunk_stride == 0 && !resumes,
         outside: outside.as_ptr().cast(),
+        remainders: None,
     };
+    let mut remainders = outside::Remainders::uninit();
+    if const { !IS_SMALL && !is_integer::<D>() && S::LANES > 1 } && sweep.sliding.is_some() {
+        // SAFETY: the sweep describes the caller's tile, and slides.
+        sweep =
+            unsafe { outside::without_outside_lines(s, &sweep, &mut remainders) }.unwrap_or(sweep);
+    }
+    let sweep = &sweep;
 
     // Each kind of loop is a function of its own, with all the registers to itself.
     macro_rules! run {
@@ -145,9 +154,9 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
         run!(by_rows: false, Masked, 0..1, 0..cols);
         return;
     }
-    let cols_per_pass = if taps > MOST_CACHED_TAPS { CHUNK } else { cols };
+    let cols_per_pass = if sweep.taps > MOST_CACHED_TAPS { CHUNK } else { cols };
     // No tap of these rows is outside the operand.
-    let (inside_start, inside_end) = picked.whole_rows;
+    let (inside_start, inside_end) = sweep.picked.whole_rows;
     for first_col in (0..cols).step_by(cols_per_pass) {
         let columns = || first_col..cols.min(first_col + cols_per_pass);
         let mut row = 0;

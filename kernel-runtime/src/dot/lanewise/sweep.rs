@@ -118,6 +118,8 @@ pub(super) struct Sweep<'a> {
     pub(super) can_overlap: bool,
     /// A chunk of the value that the left side has outside the operand.
     pub(super) outside: *const u8,
+    /// An `f32` for each column to add to its sum, for taps that have been [left out](super::outside).
+    pub(super) remainders: Option<*const u8>,
 }
 
 /// Where the row of an accumulator starts in each array.
@@ -512,6 +514,15 @@ impl Sweep<'_> {
             });
         }
         if const { !IS_SMALL && !is_integer::<D>() && !B::MASKS_LANES }
+            && let Some(remainders) = self.remainders
+        {
+            each!(nth < vectors, i < accumulators => {
+                // SAFETY: there is a remainder for each column, and these are whole blocks.
+                let remainder: S::F32 = unsafe { simd::load(s, remainders.add(WORD_BYTES * places.cols[0]), nth) };
+                sums[i][nth] = s.bits(s.with_bits(sums[i][nth]) + remainder);
+            });
+        }
+        if const { !IS_SMALL && !is_integer::<D>() && !B::MASKS_LANES }
             && let Some(epilogue) = self.epilogue
         {
             let first_column = places.cols[0];
@@ -538,7 +549,7 @@ impl Sweep<'_> {
 
 /// The bytes from one column of a cursor to the next.
 #[inline(always)]
-fn column_stride(cursor: &Cursor) -> isize {
+pub(super) fn column_stride(cursor: &Cursor) -> isize {
     cursor.chunk >> CHUNK.ilog2()
 }
 
