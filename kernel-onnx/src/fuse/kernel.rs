@@ -158,19 +158,12 @@ impl Builder<'_, '_> {
                 read.quantization,
                 Some(Quantization::Several { sharing: (_, Some(_)), .. })
             );
-            if self.has_columns(read) {
-                packed_over = summed
-                    .iter()
-                    .filter_map(|dim| dims.iter().position(|own| own == dim))
-                    .collect();
-            } else if matches!(node.kind, Kind::Constant(_))
-                && node.dtype.bits() >= 8
-                && !is_blocked
-            {
-                // Without columns each lane has a sum of its own, as in a depthwise filter, so the lanes come last.
-                dims.sort_by_key(|dim| {
-                    summed.iter().position(|own| own == dim).unwrap_or(usize::MAX)
-                });
+            let has_columns = self.has_columns(read);
+            if matches!(node.kind, Kind::Constant(_)) && node.dtype.bits() >= 8 && !is_blocked {
+                self.arrange_weights(read, &mut dims, &summed, has_columns);
+            }
+            if has_columns {
+                packed_over = summed.iter().filter_map(|dim| dims.iter().position(|own| own == dim)).collect();
             }
         }
         let storage = read
@@ -187,6 +180,22 @@ impl Builder<'_, '_> {
         let name = self.placeholders.value(hint, *self.group.usage(read) == Usage::Position);
         self.inputs.push((argument, Operand { name: name.clone(), storage, dims: axes }));
         name
+    }
+
+    /// Puts the dimensions of constant weights that are not summed in the order of the results, if they are not yet.
+    /// Without columns each lane has a sum of its own, as in a depthwise filter, so the lanes must come last too.
+    fn arrange_weights(&self, read: &Read, dims: &mut [usize], summed: &[usize], has_columns: bool) {
+        let member = &self.group.members[read.member];
+        let result = dims_of(&member.named, &member.compute.results[0].1);
+        let in_memory = self.context.graph[member.id].order.iter().flat_map(|&dim| result[dim].clone());
+        let in_memory = self.group.axes.factors(&in_memory.collect::<Vec<_>>());
+        let place = |dim: &usize| {
+            let last = self.group.axes.factors(&read.dims[*dim]).pop();
+            (in_memory.iter().position(|&axis| Some(axis) == last), summed.iter().position(|own| own == dim))
+        };
+        if !has_columns || !dims.iter().filter_map(|dim| place(dim).0).is_sorted() {
+            dims.sort_by_key(place);
+        }
     }
 
     /// The dimensions that a `dot` sums, in its order. There are none unless it sums each whole, and nothing else.

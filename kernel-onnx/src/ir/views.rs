@@ -72,6 +72,13 @@ impl Graph {
         if order.iter().copied().filter(|&own| !self[x].shape[own].is(1)).eq(self[x].long_dims()) {
             return Ok(x);
         }
+        // Codes are arranged before they are dequantized, so that a product still finds them.
+        if let Some(mut compute) = self[x].compute().filter(|own| own.role == Role::Dequantize(None)).cloned() {
+            compute.operands[0].source = self.with_innermost(compute.operands[0].source, dim)?;
+            let arranged = self.add_like(x, self[x].dtype, compute)?;
+            self[arranged].order = order;
+            return Ok(arranged);
+        }
         let key = (x, dim, self.guard.clone());
         if !self.arranged.contains_key(&key) {
             let copy = self.copy(x, order)?;

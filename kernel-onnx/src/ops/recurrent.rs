@@ -133,6 +133,9 @@ fn one_direction(
         };
         spec = spec.operand(&format!("first_{name}"), first, "b n").result(dtype, "b n");
     }
+    if cell.label == "gru" && !op.flag("linear_before_reset")? {
+        spec = spec.operand("hidden_weights", graph.slice(r, 0, &units * 2, units.clone(), 1)?, "n u");
+    }
     if let Some(peepholes) = op.optional(7) {
         spec = spec.operand("peepholes", of_side(graph, peepholes, 2)?, "p*n");
     }
@@ -203,7 +206,7 @@ fn formula(op: &Op<'_>, cell: &Cell, side: usize, has_lens: bool) -> Result<Stri
                 .map(|gate| activated(0, &format!("gates[g = {gate}] + recurrent[g = {gate}]")));
             let after_reset = match op.flag("linear_before_reset")? {
                 true => "reset * recurrent[g = 2]",
-                false => "dot(k, (reset * hidden)[n = k], weights[g = 2]) + bias[g = 2]",
+                false => "dot(u, (reset * hidden)[n = u], hidden_weights) + bias[g = 2]",
             };
             let candidate = activated(1, &format!("gates[g = 2] + {after_reset}"));
             (

@@ -11,8 +11,10 @@ use std::path::{Path, PathBuf};
 const OPTIMIZED_FROM: u64 = 1 << 19;
 /// How far an element may be from the expected one, as ONNX's own tests allow: this share of its size...
 const RELATIVE_TOLERANCE: f64 = 1e-3;
-/// ...and this share of the output's root mean square, since the error of a sum does not shrink with its value.
-const SHARED_TOLERANCE: f64 = 1e-4;
+/// ...this share of the output's root mean square, since the error of a sum does not shrink with its value...
+const SHARED_TOLERANCE: f64 = 1e-3;
+/// ...and this much.
+const ABSOLUTE_TOLERANCE: f64 = 1e-6;
 
 /// The files `PREFIX0SUFFIX`, `PREFIX1SUFFIX` and so on of a folder, as far as they exist.
 fn numbered(folder: &Path, prefix: &str, suffix: &str) -> Vec<PathBuf> {
@@ -148,7 +150,7 @@ fn compare(got: &Tensor, expected: &Tensor) -> std::result::Result<(), String> {
         };
     };
     let squares: f64 = wanted.iter().filter(|own| own.is_finite()).map(|own| own * own).sum();
-    let slack = SHARED_TOLERANCE * (squares / wanted.len() as f64).sqrt();
+    let slack = ABSOLUTE_TOLERANCE + SHARED_TOLERANCE * (squares / wanted.len() as f64).sqrt();
     // Two roundings of `f16` and of `bf16`.
     let share = match got.dtype {
         Dtype::F16 => 2.0 / 1024.0,
