@@ -186,5 +186,5 @@ impl std::fmt::Debug for Compiled {
 pub mod __private {
     pub use crate::dtype::Dtype;
     pub use crate::file::{Tensor, proto};
-    pub use crate::report::{Bundle, Port, op_table};
+    pub use crate::report::{Bundle, Port, op_table, ops};
 }

@@ -121,3 +121,10 @@ pub fn op_table() -> String {
     }
     text
 }
+
+/// The name of each op, and those of its attributes.
+pub fn ops() -> Vec<(&'static str, Vec<&'static str>)> {
+    ops::entries()
+        .map(|entry| (entry.name, entry.attributes().map(|declared| declared.name).collect()))
+        .collect()
+}

@@ -11,7 +11,8 @@ pub(crate) fn typed_model(graph: &Graph, embedded: Option<&str>) -> String {
     let constructor =
         embedded.map_or(FROM_BYTES.into(), |file| EMBEDDED.replace("FILE", &format!("{file:?}")));
     let (outputs, run) = run(graph);
-    MODEL.replace("    RUN", &indented(&run)).replace("    CONSTRUCTOR", &indented(&constructor))
+    // The model's own names come in last, so that nothing in them is replaced.
+    MODEL.replace("    CONSTRUCTOR", &indented(&constructor)).replace("    RUN", &indented(&run))
         + &outputs
 }
 

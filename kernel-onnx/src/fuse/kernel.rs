@@ -163,7 +163,10 @@ impl Builder<'_, '_> {
                 self.arrange_weights(read, &mut dims, &summed, has_columns);
             }
             if has_columns {
-                packed_over = summed.iter().filter_map(|dim| dims.iter().position(|own| own == dim)).collect();
+                packed_over = summed
+                    .iter()
+                    .filter_map(|dim| dims.iter().position(|own| own == dim))
+                    .collect();
             }
         }
         let storage = read
@@ -184,14 +187,24 @@ impl Builder<'_, '_> {
 
     /// Puts the dimensions of constant weights that are not summed in the order of the results, if they are not yet.
     /// Without columns each lane has a sum of its own, as in a depthwise filter, so the lanes must come last too.
-    fn arrange_weights(&self, read: &Read, dims: &mut [usize], summed: &[usize], has_columns: bool) {
+    fn arrange_weights(
+        &self,
+        read: &Read,
+        dims: &mut [usize],
+        summed: &[usize],
+        has_columns: bool,
+    ) {
         let member = &self.group.members[read.member];
         let result = dims_of(&member.named, &member.compute.results[0].1);
-        let in_memory = self.context.graph[member.id].order.iter().flat_map(|&dim| result[dim].clone());
+        let in_memory =
+            self.context.graph[member.id].order.iter().flat_map(|&dim| result[dim].clone());
         let in_memory = self.group.axes.factors(&in_memory.collect::<Vec<_>>());
         let place = |dim: &usize| {
             let last = self.group.axes.factors(&read.dims[*dim]).pop();
-            (in_memory.iter().position(|&axis| Some(axis) == last), summed.iter().position(|own| own == dim))
+            (
+                in_memory.iter().position(|&axis| Some(axis) == last),
+                summed.iter().position(|own| own == dim),
+            )
         };
         if !has_columns || !dims.iter().filter_map(|dim| place(dim).0).is_sorted() {
             dims.sort_by_key(place);

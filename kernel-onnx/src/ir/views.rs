@@ -73,7 +73,9 @@ impl Graph {
             return Ok(x);
         }
         // Codes are arranged before they are dequantized, so that a product still finds them.
-        if let Some(mut compute) = self[x].compute().filter(|own| own.role == Role::Dequantize(None)).cloned() {
+        if let Some(mut compute) =
+            self[x].compute().filter(|own| own.role == Role::Dequantize(None)).cloned()
+        {
             compute.operands[0].source = self.with_innermost(compute.operands[0].source, dim)?;
             let arranged = self.add_like(x, self[x].dtype, compute)?;
             self[arranged].order = order;

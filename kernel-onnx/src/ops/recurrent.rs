@@ -134,7 +134,8 @@ fn one_direction(
         spec = spec.operand(&format!("first_{name}"), first, "b n").result(dtype, "b n");
     }
     if cell.label == "gru" && !op.flag("linear_before_reset")? {
-        spec = spec.operand("hidden_weights", graph.slice(r, 0, &units * 2, units.clone(), 1)?, "n u");
+        spec =
+            spec.operand("hidden_weights", graph.slice(r, 0, &units * 2, units.clone(), 1)?, "n u");
     }
     if let Some(peepholes) = op.optional(7) {
         spec = spec.operand("peepholes", of_side(graph, peepholes, 2)?, "p*n");

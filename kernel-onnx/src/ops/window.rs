@@ -306,16 +306,30 @@ fn transposed_convolution(graph: &mut Graph, op: &Op<'_>) -> Result<Id> {
     let spec = Spec::new("conv_transpose").axis("g", op.count("group", 1)?).innermost("o");
     let spec = spec.operand("x", x, &format!("n g*c {}", joined(&all, |own| own.inner)));
     let spec = spec.operand("weights", weights, &format!("g*c o {}", joined(&all, |own| own.tap)));
-    let fills_a_block = |own: &Windows| (own.stride, own.dilation) == (own.taps as i64, 1) && own.pads[0].is(0) && own.count == &own.size * own.taps;
+    let fills_a_block = |own: &Windows| {
+        (own.stride, own.dilation) == (own.taps as i64, 1)
+            && own.pads[0].is(0)
+            && own.count == &own.size * own.taps
+    };
     let y = if all.iter().all(fills_a_block) {
         // Each pixel has outputs of its own, so the taps are only more columns.
         let blocks: Vec<_> = all.iter().map(|own| format!("{}*{}", own.inner, own.tap)).collect();
-        spec.result(dtype, &format!("n g*o {}", blocks.join(" "))).build(graph, &sum_of_products(dtype, "c", "x"))?
+        spec.result(dtype, &format!("n g*o {}", blocks.join(" ")))
+            .build(graph, &sum_of_products(dtype, "c", "x"))?
     } else {
-        let position = |own: &Windows| format!("{inner} = ({} + pad_{inner} - {}) / stride_{inner}", own.outer, own.offset(), inner = own.inner);
-        let window = format!("x[{}, else 0]", all.iter().map(position).collect::<Vec<_>>().join(", "));
+        let position = |own: &Windows| {
+            format!(
+                "{inner} = ({} + pad_{inner} - {}) / stride_{inner}",
+                own.outer,
+                own.offset(),
+                inner = own.inner
+            )
+        };
+        let window =
+            format!("x[{}, else 0]", all.iter().map(position).collect::<Vec<_>>().join(", "));
         let spec = all.iter().fold(spec, |spec, own| own.declare(spec));
-        spec.result(dtype, &format!("n g*o {}", joined(&all, |own| own.outer))).build(graph, &sum_of_products(dtype, &taps(&all, &["c"]), &window))?
+        spec.result(dtype, &format!("n g*o {}", joined(&all, |own| own.outer)))
+            .build(graph, &sum_of_products(dtype, &taps(&all, &["c"]), &window))?
     };
     with_bias(graph, y, op.optional(2))
 }

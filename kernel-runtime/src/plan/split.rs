@@ -127,10 +127,12 @@ impl Plan<'_> {
             }
             // Each part of a loop that the main frame lacks would repeat its work.
             None => loops.max_by_key(|&id| {
-                let grains = self.nest.loops[id]
-                    .len
-                    .div_ceil(self.grain(id))
-                    .min(ENOUGH_GRAINS_PER_PART * parts);
+                let (len, enough) = (self.nest.loops[id].len, ENOUGH_GRAINS_PER_PART * parts);
+                // Equal parts are as good as any. The outermost such loop wins, which is most often the one that the
+                // call before was cut along, so each thread finds its inputs in its own cache.
+                let is_even = self.grain(id) == 1 && len.is_multiple_of(parts);
+                let grains =
+                    if is_even { enough } else { len.div_ceil(self.grain(id)).min(enough) };
                 (
                     self.cuts_between_blocks(id, self.grain(id)),
                     grains > 1 && self.tiling(self.outline.main).has(id),
