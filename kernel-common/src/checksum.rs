@@ -22,3 +22,16 @@ pub fn checksum(bytes: &[u8]) -> u64 {
     let rest = bytes[size_of_val(rows)..].iter().map(|&byte| u64::from(byte));
     [a, b, c, d].into_iter().chain(rest).fold(bytes.len() as u64, step)
 }
+
+#[cfg(test)]
+mod tests {
+    /// Generated source that users have checked in holds such numbers, so they must never change.
+    #[test]
+    fn checksums_stay_the_same() {
+        let bytes: [u8; 70] = core::array::from_fn(|place| place as u8);
+        assert_eq!(
+            [super::checksum(&[]), super::checksum(&bytes)],
+            [0xf76e_8070_d674_a5a4, 0x1fbd_972a_1a12_2a0f]
+        );
+    }
+}

@@ -1,4 +1,4 @@
-//! An expression of the language as a plain tree, for programs that write specs.
+//! Expressions and signatures of the language as plain data, for programs that write specs.
 
 use crate::syntax::{self, Axes, Block, Pattern, Suffix};
 use std::iter::Peekable;
@@ -133,6 +133,79 @@ impl Tree {
             self = Self::Binary(operator.text, operator.precedence, Box::new([self, right]));
         }
         Ok(self)
+    }
+}
+
+/// What a kernel takes and gives.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Signature {
+    /// The kernel's name.
+    pub name: String,
+    /// Its inputs.
+    pub inputs: Vec<Operand>,
+    /// Its outputs.
+    pub outputs: Vec<Operand>,
+    /// The name and the type of each attribute.
+    pub attributes: Vec<(String, String)>,
+    /// The formula of each axis that has one.
+    pub lengths: Vec<(String, Tree)>,
+}
+
+/// An input or an output of a [`Signature`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Operand {
+    /// The names of its choices, with `|` between them.
+    pub storage: String,
+    /// Its dimensions as in `.. m g*c`, where the last is split.
+    pub dims: String,
+    /// The axes that it gives fixed lengths.
+    pub fixed: Vec<(String, usize)>,
+}
+
+impl Signature {
+    /// That of the one kernel among the items of a `kernel!`.
+    ///
+    /// # Errors
+    /// If there is not just one, or it cannot be parsed.
+    pub fn parse(items: &str) -> Result<Self, String> {
+        let file = syntax::parse(items.parse().map_err(|_| "the brackets do not match")?);
+        let [(_, kernel)] = &file.kernels[..] else {
+            return Err("there must be just one kernel".into());
+        };
+        let kernel = kernel.as_ref().map_err(ToString::to_string)?;
+        let attribute = |own: &syntax::Setting| {
+            (own.name.to_string(), own.len.map_or(own.kind.to_string(), |_| "an array".into()))
+        };
+        let length = |own: &syntax::Length| Ok((own.axis.to_string(), Tree::of(&own.formula)?));
+        Ok(Self {
+            name: kernel.name.to_string(),
+            inputs: kernel.inputs.iter().map(|(_, own)| Operand::of(own)).collect(),
+            outputs: kernel.outputs.iter().map(Operand::of).collect(),
+            attributes: kernel.settings.iter().map(attribute).collect(),
+            lengths: kernel.lengths.iter().map(length).collect::<Result<_, String>>()?,
+        })
+    }
+}
+
+impl Operand {
+    fn of(written: &syntax::Type) -> Self {
+        let mut fixed = Vec::new();
+        let mut dim = |dimension: &syntax::Dimension| match dimension {
+            syntax::Dimension::Rest(_) => "..".into(),
+            syntax::Dimension::Named(axes) => {
+                fixed.extend(
+                    axes.iter().filter_map(|(axis, len)| Some((axis.to_string(), len.as_ref()?.0))),
+                );
+                Vec::from_iter(axes.iter().map(|(axis, _)| axis.to_string())).join("*")
+            }
+        };
+        let dims = written
+            .dimensions
+            .as_ref()
+            .map_or("..".into(), |all| Vec::from_iter(all.iter().map(&mut dim)).join(" "));
+        let storage = Vec::from_iter(written.choices.iter().map(|choice| choice.name.to_string()))
+            .join(" | ");
+        Self { storage, dims, fixed }
     }
 }
 

@@ -22,6 +22,7 @@ mod lower;
 mod place;
 mod rewrite;
 
+mod custom;
 mod dtype;
 mod ir;
 mod names;
@@ -64,6 +65,22 @@ impl Import {
         self.overrides
             .shapes
             .insert(input.into(), shape.iter().map(|&length| length.into()).collect());
+        self
+    }
+
+    /// Computes the op of this name by a spec of yours. Outside ONNX's own domain the name is `domain.Name`.
+    ///
+    /// `spec` is the items of a `kernel!` with one kernel, each of whose operands has one plain dtype. It takes the
+    /// node's inputs in order, and each of its `f32` and `i32` attributes is the node's of that name.
+    ///
+    /// ```
+    /// let import = kernelsmith_onnx::Import::new("voice.onnx").op(
+    ///     "com.example.Snake",
+    ///     "fn snake(x: f32; alpha: f32) -> f32 { x + sin(alpha * x) * sin(alpha * x) / alpha }",
+    /// );
+    /// ```
+    pub fn op(mut self, name: &str, spec: &str) -> Self {
+        self.overrides.ops.insert(name.into(), spec.into());
         self
     }
 
@@ -158,7 +175,7 @@ impl Compiled {
     /// The kernel calls of a run. Those of both branches of an `If` count.
     #[must_use]
     pub fn calls(&self) -> usize {
-        self.kernels.keys().filter(|id| !self.placement.invariant.contains(id)).count()
+        self.calls_in_order().iter().filter(|id| !self.placement.invariant.contains(id)).count()
     }
 
     /// The distinct specs that the calls share.
@@ -167,11 +184,14 @@ impl Compiled {
         emit::Specs::of(&[self]).all.len()
     }
 
-    fn kernels_in_order(&self) -> impl Iterator<Item = (&ir::Id, &fuse::Kernel)> {
-        let mut all: Vec<_> =
-            self.graph.live().iter().filter_map(|id| self.kernels.get_key_value(id)).collect();
-        all.sort_by_key(|(id, _)| self.graph[**id].stage);
-        all.into_iter()
+    /// The nodes that a call computes.
+    fn calls_in_order(&self) -> Vec<ir::Id> {
+        let mut all = self.graph.live();
+        all.retain(|id| {
+            self.kernels.contains_key(id) || matches!(self.graph[*id].kind, ir::Kind::Custom(_))
+        });
+        all.sort_by_key(|&id| self.graph[id].stage);
+        all
     }
 }
 

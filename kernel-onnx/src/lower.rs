@@ -1,5 +1,6 @@
 //! Walks a file's graphs, and has each node's op add it to ours. It gathers everything that is unsupported.
 
+use crate::custom::Custom;
 use crate::dtype::Dtype;
 use crate::error::{Error, Result, quoted};
 use crate::file::proto::{self, Attribute};
@@ -8,17 +9,20 @@ use crate::ir::{Graph, Id, Kind, Length};
 use crate::ops::{self, Entry, Op};
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 
 /// Before opset 9 many ops took other attributes, and a newer opset may change any of them.
 pub(crate) const OPSETS: RangeInclusive<i64> = 9..=29;
 /// How deeply functions may call others. One that calls itself has no end.
 const MAX_CALL_DEPTH: usize = 32;
 
-/// What the user says of the model's inputs, beyond what its file does.
+/// What the user says of the model, beyond what its file does.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Overrides {
     pub(crate) lengths: BTreeMap<String, usize>,
     pub(crate) shapes: BTreeMap<String, Vec<String>>,
+    /// The spec of each op that the user gives.
+    pub(crate) ops: BTreeMap<String, String>,
 }
 
 /// A value of the file. It is `None` if the node that writes it was refused.
@@ -31,6 +35,7 @@ struct Lowerer<'a> {
     external: &'a mut ExternalData,
     graph: Graph,
     entries: BTreeMap<&'static str, &'static Entry>,
+    customs: BTreeMap<String, Rc<Custom>>,
     opset: i64,
     depth: usize,
     nodes_seen: usize,
@@ -54,7 +59,14 @@ pub(crate) fn lower(
         OPSETS.end()
     );
     let entries = ops::entries().map(|entry| (entry.name, entry)).collect();
+    let custom = |(name, spec): (&String, &String)| {
+        let parsed = Custom::parse(spec)
+            .map_err(|error| error.within(format!("the spec for {}", quoted(name))))?;
+        Ok((name.clone(), Rc::new(parsed)))
+    };
+    let customs = overrides.ops.iter().map(custom).collect::<Result<_>>()?;
     let mut lowerer = Lowerer {
+        customs,
         model,
         external,
         graph: Graph::default(),
@@ -265,14 +277,20 @@ impl<'a> Lowerer<'a> {
             "" | "ai.onnx" => node.op_type.escape_debug().to_string(),
             domain => format!("{}.{}", domain.escape_debug(), node.op_type.escape_debug()),
         };
-        let entry = self.entries.get(op_name.as_str()).copied();
+        let custom = self.customs.get(&op_name).cloned();
+        let entry =
+            custom.as_ref().map(|_| &ops::CUSTOM).or(self.entries.get(op_name.as_str()).copied());
         let Some(entry) =
             self.noted(entry.ok_or_else(|| error!("the op {op_name} is not supported")), name)
         else {
             return Ok(Vec::new());
         };
+        let is_custom = |name: &str| {
+            custom.iter().flat_map(|own| &own.signature.attributes).any(|own| own.0 == name)
+        };
         let refusals: Vec<_> = attributes
             .iter()
+            .filter(|(name, _)| !is_custom(name))
             .filter_map(|(name, given)| check_attribute(entry, name, given).err())
             .collect();
         let inputs: Option<Vec<_>> =
@@ -296,8 +314,18 @@ impl<'a> Lowerer<'a> {
         let outputs = node.output.iter().map(|name| !name.is_empty()).collect();
         let op =
             Op { entry, opset: self.opset, inputs, outputs, attributes, tensors: BTreeMap::new() };
-        let results = self.op(op, scope, arguments).map_err(|error| error.within(&op_name));
-        Ok(self.noted(results, name).unwrap_or_default())
+        let wanted = op.outputs.iter().rposition(|&is_wanted| is_wanted);
+        let results = match custom {
+            Some(custom) => {
+                custom.lower(&mut self.graph, &op).map(|all| all.into_iter().map(Some).collect())
+            }
+            None => self.op(op, scope, arguments),
+        };
+        let results = results.and_then(|all| match wanted.filter(|&last| last >= all.len()) {
+            Some(last) => bail!("its output {last} is not supported"),
+            None => Ok(all),
+        });
+        Ok(self.noted(results.map_err(|error| error.within(&op_name)), name).unwrap_or_default())
     }
 
     fn op(
@@ -334,10 +362,7 @@ impl<'a> Lowerer<'a> {
             },
         };
         self.results.insert(key, results.clone());
-        let extra = (results.len()..op.outputs.len()).find(|&place| op.wants(place));
-        extra.map_or(Ok(results.into_iter().map(Some).collect()), |place| {
-            bail!("its output {place} is not supported")
-        })
+        Ok(results.into_iter().map(Some).collect())
     }
 
     fn call(

@@ -19,7 +19,10 @@ pub(crate) struct Placement {
 pub(crate) fn place(graph: &mut Graph) -> Result<Placement> {
     let (readers, mut taken) = (graph.readers(), BTreeSet::new());
     let is_written = |graph: &Graph, id: Id| {
-        matches!(graph[id].kind, Kind::Compute(_) | Kind::Result(..) | Kind::Concat { .. })
+        matches!(
+            graph[id].kind,
+            Kind::Compute(_) | Kind::Custom(_) | Kind::Result(..) | Kind::Concat { .. }
+        )
     };
     taken.extend(graph.read_lengths.iter().copied());
     for place in 0..graph.outputs.len() {

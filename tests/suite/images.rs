@@ -130,3 +130,60 @@ fn a_list_of_offsets_serves_only_the_rows_that_share_it() -> Result<(), Error> {
     }
     Ok(())
 }
+
+kernel! {
+    fn depthwise(x: f32[h, w, c], weights: f32[r, s, c]) -> f32[h, w, c] {
+        dot([r, s], x[h = h + r - 2, w = w + s - 2, else 0.0], weights)
+    }
+}
+
+/// Taps that are outside for a whole line are left out. Their zeros still decide the sign of a sum that underflows,
+/// and make NaN of an infinite weight.
+#[test]
+fn lines_of_padding_keep_their_effect_on_a_depthwise_filter() -> Result<(), Error> {
+    let mut random = Rng::with_seed(5);
+    for [height, width, channels] in [[1, 9, 8], [2, 13, 24], [3, 6, 43], [6, 20, 64]] {
+        let x = Vec::from_iter(
+            (0..height * width * channels)
+                .map(|place| if place % channels % 3 == 0 { 1e-30 } else { random.f32() }),
+        );
+        let weight = |place: usize| match (place % channels, place / channels) {
+            (1, 0) | (2, 24) => f32::INFINITY,
+            (3, _) => -1e-30,
+            (channel, tap) if channel % 3 == 0 => {
+                if tap == 23 {
+                    1e-30
+                } else {
+                    -1e-30
+                }
+            }
+            _ => random.f32() - 0.5,
+        };
+        let (weights, shape) =
+            (Vec::from_iter((0..25 * channels).map(weight)), [height, width, channels]);
+        for backend in kernelsmith::Backend::available() {
+            let mut y = vec![0.0_f32; x.len()];
+            let output =
+                kernelsmith::on_backend(backend, kernelsmith::ViewMut::new(&mut y, &shape)?);
+            depthwise(View::new(&x, &shape)?, View::new(&weights, &[5, 5, channels])?, output)?;
+            for (place, got) in y.into_iter().enumerate() {
+                let (row, column, channel) =
+                    (place / channels / width, place / channels % width, place % channels);
+                let expected = (0..25).fold(0.0, |sum, tap| {
+                    let at = [(row + tap / 5).wrapping_sub(2), (column + tap % 5).wrapping_sub(2)];
+                    let input = if at[0] < height && at[1] < width {
+                        x[(at[0] * width + at[1]) * channels + channel]
+                    } else {
+                        0.0
+                    };
+                    input.mul_add(weights[tap * channels + channel], sum)
+                });
+                assert!(
+                    got.to_bits() == expected.to_bits() || got.is_nan() && expected.is_nan(),
+                    "{got} is not {expected} at {place} of {shape:?}"
+                );
+            }
+        }
+    }
+    Ok(())
+}

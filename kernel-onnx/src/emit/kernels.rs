@@ -1,8 +1,10 @@
 //! The `kernel!` of some models, with one spec for all the calls that can share it.
 
 use crate::Compiled;
+use crate::custom::Custom;
 use crate::error::quoted;
 use crate::fuse::{Kernel, Number, check, helpers_of};
+use crate::ir::Kind;
 use crate::ir::formula::{Tree, indented};
 use crate::names::Names;
 use kernelsmith_common::limits::{MAX_DECLARED_ATTRIBUTES, MAX_ITEMS};
@@ -18,6 +20,8 @@ pub(crate) struct Specs {
     pub(crate) all: Vec<Spec>,
     /// The places of the specs that have each key.
     by_key: BTreeMap<String, Vec<usize>>,
+    /// The text of each of the user's specs.
+    customs: Vec<String>,
 }
 
 pub(crate) struct Spec {
@@ -43,9 +47,16 @@ fn are_same(a: &Option<Tree>, b: &Option<Tree>) -> bool {
 impl Specs {
     pub(crate) fn of(models: &[&Compiled]) -> Self {
         let (mut specs, mut firsts) = (Self::default(), Vec::new());
-        for (model, (&id, kernel)) in
-            models.iter().flat_map(|model| model.kernels_in_order().map(move |own| (model, own)))
+        for (model, id) in models
+            .iter()
+            .flat_map(|model| model.calls_in_order().into_iter().map(move |id| (model, id)))
         {
+            if let Kind::Custom(call) = &model.graph[id].kind {
+                let is_new = !specs.customs.contains(&call.custom.text);
+                specs.customs.extend(is_new.then(|| call.custom.text.clone()));
+                continue;
+            }
+            let kernel = &model.kernels[&id];
             let places = specs.by_key.entry(kernel.template.key.clone()).or_default();
             let shared = places.iter().find_map(|&place| {
                 let known = &specs.all[place].literals;
@@ -101,6 +112,16 @@ impl Specs {
             .expect("every call has a spec")
     }
 
+    /// The path of the constant of one of the user's kernels.
+    pub(super) fn path_of(&self, custom: &Custom) -> String {
+        let place = self
+            .customs
+            .iter()
+            .position(|text| *text == custom.text)
+            .expect("every call has a spec");
+        format!("kernels::given_{}::KERNEL", place + 1)
+    }
+
     /// The module `kernels`.
     pub(crate) fn print(&self) -> String {
         let documented = |spec: &Spec| match spec.calls {
@@ -117,7 +138,22 @@ impl Specs {
             let items: Vec<_> = helpers.into_iter().chain(specs.iter().map(documented)).collect();
             format!("kernelsmith::kernel! {{\n{}\n}}", indented(&items.join("\n\n")))
         };
-        let all: Vec<_> = self.all.chunks(SPECS_IN_A_MACRO).map(invocation).collect();
+        // Each of the user's has a module of its own, so that no name of its helpers meets another.
+        let given = |(place, text): (usize, &String)| {
+            let name = Custom::parse(text)
+                .map_or(String::new(), |custom| custom.signature.name.to_uppercase());
+            let items = format!(
+                "kernelsmith::kernel! {{\n{}\n}}\n\npub const KERNEL: kernelsmith::Kernel = {name};",
+                indented(text)
+            );
+            format!("pub mod given_{} {{\n{}\n}}", place + 1, indented(&items))
+        };
+        let all: Vec<_> = self
+            .all
+            .chunks(SPECS_IN_A_MACRO)
+            .map(invocation)
+            .chain(self.customs.iter().enumerate().map(given))
+            .collect();
         format!(
             "/// The fused kernels.\n#[allow(dead_code, reason = \"calls take their constants, and not their functions\")]\nmod kernels {{\n{}\n}}\n",
             indented(&all.join("\n\n"))

@@ -7,6 +7,7 @@ use super::Specs;
 use super::function::{Function, listed};
 use super::weights::{Entry, Weights};
 use crate::Compiled;
+use crate::custom::CustomCall;
 use crate::error::quoted;
 use crate::fuse::{Argument, Number, Quantization};
 use crate::ir::formula::{indented, print};
@@ -100,11 +101,14 @@ pub(super) fn write(model: &Compiled, specs: &Specs) -> Written {
             &[condition, format!("{:?}", format!("{} needs {a} {comparison} {b}", quoted(node)))],
         );
     }
-    for (&id, _) in
-        model.kernels_in_order().filter(|(id, _)| !model.placement.invariant.contains(id))
+    for id in
+        model.calls_in_order().into_iter().filter(|id| !model.placement.invariant.contains(id))
     {
         writer.present = graph[id].stage + 1;
-        writer.call(id, None);
+        match &graph[id].kind {
+            Kind::Custom(call) => writer.custom_call(id, call),
+            _ => writer.call(id, None),
+        }
     }
     for (name, id) in &graph.outputs {
         let stage = &mut writer.stages[graph[*id].stage + 1];
@@ -165,40 +169,72 @@ impl<'a> Writer<'a> {
 
     /// Writes the call of a node's kernel. It writes `destination` if there is one, and else the node's own value.
     fn call(&mut self, id: Id, destination: Option<Located>) {
-        let (kernel, guard) = (&self.model.kernels[&id], self.guard(id));
+        let kernel = &self.model.kernels[&id];
+        let spec = self.specs.find(kernel);
+        let attributes = spec
+            .attributes
+            .iter()
+            .zip(&kernel.numbers)
+            .filter_map(|(name, number)| Some((name.as_ref()?, number)));
+        let path = format!("kernels::{}", spec.name.to_uppercase());
+        self.call_with(
+            id,
+            path,
+            [&kernel.inputs, &kernel.outputs],
+            attributes.collect(),
+            destination,
+        );
+    }
+
+    fn custom_call(&mut self, id: Id, call: &CustomCall) {
+        let signature = &call.custom.signature;
+        let whole = |source: Id| Argument {
+            source,
+            dims: (0..self.graph[source].rank()).collect(),
+            quantization: None,
+            packed_over: Vec::new(),
+        };
+        let inputs: Vec<_> = call.inputs.iter().copied().map(whole).collect();
+        let outputs: Vec<_> = (id.0..id.0 + signature.outputs.len()).map(Id).map(whole).collect();
+        let attributes =
+            signature.attributes.iter().map(|(name, _)| name).zip(&call.attributes).collect();
+        self.call_with(id, self.specs.path_of(&call.custom), [&inputs, &outputs], attributes, None);
+    }
+
+    fn call_with(
+        &mut self,
+        id: Id,
+        kernel: String,
+        [read, written]: [&[Argument]; 2],
+        attributes: Vec<(&String, &Number)>,
+        destination: Option<Located>,
+    ) {
+        let guard = self.guard(id);
         let inputs: Vec<_> =
-            kernel.inputs.iter().map(|input| format!("{:?}", self.read(input, guard))).collect();
+            read.iter().map(|input| format!("{:?}", self.read(input, guard))).collect();
         let mut outputs = Vec::new();
-        for output in &kernel.outputs {
+        for output in written {
             let value = destination
                 .clone()
                 .unwrap_or_else(|| self.declare(output.source, output.quantization));
             outputs.push(format!("{:?}", self.adapt(value, output, guard)));
         }
-        let (spec, name, function) =
-            (self.specs.find(kernel), self.graph[id].name.clone(), self.function());
-        let attribute = |(name, number): (&Option<String>, &Number)| {
-            let name = name.as_ref()?;
-            Some(match number {
-                Number::Whole(length) => {
-                    format!("({name:?}, Attribute::Int({}))", function.length(length))
-                }
-                _ => format!("({name:?}, Attribute::Float({}))", print(&number.literal()?)),
-            })
+        let (name, function) = (self.graph[id].name.clone(), self.function());
+        let attribute = |(name, number): (&String, &Number)| match *number {
+            Number::Whole(ref length) => {
+                format!("({name:?}, Attribute::Int({}))", function.length(length))
+            }
+            Number::F32(real) if !real.is_finite() => format!(
+                "({name:?}, Attribute::Float(f64::from_bits({:#x})))",
+                f64::from(real).to_bits()
+            ),
+            _ => format!(
+                "({name:?}, Attribute::Float({}))",
+                number.literal().as_ref().map(print).unwrap_or_default()
+            ),
         };
-        let attributes = listed(
-            spec.attributes.iter().zip(&kernel.numbers).filter_map(attribute).collect::<Vec<_>>(),
-        );
-        function.add(
-            guard,
-            "call",
-            &[
-                format!("kernels::{}", spec.name.to_uppercase()),
-                listed(inputs),
-                listed(outputs),
-                attributes,
-            ],
-        );
+        let attributes = listed(attributes.into_iter().map(attribute).collect::<Vec<_>>());
+        function.add(guard, "call", &[kernel, listed(inputs), listed(outputs), attributes]);
         function.first_node.get_or_insert(name);
         function.calls += 1;
     }

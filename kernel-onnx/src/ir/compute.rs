@@ -161,6 +161,21 @@ impl Spec {
         Self { innermost: Some(axis), ..self }
     }
 
+    /// The shape that its first result would have. Nothing is computed.
+    pub(crate) fn shape(mut self, graph: &mut Graph) -> Result<Vec<Length>> {
+        let (operands, rest) = self.broadcast_operands(graph)?;
+        let axes = self.settle_lengths(graph, &operands)?;
+        let length = |axis: &String| {
+            axes.get(axis)
+                .cloned()
+                .ok_or_else(|| error!("nothing gives the axis `{axis}` a length"))
+        };
+        let of_dim = |dim: &Vec<String>| {
+            Ok(Length::product(&dim.iter().map(length).collect::<Result<Vec<_>>>()?))
+        };
+        parse_dims(&self.results[0].1, &rest).iter().map(of_dim).collect()
+    }
+
     /// Adds the compute, or its elements if those are known.
     pub(crate) fn build(self, graph: &mut Graph, formula: &str) -> Result<Id> {
         let id = self.build_unfolded(graph, formula)?[0];
@@ -291,8 +306,13 @@ impl Spec {
         dims.sort_by_key(|(axes, length)| (axes.len(), length.size()));
         for (axes, length) in dims {
             if let Some(open) = axes.iter().find(|axis| !lengths.contains_key(*axis)) {
+                let others: Option<Vec<_>> = axes
+                    .iter()
+                    .filter(|axis| *axis != open)
+                    .map(|axis| lengths.get(axis))
+                    .collect();
                 let others = Length::product(
-                    axes.iter().filter(|axis| *axis != open).map(|axis| &lengths[axis]),
+                    others.ok_or_else(|| error!("nothing gives the axis `{open}` a length"))?,
                 );
                 lengths.insert(open.clone(), length.quotient(others));
             }

@@ -17,6 +17,7 @@ pub(crate) use constants::permuted;
 pub(crate) use length::{Atom, Form, Length, Operation};
 pub(crate) use scalar::Scalar;
 
+use crate::custom::CustomCall;
 use crate::dtype::Dtype;
 use crate::error::Result;
 use prost::bytes::Bytes;
@@ -61,7 +62,8 @@ pub(crate) enum Kind {
     /// One number, which a call gets as an attribute.
     Length(Length),
     Compute(Box<Compute>),
-    /// A later result of a compute that has several. The first is the compute's own node.
+    Custom(CustomCall),
+    /// A later result of a node that has several. These nodes follow that one, in order.
     Result(Id),
     Slice {
         source: Id,
@@ -140,7 +142,9 @@ impl Node {
             Kind::Result(source) | Kind::Slice { source, .. } | Kind::Broadcast(source) => {
                 vec![*source]
             }
-            Kind::Concat { parts, .. } => parts.clone(),
+            Kind::Concat { parts: all, .. } | Kind::Custom(CustomCall { inputs: all, .. }) => {
+                all.clone()
+            }
             Kind::Branch(_, sources) => sources.into(),
         }
     }

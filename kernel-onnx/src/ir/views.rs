@@ -270,6 +270,7 @@ impl Graph {
 
     pub(crate) fn concat(&mut self, parts: &[Id], axis: usize) -> Result<Id> {
         let (dtype, mut shape) = (self[parts[0]].dtype, self[parts[0]].shape.clone());
+        ensure!(axis < shape.len(), "its inputs have no axis {axis}");
         shape[axis] = 0.into();
         let is_empty =
             |graph: &Self, id: Id| graph[id].shape.get(axis).is_some_and(|length| length.is(0));

@@ -87,7 +87,7 @@ pub(super) const OPS: &[Entry] = &[
     }),
     op("Swish", "alpha=1", |graph, op| map(graph, op, "swish", "x * sigmoid(alpha * x)")),
     op("SwiGLU", "alpha=1", |graph, op| map(graph, op, "swiglu", "a * sigmoid(alpha * a) * b")),
-    op("Gelu", "approximate=none|tanh", |graph, op| gelu(graph, op)),
+    op("Gelu", "approximate=none|tanh", gelu),
     op("GeGLU", "approximate=none|tanh", |graph, op| {
         let gate = gelu(graph, op)?;
         graph.arithmetic("multiply", "a * b", gate, op.input(1)?)

@@ -41,7 +41,7 @@ enum Lowering {
     One(fn(&mut Graph, &Op<'_>) -> Result<Id>),
     /// It gives at least as many results as the node has outputs, or else refuses it.
     Several(fn(&mut Graph, &Op<'_>) -> Result<Vec<Id>>),
-    /// It has subgraphs, so the code that walks graphs lowers it.
+    /// It has subgraphs or is the user's, so the code that walks graphs lowers it.
     Control,
 }
 
@@ -63,6 +63,9 @@ const fn several(
 
 const CONTROL: &[Entry] =
     &[Entry { name: "If", attributes: "then_branch else_branch", lowering: Lowering::Control }];
+
+/// What stands for an op of the user's. Its attributes are those of its spec.
+pub(crate) static CUSTOM: Entry = Entry { name: "", attributes: "", lowering: Lowering::Control };
 
 pub(crate) fn entries() -> impl Iterator<Item = &'static Entry> {
     let families = [

@@ -6,7 +6,7 @@ use super::{Entry, Op, op, several};
 use crate::dtype::Dtype;
 use crate::error::Result;
 use crate::file::Tensor;
-use crate::ir::{Graph, Id, Role, Spec, axis_names};
+use crate::ir::{Graph, Id, Role, Sharing, Spec, axis_names};
 
 pub(super) const OPS: &[Entry] = &[
     op("QuantizeLinear", "axis=1 block_size=0 output_dtype=0 saturate=1| precision=0|1", quantize),
@@ -47,7 +47,7 @@ impl Parameters {
         name: &str,
         x: Id,
         codes: Dtype,
-    ) -> Result<(Spec, [String; 2], Option<(usize, Option<usize>)>)> {
+    ) -> Result<(Spec, [String; 2], Option<Sharing>)> {
         let zero_point = match self.zero_point {
             Some(zero_point) => zero_point,
             None => graph.scalar(

@@ -33,7 +33,10 @@ fn the_weights_are_a_safetensors_file() {
     let (_, file) = generated(&classifier(), &folder());
     let tensors = safetensors::SafeTensors::deserialize(&file).unwrap();
     let bias = tensors.tensor("onnx::Weight_6").unwrap();
-    assert_eq!((bias.shape(), bias.data()), (&[5][..], &classifier().graph.initializer[6].raw_data[..]));
+    assert_eq!(
+        (bias.shape(), bias.data()),
+        (&[5][..], &classifier().graph.initializer[6].raw_data[..])
+    );
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Small models whose results the tests work out for themselves.
 
 use crate::builder::{Builder, floats, int, integers, ints, subgraph};
-use kernelsmith_onnx::__private::Dtype;
+use kernelsmith_onnx::__private::{Dtype, proto::Attribute};
 
 pub fn models() -> [(&'static str, Builder); 6] {
     [
@@ -122,5 +122,26 @@ fn tiled() -> Builder {
     let bias = model.initializer(floats(&[32], [1.0; 32]));
     let y = model.node("Conv", &[&x, &filters, &bias], [ints("pads", [1; 4])]);
     model.output("y", &y);
+    model
+}
+
+/// The spec for the op of [`with_own_op`]: the sums of runs of `width`, and the greatest element, both times `gain`.
+pub const OWN_OP: &str = "
+fn amplified(v, gain) { v * gain }
+
+fn runs(x: f32[.., t]; width: i32, gain: f32) -> (f32[.., j], f32[..]) where r = width, j = floor(len(t) / width) {
+    (amplified(sum_over(r, x[t = j * width + r]), gain), amplified(max_over(t, x), gain))
+}";
+
+pub fn with_own_op() -> Builder {
+    let mut model = Builder::default();
+    let x = model.input("x", Dtype::F32, &["steps", "1"]);
+    let x = model.node("Transpose", &[&x], []);
+    let gain =
+        Attribute { name: "gain".into(), kind: Attribute::FLOAT, f: -2.0, ..Attribute::default() };
+    let [sums, peak] = model.several("com.example.Runs", &[&x], [int("width", 2), gain]);
+    let sums = model.node("Relu", &[&sums], []);
+    model.output("sums", &sums);
+    model.output("peak", &peak);
     model
 }

@@ -29,11 +29,17 @@ fn main() -> Result<(), kernelsmith_onnx::Error> {
         .compile()?
         .write(out, "embedder_without_weights")?;
 
+    import("own_op", &fixed::with_own_op())
+        .op("com.example.Runs", fixed::OWN_OP)
+        .compile()?
+        .write(out, "own_op")?;
+
     let (first, mut tests) = (setting("ONNX_SEED", 1), String::new());
     for seed in first..first + setting("ONNX_GRAPHS", 8) {
         let (name, graph) = (format!("random_{seed}"), random::graph(seed));
         import(&name, &graph.builder).compile()?.write(out, &name)?;
         std::fs::write(out.join(format!("{name}.runs")), graph.runs()).unwrap();
+        graph.write_data_sets(&out.join(&name));
         tests += &format!("random!({name});\n");
     }
     std::fs::write(out.join("random.rs"), tests).unwrap();

@@ -4,10 +4,15 @@ use crate::builder::{Builder, floats, int, ints, text};
 use crate::plain::{Array, Windows, with};
 use fastrand::Rng;
 use kernelsmith_onnx::__private::{Dtype, proto::Attribute};
+use prost::Message;
+use std::path::Path;
 
 const OPS_IN_A_GRAPH: usize = 9;
 /// The plain evaluation runs in an unoptimized build script.
 const MOST_ELEMENTS: usize = 6000;
+
+type Unary = fn(f64) -> f64;
+type Binary = fn(f64, f64) -> f64;
 
 #[derive(Clone)]
 struct Value {
@@ -107,6 +112,22 @@ impl Graph {
             .collect()
     }
 
+    /// The same as ONNX's test folders have it, for the program's `test`.
+    pub fn write_data_sets(&self, folder: &Path) {
+        let names = ["input_0.pb", "output_0.pb", "output_1.pb"];
+        for (value, name) in [&self.values[0]].into_iter().chain(&self.outputs).zip(names) {
+            for (run, array) in value.runs.iter().enumerate() {
+                let (data_set, numbers) = (
+                    folder.join(format!("test_data_set_{run}")),
+                    array.numbers.iter().map(|&own| own as f32),
+                );
+                std::fs::create_dir_all(&data_set).unwrap();
+                std::fs::write(data_set.join(name), floats(&array.shape, numbers).encode_to_vec())
+                    .unwrap();
+            }
+        }
+    }
+
     /// A random constant, as an initializer or as a node.
     fn weights(&mut self, shape: &[usize]) -> (String, Array) {
         let array = Array::new(shape, |_| number(&mut self.rng));
@@ -148,7 +169,7 @@ impl Graph {
     }
 
     fn binary(&mut self, x: &Value, other: &str, arrays: [&Array; 2]) -> Option<Value> {
-        let all: [(_, fn(f64, f64) -> f64); 4] = [
+        let all: [(_, Binary); 4] = [
             ("Add", |a, b| a + b),
             ("Sub", |a, b| a - b),
             ("Mul", |a, b| a * b),
@@ -162,7 +183,7 @@ impl Graph {
 }
 
 fn unary(graph: &mut Graph, x: &Value) -> Option<Value> {
-    let all: [(_, fn(f64) -> f64); 4] = [
+    let all: [(_, Unary); 4] = [
         ("Relu", |x| x.max(0.0)),
         ("Tanh", f64::tanh),
         ("Neg", |x| -x),

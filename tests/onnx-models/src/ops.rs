@@ -4,6 +4,7 @@ use kernelsmith::{Backend, Error, View};
 
 model!(branching);
 model!(noisy);
+model!(own_op);
 model!(quantized);
 model!(recurrent);
 model!(tiled);
@@ -98,9 +99,21 @@ fn winograds_convolution_is_right_and_has_the_same_bits_on_every_cpu() -> Result
         }
         assert_eq!(
             y.iter().fold(0_u32, |sum, own| sum.wrapping_mul(31).wrapping_add(own.to_bits())),
-            0,
+            2_080_963_072,
             "on {backend}"
         );
     }
+    Ok(())
+}
+
+#[test]
+fn an_op_that_we_lack_is_the_users_spec() -> Result<(), Error> {
+    let outputs = own_op::Model::new()?
+        .session()
+        .run(View::new(&[1.0_f32, 2.0, -3.0, -4.0, 5.0], &[5, 1])?)?;
+    assert_eq!(
+        (outputs.sums.shape(), &outputs.sums[..], &outputs.peak[..]),
+        (&[1, 2][..], &[0.0, 14.0][..], &[-10.0][..])
+    );
     Ok(())
 }

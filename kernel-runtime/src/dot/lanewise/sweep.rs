@@ -6,7 +6,7 @@
 //!
 //! Floats are held as their bits, so that one loop serves both them and integers.
 
-use super::{Sliding, is_integer, lanes_in_row};
+use super::{MOST_CACHED_TAPS, Sliding, is_integer, lanes_in_row};
 use crate::dot::WORD_BYTES;
 use crate::dot::epilogue::{Epilogue, Placement};
 use crate::simd::{self, CHUNK, In, Real, RoutineSimd, Simd, Tail, Width};
@@ -298,6 +298,14 @@ impl Sweep<'_> {
                 continue;
             }
             let run_end = tap.index + sliding.map_or(self.taps, |sliding| sliding.run.into());
+            if const { !IS_SMALL } && sliding.is_some() && self.taps > MOST_CACHED_TAPS {
+                // One load takes all the lines of a large window in turn, which no prefetcher follows. The next rows
+                // will first read the pixels that lie as far beyond this line's last tap.
+                // SAFETY: the run has taps, and they are the sweep's.
+                let ahead = unsafe { self.tap_offsets::<D>(run_end - 1) }.0
+                    + self.left.row * accumulators as isize;
+                each!(i < accumulators => s.prefetch(left[i].wrapping_offset(ahead)));
+            }
             match sliding {
                 Some(Sliding { run: 5, stride: 1 }) if const { has_room_for::<S, B>(5) } => {
                     add!(5 by 1)
