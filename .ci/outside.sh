@@ -15,7 +15,7 @@ copy() {
 }
 
 # The crates are built below, as a user would build them.
-cargo package --workspace --exclude random-specs --exclude quickstart --allow-dirty --no-verify
+cargo package --workspace --exclude onnx-models --exclude random-specs --exclude quickstart --allow-dirty --no-verify
 version=$(cargo pkgid kernelsmith | sed 's/.*[#@]//')
 copy packaged "forge = { package = \"kernelsmith\", version = \"=$version\" }"
 echo '[patch.crates-io]' >>"$work/packaged/Cargo.toml"

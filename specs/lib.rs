@@ -77,6 +77,8 @@ pub mod manual {
         dot,
         formats,
         engines,
+        onnx,
+        onnx_ops,
         edge,
         models,
         performance,
