@@ -155,7 +155,7 @@ impl Specs {
             .chain(self.customs.iter().enumerate().map(given))
             .collect();
         format!(
-            "/// The fused kernels.\n#[allow(dead_code, reason = \"calls take their constants, and not their functions\")]\nmod kernels {{\n{}\n}}\n",
+            "/// The fused kernels.\n#[allow(dead_code, reason = \"calls take only their constants\")]\nmod kernels {{\n{}\n}}\n",
             indented(&all.join("\n\n"))
         )
     }
