@@ -16,6 +16,7 @@ mod layouts;
 mod limits;
 mod lookups;
 mod math;
+mod model;
 mod network;
 mod network_views;
 mod op_table;

@@ -245,7 +245,12 @@ fn compiling_names_the_node_at_fault() {
         let y = n.value(affine(Dtype::U8, 1.0, 300));
         n.node("n", ops::QUANTIZE, &[x], &[y], &[]);
     });
-    refused(Overflow, "node `n`: ", |n, _, y| {
+    refused(Overflow, "node `n`: value 1 is too large", |n, _, y| {
+        let one = n.constant(&[1.0_f32]);
+        let huge = n.broadcast(one, &[usize::MAX / 4]);
+        n.node("n", ops::NEG, &[huge], &[y], &[]);
+    });
+    refused(Overflow, "value 2 is too large", |n, _, y| {
         let huge = n.input(Dtype::F32, &[usize::MAX / 2]);
         n.node("n", ops::NEG, &[huge], &[y], &[]);
     });

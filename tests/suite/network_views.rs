@@ -116,3 +116,53 @@ fn plans_forget_the_oldest_and_share_an_arena_that_grows() -> Result<(), Error> 
     assert_eq!(built, [1, 500, 9000, 500]);
     Ok(())
 }
+
+#[test]
+fn another_encoding_does_not_hide_a_bad_constant() {
+    let too_many_axes = ndarray::ArrayD::<f32>::ones(&[1; 9][..]);
+    let mut network = Network::new();
+    let (constant, y) = (network.constant(&too_many_axes), network.value(Dtype::F32));
+    let view = network.with_encoding(constant, Dtype::F32);
+    network.node("add", ADD, &[view, view], &[y], &[]);
+    assert_eq!(network.compile(Backend::ALL).unwrap_err().kind(), ErrorKind::Shape);
+}
+
+#[test]
+fn parts_that_meet_inside_a_byte_are_not_written_by_several_threads() -> Result<(), Error> {
+    use kernelsmith::{Pool, U4, ViewMut, in_pool};
+    use std::cell::Cell;
+
+    kernel! { fn twice(x: f32) -> (u4, u4) { (x, x + 1.0) } }
+
+    struct Counting(Cell<usize>);
+
+    impl Pool for Counting {
+        fn max_parts(&self) -> usize {
+            2
+        }
+
+        fn run(&self, parts: usize, task: &(dyn Fn(usize) + Sync)) {
+            self.0.set(self.0.get() + 1);
+            (0..parts).for_each(task);
+        }
+    }
+
+    const LEN: usize = 1 << 19;
+    let mut network = Network::new();
+    let (x, y) =
+        (network.input(Dtype::F32, &[LEN]), network.value_with_shape(Dtype::U4, &[2 * LEN + 2]));
+    let parts = network.parts(y, 0, &[1, LEN, LEN, 1]);
+    let five = network.constant(&[5.0_f32]);
+    network.node("ends", TWICE, &[five], &[parts[0], parts[3]], &[]);
+    network.node("middle", TWICE, &[x], &[parts[1], parts[2]], &[]);
+    network.output(y);
+
+    let (pool, mut bytes) = (Counting(Cell::new(0)), vec![U4(0); LEN + 1]);
+    let output = TensorMut::new(in_pool(&pool, ViewMut::new(&mut bytes, &[2 * LEN + 2])?));
+    network
+        .compile(Backend::ALL)?
+        .run(&[(x, Tensor::new(&vec![1.0_f32; LEN]))], &mut [(y, output)])?;
+    assert_eq!([bytes[0], bytes[LEN / 2], bytes[LEN]], [U4(0x15), U4(0x21), U4(0x62)]);
+    assert_eq!(pool.0.get(), 0);
+    Ok(())
+}

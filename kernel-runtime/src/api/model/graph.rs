@@ -254,6 +254,7 @@ impl<'a> Graph<'a> {
             let is_length =
                 form.encoding.storage() == Dtype::I64.into() && form.shape.elements() == 1;
             ensure!(is_length, Unsupported, "a length is one plain i64");
+            ensure!(graph.lengths.find(value).is_none(), Name, "a length already has that name");
             graph.bindings.lengths.push(value);
             Ok(())
         });

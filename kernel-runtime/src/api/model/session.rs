@@ -32,6 +32,8 @@ pub struct Session<'a> {
     /// The values that this run's stages have kept so far, and memory for them in that order.
     kept: Vec<(&'static str, Form, Raw)>,
     memory: Vec<Memory>,
+    /// Whether a stage of this run has given each output.
+    is_written: Vec<bool>,
 }
 
 // SAFETY: the addresses that it holds are those of its last run, which the next replaces before it uses any.
@@ -52,6 +54,7 @@ impl<'a> Session<'a> {
             inputs,
             kept: Vec::new(),
             memory: Vec::new(),
+            is_written: alloc::vec![false; weights.definition.outputs.len()],
         }
     }
 
@@ -115,6 +118,7 @@ impl<'a> Session<'a> {
         );
         self.lengths.clear();
         self.kept.clear();
+        self.is_written.fill(false);
         for ((port, tensor), (raw, memory)) in ports.iter().zip(inputs).zip(&mut self.inputs) {
             let dense =
                 port.check(tensor, &mut self.lengths).and_then(|()| inputs::dense(tensor, memory));
@@ -124,6 +128,10 @@ impl<'a> Session<'a> {
         for stage in 0..definition.stages.len() {
             // SAFETY: the inputs are this run's, and `inputs` keeps them alive.
             unsafe { self.run_stage(stage, outputs, observer) }?;
+        }
+        if let Some(place) = self.is_written.iter().position(|is_written| !is_written) {
+            let error = error!(Network, "no stage gives it");
+            return Err(error.within(format_args!("output `{}`", names[place])));
         }
         self.random_state[1] = self.random_state[1].wrapping_add(1);
         Ok(())
@@ -137,8 +145,18 @@ impl<'a> Session<'a> {
         outputs: &mut [&mut dyn Destination],
         observer: &mut dyn FnMut(&CompiledNode),
     ) -> Result<(), Error> {
-        let Self { weights, pool, backend, random_state, plans, lengths, inputs, kept, memory } =
-            self;
+        let Self {
+            weights,
+            pool,
+            backend,
+            random_state,
+            plans,
+            lengths,
+            inputs,
+            kept,
+            memory,
+            is_written,
+        } = self;
         let (weights, definition) = (*weights, weights.definition);
         let plans = match plans {
             Some(plans) => plans,
@@ -183,8 +201,10 @@ impl<'a> Session<'a> {
             .iter()
             .zip(&kept[first_new..])
             .map(|(value, kept)| Ok((value.id, kept.2)));
-        let results = definition.outputs.iter().zip(outputs).filter_map(|(name, destination)| {
+        let ports = definition.outputs.iter().zip(outputs).zip(is_written);
+        let results = ports.filter_map(|((name, destination), is_written)| {
             let value = bindings.outputs.iter().find(|value| value.name == *name)?;
+            *is_written = true;
             let tensor = destination.resize(value.form.dtype(), &value.form.shape);
             let flat = tensor.map(|tensor| (value.id, flattened(tensor.0)));
             Some(flat.map_err(|error| error.within(format_args!("output `{name}`"))))

@@ -1,7 +1,7 @@
 //! Finds a model's weights in their file, computes those that follow from others, and packs them.
 
 use super::Definition;
-use super::graph::{Graph, Source};
+use super::graph::{Form, Graph, Source, Written};
 use super::inputs::Lengths;
 use super::memory::Memory;
 use crate::exec::Options;
@@ -10,7 +10,7 @@ use crate::{
     Backend, Dtype, Error, Packed, Tensor, View, affine, affine_blocked, affine_per_axis,
     symmetric, symmetric_blocked, symmetric_per_axis,
 };
-use alloc::vec::Vec;
+use alloc::{collections::BTreeSet, vec::Vec};
 use core::fmt;
 use kernelsmith_common::checksum;
 
@@ -164,6 +164,22 @@ impl Weight {
         bytes.ok_or_else(|| error!(Weights, "it lies outside the file"))
     }
 
+    /// Checks that a value which the preparation kept is what the table says. Axes of length 1 do not count.
+    fn check_computed(&self, form: &Form) -> Result<(), Error> {
+        let is_long = |&&len: &&usize| len != 1;
+        let has_shape = form.shape.iter().filter(is_long).eq(self.shape.iter().filter(is_long));
+        if form.dtype() == self.dtype && has_shape {
+            return Ok(());
+        }
+        Err(error!(Weights, "it is declared as").adding(format_args!(
+            " {} {:?}, but computed as {} {:?}",
+            self.dtype,
+            self.shape,
+            form.dtype(),
+            form.shape
+        )))
+    }
+
     fn with_scales<'t>(
         &self,
         codes: View<'t, Dyn>,
@@ -281,8 +297,22 @@ fn place_of(weights: &[Weight], name: &str) -> Result<usize, Error> {
     weights.iter().position(|weight| weight.name == name).ok_or_else(unknown)
 }
 
+/// Calls find inputs and weights by name, so no two may have the same.
+fn check_names(definition: &Definition) -> Result<(), Error> {
+    let inputs = definition.inputs.iter().map(|port| port.name);
+    let mut seen = BTreeSet::new();
+    for name in inputs.chain(definition.weights.iter().map(|weight| weight.name)) {
+        if !seen.insert(name) {
+            let error = error!(Name, "two inputs or weights have the name");
+            return Err(error.adding(format_args!(" `{name}`")));
+        }
+    }
+    Ok(())
+}
+
 fn load<'f>(definition: &Definition, file: &'f [u8]) -> Result<Vec<Held<'f>>, Error> {
     ensure!(cfg!(target_endian = "little"), Unsupported, "a model needs a little-endian CPU");
+    check_names(definition)?;
     let weights = definition.weights;
     let blame =
         |weight: &Weight, error: Error| error.within(format_args!("weight `{}`", weight.name));
@@ -294,8 +324,12 @@ fn load<'f>(definition: &Definition, file: &'f [u8]) -> Result<Vec<Held<'f>>, Er
     };
     let mut held = weights.iter().map(in_file).collect::<Result<Vec<_>, _>>()?;
     if let Some(preparation) = definition.preparation {
-        for (name, memory) in prepare(preparation, sources(weights, &held))? {
-            held[place_of(weights, name)?] = Held::Owned(memory);
+        for (value, memory) in prepare(preparation, sources(weights, &held))? {
+            let place = place_of(weights, value.name)?;
+            weights[place]
+                .check_computed(&value.form)
+                .map_err(|error| blame(&weights[place], error))?;
+            held[place] = Held::Owned(memory);
         }
     }
     for (place, weight) in weights.iter().enumerate() {
@@ -316,10 +350,9 @@ fn load<'f>(definition: &Definition, file: &'f [u8]) -> Result<Vec<Held<'f>>, Er
 fn prepare<'a>(
     preparation: super::Stage,
     sources: impl Iterator<Item = (&'static str, Source<'a>)>,
-) -> Result<Vec<(&'static str, Memory)>, Error> {
+) -> Result<Vec<(Written, Memory)>, Error> {
     let (network, bindings) = Graph::build(preparation, sources, &Lengths::default())?;
-    let mut kept: Vec<_> =
-        bindings.kept.iter().map(|value| (value.name, Memory::default())).collect();
+    let mut kept: Vec<_> = bindings.kept.iter().map(|&value| (value, Memory::default())).collect();
     let outputs =
         bindings.kept.iter().zip(&mut kept).map(|(value, (_, memory))| value.in_memory(memory));
     let mut compiled = network.compile(&[Backend::selected()?])?;

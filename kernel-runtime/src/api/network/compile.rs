@@ -34,6 +34,9 @@ pub(super) fn compile<'a>(
     for number in 0..values.len() {
         values[number].owner = final_owner(&values, number);
     }
+    for step in &mut steps {
+        step.may_split = !may_share_a_byte(step, &values);
+    }
     let arena_lines = place_in_arena(&steps, &mut values);
     Prepared::share_scratch(
         &mut steps.iter_mut().map(|step| &mut step.prepared).collect::<Vec<_>>(),
@@ -47,6 +50,15 @@ fn final_owner(values: &[Value], mut number: usize) -> usize {
         number = values[number].owner;
     }
     number
+}
+
+/// Whether a 4-bit output is a view of the same memory as another operand. The two could then meet inside a
+/// byte, which different threads would touch.
+fn may_share_a_byte(step: &CompiledNode, values: &[Value]) -> bool {
+    let owners = || step.inputs.iter().chain(&step.outputs).map(|id| values[id.0].owner);
+    step.outputs.iter().map(|id| &values[id.0]).any(|output| {
+        output.raw.dtype.bits() < 8 && owners().filter(|&owner| owner == output.owner).count() > 1
+    })
 }
 
 fn declare(network: &Network<'_>) -> Result<Vec<Value>, Error> {
@@ -65,8 +77,8 @@ fn declare(network: &Network<'_>) -> Result<Vec<Value>, Error> {
             parameters: None,
         };
         if let (Role::Input, Some(shape)) = (declared.role, declared.shape.clone()) {
-            (shape.and_then(|shape| value.lay_out(shape, None)))
-                .map_err(|error| error.within(format_args!("{}", declared.id)))?;
+            let shape = shape.map_err(|error| error.within(format_args!("{}", declared.id)))?;
+            value.lay_out(shape, None)?;
         }
         // So every dense value has an offset of 0 from its owner's origin, until a view moves it.
         value.origin = core::mem::take(&mut value.raw.layout.offset);
@@ -133,7 +145,7 @@ fn check(
         views::mark_written(network, id, values);
     }
     let prepared = configured.with_backend(backend)?.prepare_without_scratch(&read, &written)?;
-    Ok(CompiledNode { name, inputs, outputs, backend, prepared })
+    Ok(CompiledNode { name, inputs, outputs, backend, prepared, may_split: false })
 }
 
 /// If the step only reshapes dense data, gives both its values one owner, so that it need not run.

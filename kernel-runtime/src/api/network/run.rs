@@ -39,6 +39,8 @@ pub struct CompiledNode {
     pub(super) outputs: Vec<ValueId>,
     pub(super) backend: Backend,
     pub(super) prepared: Prepared,
+    /// Whether it may use a pool.
+    pub(super) may_split: bool,
 }
 
 impl CompiledNode {
@@ -74,6 +76,7 @@ impl CompiledNode {
         outputs: impl Iterator<Item = Raw>,
         options: Options<'_>,
     ) -> Result<(), Error> {
+        let options = Options { pool: options.pool.filter(|_| self.may_split), ..options };
         let inputs: ArrayVec<_, MAX_OPERANDS> =
             inputs.map(|raw| Tensor(raw, PhantomData)).collect();
         let mut outputs: ArrayVec<_, MAX_OPERANDS> =
@@ -182,6 +185,7 @@ impl CompiledNetwork<'_> {
         self.steps.iter().try_for_each(|step| {
             // SAFETY: every owner is a constant, a tensor bound above or a buffer in the arena. A
             // step's outputs had no data before it, so they share no element with what it reads.
+            // If they may share a byte, it runs on one thread.
             unsafe {
                 step.run(step.inputs.iter().map(operand), step.outputs.iter().map(operand), options)
             }

@@ -261,6 +261,7 @@ fn lay_out(
     };
     lay_out(network, *of, values, depth - 1)?;
     let source = values[of.0];
+    source.raw.check_form()?;
     let is_simple =
         source.raw.packed.is_none() && source.raw.format.is_none() && source.raw.arrays().is_none();
     ensure!(
