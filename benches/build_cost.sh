@@ -1,21 +1,6 @@
 #!/usr/bin/env bash
 # Times clean release builds beside the rten crate's, an edit to a spec, and a debug build's kernels.
-set -euo pipefail
-root=$(cd "$(dirname "$0")/.." && pwd)
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-TIMEFORMAT='%1R s'
-
-# Usage: crate NAME DEPENDENCY
-crate() {
-    mkdir -p "$work/$1/src" && cd "$work/$1"
-    printf '[package]\nname = "%s"\nedition = "2024"\n[dependencies]\n%s\n' "$1" "$2" >Cargo.toml
-    echo 'fn main() {}' >src/main.rs
-    cargo fetch --quiet
-}
-
-crate peer 'rten = "0.28"'
-printf 'rten: ' && time cargo build --quiet --release
+source "$(dirname "$0")/cost_setup.sh"
 
 git clone --quiet "$root" "$work/clone" && cd "$work/clone" && cargo fetch --quiet
 printf 'the first command of the README: ' && time cargo run --quiet --release -p quickstart >/dev/null

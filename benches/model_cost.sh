@@ -1,27 +1,13 @@
 #!/usr/bin/env bash
 # For a program that runs all-MiniLM-L6-v2: its clean release build beside the rten crate's, its size, and its time
 # to the first result and its peak memory beside ONNX Runtime's. PYTHON names a Python that has onnxruntime.
-set -euo pipefail
-root=$(cd "$(dirname "$0")/.." && pwd)
+source "$(dirname "$0")/cost_setup.sh"
 model=$root/examples/embed/model/model.onnx
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-TIMEFORMAT='%1R s'
 "$root/examples/embed/download.sh"
 
-# Usage: crate NAME DEPENDENCIES
-crate() {
-    mkdir -p "$work/$1/src" && cd "$work/$1"
-    printf '[package]\nname = "%s"\nedition = "2024"\n[dependencies]\n%b\n' "$1" "$2" >Cargo.toml
-    echo 'fn main() {}' >src/main.rs
-    cargo fetch --quiet
-}
-
-crate peer 'rten = "0.28"'
-printf 'rten: ' && time cargo build --quiet --release
-
 crate minilm "kernelsmith = { path = \"$root\", default-features = false, features = [\"std\"] }
-[build-dependencies]\nkernelsmith-onnx = { path = \"$root/kernel-onnx\" }"
+[build-dependencies]
+kernelsmith-onnx = { path = \"$root/kernel-onnx\" }"
 ln -s "$model" model.onnx
 echo 'fn main() { kernelsmith_onnx::Import::new("model.onnx").generate("minilm").unwrap() }' >build.rs
 cat >src/main.rs <<'END'

@@ -1,33 +1,14 @@
 //! Which calls allocate. This has a process of its own, for the allocator.
 
+#[path = "support/counting.rs"]
+mod counting;
+
+use counting::ALLOCATIONS;
 use kernelsmith::{
     Attribute, Backend, Configured, Dtype, Error, I4, Network, Tensor, TensorMut, View, ViewMut,
     affine, in_scratch, ops, symmetric_blocked, symmetric_per_axis,
 };
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::mem::MaybeUninit;
-
-struct Counting;
-
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-// SAFETY: all the work is that of `System`.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the contract is the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the contract is the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 fn allocations(work: impl FnOnce() -> Result<(), Error>) -> usize {
     // The first call of a process copies `KERNELSMITH_BACKEND`, if that is set.

@@ -129,6 +129,11 @@ impl Dtype {
         matches!(self, Self::F64 | Self::I32 | Self::U32 | Self::I64)
     }
 
+    /// The dtype for what an op computes on the way from an input of this one: `f32`, unless it is `f64`.
+    pub(crate) fn at_least_f32(self) -> Self {
+        if self == Self::F64 { self } else { Self::F32 }
+    }
+
     /// The bytes that hold so many dense elements, or `usize::MAX` if that overflows.
     pub fn bytes_for(self, elements: usize) -> usize {
         if self.bits() == 4 {

@@ -45,8 +45,7 @@ pub(crate) fn place(graph: &mut Graph) -> Result<Placement> {
         graph.continue_at(whole);
         for part in &mut parts {
             let (own, all) = (&graph[*part], &graph[whole]);
-            let has_order =
-                all.order.iter().copied().filter(|&dim| !own.shape[dim].is(1)).eq(own.long_dims());
+            let has_order = own.lies_in(&all.order);
             let runs_with_it = (own.stage, &own.guard) == (all.stage, &all.guard);
             if !(is_written(graph, *part) && has_order && runs_with_it && taken.insert(*part)) {
                 *part = graph.copy(*part, graph[whole].order.clone())?;

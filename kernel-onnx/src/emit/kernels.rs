@@ -9,6 +9,7 @@ use crate::ir::formula::{Tree, indented};
 use crate::names::Names;
 use kernelsmith_common::limits::{MAX_DECLARED_ATTRIBUTES, MAX_ITEMS};
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 /// The words of a spec's name, beside any number.
 const MAX_WORDS: usize = 3;
@@ -20,8 +21,8 @@ pub(crate) struct Specs {
     pub(crate) all: Vec<Spec>,
     /// The places of the specs that have each key.
     by_key: BTreeMap<String, Vec<usize>>,
-    /// The text of each of the user's specs.
-    customs: Vec<String>,
+    /// The user's specs, whose texts are distinct.
+    customs: Vec<Rc<Custom>>,
 }
 
 pub(crate) struct Spec {
@@ -52,8 +53,8 @@ impl Specs {
             .flat_map(|model| model.calls_in_order().into_iter().map(move |id| (model, id)))
         {
             if let Kind::Custom(call) = &model.graph[id].kind {
-                let is_new = !specs.customs.contains(&call.custom.text);
-                specs.customs.extend(is_new.then(|| call.custom.text.clone()));
+                let is_new = specs.customs.iter().all(|own| own.text != call.custom.text);
+                specs.customs.extend(is_new.then(|| call.custom.clone()));
                 continue;
             }
             let kernel = &model.kernels[&id];
@@ -117,7 +118,7 @@ impl Specs {
         let place = self
             .customs
             .iter()
-            .position(|text| *text == custom.text)
+            .position(|own| own.text == custom.text)
             .expect("every call has a spec");
         format!("kernels::given_{}::KERNEL", place + 1)
     }
@@ -139,12 +140,11 @@ impl Specs {
             format!("kernelsmith::kernel! {{\n{}\n}}", indented(&items.join("\n\n")))
         };
         // Each of the user's has a module of its own, so that no name of its helpers meets another.
-        let given = |(place, text): (usize, &String)| {
-            let name = Custom::parse(text)
-                .map_or(String::new(), |custom| custom.signature.name.to_uppercase());
+        let given = |(place, custom): (usize, &Rc<Custom>)| {
+            let name = custom.signature.name.to_uppercase();
             let items = format!(
                 "kernelsmith::kernel! {{\n{}\n}}\n\npub const KERNEL: kernelsmith::Kernel = {name};",
-                indented(text)
+                indented(&custom.text)
             );
             format!("pub mod given_{} {{\n{}\n}}", place + 1, indented(&items))
         };

@@ -188,12 +188,7 @@ impl<'a> Writer<'a> {
 
     fn custom_call(&mut self, id: Id, call: &CustomCall) {
         let signature = &call.custom.signature;
-        let whole = |source: Id| Argument {
-            source,
-            dims: (0..self.graph[source].rank()).collect(),
-            quantization: None,
-            packed_over: Vec::new(),
-        };
+        let whole = |source: Id| Argument::plain(source, (0..self.graph[source].rank()).collect());
         let inputs: Vec<_> = call.inputs.iter().copied().map(whole).collect();
         let outputs: Vec<_> = (id.0..id.0 + signature.outputs.len()).map(Id).map(whole).collect();
         let attributes =
@@ -308,12 +303,7 @@ impl<'a> Writer<'a> {
         }
         let node = &self.graph[id];
         let value = match &node.kind {
-            _ if self.is_weight(id) => self.weight(&Argument {
-                source: id,
-                dims: node.long_dims(),
-                quantization: None,
-                packed_over: Vec::new(),
-            }),
+            _ if self.is_weight(id) => self.weight(&Argument::plain(id, node.long_dims())),
             Kind::Input => Located {
                 name: node.name.to_string(),
                 dims: node.order.clone(),
@@ -506,12 +496,7 @@ impl<'a> Writer<'a> {
             Some(Quantization::Several { sharing: (dim, block), scales, zero_points }) => {
                 // Packed weights hold their own scales.
                 let mut name_of = |id: Id| {
-                    let list = Argument {
-                        source: id,
-                        dims: self.graph[id].long_dims(),
-                        quantization: None,
-                        packed_over: Vec::new(),
-                    };
+                    let list = Argument::plain(id, self.graph[id].long_dims());
                     let place = self.entry(&list, false, is_kept && !is_packed);
                     self.weights.entries[place].name.clone()
                 };

@@ -29,6 +29,13 @@ pub(crate) struct Argument {
     pub(crate) packed_over: Vec<usize>,
 }
 
+impl Argument {
+    /// One that is neither quantized nor packed.
+    pub(crate) fn plain(source: Id, dims: Vec<usize>) -> Self {
+        Self { source, dims, quantization: None, packed_over: Vec::new() }
+    }
+}
+
 struct Builder<'g, 'a> {
     context: &'g Context<'a>,
     group: &'g Group<'a>,
@@ -273,23 +280,13 @@ impl Builder<'_, '_> {
                 .collect();
             formula::factor_axes(&mut tree, &|name| factors.get(name).cloned());
 
+            let mut bound = BTreeSet::from_iter(formula::bound_names(&tree));
+            bound.remove("_");
             let mut names = BTreeMap::new();
-            formula::visit(&tree, &mut |node| match node {
-                Tree::Block(bindings, _) => names.extend(
-                    bindings
-                        .iter()
-                        .flat_map(|(all, _)| all)
-                        .map(|name| (name.clone(), Tree::Whole(0))),
-                ),
-                Tree::Closure(all, _) => {
-                    names.extend(all.iter().map(|name| (name.clone(), Tree::Whole(0))))
-                }
-                _ => {}
-            });
-            names.remove("_");
-            names.iter_mut().for_each(|(name, tree)| {
-                *tree = formula::name(&self.placeholders.value(name, false))
-            });
+            for name in bound {
+                let placeholder = formula::name(&self.placeholders.value(&name, false));
+                names.insert(name, placeholder);
+            }
             for (number, operand) in member.compute.operands.iter().enumerate() {
                 names.extend(
                     self.operands

@@ -76,9 +76,7 @@ impl<'a> Context<'a> {
         let invariant = &placement.invariant;
         let (mut positions, mut stored) = (vec![0; graph.len()], BTreeSet::new());
         let (mut statistics, mut scores) = (BTreeSet::new(), BTreeSet::new());
-        stored.extend(
-            graph.outputs.iter().map(|output| output.1).chain(graph.read_lengths.iter().copied()),
-        );
+        stored.extend(graph.results());
         for (position, &id) in live.iter().enumerate() {
             positions[id.0] = position;
             let Some(compute) = graph[id].compute() else {
@@ -122,12 +120,7 @@ impl<'a> Context<'a> {
                 self.uses[source.0] = self.uses[source.0].saturating_add(times);
             }
         }
-        let mut needed: BTreeSet<_> = graph
-            .outputs
-            .iter()
-            .map(|output| output.1)
-            .chain(graph.read_lengths.iter().copied())
-            .collect();
+        let mut needed: BTreeSet<_> = graph.results().collect();
         let mut groups = Vec::new();
         for &id in live.iter().rev() {
             if !needed.contains(&id) {

@@ -200,13 +200,11 @@ impl Template {
     fn choose_names(&self, body: &Tree, fixed: &BTreeMap<&str, Tree>) -> BTreeMap<String, String> {
         let mut names = Names::of_identifiers();
         let mut bound = BTreeSet::from_iter(self.inputs.iter().map(|input| input.name.clone()));
-        formula::visit(body, &mut |node| match node {
-            Tree::Call(function, _) => names.reserve(function),
-            Tree::Block(bindings, _) => {
-                bound.extend(bindings.iter().flat_map(|(all, _)| all).cloned())
+        bound.extend(formula::bound_names(body));
+        formula::visit(body, &mut |node| {
+            if let Tree::Call(function, _) = node {
+                names.reserve(function);
             }
-            Tree::Closure(all, _) => bound.extend(all.iter().cloned()),
-            _ => {}
         });
         let mut chosen = BTreeMap::new();
         let values = self.placeholders.of(Sort::Value).filter(|(own, _)| bound.contains(own));

@@ -105,6 +105,17 @@ pub(crate) fn visit(tree: &Tree, see: &mut dyn FnMut(&Tree)) {
     rewrite(&mut tree.clone(), &mut |node| see(node));
 }
 
+/// The names that the `let`s and the closures of a tree bind.
+pub(crate) fn bound_names(tree: &Tree) -> Vec<String> {
+    let mut names = Vec::new();
+    visit(tree, &mut |node| match node {
+        Tree::Block(bindings, _) => names.extend(bindings.iter().flat_map(|(all, _)| all).cloned()),
+        Tree::Closure(all, _) => names.extend(all.iter().cloned()),
+        _ => {}
+    });
+    names
+}
+
 /// Replaces names all at once. One that is an axis of a list or of a pick, or that a pattern binds, must
 /// become a name.
 pub(crate) fn substitute(tree: &Tree, replacement: &dyn Fn(&str) -> Option<Tree>) -> Tree {

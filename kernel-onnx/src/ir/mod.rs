@@ -132,6 +132,11 @@ impl Node {
         self.order.iter().copied().filter(|&dim| !self.shape[dim].is(1)).collect()
     }
 
+    /// Whether it lies in memory as it would with its dimensions in this order.
+    pub(crate) fn lies_in(&self, order: &[usize]) -> bool {
+        order.iter().copied().filter(|&dim| !self.shape[dim].is(1)).eq(self.long_dims())
+    }
+
     /// The nodes that it reads, once for each time.
     pub(crate) fn sources(&self) -> Vec<Id> {
         match &self.kind {
@@ -268,11 +273,9 @@ impl Graph {
 
     /// The nodes that a run needs, each after those that it reads.
     pub(crate) fn live(&self) -> Vec<Id> {
-        let roots =
-            self.outputs.iter().map(|output| output.1).chain(self.read_lengths.iter().copied());
         let sources =
             |place: usize| self.nodes[place].sources().iter().map(|source| source.0).collect();
-        let order = post_order(self.len(), roots.map(|id| id.0), sources)
+        let order = post_order(self.len(), self.results().map(|id| id.0), sources)
             .expect("a node reads only what existed before it");
         order.into_iter().map(Id).collect()
     }
@@ -286,9 +289,13 @@ impl Graph {
         readers
     }
 
-    /// Whether a run hands a node's value on, to the caller or to the planning of a later stage.
+    /// The nodes whose values a run hands on, to the caller or to the planning of a later stage.
+    pub(crate) fn results(&self) -> impl Iterator<Item = Id> {
+        self.outputs.iter().map(|output| output.1).chain(self.read_lengths.iter().copied())
+    }
+
     pub(crate) fn is_result(&self, id: Id) -> bool {
-        self.outputs.iter().any(|output| output.1 == id) || self.read_lengths.contains(&id)
+        self.results().any(|result| result == id)
     }
 }
 

@@ -69,7 +69,7 @@ impl Graph {
     pub(crate) fn with_innermost(&mut self, x: Id, dim: usize) -> Result<Id> {
         let mut order: Vec<_> = (0..self[x].rank()).collect();
         order.sort_by_key(|&own| own == dim);
-        if order.iter().copied().filter(|&own| !self[x].shape[own].is(1)).eq(self[x].long_dims()) {
+        if self[x].lies_in(&order) {
             return Ok(x);
         }
         // Codes are arranged before they are dequantized, so that a product still finds them.

@@ -26,10 +26,7 @@ pub(super) fn wrapped(dtype: Dtype, formula: &str) -> String {
 fn convert(graph: &mut Graph, op: &Op<'_>, to: Dtype) -> Result<Id> {
     let x = op.input(0)?;
     let formula = match to {
-        Dtype::F8E4M3 | Dtype::F8E5M2 if !op.flag("saturate")? => {
-            bail!("a cast to {to} that does not saturate is not supported")
-        }
-        Dtype::E8M0 if !op.flag("saturate")? => {
+        Dtype::F8E4M3 | Dtype::F8E5M2 | Dtype::E8M0 if !op.flag("saturate")? => {
             bail!("a cast to {to} that does not saturate is not supported")
         }
         // A store to e8m0 rounds down.

@@ -93,7 +93,7 @@ fn scaled_and_shifted(graph: &mut Graph, x: Id, scale: Id, bias: Id) -> Result<I
 fn batch_norm(graph: &mut Graph, op: &Op<'_>) -> Result<Id> {
     let [x, scale, bias, mean, variance] = op.first()?;
     let epsilon = graph.scalar(Dtype::F32, op.float("epsilon")?)?;
-    let dtype = if graph[x].dtype == Dtype::F64 { Dtype::F64 } else { Dtype::F32 };
+    let dtype = graph[x].dtype.at_least_f32();
     let operands = [("scale", scale), ("variance", variance), ("epsilon", epsilon)];
     let factor = graph.map("factor", dtype, "scale / sqrt(variance + epsilon)", &operands)?;
     let shift = graph.map(
@@ -108,7 +108,7 @@ fn batch_norm(graph: &mut Graph, op: &Op<'_>) -> Result<Id> {
 /// `x` over its root mean square along some dimensions, and the factor that it was multiplied by.
 fn with_unit_squares(graph: &mut Graph, x: Id, dims: &[usize], epsilon: f64) -> Result<[Id; 2]> {
     // The squares of `f16` overflow it.
-    let dtype = if graph[x].dtype == Dtype::F64 { Dtype::F64 } else { Dtype::F32 };
+    let dtype = graph[x].dtype.at_least_f32();
     let (variance, epsilon) = (
         reduced(graph, "variance", dtype, "mean_over(AXES, x * x)", x, dims)?,
         graph.scalar(Dtype::F32, epsilon)?,

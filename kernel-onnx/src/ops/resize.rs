@@ -192,11 +192,6 @@ fn nearest(
     spec.build(graph, &format!("x[v = clamp({position}, 0, len(v) - 1)]"))
 }
 
-/// The dtype of what lies between two passes.
-fn blended(dtype: Dtype) -> Dtype {
-    if dtype == Dtype::F64 { dtype } else { Dtype::F32 }
-}
-
 /// The pixel at or before a place, and how far beyond that the place is.
 fn split(place: &str) -> [String; 2] {
     let before = format!("floor({place} / divisor)");
@@ -204,7 +199,7 @@ fn split(place: &str) -> [String; 2] {
 }
 
 fn linear(graph: &mut Graph, x: Id, own: &Resized, coordinates: &str) -> Result<Id> {
-    let (spec, place) = own.spec(graph, x, blended(graph[x].dtype), coordinates);
+    let (spec, place) = own.spec(graph, x, graph[x].dtype.at_least_f32(), coordinates);
     let [before, weight] = split(place);
     let [first, second] = [before, format!("ceil({place} / divisor)")]
         .map(|at| format!("x[v = clamp({at}, 0, len(v) - 1)]"));
@@ -238,7 +233,7 @@ fn filtered(graph: &mut Graph, op: &Op<'_>, x: Id, own: &Resized, coordinates: &
         (1.into(), 1.into())
     };
     let reach = (&wide * if is_cubic { 2 } else { 1 }).quotient_up(&narrow);
-    let (spec, place) = own.spec(graph, x, blended(graph[x].dtype), coordinates);
+    let (spec, place) = own.spec(graph, x, graph[x].dtype.at_least_f32(), coordinates);
     let spec = spec
         .axis("r", &reach * 2)
         .number("reach", reach)

@@ -138,6 +138,15 @@ impl Builder {
         outputs
     }
 
+    /// Floats by a matrix of codes, as a dynamically quantized model writes it.
+    pub fn dynamic_product(&mut self, x: &str, matrix: &str, scales: &str) -> String {
+        let [codes, scale, zero_point] = self.several("DynamicQuantizeLinear", &[x], []);
+        let sums = self.node("MatMulInteger", &[&codes, matrix, &zero_point], []);
+        let sums = self.node("Cast", &[&sums], [int("to", 1)]);
+        let factors = self.node("Mul", &[&scale, scales], []);
+        self.node("Mul", &[&sums, &factors], [])
+    }
+
     /// Makes a value an output of this name.
     pub fn output(&mut self, name: &str, value: &str) {
         self.node("Identity", &[value], []);

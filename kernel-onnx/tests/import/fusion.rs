@@ -71,11 +71,7 @@ fn both_forms_of_int8_become_products_of_codes() {
     let (matrix, scales) =
         (model.initializer(integers(Dtype::I8, &[4, 4], -8..8)), weights(&mut model, &[4]));
 
-    let [codes, scale, zero_point] = model.several("DynamicQuantizeLinear", &[&x], []);
-    let sums = model.node("MatMulInteger", &[&codes, &matrix, &zero_point], []);
-    let (sums, factors) =
-        (model.node("Cast", &[&sums], [int("to", 1)]), model.node("Mul", &[&scale, &scales], []));
-    let dynamic = model.node("Mul", &[&sums, &factors], []);
+    let dynamic = model.dynamic_product(&x, &matrix, &scales);
     model.output("dynamic", &dynamic);
 
     let scale = model.scalar(0.5);

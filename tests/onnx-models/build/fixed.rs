@@ -45,11 +45,7 @@ fn quantized() -> Builder {
         model.initializer(floats(&[2], [0.5, 2.0])),
     );
 
-    let [codes, scale, zero_point] = model.several("DynamicQuantizeLinear", &[&x], []);
-    let sums = model.node("MatMulInteger", &[&codes, &matrix, &zero_point], []);
-    let (sums, factors) =
-        (model.node("Cast", &[&sums], [int("to", 1)]), model.node("Mul", &[&scale, &scales], []));
-    let dynamic = model.node("Mul", &[&sums, &factors], []);
+    let dynamic = model.dynamic_product(&x, &matrix, &scales);
     model.output("dynamic", &dynamic);
 
     let (scale, zero_point) = (model.scalar(4.0), model.constant(integers(Dtype::U8, &[], [100])));

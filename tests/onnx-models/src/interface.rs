@@ -1,33 +1,14 @@
 //! The generated `Model` and `Session`, as a program uses them.
 
+#[path = "../../support/counting.rs"]
+mod counting;
+
+use counting::ALLOCATIONS;
 use kernelsmith::model::Array;
 use kernelsmith::{Error, ErrorKind, Tensor, View};
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 
 model!(embedder);
 model!(embedder_without_weights);
-
-struct Counting;
-
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-// SAFETY: all the work is that of `System`.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the contract is the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the contract is the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 const ONES: [f32; 8] = [1.0; 8];
 

@@ -53,9 +53,9 @@ pub fn test(options: &Options, out: &mut dyn Write) -> Result<bool> {
         .map(|folder| options.fixed_import(&folder.join("model.onnx")).compile())
         .collect();
     let mut runners: Vec<_> = folders.iter().map(|_| Err(String::new())).collect();
+    let is_large = Vec::from_iter(folders.iter().map(|folder| bytes_in(folder) >= OPTIMIZED_FROM));
     for is_optimized in [false, true] {
-        let is_wanted =
-            |&place: &usize| (bytes_in(&folders[place]) >= OPTIMIZED_FROM) == is_optimized;
+        let is_wanted = |&place: &usize| is_large[place] == is_optimized;
         let (places, wanted): (Vec<_>, Vec<_>) = (0..folders.len())
             .filter(is_wanted)
             .filter_map(|place| Some((place, models[place].as_ref().ok()?)))
