@@ -254,3 +254,18 @@ fn outputs_may_have_different_axes() {
     }
     verified(&[PROJECT, MARGINS, FIVE_GATES]);
 }
+
+#[test]
+fn a_stage_refuses_lengths_that_overflow() -> Result<(), Error> {
+    kernel! {
+        fn outer(a: f32[i], b: f32[j], x: f32[t]) -> (f32[], f32[t]) { (sum_over([i, j], a * b), x) }
+        fn empty(a: f32[z, i], b: f32[j]) -> f32[] { sum_over([z, i, j], scan(i, 0.0, |sum| sum + a * b)) }
+    }
+    let (one, long, mut sum) = (view(&[1.0_f32], &[]), 1 << 40, [0.0_f32]);
+    let ones = one.broadcast(&[long])?;
+    let result = outer(ones, ones, &[1.0_f32], view_mut(&mut sum, &[]), &mut [0.0_f32]);
+    assert_eq!(result.unwrap_err().kind(), ErrorKind::Overflow);
+    let result = empty(one.broadcast(&[0, long])?, ones, view_mut(&mut sum, &[]));
+    assert_eq!(result.unwrap_err().kind(), ErrorKind::Overflow);
+    Ok(())
+}

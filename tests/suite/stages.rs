@@ -2,7 +2,7 @@
 
 use crate::support::{noise, view, view_mut};
 use kernelsmith::{
-    Dtype, Error, ErrorKind, Kernel, Packed, Tensor, TensorMut, Workers, in_pool, in_scratch,
+    Blocks, BlocksMut, Dtype, Error, ErrorKind, Kernel, Packed, Tensor, TensorMut, Workers, in_pool, in_scratch,
     kernel, verify,
 };
 use std::mem::MaybeUninit;
@@ -149,4 +149,26 @@ fn a_last_stage_may_have_nothing_to_write() {
         block(view(&ones, &[1, 100, 100, 4]), up, filter, view(&ones[..0], &[0, 64]), output)
             .is_ok()
     );
+}
+
+#[test]
+fn threads_that_take_bands_share_no_block_of_a_format() -> Result<(), Error> {
+    kernel! {
+        format wide[h = 4, j = 64] { d: f16, q: u2[j, h] } => d * q;
+
+        fn pairs(x: f32[n, c]) -> wide[i] where i = len(n) - 1 {
+            let sums = sum_over(c, x);
+            wide(1.0, sums[n = i] + sums[n = i + 1])
+        }
+        fn unpack(x: wide) -> f32 { x }
+    }
+    // Four bands of a quarter each would meet in the middle of a block.
+    let (blocks, len) = (1001, 1001 * 256);
+    let x = Vec::from_iter((0..4 * (len + 1)).map(|i| f32::from(i % 12 == 0)));
+    let (mut bytes, mut y) = (vec![0; 66 * blocks], vec![0.0_f32; len]);
+    let pool = Workers::new(2).unwrap();
+    pairs(view(&x, &[len + 1, 4]), in_pool(&pool, BlocksMut::<WIDE>::new(&mut bytes, &[len])?))?;
+    unpack(Blocks::<WIDE>::new(&bytes, &[len])?, &mut y)?;
+    assert!(y.iter().enumerate().all(|(i, &y)| y == f32::from(i % 3 != 1)));
+    Ok(())
 }

@@ -83,6 +83,8 @@ pub(super) fn function(schedule: &Schedule, role: &Role) -> TokenStream {
         Role::Scatter(places) => scatter(schedule, places, [open_all, next_step]),
         _ => scan(schedule, [open_all, next_step]),
     };
+    // The body is sound if each pointer covers the tile, as the runtime promises: the loops stay within the tile's
+    // rows and columns, and a scatter's offsets are checked against its axes.
     quote! {
         #[inline(always)]
         unsafe fn serial_step<S: Simd, W: Work, #(#generics: Codable),*>(s: S, pointers: &[Pointer], tile: &Tile<'_>) {

@@ -84,6 +84,8 @@ pub(super) fn function(schedule: &Schedule, number: usize, shape: Shape) -> Toke
         Shape::Along(cut) => along(schedule, step, cut),
         Shape::Across => RowLoop { each_row: across(schedule, step), ..RowLoop::default() },
     };
+    // The body is sound if each pointer covers the tile, which validation proves: the loops stay within the tile's
+    // rows, columns and taps.
     quote! {
         #shared
         #[inline(always)]

@@ -70,7 +70,7 @@ impl Executor<'_> {
         let pointers = [reduction.operands.start, map.operands.end - 1]
             .map(|operand| &self.pointers[self.plan.operands[usize::from(operand)].stream.index()]);
         // SAFETY: both pointers have just been set, and validation has shown that they cover the
-        // tile.
+        // tile. `can_compare_codes` has found them to be dense bytes with no lookup.
         let tile = unsafe { CodeTile::new(ranked, pointers, extent) };
         find_extremes(self.call.cpu, &tile);
         true

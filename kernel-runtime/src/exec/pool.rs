@@ -89,7 +89,7 @@ pub(super) fn parts_for(pool: &dyn Pool, work: usize) -> usize {
     if work / 2 < least { 1 } else { pool.max_parts().min(work / least).clamp(1, MAX_PARTS) }
 }
 
-/// Runs `task` exactly once for each part, whatever the pool does.
+/// Runs `task` exactly once for each part, whatever the pool does. It panics if the pool has hidden a part's panic.
 ///
 /// # Safety
 /// Different parts must be free to run at the same time on other threads.
@@ -105,15 +105,21 @@ pub(super) unsafe fn run_parts(pool: &dyn Pool, parts: usize, task: &dyn Fn(usiz
         return task(0);
     }
     let taken = [const { AtomicBool::new(false) }; MAX_PARTS];
+    let finished = [const { AtomicBool::new(false) }; MAX_PARTS];
     let task = &Shared(task);
     let once = |part: usize| {
         if part < parts && !taken[part].swap(true, Relaxed) {
             let shared: &Shared<'_> = task;
             (shared.0)(part);
+            finished[part].store(true, Relaxed);
         }
     };
     pool.run(parts, &once);
     (0..parts).for_each(once);
+    assert!(
+        finished[..parts].iter().all(|part| part.load(Relaxed)),
+        "a part of the call has panicked"
+    );
 }
 
 /// Without an atomic swap nothing can keep a pool from running a part twice, so it gets none.
@@ -147,5 +153,27 @@ mod tests {
             unsafe { run_parts(&pool, 4, &|part| runs[part].set(runs[part].get() + 1)) };
             assert_eq!(runs.map(Cell::into_inner), [1; 4]);
         }
+    }
+
+    #[test]
+    #[cfg(all(feature = "std", panic = "unwind"))]
+    #[should_panic = "a part of the call has panicked"]
+    fn a_pool_cannot_hide_a_panic() {
+        struct Forgiving;
+
+        impl Pool for Forgiving {
+            fn max_parts(&self) -> usize {
+                2
+            }
+
+            fn run(&self, parts: usize, task: &(dyn Fn(usize) + Sync)) {
+                for part in 0..parts {
+                    _ = std::panic::catch_unwind(core::panic::AssertUnwindSafe(|| task(part)));
+                }
+            }
+        }
+
+        // SAFETY: the parts share nothing.
+        unsafe { run_parts(&Forgiving, 2, &|part| assert_eq!(part, 0)) }
     }
 }

@@ -1,10 +1,11 @@
 //! Scratch on the heap, for the plans that want more than the stack should give.
 
 use crate::types::scratch::{LINE, Scratch};
+use crate::types::sort::sort_few_by_key;
 use core::cell::RefCell;
 use core::mem::MaybeUninit;
 use std::boxed::Box;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::vec::Vec;
 
 type Memory = Box<[MaybeUninit<u8>]>;
@@ -14,7 +15,19 @@ pub(crate) struct Reserve(Mutex<Memory>);
 
 impl Reserve {
     pub(crate) fn new(bytes: usize) -> Self {
-        Self(Mutex::new(Box::new_uninit_slice(bytes + LINE)))
+        let reserve = Self(Mutex::new(Box::new_uninit_slice(bytes + LINE)));
+        // On macOS a mutex allocates when it is first locked, which a run should not.
+        drop(reserve.take());
+        reserve
+    }
+
+    /// The memory, unless another thread has it. Scratch holds nothing that a panic could have spoiled.
+    fn take(&self) -> Option<MutexGuard<'_, Memory>> {
+        match self.0.try_lock() {
+            Ok(memory) => Some(memory),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
 }
 
@@ -32,7 +45,7 @@ pub(super) fn with_heap_scratch(
     work: &mut dyn FnMut(Scratch<'_>),
 ) {
     let is_enough = |memory: &Memory| memory.len() >= bytes + LINE;
-    let reserved = reserve.and_then(|reserve| reserve.0.try_lock().ok());
+    let reserved = reserve.and_then(Reserve::take);
     if let Some(mut memory) = reserved.filter(|memory| is_enough(memory)) {
         return work(Scratch::from(&mut memory[..]));
     }
@@ -40,7 +53,7 @@ pub(super) fn with_heap_scratch(
     let take = |cached: &RefCell<Vec<Memory>>| {
         let mut cached = cached.borrow_mut();
         // The smallest that is enough, or else the largest, which is then replaced.
-        cached.sort_unstable_by_key(|memory| memory.len());
+        sort_few_by_key(&mut cached, |memory| memory.len());
         let place = cached.iter().position(is_enough).or(cached.len().checked_sub(1))?;
         Some(cached.swap_remove(place))
     };
@@ -50,4 +63,13 @@ pub(super) fn with_heap_scratch(
         .unwrap_or_else(|| Box::new_uninit_slice(bytes.next_power_of_two() + LINE));
     work(Scratch::from(&mut memory[..]));
     _ = CACHED.try_with(|cached| cached.borrow_mut().push(memory));
+}
+
+#[test]
+#[cfg(panic = "unwind")]
+fn a_reserve_outlives_a_panic() {
+    let reserve = Reserve::new(100);
+    let panics = || with_heap_scratch(Some(&reserve), 100, &mut |_| panic!("a pool has failed"));
+    assert!(std::panic::catch_unwind(panics).is_err());
+    assert_eq!(reserve.take().map(|memory| memory.len()), Some(100 + LINE));
 }

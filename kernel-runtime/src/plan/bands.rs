@@ -79,25 +79,30 @@ impl<'a> Bands<'a> {
             return None;
         }
 
-        let cut = |along: LoopId, count: usize| {
-            let len =
-                last.nest.loops[along].len.div_ceil(count).next_multiple_of(last.grain(along));
+        let cut = |(along, grain): (LoopId, usize), count: usize| {
+            let len = last.nest.loops[along].len.div_ceil(count).next_multiple_of(grain);
             let capacities = values.iter().map(|_| 0).collect();
             Self { plans, values, lines: lines.clone(), along, len, capacities }
         };
-        let bytes_in_middle = |&along: &LoopId| {
-            let mut bands = cut(along, count);
+        let bytes_in_middle = |&choice: &(LoopId, usize)| {
+            let mut bands = cut(choice, count);
             bands.make_room_for(bands.count() / 2);
             bands.bytes()
         };
-        let along = last.outline.output_loops.iter().copied().min_by_key(bytes_in_middle)?;
+        // Threads take bands, so no block of an output in a format may lie in two.
+        let choices = last
+            .outline
+            .output_loops
+            .iter()
+            .filter_map(|&id| Some((id, last.grain_between_blocks(id)?)));
+        let (along, grain) = choices.min_by_key(bytes_in_middle)?;
         loop {
-            let mut bands = cut(along, count);
+            let mut bands = cut((along, grain), count);
             (0..bands.count()).for_each(|band| bands.make_room_for(band));
             if bands.bytes() <= room {
                 return (bands.bytes() < whole_bytes).then_some(bands);
             }
-            if bands.len <= last.grain(along) {
+            if bands.len <= grain {
                 return None;
             }
             count *= 2;

@@ -273,7 +273,7 @@ impl Binding {
 
     /// Refuses lengths whose products or positions would overflow. The error blames the first
     /// operand that has the axis at which that happens.
-    fn check_sizes(&self) -> Result<(), Error> {
+    pub(super) fn check_sizes(&self) -> Result<(), Error> {
         let program = self.program;
         let blame = |error: Error, axis: AxisId| error.of(&program.owner(axis).name);
         let extend = |volume: isize, axis: AxisId| {

@@ -24,7 +24,7 @@ pub(crate) fn check(request: &Request<'_>) -> Result<Binding, Error> {
     }
     let shapes = |i: usize| Some(&*operands[i].layout.shape);
     let binding = match request.stage_binding {
-        Some(binding) => *binding,
+        Some(binding) => binding.check_sizes().map(|()| *binding)?,
         None => bind(program, &shapes, attributes, working_type == Dtype::F64)?,
     };
     if let Some((planner, _)) = request.products {

@@ -14,7 +14,8 @@ use crate::types::pipeline::{Keeps, Order, Pipeline, Slot, Stage, StoredValue, e
 use crate::types::program::{AxisId, AxisSet};
 use crate::types::ranking::candidate_bytes;
 use crate::types::scratch::LINE;
-use crate::types::{Dtype, Error, MAX_RANK, Raw};
+use crate::types::sort::sort_few_by_key;
+use crate::types::{Dtype, Error, MAX_RANK, Raw, Shape};
 use arrayvec::ArrayVec;
 use core::cmp::Reverse;
 use kernelsmith_common::limits::MAX_PIPELINE_VALUES;
@@ -138,7 +139,7 @@ impl<'a> Arrangement<'a> {
 
         check_rank(binding.members(value.axes).count())?;
         let mut axes: ArrayVec<_, MAX_RANK> = binding.members(value.axes).collect();
-        axes.sort_unstable_by_key(|&axis| {
+        sort_few_by_key(&mut axes, |&axis| {
             let group = match value.order {
                 Order::Outermost(first) if axis == first => 0,
                 Order::Innermost(list) => {
@@ -156,6 +157,8 @@ impl<'a> Arrangement<'a> {
                 axis.0,
             )
         });
+        // An empty value takes no room, but the product of its other lengths must fit too.
+        Shape::new(&axes.iter().map(|&axis| binding.len(axis)).collect::<ArrayVec<_, MAX_RANK>>())?;
         let dtype = value.dtype.unwrap_or(self.request.working_type);
         Ok(Placement {
             is_in_place: value

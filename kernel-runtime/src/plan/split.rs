@@ -95,7 +95,7 @@ impl Plan<'_> {
     }
 
     /// Whether each block of an output lies on one side of a cut. Such an output is row-major.
-    fn cuts_between_blocks(&self, id: LoopId, at: usize) -> bool {
+    pub(crate) fn cuts_between_blocks(&self, id: LoopId, at: usize) -> bool {
         self.block_outputs().all(|(array, block)| {
             let is_whole = |step: isize| {
                 [at, self.nest.loops[id].len]
@@ -104,6 +104,14 @@ impl Plan<'_> {
             };
             array.strides.step(self.nest, id).is_some_and(is_whole)
         })
+    }
+
+    /// The least multiple of a loop's grain whose cuts all lie between the blocks of the outputs.
+    pub(super) fn grain_between_blocks(&self, id: LoopId) -> Option<usize> {
+        let enough: usize = self.block_outputs().map(|(_, block)| block).max().unwrap_or(1);
+        (1..=enough)
+            .map(|count| count * self.grain(id))
+            .find(|&at| self.cuts_between_blocks(id, at))
     }
 
     fn nibble_outputs(&self) -> impl Iterator<Item = &Array> {

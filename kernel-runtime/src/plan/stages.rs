@@ -10,6 +10,7 @@ use super::split::PRODUCTS_PER_ELEMENT;
 use crate::simd::CHUNK;
 use crate::types::binding::Binding;
 use crate::types::program::{Access, AxisId, AxisSet, ListId, Program, Step};
+use crate::types::sort::sort_few_by_key;
 use crate::types::{Layout, MAX_RANK, Raw, Shape};
 use arrayvec::ArrayVec;
 use core::cmp::Reverse;
@@ -125,7 +126,7 @@ pub(crate) fn stored_value(
         .filter_map(|&axis| stride_in_image(axis))
         .min();
     let mut order: ArrayVec<_, MAX_RANK> = (0..axes.len()).collect();
-    order.sort_unstable_by_key(|&i| {
+    sort_few_by_key(&mut order, |&i| {
         let stride = stride_in_image(axes[i]);
         let is_short = binding.len(axes[i]) < LEAST_INNERMOST_LEN;
         (Reverse(stride.or(innermost_picked.filter(|_| is_short))), stride.is_none(), i)

@@ -58,8 +58,7 @@ impl<S: Simd, A: Codable> Single<S, A> {
     /// The first step of a lane.
     ///
     /// # Safety
-    /// The pointer must be of the storage `A`, with no arrays of parameters. Each element that is read
-    /// or written must be in the tile, or at an offset from there that [`Places`] gave.
+    /// The pointer must be of the storage `A`, with no arrays of parameters, and must outlive the result.
     #[inline(always)]
     pub unsafe fn open<const WRITE: bool>(s: S, pointer: &Pointer, lane: usize) -> Self {
         let mut data = pointer.data;
@@ -86,10 +85,13 @@ impl<S: Simd, A: Codable> Single<S, A> {
     }
 
     /// Calls a codec on a chunk whose first element is the one at an offset.
+    ///
+    /// # Safety
+    /// The offset must lead to an element of the tile, or to one that [`Places`] gave.
     #[inline(always)]
-    fn decode<T>(&self, offset: isize, decode: impl FnOnce(In<A::Element>) -> T) -> T {
+    unsafe fn decode<T>(&self, offset: isize, decode: impl FnOnce(In<A::Element>) -> T) -> T {
         let mut chunk = [0_u64; CHUNK];
-        // SAFETY: whoever opened this vouches for the element, and the chunk has room for any dtype.
+        // SAFETY: the caller vouches for the element, and the chunk has room for any dtype.
         decode(unsafe {
             chunk
                 .as_mut_ptr()
@@ -99,11 +101,14 @@ impl<S: Simd, A: Codable> Single<S, A> {
         })
     }
 
-    /// The reverse.
+    /// Calls a codec on a chunk whose first element then goes to an offset.
+    ///
+    /// # Safety
+    /// The offset must lead to an element of the tile, or to one that [`Places`] gave.
     #[inline(always)]
-    fn encode(&self, offset: isize, encode: impl FnOnce(Out<A::Element>)) {
+    unsafe fn encode(&self, offset: isize, encode: impl FnOnce(Out<A::Element>)) {
         let mut chunk = [0_u64; CHUNK];
-        // SAFETY: as above.
+        // SAFETY: the caller vouches for the element, and the chunk has room for any dtype.
         unsafe {
             encode(Out::new(chunk.as_mut_ptr().cast()));
             self.data
@@ -114,45 +119,60 @@ impl<S: Simd, A: Codable> Single<S, A> {
     }
 
     /// The element at an offset in bytes, in each lane.
+    ///
+    /// # Safety
+    /// The offset must lead to an element of the tile, or to one that [`Places`] gave.
     #[inline(always)]
-    pub fn read<W: Work>(&self, offset: isize) -> W::Vector<S> {
+    pub unsafe fn read<W: Work>(&self, offset: isize) -> W::Vector<S> {
         if const { A::IS_PLAIN && A::Element::DTYPE as u8 == W::DTYPE as u8 } {
-            // SAFETY: whoever opened this vouches for the element.
+            // SAFETY: the caller vouches for the element.
             return unsafe { self.data.at.wrapping_offset(offset).cast::<W>().read_unaligned() }
                 .splat(self.s);
         }
-        let vector = self.decode(
-            offset,
-            #[inline(always)]
-            |chunk| A::load::<S, W>(self.s, chunk, &self.state, 0),
-        );
+        // SAFETY: the contract is the same.
+        let vector = unsafe {
+            self.decode(
+                offset,
+                #[inline(always)]
+                |chunk| A::load::<S, W>(self.s, chunk, &self.state, 0),
+            )
+        };
         vector.first().splat(self.s)
     }
 
     /// Writes the first lane there.
+    ///
+    /// # Safety
+    /// The offset must lead to an element of the tile, or to one that [`Places`] gave.
     #[inline(always)]
-    pub fn write<W: Work>(&self, offset: isize, value: W::Vector<S>) {
+    pub unsafe fn write<W: Work>(&self, offset: isize, value: W::Vector<S>) {
         if const { A::IS_PLAIN && A::Element::DTYPE as u8 == W::DTYPE as u8 } {
-            // SAFETY: whoever opened this vouches for the element.
+            // SAFETY: the caller vouches for the element.
             return unsafe {
                 self.data.at.wrapping_offset(offset).cast::<W>().write_unaligned(value.first())
             };
         }
-        self.encode(
-            offset,
-            #[inline(always)]
-            |chunk| A::store::<S, W>(self.s, chunk, &self.state, self.s.chunk(value)),
-        );
+        // SAFETY: the contract is the same.
+        unsafe {
+            self.encode(
+                offset,
+                #[inline(always)]
+                |chunk| A::store::<S, W>(self.s, chunk, &self.state, self.s.chunk(value)),
+            )
+        }
     }
 }
 
 impl<S: Simd, D: WholeCodec> Single<S, Plain<D>> {
     /// As [`read`](Self::read), for integer lanes.
+    ///
+    /// # Safety
+    /// The offset must lead to an element of the tile, or to one that [`Places`] gave.
     #[inline(always)]
-    pub fn read_whole<T: Integer>(&self, offset: isize) -> Wholes<S, T> {
+    pub unsafe fn read_whole<T: Integer>(&self, offset: isize) -> Wholes<S, T> {
         macro_rules! read {
             ($type:ty) => {
-                // SAFETY: whoever opened this vouches for the element.
+                // SAFETY: the caller vouches for the element.
                 unsafe { self.data.at.wrapping_offset(offset).cast::<$type>().read_unaligned() }
             };
         }
@@ -171,11 +191,14 @@ impl<S: Simd, D: WholeCodec> Single<S, Plain<D>> {
     }
 
     /// As [`write`](Self::write), for a number that the dtype holds.
+    ///
+    /// # Safety
+    /// The offset must lead to an element of the tile, or to one that [`Places`] gave.
     #[inline(always)]
-    pub fn write_whole<T: Integer>(&self, offset: isize, value: Wholes<S, T>) {
+    pub unsafe fn write_whole<T: Integer>(&self, offset: isize, value: Wholes<S, T>) {
         let whole = value.lane(0).widen();
         let at = self.data.at.wrapping_offset(offset);
-        // SAFETY: whoever opened this vouches for the element.
+        // SAFETY: the caller vouches for the element.
         unsafe {
             match (D::DTYPE, D::BITS) {
                 (Dtype::Bool, _) => at.write((whole != 0).into()),
@@ -197,7 +220,7 @@ pub struct Places<T> {
 
 impl<T: Integer> Places<T> {
     /// # Safety
-    /// The pointer must be of `T`, and be asked for no more offsets than the tile has rows.
+    /// The pointer must be of `T`, and have the lane.
     #[inline(always)]
     pub unsafe fn open(pointer: &Pointer, axis: ScatteredAxis, lane: usize) -> Self {
         let mut data = pointer.data;
@@ -206,9 +229,12 @@ impl<T: Integer> Places<T> {
     }
 
     /// The elements from the start of the state to the place of the next update, unless that is dropped.
+    ///
+    /// # Safety
+    /// It may be called once for each row of the tile.
     #[inline(always)]
-    pub fn next_offset(&mut self) -> Option<isize> {
-        // SAFETY: whoever opened this vouches for the element.
+    pub unsafe fn next_offset(&mut self) -> Option<isize> {
+        // SAFETY: the caller vouches for the element.
         let place = unsafe { self.data.at.cast::<T>().read_unaligned() }.widen() as u64;
         self.data = self.data.in_row(1);
         (place < self.axis.len as u64).then_some((place as isize).wrapping_mul(self.axis.stride))

@@ -19,6 +19,7 @@ pub(crate) mod program;
 pub(crate) mod random;
 pub(crate) mod ranking;
 pub(crate) mod scratch;
+pub(crate) mod sort;
 pub(crate) mod storage;
 
 pub(crate) use backend::{Backend, Cpu};

@@ -39,9 +39,9 @@ pub type ViewMut<'a, T> = Strided<'a, T, Write>;
 
 /// A tensor that can be both an input and an output of one call.
 ///
-/// Like a `&Cell`, it can be copied but stays on its thread, so a call with one uses no pool.
-/// A call is refused unless it reads each
-/// element only to compute the result at that same place.
+/// Like a `&Cell`, it can be copied but stays on its thread, so a call with one uses only an
+/// [`InPlacePool`](crate::InPlacePool). A call is refused unless it reads each element
+/// only to compute the result at that same place.
 ///
 /// ```
 /// use kernelsmith::{InPlace, kernel};
@@ -276,7 +276,7 @@ impl<'a, T: Element> ViewMut<'a, T> {
     pub fn uninit(data: &'a mut [MaybeUninit<T>], shape: &[usize]) -> Result<Self, Error> {
         ensure!(T::DTYPE.bits() >= 8, Unsupported, "a {} output must be initialized", T::DTYPE);
         let bytes = size_of_val(data);
-        // SAFETY: the view takes over the borrow, and nothing reads whole bytes of a `ViewMut`.
+        // SAFETY: the view takes over the borrow, and a call reads whole bytes of an output only after writing them.
         unsafe { Self::dense(data.as_mut_ptr().cast(), bytes, T::DTYPE, shape) }
     }
 }

@@ -125,7 +125,7 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
         taps,
         resumes,
         finishes: tile.finishes,
-        sliding: tile.sliding.filter(|_| slides),
+        sliding: tile.sliding.filter(|sliding| slides && taps.is_multiple_of(sliding.run.into())),
         epilogue,
         can_overlap: mask_chunk_stride == 0 && !resumes,
         outside: outside.as_ptr().cast(),

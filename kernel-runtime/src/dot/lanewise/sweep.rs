@@ -96,7 +96,7 @@ type Each<T> = [T; MAX_ACCUMULATORS];
 type Chunks<S> = Each<<S as Simd>::Chunk<<S as Simd>::I32>>;
 
 /// A tile, as its loops read it. It is *valid* if its cursors and masks cover its rows, columns and
-/// taps, of which there is at least one.
+/// taps, of which there is at least one. If it slides, the taps must be whole runs.
 #[derive(Clone, Copy)]
 pub(super) struct Sweep<'a> {
     pub(super) left: Cursor,
@@ -410,7 +410,7 @@ impl Sweep<'_> {
         first: Tap,
         sums: &mut Chunks<S>,
     ) {
-        let (rows, vectors) = (accumulators::<S, B>(), vectors::<S, B>());
+        let vectors = vectors::<S, B>();
         let [_, mask_tap_stride, _] = self.picked.steps;
         let mut left_offsets = [0; TAPS];
         let mut weights = [s.chunk(s.i32(0)); TAPS];
@@ -420,12 +420,11 @@ impl Sweep<'_> {
             left_offsets[t] = left_offset;
             each!(nth < vectors => weights[t][nth] = simd::load(s, places.weights[0].offset(weights_offset), nth));
         });
-        // The optimizer would not unroll so long a loop.
+        // The optimizer would not unroll so long a loop, and is slow to drop what a constant rules out. So the
+        // inputs and the rows are spelled out, and the conditions on them are settled before it runs.
         macro_rules! inputs {
-            ($($input:literal)*) => {$(if $input < STRIDE * (rows - 1) + TAPS {
-                // The last row that reads the input, and its tap.
-                let row = if $input / STRIDE < rows { $input / STRIDE } else { rows - 1 };
-                let tap = $input - STRIDE * row;
+            ($($input:literal)*) => {$(if const { $input < STRIDE * (accumulators::<S, B>() - 1) + TAPS } {
+                let (row, tap) = const { last_reader($input, STRIDE, accumulators::<S, B>()) };
                 let is_outside = B::MAY_LEAVE
                     // SAFETY: each row has a mask for each tap.
                     && unsafe { *places.rows[row].masks.add(first.mask + tap * mask_tap_stride) } == 0;
@@ -433,11 +432,17 @@ impl Sweep<'_> {
                 each!(nth < vectors => {
                     // SAFETY: this is a whole block of the operand, or `outside`.
                     let input = unsafe { load_input::<S, D>(s, at, nth) };
-                    each!(i < rows, t < TAPS => if STRIDE * i + t == $input {
-                        sums[i][nth] = add_product::<S, D>(s, sums[i][nth], input, weights[t][nth]);
-                    });
+                    readers!($input, input, nth, [0 1 2 3]);
                 });
             })*};
+        }
+        macro_rules! readers {
+            ($input:literal, $vector:ident, $nth:ident, [$($row:literal)*]) => {$(
+                if const { $row < accumulators::<S, B>() && tap_at($input, STRIDE, $row) < TAPS } {
+                    let weight = weights[const { tap_at($input, STRIDE, $row) }][$nth];
+                    sums[$row][$nth] = add_product::<S, D>(s, sums[$row][$nth], $vector, weight);
+                }
+            )*};
         }
         inputs!(0 1 2 3 4 5 6 7 8 9 10);
     }
@@ -553,6 +558,17 @@ impl Sweep<'_> {
         // SAFETY: the results have room for whole blocks.
         each!(i < accumulators, nth < vectors => unsafe { simd::store(places.results(i), nth, sums[i][nth]) });
     }
+}
+
+/// The tap at which a row reads an input of a sliding window. It is very large if the row starts after the input.
+const fn tap_at(input: usize, stride: usize, row: usize) -> usize {
+    input.wrapping_sub(stride * row)
+}
+
+/// The last of some rows that reads an input, and its tap.
+const fn last_reader(input: usize, stride: usize, rows: usize) -> (usize, usize) {
+    let row = if input / stride < rows { input / stride } else { rows - 1 };
+    (row, tap_at(input, stride, row))
 }
 
 /// The bytes from one column of a cursor to the next.

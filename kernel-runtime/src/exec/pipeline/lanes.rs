@@ -11,6 +11,7 @@ use crate::simd::CHUNK;
 use crate::tile::{Cursor, Pointer, TileFn};
 use crate::types::binding::AXES;
 use crate::types::program::{AxisId, MAX_ATTRIBUTES, MAX_NAMED_AXES, MAX_OPERANDS};
+use crate::types::sort::sort_few_by_key;
 use crate::types::{Cpu, Raw};
 use arrayvec::ArrayVec;
 
@@ -112,7 +113,7 @@ impl Lanes {
     /// Takes from `axes` the innermost one of the state, and those around it that every array steps through
     /// evenly. The state is the first of the arrays. Vectors take only arrays with one of the `strides` along them.
     pub(super) fn take(axes: &mut Extents, arrays: &[Array], strides: &[isize]) -> Self {
-        axes.sort_unstable_by_key(|&(axis, _)| {
+        sort_few_by_key(axes, |&(axis, _)| {
             core::cmp::Reverse(arrays[0].strides[axis.index()].unsigned_abs())
         });
         let (axis, mut len) = axes.pop().map_or((None, 1), |(axis, len)| (Some(axis), len));

@@ -35,7 +35,7 @@ pub static PIPELINE: Rewrite =
 /// stages lie above them.
 const MOST_ON_STACK: usize = MAX_STACK_SCRATCH / 16;
 
-/// The most bytes of stored values. A call that needs more is refused, and does not abort in the allocator.
+/// The most bytes of stored values for each thread. A call that needs more is refused before it allocates.
 const MOST_ON_HEAP: usize = 1 << 30;
 
 fn perform(call: &Call<'_>, pipeline: &'static Pipeline, task: &mut Task<'_>) -> Result<(), Error> {

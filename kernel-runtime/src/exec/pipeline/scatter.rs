@@ -388,7 +388,8 @@ impl Updates<'_> {
         let origin = Pointer { data: Cursor::fixed(&0_i64), ..Pointer::UNUSED };
         pointers.extend(self.places.iter().map(|_| origin));
         let tile = Tile { scattered: self.scattered, ..Tile::of_map(1, len, self.numbers) };
-        // SAFETY: the caller vouches for the lanes.
+        // SAFETY: the caller vouches for the lanes. No other thread has the byte's other half, since a call with
+        // 4-bit operands is not cut.
         unsafe {
             lanes.function(self.machine, self.runner.call.cpu)(&pointers, &tile);
             if is_nibble {

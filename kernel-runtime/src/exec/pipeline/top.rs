@@ -150,7 +150,8 @@ fn skip_with<S: Simd, T: Ranked>(
 }
 
 /// # Safety
-/// The arrays must have the rows and the dtypes that the ranking says.
+/// The arrays must have the rows and the dtypes that the ranking says. The values and the positions must be
+/// aligned, as stored values are.
 unsafe fn select(ranking: &Ranking<'_>) {
     // SAFETY: the contract is the same.
     unsafe {
@@ -158,7 +159,8 @@ unsafe fn select(ranking: &Ranking<'_>) {
             Dtype::F32 => select_as::<f32>(ranking),
             Dtype::F64 => select_as::<f64>(ranking),
             Dtype::I32 => select_as::<i32>(ranking),
-            _ => select_as::<i64>(ranking),
+            Dtype::I64 => select_as::<i64>(ranking),
+            _ => unreachable!("the compiler stores what is ranked in one of these"),
         }
     }
 }
