@@ -104,45 +104,6 @@ impl Scheme {
             Self::Fp8 => from_fp8(symmetric(View::<F8E4M3>::from_bytes(codes, shape)?, scale), y),
         }
     }
-
-    /// What one would write without the library. `codes` has a byte for each weight.
-    fn plain_loop(self, x: &[f32], shape: [usize; 2], scales: &[bf16], codes: &mut [u8]) {
-        let ([_, columns], run) = self.groups(shape);
-        let runs = x.chunks(columns).flat_map(|row| row.chunks(run));
-        let places = codes.chunks_mut(columns).flat_map(|row| row.chunks_mut(run));
-        for ((x, codes), scale) in runs.zip(places).zip(scales) {
-            let scale = scale.to_f32();
-            let pairs = codes.iter_mut().zip(x.iter().map(|x| x / scale));
-            match self {
-                Self::I8PerTensor | Self::I8PerChannel => {
-                    pairs.for_each(|(code, v)| *code = v.round_ties_even() as i8 as u8);
-                }
-                Self::I4Blocked => {
-                    pairs.for_each(|(code, v)| {
-                        *code = v.round_ties_even().clamp(-8.0, 7.0) as i8 as u8 & 15
-                    });
-                }
-                Self::Fp8 => pairs.for_each(|(code, v)| *code = plain_fp8(v)),
-            }
-        }
-        let bytes = self.codes().0.bytes_for(x.len());
-        if bytes < x.len() {
-            for i in 0..bytes {
-                codes[i] = codes[2 * i] | codes.get(2 * i + 1).map_or(0, |high| high << 4);
-            }
-        }
-    }
-}
-
-fn plain_fp8(v: f32) -> u8 {
-    let magnitude = v.abs().min(448.0);
-    let bits = magnitude.to_bits();
-    let code = if magnitude < 1.0 / 64.0 {
-        (magnitude * 512.0).round_ties_even() as u32
-    } else {
-        ((bits + 0x7_ffff + (bits >> 20 & 1)) >> 20) - ((127 - 7) << 3)
-    };
-    code as u8 | u8::from(v.is_sign_negative()) << 7
 }
 
 /// A scale for each run along the rows of `x`. The last run of a row may be short.
@@ -181,9 +142,6 @@ struct Score {
     /// The sum over the weights of their tensor's squared relative error.
     squared_error: f64,
     time: Duration,
-    plain_time: Duration,
-    /// Bytes in which the plain loop's codes differ.
-    differences: usize,
 }
 
 #[derive(Default)]
@@ -226,15 +184,13 @@ impl Report {
         self.bytes += bytes.len();
 
         let rows = if shape.len() > 1 { shape[0] } else { 1 };
-        let (mut restored, mut plain) = (vec![0.0_f32; len], vec![0; len]);
+        let mut restored = vec![0.0_f32; len];
         for ((scheme, _), score) in SCHEMES.into_iter().zip(&mut self.scores) {
             let ((shape, run), (dtype, top)) = (scheme.groups([rows, len / rows]), scheme.codes());
             let x = View::new(&weights, &shape)?;
             let (scales, mut codes) = (find_scales(x, run, top)?, vec![0; dtype.bytes_for(len)]);
             let (result, time) = timed(|| scheme.quantize(x, &scales, &mut codes));
             result?;
-            let ((), plain_time) =
-                timed(|| scheme.plain_loop(&weights, shape, &scales, &mut plain));
             scheme.read_back(&codes, &scales, ViewMut::new(&mut restored, &shape)?)?;
 
             score.bytes += codes.len() + size_of_val(&scales[..]);
@@ -242,8 +198,6 @@ impl Report {
             score.squared_error +=
                 len as f64 * squared_error / squared_weights.max(f64::MIN_POSITIVE);
             score.time += time;
-            score.plain_time += plain_time;
-            score.differences += codes.iter().zip(&plain).filter(|(a, b)| a != b).count();
         }
         Ok(None)
     }
@@ -256,22 +210,18 @@ impl Report {
             self.weights,
             megabytes(self.bytes)
         );
-        println!("scheme                 MB  bits/weight    error   speed  plain loop  speed-up");
+        println!("scheme                 MB  bits/weight    error   speed");
         for ((_, name), score) in SCHEMES.iter().zip(&self.scores) {
-            let [speed, plain] =
-                [score.time, score.plain_time].map(|time| weights / time.as_secs_f64() / 1e9);
+            let speed = weights / score.time.as_secs_f64() / 1e9;
             println!(
-                "{name:<17} {:7.1} {:12.2} {:7.2}% {speed:7.2} {plain:11.2} {:8.1}x",
+                "{name:<17} {:7.1} {:12.2} {:7.2}% {speed:7.2}",
                 megabytes(score.bytes),
                 8.0 * score.bytes as f64 / weights,
                 100.0 * (score.squared_error / weights).sqrt(),
-                speed / plain,
             );
         }
         println!("\nSizes include bf16 scales. Error is RMS, relative to each tensor's own RMS.");
         println!("Speeds are billions of f32 weights quantized a second, given the scales.");
-        let differences: usize = self.scores.iter().map(|score| score.differences).sum();
-        println!("Bytes in which the plain loop's codes differ: {differences}.");
     }
 }
 

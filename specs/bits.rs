@@ -25,14 +25,23 @@ library! {
     /// `x` over 2 to the power `count`, which is clamped to 0 to 63, rounded down.
     pub fn shift_right(x: T, count: T) -> T where T: Bits { x >> count }
 
-    /// The remainder, with the sign of `a`. It is 0 where `b` is.
-    pub fn remainder(a: T, b: T) -> T where T: Bits { a % b }
+    /// The remainder, with the sign of `a`, as Rust's `%` has it. It is 0 where `b` is.
+    pub fn rem(a: T, b: T) -> T where T: Bits { a % b }
 
     /// The number of bits that are set.
     pub fn count_ones(x: T) -> T where T: u8 | u32 { count_ones(x) }
 
     /// The number of bits in which each row of `codes` differs from `query`.
-    pub fn hamming(query: u8[.., k], codes: u8[n, k]) -> i32[.., n] { sum_over(k, count_ones(query ^ codes)) }
+    ///
+    /// ```
+    /// use kernelsmith::{View, ops};
+    ///
+    /// let mut distances = [0; 2];
+    /// ops::hamming_distance(&[0b1100_u8], View::new(&[0b1101_u8, 0b0011], &[2, 1])?, &mut distances)?;
+    /// assert_eq!(distances, [1, 4]);
+    /// # Ok::<(), kernelsmith::Error>(())
+    /// ```
+    pub fn hamming_distance(query: u8[.., k], codes: u8[n, k]) -> i32[.., n] { sum_over(k, count_ones(query ^ codes)) }
 }
 
-pub(super) const KERNELS: &[crate::Kernel] = &[BIT_AND, BIT_OR, BIT_XOR, SHIFT_LEFT, SHIFT_RIGHT, REMAINDER, COUNT_ONES, HAMMING];
+pub(super) const KERNELS: &[crate::Kernel] = &[BIT_AND, BIT_OR, BIT_XOR, SHIFT_LEFT, SHIFT_RIGHT, REM, COUNT_ONES, HAMMING_DISTANCE];

@@ -15,6 +15,19 @@ library! {
     ///
     /// The gates are in ONNX's order: input, output, forget and cell. `bias` is the sum of ONNX's two. `w` and `r` may be
     /// `Packed`.
+    ///
+    /// ```
+    /// use kernelsmith::{View, ViewMut, ops};
+    ///
+    /// // With no weights each gate is half open, so one step halves the cell.
+    /// let (zero, zeros) = (View::new(&[0.0_f32], &[1, 1])?, View::new(&[0.0_f32; 4], &[4, 1])?);
+    /// let (x, c0) = (View::new(&[1.0_f32], &[1, 1, 1])?, View::new(&[3.0_f32], &[1, 1])?);
+    /// let [mut steps, mut h, mut c] = [[0.0_f32]; 3];
+    /// let (each, last_h) = (ViewMut::new(&mut steps, &[1, 1, 1])?, ViewMut::new(&mut h, &[1, 1])?);
+    /// ops::lstm(x, zeros, zeros, &[0.0_f32; 4], zero, c0, each, last_h, ViewMut::new(&mut c, &[1, 1])?)?;
+    /// assert!(c == [1.5] && (h[0] - 0.5 * 1.5_f32.tanh()).abs() < 1e-6);
+    /// # Ok::<(), kernelsmith::Error>(())
+    /// ```
     pub fn lstm(x: f32[t, b, e], w: T[(g = 4, n), e], r: T[(g, n), k], bias: f32[(g, n)], h0: f32[b, n], c0: f32[b, n])
         -> (f32[t, b, n], f32[b, n], f32[b, n]) where T: f32 | f16, k = len(n) {
         let (h, c) = scan(t, (h0, c0), |(h, c)| {

@@ -64,7 +64,11 @@ fn hamming_of<const BYTES: usize>(count: usize) -> Result<(), Error> {
         Ok(())
     };
     let name = format!("Hamming distance to {count} codes of {BYTES} bytes, over a popcnt loop");
-    compare(&name, (&mut || ops::hamming(query.view(), codes.view(), &mut y), 1), (plain, 1))
+    compare(
+        &name,
+        (&mut || ops::hamming_distance(query.view(), codes.view(), &mut y), 1),
+        (plain, 1),
+    )
 }
 
 pub fn median() -> Result<(), Error> {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// Why a model cannot be imported. If several ops or attributes are unsupported, it lists them all.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Error(pub(crate) String);
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;

@@ -7,7 +7,8 @@ use crate::file::proto::{self, Attribute};
 use crate::file::{self, ExternalData, Tensor};
 use crate::ir::{Graph, Id, Kind, Length};
 use crate::ops::{self, Entry, Op};
-use std::collections::BTreeMap;
+use prost::Message;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
@@ -15,6 +16,8 @@ use std::rc::Rc;
 pub(crate) const OPSETS: RangeInclusive<i64> = 9..=29;
 /// How deeply functions may call others. One that calls itself has no end.
 const MAX_CALL_DEPTH: usize = 32;
+/// The bytes of a function that count as one more node. The limit on nodes is then one of 2 GB too.
+const BYTES_OF_A_NODE: usize = 2000;
 
 /// What the user says of the model, beyond what its file does.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +39,8 @@ struct Lowerer<'a> {
     graph: Graph,
     entries: BTreeMap<&'static str, &'static Entry>,
     customs: BTreeMap<String, Rc<Custom>>,
+    /// The overrides that nothing has met yet. One that is left at the end is a mistake.
+    unused: BTreeSet<Override>,
     opset: i64,
     depth: usize,
     nodes_seen: usize,
@@ -51,13 +56,7 @@ pub(crate) fn lower(
     external: &mut ExternalData,
     overrides: &Overrides,
 ) -> Result<Graph> {
-    let is_own = |opset: &&proto::Opset| matches!(opset.domain.as_str(), "" | "ai.onnx");
-    let opset = model.opset_import.iter().find(is_own).map_or(*OPSETS.end(), |opset| opset.version);
-    ensure!(
-        opset <= *OPSETS.end(),
-        "its opset is {opset}, and the newest that is supported is {}",
-        OPSETS.end()
-    );
+    let opset = own_opset(&model.opset_import)?.unwrap_or(*OPSETS.end());
     let entries = ops::entries().map(|entry| (entry.name, entry)).collect();
     let custom = |(name, spec): (&String, &String)| {
         let parsed = Custom::parse(spec)
@@ -67,6 +66,7 @@ pub(crate) fn lower(
     let customs = overrides.ops.iter().map(custom).collect::<Result<_>>()?;
     let mut lowerer = Lowerer {
         customs,
+        unused: overrides.all(),
         model,
         external,
         graph: Graph::default(),
@@ -95,7 +95,12 @@ pub(crate) fn lower(
     }
     let results = lowerer.graph(main, scope, &Arguments::new())?;
     lowerer.refusal()?;
-    overrides.check_all_used(main)?;
+    match lowerer.unused.first() {
+        Some(Override::Shape(name)) => bail!("it has no input {}", quoted(name)),
+        Some(Override::Length(name)) => bail!("no input has a length named {}", quoted(name)),
+        Some(Override::Op(name)) => bail!("no node has the op {}", quoted(name)),
+        None => {}
+    }
     ensure!(!results.is_empty(), "it has no outputs");
     let mut graph = lowerer.graph;
     for (output, id) in main.output.iter().zip(results.into_iter().flatten()) {
@@ -107,30 +112,35 @@ pub(crate) fn lower(
     Ok(graph)
 }
 
+/// The version of ONNX's own ops that a model or a function imports.
+fn own_opset(imports: &[proto::Opset]) -> Result<Option<i64>> {
+    let own = imports.iter().find(|opset| matches!(opset.domain.as_str(), "" | "ai.onnx"));
+    let Some(&proto::Opset { version, .. }) = own else { return Ok(None) };
+    ensure!(
+        version <= *OPSETS.end(),
+        "its opset is {version}, and the newest that is supported is {}",
+        OPSETS.end()
+    );
+    Ok(Some(version))
+}
+
 fn declared_shape(input: &proto::ValueInfo) -> Option<&proto::Shape> {
     input.kind.as_ref()?.tensor_type.as_ref()?.shape.as_ref()
 }
 
+/// One of the [`Overrides`], by its name.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Override {
+    Shape(String),
+    Length(String),
+    Op(String),
+}
+
 impl Overrides {
-    fn check_all_used(&self, graph: &proto::Graph) -> Result<()> {
-        for name in self.shapes.keys() {
-            ensure!(
-                graph.input.iter().any(|input| input.name == *name),
-                "it has no input {}",
-                quoted(name)
-            );
-        }
-        let declared = graph
-            .input
-            .iter()
-            .filter_map(declared_shape)
-            .flat_map(|shape| &shape.dim)
-            .map(|dim| &dim.dim_param);
-        let names: Vec<_> = declared.chain(self.shapes.values().flatten()).collect();
-        for name in self.lengths.keys() {
-            ensure!(names.contains(&name), "no input has a length named {}", quoted(name));
-        }
-        Ok(())
+    fn all(&self) -> BTreeSet<Override> {
+        let shapes = self.shapes.keys().cloned().map(Override::Shape);
+        let lengths = self.lengths.keys().cloned().map(Override::Length);
+        shapes.chain(lengths).chain(self.ops.keys().cloned().map(Override::Op)).collect()
     }
 }
 
@@ -155,21 +165,19 @@ impl<'a> Lowerer<'a> {
             .ok_or_else(|| error!("it has no shape, so give it one"))?;
         let most = kernelsmith_common::limits::MAX_RANK;
         ensure!(dims.len() <= most, "its rank is {}, and the limit is {most}", dims.len());
-        let length = |(dim, text): (usize, &String)| match text
-            .parse::<usize>()
-            .ok()
-            .or(overrides.lengths.get(text).copied())
-        {
-            Some(len) => len.into(),
+        self.unused.remove(&Override::Shape(input.name.clone()));
+        let length = |(dim, text): (usize, &String)| {
             // Exporters write these for a length that has no name, so two of them need not be equal.
-            None if ["", "?", "None"].contains(&text.as_str()) || text.starts_with('-') => {
-                Length::symbol(&format!("{}_{dim}", input.name), 0, None)
-            }
-            None => Length::symbol(text, 0, None),
+            let is_unnamed = ["", "?", "None"].contains(&text.as_str()) || text.starts_with('-');
+            let name = if is_unnamed { format!("{}_{dim}", input.name) } else { text.clone() };
+            let fixed = text.parse::<usize>().ok().or(overrides.lengths.get(&name).copied());
+            let length = fixed.map_or_else(|| Length::symbol(&name, 0, None), Length::from);
+            self.unused.remove(&Override::Length(name));
+            length
         };
+        let shape = dims.iter().enumerate().map(length).collect();
         self.graph.name = input.name.as_str().into();
-        let id =
-            self.graph.add(dtype, dims.iter().enumerate().map(length).collect(), Kind::Input)?;
+        let id = self.graph.add(dtype, shape, Kind::Input)?;
         self.graph.inputs.push(id);
         Ok(id)
     }
@@ -229,13 +237,15 @@ impl<'a> Lowerer<'a> {
                 .copied()
                 .ok_or_else(|| error!("no node, input or initializer gives {}", quoted(name)))
         };
+        // A function is read again for each call, with its dead nodes and its constants.
+        let bytes = if self.depth > 0 { nodes.iter().map(Message::encoded_len).sum() } else { 0 };
+        self.nodes_seen += nodes.len() + bytes / BYTES_OF_A_NODE;
+        ensure!(
+            self.nodes_seen <= crate::ir::MAX_NODES,
+            "it has over {} nodes, with its functions expanded",
+            crate::ir::MAX_NODES
+        );
         for node in file::in_order(nodes, results)? {
-            self.nodes_seen += 1;
-            ensure!(
-                self.nodes_seen <= crate::ir::MAX_NODES,
-                "it has over {} nodes, with its functions expanded",
-                crate::ir::MAX_NODES
-            );
             let given = |name: &String| (!name.is_empty()).then(|| find(&scope, name)).transpose();
             let inputs = node.input.iter().map(given).collect::<Result<Vec<_>>>()?;
             let mut outputs = self.node(node, inputs, &scope, arguments)?.into_iter();
@@ -269,15 +279,17 @@ impl<'a> Lowerer<'a> {
         let is_called = |own: &&proto::Function| {
             (&own.name, &own.domain, &own.overload) == (&node.op_type, &node.domain, &node.overload)
         };
-        if let Some(function) = self.model.functions.iter().find(is_called) {
-            return self.call(function, inputs, attributes);
-        }
-
         let op_name = match node.domain.as_str() {
             "" | "ai.onnx" => node.op_type.escape_debug().to_string(),
             domain => format!("{}.{}", domain.escape_debug(), node.op_type.escape_debug()),
         };
         let custom = self.customs.get(&op_name).cloned();
+        self.unused.remove(&Override::Op(op_name.clone()));
+        if let Some(function) =
+            self.model.functions.iter().find(is_called).filter(|_| custom.is_none())
+        {
+            return self.call(function, inputs, attributes);
+        }
         let entry =
             custom.as_ref().map(|_| &ops::CUSTOM).or(self.entries.get(op_name.as_str()).copied());
         let Some(entry) =
@@ -351,8 +363,8 @@ impl<'a> Lowerer<'a> {
             .filter(|(_, given)| given.t.is_none() && given.g.is_none())
             .collect();
         let key = format!(
-            "{} {:?} {:?} {:?} {others:?} {:?}",
-            op.entry.name, op.inputs, op.outputs, op.tensors, self.graph.guard
+            "{} {} {:?} {:?} {:?} {others:?} {:?}",
+            op.entry.name, op.opset, op.inputs, op.outputs, op.tensors, self.graph.guard
         );
         let results = match self.results.get(&key).filter(|_| op.entry.is_pure()) {
             Some(results) => results.clone(),
@@ -386,6 +398,8 @@ impl<'a> Lowerer<'a> {
         }
         let scope =
             function.input.iter().map(String::as_str).zip(inputs.into_iter().flatten()).collect();
+        let callers_opset = self.opset;
+        self.opset = own_opset(&function.opset_import)?.unwrap_or(callers_opset);
         self.depth += 1;
         let results = self.nodes(
             &function.node,
@@ -394,6 +408,7 @@ impl<'a> Lowerer<'a> {
             &arguments,
         );
         self.depth -= 1;
+        self.opset = callers_opset;
         results
     }
 

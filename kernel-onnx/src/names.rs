@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Rust's keywords, and the words that mean something in a spec's signature.
-const RESERVED: &str = "abstract as async await become box break const continue crate do dyn else enum extern false final fn \
+const RUST_KEYWORDS: &str = "abstract as async await become box break const continue crate do dyn else enum extern false final fn \
     for gen if impl in let loop macro match mod move mut override priv pub ref return self static struct super trait true try \
-    type typeof union unsafe unsized use virtual where while yield format output";
+    type typeof union unsafe unsized use virtual where while yield";
+/// The further words that mean something in a spec's signature.
+const SPEC_KEYWORDS: &str = "format output";
 /// The characters of an identifier. Names in models can be whole paths, of which the end says most.
 const MAX_IDENTIFIER_LEN: usize = 40;
 
@@ -17,8 +18,14 @@ pub(crate) struct Names {
 }
 
 impl Names {
+    /// Names that are good in Rust and in a spec.
     pub(crate) fn of_identifiers() -> Self {
-        Self { taken: RESERVED.split_whitespace().map(String::from).collect(), ..Self::default() }
+        Self::without(&[RUST_KEYWORDS, SPEC_KEYWORDS])
+    }
+
+    fn without(lists: &[&str]) -> Self {
+        let taken = lists.iter().flat_map(|list| list.split_whitespace()).map(String::from);
+        Self { taken: taken.collect(), ..Self::default() }
     }
 
     pub(crate) fn reserve(&mut self, name: &str) {
@@ -39,6 +46,21 @@ impl Names {
         }
         name
     }
+}
+
+/// A Rust identifier for each of a model's inputs or outputs, which is none of the words in `reserved`.
+///
+/// No port gets a name that is another's own, so the numbers that tell equal ones apart come last.
+pub(crate) fn port_identifiers(ports: &[&str], reserved: &str) -> Vec<String> {
+    let mut names = Names::without(&[RUST_KEYWORDS, reserved]);
+    let mut all: Vec<_> = ports.iter().map(|port| identifier(port)).collect();
+    let mut waiting: Vec<_> = (0..ports.len()).collect();
+    waiting.sort_by_key(|&place| all[place] != ports[place]);
+    waiting.retain(|&place| !names.try_to_take(&all[place]));
+    for place in waiting {
+        all[place] = names.unique(&all[place]);
+    }
+    all
 }
 
 /// Any text as an identifier in snake case, of ASCII letters, digits and single underscores.
@@ -82,6 +104,14 @@ mod tests {
             "value",
         ];
         assert_eq!(names.map(identifier), expected);
+    }
+
+    #[test]
+    fn a_port_keeps_its_own_name() {
+        assert_eq!(
+            port_identifiers(&["Output", "output", "output_2", "type", "result"], "result"),
+            ["output_3", "output", "output_2", "type_2", "result_2"]
+        );
     }
 
     #[test]

@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// The longest chain of nodes that is computed when the model loads. The code that writes them recurses.
 const MAX_PREPARED_DEPTH: usize = 64;
+/// How deeply concatenations lie in others. Each is a view of the next, and a `Network` nests 64 views at most.
+const MAX_NESTING: usize = 32;
 
 pub(crate) struct Placement {
     /// The concatenation that each of its parts lies in.
@@ -28,7 +30,7 @@ pub(crate) fn place(graph: &mut Graph) -> Result<Placement> {
     for place in 0..graph.outputs.len() {
         let id = graph.outputs[place].1;
         // A later stage cannot read what has gone to the caller.
-        let is_read_later = !graph.read_lengths.is_empty() && !readers[id.0].is_empty();
+        let is_read_later = !graph.read_lengths.is_empty() && has_other_reader(graph, &readers, id);
         if !(is_written(graph, id)
             && graph[id].long_dims().is_sorted()
             && !is_read_later
@@ -39,7 +41,7 @@ pub(crate) fn place(graph: &mut Graph) -> Result<Placement> {
         }
     }
 
-    let mut wholes = BTreeMap::new();
+    let (mut wholes, mut nesting) = (BTreeMap::new(), BTreeMap::new());
     for whole in graph.live() {
         let Kind::Concat { mut parts, axis } = graph[whole].kind.clone() else { continue };
         graph.continue_at(whole);
@@ -47,12 +49,20 @@ pub(crate) fn place(graph: &mut Graph) -> Result<Placement> {
             let (own, all) = (&graph[*part], &graph[whole]);
             let has_order = own.lies_in(&all.order);
             let runs_with_it = (own.stage, &own.guard) == (all.stage, &all.guard);
-            if !(is_written(graph, *part) && has_order && runs_with_it && taken.insert(*part)) {
+            let is_shallow = nesting.get(part).is_none_or(|&depth| depth < MAX_NESTING);
+            if !(is_written(graph, *part)
+                && has_order
+                && runs_with_it
+                && is_shallow
+                && taken.insert(*part))
+            {
                 *part = graph.copy(*part, graph[whole].order.clone())?;
                 graph[*part].stage = graph[whole].stage;
             }
             wholes.insert(*part, whole);
         }
+        let deepest = parts.iter().filter_map(|part| nesting.get(part)).max();
+        nesting.insert(whole, deepest.map_or(1, |depth| depth + 1));
         graph[whole].kind = Kind::Concat { parts, axis };
     }
 
@@ -82,4 +92,18 @@ pub(crate) fn place(graph: &mut Graph) -> Result<Placement> {
         );
     }
     Ok(Placement { wholes, invariant: depths.into_keys().collect() })
+}
+
+/// Whether any node reads an output, or a part that may be written into it.
+fn has_other_reader(graph: &Graph, readers: &[Vec<Id>], output: Id) -> bool {
+    let mut waiting = vec![(output, 0)];
+    while let Some((id, own_readers)) = waiting.pop() {
+        if readers[id.0].len() > own_readers {
+            return true;
+        }
+        if let Kind::Concat { parts, .. } = &graph[id].kind {
+            waiting.extend(parts.iter().map(|&part| (part, 1)));
+        }
+    }
+    false
 }

@@ -34,7 +34,7 @@ impl fmt::Display for Compiled {
         writeln!(
             f,
             "Kernels: {} in a run, of {} distinct specs",
-            calls(self.calls()),
+            calls(self.call_count()),
             specs.all.len()
         )?;
         specs.all.iter().try_for_each(|spec| {

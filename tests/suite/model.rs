@@ -39,7 +39,7 @@ fn a_length_from_data_cannot_take_the_name_of_another() -> Result<(), Error> {
     fn plan(graph: &mut Graph<'_>) {
         graph.value("n", I64, &[]);
         graph.call(COUNT, &["x"], &["n"], &[]);
-        graph.read_length("n");
+        graph.keep_as_length("n");
     }
     static DEFINITION: Definition = Definition::new(X, &[], &[plan]);
 

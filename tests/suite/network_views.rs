@@ -43,8 +43,8 @@ fn no_element_is_written_twice_or_read_before_it_is_written() {
         (|network, x, _| [x, network.reshape(x, &[2])], "already has its data"),
         (|network, x, y| [x, network.slice(y, 0, 0..2, 1)], "a slice or a broadcast"),
         (|network, x, y| [x, network.parts(y, 0, &[2, 1])[0]], "the parts have 3 positions"),
-        (|network, x, y| [x, network.with_encoding(y, Dtype::I32)], "no variant"),
-        (|network, x, y| [x, network.with_parameters(y, x, x)], "no variant"),
+        (|network, x, y| [x, network.reinterpret(y, Dtype::I32)], "no variant"),
+        (|network, x, y| [x, network.affine_view(y, x, x)], "no variant"),
         (
             |network, x, y| {
                 let parts = network.parts(y, 0, &[2, 0]);
@@ -86,7 +86,7 @@ fn a_computed_scale_must_be_one_number_that_exists_by_then() {
             network.value_with_shape(Dtype::F32, shape)
         };
         let (quantized, y) =
-            (network.with_parameters(codes, scale, zero_point), network.value(Dtype::F32));
+            (network.affine_view(codes, scale, zero_point), network.value(Dtype::F32));
         network.node("dequantize", ops::DEQUANTIZE, &[quantized], &[y], &[]);
         assert_eq!(network.compile(Backend::ALL).unwrap_err().kind(), kind);
     }
@@ -96,7 +96,7 @@ fn a_computed_scale_must_be_one_number_that_exists_by_then() {
 fn plans_forget_the_oldest_and_share_an_arena_that_grows() -> Result<(), Error> {
     let (mut plans, mut built) = (Plans::new(2, Backend::ALL), Vec::new());
     for len in [1, 500, 1, 9000, 1, 500] {
-        let (compiled, &[x, y]) = plans.get(&[len], || {
+        let (compiled, &[x, y]) = plans.get_or_build(&[len], || {
             let mut network = Network::new();
             let (x, [twice, y]) =
                 (network.input(Dtype::F32, &[len]), [(); 2].map(|()| network.value(Dtype::F32)));
@@ -122,7 +122,7 @@ fn another_encoding_does_not_hide_a_bad_constant() {
     let too_many_axes = ndarray::ArrayD::<f32>::ones(&[1; 9][..]);
     let mut network = Network::new();
     let (constant, y) = (network.constant(&too_many_axes), network.value(Dtype::F32));
-    let view = network.with_encoding(constant, Dtype::F32);
+    let view = network.reinterpret(constant, Dtype::F32);
     network.node("add", ADD, &[view, view], &[y], &[]);
     assert_eq!(network.compile(Backend::ALL).unwrap_err().kind(), ErrorKind::Shape);
 }

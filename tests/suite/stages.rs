@@ -2,8 +2,8 @@
 
 use crate::support::{noise, view, view_mut};
 use kernelsmith::{
-    Blocks, BlocksMut, Dtype, Error, ErrorKind, Kernel, Packed, Tensor, TensorMut, Workers, in_pool, in_scratch,
-    kernel, verify,
+    Blocks, BlocksMut, Dtype, Error, ErrorKind, Kernel, Packed, Tensor, TensorMut, Workers,
+    in_pool, in_scratch, kernel, verify,
 };
 use std::mem::MaybeUninit;
 

@@ -4,7 +4,7 @@ use crate::dtype::Dtype;
 use crate::error::quoted;
 use crate::ir::formula::indented;
 use crate::ir::{Graph, Id, shape_text};
-use crate::names::{Names, identifier};
+use crate::names::port_identifiers;
 
 /// The source of the typed model. With `embedded`, the name of the weights' file, the program includes that.
 pub(crate) fn typed_model(graph: &Graph, embedded: Option<&str>) -> String {
@@ -23,21 +23,20 @@ fn element_type(dtype: Dtype) -> String {
     if is_primitive { name.into() } else { format!("kernelsmith::{name}") }
 }
 
-/// The struct of the outputs if there are several, and the method `run`.
+/// The struct of the outputs if there are several, and the methods `run` and `run_into`.
 fn run(graph: &Graph) -> (String, String) {
     let described = |name: &str, id: Id| {
         format!("{}, of shape `{}`.", quoted(name), shape_text(&graph[id].shape))
     };
     let array = |id: Id| format!("model::Array<{}>", element_type(graph[id].dtype));
-    let mut names = Names::of_identifiers();
-    ["result", "inputs"].into_iter().for_each(|name| names.reserve(name));
-    let inputs: Vec<_> =
-        graph.inputs.iter().map(|&id| (names.unique(&identifier(&graph[id].name)), id)).collect();
-    let mut names = Names::of_identifiers();
-    let fields: Vec<_> = graph
-        .outputs
-        .iter()
-        .map(|(name, id)| (names.unique(&identifier(name)), name, *id))
+    let names = Vec::from_iter(graph.inputs.iter().map(|&id| &*graph[id].name));
+    let inputs: Vec<_> = port_identifiers(&names, "result inputs")
+        .into_iter()
+        .zip(graph.inputs.iter().copied())
+        .collect();
+    let names = Vec::from_iter(graph.outputs.iter().map(|(name, _)| name.as_str()));
+    let fields: Vec<_> = (port_identifiers(&names, "").into_iter().zip(&graph.outputs))
+        .map(|(field, (name, id))| (field, name, *id))
         .collect();
 
     let (declaration, result, summary, destinations) = if let [(_, name, id)] = &fields[..] {
@@ -45,7 +44,7 @@ fn run(graph: &Graph) -> (String, String) {
             String::new(),
             array(*id),
             format!("It gives {}", described(name, *id)),
-            vec!["&mut result".into()],
+            vec!["result".into()],
         )
     } else {
         let field = |(field, name, id): &(String, &String, Id)| {
@@ -68,15 +67,24 @@ fn run(graph: &Graph) -> (String, String) {
     });
     let tensors =
         super::function::listed(inputs.iter().map(|(name, _)| format!("Tensor::new({name})")));
-    let body = format!(
-        "let mut result = <{result}>::default();\nlet inputs = {tensors};\nself.0.run(inputs, &mut {})?;\nOk(result)",
+    let arguments: String = inputs.iter().map(|(name, _)| format!("{name}, ")).collect();
+    let run = format!(
+        "let mut result = <{result}>::default();\nself.run_into({arguments}&mut result)?;\nOk(result)"
+    );
+    let run_into = format!(
+        "let inputs = {tensors};\nself.0.run(inputs, &mut {})",
         &super::function::listed(destinations)[1..],
     );
+    let attributes = "#[rustfmt::skip]\n#[allow(clippy::too_many_arguments)]";
     let method = format!(
         "/// Runs the model on views, ndarrays or the arrays of an earlier run.\n/// {summary}\n///\n{docs}///\n/// # Errors\n\
          /// If an input has the wrong rank or length, or holds a position that is out of range.\n\
-         #[rustfmt::skip]\n#[allow(clippy::too_many_arguments)]\npub fn run(\n    &mut self,\n{parameters}) -> Result<{result}, Error> {{\n{}\n}}",
-        indented(&body),
+         {attributes}\npub fn run(\n    &mut self,\n{parameters}) -> Result<{result}, Error> {{\n{}\n}}\n\n\
+         /// As [`run`](Self::run), but it writes over an earlier result and uses its memory again.\n///\n/// # Errors\n\
+         /// As for `run`. The result may then be partly written.\n\
+         {attributes}\npub fn run_into(\n    &mut self,\n{parameters}    result: &mut {result},\n) -> Result<(), Error> {{\n{}\n}}",
+        indented(&run),
+        indented(&run_into),
     );
     (declaration, method)
 }
@@ -117,7 +125,7 @@ impl Model {
 
 /// Runs the model. While lengths repeat, a run allocates nothing but its outputs.
 #[derive(Debug)]
-pub struct Session<'a>(pub model::Session<'a>);
+pub struct Session<'a>(model::Session<'a>);
 
 #[allow(dead_code, reason = "a program may use only a part of it")]
 impl<'a> Session<'a> {
@@ -137,6 +145,11 @@ impl<'a> Session<'a> {
     #[must_use]
     pub fn with_seed(self, seed: u32) -> Self {
         Self(self.0.with_seed(seed))
+    }
+
+    /// The session without its types, which takes lists of tensors and can time each call.
+    pub fn untyped(&mut self) -> &mut model::Session<'a> {
+        &mut self.0
     }
 
     RUN

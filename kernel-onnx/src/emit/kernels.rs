@@ -120,7 +120,7 @@ impl Specs {
             .iter()
             .position(|own| own.text == custom.text)
             .expect("every call has a spec");
-        format!("kernels::given_{}::KERNEL", place + 1)
+        format!("kernels::given_{}::GIVEN_{}", place + 1, custom.signature.name.to_uppercase())
     }
 
     /// The module `kernels`.
@@ -143,7 +143,7 @@ impl Specs {
         let given = |(place, custom): (usize, &Rc<Custom>)| {
             let name = custom.signature.name.to_uppercase();
             let items = format!(
-                "kernelsmith::kernel! {{\n{}\n}}\n\npub const KERNEL: kernelsmith::Kernel = {name};",
+                "kernelsmith::kernel! {{\n{}\n}}\n\npub const GIVEN_{name}: kernelsmith::Kernel = {name};",
                 indented(&custom.text)
             );
             format!("pub mod given_{} {{\n{}\n}}", place + 1, indented(&items))

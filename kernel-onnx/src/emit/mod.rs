@@ -8,6 +8,8 @@ mod weights;
 
 pub(crate) use interface::typed_model;
 pub(crate) use kernels::Specs;
+pub(crate) use weights::WEIGHTS_MARK;
+pub use weights::json_string;
 
 use crate::Compiled;
 use crate::ir::Length;

@@ -122,7 +122,7 @@ pub(super) fn write(model: &Compiled, specs: &Specs) -> Written {
     for &id in &graph.read_lengths {
         writer.stages[graph[id].stage + 1].results.add(
             graph[id].guard.as_ref(),
-            "read_length",
+            "keep_as_length",
             &[format!("{:?}", graph[id].name)],
         );
     }
@@ -437,9 +437,9 @@ impl<'a> Writer<'a> {
                     let value = self.locate(own);
                     format!("{:?}", self.with_encoding(own, value, None, guard).name)
                 });
-                self.view(value, "with_parameters", &parameters, guard)
+                self.view(value, "affine_view", &parameters, guard)
             }
-            _ => self.view(value, "with_encoding", &[self.encoding(id, quantization)], guard),
+            _ => self.view(value, "reinterpret", &[self.encoding(id, quantization)], guard),
         };
         Located { quantization, ..view }
     }
@@ -453,8 +453,8 @@ impl<'a> Writer<'a> {
         guard: Option<&Length>,
     ) -> Located {
         // The names of lengths differ between functions, so only a view whose arguments have none is shared by them.
-        let has_lengths = method != "with_parameters"
-            && method != "with_encoding"
+        let has_lengths = method != "affine_view"
+            && method != "reinterpret"
             && arguments.concat().contains(char::is_alphabetic);
         let function = if has_lengths {
             self.function();
@@ -464,8 +464,7 @@ impl<'a> Writer<'a> {
         };
         let key = (format!("{function} {method} {:?} {arguments:?}", of.name), guard.cloned());
         if !self.stages[self.present].views.contains_key(&key) {
-            let name =
-                self.names.unique(&format!("{} ({})", of.name, method.trim_start_matches("with_")));
+            let name = self.names.unique(&format!("{} ({})", of.name, method));
             self.function().add(
                 guard,
                 method,

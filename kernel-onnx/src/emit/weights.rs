@@ -10,6 +10,9 @@ use std::collections::BTreeMap;
 /// The header is padded to this, so that the first tensor starts on a cache line of a mapped file.
 const HEADER_ALIGNMENT: usize = 64;
 
+/// What the header starts with.
+pub(crate) const WEIGHTS_MARK: &str = r#"{"__metadata__":{"checksum":"#;
+
 #[derive(Default)]
 pub(super) struct Weights {
     pub(super) entries: Vec<Entry>,
@@ -78,8 +81,7 @@ impl Weights {
         let checksums: Vec<_> =
             self.by_contents.keys().flat_map(|key| key.1.to_le_bytes()).collect();
         let mut header =
-            format!(r#"{{"__metadata__":{{"checksum":"{:016x}"}}{header}}}"#, checksum(&checksums))
-                .into_bytes();
+            format!(r#"{WEIGHTS_MARK}"{:016x}"}}{header}}}"#, checksum(&checksums)).into_bytes();
         let start = (size_of::<u64>() + header.len()).next_multiple_of(HEADER_ALIGNMENT);
         header.resize(start - size_of::<u64>(), b' ');
         let mut file = Vec::with_capacity(start + end);
@@ -109,9 +111,11 @@ impl Weights {
     }
 }
 
-fn json_string(text: &str) -> String {
+/// Text as a string of JSON, which is also one of TOML.
+#[must_use]
+pub fn json_string(text: &str) -> String {
     let escaped = |letter: char| {
-        if letter < ' ' || matches!(letter, '"' | '\\') {
+        if letter.is_ascii_control() || matches!(letter, '"' | '\\') {
             format!("\\u{:04x}", letter as u32)
         } else {
             letter.into()

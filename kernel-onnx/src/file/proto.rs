@@ -37,6 +37,8 @@ pub struct Function {
     pub attribute: Vec<String>,
     #[prost(message, repeated, tag = "7")]
     pub node: Vec<Node>,
+    #[prost(message, repeated, tag = "9")]
+    pub opset_import: Vec<Opset>,
     #[prost(string, tag = "10")]
     pub domain: String,
     /// The attributes that have defaults.

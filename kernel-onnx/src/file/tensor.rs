@@ -5,7 +5,7 @@ use crate::dtype::Dtype;
 use crate::error::{Result, quoted};
 use prost::Message;
 use prost::bytes::Bytes;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 /// A dense, row-major tensor of little-endian elements.
@@ -95,19 +95,27 @@ fn listed_bytes(tensor: &proto::Tensor, dtype: Dtype) -> Vec<u8> {
     }
 }
 
+/// How often tensors may use each byte of external data, on average. Tied weights use some twice.
+const MAX_REUSE: usize = 16;
+
 /// The files beside a model that hold its tensors. Each is read once.
 pub(crate) struct ExternalData {
     model: PathBuf,
+    /// By their real paths, so that no other spelling reads one again.
     files: BTreeMap<PathBuf, Bytes>,
+    /// The paths that the model names.
+    paths: BTreeSet<PathBuf>,
+    /// The bytes of all the tensors so far.
+    taken: usize,
 }
 
 impl ExternalData {
     pub(crate) fn beside(model: &Path) -> Self {
-        Self { model: model.into(), files: BTreeMap::new() }
+        Self { model: model.into(), files: BTreeMap::new(), paths: BTreeSet::new(), taken: 0 }
     }
 
     pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.files.keys()
+        self.paths.iter()
     }
 
     fn read(&mut self, entries: &[proto::Entry], size: usize) -> Result<Bytes> {
@@ -127,6 +135,12 @@ impl ExternalData {
             .map_err(|error| error.within(format!("its external data {}", quoted(location))))?;
         let end = offset.checked_add(len).filter(|&end| end <= file.len());
         let end = end.ok_or_else(|| error!("its external data {} is cut off", quoted(location)))?;
+        self.taken += len;
+        let held: usize = self.files.values().map(Bytes::len).sum();
+        ensure!(
+            self.taken / MAX_REUSE <= held,
+            "its tensors are over {MAX_REUSE} times as large as its external data"
+        );
         Ok(file.slice(offset..end))
     }
 
@@ -136,9 +150,6 @@ impl ExternalData {
             .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(is_below, "it lies outside the model's folder");
         let path = self.model.with_file_name(location);
-        if let Some(bytes) = self.files.get(&path) {
-            return Ok(bytes.clone());
-        }
         let real =
             |path: &Path| path.canonicalize().map_err(|error| error!("it cannot be read: {error}"));
         // A download cache makes both files links into one folder, so the model's real folder counts too.
@@ -149,7 +160,12 @@ impl ExternalData {
             "it is a link that leaves the model's folder"
         );
         ensure!(file.is_file(), "it is not a regular file");
-        let bytes = std::fs::read(file).map_err(|error| error!("it cannot be read: {error}"))?;
-        Ok(self.files.entry(path).or_insert(bytes.into()).clone())
+        self.paths.insert(path);
+        if !self.files.contains_key(&file) {
+            let bytes =
+                std::fs::read(&file).map_err(|error| error!("it cannot be read: {error}"))?;
+            self.files.insert(file.clone(), bytes.into());
+        }
+        Ok(self.files[&file].clone())
     }
 }

@@ -185,7 +185,10 @@ impl<'a> Group<'a> {
                 let is_weight = context.invariant.contains(&codes) && !context.is_open_view(codes);
                 let has_data =
                     matches!(context.graph[codes].kind, Kind::Constant(_) | Kind::Compute(_));
+                // Scales lie row-major, so blocks of codes must too.
+                let has_order = block.is_none() || context.graph[codes].long_dims().is_sorted();
                 is_weight
+                    && has_order
                     && has_data
                     && (*usage == Usage::Plain
                         || matches!(usage, Usage::Right(_)) && is_summed == block.is_some())

@@ -186,6 +186,14 @@ impl Graph {
         }
         let len = self[id].fixed_elements().filter(|&len| len <= 2 * super::MAX_RANK);
         let len = len.ok_or_else(|| error!("it needs a short list whose size is fixed"))?;
+        // Exporters join what data decides with constants, which should stay known.
+        if let Kind::Concat { parts, axis: 0 } = self[id].kind.clone()
+            && self[id].rank() == 1
+            && parts.iter().all(|&part| !matches!(self[part].kind, Kind::Concat { .. }))
+        {
+            let lists = parts.into_iter().map(|part| self.known_or_read(part, offset));
+            return Ok(lists.collect::<Result<Vec<_>>>()?.concat());
+        }
         let list = self.reshape(id, vec![len.into()])?;
         let formula = if offset == 0 {
             "x[i = place]".into()
@@ -197,8 +205,8 @@ impl Graph {
             let spec = Spec::new("length").operand("x", list, "i").number("place", place);
             let element = spec.result(Dtype::I64, "").build_unfolded(self, &formula)?[0];
             let name = format!("length {} ({})", self.read_lengths.len() + 1, self.name);
-            lengths
-                .push(Length::symbol(&name, self[element].stage + 1, self.guard.clone()) - offset);
+            let read = Length::symbol(&name, self[element].stage + 1, self.guard.clone());
+            lengths.push((read - offset).unexpanded());
             self[element].name = name.into();
             self.read_lengths.push(element);
         }
@@ -207,6 +215,13 @@ impl Graph {
             self[id].symbolic = Some(lengths.iter().cloned().map(Scalar::from).collect());
         }
         Ok(lengths)
+    }
+}
+
+impl Length {
+    /// Whether it is one of the [integers](Graph::integers) that a run reads, and so may be anything.
+    pub(crate) fn is_read_from_data(&self) -> bool {
+        self.stage() > 0 && self.bounds().0 == (-SIGNED_RANGE).into()
     }
 }
 

@@ -12,6 +12,8 @@ use std::rc::Rc;
 
 /// How many minima and maxima a comparison looks into. Each doubles its work, and a slice nests three.
 const CASE_DEPTH: usize = 4;
+/// The terms that a product may be expanded to. A larger one keeps its factors whole.
+const MAX_TERMS: usize = 256;
 
 /// The coefficient of each product of atoms. That of the empty product is the constant, and none is 0.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -207,6 +209,17 @@ impl Length {
         Self::commuting(operation, self, &other, bounds)
     }
 
+    /// The same number as one atom, which no product expands. Large terms that cancel could overflow there.
+    pub(crate) fn unexpanded(&self) -> Self {
+        let bounds = self.bounds();
+        let is_simple = self.0.len() <= 1;
+        if is_simple {
+            self.clone()
+        } else {
+            Self::binary(Operation::Max, self, &bounds.0.into(), bounds)
+        }
+    }
+
     /// 1 where the two are equal, and 0 elsewhere.
     pub(crate) fn equals(&self, other: impl Into<Self>) -> Self {
         let other = other.into();
@@ -398,6 +411,10 @@ impl Length {
     }
 
     fn times(&self, other: &Self) -> Self {
+        let (own_terms, other_terms) = (self.0.len(), other.0.len());
+        if own_terms.min(other_terms) > 1 && own_terms * other_terms > MAX_TERMS {
+            return self.unexpanded().times(&other.unexpanded());
+        }
         let mut product = Self::default();
         for (own_atoms, own) in &self.0 {
             for (other_atoms, &coefficient) in &other.0 {
@@ -535,6 +552,17 @@ mod tests {
             assert_eq!(value(&length, symbols), expected, "{length} at {symbols:?}");
             assert!((length.bounds().0..=length.bounds().1).contains(&expected), "{length}");
         }
+    }
+
+    #[test]
+    fn a_product_of_many_sums_stays_small() {
+        let sum = |factor: usize| {
+            (0..50).fold(Length::default(), |sum, term| {
+                sum + Length::symbol(&format!("{factor} {term}"), 0, None)
+            })
+        };
+        let product = Length::product(&Vec::from_iter((0..8).map(sum)));
+        assert_eq!(value(&product, [2, 0]), 100_i128.pow(8));
     }
 
     #[test]

@@ -8,6 +8,9 @@ use crate::dtype::Dtype;
 use crate::error::Result;
 use crate::file::Tensor;
 
+/// The views of views that a node may be. A `Network` nests 64 at most, and concatenations take half of those.
+const MAX_VIEW_CHAIN: usize = 16;
+
 impl Graph {
     /// An elementwise formula of operands that broadcast.
     pub(crate) fn map(
@@ -207,7 +210,8 @@ impl Graph {
         for (own, length) in self[x].shape.clone().iter().zip(&shape) {
             self.require_equal(&own.equals(1).greatest(own.equals(length)), &1.into())?;
         }
-        self.view_of(x, shape, Kind::Broadcast(x))
+        let source = self.with_few_views(x)?;
+        self.view_of(source, shape, Kind::Broadcast(source))
     }
 
     /// Repeats `x` as NumPy's rules do beside a tensor of this shape.
@@ -265,7 +269,8 @@ impl Graph {
                 return Ok(id);
             }
         }
-        self.view_of(x, shape, Kind::Slice { source: x, axis, start, step })
+        let source = self.with_few_views(x)?;
+        self.view_of(source, shape, Kind::Slice { source, axis, start, step })
     }
 
     pub(crate) fn concat(&mut self, parts: &[Id], axis: usize) -> Result<Id> {
@@ -362,6 +367,16 @@ impl Graph {
         known.map_or(Ok(None), |all| {
             self.of_scalars(dtype, shape.into(), gather(&all, outer, row, runs))
         })
+    }
+
+    /// The node, or else a copy of it if it ends a long chain of views.
+    fn with_few_views(&mut self, x: Id) -> Result<Id> {
+        let source = |&id: &Id| match self[id].kind {
+            Kind::Slice { source, .. } | Kind::Broadcast(source) => Some(source),
+            _ => None,
+        };
+        let is_long = std::iter::successors(Some(x), source).nth(MAX_VIEW_CHAIN).is_some();
+        if is_long { self.copy(x, self[x].order.clone()) } else { Ok(x) }
     }
 
     fn view_of(&mut self, source: Id, shape: Vec<Length>, kind: Kind) -> Result<Id> {

@@ -45,7 +45,7 @@ fn loss(graph: &mut Graph, op: &Op<'_>, logarithms: Id) -> Result<Id> {
     let positions = graph.unsqueeze(classes, &[1])?;
     let picked = gather_elements(graph, logarithms, positions, 1)?;
     let picked = graph.squeeze(picked, &[1])?;
-    let terms = graph.arithmetic("multiply", "-a * b", picked, weights)?;
+    let terms = graph.arithmetic("loss", "-a * b", picked, weights)?;
     let (terms, weights, reduction) =
         (if_counted(graph, terms)?, if_counted(graph, weights)?, op.text("reduction")?);
     if reduction == "none" {

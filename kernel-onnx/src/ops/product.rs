@@ -60,7 +60,7 @@ fn gemm(graph: &mut Graph, op: &Op<'_>) -> Result<Id> {
         }
     };
     let mut y = scaled(graph, product, "alpha")?;
-    if let Some(bias) = op.optional(2).filter(|_| op.float("beta") != Ok(0.0)) {
+    if let Some(bias) = op.optional(2).filter(|_| op.float("beta").ok() != Some(0.0)) {
         let bias = scaled(graph, bias, "beta")?;
         y = graph.arithmetic("add", &super::cast::wrapped(graph[y].dtype, "a + b"), y, bias)?;
     }

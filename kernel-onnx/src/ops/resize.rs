@@ -17,10 +17,8 @@ pub(super) const OPS: &[Entry] = &[
     op("Upsample", "mode=nearest|linear", resize),
 ];
 
-/// A scale such as 0.6 is taken as the simplest fraction that rounds to it, if that has no larger denominator.
-const SIMPLE_DENOMINATORS: i64 = 1024;
-/// Any other scale is rounded to this denominator, which keeps it and its products with lengths within `i32`.
-const FINE_DENOMINATOR: i64 = 1 << 16;
+/// The largest part of a scale's fraction. Twice that is an attribute, which is an `i32`.
+const MAX_TERM: f64 = (1 << 29) as f64;
 
 /// One axis that changes.
 struct Resized {
@@ -31,13 +29,19 @@ struct Resized {
     scale: [Length; 2],
 }
 
+/// The fraction that a scale stands for, such as 3 / 5 for 0.6 or 800 / 1333. It is the first convergent of the
+/// scale's continued fraction that rounds to the same `f32`.
 fn fraction(scale: f64) -> Result<[Length; 2]> {
-    ensure!(scale > 0.0 && scale < 16384.0, "a scale is {scale}");
-    let numerator = |denominator: i64| (scale * denominator as f64).round();
-    let is_simple =
-        |&denominator: &i64| (numerator(denominator) / denominator as f64) as f32 == scale as f32;
-    let denominator = (1..=SIMPLE_DENOMINATORS).find(is_simple).unwrap_or(FINE_DENOMINATOR);
-    Ok([(numerator(denominator) as i64).into(), denominator.into()])
+    ensure!((1.0 / 16384.0..16384.0).contains(&scale), "a scale is {scale}");
+    let (mut before, mut fraction, mut rest) = ([1.0, 0.0], [scale.floor(), 1.0], scale.fract());
+    while (fraction[0] / fraction[1]) as f32 != scale as f32 {
+        let next = [0, 1].map(|part| rest.recip().floor() * fraction[part] + before[part]);
+        if next[0].max(next[1]) > MAX_TERM {
+            break;
+        }
+        (before, fraction, rest) = (fraction, next, rest.recip().fract());
+    }
+    Ok(fraction.map(|part| (part as i64).into()))
 }
 
 fn resized_axes(graph: &mut Graph, op: &Op<'_>, is_early: bool) -> Result<Vec<Resized>> {
@@ -249,4 +253,13 @@ fn filtered(graph: &mut Graph, op: &Op<'_>, x: Id, own: &Resized, coordinates: &
         "let at = {before} + r + 1 - reach; let t = abs(r + 1 - reach - {beyond}) * (narrow / wide); let weight = {weight};"
     );
     spec.build(graph, &format!("{{ {bindings} sum_over(r, weight * x[v = clamp(at, 0, len(v) - 1)]) / sum_over(r, weight) }}"))
+}
+
+#[test]
+fn a_scale_gives_the_size_that_it_was_computed_from() {
+    for (new, old) in [(800, 1333), (640, 1333), (1024, 1333), (512, 1025), (3, 5), (7, 1), (1, 3)]
+    {
+        let scale = f64::from(new as f32 / old as f32);
+        assert_eq!(fraction(scale).unwrap(), [new.into(), old.into()]);
+    }
 }

@@ -95,12 +95,24 @@ fn shape(graph: &mut Graph, op: &Op<'_>) -> Result<Id> {
 fn reshape(graph: &mut Graph, op: &Op<'_>) -> Result<Id> {
     let x = op.input(0)?;
     let (mut old, mut shape) = (graph[x].shape.clone(), graph.integers(op.input(1)?)?);
-    for (dim, length) in shape.iter_mut().enumerate() {
-        if length.is(0) && !op.flag("allowzero")? {
+    // A length that is read from data may turn out to be 0 or -1.
+    let read: Vec<_> = (0..shape.len()).filter(|&dim| shape[dim].is_read_from_data()).collect();
+    let copies_zeros = !op.flag("allowzero")?;
+    for (dim, length) in shape.iter_mut().enumerate().filter(|_| copies_zeros) {
+        if length.is(0) {
             *length = old
                 .get(dim)
                 .ok_or_else(|| error!("it copies the length of axis {dim}, which its input lacks"))?
                 .clone();
+        } else if let Some(copied) = old.get(dim).filter(|_| read.contains(&dim)) {
+            *length = (length.equals(0) * copied + &*length).unexpanded();
+        }
+    }
+    if !read.is_empty() && !shape.iter().any(|length| length.is(-1)) {
+        // With a -1 among the lengths, their product is that of the others, negated.
+        let inferred = Length::product(&old).quotient(Length::product(&shape) * -1);
+        for dim in read {
+            shape[dim] = (shape[dim].equals(-1) * (&inferred + 1) + &shape[dim]).unexpanded();
         }
     }
     if let Some(open) = shape.iter().position(|length| length.is(-1)) {

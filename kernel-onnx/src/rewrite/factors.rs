@@ -96,6 +96,10 @@ pub(super) fn move_past_product(
     else {
         return Ok(None);
     };
+    // A product that is stored without its factor could overflow so narrow a dtype.
+    if graph[id].dtype == Dtype::F16 {
+        return Ok(None);
+    }
     let (mut product, mut moved) = (id, Vec::new());
     for (name, side) in ["x", "weights"].into_iter().zip(sides) {
         let Some(label) =

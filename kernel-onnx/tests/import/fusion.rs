@@ -100,5 +100,5 @@ fn a_chain_that_passes_a_limit_of_one_kernel_is_cut() {
         sum = model.node("Add", &[&sum, &term], []);
     }
     model.output("y", &sum);
-    assert!((3..=6).contains(&compiled(&model).calls()), "{}", compiled(&model));
+    assert!((3..=6).contains(&compiled(&model).call_count()), "{}", compiled(&model));
 }

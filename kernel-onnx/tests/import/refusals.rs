@@ -170,18 +170,22 @@ fn lengths_that_cannot_fit_are_refused_at_import() {
     let path = classifier().write(&folder());
     assert!(
         Import::new(&path)
-            .length("rows", 2)
+            .fix_length("rows", 2)
             .compile()
             .unwrap_err()
             .to_string()
             .ends_with("no input has a length named `rows`")
     );
     let fixed = Import::new(&path)
-        .length("batch", 2)
-        .shape("image", &["batch", "3", "side", "side"])
+        .fix_length("batch", 2)
+        .input_shape("image", &["batch", "3", "side", "side"])
         .compile()
         .unwrap();
     assert!(fixed.to_string().contains("image: f32[2, 3, side, side]"));
+    let unnamed = Import::new(&path).fix_length("image_2", 9).compile().unwrap();
+    assert!(unnamed.to_string().contains("image: f32[batch, 3, 9, image_3]"));
+    let misspelled = Import::new(&path).custom_op("Rellu", "fn own(x: f32) -> f32 { x }").compile();
+    assert!(misspelled.unwrap_err().to_string().ends_with("no node has the op `Rellu`"));
 }
 
 /// Each op meets inputs of any rank and dtype, and attributes of any value. `ONNX_FUZZ_ROUNDS` makes it longer.

@@ -40,6 +40,19 @@ fn the_weights_are_a_safetensors_file() {
 }
 
 #[test]
+fn only_what_an_import_wrote_is_replaced() {
+    let folder = folder();
+    assert!(generated(&classifier(), &folder) == generated(&classifier(), &folder));
+    let compiled = Import::new(folder.join("model.onnx")).compile().unwrap();
+    for (name, file) in [("model", "model.safetensors"), ("main", "main.rs")] {
+        std::fs::write(folder.join(file), "the user's own").unwrap();
+        let message = compiled.write(&folder, name).unwrap_err().to_string();
+        assert!(message.contains(&format!("{file} exists, and no import wrote it")), "{message}");
+        assert_eq!(std::fs::read(folder.join(file)).unwrap(), b"the user's own");
+    }
+}
+
+#[test]
 fn a_models_names_stay_text() {
     const HOSTILE: &str =
         "\"); } fn planted() {} /* \n */ fn planted() {} \\ `RUN` \r\u{202e}    CONSTRUCTOR";
@@ -80,7 +93,7 @@ fn the_program_inspects_and_generates() {
     assert!(succeeds && printed.contains("save_infer_model/scale_0.tmp_1: f32[4, 5]"), "{printed}");
 
     assert_eq!(
-        run(&["generate", "model.onnx", "out", "--name", "net", "--weights-in-file"]),
+        run(&["generate", "model.onnx", "out", "--name", "net", "--separate-weights"]),
         (true, String::new())
     );
     assert!(
@@ -92,6 +105,8 @@ fn the_program_inspects_and_generates() {
         (&["inspect", "model.onnx", "--json"], "invalid option '--json'"),
         (&["generate", "model.onnx", "out", "--name", "../net"], "must be of ASCII letters"),
         (&["bench", "model.onnx", "--threads", "0"], "cannot parse"),
+        (&["test", "out", "--save", "."], "would write over the expected outputs"),
+        (&["test", "a/net", "b/net", "--save", "out"], "the outputs of two models"),
         (&["compile"], "there is no command \"compile\""),
     ] {
         let (succeeds, printed) = run(arguments);

@@ -246,7 +246,9 @@ impl<'a> Stages<'a> {
                 let first_of = |part: usize| bands.count() * part / parts;
                 let run =
                     |part: usize| self.run_bands(plans, bands, first_of(part)..first_of(part + 1));
-                debug_assert!(plans[plans.len() - 1].cuts_between_blocks(bands.along, bands.positions(0).end));
+                debug_assert!(
+                    plans[plans.len() - 1].cuts_between_blocks(bands.along, bands.positions(0).end)
+                );
                 // SAFETY: bands have different bytes of the outputs, since none cuts a block or a byte. Each
                 // part has buffers of its own.
                 unsafe { run_parts(threads.pool, parts, &run) }

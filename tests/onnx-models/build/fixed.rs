@@ -1,9 +1,10 @@
 //! Small models whose results the tests work out for themselves.
 
 use crate::builder::{Builder, floats, int, integers, ints, subgraph};
-use kernelsmith_onnx::__private::{Dtype, proto::Attribute};
+use kernelsmith_onnx::__private::Dtype;
+use kernelsmith_onnx::__private::proto::{self, Attribute};
 
-pub fn models() -> [(&'static str, Builder); 6] {
+pub fn models() -> [(&'static str, Builder); 8] {
     [
         ("embedder", embedder()),
         ("quantized", quantized()),
@@ -11,6 +12,8 @@ pub fn models() -> [(&'static str, Builder); 6] {
         ("recurrent", recurrent()),
         ("noisy", noisy()),
         ("tiled", tiled()),
+        ("reshaping", reshaping()),
+        ("nested", nested()),
     ]
 }
 
@@ -121,11 +124,75 @@ fn tiled() -> Builder {
     model
 }
 
+/// `x` under shapes that data gives, and a concatenation whose part is read once data has decided a length.
+fn reshaping() -> Builder {
+    let mut model = Builder::default();
+    let (x, shape) =
+        (model.input("x", Dtype::I32, &["n", "4"]), model.input("shape", Dtype::I64, &["3"]));
+    let negated = model.node("Neg", &[&x], []);
+    let reshaped = model.node("Reshape", &[&negated, &shape], []);
+    model.output("reshaped", &reshaped);
+
+    let (second, open) = (model.list(&[1]), model.list(&[-1]));
+    let rows = model.node("Gather", &[&shape, &second], []);
+    let joined_shape = model.node("Concat", &[&rows, &open], [int("axis", 0)]);
+    let matrix = model.node("Reshape", &[&x, &joined_shape], []);
+    model.output("matrix", &matrix);
+
+    let joined = model.node("Concat", &[&negated, &x], [int("axis", 0)]);
+    model.output("joined", &joined);
+    model
+}
+
+/// Long chains of views, a function with an old opset, and blocks of codes that are computed from a transpose.
+fn nested() -> Builder {
+    let mut model = Builder::default();
+    let x = model.input("x", Dtype::F32, &["1", "2", "n"]);
+    let (start, end, last_axis) = (model.list(&[1]), model.list(&[1000]), model.list(&[2]));
+    let long =
+        (0..70).fold(x.clone(), |joined, _| model.node("Concat", &[&joined, &x], [int("axis", 2)]));
+    model.output("long", &long);
+    let fixed = model.input("fixed", Dtype::F32, &["1", "1", "80"]);
+    let short =
+        (0..78).fold(fixed, |rest, _| model.node("Slice", &[&rest, &start, &end, &last_axis], []));
+    model.output("short", &short);
+
+    // Before opset 13, `Softmax` takes all the axes from the second on as one.
+    let mut body = Builder::default();
+    let output = vec![body.node("Softmax", &["logits"], [])];
+    model.functions.push(proto::Function {
+        name: "Old".into(),
+        domain: "local".into(),
+        input: vec!["logits".into()],
+        output,
+        node: body.graph.node,
+        opset_import: vec![proto::Opset { domain: String::new(), version: 11 }],
+        ..Default::default()
+    });
+    let shares = model.node("local.Old", &[&x], []);
+    model.output("shares", &shares);
+
+    // The weight at `[k, column]` is `(1 + column % 3) * (1 + k / 64)`, which is also its block's scale.
+    let weight = |k: usize, column: usize| ((1 + column % 3) * (1 + k / 64)) as f32;
+    let stored =
+        model.initializer(floats(&[256, 128], (0..256 * 128).map(|at| weight(at % 128, at / 128))));
+    let scales =
+        model.initializer(floats(&[2, 256], (0..512).map(|at| weight(at / 256 * 64, at % 256))));
+    let blocks = || [int("axis", 0), int("block_size", 64)];
+    let transposed = model.node("Transpose", &[&stored], []);
+    let codes = model.node("QuantizeLinear", &[&transposed, &scales], blocks());
+    let weights = model.node("DequantizeLinear", &[&codes, &scales], blocks());
+    let row = model.input("row", Dtype::F32, &["1", "128"]);
+    let product = model.node("MatMul", &[&row, &weights], []);
+    model.output("product", &product);
+    model
+}
+
 /// The spec for the op of [`with_own_op`]: the sums of runs of `width`, and the greatest element, both times `gain`.
 pub const OWN_OP: &str = "
 fn amplified(v, gain) { v * gain }
 
-fn runs(x: f32[.., t]; width: i32, gain: f32) -> (f32[.., j], f32[..]) where r = width, j = floor(len(t) / width) {
+fn kernel(x: f32[.., t]; width: i32, gain: f32) -> (f32[.., j], f32[..]) where r = width, j = floor(len(t) / width) {
     (amplified(sum_over(r, x[t = j * width + r]), gain), amplified(max_over(t, x), gain))
 }";
 

@@ -25,12 +25,12 @@ fn main() -> Result<(), kernelsmith_onnx::Error> {
         import(name, &model).compile()?.write(out, name)?;
     }
     import("embedder", &fixed::embedder())
-        .weights_in_file()
+        .separate_weights()
         .compile()?
         .write(out, "embedder_without_weights")?;
 
     import("own_op", &fixed::with_own_op())
-        .op("com.example.Runs", fixed::OWN_OP)
+        .custom_op("com.example.Runs", fixed::OWN_OP)
         .compile()?
         .write(out, "own_op")?;
 

@@ -4,8 +4,7 @@
 mod counting;
 
 use counting::ALLOCATIONS;
-use kernelsmith::model::Array;
-use kernelsmith::{Error, ErrorKind, Tensor, View};
+use kernelsmith::{Error, ErrorKind, View};
 
 model!(embedder);
 model!(embedder_without_weights);
@@ -73,24 +72,14 @@ fn while_lengths_repeat_a_run_allocates_only_its_outputs() -> Result<(), Error> 
     let (mut session, ids) = (model.session(), [1_i64; 4]);
     let (short, long) = (View::new(&ids[..2], &[1, 2])?, View::new(&ids, &[2, 2])?);
     session.run(short, mask(1, 2))?;
-    let embedder::Outputs { mut pooler_output, mut rows } = session.run(long, mask(2, 2))?;
+    let mut outputs = session.run(long, mask(2, 2))?;
 
     let before = ALLOCATIONS.get();
     session.run(short, mask(1, 2))?;
     assert_eq!(ALLOCATIONS.get() - before, 2);
-    session
-        .0
-        .run(&[Tensor::new(long), Tensor::new(mask(2, 2))], &mut [&mut pooler_output, &mut rows])?;
+    session.run_into(long, mask(2, 2), &mut outputs)?;
     assert_eq!(ALLOCATIONS.get() - before, 2);
-
-    let wrong = session.0.run(
-        &[Tensor::new(long), Tensor::new(mask(2, 2))],
-        &mut [&mut Array::<u8>::default(), &mut rows],
-    );
-    assert_eq!(
-        wrong.unwrap_err().to_string(),
-        "output `/pooler/Output`: it is f32, but the array holds u8"
-    );
+    assert_eq!(outputs.rows[..], [2.0, 3.0].repeat(4));
     Ok(())
 }
 

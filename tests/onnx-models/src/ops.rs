@@ -3,10 +3,12 @@
 use kernelsmith::{Backend, Error, View};
 
 model!(branching);
+model!(nested);
 model!(noisy);
 model!(own_op);
 model!(quantized);
 model!(recurrent);
+model!(reshaping);
 model!(tiled);
 
 #[test]
@@ -114,6 +116,45 @@ fn an_op_that_we_lack_is_the_users_spec() -> Result<(), Error> {
     assert_eq!(
         (outputs.sums.shape(), &outputs.sums[..], &outputs.peak[..]),
         (&[1, 2][..], &[0.0, 14.0][..], &[-10.0][..])
+    );
+    Ok(())
+}
+
+#[test]
+fn a_shape_from_data_may_hold_0_and_minus_1() -> Result<(), Error> {
+    let (model, x) = (reshaping::Model::new()?, Vec::from_iter(0..24));
+    let (mut session, negated) = (model.session(), Vec::from_iter(x.iter().map(|x| -x)));
+    for (shape, expected, matrix) in [
+        ([2_i64, 3, 4], [2, 3, 4], [3, 8]),
+        ([-1, 2, 3], [4, 2, 3], [2, 12]),
+        ([0, 2, -1], [6, 2, 2], [2, 12]),
+        ([3, 0, -1], [3, 4, 2], [6, 4]),
+    ] {
+        let outputs = session.run(View::new(&x, &[6, 4])?, &shape)?;
+        assert_eq!(
+            (outputs.reshaped.shape(), &outputs.reshaped[..]),
+            (&expected[..], &negated[..])
+        );
+        assert_eq!((outputs.matrix.shape(), &outputs.matrix[..]), (&matrix[..], &x[..]));
+        assert_eq!(outputs.joined[..], [&negated[..], &x].concat());
+    }
+    let error = session.run(View::new(&x, &[6, 4])?, &[5_i64, 2, -1]).unwrap_err();
+    assert_eq!(error.kind(), kernelsmith::ErrorKind::Shape);
+    Ok(())
+}
+
+#[test]
+fn long_chains_of_views_a_functions_opset_and_transposed_blocks_are_right() -> Result<(), Error> {
+    let (x, fixed) =
+        (View::new(&[3.0_f32; 4], &[1, 2, 2])?, Vec::from_iter((0..80_u8).map(f32::from)));
+    let (fixed, ones) = (View::new(&fixed, &[1, 1, 80])?, View::new(&[1.0_f32; 128], &[1, 128])?);
+    let outputs = nested::Model::new()?.session().run(x, fixed, ones)?;
+    assert_eq!((outputs.long.shape(), &outputs.long[..]), (&[1, 2, 142][..], &[3.0; 284][..]));
+    assert_eq!(outputs.short[..], [78.0, 79.0]);
+    assert_eq!(outputs.shares[..], [0.25; 4]);
+    assert_eq!(
+        outputs.product[..],
+        Vec::from_iter((0..256).map(|column| (192 * (1 + column % 3)) as f32))
     );
     Ok(())
 }

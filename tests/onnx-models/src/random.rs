@@ -14,11 +14,10 @@ fn parsed(line: &str) -> (Vec<usize>, Vec<f32>) {
     )
 }
 
-fn check<'a>(session: impl Fn() -> Session<'a>, runs: &str) {
-    let mut sessions: Vec<_> =
-        Backend::available().map(|backend| session().on_backend(backend)).collect();
+/// There is a session for each backend.
+fn check(mut sessions: Vec<&mut Session<'_>>, runs: &str) {
     for run in Vec::from_iter(runs.lines().map(parsed)).chunks(3) {
-        let outputs = |session: &mut Session<'_>| {
+        let outputs = |session: &mut &mut Session<'_>| {
             let (x, mut last, mut other) = (
                 View::new(&run[0].1, &run[0].0).unwrap(),
                 Array::<f32>::default(),
@@ -49,8 +48,10 @@ macro_rules! random {
         #[test]
         fn $name() {
             let model = $name::Model::new().unwrap();
+            let mut sessions =
+                Vec::from_iter(Backend::available().map(|own| model.session().on_backend(own)));
             check(
-                || model.session().0,
+                sessions.iter_mut().map($name::Session::untyped).collect(),
                 include_str!(concat!(env!("OUT_DIR"), "/", stringify!($name), ".runs")),
             );
         }

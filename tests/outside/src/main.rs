@@ -1,11 +1,16 @@
-//! A user's crate: it declares kernels, runs them and verifies them, under the strictest lints.
+//! A user's crate: it declares kernels, imports a model and runs them all, under the strictest lints.
 //!
 //! Its one dependency is `kernelsmith`, by another name. `.ci/outside.sh` runs it.
 
 #![forbid(unsafe_code)]
 #![deny(missing_docs, clippy::pedantic)]
 
+extern crate forge as kernelsmith; // Generated models use the library's own name.
 use forge::{Error, View, ViewMut, affine, f16, symmetric_per_axis, verify};
+
+mod embedder {
+    include!(concat!(env!("OUT_DIR"), "/embedder.rs"));
+}
 
 forge::kernel! {
     type Float = f32 | f16 | bf16;
@@ -77,6 +82,12 @@ fn main() -> Result<(), Error> {
         ViewMut::new(&mut y, &[1, 2])?,
     )?;
     assert_eq!(y[..], [64770.5, 0.0]);
+
+    let (ids, mask) = (View::new(&[4_i64], &[1, 1])?, View::new(&[1.0_f32], &[1, 1, 1])?);
+    assert_eq!(
+        embedder::Model::new()?.session().run(ids, mask)?.pooler_output[..],
+        [8.0, 9.0, -1.0]
+    );
 
     for kernel in [QUANTIZE, SWIGLU, LEAKY_RELU, SOFTMAX, CAMERA, Q8_BLOCKS, LINEAR] {
         println!("{}", verify(kernel)?);

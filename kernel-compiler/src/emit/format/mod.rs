@@ -112,6 +112,7 @@ fn implementations(name: &str, mut block: Block) -> TokenStream {
             };
         }
 
+        #[doc(hidden)]
         unsafe impl Layout for Own {
             const LENS: [usize; 2] = [#len, #line_len];
             const BYTES: usize = #bytes;

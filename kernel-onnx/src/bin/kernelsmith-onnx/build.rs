@@ -2,7 +2,7 @@
 
 use crate::{Options, Result};
 use kernelsmith_common::checksum;
-use kernelsmith_onnx::__private::{Bundle, Dtype, Tensor};
+use kernelsmith_onnx::__private::{Bundle, Dtype, Tensor, json_string};
 use kernelsmith_onnx::Compiled;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -33,24 +33,17 @@ impl Cache {
             root.ok_or("there is no home folder, so set KERNELSMITH_ONNX_CACHE")?,
         )?;
 
-        // In a checkout, and in Cargo's copy of one, the library is the package above this one.
-        let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("");
-        let in_checkout = checkout.join("kernel-runtime/Cargo.toml").is_file();
-        let source = if in_checkout {
-            format!("path = {checkout:?}")
-        } else {
-            concat!("version = \"=", env!("CARGO_PKG_VERSION"), "\"").into()
-        };
+        let checkout = checkout()?;
         let manifest = format!(
-            "[package]\nname = \"runners\"\nedition = \"2024\"\n\n[workspace]\n\n[dependencies]\n\
-             kernelsmith = {{ {source}, default-features = false, features = [\"std\"] }}\n\n\
-             [profile.dev]\ndebug = false\nincremental = false\n"
+            "[package]\nname = \"runners\"\nedition = \"2024\"\n\n[workspace]\n\n\
+             [profile.dev]\ndebug = false\nincremental = false\n\n{}",
+            dependencies(checkout.as_deref())
         );
         let package = root.join(format!("{:016x}", checksum(manifest.as_bytes())));
         let blame = |error| format!("the cache {} cannot be written: {error}", package.display());
         fs::create_dir_all(package.join("src/bin")).map_err(blame)?;
         write_if_new(&package.join("Cargo.toml"), manifest.as_bytes())?;
-        if let (true, Ok(lock)) = (in_checkout, fs::read(checkout.join("Cargo.lock"))) {
+        if let Some(Ok(lock)) = checkout.map(|checkout| fs::read(checkout.join("Cargo.lock"))) {
             write_if_new(&package.join("Cargo.lock"), &lock)?;
         }
         Ok(Self { package })
@@ -130,7 +123,7 @@ impl Cache {
         match output.status.success() {
             true => Ok(String::new()),
             false if errors.contains("(bin \"runner_") => Ok(errors.into()),
-            false => Err(format!("the library does not build:\n{errors}").into()),
+            false => Err(format!("the library does not build. If it was not found, set KERNELSMITH_ONNX_LIBRARY to a checkout.\n{errors}").into()),
         }
     }
 
@@ -140,6 +133,52 @@ impl Cache {
         fs::create_dir_all(&folder)?;
         Ok(Workspace(folder))
     }
+}
+
+/// The folder that held this program's package when it was built.
+fn origin() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("")
+}
+
+/// The checkout that the user names, or the one that this program was built in. That may be Cargo's copy of a repository.
+fn checkout() -> Result<Option<PathBuf>> {
+    let is_checkout = |folder: &PathBuf| folder.join("kernel-runtime/Cargo.toml").is_file();
+    let Some(named) = env::var_os("KERNELSMITH_ONNX_LIBRARY") else {
+        return Ok(Some(origin()).filter(is_checkout));
+    };
+    let named = std::path::absolute(named)?;
+    if !is_checkout(&named) {
+        return Err(format!(
+            "KERNELSMITH_ONNX_LIBRARY is {}, which is no checkout of kernelsmith",
+            named.display()
+        )
+        .into());
+    }
+    Ok(Some(named))
+}
+
+/// The part of a manifest that depends on the library.
+///
+/// Without a checkout it asks for the packages of this version. Those that were unpacked beside this program's
+/// take the place of the registry's.
+fn dependencies(checkout: Option<&Path>) -> String {
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    let path = |folder: &Path| format!("path = {}", json_string(&folder.to_string_lossy()));
+    let source = checkout.map_or(format!("version = \"={VERSION}\""), path);
+    let unpacked = ["", "-common", "-compiler", "-macros", "-runtime"].map(|part| {
+        let folder = origin().join(format!("kernelsmith{part}-{VERSION}"));
+        let is_wanted = checkout.is_none() && folder.is_dir();
+        if is_wanted {
+            format!("kernelsmith{part} = {{ {} }}\n", path(&folder))
+        } else {
+            String::new()
+        }
+    });
+    format!(
+        "[dependencies]\nkernelsmith = {{ {source}, default-features = false, features = [\"std\"] }}\n\n\
+         [patch.crates-io]\n{}",
+        unpacked.concat()
+    )
 }
 
 /// Cargo would build a file again if it were only touched. The rename lets no other process see half of it.
@@ -201,7 +240,12 @@ impl Workspace {
             &runner.number.to_string(),
             &options.threads.map_or(1, usize::from).to_string(),
         ]);
-        let output = command.args(&options.backend).output()?;
+        let output = command.args(&options.backend).output().map_err(|error| {
+            format!(
+                "{} cannot be run, as when Cargo's `build.target` is set: {error}",
+                runner.program.display()
+            )
+        })?;
         if !output.status.success() {
             let said = String::from_utf8_lossy(&output.stderr).trim().replace('\n', " ");
             return Err(if output.status.code() == Some(1) {

@@ -27,13 +27,15 @@ Options
   --length NAME=N      Fixes a named length. For `bench`, gives it a value in the made-up inputs
   --shape INPUT=A,B    Gives an input a shape, of numbers and names
   --name NAME          generate: names the files. By default they take the model's name
-  --weights-in-file    generate: leaves the weights out of the program
+  --separate-weights   generate: leaves the weights out of the program
   --json               bench: prints only {\"ns\":1234} for each data set
   --save OUT           test: writes the outputs to OUT/NAME/test_data_set_N/output_K.pb
   --threads N          bench, test: runs on so many threads. The default is 1
   --backend NAME       bench, test: runs on this backend
+  --version            Prints the version
 
 `bench` and `test` build with Cargo, in KERNELSMITH_ONNX_CACHE or else ~/.cache/kernelsmith-onnx.
+KERNELSMITH_ONNX_LIBRARY names a checkout to build against, if the one that this came from is gone.
 ";
 
 #[derive(Default)]
@@ -42,7 +44,7 @@ struct Options {
     lengths: Vec<(String, usize)>,
     shapes: Vec<(String, String)>,
     name: Option<String>,
-    weights_in_file: bool,
+    separate_weights: bool,
     json: bool,
     save: Option<PathBuf>,
     threads: Option<std::num::NonZeroUsize>,
@@ -53,8 +55,10 @@ impl Options {
     /// The import of a model, with its shapes but with its lengths left open.
     fn import(&self, path: &Path) -> Import {
         let shaped = |import: Import, (input, shape): &(String, String)| {
-            import
-                .shape(input, &Vec::from_iter(shape.split(',').filter(|length| !length.is_empty())))
+            import.input_shape(
+                input,
+                &Vec::from_iter(shape.split(',').filter(|length| !length.is_empty())),
+            )
         };
         self.shapes.iter().fold(Import::new(path), shaped)
     }
@@ -62,7 +66,7 @@ impl Options {
     fn fixed_import(&self, path: &Path) -> Import {
         self.lengths
             .iter()
-            .fold(self.import(path), |import, (name, length)| import.length(name, *length))
+            .fold(self.import(path), |import, (name, length)| import.fix_length(name, *length))
     }
 }
 
@@ -86,7 +90,7 @@ fn parse(parser: &mut lexopt::Parser, command: &str) -> Result<Options> {
             }
             Long("shape") => options.shapes.push(pair(parser, "INPUT=A,B")?),
             Long("name") if command == "generate" => options.name = Some(parser.value()?.string()?),
-            Long("weights-in-file") if command == "generate" => options.weights_in_file = true,
+            Long("separate-weights") if command == "generate" => options.separate_weights = true,
             Long("json") if command == "bench" => options.json = true,
             Long("save") if command == "test" => options.save = Some(parser.value()?.into()),
             Long("threads") if runs => options.threads = Some(parser.value()?.parse()?),
@@ -103,16 +107,21 @@ fn run(out: &mut dyn Write) -> Result<bool> {
         return Ok(write!(out, "{USAGE}").map(|()| true)?);
     }
     let mut parser = lexopt::Parser::from_env();
-    let Some(Value(command)) = parser.next()? else {
-        return Err(format!("a command is missing\n\n{USAGE}").into());
+    let command = match parser.next()? {
+        Some(Value(command)) => command.string()?,
+        Some(Long("version")) => {
+            return Ok(
+                writeln!(out, "kernelsmith-onnx {}", env!("CARGO_PKG_VERSION")).map(|()| true)?
+            );
+        }
+        _ => return Err(format!("a command is missing\n\n{USAGE}").into()),
     };
-    let command = command.string()?;
     let options = parse(&mut parser, &command)?;
     match (command.as_str(), &options.paths[..]) {
         ("inspect", [model]) => write!(out, "{}", options.fixed_import(model).compile()?)?,
         ("generate", [model, folder]) => {
             let import = options.fixed_import(model);
-            let import = if options.weights_in_file { import.weights_in_file() } else { import };
+            let import = if options.separate_weights { import.separate_weights() } else { import };
             let stem = model
                 .file_stem()
                 .unwrap_or_default()

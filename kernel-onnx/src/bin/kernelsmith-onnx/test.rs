@@ -4,7 +4,9 @@ use crate::build::{Cache, Runner, Workspace};
 use crate::{Options, Result};
 use kernelsmith_onnx::__private::{Dtype, Tensor};
 use prost::Message;
-use std::io::Write;
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 /// A folder with fewer bytes than this is built without optimization, which takes a fraction of the time.
@@ -45,9 +47,39 @@ fn bytes_in(path: &Path) -> u64 {
     }
 }
 
+fn name_of(folder: &Path) -> Result<OsString> {
+    Ok(std::path::absolute(folder)?.file_name().unwrap_or_default().to_owned())
+}
+
+/// Refuses to save outputs over the expected ones, or over those of another model.
+fn check_saving(root: &Path, folders: &[PathBuf]) -> Result<()> {
+    let tested: BTreeSet<_> = folders.iter().flat_map(|folder| folder.canonicalize()).collect();
+    let mut targets = BTreeSet::new();
+    for folder in folders {
+        let target = root.join(name_of(folder)?);
+        if target.canonicalize().is_ok_and(|target| tested.contains(&target)) {
+            return Err(format!(
+                "--save would write over the expected outputs in {}",
+                target.display()
+            )
+            .into());
+        }
+        if !targets.insert(target.clone()) {
+            return Err(format!(
+                "--save would write the outputs of two models to {}",
+                target.display()
+            )
+            .into());
+        }
+    }
+    Ok(())
+}
+
 /// Whether all passed.
 pub fn test(options: &Options, out: &mut dyn Write) -> Result<bool> {
-    let (cache, folders) = (Cache::open()?, &options.paths);
+    let folders = &options.paths;
+    options.save.iter().try_for_each(|root| check_saving(root, folders))?;
+    let cache = Cache::open()?;
     let models: Vec<_> = folders
         .iter()
         .map(|folder| options.fixed_import(&folder.join("model.onnx")).compile())
@@ -68,7 +100,7 @@ pub fn test(options: &Options, out: &mut dyn Write) -> Result<bool> {
 
     let (workspace, mut all_passed) = (cache.workspace()?, true);
     for ((folder, model), runner) in folders.iter().zip(&models).zip(runners) {
-        let name = std::path::absolute(folder)?.file_name().unwrap_or_default().to_owned();
+        let name = name_of(folder)?;
         let saved = options.save.as_ref().map(|root| root.join(&name));
         let verdict = match model {
             Err(error) if !folder.join("model.onnx").is_file() => format!("failed: {error}"),
@@ -85,7 +117,12 @@ pub fn test(options: &Options, out: &mut dyn Write) -> Result<bool> {
             },
         };
         all_passed &= verdict == "passed";
-        writeln!(out, "{}: {verdict}", name.display())?;
+        // A reader that has left does not make a failure a success.
+        if let Err(error) = writeln!(out, "{}: {verdict}", name.display())
+            && error.kind() != ErrorKind::BrokenPipe
+        {
+            return Err(error.into());
+        }
     }
     Ok(all_passed)
 }

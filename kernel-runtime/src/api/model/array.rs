@@ -15,7 +15,8 @@ pub trait Destination {
     fn resize(&mut self, dtype: Dtype, shape: &[usize]) -> Result<TensorMut<'_>, Error>;
 }
 
-/// A dense, row-major tensor that owns its elements. It dereferences to a slice of them.
+/// A dense, row-major tensor that owns its elements. It dereferences to a slice of them, in which
+/// each item of a 4-bit type holds two.
 ///
 /// A reference to one is an [`Input`], so a model's output can be the next run's input. A run that is
 /// given the same array again uses its memory again.
@@ -33,6 +34,21 @@ impl<T> Default for Array<T> {
 }
 
 impl<T: Element> Array<T> {
+    /// An array of these elements, in row-major order, such as the first state of a model that carries one.
+    ///
+    /// ```
+    /// let state = kernelsmith::model::Array::from_vec(vec![0.0_f32; 256], &[2, 1, 128])?;
+    /// assert_eq!((state.shape(), state.len()), (&[2, 1, 128][..], 256));
+    /// # Ok::<(), kernelsmith::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the shape does not cover exactly the elements.
+    pub fn from_vec(elements: Vec<T>, shape: &[usize]) -> Result<Self, Error> {
+        let shape = Shape::new(View::new(&elements, shape)?.shape())?;
+        Ok(Self { elements, shape })
+    }
+
     /// The lengths of the axes.
     #[must_use]
     pub fn shape(&self) -> &[usize] {

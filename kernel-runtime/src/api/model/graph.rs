@@ -103,7 +103,8 @@ impl<'a> Graph<'a> {
         graph.mistake.map_or(Ok((graph.network, graph.bindings)), Err)
     }
 
-    /// A length that an input names, or that an earlier stage has [read](Self::read_length).
+    /// A length that an input names, or that an earlier stage has [read](Self::keep_as_length).
+    #[must_use]
     pub fn length(&mut self, name: &str) -> i64 {
         let found = self.lengths.find(name).map(|(len, _)| len as i64);
         self.attempt(name, |_| found.ok_or_else(|| error!(Name, "no length has that name")))
@@ -187,23 +188,23 @@ impl<'a> Graph<'a> {
         self.view(name, of, |network, of| Ok(network.broadcast(of, &lens(shape)?)));
     }
 
-    /// Names a view of a value, as [`Network::with_encoding`] makes it.
-    pub fn with_encoding(
+    /// Names a view of a value, as [`Network::reinterpret`] makes it.
+    pub fn reinterpret(
         &mut self,
         name: &'static str,
         of: &str,
         encoding: impl Into<Encoding<'static>>,
     ) {
         let encoding = encoding.into();
-        self.view(name, of, |network, of| Ok(network.with_encoding(of, encoding)));
+        self.view(name, of, |network, of| Ok(network.reinterpret(of, encoding)));
     }
 
-    /// Names a view of codes, as [`Network::with_parameters`] makes it.
-    pub fn with_parameters(&mut self, name: &'static str, of: &str, scale: &str, zero_point: &str) {
+    /// Names a view of codes, as [`Network::affine_view`] makes it.
+    pub fn affine_view(&mut self, name: &'static str, of: &str, scale: &str, zero_point: &str) {
         let found =
             self.attempt(name, |graph| Ok((graph.find(scale)?.id, graph.find(zero_point)?.id)));
         if let Some((scale, zero_point)) = found {
-            self.view(name, of, |network, of| Ok(network.with_parameters(of, scale, zero_point)));
+            self.view(name, of, |network, of| Ok(network.affine_view(of, scale, zero_point)));
         }
     }
 
@@ -247,7 +248,7 @@ impl<'a> Graph<'a> {
 
     /// [Keeps](Self::keep) a value of one `i64`, which later stages also get as the [length](Self::length)
     /// of that name. It must be from 0 to 2^31 - 1.
-    pub fn read_length(&mut self, value: &'static str) {
+    pub fn keep_as_length(&mut self, value: &'static str) {
         self.keep(value);
         self.attempt(value, |graph| {
             let form = graph.written(value, value)?.form;

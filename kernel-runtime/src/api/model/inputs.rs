@@ -9,7 +9,8 @@ use core::fmt;
 use kernelsmith_common::limits::MAX_MODEL_LENGTH;
 
 /// The length of an axis of a model's input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Dim {
     /// It is always this.
     Fixed(usize),

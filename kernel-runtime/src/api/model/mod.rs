@@ -64,7 +64,7 @@ pub struct Definition {
 
 impl Definition {
     /// A model with no weights. Its `stages` are planned and run in turn, so each can have lengths that
-    /// an earlier one [computed](Graph::read_length).
+    /// an earlier one [computed](Graph::keep_as_length).
     #[must_use]
     pub const fn new(
         inputs: &'static [Port],

@@ -16,7 +16,7 @@ const PLANS_PER_STAGE: usize = 32;
 
 /// The memory and the plans with which one thread runs a model.
 ///
-/// It plans when it meets new lengths, and keeps the plans for the last 32. While lengths repeat, a run
+/// It plans when it meets new lengths, and keeps 32 times as many plans as the model has stages. While lengths repeat, a run
 /// allocates nothing but what its outputs do.
 pub struct Session<'a> {
     weights: &'a Weights,
@@ -169,7 +169,7 @@ impl<'a> Session<'a> {
 
         // The number of the stage joins the lengths, for as long as they are a key.
         lengths.lens.push(stage);
-        let planned = plans.get(&lengths.lens, || {
+        let planned = plans.get_or_build(&lengths.lens, || {
             let given = definition.inputs.iter().enumerate().map(|(place, port)| {
                 let form = Form { encoding: port.dtype.into(), shape: input(place).layout.shape };
                 (port.name, Source::Run(Origin::Input(place), form))

@@ -14,7 +14,7 @@ use alloc::vec::Vec;
 ///
 /// let mut plans = Plans::new(8, Backend::ALL);
 /// for x in [&[1.5_f32, 2.5][..], &[3.5], &[4.5, 5.5]] {
-///     let (compiled, &(input, output)) = plans.get(&[x.len()], || {
+///     let (compiled, &(input, output)) = plans.get_or_build(&[x.len()], || {
 ///         let mut network = Network::new();
 ///         let (input, output) = (network.input(Dtype::F32, &[x.len()]), network.value(Dtype::U8));
 ///         network.node("cast", ops::CAST, &[input], &[output], &[]);
@@ -55,7 +55,7 @@ impl<'a, T> Plans<'a, T> {
     ///
     /// # Errors
     /// If `build` or compiling fails, or the arena cannot be allocated.
-    pub fn get(
+    pub fn get_or_build(
         &mut self,
         lengths: &[usize],
         build: impl FnOnce() -> Result<(Network<'a>, T), Error>,

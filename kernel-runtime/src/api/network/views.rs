@@ -114,7 +114,7 @@ impl<'a> Network<'a> {
 
     /// Adds a [view](Self::reshape) of the same elements with another encoding of their dtype, such as
     /// plain bytes as codes. A node may write it.
-    pub fn with_encoding(&mut self, value: ValueId, encoding: impl Into<Encoding<'a>>) -> ValueId {
+    pub fn reinterpret(&mut self, value: ValueId, encoding: impl Into<Encoding<'a>>) -> ValueId {
         let id = self.view(value, View::Encoded(None));
         self.values[id.0].raw = encoding.into().0;
         id
@@ -132,7 +132,7 @@ impl<'a> Network<'a> {
     /// let mut network = Network::new();
     /// let (x, codes) = (network.input(Dtype::F32, &[2]), network.value_with_shape(Dtype::U8, &[2]));
     /// let (scale, zero_point) = (network.value(Dtype::F32), network.value(Dtype::U8));
-    /// let quantized = network.with_parameters(codes, scale, zero_point);
+    /// let quantized = network.affine_view(codes, scale, zero_point);
     /// network.node("calibrate", CALIBRATE, &[x], &[scale, zero_point], &[]);
     /// network.node("quantize", ops::QUANTIZE, &[x], &[quantized], &[]);
     /// network.output(codes);
@@ -143,12 +143,7 @@ impl<'a> Network<'a> {
     /// assert_eq!(got, [255, 10]);
     /// # Ok::<(), kernelsmith::Error>(())
     /// ```
-    pub fn with_parameters(
-        &mut self,
-        codes: ValueId,
-        scale: ValueId,
-        zero_point: ValueId,
-    ) -> ValueId {
+    pub fn affine_view(&mut self, codes: ValueId, scale: ValueId, zero_point: ValueId) -> ValueId {
         let id = self.view(codes, View::Encoded(Some([scale, zero_point])));
         let raw = &mut self.values[id.0].raw;
         *raw = Encoding::from(affine(raw.dtype, 1.0, 0)).0;
