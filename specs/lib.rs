@@ -79,6 +79,7 @@ pub mod manual {
         engines,
         onnx,
         onnx_ops,
+        platforms,
         edge,
         models,
         performance,

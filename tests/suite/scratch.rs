@@ -91,6 +91,10 @@ fn convolutions_pools_and_resizing_fit_8_kib() {
     check(&[1, 40, 15, 15], 8 << 10, |y| {
         ops::conv2d(view(&x, &image), view(&w, &filters), &bias, y, 1, [1; 2], [1; 2], [1; 4])
     });
+    check(&image, 8 << 10, |y| {
+        let depthwise = view(&w[..20 * 7 * 7], &[20, 1, 7, 7]);
+        ops::conv2d(view(&x, &image), depthwise, &bias[..20], y, 20, [1; 2], [1; 2], [3; 4])
+    });
     check(&[1, 20, 8, 8], 8 << 10, |y| {
         ops::max_pool2d(view(&x, &image), y, [3; 2], [2; 2], [1; 2], [1; 4], false)
     });
