@@ -152,5 +152,4 @@ impl Function {
 }
 
 /// A function is a table with a line for each call. Its numbers and comparisons are the model's, however they look.
-const ATTRIBUTES: &str =
-    "#[rustfmt::skip]\n#[allow(clippy::approx_constant, clippy::int_plus_one)]\n";
+const ATTRIBUTES: &str = "#[rustfmt::skip]\n#[allow(clippy::approx_constant, clippy::int_plus_one, clippy::unreadable_literal)]\n";

@@ -98,9 +98,9 @@ impl Weights {
             )
         };
         let source = format!(
-            "/// Where each weight lies in the file, and how it is packed.\n#[rustfmt::skip]\n#[allow(clippy::approx_constant)]\n\
+            "/// Where each weight lies in the file, and how it is packed.\n#[rustfmt::skip]\n#[allow(clippy::approx_constant, clippy::unreadable_literal)]\n\
              const WEIGHTS: &[model::Weight] = {};\n\n\
-             /// The length of the file, and the checksums of its header and of all of it.\n#[rustfmt::skip]\n\
+             /// The length of the file, and the checksums of its header and of all of it.\n#[rustfmt::skip]\n#[allow(clippy::unreadable_literal)]\n\
              const WEIGHTS_FILE: model::WeightsFile = model::WeightsFile::new({}, {:#018x}, {:#018x});\n",
             listed(self.entries.iter().map(line)),
             file.len(),
