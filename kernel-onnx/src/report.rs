@@ -33,7 +33,7 @@ impl fmt::Display for Compiled {
             |count: usize| if count == 1 { "1 call".into() } else { format!("{count} calls") };
         writeln!(
             f,
-            "Kernels: {} in a run, of {} distinct specs",
+            "Kernels: {}, counting those of every branch, of {} distinct specs",
             calls(self.call_count()),
             specs.all.len()
         )?;

@@ -17,6 +17,7 @@ mod limits;
 mod lookups;
 mod math;
 mod model;
+mod nesting;
 mod network;
 mod network_views;
 mod op_table;

@@ -6,6 +6,7 @@ mod builtins;
 mod format;
 mod lengths;
 mod lower;
+mod nesting;
 mod only;
 mod pick;
 mod signature;

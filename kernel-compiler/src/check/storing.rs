@@ -5,6 +5,7 @@
 //! pick from it as from an input. Each element is the same arithmetic either way, so no bit changes.
 
 use super::lower::BitOperand;
+use super::nesting;
 use super::pick::{PickedValue, substitute};
 use crate::ir::{Access, AxisSet, Body, Function, NodeId, Op, Pick};
 use proc_macro2::Span;
@@ -75,19 +76,22 @@ impl Cutter<'_> {
     }
 
     /// An operand of a `dot` that comes from a window is stored too. Both products then get the tiles
-    /// that suit them, as a depthwise filter and the 1 x 1 convolution after it need.
+    /// that suit them, as a depthwise filter and the 1 x 1 convolution after it need. So is what
+    /// [does not fit](nesting) the loop of a list around it.
     fn staged_operation(&mut self, id: NodeId) -> NodeId {
-        let op = match self.draft.body.op(id).with_arguments(|argument| self.done[&argument]) {
-            Op::Dot(list, sides) => Op::Dot(
-                list,
-                sides.map(|side| match self.comes_from_window(side) {
-                    true => self.body.store(side),
-                    false => side,
-                }),
-            ),
-            op => op,
-        };
-        self.body.intern(op)
+        let body = &self.draft.body;
+        let mut op = body.op(id).with_arguments(|argument| self.done[&argument]);
+        if let (Op::Dot(list, sides), Op::Dot(_, as_written)) = (&mut op, body.op(id)) {
+            for (side, &written) in sides.iter_mut().zip(as_written) {
+                let misfits = nesting::has_misfit(body, written, AxisSet::of(list));
+                if self.comes_from_window(*side) || misfits && self.can_store(*side) {
+                    *side = self.body.store(*side);
+                }
+            }
+        }
+        let staged = self.body.intern(op);
+        let misfits = nesting::misfits_a_reduction(body, id) && self.can_store(staged);
+        if misfits { self.body.store(staged) } else { staged }
     }
 
     /// Whether a number of the working type says all that there is to say about a node.

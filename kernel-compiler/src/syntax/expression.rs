@@ -216,7 +216,7 @@ fn operand(input: ParseStream<'_>, depth: usize) -> Result<Expr> {
         let method: Ident = input.parse::<Token![.]>().and_then(|_| input.parse())?;
         return Err(Error::new(
             method.span(),
-            format!("there are no methods; call a function, as in `{method}(x)`"),
+            "there are no methods; call a function, as in `abs(x)` for `x.abs()`",
         ));
     }
     if input.peek(Token![.]) && input.peek2(Lit) {

@@ -91,14 +91,14 @@ pub(super) fn write(model: &Compiled, specs: &Specs) -> Written {
         .for_each(|&id| writer.names.reserve(&graph[id].name));
 
     for requirement in &graph.requirements {
-        let Requirement { node, guard, sides: [a, b], is_equality } = requirement;
+        let Requirement { node, guard, sides: [a, b], is_equality, need } = requirement;
         let checks = &mut writer.stages[of_requirement(requirement) + 1].checks;
         let comparison = if *is_equality { "==" } else { ">=" };
         let condition = format!("{} {comparison} {}", checks.length(a), checks.length(b));
         checks.add(
             guard.as_ref(),
             "require",
-            &[condition, format!("{:?}", format!("{} needs {a} {comparison} {b}", quoted(node)))],
+            &[condition, format!("{:?}", format!("{} needs {need}", quoted(node)))],
         );
     }
     for id in

@@ -89,6 +89,8 @@ pub(crate) struct Requirement {
     /// The first is equal to the second, or else at least that.
     pub(crate) sides: [Length; 2],
     pub(crate) is_equality: bool,
+    /// What its error says is needed.
+    pub(crate) need: String,
 }
 
 #[derive(Default)]
@@ -242,7 +244,7 @@ impl Graph {
     pub(crate) fn require_equal(&mut self, a: &Length, b: &Length) -> Result<()> {
         ensure!(!a.equals(b).is(0), "lengths of {a} and {b} must be equal");
         if a != b {
-            self.require([a, b], true);
+            self.require([a, b], true, format!("{a} == {b}"));
         }
         Ok(())
     }
@@ -250,12 +252,22 @@ impl Graph {
     pub(crate) fn require_at_least(&mut self, length: &Length, least: &Length) -> Result<()> {
         ensure!(!(length + 1).is_at_most(least), "a length of {length} must be at least {least}");
         if !least.is_at_most(length) {
-            self.require([length, least], false);
+            self.require([length, least], false, format!("{length} >= {least}"));
         }
         Ok(())
     }
 
-    fn require(&mut self, sides: [&Length; 2], is_equality: bool) {
+    /// Requires that a length is 1 or else `other`.
+    fn require_broadcast(&mut self, length: &Length, other: &Length) -> Result<()> {
+        let holds = length.equals(1).greatest(length.equals(other));
+        ensure!(!holds.is(0), "a length of {length} does not broadcast to {other}");
+        if !holds.is(1) {
+            self.require([&holds, &1.into()], true, format!("{length} to be 1 or {other}"));
+        }
+        Ok(())
+    }
+
+    fn require(&mut self, sides: [&Length; 2], is_equality: bool, need: String) {
         let (sides, guard) = (sides.map(Length::clone), self.guard.clone());
         if !self
             .requirements
@@ -267,6 +279,7 @@ impl Graph {
                 guard,
                 sides,
                 is_equality,
+                need,
             });
         }
     }

@@ -208,7 +208,7 @@ impl Graph {
             return Ok(x);
         }
         for (own, length) in self[x].shape.clone().iter().zip(&shape) {
-            self.require_equal(&own.equals(1).greatest(own.equals(length)), &1.into())?;
+            self.require_broadcast(own, length)?;
         }
         let source = self.with_few_views(x)?;
         self.view_of(source, shape, Kind::Broadcast(source))

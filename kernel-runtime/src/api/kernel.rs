@@ -75,7 +75,8 @@ pub unsafe trait Takes<T> {
 /// As there.
 #[diagnostic::on_unimplemented(
     message = "`{Kernel}` has no variant for the operands `{Self}`",
-    label = "this operand or a later one does not fit the spec"
+    label = "this operand or a later one does not fit the spec",
+    note = "a quantized operand needs its scale, as in `affine(codes, scale, zero_point)`, and a float literal is `f64` without a suffix"
 )]
 pub unsafe trait VariantOf<Kernel> {
     /// The variant.

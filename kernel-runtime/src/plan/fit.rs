@@ -34,6 +34,13 @@ pub(super) fn fit<'a>(schedule: &mut Schedule<'a>, code: &mut Code<'a>) -> Resul
         if fitter.store_whole_lists()? || fitter.shrink_main()? || fitter.shrink_any()? {
             return Ok(());
         }
+        // A kernel that runs as stages takes scratch from the heap in any case, so it need not take slower forms.
+        if is_roomy && fitter.schedule.request.stage_binding.is_some() {
+            fitter.schedule.size_tiles(&order);
+            if fitter.fits(fitter.schedule.room.to_save_work.min(L2_BYTES))? {
+                return Ok(());
+            }
+        }
     }
     Err(Failure::NoRoom)
 }
@@ -67,7 +74,12 @@ impl Fitter<'_, '_> {
     /// Halves the block of the first loop until it is down to its grain, then that of the next, and
     /// so on. It stops as soon as the scratch fits, and says whether it does.
     fn shrink(&mut self, loops: &[(LoopId, usize)]) -> Result<bool, Full> {
-        while !self.fits(self.schedule.room.usual)? {
+        self.shrink_within(self.schedule.room.usual, loops)
+    }
+
+    /// As [`shrink`](Self::shrink), for a scratch of `room` bytes.
+    fn shrink_within(&mut self, room: usize, loops: &[(LoopId, usize)]) -> Result<bool, Full> {
+        while !self.fits(room)? {
             let all = &mut *self.schedule.loops;
             let Some(&(id, grain)) = loops.iter().find(|&&(id, grain)| all[id].block > grain)
             else {
@@ -127,17 +139,36 @@ impl Fitter<'_, '_> {
     /// Shrinks the main frame's tile, first in the ways that cost least.
     fn shrink_main(&mut self) -> Result<bool, Full> {
         let main = self.schedule.tiling(self.schedule.outline.main);
-        let &Tiling { rows, cols, taps, .. } = main;
+        let &Tiling { rows, cols, .. } = main;
         if main.has_microkernel() {
             if self.shrink_epilogue()? {
                 return Ok(true);
             }
-            let to_one_register_tile = [(cols, COL_GRAIN), (rows, 2 * ROW_GRAIN), (taps, RUN)];
-            let to_the_least = [(rows, 1), (taps, K_GRAIN), (cols, CHUNK)];
-            return Ok(self.shrink(&to_one_register_tile)? || self.shrink(&to_the_least)?);
+            return self.shrink_product();
         }
         let least_cols = if main.is_along() { RUN } else { CHUNK };
         self.shrink(&[(rows, 1), (cols, least_cols)])
+    }
+
+    /// Shrinks the tile of the main product.
+    ///
+    /// Each block of rows stages or computes the right sides again, which few rows do not repay. A product
+    /// that has the scratch to itself is sized to keep enough of them. Any other takes more scratch than the
+    /// stack has if it can, and otherwise gives up its rows last.
+    fn shrink_product(&mut self) -> Result<bool, Full> {
+        let &Tiling { rows, cols, taps, .. } = self.schedule.tiling(self.schedule.outline.main);
+        let preferred_blocks = [rows, cols, taps].map(|id| (id, self.schedule.loops[id].block));
+        let to_one_register_tile = [(cols, COL_GRAIN), (rows, 2 * ROW_GRAIN), (taps, RUN)];
+        if self.shrink(&to_one_register_tile)? {
+            return Ok(true);
+        }
+        if !self.schedule.shares_scratch_of_product() || self.schedule.len(rows) <= REGISTER_ROWS {
+            return self.shrink(&[(rows, 1), (taps, K_GRAIN), (cols, CHUNK)]);
+        }
+        preferred_blocks.into_iter().for_each(|(id, block)| self.schedule.loops[id].block = block);
+        Ok(self
+            .shrink_within(self.schedule.room.to_save_work.min(L2_BYTES), &to_one_register_tile)?
+            || self.shrink(&[(rows, ROW_GRAIN), (taps, K_GRAIN), (cols, CHUNK), (rows, 1)])?)
     }
 
     /// Gives fewer rows to each map that transposes the results of a product, if the scratch does not
@@ -199,6 +230,16 @@ impl Schedule<'_> {
     fn has_grouped_columns(&self, id: LoopId) -> bool {
         self.products.iter().any(|product| product.left.is_grouped())
             && self.tiling(self.outline.main).cols == id
+    }
+
+    /// Whether the main product shares the scratch: with another product, with a side that is computed, or
+    /// with its own results for the positions of a list.
+    fn shares_scratch_of_product(&self) -> bool {
+        let main = self.tiling(self.outline.main);
+        let mut sides = main.multiplying.iter().flat_map(|product| product.sides);
+        self.tilings.iter().filter(|tiling| tiling.multiplying.is_some()).count() > 1
+            || sides.any(|side| self.arrays_of(side)[0].is_intermediate())
+            || !self.request.program.frames[self.outline.main].context.is_empty()
     }
 
     /// The bytes that a block of rows reads of the right side of a product, as `f32`.

@@ -96,7 +96,7 @@ pub(crate) struct Request<'a> {
 pub(crate) struct Room {
     /// The limit for most plans.
     pub(crate) usual: usize,
-    /// A higher limit, for a plan that would otherwise compute a product or a reduction several
+    /// A higher limit, for a plan that would otherwise compute or stage the same values many
     /// times.
     pub(crate) to_save_work: usize,
     /// What has been set aside from both for the executor's registers.

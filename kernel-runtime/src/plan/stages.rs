@@ -6,10 +6,11 @@
 //! it writes.
 
 use super::Request;
+use super::budgets::COL_GRAIN;
 use super::split::PRODUCTS_PER_ELEMENT;
 use crate::simd::CHUNK;
 use crate::types::binding::Binding;
-use crate::types::program::{Access, AxisId, AxisSet, ListId, Program, Step};
+use crate::types::program::{Access, AxisId, AxisSet, Frame, ListId, Program, Step};
 use crate::types::sort::sort_few_by_key;
 use crate::types::{Layout, MAX_RANK, Raw, Shape};
 use arrayvec::ArrayVec;
@@ -57,6 +58,7 @@ fn work(program: &Program, binding: &Binding) -> f64 {
             outputs.chain(frame.context.iter().chain(&frame.list).map(len)).product();
         let accesses = step.streams.iter().filter_map(|&stream| program.access(stream));
         let picks = accesses.filter(|access| !access.picks.is_empty()).count();
+        let positions = positions * repeats(program, frame, binding);
         if frame.is_product {
             positions / PRODUCTS_PER_ELEMENT as f64
         } else {
@@ -64,6 +66,15 @@ fn work(program: &Program, binding: &Binding) -> f64 {
         }
     };
     program.steps.iter().filter(|step| !step.is_fallback).map(work_of).sum()
+}
+
+/// About how often a frame within another's list is computed: once for each block of an output axis that it
+/// lacks because it is reduced. That is the case where a matrix is reduced along both of its axes.
+fn repeats(program: &Program, frame: &Frame, binding: &Binding) -> f64 {
+    let is_reduced = |axis: &AxisId| program.lists.iter().any(|list| list.0.contains(axis));
+    let is_lacked = |axis: &AxisId| !frame.context.is_empty() && !frame.output_axes.has(*axis);
+    let lacked = binding.members(program.output_axes).filter(is_reduced).filter(is_lacked);
+    lacked.map(|axis| binding.len(axis).div_ceil(COL_GRAIN) as f64).product()
 }
 
 /// The binding of a stage, from that of its kernel, unless a stored value has too many axes.

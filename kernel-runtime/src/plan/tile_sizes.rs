@@ -250,6 +250,13 @@ impl Schedule<'_> {
     fn size_across(&self, frame: FrameId) -> TileSize {
         let &Tiling { rows, cols, taps, .. } = self.tiling(frame);
         let taps = at_most(self.len(taps), RUN, RUN);
+        // A product is computed for one tile of its reader at a time, and would lose more by a small one.
+        let main = self.outline.main;
+        let has_blocks = |id| id == LoopId::UNIT || self.is_tiled(id, &[main]);
+        let follows_product = self.tiling(main).has_microkernel() && self.reads_from(frame, main);
+        if follows_product && has_blocks(rows) && has_blocks(cols) {
+            return TileSize { rows: self.len(rows), cols: self.len(cols), taps };
+        }
         let results = if self.is_reused(frame) {
             // All the terms of the tile then stay in the second-level cache for the next step.
             (SPAN / taps).min(MOST_RESULTS_ACROSS)

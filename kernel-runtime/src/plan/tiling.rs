@@ -411,12 +411,16 @@ impl Schedule<'_> {
         (best, second_best)
     }
 
-    /// Whether the first earlier frame that tiles a list has its lanes along some other loop. It is
+    /// Whether the first earlier frame that runs over a list has its lanes along some other loop. It is
     /// `None` if no such frame has laid the list out.
     fn is_list_laid_across(&self, list: LoopId, earlier: &[FrameId]) -> Option<bool> {
         earlier.iter().find_map(|&other| {
             let tiling = self.tiling(other);
-            match tiling.axis_of(list)? {
+            let Some(axis) = tiling.axis_of(list) else {
+                // A product that takes the list a position at a time leaves a whole tile for each.
+                return (tiling.has_microkernel() && tiling.has(list)).then_some(true);
+            };
+            match axis {
                 // The results of a product have no `k`, so they say nothing of its layout.
                 TileAxis::Taps if tiling.multiplying.is_some() => None,
                 TileAxis::Rows | TileAxis::Taps => Some(true),

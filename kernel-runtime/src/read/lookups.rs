@@ -24,6 +24,8 @@ const MOST_ROUTINES: usize = 3;
 const LONG_RUN: usize = 32;
 /// Fewer positions than this are faster one at a time than in vectors.
 const FEW_POSITIONS: usize = 8;
+/// A list takes about as long to start as to compute this many offsets, so a shorter one is mostly overhead.
+const SHORT_LIST: usize = 128;
 
 pub(super) type Lookups = InlineList<Lookup, MAX_RANK>;
 
@@ -163,6 +165,10 @@ impl<'a> Resolver<'a> {
         }
         let long = varying_edges(area, lookups).filter(|&i| area.edges[i].len >= FEW_POSITIONS);
         let edge = long.min_by_key(|&i| area.edges[i].strides[1].unsigned_abs())?;
+        self.listing_along(edge, area, lookups)
+    }
+
+    fn listing_along(&self, edge: usize, area: &Area, lookups: &[Lookup]) -> Option<Listing> {
         let dim = area.edges[edge].dim?;
         let those_that_vary = |varying: bool| -> Lookups {
             lookups.iter().copied().filter(|lookup| lookup.dims.has(dim) == varying).collect()
@@ -225,6 +231,15 @@ impl<'a> Resolver<'a> {
                 return area.narrowed(edge, 0, 1, |area| {
                     area.narrowed(listing.edge, 0, 1, |area| visit(area, Found::Listed(listed)))
                 });
+            }
+            // Many short lists become a few long ones, whose elements are then copied with a stride.
+            let len = area.edges[listing.edge].len;
+            if len < SHORT_LIST && area.edges[edge].len >= 2 * len {
+                let lookups: Lookups =
+                    listing.listed.iter().chain(listing.others.iter()).copied().collect();
+                if let Some(longer) = self.listing_along(edge, area, &lookups) {
+                    return self.each_line(area, &longer, cache, visit);
+                }
             }
             for start in 0..area.edges[edge].len {
                 area.narrowed(edge, start, 1, |area| self.each_line(area, listing, cache, visit));

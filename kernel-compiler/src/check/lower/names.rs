@@ -53,6 +53,14 @@ impl<'a> Lowerer<'a> {
             () if self.file.helpers.iter().any(|(helper, _)| helper == name) => {
                 format!("to call the helper, write `{name}(...)`")
             }
+            () if name.to_string().chars().all(|letter| !letter.is_lowercase())
+                && name.to_string().len() > 1 =>
+            {
+                let helper = name.to_string().to_lowercase();
+                format!(
+                    "a spec sees no Rust constant, so write a helper such as `fn {helper}() {{ 3.14 }}`"
+                )
+            }
             () if !self.calls.is_empty() => "a helper sees only what is passed to it".into(),
             () if known.is_empty() => "pass it as a parameter".into(),
             () => format!("the names here are {}", quoted(&known)),

@@ -82,7 +82,13 @@ impl Lengths {
 impl fmt::Display for Lengths {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (place, ([name, source], len)) in self.names.iter().zip(&self.lens).enumerate() {
-            write!(f, "{}{name} = {len} from `{source}`", if place == 0 { " (" } else { ", " })?;
+            write!(f, "{}{name} = {len}", if place == 0 { " (" } else { ", " })?;
+            // A length that a stage computes has the name of its value.
+            if name == source {
+                f.write_str(" as computed")
+            } else {
+                write!(f, " from `{source}`")
+            }?;
         }
         f.write_str(if self.names.is_empty() { "" } else { ")" })
     }

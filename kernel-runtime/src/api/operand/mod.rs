@@ -64,7 +64,8 @@ pub unsafe trait Writable {
 /// The trait is sealed.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot read `{Self}`",
-    note = "an input is a slice, a `View` or an ndarray view, such as `&x[..]`, or `affine(&x[..], scale, zero_point)`"
+    note = "an input is a slice, a `View` or an ndarray view, such as `&x[..]`, or `affine(&x[..], scale, zero_point)`",
+    note = "a single number is `View::new(&[x], &[])?`"
 )]
 pub trait Input: Readable {
     /// An [`Element`], a [`Quant`](crate::marker::Quant) of one, or a [`BlockFormat`](crate::BlockFormat).

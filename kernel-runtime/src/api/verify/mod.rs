@@ -176,7 +176,7 @@ fn verify_variant(
     match refusal {
         Some(error) if !has_written => Err(error),
         _ if calls == 0 => {
-            Err(error!(Shape, "no lengths and attributes were found that make a good call")
+            Err(error!(Shape, "no valid call was found that is small enough to verify; verify it with shorter lengths in its `where`")
                 .in_kernel(kernel.name_in_errors()))
         }
         _ => Ok(calls),

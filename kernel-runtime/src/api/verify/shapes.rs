@@ -423,13 +423,18 @@ fn choose_lens(
     };
     let derived: Vec<_> =
         (0..program.axes.len()).filter(|&axis| program.axes[axis].length.is_some()).collect();
+    // The last lengths that the formulas allowed, if the reference can hold them.
+    let mut allowed = None;
     loop {
         // A formula may use the length that another gives.
         for round in (0..=derived.len()).rev() {
             let (lens, before) = (formulas(axes), axes.lens);
             derived.iter().for_each(|&axis| axes.lens[axis] = lens[axis].unwrap_or(1));
             if round == 0 || axes.lens == before {
-                derived.iter().all(|&axis| lens[axis].is_some()).then_some(())?;
+                if derived.iter().any(|&axis| lens[axis].is_none()) {
+                    axes.lens = allowed.filter(|_| draw >= DRAWS)?;
+                    return Some(());
+                }
                 break;
             }
         }
@@ -451,6 +456,7 @@ fn choose_lens(
                 own.iter().fold(1, |volume, &axis| axes.lens[axis].max(1).saturating_mul(volume))
             })
             .max()?;
+        allowed = Some(axes.lens).filter(|_| volume <= MOST_NUMBERS);
         let can_halve = |axis: &&usize| axes.lens[**axis] / 2 >= least[**axis].max(1);
         match free.iter().filter(can_halve).max_by_key(|&&axis| axes.lens[axis]) {
             Some(&axis) if volume > most => {

@@ -30,6 +30,8 @@ const LEAST_BATCH_LANES: usize = NARROW;
 /// Loops that are shorter than this are flattened into the rows, since a part-filled register tile
 /// at the end of each would be much of their work. Two grains is a rule of thumb.
 const FEW_ROWS: usize = 2 * ROW_GRAIN;
+/// The shortest list that a product's tiles prefer to a longer loop. It fills a panel.
+const LEAST_TILED_LIST: usize = PANEL;
 /// The most taps in a sliding window. So many are never cut into k blocks, even for integer
 /// weights.
 const MOST_SLIDING_TAPS: usize = RUN / 2;
@@ -171,10 +173,14 @@ impl Schedule<'_> {
         groups.filter(|_| (runs.len, runs.crossed) == (len, None) && has_whole_weights)
     }
 
-    /// The best of a frame's loops that suit: one that has blocks already, and then the longest.
+    /// The best of a frame's loops that suit: one that has blocks already, then a long list that a later
+    /// step reduces, and then the longest. A tile along that list need not be kept for all of its positions.
     fn best_loop(&self, choice: Choice<'_>, suits: impl Fn(LoopId) -> bool) -> LoopId {
         let loops = self.tiling(choice.frame).loops.iter().copied().filter(|&id| suits(id));
-        let best = loops.max_by_key(|&id| (self.is_tiled(id, choice.earlier), self.len(id)));
+        let is_long_list =
+            |id| !self.outline.output_loops.contains(&id) && self.len(id) >= LEAST_TILED_LIST;
+        let best = loops
+            .max_by_key(|&id| (self.is_tiled(id, choice.earlier), is_long_list(id), self.len(id)));
         best.unwrap_or(LoopId::UNIT)
     }
 
