@@ -3,6 +3,7 @@
 
 mod chains;
 mod lookups;
+mod nesting;
 #[path = "../support/mod.rs"]
 mod support;
 mod thresholds;
@@ -27,6 +28,7 @@ fn main() -> Result<(), Error> {
         ("tiles", thresholds::starting_a_tile),
         ("blocks", chains::mobilenet_blocks),
         ("chains", chains::other_chains),
+        ("nesting", nesting::nested),
         ("transposed", windows::transposed_convolutions),
         ("borders", windows::borders),
         ("gather", lookups::gathers),

@@ -8,6 +8,7 @@ use super::lower::BitOperand;
 use super::nesting;
 use super::pick::{PickedValue, substitute};
 use crate::ir::{Access, AxisSet, Body, Function, NodeId, Op, Pick};
+use crate::limits;
 use proc_macro2::Span;
 use std::collections::BTreeMap;
 
@@ -20,11 +21,31 @@ pub(crate) struct Draft {
     pub(crate) producer_spans: Vec<Span>,
 }
 
-/// The body with its stored values. With `stores_shared`, a product or a reduction that is picked
-/// more than once is stored too, so that it counts once.
-pub(super) fn with_stored_values(draft: &Draft, stores_shared: bool) -> Body {
+/// Which [misfits](nesting) are stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Misfits {
+    All,
+    /// Their results are few. Those of a product could be too many for a pipeline, which must store them all.
+    Reductions,
+    None,
+}
+
+/// The body with its stored values. In a pipeline, a product or a reduction that is picked more than once
+/// is stored too, so that it counts once.
+///
+/// Misfits are left out if they would pass the limit on stored values, since the others would then be lost too.
+pub(super) fn with_stored_values(draft: &Draft, is_pipeline: bool) -> Body {
+    if is_pipeline {
+        return cut(draft, true, Misfits::Reductions);
+    }
+    let body = cut(draft, false, Misfits::All);
+    let fits = body.used_producers().len() <= limits::MAX_STORED_VALUES;
+    if fits { body } else { cut(draft, false, Misfits::None) }
+}
+
+fn cut(draft: &Draft, stores_shared: bool, misfits: Misfits) -> Body {
     let mut cutter =
-        Cutter { draft, body: draft.body.clone(), stores_shared, done: BTreeMap::new() };
+        Cutter { draft, body: draft.body.clone(), stores_shared, misfits, done: BTreeMap::new() };
     cutter.body.results = draft.body.results.iter().map(|&result| cutter.staged(result)).collect();
     for (number, producer) in draft.body.producers.iter().enumerate() {
         cutter.body.producers[number] = producer.with_nodes(|id| cutter.staged(id));
@@ -37,6 +58,7 @@ struct Cutter<'a> {
     /// The draft's nodes, and then those that read stored values.
     body: Body,
     stores_shared: bool,
+    misfits: Misfits,
     done: BTreeMap<NodeId, NodeId>,
 }
 
@@ -83,14 +105,20 @@ impl Cutter<'_> {
         let mut op = body.op(id).with_arguments(|argument| self.done[&argument]);
         if let (Op::Dot(list, sides), Op::Dot(_, as_written)) = (&mut op, body.op(id)) {
             for (side, &written) in sides.iter_mut().zip(as_written) {
-                let misfits = nesting::has_misfit(body, written, AxisSet::of(list));
+                let misfits = self.misfits == Misfits::All
+                    && nesting::has_misfit(body, written, AxisSet::of(list));
                 if self.comes_from_window(*side) || misfits && self.can_store(*side) {
                     *side = self.body.store(*side);
                 }
             }
         }
         let staged = self.body.intern(op);
-        let misfits = nesting::misfits_a_reduction(body, id) && self.can_store(staged);
+        let is_wanted = match self.misfits {
+            Misfits::All => true,
+            Misfits::Reductions => matches!(body.op(id), Op::Reduce(..)),
+            Misfits::None => false,
+        };
+        let misfits = is_wanted && nesting::misfits_a_reduction(body, id) && self.can_store(staged);
         if misfits { self.body.store(staged) } else { staged }
     }
 

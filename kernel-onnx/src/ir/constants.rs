@@ -203,18 +203,29 @@ impl Graph {
         let mut lengths = Vec::new();
         for place in 0..len {
             let spec = Spec::new("length").operand("x", list, "i").number("place", place);
-            let element = spec.result(Dtype::I64, "").build_unfolded(self, &formula)?[0];
-            let name = format!("length {} ({})", self.read_lengths.len() + 1, self.name);
-            let read = Length::symbol(&name, self[element].stage + 1, self.guard.clone());
-            lengths.push((read - offset).unexpanded());
-            self[element].name = name.into();
-            self.read_lengths.push(element);
+            lengths.push((self.read(spec, &formula)? - offset).unexpanded());
         }
         // Under a guard the symbols are known only where that holds.
         if offset == 0 && self.guard == self[id].guard {
             self[id].symbolic = Some(lengths.iter().cloned().map(Scalar::from).collect());
         }
         Ok(lengths)
+    }
+
+    /// A symbol for the result of a formula, which a run reads between two stages.
+    fn read(&mut self, spec: Spec, formula: &str) -> Result<Length> {
+        let element = spec.result(Dtype::I64, "").build_unfolded(self, formula)?[0];
+        let name = format!("length {} ({})", self.read_lengths.len() + 1, self.name);
+        let symbol = Length::symbol(&name, self[element].stage + 1, self.guard.clone());
+        self[element].name = name.into();
+        self.read_lengths.push(element);
+        Ok(symbol)
+    }
+
+    /// A symbol for a length whose formula is long, so that the formulas of later lengths stay short.
+    pub(crate) fn abbreviated(&mut self, length: Length) -> Result<Length> {
+        let value = self.length_value(Dtype::I64, length)?;
+        self.read(Spec::new("length").operand("x", value, ""), "x")
     }
 }
 

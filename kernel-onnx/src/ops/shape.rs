@@ -111,9 +111,12 @@ fn reshape(graph: &mut Graph, op: &Op<'_>) -> Result<Id> {
     if !read.is_empty() && !shape.iter().any(|length| length.is(-1)) {
         // With a -1 among the lengths, their product is that of the others, negated.
         let inferred = Length::product(&old).quotient(Length::product(&shape) * -1);
-        for dim in read {
+        for &dim in &read {
             shape[dim] = (shape[dim].equals(-1) * (&inferred + 1) + &shape[dim]).unexpanded();
         }
+    }
+    for dim in read {
+        shape[dim] = graph.abbreviated(shape[dim].clone())?;
     }
     if let Some(open) = shape.iter().position(|length| length.is(-1)) {
         // Lengths on both sides cancel first, since a quotient of polynomials seldom simplifies.

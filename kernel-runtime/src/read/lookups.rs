@@ -24,8 +24,6 @@ const MOST_ROUTINES: usize = 3;
 const LONG_RUN: usize = 32;
 /// Fewer positions than this are faster one at a time than in vectors.
 const FEW_POSITIONS: usize = 8;
-/// A list takes about as long to start as to compute this many offsets, so a shorter one is mostly overhead.
-const SHORT_LIST: usize = 128;
 
 pub(super) type Lookups = InlineList<Lookup, MAX_RANK>;
 
@@ -232,9 +230,10 @@ impl<'a> Resolver<'a> {
                     area.narrowed(listing.edge, 0, 1, |area| visit(area, Found::Listed(listed)))
                 });
             }
-            // Many short lists become a few long ones, whose elements are then copied with a stride.
+            // Lists that are too short to hold a run mostly cost their start. They become a few long ones,
+            // whose elements are then copied with a stride.
             let len = area.edges[listing.edge].len;
-            if len < SHORT_LIST && area.edges[edge].len >= 2 * len {
+            if len < LONG_RUN && area.edges[edge].len >= 2 * len {
                 let lookups: Lookups =
                     listing.listed.iter().chain(listing.others.iter()).copied().collect();
                 if let Some(longer) = self.listing_along(edge, area, &lookups) {

@@ -131,6 +131,10 @@ fn reshaping() -> Builder {
         (model.input("x", Dtype::I32, &["n", "4"]), model.input("shape", Dtype::I64, &["3"]));
     let negated = model.node("Neg", &[&x], []);
     let reshaped = model.node("Reshape", &[&negated, &shape], []);
+    // Neither of these changes it, but each makes the formulas of its lengths longer.
+    let again = model.node("Reshape", &[&reshaped, &shape], []);
+    let own_shape = model.node("Shape", &[&again], []);
+    let reshaped = model.node("Reshape", &[&reshaped, &own_shape], []);
     model.output("reshaped", &reshaped);
 
     let (second, open) = (model.list(&[1]), model.list(&[-1]));

@@ -30,8 +30,9 @@ const LEAST_BATCH_LANES: usize = NARROW;
 /// Loops that are shorter than this are flattened into the rows, since a part-filled register tile
 /// at the end of each would be much of their work. Two grains is a rule of thumb.
 const FEW_ROWS: usize = 2 * ROW_GRAIN;
-/// The shortest list that a product's tiles prefer to a longer loop. It fills a panel.
-const LEAST_TILED_LIST: usize = PANEL;
+/// The shortest list that a product's tiles prefer to a longer loop. A tile of so many rows repays
+/// staging the right side.
+const LEAST_TILED_LIST: usize = 2 * ROW_GRAIN;
 /// The most taps in a sliding window. So many are never cut into k blocks, even for integer
 /// weights.
 const MOST_SLIDING_TAPS: usize = RUN / 2;
