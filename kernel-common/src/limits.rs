@@ -65,3 +65,5 @@ pub const DROPPED_PLACE: i32 = i32::MIN + 1;
 pub const MAX_RANK: usize = 8;
 /// The greatest length of an axis of a model's input, or of one that a model computes from data.
 pub const MAX_MODEL_LENGTH: usize = i32::MAX as usize;
+/// How deeply the views of a network may be made of views. It bounds the recursion that follows them.
+pub const MAX_VIEW_DEPTH: usize = 64;

@@ -7,8 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// The longest chain of nodes that is computed when the model loads. The code that writes them recurses.
 const MAX_PREPARED_DEPTH: usize = 64;
-/// How deeply concatenations lie in others. Each is a view of the next, and a `Network` nests 64 views at most.
-const MAX_NESTING: usize = 32;
+/// How deeply concatenations lie in others. Each is a view of the next, and they may take half of the depth
+/// that a `Network` allows.
+const MAX_NESTING: usize = kernelsmith_common::limits::MAX_VIEW_DEPTH / 2;
 
 pub(crate) struct Placement {
     /// The concatenation that each of its parts lies in.

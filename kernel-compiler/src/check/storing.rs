@@ -21,12 +21,14 @@ pub(crate) struct Draft {
     pub(crate) producer_spans: Vec<Span>,
 }
 
-/// Which [misfits](nesting) are stored.
+/// What is stored beside the values that a pick would compute several times.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Misfits {
-    All,
-    /// Their results are few. Those of a product could be too many for a pipeline, which must store them all.
-    Reductions,
+enum Extras {
+    /// All [misfits](nesting).
+    Misfits,
+    /// Products and reductions that are picked more than once, and reductions that misfit. The results of a
+    /// product that misfits could be too many, since a pipeline must store them all.
+    OfPipeline,
     None,
 }
 
@@ -36,16 +38,16 @@ enum Misfits {
 /// Misfits are left out if they would pass the limit on stored values, since the others would then be lost too.
 pub(super) fn with_stored_values(draft: &Draft, is_pipeline: bool) -> Body {
     if is_pipeline {
-        return cut(draft, true, Misfits::Reductions);
+        return cut(draft, Extras::OfPipeline);
     }
-    let body = cut(draft, false, Misfits::All);
+    let body = cut(draft, Extras::Misfits);
     let fits = body.used_producers().len() <= limits::MAX_STORED_VALUES;
-    if fits { body } else { cut(draft, false, Misfits::None) }
+    if fits { body } else { cut(draft, Extras::None) }
 }
 
-fn cut(draft: &Draft, stores_shared: bool, misfits: Misfits) -> Body {
+fn cut(draft: &Draft, extras: Extras) -> Body {
     let mut cutter =
-        Cutter { draft, body: draft.body.clone(), stores_shared, misfits, done: BTreeMap::new() };
+        Cutter { draft, body: draft.body.clone(), extras, done: BTreeMap::new() };
     cutter.body.results = draft.body.results.iter().map(|&result| cutter.staged(result)).collect();
     for (number, producer) in draft.body.producers.iter().enumerate() {
         cutter.body.producers[number] = producer.with_nodes(|id| cutter.staged(id));
@@ -57,8 +59,7 @@ struct Cutter<'a> {
     draft: &'a Draft,
     /// The draft's nodes, and then those that read stored values.
     body: Body,
-    stores_shared: bool,
-    misfits: Misfits,
+    extras: Extras,
     done: BTreeMap<NodeId, NodeId>,
 }
 
@@ -105,7 +106,7 @@ impl Cutter<'_> {
         let mut op = body.op(id).with_arguments(|argument| self.done[&argument]);
         if let (Op::Dot(list, sides), Op::Dot(_, as_written)) = (&mut op, body.op(id)) {
             for (side, &written) in sides.iter_mut().zip(as_written) {
-                let misfits = self.misfits == Misfits::All
+                let misfits = self.extras == Extras::Misfits
                     && nesting::has_misfit(body, written, AxisSet::of(list));
                 if self.comes_from_window(*side) || misfits && self.can_store(*side) {
                     *side = self.body.store(*side);
@@ -113,10 +114,10 @@ impl Cutter<'_> {
             }
         }
         let staged = self.body.intern(op);
-        let is_wanted = match self.misfits {
-            Misfits::All => true,
-            Misfits::Reductions => matches!(body.op(id), Op::Reduce(..)),
-            Misfits::None => false,
+        let is_wanted = match self.extras {
+            Extras::Misfits => true,
+            Extras::OfPipeline => matches!(body.op(id), Op::Reduce(..)),
+            Extras::None => false,
         };
         let misfits = is_wanted && nesting::misfits_a_reduction(body, id) && self.can_store(staged);
         if misfits { self.body.store(staged) } else { staged }
@@ -163,7 +164,7 @@ impl Cutter<'_> {
         let has_product = body.ops().any(|(_, op)| matches!(op, Op::Dot(..)));
         let has_list = ops.iter().any(|op| op.list().is_some());
         let saves_work = match most_axes.unwrap_or(0) {
-            0 => self.stores_shared && has_list && self.is_picked_again(picked),
+            0 => self.extras == Extras::OfPipeline && has_list && self.is_picked_again(picked),
             _ if has_list => true,
             1 => self.repeats_lookups(picked, &ops),
             // Arithmetic is cheap to repeat in registers, but a product would stage it for each tap.

@@ -5,7 +5,7 @@ use crate::dtype::Dtype;
 use crate::error::{Result, quoted};
 use prost::Message;
 use prost::bytes::Bytes;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 /// A dense, row-major tensor of little-endian elements.
@@ -103,19 +103,21 @@ pub(crate) struct ExternalData {
     model: PathBuf,
     /// By their real paths, so that no other spelling reads one again.
     files: BTreeMap<PathBuf, Bytes>,
-    /// The paths that the model names.
-    paths: BTreeSet<PathBuf>,
+    /// By the paths that the model names.
+    named: BTreeMap<PathBuf, Bytes>,
+    /// The bytes of all the files.
+    held: usize,
     /// The bytes of all the tensors so far.
     taken: usize,
 }
 
 impl ExternalData {
     pub(crate) fn beside(model: &Path) -> Self {
-        Self { model: model.into(), files: BTreeMap::new(), paths: BTreeSet::new(), taken: 0 }
+        Self { model: model.into(), files: BTreeMap::new(), named: BTreeMap::new(), held: 0, taken: 0 }
     }
 
     pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.paths.iter()
+        self.named.keys()
     }
 
     fn read(&mut self, entries: &[proto::Entry], size: usize) -> Result<Bytes> {
@@ -136,9 +138,8 @@ impl ExternalData {
         let end = offset.checked_add(len).filter(|&end| end <= file.len());
         let end = end.ok_or_else(|| error!("its external data {} is cut off", quoted(location)))?;
         self.taken += len;
-        let held: usize = self.files.values().map(Bytes::len).sum();
         ensure!(
-            self.taken / MAX_REUSE <= held,
+            self.taken / MAX_REUSE <= self.held,
             "its tensors are over {MAX_REUSE} times as large as its external data"
         );
         Ok(file.slice(offset..end))
@@ -150,6 +151,9 @@ impl ExternalData {
             .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(is_below, "it lies outside the model's folder");
         let path = self.model.with_file_name(location);
+        if let Some(bytes) = self.named.get(&path) {
+            return Ok(bytes.clone());
+        }
         let real =
             |path: &Path| path.canonicalize().map_err(|error| error!("it cannot be read: {error}"));
         // A download cache makes both files links into one folder, so the model's real folder counts too.
@@ -160,12 +164,13 @@ impl ExternalData {
             "it is a link that leaves the model's folder"
         );
         ensure!(file.is_file(), "it is not a regular file");
-        self.paths.insert(path);
         if !self.files.contains_key(&file) {
             let bytes =
                 std::fs::read(&file).map_err(|error| error!("it cannot be read: {error}"))?;
+            self.held += bytes.len();
             self.files.insert(file.clone(), bytes.into());
         }
+        self.named.insert(path, self.files[&file].clone());
         Ok(self.files[&file].clone())
     }
 }

@@ -8,8 +8,9 @@ use crate::dtype::Dtype;
 use crate::error::Result;
 use crate::file::Tensor;
 
-/// The views of views that a node may be. A `Network` nests 64 at most, and concatenations take half of those.
-const MAX_VIEW_CHAIN: usize = 16;
+/// The views of views that a node may be. It is a quarter of the depth that a `Network` allows, since
+/// concatenations take half.
+const MAX_VIEW_CHAIN: usize = kernelsmith_common::limits::MAX_VIEW_DEPTH / 4;
 
 impl Graph {
     /// An elementwise formula of operands that broadcast.

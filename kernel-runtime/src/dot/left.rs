@@ -245,7 +245,7 @@ fn sum_bytes<S: RoutineSimd>(s: S, bytes: S::I32, is_unsigned: bool) -> S::I32 {
     let (zero, ones) = (s.i32(0), s.i32(0x0101_0101));
     match is_unsigned {
         true if S::MIXES_SIGNS => s.dot_bytes(zero, bytes, ones, true),
-        true if S::SUMS_PAIRS => s.dot_pairs(zero, bytes, ones),
+        true if S::SUMS_PAIRS => s.dot_pairs(zero, [bytes], [ones]),
         _ => s.widen_nibble_sums(s.dot_nibbles(zero, bytes, ones)),
     }
 }

@@ -21,6 +21,7 @@ mod blocks;
 mod decode;
 mod epilogue;
 mod float;
+mod hazard;
 mod integer;
 pub(crate) mod lanewise;
 mod left;

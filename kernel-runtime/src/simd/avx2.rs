@@ -357,6 +357,16 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
 impl<const VNNI: bool> RoutineSimd for Avx2<VNNI> {
     const MIXES_SIGNS: bool = VNNI;
     const SUMS_PAIRS: bool = !VNNI;
+
+    #[inline(always)]
+    fn dot_pairs<const STEPS: usize>(self, sum: I32, left: [I32; STEPS], right: [I32; STEPS]) -> I32 {
+        // SAFETY: `self` exists only if the CPU has AVX2.
+        unsafe {
+            let mut pairs = _mm256_setzero_si256();
+            each!(step < STEPS => pairs = _mm256_add_epi16(pairs, _mm256_maddubs_epi16(left[step].0, right[step].0)));
+            sum + I32(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+        }
+    }
     const SPREADS_BYTES: bool = !VNNI;
     const REGISTERS: usize = 16;
 
@@ -379,10 +389,7 @@ impl<const VNNI: bool> RoutineSimd for Avx2<VNNI> {
             let (unsigned, signed) = if is_right_signed { (left, right) } else { (right, left) };
             if VNNI { I32(_mm256_dpbusd_avx_epi32(sum.0, unsigned.0, signed.0)) } else { self.add_short_product(sum, left, right) }
         }
-        fn dot_pairs(self, sum: I32, left: I32, right: I32) -> I32 {
-            sum + I32(_mm256_madd_epi16(_mm256_maddubs_epi16(left.0, right.0), _mm256_set1_epi16(1)))
-        }
-        fn dot_nibbles(self, sum: I32, left: I32, right: I32) -> I32 {
+                fn dot_nibbles(self, sum: I32, left: I32, right: I32) -> I32 {
             if VNNI { self.dot_bytes(sum, left, right, false) } else { I32(_mm256_add_epi16(sum.0, _mm256_maddubs_epi16(right.0, left.0))) }
         }
         fn permute(self, words: I32, lanes: I32) -> I32 { I32(_mm256_permutevar8x32_epi32(words.0, lanes.0)) }

@@ -106,13 +106,19 @@ pub trait RoutineSimd: Simd {
         is_right_signed: bool,
     ) -> Self::I32;
 
-    /// The same for unsigned left bytes and signed right ones, as they are. The two right bytes of
-    /// each half of a lane must add up to at most 128 in size, so that their products fit an `i16`.
+    /// The same for unsigned left bytes and signed right ones, as they are, and for several steps. In each
+    /// half of a lane, the sum of the two products of a step must fit an `i16`, and so must that of all steps.
     #[inline(always)]
-    fn dot_pairs(self, sum: Self::I32, left: Self::I32, right: Self::I32) -> Self::I32 {
-        let byte = |word: Self::I32, i: u32| word.shift_right(8 * i) & self.i32(255);
+    fn dot_pairs<const STEPS: usize>(
+        self,
+        mut sum: Self::I32,
+        left: [Self::I32; STEPS],
+        right: [Self::I32; STEPS],
+    ) -> Self::I32 {
+        let byte = |word: Self::I32, i: usize| word.shift_right(8 * i as u32) & self.i32(255);
         let signed = |byte: Self::I32| (byte ^ self.i32(128)) - self.i32(128);
-        (0..4).fold(sum, |sum, i| sum + byte(left, i) * signed(byte(right, i)))
+        each!(step < STEPS, i < 4 => sum = sum + byte(left[step], i) * signed(byte(right[step], i)));
+        sum
     }
 
     /// One lane of a vector, in each lane.

@@ -222,7 +222,7 @@ fn integers<S: RoutineSimd>(s: S, log: &mut Log, inputs: &Inputs) {
     });
     each("dot_pairs", &|[sum, left, right]| {
         let of_opposite_signs = right & s.i32(0x7f7f_7f7f) | s.i32(0x0080_0080);
-        s.dot_pairs(sum, left, of_opposite_signs)
+        s.dot_pairs(sum, [left], [of_opposite_signs])
     });
     each("spread_bits", &|[word, ..]| s.spread_bits(word));
     each("dot_nibbles", &|[a, b, _]| {

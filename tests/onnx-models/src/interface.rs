@@ -4,7 +4,8 @@
 mod counting;
 
 use counting::ALLOCATIONS;
-use kernelsmith::{Error, ErrorKind, View};
+use kernelsmith::model::Array;
+use kernelsmith::{Error, ErrorKind, Tensor, View};
 
 model!(embedder);
 model!(embedder_without_weights);
@@ -80,6 +81,16 @@ fn while_lengths_repeat_a_run_allocates_only_its_outputs() -> Result<(), Error> 
     session.run_into(long, mask(2, 2), &mut outputs)?;
     assert_eq!(ALLOCATIONS.get() - before, 2);
     assert_eq!(outputs.rows[..], [2.0, 3.0].repeat(4));
+    Ok(())
+}
+
+#[test]
+fn an_untyped_run_refuses_an_array_of_another_dtype() -> Result<(), Error> {
+    let model = embedder::Model::new()?;
+    let inputs = [Tensor::new(View::new(&[1_i64], &[1, 1])?), Tensor::new(mask(1, 1))];
+    let (mut bytes, mut rows) = (Array::<u8>::default(), Array::<f32>::default());
+    let error = model.session().untyped().run(&inputs, &mut [&mut bytes, &mut rows]).unwrap_err();
+    assert_eq!(error.to_string(), "output `/pooler/Output`: it is f32, but the array holds u8");
     Ok(())
 }
 

@@ -9,9 +9,7 @@ use crate::types::layout::{Layout, resolve_axis};
 use crate::{Dtype, Error, Shape, affine};
 use alloc::vec::Vec;
 use core::ops::Range;
-
-/// Views may be made of views, to this depth. It bounds the recursion that follows them.
-const MAX_DEPTH: usize = 64;
+use kernelsmith_common::limits::MAX_VIEW_DEPTH;
 
 #[derive(Clone, Debug)]
 pub(super) enum View {
@@ -171,7 +169,7 @@ pub(super) fn prepare_to_read(
     values: &mut [Value],
 ) -> Result<(), Error> {
     if network.values[id.0].view.is_some() {
-        lay_out(network, id, values, MAX_DEPTH)?;
+        lay_out(network, id, values, MAX_VIEW_DEPTH)?;
     }
     ensure!(
         has_data(network, id, values),
@@ -188,7 +186,7 @@ pub(super) fn prepare_to_write(
     id: ValueId,
     values: &mut [Value],
 ) -> Result<(), Error> {
-    lay_out(network, id, values, MAX_DEPTH)?;
+    lay_out(network, id, values, MAX_VIEW_DEPTH)?;
     let mut route = Route::Node;
     for own in network.lineage(id) {
         let value = &mut values[own.0];
@@ -247,7 +245,7 @@ fn lay_out(
     if values[id.0].has_layout {
         return Ok(());
     }
-    ensure!(depth > 0, Network, "views are nested more than {} deep", MAX_DEPTH);
+    ensure!(depth > 0, Network, "views are nested more than {} deep", MAX_VIEW_DEPTH);
     let Some((of, view)) = &declared.view else {
         let Some(shape) = declared.shape.clone() else {
             bail!(Network, "no earlier node writes value {}, and it has no shape for a view", id.0)

@@ -33,7 +33,7 @@ pub(crate) struct Job<'a> {
     /// The bytes from the left word for the first half of a step to the word for the second.
     pub(crate) half_offset: isize,
     pub(crate) right: Plane,
-    /// For pairs, a byte for each step of each panel, which is 0 unless that step could saturate.
+    /// For pairs, the [hazard](crate::dot::hazard::Hazard) of each step of each panel.
     pub(crate) hazards: Plane,
     pub(crate) results: *mut f32,
     /// The elements from one row of results to the next.

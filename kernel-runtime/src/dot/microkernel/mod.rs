@@ -13,13 +13,14 @@
 //! | [`shapes`] | Covers a job with the register tiles that suit the backend |
 //! | [`tile`] | One register tile: its loads and stores, and the whole of a float one |
 //! | [`integers`] | The corrections and the scaling of each group |
-//! | [`steps`] | The inner loops |
+//! | [`steps`], [`pairs`] | The inner loops |
 //!
 //! Every function or closure that calls a primitive is `#[inline(always)]`. It would otherwise be
 //! compiled without the backend's target features.
 
 mod integers;
 mod job;
+mod pairs;
 mod shapes;
 mod steps;
 mod tile;
@@ -42,7 +43,7 @@ pub(crate) trait Words {
     const ARE_NIBBLES: bool = false;
     /// Whether they are signed bytes. All other codes are unsigned.
     const ARE_SIGNED: bool = false;
-    /// Whether neighbouring products are summed in `i16`, but for the steps that could saturate.
+    /// Whether neighbouring products are summed in `i16`, where their hazards allow.
     const ARE_PAIRS: bool = false;
     /// Whether the codes are below 128, so that some products can be summed in `i16` lanes.
     const ARE_SMALL: bool = Self::ARE_NIBBLES;

@@ -92,7 +92,7 @@ pub(crate) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
                     return tiles!(3 by 4 from 1);
                 }
                 // Words that are taken apart also need a mask, and each word beside its half:
-                // 8 + 4 + 1 + 1.
+                // 8 + 4 + 1 + 1. Pairs hold two steps of each side: 8 + 4 + 2.
                 _ if K::ARE_NIBBLES || !K::IS_FLOAT && S::SPREADS_BYTES => {
                     tiles!(2 by 4 from 3, 2 from 1)
                 }

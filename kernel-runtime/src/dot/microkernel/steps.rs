@@ -20,8 +20,6 @@ const PREFETCH_BYTES: usize = 8192;
 const UNROLLED: usize = 4;
 /// The words of a row that one load gives a backend that multiplies by lane.
 const LOADED_WORDS: usize = 4;
-/// The first byte of each pair in a word.
-const FIRST_BYTES: i32 = 0x00ff_00ff;
 /// The low nibble of each byte of a word.
 const LOW_NIBBLES: i32 = 0x0f0f_0f0f;
 
@@ -102,6 +100,8 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         unsafe {
             if const { K::ARE_GROUPED } {
                 self.add_grouped_steps(sums, rows, starts, steps);
+            } else if const { K::ARE_PAIRS } {
+                self.add_pairs(sums, rows, starts, steps);
             } else if const { !K::IS_FLOAT && Self::takes_squares::<K>() } {
                 self.add_squares::<K>(sums, rows, starts, steps / 2);
                 if steps % 2 == 1 {
@@ -165,7 +165,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         steps: usize,
     ) {
         let has_halves =
-            K::ARE_NIBBLES || !K::IS_FLOAT && !K::ARE_SMALL && !K::ARE_PAIRS && S::SPREADS_BYTES;
+            K::ARE_NIBBLES || !K::IS_FLOAT && !K::ARE_SMALL && S::SPREADS_BYTES;
         let count = if has_halves { 2 } else { 1 };
         // SAFETY: the contract is the same.
         unsafe {
@@ -208,7 +208,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                 each!(i < UNROLLED => {
                     let offset = left_offset + WORD_BYTES as isize * i as isize;
                     // SAFETY: at least `UNROLLED` of the caller's steps are left.
-                    right = unsafe { self.add_step::<K>(sums, LeftWords::At(rows, offset), right, halves, !0) };
+                    right = unsafe { self.add_step::<K>(sums, LeftWords::At(rows, offset), right, halves) };
                 });
                 left_offset = s.opaque(left_offset as usize + WORD_BYTES * UNROLLED) as isize;
                 if left_offset > last_offset {
@@ -233,7 +233,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                     // The lane is a part of the instruction, and the optimizer would not unroll so long a loop.
                     macro_rules! steps_from_lanes {
                         ($($lane:literal)*) => {$(if $lane % halves.count == 0 {
-                            right = self.add_step::<K>(sums, LeftWords::InLane(&words, $lane), right, halves, !0);
+                            right = self.add_step::<K>(sums, LeftWords::InLane(&words, $lane), right, halves);
                         })*};
                     }
                     steps_from_lanes!(0 1 2 3);
@@ -245,21 +245,9 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                 return;
             }
         }
-        let mut hazards = job.hazards.from(right_start, 0);
         loop {
-            let left = LeftWords::At(rows, left_offset);
-            // SAFETY: at least one of the caller's steps is left. Pairs have a hazard for each.
-            unsafe {
-                if K::ARE_PAIRS && self.could_saturate(hazards) {
-                    // One product alone always fits an `i16`.
-                    simd::rarely();
-                    self.add_step::<K>(sums, left, right, halves, FIRST_BYTES);
-                    right = self.add_step::<K>(sums, left, right, halves, !FIRST_BYTES);
-                } else {
-                    right = self.add_step::<K>(sums, left, right, halves, !0);
-                }
-            }
-            hazards.at = hazards.at.wrapping_add(1);
+            // SAFETY: at least one of the caller's steps is left.
+            right = unsafe { self.add_step::<K>(sums, LeftWords::At(rows, left_offset), right, halves) };
             left_offset = s.opaque((left_offset + job.left.k_stride) as usize) as isize;
             steps = s.opaque(steps - 1);
             // Floats may be broadcast along `k`, with a stride of 0. Integers are always arranged,
@@ -271,22 +259,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         }
     }
 
-    /// Whether a pair of products could saturate at a step, in any of the tile's panels.
-    ///
-    /// # Safety
-    /// The plane must be at a step of the job's hazards.
-    #[inline(always)]
-    unsafe fn could_saturate(&self, hazards: Plane) -> bool {
-        let mut any = 0;
-        // SAFETY: the caller vouches for the step, which each panel has a byte for.
-        unsafe {
-            each!(panel < (V * S::LANES).div_ceil(PANEL) => any |= *hazards.from(0, panel).at)
-        }
-        any != 0
-    }
-
-    /// Adds some halves of one step, and returns the next step of the right side. Only the bits in
-    /// `right_mask` of each right word count.
+    /// Adds some halves of one step, and returns the next step of the right side.
     ///
     /// # Safety
     /// Each row must have a step where `left` says, and `right` must be at a step of the panels.
@@ -297,7 +270,6 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         left: LeftWords<'_, S::I32, R>,
         right: Plane,
         halves: Halves,
-        right_mask: i32,
     ) -> Plane {
         let s = self.s;
         self.prefetch_right::<K>(right);
@@ -307,7 +279,6 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             // SAFETY: the caller vouches for this step of the panels.
             each!(v < V => columns[v] = match unsafe { self.of_columns(right, v) } {
                 words if K::ARE_NIBBLES => words.shift_right(4 * half as u32) & s.i32(LOW_NIBBLES),
-                words if K::ARE_PAIRS => words & s.i32(right_mask),
                 words if K::IS_FLOAT || K::ARE_SMALL => words,
                 words => s.right_bytes(words, half, K::ARE_SIGNED),
             });
@@ -343,8 +314,6 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             s.add_products(sums, word, columns);
         } else if const { K::ARE_SMALL } {
             each!(v < V => sums[v] = s.dot_nibbles(sums[v], word, columns[v]));
-        } else if const { K::ARE_PAIRS } {
-            each!(v < V => sums[v] = s.dot_pairs(sums[v], word, columns[v]));
         } else {
             each!(v < V => sums[v] = s.dot_bytes(sums[v], word, columns[v], K::ARE_SIGNED));
         }
@@ -352,7 +321,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
 
     /// Prefetches the share of the right side that goes with one step.
     #[inline(always)]
-    fn prefetch_right<K: Words>(&self, right: Plane) {
+    pub(super) fn prefetch_right<K: Words>(&self, right: Plane) {
         if K::ARE_PARTS || V == 1 && R > 2 {
             // Parts have just been unpacked, so they are in the cache. One vector of columns has a
             // load for each multiplication, and so no time for another.

@@ -2,8 +2,8 @@
 //!
 //! The positions along every axis but the summed ones are numbered in row-major order, and are the
 //! columns. Each panel has its elements, then its scales and its zero points if they are arrays, and
-//! then the sums of its columns if each column is one group. A panel of bytes ends with its *hazards*:
-//! a byte for each step, which is 0 unless the two products of a pair could saturate an `i16` there.
+//! then the sums of its columns if each column is one group. A panel of bytes ends with the
+//! [hazard](super::hazard) of each step.
 
 #[cfg(feature = "alloc")]
 mod write;

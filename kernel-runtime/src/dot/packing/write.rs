@@ -4,6 +4,7 @@ use super::Packing;
 use crate::dot::WORD_BYTES;
 use crate::dot::panel::{self, PANEL, ROW_BYTES};
 use crate::dot::side::{SideLayout, SideReaders};
+use crate::dot::hazard::{self, Hazard};
 use crate::read::LoopRange;
 use crate::read::blocks::write_panels;
 use crate::simd::CHUNK;
@@ -12,7 +13,7 @@ use crate::types::scratch::{Buffer, with_stack_scratch};
 /// The positions along `k` that are packed at a time. A chunk of columns then takes 8 KiB of stack.
 const K_BLOCK: usize = 256;
 
-/// The most steps in a hundred that may be hazards, if pairs are to be summed in `i16`. A hazard takes
+/// The most steps in a hundred that may saturate, if pairs are to be summed in `i16`. Such a step takes
 /// twice as long as another step, and widening the bytes makes each take one and a half times as long.
 const MOST_HAZARDS_PERCENT: usize = 40;
 
@@ -58,19 +59,15 @@ pub(crate) fn pack(
     has_hazards && hazards as u64 * 100 <= all_steps as u64 * MOST_HAZARDS_PERCENT as u64
 }
 
-/// Marks each step of a panel of bytes at which a pair could saturate, and returns how many there are.
+/// Writes the hazard of each step of a panel of bytes, and returns how many steps could saturate.
 fn write_hazards(packing: &Packing, steps: usize, panel: Buffer<'_>) -> usize {
-    // Two weights of one sign, times 255 each, fit an `i16` only if they add up to this or less.
-    const MOST_PAIR: i16 = i16::MAX / 255;
     // SAFETY: the panel starts with a row for each step, which has been written.
-    let rows =
-        unsafe { core::slice::from_raw_parts(panel.items::<[[i8; 2]; 2 * PANEL]>(steps), steps) };
+    let rows = unsafe { core::slice::from_raw_parts(panel.items::<hazard::Step>(steps), steps) };
     let mut count = 0;
     panel.skip(packing.hazards_start).fill_with(steps, |step| {
-        let sizes = rows[step].iter().map(|&[a, b]| (i16::from(a) + i16::from(b)).abs());
-        let is_hazard = sizes.fold(0, i16::max) > MOST_PAIR;
-        count += usize::from(is_hazard);
-        u8::from(is_hazard)
+        let hazard = Hazard::new(&rows[step], rows.get(step + 1).unwrap_or(&[[0; 2]; _]));
+        count += usize::from(hazard.could_saturate());
+        hazard
     });
     count
 }
