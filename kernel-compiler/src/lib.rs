@@ -11,6 +11,7 @@ mod emit;
 mod format;
 mod guards;
 mod ir;
+mod on_codes;
 mod passes;
 mod ranges;
 mod schedule;

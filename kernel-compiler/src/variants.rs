@@ -4,6 +4,7 @@ use crate::check::{Atom, AttributeKind, Kernel};
 use crate::compile::Stage;
 use crate::dtype::Storage;
 use crate::ir::OperandId;
+use crate::on_codes;
 use crate::stages::Use;
 use std::collections::BTreeMap;
 
@@ -15,6 +16,10 @@ pub(crate) struct Variant {
     pub(crate) wide: bool,
     /// Whether an output of the kernel is `f64`. The values that its stages store do not count.
     pub(crate) has_f64_output: bool,
+    /// The number of the variant that can run [on its codes](on_codes).
+    pub(crate) on_codes: Option<usize>,
+    /// Whether the signature lacks it, so that it only runs on the codes of another.
+    pub(crate) is_hidden: bool,
 }
 
 impl Variant {
@@ -26,7 +31,11 @@ impl Variant {
                 choices[if self.wide { choices.len() - 1 } else { 0 }]
             })
         };
-        Self { storages: stage.uses.iter().enumerate().map(storage).collect(), ..*self }
+        Self {
+            storages: stage.uses.iter().enumerate().map(storage).collect(),
+            on_codes: None,
+            ..*self
+        }
     }
 }
 
@@ -58,11 +67,29 @@ pub(crate) fn expand(kernel: &Kernel<'_>) -> Vec<Variant> {
                         .iter()
                         .any(|output| output.is_plain("f64")),
                     storages,
+                    on_codes: None,
+                    is_hidden: false,
                 }),
             }
         }
     }
+    add_variants_on_codes(kernel, &mut variants);
     variants
+}
+
+/// Gives each variant the one that can run on its codes. Those that the signature lacks go at the end.
+fn add_variants_on_codes(kernel: &Kernel<'_>, variants: &mut Vec<Variant>) {
+    for number in 0..variants.len() {
+        let Some(storages) = on_codes::plain_storages(kernel, &variants[number].storages) else {
+            continue;
+        };
+        let plain =
+            variants.iter().position(|other| other.storages == storages).unwrap_or_else(|| {
+                variants.push(Variant { storages, is_hidden: true, ..variants[number] });
+                variants.len() - 1
+            });
+        variants[number].on_codes = Some(plain);
+    }
 }
 
 /// An input that only positions use takes no part in the body's arithmetic.

@@ -326,6 +326,44 @@ fn every_pair_of_weights_is_exact_where_few_could_saturate() -> Result<(), Error
     Ok(())
 }
 
+/// Two steps of such weights are summed together where the codes are small enough for that. Each group of four
+/// here is just within a limit or just past it, and so is each largest code.
+#[test]
+fn every_pair_of_steps_is_exact_at_the_limits_of_an_i16() -> Result<(), Error> {
+    let mut random = Random(4);
+    let groups = [[32, 32, 32, 32], [32, 32, 32, 33], [64, 64, 65, 65], [64, 65, 65, 65], [127; 4]];
+    let [m, n, k] = [5, 40, 132];
+    for (group, sign) in groups.into_iter().flat_map(|group| [(group, 1), (group, -1)]) {
+        let mut weights = vec![0_i8; n * k];
+        for column in weights.chunks_mut(k).step_by(3) {
+            // The same half of two neighbouring words of four weights.
+            let first = 2 * random.below(k / 2 - 2);
+            for (place, weight) in [0, 1, 4, 5].into_iter().zip(group) {
+                column[first + place] = sign * weight;
+            }
+        }
+        let packed = Packed::new(View::new(&weights, &[n, k])?, 1)?;
+        for largest in [63, 64, 127, 128, 255] {
+            let large_row = random.below(m);
+            let codes: Vec<u8> =
+                (0..m * k).map(|i| if i / k == large_row { largest } else { 1 }).collect();
+            let sum = |i: usize| {
+                let total: i32 =
+                    weights[i % n * k..][..k].iter().map(|&weight| i32::from(weight)).sum();
+                (i32::from(codes[i / n * k]) * total) as f32
+            };
+            let expected: Vec<_> = (0..m * n).map(sum).collect();
+            for backend in Backend::available() {
+                let mut y = vec![0.0_f32; m * n];
+                let output = on_backend(backend, ViewMut::new(&mut y, &[m, n])?);
+                product(affine(View::new(&codes, &[m, k])?, 1.0, 0), &packed, output)?;
+                assert!(y == expected, "{sign} times {group:?} by {largest} on {backend}");
+            }
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn tiles_slabs_and_threads_change_no_bit() {
     let (mut random, pool) = (Random(2), Backwards::default());

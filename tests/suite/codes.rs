@@ -207,3 +207,31 @@ fn whole_blocks_use_their_own_scales_and_zero_points() {
         }
     }
 }
+
+kernelsmith::kernel! {
+    fn erode(x: affine<u8>[w]) -> affine<u8>[w] { min(x, x[w = w + 1, else INF]) }
+}
+
+/// With one positive scale and one zero point, such a kernel runs on the codes themselves.
+#[test]
+fn a_minimum_of_codes_follows_their_parameters() {
+    let x = [10_u8, 200, 30, 7];
+    for (input, output, expected) in [
+        ((0.5, 3), (0.5, 3), [10, 30, 7, 7]),
+        ((f32::from_bits(1), 3), (f32::from_bits(1), 3), [10, 30, 7, 7]),
+        ((-0.5, 3), (-0.5, 3), [200, 200, 30, 7]),
+        ((0.5, 3), (0.5, 4), [11, 31, 8, 8]),
+        ((0.5, 0), (0.25, 0), [20, 60, 14, 14]),
+        // All but the last code stand for infinity.
+        ((f32::MAX / 5.0, 3), (f32::MAX / 5.0, 3), [255, 255, 7, 7]),
+    ] {
+        for backend in Backend::available() {
+            let mut y = [0_u8; 4];
+            let codes = on_backend(backend, affine(&mut y, output.0, output.1));
+            erode(affine(&x, input.0, input.1), codes).unwrap();
+            assert_eq!(y, expected, "from {input:?} to {output:?} on {backend}");
+        }
+    }
+    let refused = erode(affine(&x, 0.5, 256), affine(&mut [0_u8; 4], 0.5, 256)).unwrap_err();
+    assert_eq!(refused.kind(), kernelsmith::ErrorKind::Quantization);
+}

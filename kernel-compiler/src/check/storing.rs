@@ -46,8 +46,7 @@ pub(super) fn with_stored_values(draft: &Draft, is_pipeline: bool) -> Body {
 }
 
 fn cut(draft: &Draft, extras: Extras) -> Body {
-    let mut cutter =
-        Cutter { draft, body: draft.body.clone(), extras, done: BTreeMap::new() };
+    let mut cutter = Cutter { draft, body: draft.body.clone(), extras, done: BTreeMap::new() };
     cutter.body.results = draft.body.results.iter().map(|&result| cutter.staged(result)).collect();
     for (number, producer) in draft.body.producers.iter().enumerate() {
         cutter.body.producers[number] = producer.with_nodes(|id| cutter.staged(id));

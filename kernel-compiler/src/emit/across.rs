@@ -84,12 +84,20 @@ fn add_map(schedule: &Schedule, [fold, map]: [&Step; 2], outer: &mut Sweep, fold
 
     let chunk = sweep.chunk();
     let Sweep {
-        each_row, next_chunk, move_aside, start_earlier, before_short, after_short, ..
+        each_row,
+        next_chunk,
+        move_aside,
+        start_earlier,
+        next_row,
+        before_short,
+        after_short,
+        ..
     } = sweep;
     outer.each_row.extend(each_row);
     outer.next_chunk.extend(next_chunk);
     outer.move_aside.extend(move_aside);
     outer.start_earlier.extend(start_earlier);
+    outer.next_row.extend(next_row);
     outer.before_short.extend(quote!(if tile.runs_map() { #before_short }));
     outer.after_short.extend(quote!(if tile.runs_map() { #after_short }));
     let lanes = format_ident!("f{}", stream.0);
@@ -130,7 +138,7 @@ pub(super) fn across(schedule: &Schedule, step: &Step) -> TokenStream {
     let (outer_row, inner_row) = (&outer.each_row, &inner.each_row);
     let without_masks = (is_cheap && has_picks(schedule, step)).then(|| {
         let rows = plain_rows(step, sweeps, &folds, &tap_position);
-        quote!(#rows else)
+        quote!(if const { S::LANES > 1 } && row < tile.plain_rows.padded { left = 32; } #rows else)
     });
     quote! {
         let (taps, is_inside) = (tile.taps, false);
@@ -300,6 +308,7 @@ fn plain_rows(
         before_short,
         start_earlier,
         next_chunk,
+        next_row,
         prefetch,
         ..
     } = inner;
@@ -308,6 +317,7 @@ fn plain_rows(
         move_aside: move_results,
         start_earlier: outer_start_earlier,
         next_chunk: outer_next_chunk,
+        next_row: outer_next_row,
         ..
     } = outer;
     let work = inner.chunk();
@@ -338,14 +348,12 @@ fn plain_rows(
     quote! {
         if const { S::LANES > 1 && W::BITS == 32 } && row >= tile.plain_rows.start && row < tile.plain_rows.end {
             let (sides, is_inside) = (S::WINDOWS_SIDE_BY_SIDE, true);
-            let (row_step, chunk_step, mut set_rows) = if left % (32 * sides) == 0 { (0, 1, 1) } else { (1, 0, sides) };
+            let (row_step, chunk_step, mut set_rows) = if sides == 1 { (0, 0, 1) } else if left % (32 * sides) == 0 { (0, 1, 1) } else { (1, 0, sides) };
             if sides == 1 && tile.plain_rows.are_joined {
                 set_rows = tile.plain_rows.end - row;
-                left *= set_rows;
-            } else if left < 32 && tile.plain_rows.are_padded {
-                left = 32;
+                left = tile.cols * set_rows;
             }
-            let len = left % 32;
+            let (cols, len) = (left, left % 32);
             // The last rows move back to be a whole set.
             if row + set_rows > tile.plain_rows.end { row = tile.plain_rows.end - set_rows; }
             #outer_row
@@ -355,7 +363,7 @@ fn plain_rows(
                 #taps_of_short_chunks
                 #store_results
             } else {
-                while left != 0 {
+                loop {
                     if left < 32 { #outer_start_earlier #start_earlier }
                     if sides > 1 { let at = taps.len() - 1; #prefetch_next_rows }
                     #before_taps
@@ -368,6 +376,13 @@ fn plain_rows(
                         left = left.saturating_sub(32);
                         chunks_done += 1;
                     }
+                    if left != 0 { continue; }
+                    // The next set of rows keeps these places, since opening them takes as long as a short row does.
+                    if row + 2 * set_rows > tile.plain_rows.end { break; }
+                    let rows = set_rows as isize;
+                    #outer_next_row
+                    #next_row
+                    (row, left) = (row + set_rows, cols);
                 }
             }
             row += set_rows - 1;

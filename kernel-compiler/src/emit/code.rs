@@ -47,7 +47,14 @@ struct Links<'a> {
     stages: &'a [Vec<TokenStream>],
     /// The path of the `Machine` in wider lanes, for each variant. It is empty if there is none.
     wider: &'a [TokenStream],
+    /// The path from the machines to the kernel's module, unless they never run on codes.
+    to_kernel: Option<&'a TokenStream>,
     is_pipeline: bool,
+}
+
+/// The name, in a kernel's module, of the `Machine` of a variant that runs on the codes of others.
+fn on_codes_name(variant: usize) -> syn::Ident {
+    format_ident!("ON_CODES{variant}")
 }
 
 /// The tile functions of a program, and the name of the constant that is each variant's `Machine`.
@@ -59,7 +66,6 @@ fn machines(
     links: &Links<'_>,
 ) -> (TokenStream, Vec<syn::Ident>) {
     let varying_scales = varying_scales(variants);
-    let rewrites = rewrites(checked, schedule, links);
     let mut constants = Constants::default();
     let mut functions = BTreeSet::new();
     let mut machines = Vec::new();
@@ -85,7 +91,10 @@ fn machines(
         let stages: Vec<_> =
             links.stages.iter().map(|machines| &machines[variant_number]).collect();
         let wider = option(links.wider.get(variant_number));
-        let linked = quote!(rewrites: #rewrites, stages: &[#(#stages),*], wider: #wider);
+        let on_codes = links.to_kernel.zip(variant.on_codes.map(on_codes_name));
+        let rewrites = rewrites(checked, schedule, links, on_codes.is_some());
+        let on_codes = option(on_codes.map(|(module, name)| quote!(#module::#name)));
+        let linked = quote!(rewrites: #rewrites, stages: &[#(#stages),*], wider: #wider, on_codes: #on_codes);
         let value = machine(checked, schedule, variant, &steps, &linked);
         let define = |name: &_| quote!(pub(super) const #name: &Machine = #value;);
         machines.push(constants.intern("MACHINE", &value, define));
@@ -215,9 +224,21 @@ fn multiplier(schedule: &Schedule, storages: &[Storage]) -> Option<syn::Ident> {
     let storage_of = |stream| schedule.operand_of(stream).map(|operand| storages[operand.0]);
     let sets = schedule.steps.iter().filter_map(|step| {
         let StepKind::Product([left, right, _]) = step.kind else { return None };
-        Some(microkernel_set(storage_of(left), storage_of(right)))
+        let is_plain_f32 = |stream| {
+            storage_of(stream).is_none_or(|storage| storage.is_plain("f32"))
+                && schedule.access_of(stream).is_none_or(|access| access.picks.is_empty())
+        };
+        Some(match is_plain_f32(left) && is_plain_f32(right) {
+            true => "F32_PRODUCTS",
+            false => microkernel_set(storage_of(left), storage_of(right)),
+        })
     });
-    sets.reduce(|so_far, next| if so_far == next { so_far } else { "ALL_PRODUCTS" }).map(word)
+    let serving_both = |so_far, next| match (so_far, next) {
+        _ if so_far == next => so_far,
+        ("F32_PRODUCTS", "FLOAT_PRODUCTS") | ("FLOAT_PRODUCTS", "F32_PRODUCTS") => "FLOAT_PRODUCTS",
+        _ => "ALL_PRODUCTS",
+    };
+    sets.reduce(serving_both).map(word)
 }
 
 /// The microkernels for one product. A side with no storage is computed, and so is a float.
@@ -234,7 +255,12 @@ fn microkernel_set(left: Option<Storage>, right: Option<Storage>) -> &'static st
 }
 
 /// The ways in which the runtime may run a call of a program as several.
-fn rewrites(checked: &Checked<'_>, schedule: &Schedule, links: &Links<'_>) -> TokenStream {
+fn rewrites(
+    checked: &Checked<'_>,
+    schedule: &Schedule,
+    links: &Links<'_>,
+    runs_on_codes: bool,
+) -> TokenStream {
     if links.is_pipeline {
         return quote!(&[&PIPELINE]);
     }
@@ -244,9 +270,10 @@ fn rewrites(checked: &Checked<'_>, schedule: &Schedule, links: &Links<'_>) -> To
         }
         _ => false,
     };
+    let on_codes = runs_on_codes.then(|| quote!(&ON_CODES,));
     let stages = (!links.stages.is_empty()).then(|| quote!(&STAGES,));
     let remainders = schedule.body.ops().any(is_strided_product).then(|| quote!(&REMAINDERS));
-    quote!(&[#stages #remainders])
+    quote!(&[#on_codes #stages #remainders])
 }
 
 /// A module with some items, and the paths of its `machines`.
@@ -278,11 +305,12 @@ fn tier_items(
     variants: &[Variant],
     tier: &Tier<'_>,
     wider: &[TokenStream],
+    to_kernel: Option<&TokenStream>,
 ) -> (TokenStream, Vec<syn::Ident>) {
     let (modules, stages): (Vec<_>, Vec<_>) =
         tier.stages.iter().enumerate().map(|stage| stage_module(root, variants, stage)).unzip();
     let program = data::program(&tier.main, Some(tier));
-    let links = Links { stages: &stages, wider, is_pipeline: tier.pipeline.is_some() };
+    let links = Links { stages: &stages, wider, to_kernel, is_pipeline: tier.pipeline.is_some() };
     let (code, machines) = machines(&tier.main, &Role::Tiled, variants, &links);
     (quote!(#program #(#modules)* #code), machines)
 }
@@ -292,13 +320,14 @@ fn class_items(
     root: &TokenStream,
     variants: &[Variant],
     class: &Class<'_>,
+    to_kernel: &TokenStream,
 ) -> (TokenStream, Vec<syn::Ident>) {
     let variants: Vec<_> = class.variants.iter().map(|&number| variants[number].clone()).collect();
     let (wide, wider) = class.tiers.get(1).map_or_else(Default::default, |tier| {
-        let (items, machines) = tier_items(root, &variants, tier, &[]);
+        let (items, machines) = tier_items(root, &variants, tier, &[], None);
         module(root, &word("wide"), &items, &machines)
     });
-    let (items, machines) = tier_items(root, &variants, &class.tiers[0], &wider);
+    let (items, machines) = tier_items(root, &variants, &class.tiers[0], &wider, Some(to_kernel));
     (quote!(#items #wide), machines)
 }
 
@@ -308,7 +337,8 @@ pub(super) fn code(root: &TokenStream, variants: &[Variant], classes: &[Class<'_
     let mut code = TokenStream::new();
     let mut machines = BTreeMap::new();
     for (number, class) in classes.iter().enumerate() {
-        let (items, names) = class_items(root, variants, class);
+        let to_kernel = if number == 0 { quote!(self) } else { quote!(super) };
+        let (items, names) = class_items(root, variants, class, &to_kernel);
         let (items, paths) = match number {
             0 => (items, names.iter().map(|name| quote!(#name)).collect()),
             _ => module(root, &format_ident!("class{number}"), &items, &names),
@@ -316,10 +346,15 @@ pub(super) fn code(root: &TokenStream, variants: &[Variant], classes: &[Class<'_
         code.extend(items);
         machines.extend(class.variants.iter().copied().zip(paths));
     }
+    for plain in BTreeSet::from_iter(variants.iter().filter_map(|variant| variant.on_codes)) {
+        let (name, machine) = (on_codes_name(plain), &machines[&plain]);
+        code.extend(quote!(const #name: &Machine = #machine;));
+    }
     let mut constants = Constants::default();
     let mut implementations = Vec::new();
     let mut table = Vec::new();
-    for (Variant { storages, .. }, machine) in variants.iter().zip(machines.values()) {
+    let declared = variants.iter().take_while(|variant| !variant.is_hidden);
+    for (Variant { storages, .. }, machine) in declared.zip(machines.values()) {
         let mut names = Vec::new();
         for &storage in storages {
             let value = storage_value(root, storage);

@@ -1,7 +1,7 @@
 //! Writes the data that the runtime reads. Its types are in that crate's `program.rs` and `kernel.rs`.
 
 use super::{formula, pipeline, sweep, text, word};
-use crate::check::{Attribute, Axis, Checked, Kernel, Signature};
+use crate::check::{Attribute, Axis, Kernel, Signature};
 use crate::compile::{Class, Program, Tier};
 use crate::dtype::Dtype;
 use crate::ir::{
@@ -55,7 +55,7 @@ pub(super) fn program(
     let frames = schedule.frames.iter().map(frame);
     let streams = schedule.streams.iter().map(stream);
     let intermediates = schedule.intermediates.iter().map(intermediate);
-    let steps = (0..schedule.steps.len()).map(|number| step(checked, schedule, number));
+    let steps = (0..schedule.steps.len()).map(|number| step(schedule, number));
     let copy_of =
         debug_tokens(copied_stream(&checked.body, schedule).filter(|_| checked.may_move_bits));
     let epilogue = option(super::epilogue::simple_epilogue(schedule));
@@ -223,7 +223,7 @@ fn intermediate(intermediate: &Intermediate) -> TokenStream {
     quote!(Intermediate { step: StepId(#step), writer: #writer, has_list: #has_list, dtype: #dtype })
 }
 
-fn step(checked: &Checked<'_>, schedule: &Schedule, number: usize) -> TokenStream {
+fn step(schedule: &Schedule, number: usize) -> TokenStream {
     let step = &schedule.steps[number];
     let frame = debug_tokens(step.frame);
     let streams = debug_tokens(step.streams());
@@ -240,7 +240,7 @@ fn step(checked: &Checked<'_>, schedule: &Schedule, number: usize) -> TokenStrea
         StepKind::Share => quote!(Share),
         StepKind::Product(streams) => debug_tokens(format_args!("Product({streams:?})")),
         StepKind::Fold(folds) => {
-            let results = folds.iter().flat_map(|fold| fold_results(checked, schedule, step, fold));
+            let results = folds.iter().flat_map(fold_results);
             quote!(Fold(&[#(#results),*]))
         }
     };
@@ -283,41 +283,14 @@ fn intermediates_read(schedule: &Schedule, step: &Step) -> Vec<IntermediateId> {
 }
 
 /// One of the runtime's `Fold`s for each result of a set of accumulators.
-fn fold_results(
-    checked: &Checked<'_>,
-    schedule: &Schedule,
-    step: &Step,
-    fold: &Fold,
-) -> Vec<TokenStream> {
-    let term_stream = step.lines.iter().find(|line| line.id == fold.term).and_then(Line::stream);
+fn fold_results(fold: &Fold) -> Vec<TokenStream> {
     let fold_result = |&(kind, result): &(Reduction, StreamId)| {
         let is_whole = fold.lane.is_some();
-        let terms = term_stream
-            .filter(|&stream| !is_whole && is_extreme_of_operand(checked, schedule, kind, stream));
-        let terms = debug_tokens(terms);
         let kind = debug_tokens(kind);
         let result = debug_tokens(result);
-        quote!(Fold { kind: Reduction::#kind, result: #result, terms: #terms, is_whole: #is_whole })
+        quote!(Fold { kind: Reduction::#kind, result: #result, is_whole: #is_whole })
     };
     fold.results.iter().map(fold_result).collect()
-}
-
-/// Whether a reduction of a stream gives one of an operand's own elements: it is a minimum or a
-/// maximum, and any `else` is the infinity that changes no result.
-fn is_extreme_of_operand(
-    checked: &Checked<'_>,
-    schedule: &Schedule,
-    kind: Reduction,
-    terms: StreamId,
-) -> bool {
-    let neutral = match kind {
-        Reduction::Min => f64::INFINITY,
-        Reduction::Max => f64::NEG_INFINITY,
-        _ => return false,
-    };
-    let is_neutral =
-        |id| checked.body.constant(id).is_some_and(|constant| constant.wide() == neutral);
-    schedule.access_of(terms).is_some_and(|access| access.otherwise.is_none_or(is_neutral))
 }
 
 /// A body as written, for `verify`.

@@ -80,7 +80,8 @@ pub(crate) fn kernel(
     let conditions = quote!(#(#conditions)*);
 
     let may_be_simple = classes.iter().any(|class| class.tiers[0].main.schedule.is_simple);
-    let function = call::function(root, &module_path, kernel, variants, may_be_simple);
+    let declared = &variants[..variants.partition_point(|variant| !variant.is_hidden)];
+    let function = call::function(root, &module_path, kernel, declared, may_be_simple);
     let visibility = &syntax.visibility;
     let constant = constant_name(&syntax.name);
     let constant_documentation = format!(

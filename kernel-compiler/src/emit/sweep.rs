@@ -63,6 +63,8 @@ pub(super) struct Sweep {
     pub(super) move_aside: TokenStream,
     /// Moves the places back so that the chunk is the row's last 32 elements, at all taps.
     pub(super) start_earlier: TokenStream,
+    /// Moves the places from the end of a row of `cols` elements to the start of the one `rows` further on.
+    pub(super) next_row: TokenStream,
     /// Prefetches the chunk of each place.
     pub(super) prefetch: TokenStream,
     /// For each test of positions that the sweep reads, the name of its bits for the present chunk.
@@ -118,6 +120,7 @@ impl Sweep {
     /// As [`advance`](Self::advance), for a place that has elements and not only masks.
     fn advance_elements(&mut self, start: Ident, writes: bool) -> Ident {
         self.start_earlier.extend(quote!(#start.go_back(32 - len);));
+        self.next_row.extend(quote!(#start.go_back(cols); #start.move_rows(rows);));
         let place = self.advance(start, quote!(at_tap::<#writes>));
         self.go_back.extend(quote!(#place.go_back(32 - len);));
         self.prefetch.extend(quote!(#place.prefetch_chunk();));
@@ -151,7 +154,7 @@ impl Sweep {
         self.before_chunk.extend(quote!(let mut #masked = #place.masked(&mut #spare, #bits); #masked.fetch(&mut #spare);));
         let loaded = load(schedule, id, &masked);
         match schedule.body.lane(id) {
-            Some(_) => quote!(#inside.or_whole(#bits, nth, #loaded)),
+            Some(_) => quote!(#inside.or_whole(s, #bits, nth, #loaded)),
             None => quote!(#inside.or::<S, W>(s, #bits, nth, #loaded)),
         }
     }
@@ -226,7 +229,7 @@ impl Sweep {
             }
             let place = self.open(schedule, stream);
             if let Some(lane) = whole::lane(schedule, line.id) {
-                return quote!(#inside.or_whole(#inside.bits(), 0, #place.masked(&mut Spare::empty(), #inside.bits()).load_wholes::<#lane>(0)));
+                return quote!(#inside.or_whole(s, #inside.bits(), 0, #place.masked(&mut Spare::empty(), #inside.bits()).load_wholes::<#lane>(0)));
             }
             return quote!(#inside.or::<S, W>(s, #inside.bits(), 0, #place.masked(&mut Spare::empty(), #inside.bits()).first::<W>()));
         }

@@ -113,7 +113,13 @@ pub(crate) struct ExternalData {
 
 impl ExternalData {
     pub(crate) fn beside(model: &Path) -> Self {
-        Self { model: model.into(), files: BTreeMap::new(), named: BTreeMap::new(), held: 0, taken: 0 }
+        Self {
+            model: model.into(),
+            files: BTreeMap::new(),
+            named: BTreeMap::new(),
+            held: 0,
+            taken: 0,
+        }
     }
 
     pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {

@@ -12,15 +12,16 @@ use crate::types::program::EpilogueFunction;
 pub(crate) struct Matrix {
     pub(crate) at: *mut u8,
     pub(crate) row_bytes: isize,
-    /// Whether the columns follow one another. Otherwise `at` is a vector of copies, for them all.
-    pub(crate) has_columns: bool,
+    /// Those of an `f32`, or else 0. `at` is then a vector of copies, for all the columns.
+    pub(crate) column_bytes: usize,
 }
 
 impl Matrix {
     #[inline(always)]
     fn address(&self, row: usize, column: usize) -> *mut u8 {
-        let column_bytes = if self.has_columns { WORD_BYTES } else { 0 };
-        self.at.wrapping_offset(self.row_bytes * row as isize).wrapping_add(column_bytes * column)
+        self.at
+            .wrapping_offset(self.row_bytes * row as isize)
+            .wrapping_add(self.column_bytes * column)
     }
 }
 
@@ -70,16 +71,32 @@ impl Epilogue<'_> {
         let lanes_of =
             |v: usize| self.cols.saturating_sub(first_column + v * S::LANES).min(S::LANES);
         for (function, argument) in self.ops {
+            macro_rules! load {
+                ($row:expr, $v:ident) => {{
+                    let at = argument.address($row, first_column + $v * S::LANES);
+                    // SAFETY: the caller vouches for the argument of each result.
+                    s.with_bits(unsafe {
+                        if $v < whole {
+                            simd::load(s, at, 0)
+                        } else {
+                            s.load_first(at, lanes_of($v))
+                        }
+                    })
+                }};
+            }
             macro_rules! apply {
                 ($operation:expr) => {
-                    each!(r < R, v < vectors => {
-                        let at = argument.address(rows[r], first_column + v * S::LANES);
-                        // SAFETY: the caller vouches for the argument of each result.
-                        let argument = unsafe {
-                            if v < whole { simd::load(s, at, 0) } else { s.load_first(at, lanes_of(v)) }
-                        };
-                        sums[r][v] = s.bits($operation(s.with_bits(sums[r][v]), s.with_bits(argument)));
-                    })
+                    // A bias or a constant is loaded once for all the rows.
+                    if argument.row_bytes == 0 {
+                        each!(v < vectors => {
+                            let shared = load!(0, v);
+                            each!(r < R => sums[r][v] = s.bits($operation(s.with_bits(sums[r][v]), shared)));
+                        })
+                    } else {
+                        each!(r < R, v < vectors => {
+                            sums[r][v] = s.bits($operation(s.with_bits(sums[r][v]), load!(rows[r], v)))
+                        })
+                    }
                 };
             }
             match function {
@@ -89,7 +106,7 @@ impl Epilogue<'_> {
                 EpilogueFunction::AtMost => apply!(Real::at_most),
             }
         }
-        let output = Matrix { has_columns: true, ..self.output };
+        let output = Matrix { column_bytes: WORD_BYTES, ..self.output };
         let mut starts = [output.at; R];
         each!(r < R => starts[r] = output.address(rows[r], first_column));
         if let Some(gaps) = &self.gaps {

@@ -105,7 +105,10 @@ pub(super) fn multiply(
         let start = tile.packed_start;
         let words = packing.elements(right.packed).from(start.k, start.column / PANEL);
         match layout.dtype {
-            Dtype::F32 => job.right = words,
+            Dtype::F32 => {
+                job.right = words;
+                job.expect_next_weights(k.start, k.start + k.len == product.k_len);
+            }
             // 16-bit floats have no parameters, so those two planes are never read.
             _ => narrow = Some(Panels { words, scales: words, zeros: words }),
         }

@@ -25,9 +25,11 @@ impl Hazard {
         let of_one_step = largest_of_one_sign(step.iter().copied());
         let quads = step.iter().zip(next).map(|(&[a, b], &[c, d])| [a, b, c, d]);
         let of_two_steps = largest_of_one_sign(quads);
-        let fits = |weights: i32, largest_byte: u8| weights * i32::from(largest_byte) <= i16::MAX.into();
+        let fits =
+            |weights: i32, largest_byte: u8| weights * i32::from(largest_byte) <= i16::MAX.into();
         // Four weights of -128 fit with bytes of up to 63.
-        let largest_byte = [255, 127].into_iter().find(|&byte| fits(of_two_steps, byte)).unwrap_or(63);
+        let largest_byte =
+            [255, 127].into_iter().find(|&byte| fits(of_two_steps, byte)).unwrap_or(63);
         Self(!largest_byte | if fits(of_one_step, u8::MAX) { 0 } else { Self::SATURATES })
     }
 

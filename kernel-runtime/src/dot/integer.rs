@@ -230,6 +230,9 @@ pub(super) fn multiply(
         },
         multipliers: None,
     };
+    if job.streams_weights {
+        job.expect_next_weights(k.start / step, k.start + k.len == product.k_len);
+    }
     let microkernel = match step {
         NIBBLE_STEP => product.microkernels.nibbles,
         _ => product.pair_microkernel().unwrap_or(product.microkernels.bytes),

@@ -163,6 +163,8 @@ pub fn block_kernels(row: &Microkernels) -> &'static BlockKernels {
 #[derive(Clone, Copy)]
 pub(crate) struct Kinds {
     pub(crate) floats: bool,
+    /// Products of floats that decode their right side, or whose left side is a window.
+    pub(crate) other_floats: bool,
     pub(crate) bytes: bool,
     pub(crate) nibbles: bool,
 }
@@ -181,11 +183,15 @@ impl Table {
             if !kinds.floats {
                 row.multiply_floats = |_, _, _, _| panic!("{UNLINKED}");
                 row.floats = |_| panic!("{UNLINKED}");
-                row.decode = |_, _| panic!("{UNLINKED}");
                 row.lanewise[2] = |_| panic!("{UNLINKED}");
             }
-            if !kinds.floats || IS_SMALL {
+            if !kinds.other_floats {
+                row.decode = |_, _| panic!("{UNLINKED}");
+            }
+            if !kinds.other_floats || IS_SMALL {
                 row.grouped_floats = |_| panic!("{UNLINKED}");
+            }
+            if !kinds.floats || IS_SMALL {
                 row.lone_row = |_, _| panic!("{UNLINKED}");
             }
             if !kinds.bytes {

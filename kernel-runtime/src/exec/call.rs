@@ -38,6 +38,8 @@ pub struct Machine {
     /// The same variant in wider integer lanes, for a call that breaks the [limits](Program::limits)
     /// of these.
     pub wider: Option<&'static Machine>,
+    /// The variant for plain integers, if [`ON_CODES`](super::ON_CODES) is among the rewrites.
+    pub on_codes: Option<&'static Machine>,
 }
 
 type Products = (&'static ProductPlanner, &'static Microkernels);

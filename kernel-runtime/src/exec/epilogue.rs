@@ -31,7 +31,14 @@ impl Executor<'_> {
             line_len: lines.len,
             bytes: lines.gap * FLOAT,
         });
-        (Matrix { at: self.address(id, 0), row_bytes: lines.step * FLOAT, has_columns: true }, gaps)
+        (
+            Matrix {
+                at: self.address(id, 0),
+                row_bytes: lines.step * FLOAT,
+                column_bytes: size_of::<f32>(),
+            },
+            gaps,
+        )
     }
 
     /// Gives `work` the epilogue for the present tile of a product.
@@ -47,11 +54,9 @@ impl Executor<'_> {
         for (&(function, argument), copies) in epilogue.ops.iter().zip(&constants) {
             let matrix = match argument {
                 EpilogueArgument::Stream(stream) => self.matrix_of(stream, tiling).0,
-                EpilogueArgument::Constant(_) => Matrix {
-                    at: copies.as_ptr().cast_mut().cast(),
-                    row_bytes: 0,
-                    has_columns: false,
-                },
+                EpilogueArgument::Constant(_) => {
+                    Matrix { at: copies.as_ptr().cast_mut().cast(), row_bytes: 0, column_bytes: 0 }
+                }
             };
             ops.push((function, matrix));
         }

@@ -5,7 +5,6 @@
 //! [`multiply`](super::multiply).
 
 use super::Call;
-use super::codes::Ranked;
 use super::staging::Located;
 use super::strategy::Shortcut;
 use super::threads::Fork;
@@ -63,6 +62,8 @@ pub(super) struct Executor<'a> {
     pub(super) enclosing_ranges: &'a mut [Range],
     /// The position along each dim at which the ranges start.
     pub(super) indices: &'a mut [usize],
+    /// The dims along which that position has ever been other than 0.
+    moved: DimSet,
     /// For each array, the address that its strides count from.
     pub(super) bases: &'a mut [*mut u8],
     /// What a tile function gets for each stream.
@@ -77,8 +78,6 @@ pub(super) struct Executor<'a> {
     pub(super) shortcut: Shortcut,
     /// Whether the product before the `Epilogue` has written the present tile of the output.
     pub(super) has_written_output: bool,
-    /// Once codes have been compared: their table, if the parameters allow one.
-    pub(super) ranked: Option<Option<Ranked>>,
     /// The threads that share the loops along each row, if the call has too few rows for them.
     pub(super) fork: Option<Fork<'a>>,
 }
@@ -176,6 +175,7 @@ impl<'a> Executor<'a> {
             ranges: ranges.finish(),
             enclosing_ranges: memory.array(registers.loops, (0, 0)),
             indices: memory.array(plan.nest.lens.len(), 0),
+            moved: DimSet::default(),
             bases: bases.finish(),
             pointers: memory.array(registers.streams, Pointer::UNUSED),
             located: memory.array(registers.positions, Located::default()),
@@ -185,7 +185,6 @@ impl<'a> Executor<'a> {
             ordered_taps: 0,
             shortcut: Shortcut::new(call.cpu, plan.outline.strategy),
             has_written_output: false,
-            ranked: None,
             fork: role.fork,
         };
         if let Some((id, range)) = role.part {
@@ -238,8 +237,8 @@ impl<'a> Executor<'a> {
                         self.run_body(body);
                     }
                 }
-                Instruction::ReduceAndMap { ref reduction, ref map, fusion } => {
-                    self.reduce_and_map(reduction, map, fusion);
+                Instruction::ReduceAndMap { ref reduction, ref map } => {
+                    self.reduce_and_map(reduction, map)
                 }
                 Instruction::Multiply(ref call) => (self.multiplier().multiply)(self, call),
                 Instruction::MultiplyLanes { ref call, operands } => {
@@ -280,9 +279,18 @@ impl<'a> Executor<'a> {
     pub(super) fn move_to(&mut self, id: LoopId, (start, len): Range) {
         assert!(start + len <= self.plan.nest.loops[id].len);
         if core::mem::replace(&mut self.ranges[id.index()], (start, len)).0 != start {
+            self.moved = self.moved.with(self.plan.nest.loops[id].set);
             let indices = self.plan.nest.indices(id, start);
             indices.for_each(|(dim, index)| self.indices[dim.index()] = index);
         }
+    }
+
+    /// Moves each loop to where it is in another executor of the same plan.
+    pub(super) fn take_position_of(&mut self, other: &Executor<'_>) {
+        self.ranges.copy_from_slice(other.ranges);
+        self.enclosing_ranges.copy_from_slice(other.enclosing_ranges);
+        self.indices.copy_from_slice(other.indices);
+        self.moved = other.moved;
     }
 
     /// The present range of a loop.
@@ -296,7 +304,7 @@ impl<'a> Executor<'a> {
     #[inline(always)]
     pub(super) fn address(&self, id: ArrayId, further: isize) -> *mut u8 {
         let strides = &self.plan.array(id).strides;
-        let offset = strides.offset_at(self.indices).wrapping_add(further);
+        let offset = strides.offset_along(self.moved, self.indices).wrapping_add(further);
         self.bases[id.index()].wrapping_offset(strides.dtype.byte_of(offset))
     }
 

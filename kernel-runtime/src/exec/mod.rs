@@ -28,6 +28,7 @@ mod merge;
 mod multiply;
 mod perform;
 mod pipeline;
+mod plain_rows;
 mod planning;
 pub(crate) mod pool;
 #[cfg(feature = "rayon")]
@@ -52,7 +53,8 @@ pub(crate) use call::Call;
 pub use call::{Machine, Options};
 #[cfg(feature = "alloc")]
 pub(crate) use check::{check_parameters, common_zero_point, widened};
-pub use multiply::{ALL_PRODUCTS, BYTE_PRODUCTS, FLOAT_PRODUCTS, INTEGER_PRODUCTS};
+pub use codes::ON_CODES;
+pub use multiply::{ALL_PRODUCTS, BYTE_PRODUCTS, F32_PRODUCTS, FLOAT_PRODUCTS, INTEGER_PRODUCTS};
 pub use pipeline::{PIPELINE, SELECT};
 pub use remainders::REMAINDERS;
 pub use stages::STAGES;

@@ -27,18 +27,21 @@ impl Multiplier {
     }
 }
 
+/// For products of `f32` with no picks.
+pub static F32_PRODUCTS: Multiplier =
+    Multiplier::of(Kinds { floats: true, other_floats: false, bytes: false, nibbles: false });
 /// For products that each have a side of floats.
 pub static FLOAT_PRODUCTS: Multiplier =
-    Multiplier::of(Kinds { floats: true, bytes: false, nibbles: false });
+    Multiplier::of(Kinds { floats: true, other_floats: true, bytes: false, nibbles: false });
 /// For products of 8-bit integers.
 pub static BYTE_PRODUCTS: Multiplier =
-    Multiplier::of(Kinds { floats: false, bytes: true, nibbles: false });
+    Multiplier::of(Kinds { floats: false, other_floats: false, bytes: true, nibbles: false });
 /// For products of integers of 4 or 8 bits.
 pub static INTEGER_PRODUCTS: Multiplier =
-    Multiplier::of(Kinds { floats: false, bytes: true, nibbles: true });
+    Multiplier::of(Kinds { floats: false, other_floats: false, bytes: true, nibbles: true });
 /// For any products.
 pub static ALL_PRODUCTS: Multiplier =
-    Multiplier::of(Kinds { floats: true, bytes: true, nibbles: true });
+    Multiplier::of(Kinds { floats: true, other_floats: true, bytes: true, nibbles: true });
 
 /// A reference to one of the multipliers above. Products run only on little-endian targets.
 #[cfg(target_endian = "little")]

@@ -8,7 +8,7 @@ use crate::read::nest::{DimSet, LoopId, MAX_DIMS};
 use crate::read::picking::Picking;
 use crate::read::{Identity, LoopRange};
 use crate::simd::CHUNK;
-use crate::tile::Picked;
+use crate::tile::{Interior, Picked};
 use crate::types::MAX_RANK;
 use crate::types::program::FrameId;
 use crate::types::scratch::IS_SMALL;
@@ -23,8 +23,8 @@ pub(super) struct Located {
     /// The bounds that the masks were written for, and the extent of that tile. All tiles that
     /// cross no bound share one set of masks.
     masks: Option<(Identity, [usize; 3])>,
-    /// The rows that are inside throughout, by those masks.
-    whole_rows: (usize, usize),
+    /// What those masks leave inside.
+    interior: Interior,
     /// The position and the number of the rows that the row offsets are for.
     rows: (u64, usize),
     /// The borders that the offsets of the taps are for, and the range of those.
@@ -158,7 +158,7 @@ impl Executor<'_> {
         if let Some(masks) = masks {
             header.words = masks.cast();
             header.steps = positions.mask_steps;
-            header.whole_rows = located.whole_rows;
+            header.interior = located.interior;
             header.otherwise = picks.otherwise.unwrap_or(0.0);
         }
         self.scratch.region(positions.header).fill(1, header);
@@ -186,8 +186,7 @@ impl Executor<'_> {
         buffer.fill(len, u32::MAX);
         // SAFETY: the words have just been written, and nothing else refers to them.
         let words = unsafe { core::slice::from_raw_parts_mut(buffer.items(len), len) };
-        reader.clear_outside(ranges, words);
-        located.whole_rows = Picked::find_whole_rows(words, row_step);
+        located.interior = reader.clear_outside(ranges, words);
     }
 
     /// Follows the lookups of an operand that is read in place. A position outside is masked, or

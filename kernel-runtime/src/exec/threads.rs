@@ -161,9 +161,7 @@ impl Executor<'_> {
     fn with_copy(&self, work: &mut dyn FnMut(&mut Executor<'_>)) {
         self.call.with_executor(self.plan, Role::WHOLE, &mut |child| {
             child.set_parameters();
-            child.ranges.copy_from_slice(self.ranges);
-            child.enclosing_ranges.copy_from_slice(self.enclosing_ranges);
-            child.indices.copy_from_slice(self.indices);
+            child.take_position_of(self);
             child.located.copy_from_slice(self.located);
             let bytes = self.scratch.len();
             let from = self.scratch.at(0, bytes);

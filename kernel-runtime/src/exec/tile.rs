@@ -3,12 +3,11 @@
 use super::executor::Executor;
 use super::joined;
 use crate::plan::array::Lanes;
-use crate::plan::instruction::{Fusion, Route, TileCall, TileOperand, TileOperands};
+use crate::plan::instruction::{Route, TileCall, TileOperand, TileOperands};
 use crate::plan::{MapStrategy, Tiling};
 use crate::read::lookups::LookupCache;
 use crate::read::nest::{ArrayKind, LoopId};
 use crate::simd::CHUNK;
-use crate::tile::fold::MOST_SIDE_BY_SIDE;
 use crate::tile::{Cursor, ParameterCursors, Picked, PlainRows, Tile};
 use crate::types::order::{LANES, write_taps};
 use crate::types::program::StepKind;
@@ -93,54 +92,21 @@ impl Executor<'_> {
         tiling.sides().map(|id| self.ranges[id.index()].1)
     }
 
-    /// The [plain rows](Tile::plain_rows) of the present tile, once its operands have been pointed.
-    fn plain_rows(&self, calls: [Option<&TileCall>; 2], [rows, cols]: [usize; 2]) -> PlainRows {
-        let mut plain =
-            PlainRows { start: 0, end: rows, are_joined: true, are_padded: cols < CHUNK };
-        // The rows that a chunk from the start of one may run on into.
-        let mut overrun = 0;
-        let operands_of = |call: &TileCall| &self.plan.operands[call.operands.range()];
-        for operand in calls.into_iter().flatten().flat_map(operands_of) {
-            let pointer = &self.pointers[operand.stream.index()];
-            // SAFETY: a pointer that is in use always has its picks, if only `Picked::INSIDE`.
-            let picked = unsafe { &*pointer.picked };
-            let is_plain = operand.kind == ArrayKind::Elements
-                && operand.dtype.bits() > 4
-                && picked.row_offsets.is_null();
-            plain.start = plain.start.max(picked.whole_rows.0);
-            plain.end = if is_plain { plain.end.min(picked.whole_rows.1) } else { 0 };
-            plain.are_joined &=
-                pointer.data.row == pointer.data.chunk / CHUNK as isize * cols as isize;
-            if plain.are_padded && !self.call.request.program.streams[operand.stream].is_written {
-                // Whatever lies between two rows of such an input is its own.
-                let raw = self
-                    .plan
-                    .array(operand.array)
-                    .operand()
-                    .map(|id| &self.call.request.operands[id.index()]);
-                plain.are_padded = matches!(operand.route, Route::InPlace)
-                    && operand.row_step > 0
-                    && raw.is_some_and(|raw| !raw.may_alias && raw.layout.has_no_gaps());
-                overrun = overrun.max((CHUNK - cols).div_ceil(operand.row_step.max(1) as usize));
-            }
-        }
-        if plain.are_padded {
-            plain.end = plain.end.saturating_sub(overrun);
-        }
-        if plain.end >= plain.start + MOST_SIDE_BY_SIDE { plain } else { PlainRows::default() }
-    }
-
-    /// Does the work of a reduction and of the last map for the present tile, in the fastest way that
-    /// suits it.
-    pub(super) fn reduce_and_map(&mut self, reduction: &TileCall, map: &TileCall, fusion: Fusion) {
-        if fusion.compares_codes && self.compare_codes(reduction, map) {
-            return;
-        }
-        let tiling = self.plan.tiling(self.call.request.program.steps[map.step].frame);
-        // Short rows would each take a masked store, whereas the map alone can join them.
-        if !IS_SMALL && fusion.shares_function && self.range(tiling.cols).len >= CHUNK {
+    /// Does the work of a reduction and of the last map for the present tile.
+    pub(super) fn reduce_and_map(&mut self, reduction: &TileCall, map: &TileCall) {
+        let steps = self.call.request.program.steps;
+        let tiling = self.plan.tiling(steps[map.step].frame);
+        // The map alone can join short rows, and would do so with less than half the work.
+        if !IS_SMALL && self.range(tiling.cols).len >= CHUNK / 2 {
+            self.point(reduction.operands);
             self.point(map.operands);
-            return self.call_tile_with(reduction, Some(map));
+            let extent @ [_, cols, _] =
+                self.extent_of(self.plan.tiling(steps[reduction.step].frame));
+            let plain_rows = self.plain_rows(reduction, Some(map), extent);
+            // A short row that is not padded takes a masked store.
+            if cols >= CHUNK || plain_rows.padded != 0 && self.plan.has_picks() {
+                return self.call_pointed(reduction, Some(plain_rows));
+            }
         }
         self.call_tile(reduction);
         self.call_tile(map);
@@ -149,11 +115,13 @@ impl Executor<'_> {
     /// Calls a step's tile function for the present tile.
     #[inline]
     pub(super) fn call_tile(&mut self, call: &TileCall) {
-        self.call_tile_with(call, None);
+        self.point(call.operands);
+        self.call_pointed(call, None);
     }
 
-    /// The same for a function that also runs a map, if one is given. That must have been pointed.
-    fn call_tile_with(&mut self, call: &TileCall, map: Option<&TileCall>) {
+    /// The same, once its operands have been pointed. If it is to run the last map too, `with_map` has the plain
+    /// rows of both.
+    fn call_pointed(&mut self, call: &TileCall, with_map: Option<PlainRows>) {
         let step = &self.call.request.program.steps[call.step];
         let tiling = self.plan.tiling(step.frame);
         let [rows, cols, taps] = self.extent_of(tiling);
@@ -167,7 +135,6 @@ impl Executor<'_> {
         {
             write_taps(&mut self.tap_order[..taps]);
         }
-        self.point(call.operands);
         let functions = self.call.machine.steps[call.step.index()];
         let function = functions[usize::from(is_across)][self.call.cpu.slot()];
         let tile = Tile {
@@ -176,13 +143,15 @@ impl Executor<'_> {
             taps: &self.tap_order[..if is_across { taps } else { 0 }],
             numbers: self.plan.numbers,
             may_overlap: call.can_overlap && !self.call.is_in_place && cols > CHUNK,
-            plain_rows: if is_across && !IS_SMALL {
-                self.plain_rows([Some(call), map], [rows, cols])
-            } else {
-                PlainRows::default()
+            plain_rows: match with_map {
+                Some(plain_rows) => plain_rows,
+                None if is_across && !IS_SMALL && self.plan.has_picks() => {
+                    self.plain_rows(call, None, [rows, cols, taps])
+                }
+                None => PlainRows::default(),
             },
             ahead: if call.prefetches { rows } else { 0 },
-            has_map: map.is_some(),
+            has_map: with_map.is_some(),
             resumes: false,
             scattered: &[],
         };

@@ -77,7 +77,7 @@ pub(crate) enum Instruction {
     Epilogue { body: BodyId },
     /// Does the work of a reduction across rows and of the last map at once, if the tile suits that.
     /// Otherwise it calls both tile functions.
-    ReduceAndMap { reduction: TileCall, map: TileCall, fusion: Fusion },
+    ReduceAndMap { reduction: TileCall, map: TileCall },
     /// Adds the present range of a product's list to a tile of its results, with microkernels.
     Multiply(MultiplyCall),
     /// The same for a product in which each lane has operands of its own.
@@ -86,15 +86,6 @@ pub(crate) enum Instruction {
     Merge { totals: TotalsId, phase: MergePhase },
     /// Gives a tile of results the value of a reduction over nothing, if its list's range is empty.
     SetIfEmpty { frame: FrameId, results: ArrayId, reduction: Reduction },
-}
-
-/// The ways in which a reduction and the map after it may run as one. The first is the faster.
-#[derive(Clone, Copy)]
-pub(crate) struct Fusion {
-    /// An extreme of 8-bit codes need not decode them, if their parameters allow that.
-    pub(crate) compares_codes: bool,
-    /// The reduction's tile function [has the map](crate::tile::Tile::has_map) too.
-    pub(crate) shares_function: bool,
 }
 
 /// How far a loop goes at a time.

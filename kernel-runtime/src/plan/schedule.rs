@@ -247,7 +247,7 @@ impl<'a> Schedule<'a> {
     }
 
     /// The step of an array along a loop, if it is the same throughout.
-    #[inline]
+    #[inline(never)]
     pub(super) fn step(&self, array: &Array, id: LoopId) -> Option<isize> {
         array.step(self.nest(), id)
     }

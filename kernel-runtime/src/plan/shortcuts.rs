@@ -3,11 +3,11 @@
 use super::Schedule;
 use super::array::Lanes;
 use super::dense::{MAX_TABLES, MapStrategy};
-use super::instruction::{Fusion, Instruction, Route, TileCall, TileOperand};
+use super::instruction::{Instruction, Route, TileCall, TileOperand};
 use super::lower::{Code, Full};
-use crate::read::nest::{DimSet, LoopId};
+use crate::read::nest::LoopId;
 use crate::types::Dtype;
-use crate::types::program::{Fold, StepId};
+use crate::types::program::StepId;
 use crate::types::scratch::IS_SMALL;
 
 /// Chooses the strategy of the last step, and fuses that step with the one whose results it reads where
@@ -16,9 +16,9 @@ pub(super) fn apply(schedule: &mut Schedule<'_>, code: &mut Code<'_>) -> Result<
     let last = StepId(schedule.request.program.steps.len() as u8 - 1);
     let Some((place, map)) = only_call_of(code, last) else { return Ok(()) };
     schedule.outline.strategy = map_strategy(schedule, code, map).unwrap_or_default();
-    if let Some((earlier, reduction, fusion)) = fusible_reduction(schedule, code, place, map) {
+    if !IS_SMALL && let Some((earlier, reduction)) = fusible_reduction(schedule, code, place, map) {
         // No step between the two reads the results, so the reduction can wait for the map.
-        code.lines[place].instruction = Instruction::ReduceAndMap { reduction, map, fusion };
+        code.lines[place].instruction = Instruction::ReduceAndMap { reduction, map };
         code.remove_line(earlier);
     } else if !IS_SMALL && let Some(start) = start_of_fusible_epilogue(schedule, code, place) {
         code.wrap_rest_of_body(start, |body| Instruction::Epilogue { body })?;
@@ -43,7 +43,7 @@ fn fusible_reduction(
     code: &Code<'_>,
     place: usize,
     map: TileCall,
-) -> Option<(usize, TileCall, Fusion)> {
+) -> Option<(usize, TileCall)> {
     let program = schedule.request.program;
     let (earlier, reduction) = only_call_of(code, program.fold_with_map?)?;
     let [from, to] = [reduction, map].map(|call| schedule.tiling(program.steps[call.step].frame));
@@ -57,12 +57,8 @@ fn fusible_reduction(
         && matches!(results.route, Route::InPlace)
         && code.operands[map.operands.range()].iter().any(reads_in_place)
         && schedule.request.operands.iter().all(|raw| !raw.may_alias);
-    let fusion = Fusion {
-        compares_codes: can_compare_codes(schedule, code, reduction, map),
-        shares_function: !IS_SMALL && map.can_overlap && reduction.joined_taps.is_none(),
-    };
-    let is_fused = has_same_tiles && (fusion.compares_codes || fusion.shares_function);
-    is_fused.then_some((earlier, reduction, fusion))
+    let is_fused = has_same_tiles && map.can_overlap && reduction.joined_taps.is_none();
+    is_fused.then_some((earlier, reduction))
 }
 
 /// The first line of the program's simple epilogue, whose tile function is called at `place`. It must
@@ -152,31 +148,4 @@ fn map_strategy(schedule: &Schedule<'_>, code: &Code<'_>, call: TileCall) -> Opt
         elements,
         if may_stream { tiling.size.cols } else { 0 },
     ))
-}
-
-/// Whether a program is one extreme of 8-bit codes and a map of that to 8 bits,
-/// with dense rows of which all or none are inside.
-fn can_compare_codes(
-    schedule: &Schedule<'_>,
-    code: &Code<'_>,
-    reduction: TileCall,
-    map: TileCall,
-) -> bool {
-    let [first, _] = schedule.request.program.steps else { return false };
-    if !matches!(first.folds(), [Fold { terms: Some(_), .. }]) || first.only.is_some() {
-        return false;
-    }
-    let [codes, _] = &code.operands[reduction.operands.range()] else { return false };
-    let [extremes, output] = &code.operands[map.operands.range()] else { return false };
-    let is_bytes = |operand: &TileOperand| {
-        matches!(operand.dtype, Dtype::U8 | Dtype::I8) && operand.lanes == Lanes::Each
-    };
-    let array = code.array(schedule, codes.array);
-    is_bytes(codes)
-        && is_bytes(output)
-        && !matches!(codes.route, Route::Staged { .. })
-        && array.looked_up == DimSet::default()
-        && !array.bounded.meets(&schedule.loops[schedule.tiling(first.frame).cols])
-        && code.array(schedule, extremes.array).is_intermediate()
-        && schedule.request.working_type == Dtype::F32
 }

@@ -102,12 +102,12 @@ impl Printer<'_, '_> {
                 self.line(level, 0, format_args!("finish in registers, or else:"))?;
                 self.nested(level, body, LevelKind::If)
             }
-            Instruction::ReduceAndMap { reduction, map, fusion } => {
-                let how = match fusion.compares_codes {
-                    true => "compare codes if the parameters allow it",
-                    false => "map the results of long rows in registers",
-                };
-                self.line(level, 0, format_args!("{how}, or else:"))?;
+            Instruction::ReduceAndMap { reduction, map } => {
+                self.line(
+                    level,
+                    0,
+                    format_args!("map the results of long rows in registers, or else:"),
+                )?;
                 self.tile(level, reduction).and_then(|()| self.tile(level, map))
             }
             Instruction::Multiply(call) => self.product(level, call),

@@ -3,7 +3,7 @@
 //! Transposes use the backend's primitive. The loops for short inner axes have constant strides,
 //! which the compiler turns into shuffles.
 
-use crate::simd::{CHUNK, RoutineSimd};
+use crate::simd::{CHUNK, RoutineSimd, Simd, tokens::Scalar};
 use crate::types::scratch::IS_SMALL;
 use crate::types::{Cpu, Dtype};
 
@@ -118,84 +118,103 @@ impl Move {
 
     /// Copies the elements, and touches no others.
     pub(crate) fn copy(self, cpu: Cpu, dtype: Dtype) {
-        let routine = match dtype.bits() {
-            _ if self.rows == 0 || self.cols == 0 => return,
-            4 => super::nibbles::copy,
-            8 => copy_8,
-            16 => copy_16,
-            32 => copy_32,
-            _ => copy_64,
+        if self.rows == 0 || self.cols == 0 {
+            return;
+        }
+        let elements = self.straightened();
+        match dtype.bits() {
+            4 => super::nibbles::copy(cpu, &elements),
+            _ if (elements.from.col, elements.to.col) == (1, 1) && elements.cols > 1 => {
+                copy_dense_rows(cpu, &elements.in_bytes(dtype.bytes_for(1)))
+            }
+            8 => copy_8(cpu, &elements),
+            16 => copy_16(cpu, &elements),
+            32 => copy_32(cpu, &elements),
+            _ => copy_64(cpu, &elements),
+        }
+    }
+
+    /// The bytes of dense rows, whose elements have this size.
+    fn in_bytes(self, size: usize) -> Self {
+        let in_bytes = |grid: Grid| Grid {
+            offset: grid.offset.wrapping_mul(size as isize),
+            row: grid.row.wrapping_mul(size as isize),
+            ..grid
         };
-        routine(cpu, &self.straightened());
+        Self { from: in_bytes(self.from), to: in_bytes(self.to), cols: self.cols * size, ..self }
     }
 }
 
+dispatch!(fn copy_dense_rows(bytes: &Move) = copy_dense_rows_with[];);
 dispatch!(fn copy_8(elements: &Move) = copy_elements[u8];);
 dispatch!(fn copy_16(elements: &Move) = copy_elements[u16];);
 dispatch!(fn copy_32(elements: &Move) = copy_elements[u32];);
 dispatch!(fn copy_64(elements: &Move) = copy_elements[u64];);
 
-/// Chooses the loop for the strides and the size of a straightened move.
+/// Chooses the loop for the length of some dense rows, which have two bytes or more.
+#[inline(always)]
+fn copy_dense_rows_with<S: RoutineSimd>(s: S, &bytes: &Move) {
+    let Move { from, to, rows, cols } = bytes;
+    match cols {
+        ..4 => copy_rows::<S, 2>(s, bytes),
+        _ if IS_SMALL => copy_rows::<S, 4>(s, bytes),
+        4..8 => copy_rows::<S, 4>(s, bytes),
+        8..16 => copy_rows::<S, 8>(s, bytes),
+        16..32 => copy_rows::<S, 16>(s, bytes),
+        32..64 => copy_rows::<S, 32>(s, bytes),
+        64..LONG_ROW_BYTES => copy_rows::<S, 64>(s, bytes),
+        // SAFETY: each row is in the rectangle.
+        _ => (0..rows).for_each(|row| unsafe {
+            to.at::<u8>(row, 0).copy_from_nonoverlapping(from.at(row, 0), cols)
+        }),
+    }
+}
+
+/// Chooses the loop for the strides and the size of a straightened move, whose rows are not dense.
 #[inline(always)]
 fn copy_elements<S: RoutineSimd, T: Copy>(s: S, &elements: &Move) {
     let Move { from, to, rows, cols } = elements;
     let size = size_of::<T>();
     let transposes = from.row == 1 && to.col == 1 && rows > 1;
+    // A shuffle of two or four elements gains too little to repay its code.
+    let shuffles = S::LANES > 1 && size < size_of::<u64>();
     // With its steps as constants, the compiler can vectorize a strided loop.
     let stepping = |col| Move { from: Grid { col, ..from }, to: Grid { col: 1, ..to }, ..elements };
     match (from.col, to.col) {
-        // A microcontroller has no shuffles for the cases below to become, and little room for
-        // them.
-        _ if IS_SMALL && (from.col != 1 || to.col != 1 || cols * size < 4) => {
-            strided::<T>(elements)
-        }
-        _ if IS_SMALL => copy_rows::<S, T, 4>(s, elements),
-        (1, 1) if cols > 1 => match cols * size {
-            ..4 => copy_rows::<S, T, 2>(s, elements),
-            4..8 => copy_rows::<S, T, 4>(s, elements),
-            8..16 => copy_rows::<S, T, 8>(s, elements),
-            16..32 => copy_rows::<S, T, 16>(s, elements),
-            32..64 => copy_rows::<S, T, 32>(s, elements),
-            64..LONG_ROW_BYTES => copy_rows::<S, T, 64>(s, elements),
-            // SAFETY: each row is in the rectangle.
-            bytes => (0..rows).for_each(|row| unsafe {
-                to.at::<T>(row, 0)
-                    .cast::<u8>()
-                    .copy_from_nonoverlapping(from.at::<T>(row, 0).cast(), bytes)
-            }),
-        },
+        // A microcontroller has little room for the cases below.
+        _ if IS_SMALL => one_by_one::<T>(elements),
         (0, 1) if cols == CHUNK => splat::<T>(Move { cols: CHUNK, ..elements }),
         (0, 1) if cols > 4 => splat::<T>(elements),
-        _ if transposes && cols == 2 && to.row == 2 => interleave::<T, 2>(elements),
-        _ if transposes && cols == 3 && to.row == 3 => interleave::<T, 3>(elements),
-        _ if transposes && cols == 4 && to.row == 4 => interleave::<T, 4>(elements),
-        (2, _) if transposes && rows == 2 => separate::<T, 2>(elements),
-        (3, _) if transposes && rows == 3 => separate::<T, 3>(elements),
-        (4, _) if transposes && rows == 4 => separate::<T, 4>(elements),
+        _ if shuffles && transposes && cols == 2 && to.row == 2 => interleave::<T, 2>(elements),
+        _ if shuffles && transposes && cols == 3 && to.row == 3 => interleave::<T, 3>(elements),
+        _ if shuffles && transposes && cols == 4 && to.row == 4 => interleave::<T, 4>(elements),
+        (2, _) if shuffles && transposes && rows == 2 => separate::<T, 2>(elements),
+        (3, _) if shuffles && transposes && rows == 3 => separate::<T, 3>(elements),
+        (4, _) if shuffles && transposes && rows == 4 => separate::<T, 4>(elements),
         _ if transposes && S::TRANSPOSES_LINES && size == 4 && rows.min(cols) >= 16 => {
             transpose::<S, T, true>(s, elements)
         }
         _ if transposes && rows * size >= 16 && cols * size >= 32 => {
             transpose::<S, T, false>(s, elements)
         }
-        _ if cols < 8 && rows > cols => strided::<T>(elements.transposed()),
-        (-1, 1) => strided::<T>(stepping(-1)),
-        (2, 1) => strided::<T>(stepping(2)),
-        (3, 1) => strided::<T>(stepping(3)),
-        (4, 1) => strided::<T>(stepping(4)),
-        _ => strided::<T>(elements),
+        _ if cols < 8 && rows > cols => one_by_one::<T>(elements.transposed()),
+        (-1, 1) if shuffles => strided::<T>(stepping(-1)),
+        (2, 1) if shuffles => strided::<T>(stepping(2)),
+        (3, 1) if shuffles => strided::<T>(stepping(3)),
+        (4, 1) if shuffles => strided::<T>(stepping(4)),
+        _ => one_by_one::<T>(elements),
     }
 }
 
-/// Copies dense rows `BYTES` at a time, without the cost of a call. The last move of a row overlaps
+/// Copies dense rows of bytes `BYTES` at a time, without the cost of a call. The last move of a row overlaps
 /// the one before it.
 #[inline(always)]
-fn copy_rows<S: RoutineSimd, T, const BYTES: usize>(s: S, Move { from, to, rows, cols }: Move) {
-    assert!((from.col, to.col) == (1, 1) && cols * size_of::<T>() >= BYTES);
-    let last = cols * size_of::<T>() - BYTES;
+fn copy_rows<S: RoutineSimd, const BYTES: usize>(s: S, Move { from, to, rows, cols }: Move) {
+    assert!((from.col, to.col) == (1, 1) && cols >= BYTES);
+    let last = cols - BYTES;
     let copy = |row: usize, at: usize| {
-        let from = from.at::<T>(row, 0).cast::<u8>();
-        let to = to.at::<T>(row, 0).cast::<u8>();
+        let from = from.at::<u8>(row, 0);
+        let to = to.at::<u8>(row, 0);
         // SAFETY: the bytes are in a row of the rectangle.
         unsafe { to.add(at).copy_from_nonoverlapping(from.add(at), BYTES) }
     };
@@ -216,6 +235,29 @@ fn copy_rows<S: RoutineSimd, T, const BYTES: usize>(s: S, Move { from, to, rows,
     });
 }
 
+/// The loop for any strides. It has no use for vectors, so all backends share it.
+#[inline(never)]
+fn one_by_one<T: Copy>(Move { from, to, rows, cols }: Move) {
+    /// The elements for each test of the loop, which otherwise takes as long as they do.
+    const UNROLLED: usize = if IS_SMALL { 1 } else { 4 };
+    for row in 0..rows {
+        let (mut source, mut target) = (from.at::<T>(row, 0), to.at::<T>(row, 0));
+        let mut copy_next = || {
+            // SAFETY: this is called once for each element of the row.
+            unsafe { target.write_unaligned(source.read_unaligned()) };
+            source = source.wrapping_offset(from.col);
+            target = target.wrapping_offset(to.col);
+        };
+        let mut left = cols;
+        while left >= UNROLLED {
+            (0..UNROLLED).for_each(|_| copy_next());
+            left = Scalar.opaque(left - UNROLLED);
+        }
+        (0..left).for_each(|_| copy_next());
+    }
+}
+
+/// The same for strides that are constants.
 #[inline(always)]
 fn strided<T: Copy>(Move { from, to, rows, cols }: Move) {
     for row in 0..rows {

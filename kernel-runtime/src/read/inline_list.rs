@@ -19,18 +19,17 @@ impl<T: Copy + Default, const MOST: usize> Default for InlineList<T, MOST> {
 }
 
 impl<T: Copy, const MOST: usize> InlineList<T, MOST> {
-    #[inline]
+    #[inline(never)]
     pub(crate) fn insert(&mut self, place: usize, item: T) {
-        for i in (place..self.len()).rev() {
-            self.items[i + 1] = self.items[i];
-        }
+        self.items.copy_within(place..usize::from(self.len), place + 1);
         self.items[place] = item;
         self.len += 1;
     }
 
     #[inline]
     pub(crate) fn push(&mut self, item: T) {
-        self.insert(self.len(), item);
+        self.items[usize::from(self.len)] = item;
+        self.len += 1;
     }
 
     /// Pushes an item if there is room.
@@ -39,12 +38,10 @@ impl<T: Copy, const MOST: usize> InlineList<T, MOST> {
         (self.len() < MOST).then(|| self.push(item))
     }
 
-    #[inline]
+    #[inline(never)]
     pub(crate) fn remove(&mut self, place: usize) -> T {
         let item = self[place];
-        for i in place + 1..self.len() {
-            self.items[i - 1] = self.items[i];
-        }
+        self.copy_within(place + 1.., place);
         self.len -= 1;
         item
     }

@@ -3,8 +3,10 @@
 use super::nest::{DimId, MAX_DIMS};
 use super::picking::Bound;
 use super::{LoopRange, Reader};
+use crate::tile::Interior;
 use crate::types::scratch::IS_SMALL;
 use arrayvec::ArrayVec;
+use core::ops::Range;
 
 const WORD_BITS: usize = u32::BITS as usize;
 
@@ -19,10 +21,22 @@ struct TileDims {
 impl Reader<'_> {
     /// Clears the bit of each position that is outside, in a tile of rows, taps and lanes. The pitches
     /// count bits, and those of the rows and the taps are whole words.
-    pub(crate) fn clear_outside(&self, ranges: [LoopRange; 3], words: &mut [u32]) {
-        if !IS_SMALL && let Some((bounds, dims)) = self.plain_bounds(ranges) {
-            return bounds.iter().for_each(|bound| self.clear_beyond(bound, ranges, dims, words));
+    pub(crate) fn clear_outside(&self, ranges: [LoopRange; 3], words: &mut [u32]) -> Interior {
+        let [rows, _, lanes] = ranges;
+        let row_words = rows.pitch / WORD_BITS;
+        match self.plain_bounds(ranges).filter(|_| !IS_SMALL) {
+            Some((bounds, TileDims { row: Some(dim), lane: None })) if lanes.len == WORD_BITS => {
+                return self.clear_whole_words(bounds, ranges, dim, words);
+            }
+            Some((bounds, dims)) => {
+                bounds.iter().for_each(|bound| self.clear_beyond(bound, ranges, dims, words))
+            }
+            None => self.clear_by_areas(ranges, words),
         }
+        Interior::of_rows(first_whole_rows(words, row_words))
+    }
+
+    fn clear_by_areas(&self, ranges: [LoopRange; 3], words: &mut [u32]) {
         self.each_area(&ranges, &mut |area, is_inside| {
             if !is_inside {
                 area.each_rectangle_there(&mut |bits, rows, cols| {
@@ -51,6 +65,83 @@ impl Reader<'_> {
         suits.then_some((&picking.bounds, dims))
     }
 
+    /// The reader's indices at the start of some ranges.
+    fn first_indices(&self, ranges: [LoopRange; 3]) -> ArrayVec<usize, MAX_DIMS> {
+        let mut indices = ArrayVec::<_, MAX_DIMS>::from_iter(self.indices.iter().copied());
+        for range in ranges {
+            let position = self.nest.indices(range.id, range.start);
+            position.for_each(|(dim, index)| indices[dim.index()] = index);
+        }
+        indices
+    }
+
+    /// Calls `visit` with each tap and the rows at which it is inside, which run along `row_dim`.
+    fn each_tap(
+        &self,
+        bounds: &[Bound],
+        ranges @ [rows, taps, _]: [LoopRange; 3],
+        row_dim: DimId,
+        visit: &mut dyn FnMut(usize, Range<usize>),
+    ) {
+        let mut indices = self.first_indices(ranges);
+        for tap in 0..taps.len {
+            let mut inside = 0..rows.len;
+            for bound in bounds {
+                let first = bound.position.at(&indices);
+                let (start, end) = match bound.position.slope(row_dim) {
+                    0 => (0, if (0..bound.len).contains(&first) { rows.len } else { 0 }),
+                    // These need no division.
+                    1 => bound.steps_inside((first, first), 1, rows.len),
+                    2 => bound.steps_inside((first, first), 2, rows.len),
+                    slope => bound.steps_inside((first, first), slope, rows.len),
+                };
+                inside = inside.start.max(start)..inside.end.min(end);
+            }
+            visit(tap, inside);
+            self.nest.step(taps.id, &mut indices);
+        }
+    }
+
+    /// Clears the masks of a tile whose lanes are all inside or all outside, as the channels of a pixel are. At the
+    /// top of an image many taps are outside for every row, so the rows start as copies of the first.
+    fn clear_whole_words(
+        &self,
+        bounds: &[Bound],
+        ranges @ [rows, taps, _]: [LoopRange; 3],
+        row_dim: DimId,
+        words: &mut [u32],
+    ) -> Interior {
+        let (row_words, tap_words) = (rows.pitch / WORD_BITS, taps.pitch / WORD_BITS);
+        let (mut first_read, mut last_read, mut read) = (taps.len, 0, 0);
+        let mut whole = (0, rows.len);
+        self.each_tap(bounds, ranges, row_dim, &mut |tap, inside| {
+            if inside.is_empty() {
+                words[tap * tap_words] = 0;
+            } else {
+                (first_read, last_read, read) = (first_read.min(tap), tap, read + 1);
+                whole = (whole.0.max(inside.start), whole.1.min(inside.end));
+            }
+        });
+        let mut done = if read == taps.len { rows.len } else { 1 };
+        while done < rows.len {
+            let more = done.min(rows.len - done);
+            words.copy_within(..more * row_words, done * row_words);
+            done += more;
+        }
+        self.each_tap(bounds, ranges, row_dim, &mut |tap, inside| {
+            if !inside.is_empty() {
+                let outside = (0..inside.start).chain(inside.end..rows.len);
+                outside.for_each(|row| words[tap * tap_words + row * row_words] = 0);
+            }
+        });
+        let whole_if = |is_so: bool| if is_so && whole.0 < whole.1 { whole } else { (0, 0) };
+        Interior {
+            whole_rows: whole_if(read == taps.len),
+            read_taps: (first_read, last_read + 1),
+            rows_of_read_taps: whole_if(first_read + read == last_read + 1),
+        }
+    }
+
     /// Clears the bits that are beyond a bound. Those inside are one range of each line of lanes.
     fn clear_beyond(
         &self,
@@ -61,11 +152,7 @@ impl Reader<'_> {
     ) {
         let row_slope = dims.row.map_or(0, |dim| bound.position.slope(dim));
         let lane_slope = dims.lane.map_or(0, |dim| bound.position.slope(dim));
-        let mut indices = ArrayVec::<_, MAX_DIMS>::from_iter(self.indices.iter().copied());
-        for range in [rows, taps, lanes] {
-            let position = self.nest.indices(range.id, range.start);
-            position.for_each(|(dim, index)| indices[dim.index()] = index);
-        }
+        let mut indices = self.first_indices([rows, taps, lanes]);
         for tap in 0..taps.len {
             let in_first_row = bound.position.at(&indices);
             self.nest.step(taps.id, &mut indices);
@@ -80,12 +167,6 @@ impl Reader<'_> {
             let before = (0..searched).find(is_whole).unwrap_or(rows.len);
             let after = (before..rows.len).rfind(is_whole).map_or(before, |last| last + 1);
             let (first_word, row_words) = (tap * taps.pitch / WORD_BITS, rows.pitch / WORD_BITS);
-            if lane_slope == 0 && lanes.len == WORD_BITS {
-                for outside in [0..before, after..rows.len] {
-                    outside.for_each(|row| words[first_word + row * row_words] = 0);
-                }
-                continue;
-            }
             for row in (0..before).chain(after..rows.len) {
                 let first = in_first_row + row_slope * row as isize;
                 let (start, end) = match lane_slope {
@@ -101,6 +182,16 @@ impl Reader<'_> {
             }
         }
     }
+}
+
+/// The start and the end of the first rows that are inside throughout. With no `row_words`, all rows are alike.
+fn first_whole_rows(words: &[u32], row_words: usize) -> (usize, usize) {
+    let is_whole = |row: &[u32]| row.iter().fold(u32::MAX, |all, word| all & word) == u32::MAX;
+    if row_words == 0 {
+        return (0, if is_whole(words) { usize::MAX } else { 0 });
+    }
+    let start = words.chunks(row_words).take_while(|row| !is_whole(row)).count();
+    (start, start + words.chunks(row_words).skip(start).take_while(|row| is_whole(row)).count())
 }
 
 /// Clears the bits from `start` up to `end`.

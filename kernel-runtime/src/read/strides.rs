@@ -2,7 +2,7 @@
 //!
 //! An operand has up to three arrays: its elements, its scales and its zero points.
 
-use super::nest::{DimId, Linear, LoopId, MAX_DIMS, Nest};
+use super::nest::{DimId, DimSet, Linear, LoopId, MAX_DIMS, Nest};
 use crate::types::operand::{Parameters, Sharing};
 use crate::types::{Dtype, Format, Layout, MAX_RANK, Raw};
 
@@ -195,9 +195,16 @@ impl Strides {
     /// The offset at a position along each dim.
     #[inline(always)]
     pub(crate) fn offset_at(&self, indices: &[usize]) -> isize {
+        self.offset_along(DimSet::first(indices.len()), indices)
+    }
+
+    /// The same, if the position is 0 along all but some dims.
+    #[inline(always)]
+    pub(crate) fn offset_along(&self, dims: DimSet, indices: &[usize]) -> isize {
         let mut offset = self.offset;
-        for (&index, stride) in indices.iter().zip(&self.by_dim) {
-            offset = offset.wrapping_add(stride.wrapping_mul(index as isize));
+        for dim in dims.members() {
+            offset =
+                offset.wrapping_add(self.stride(dim).wrapping_mul(indices[dim.index()] as isize));
         }
         match self.block.and_then(|block| Some((block.dim, *indices.get(block.dim.index())?))) {
             Some((dim, index)) => offset

@@ -359,7 +359,12 @@ impl<const VNNI: bool> RoutineSimd for Avx2<VNNI> {
     const SUMS_PAIRS: bool = !VNNI;
 
     #[inline(always)]
-    fn dot_pairs<const STEPS: usize>(self, sum: I32, left: [I32; STEPS], right: [I32; STEPS]) -> I32 {
+    fn dot_pairs<const STEPS: usize>(
+        self,
+        sum: I32,
+        left: [I32; STEPS],
+        right: [I32; STEPS],
+    ) -> I32 {
         // SAFETY: `self` exists only if the CPU has AVX2.
         unsafe {
             let mut pairs = _mm256_setzero_si256();

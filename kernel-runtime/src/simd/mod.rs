@@ -469,6 +469,16 @@ pub fn settled(mut address: *const u8) -> *const u8 {
     address
 }
 
+/// Keeps the optimizer from merging the code before this with the end of another branch.
+#[inline(always)]
+pub fn keep_apart() {
+    #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
+    // SAFETY: there is no instruction.
+    unsafe {
+        core::arch::asm!("", options(nomem, nostack, preserves_flags));
+    }
+}
+
 /// Marks a branch as rare, so that the other one gets the registers.
 #[cold]
 #[inline(always)]

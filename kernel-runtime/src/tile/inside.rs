@@ -12,8 +12,7 @@ pub(crate) struct Picked {
     pub(crate) words: *const u32,
     /// The words to the next row, tap and chunk.
     pub(crate) steps: [usize; 3],
-    /// The start and the end of some rows that are inside throughout.
-    pub(crate) whole_rows: (usize, usize),
+    pub(crate) interior: Interior,
     /// Unless it is null, the bytes to add to the address of each row.
     pub(crate) row_offsets: *const isize,
     /// The value outside.
@@ -24,19 +23,27 @@ impl Picked {
     pub(crate) const INSIDE: Self = Self {
         words: &u32::MAX,
         steps: [0; 3],
-        whole_rows: (0, usize::MAX),
+        interior: Interior::of_rows((0, usize::MAX)),
         row_offsets: core::ptr::null(),
         otherwise: 0.0,
     };
+}
 
-    /// The first such rows, of words with this step from row to row.
-    pub(crate) fn find_whole_rows(words: &[u32], step: usize) -> (usize, usize) {
-        let is_whole = |row: &[u32]| row.iter().fold(u32::MAX, |all, word| all & word) == u32::MAX;
-        if step == 0 {
-            return (0, if is_whole(words) { usize::MAX } else { 0 });
-        }
-        let start = words.chunks(step).take_while(|row| !is_whole(row)).count();
-        (start, start + words.chunks(step).skip(start).take_while(|row| is_whole(row)).count())
+/// The parts of a tile that need no masks. Each is a start and an end.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Interior {
+    /// Some rows that are inside throughout.
+    pub(crate) whole_rows: (usize, usize),
+    /// All the other taps are outside for every row.
+    pub(crate) read_taps: (usize, usize),
+    /// Some rows that are inside at all of those taps.
+    pub(crate) rows_of_read_taps: (usize, usize),
+}
+
+impl Interior {
+    /// That of a tile of which only some whole rows are known.
+    pub(crate) const fn of_rows(whole_rows: (usize, usize)) -> Self {
+        Self { whole_rows, read_taps: (0, usize::MAX), rows_of_read_taps: whole_rows }
     }
 }
 
@@ -108,14 +115,20 @@ impl Inside {
     #[inline(always)]
     pub fn or_whole<S: Simd, T: Integer>(
         &self,
+        s: S,
         bits: u32,
         nth: usize,
         v: Wholes<S, T>,
     ) -> Wholes<S, T> {
-        if S::LANES > 1 && bits == u32::MAX {
-            return v;
+        let otherwise = Wholes::splat(T::truncated(self.otherwise));
+        match bits {
+            u32::MAX if S::LANES > 1 => v,
+            0 if S::LANES > 1 => otherwise,
+            _ => {
+                let is_inside = Self::mask::<S, f32>(s, s.opaque(bits as usize) as u32, nth);
+                Wholes::select(Wholes::from_mask::<f32>(s, is_inside), v, otherwise)
+            }
         }
-        v.where_set(bits >> (nth * S::LANES), Wholes::splat(T::truncated(self.otherwise)))
     }
 
     /// `yes` in the lanes with a bit, and `no` in the others.

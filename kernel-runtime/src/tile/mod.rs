@@ -26,7 +26,7 @@ use crate::types::scratch::IS_SMALL;
 pub use direct::{Codable, Direct};
 pub use indirect::{Coder, Indirect, read_chunk, write_chunk, write_positions};
 pub use inside::Inside;
-pub(crate) use inside::Picked;
+pub(crate) use inside::{Interior, Picked};
 pub use place::{Place, Spare};
 pub use plain::{Odd, Plain, Quotient};
 pub use scaled::Scaled;
@@ -81,7 +81,7 @@ pub struct Tile<'a> {
     /// The rows that a reduction over a window may read without looking at the mask.
     pub plain_rows: PlainRows,
     /// Whether a reduction across rows is to run the last map too, and store none of its own results.
-    /// The rows must then have a chunk or more, and the pointers of the map must allow an overlap.
+    /// Each plain row must then have a chunk or be padded, and the pointers of the map must allow an overlap.
     pub has_map: bool,
     /// Whether a sum across rows that [can](crate::types::program::Step::can_resume) starts from what
     /// its results hold.
@@ -100,8 +100,9 @@ pub struct PlainRows {
     pub end: usize,
     /// Whether each continues in the next, in the terms and in the results, so that they are one row.
     pub are_joined: bool,
-    /// Whether a whole chunk can be read from the start of each, however short it is.
-    pub are_padded: bool,
+    /// A whole chunk can be read from the start of each of the tile's first so many rows, which are short.
+    /// They need not be plain, but either all the plain rows are among them or none is.
+    pub padded: usize,
 }
 
 impl<'a> Tile<'a> {

@@ -172,19 +172,6 @@ impl<S: Simd, T: Integer> Wholes<S, T> {
         )
     }
 
-    /// `self` in each lane whose bit is set, from the lowest, and `other` in the rest.
-    #[inline(always)]
-    pub(super) fn where_set(self, bits: u32, other: Self) -> Self {
-        Self::select(
-            Wholes::from_fn(
-                #[inline(always)]
-                |i| bits & 1 << i != 0,
-            ),
-            self,
-            other,
-        )
-    }
-
     lanewise! {
         min(a, b) -> T = a.min(b);
         max(a, b) -> T = a.max(b);
@@ -417,6 +404,9 @@ macro_rules! in_bytes {
             #[inline(always)]
             fn store_wholes<S: Simd, T: Integer>(_: S, to: Out<Self>, chunk: S::Chunk<Wholes<S, T>>) {
                 each_vector!(nth of S { to.set(nth, chunk[nth].wrap::<Self>()) });
+                // The optimizer would otherwise share all lanes but the first with a like store in another
+                // branch, and then find no whole vector to store.
+                simd::keep_apart();
             }
         }
     )*};

@@ -322,8 +322,6 @@ pub struct Fold {
     pub kind: Reduction,
     /// For a position, the stream after this one holds the extreme.
     pub result: StreamId,
-    /// The stream that its terms are, if they need no arithmetic and any `else` changes no result.
-    pub terms: Option<StreamId>,
     /// Whether it is in integer lanes.
     pub is_whole: bool,
 }

@@ -94,7 +94,11 @@ impl<'a> Graph<'a> {
         let mut graph = Self {
             network: Network::new(),
             values: BTreeMap::new(),
-            sources: sources.collect(),
+            // Collecting them would link a sort, which takes 12 KiB.
+            sources: sources.fold(BTreeMap::new(), |mut all, (name, source)| {
+                all.insert(name, source);
+                all
+            }),
             lengths: Lengths { lens: lengths.lens.clone(), names: lengths.names.clone() },
             bindings: Bindings::default(),
             mistake: None,

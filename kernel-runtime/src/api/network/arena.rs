@@ -1,9 +1,8 @@
 //! Packs buffers into one allocation. Two share bytes only if no step needs both.
 
 use crate::Error;
-use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
-use core::ops::RangeInclusive;
+use core::ops::{Range, RangeInclusive};
 
 /// A cache line: the unit of the arena, and its alignment.
 #[derive(Clone, Copy)]
@@ -36,46 +35,38 @@ pub(in crate::api) fn zeroed(lines: usize) -> Result<Vec<Line>, Error> {
 /// The unused lines below the top of the arena.
 #[derive(Default)]
 struct Gaps {
-    by_start: BTreeMap<usize, usize>,
-    by_size: BTreeSet<(usize, usize)>,
+    /// In order, and no two are neighbours.
+    gaps: Vec<Range<usize>>,
     top: usize,
 }
 
 impl Gaps {
-    fn remove(&mut self, start: usize) -> usize {
-        let lines = self.by_start.remove(&start).unwrap_or(0);
-        self.by_size.remove(&(lines, start));
-        lines
-    }
-
     /// Takes lines from the smallest gap that has them, or else from the top.
     fn take(&mut self, lines: usize) -> usize {
-        let Some(&(size, start)) = self.by_size.range((lines, 0)..).next() else {
-            let start = self.top;
-            self.top = start.saturating_add(lines);
-            return start;
-        };
-        self.remove(start);
-        self.give_back(start + lines, size - lines);
+        let fitting = self.gaps.iter_mut().filter(|gap| gap.len() >= lines);
+        let next = fitting.min_by_key(|gap| gap.len()).map_or(&mut self.top, |gap| &mut gap.start);
+        let start = core::mem::replace(next, next.saturating_add(lines));
+        self.gaps.retain(|gap| !gap.is_empty());
         start
     }
 
-    fn give_back(&mut self, mut start: usize, lines: usize) {
+    fn give_back(&mut self, start: usize, lines: usize) {
         if lines == 0 {
             return;
         }
-        let end = start.saturating_add(lines);
-        let end = end + self.remove(end);
-        if let Some((&before, &size)) = self.by_start.range(..start).next_back()
-            && before + size == start
-        {
-            start -= self.remove(before);
+        let mut freed = start..start.saturating_add(lines);
+        let mut place = self.gaps.partition_point(|gap| gap.start < start);
+        if self.gaps.get(place).is_some_and(|after| after.start == freed.end) {
+            freed.end = self.gaps.remove(place).end;
         }
-        if end == self.top {
-            self.top = start;
+        if self.gaps[..place].last().is_some_and(|before| before.end == start) {
+            place -= 1;
+            freed.start = self.gaps.remove(place).start;
+        }
+        if freed.end == self.top {
+            self.top = freed.start;
         } else {
-            self.by_start.insert(start, end - start);
-            self.by_size.insert((end - start, start));
+            self.gaps.insert(place, freed);
         }
     }
 }

@@ -156,7 +156,7 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
     }
     let cols_per_pass = if sweep.taps > MOST_CACHED_TAPS { CHUNK } else { cols };
     // No tap of these rows is outside the operand.
-    let (inside_start, inside_end) = sweep.picked.whole_rows;
+    let (inside_start, inside_end) = sweep.picked.interior.whole_rows;
     for first_col in (0..cols).step_by(cols_per_pass) {
         let columns = || first_col..cols.min(first_col + cols_per_pass);
         let mut row = 0;

@@ -7,11 +7,11 @@
 use super::sweep::{Sweep, column_stride};
 use crate::dot::WORD_BYTES;
 use crate::simd::{self, Real, RoutineSimd};
+use crate::tile::Interior;
 use core::mem::MaybeUninit;
 use core::ops::Range;
 
-/// The most taps and columns of a tile whose lines are left out: a window of 8 x 8, and 4 KiB of stack.
-const MOST_TAPS: usize = 64;
+/// The most columns of a tile whose lines are left out. They take 4 KiB of stack.
 const MOST_COLS: usize = 1024;
 
 /// For each column, what the taps that are left out add to its sum.
@@ -29,33 +29,18 @@ pub(super) unsafe fn without_outside_lines<'a, S: RoutineSimd>(
     remainders: &'a mut Remainders,
 ) -> Option<Sweep<'a>> {
     let (picked, line) = (sweep.picked, usize::from(sweep.sliding?.run));
-    let [row_step, tap_step, _] = picked.steps;
-    let has_whole_row = picked.whole_rows.0 < picked.whole_rows.1;
-    let suits = tap_step == 1 && sweep.taps <= MOST_TAPS && sweep.cols <= MOST_COLS;
-    if has_whole_row || !suits || picked.otherwise.to_bits() != 0 {
-        return None;
-    }
-    // SAFETY: each row has a mask for each tap.
-    let masks = |row: usize| unsafe {
-        core::slice::from_raw_parts(picked.words.add(row * row_step), sweep.taps)
-    };
-    let mut is_read = [0; MOST_TAPS];
-    for row in 0..sweep.rows {
-        is_read.iter_mut().zip(masks(row)).for_each(|(any, mask)| *any |= mask);
-    }
-    let first = is_read.iter().position(|&any| any != 0)? / line * line;
-    let end =
-        (is_read.iter().rposition(|&any| any != 0)? + 1).next_multiple_of(line).min(sweep.taps);
-    if end - first == sweep.taps {
+    let [_, tap_step, _] = picked.steps;
+    let Interior { read_taps, rows_of_read_taps, .. } = picked.interior;
+    let first = read_taps.0 / line * line;
+    let end = read_taps.1.min(sweep.taps).next_multiple_of(line);
+    let suits = tap_step == 1 && sweep.cols <= MOST_COLS && picked.otherwise.to_bits() == 0;
+    if !suits || first >= end || end - first == sweep.taps {
         return None;
     }
 
-    let is_whole =
-        |&row: &usize| masks(row)[first..end].iter().fold(u32::MAX, |all, mask| all & mask) != 0;
-    let whole_start = (0..sweep.rows).find(is_whole).unwrap_or(sweep.rows);
-    let whole_end = (whole_start..sweep.rows).find(|row| !is_whole(row)).unwrap_or(sweep.rows);
     let mut narrowed = Sweep { taps: end - first, ..*sweep };
-    narrowed.picked.whole_rows = (whole_start, whole_end);
+    narrowed.picked.interior =
+        Interior::of_rows(if (first, end) == read_taps { rows_of_read_taps } else { (0, 0) });
     narrowed.picked.words = picked.words.wrapping_add(first);
     narrowed.left.taps = sweep.left.taps.wrapping_add(first);
     narrowed.weights.taps = sweep.weights.taps.wrapping_add(first);

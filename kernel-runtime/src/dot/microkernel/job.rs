@@ -42,7 +42,7 @@ pub(crate) struct Job<'a> {
     pub(crate) resumes: bool,
     /// Whether the right side is packed weights, whose next panels are worth a prefetch.
     pub(crate) streams_weights: bool,
-    /// If it is not, the bytes from each right word to what is prefetched for the next job.
+    /// The bytes from the first right word to what the next job probably starts with.
     pub(crate) next_job_offset: isize,
     pub(crate) groups: Groups,
     /// For a block format. Each index of `groups` is then a part, except in the planes of the left
@@ -51,6 +51,16 @@ pub(crate) struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// Takes the next job to have the next k block of its packed weights, or after the last the next panels.
+    /// `first_step` is that of this k block.
+    pub(crate) fn expect_next_weights(&mut self, first_step: usize, is_last_k_block: bool) {
+        let Plane { k_stride, n_stride, .. } = self.right;
+        self.next_job_offset = match is_last_k_block {
+            true => n_stride * self.panels as isize - k_stride * first_step as isize,
+            false => k_stride * self.steps as isize,
+        };
+    }
+
     /// Whether each part is a group of its own with one term, and each row has a scale for it and no
     /// zero point. The tests for all else would take a fifth of the instructions.
     pub(crate) fn is_plain(&self) -> bool {

@@ -11,6 +11,7 @@
 //! | --- | --- |
 //! | [`job`] | The arguments of a microkernel |
 //! | [`shapes`] | Covers a job with the register tiles that suit the backend |
+//! | [`prefetch`] | What each of those tiles prefetches |
 //! | [`tile`] | One register tile: its loads and stores, and the whole of a float one |
 //! | [`integers`] | The corrections and the scaling of each group |
 //! | [`steps`], [`pairs`] | The inner loops |
@@ -21,6 +22,7 @@
 mod integers;
 mod job;
 mod pairs;
+mod prefetch;
 mod shapes;
 mod steps;
 mod tile;

@@ -29,7 +29,8 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         steps: usize,
     ) {
         // Only packed weights have hazards, and the steps of their panels follow one another.
-        let mut right = Plane { k_stride: ROW_BYTES as isize, ..self.job.right }.from(right_start, 0);
+        let mut right =
+            Plane { k_stride: ROW_BYTES as isize, ..self.job.right }.from(right_start, 0);
         let mut hazards = self.job.hazards.from(right_start, 0);
         let mut offset = WORD_BYTES * left_start;
         let last = offset + WORD_BYTES * (steps - 1);
@@ -46,7 +47,9 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                 // The optimizer must not see that the broadcasts read the same words, or it would move them
                 // from these registers, which takes the vector units.
                 while offset < last
-                    && self.hazard(hazards).allows_two_steps(bits_of_two_steps(rows, self.s.opaque(offset)))
+                    && self
+                        .hazard(hazards)
+                        .allows_two_steps(bits_of_two_steps(rows, self.s.opaque(offset)))
                 {
                     self.add_in_i16::<2>(sums, rows, offset, right, !0);
                     advance!(2);

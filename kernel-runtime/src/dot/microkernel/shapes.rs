@@ -3,6 +3,7 @@
 //! A tile of `V` vectors by `R` rows needs `V * R` accumulators, `V` registers for a step of the
 //! right side, and one for the broadcast word of a row. The budgets below are sums in that order.
 
+use super::prefetch::Prefetches;
 use super::tile::Tile;
 use super::{Job, Words};
 use crate::dot::WORD_BYTES;
@@ -145,28 +146,19 @@ unsafe fn run_rows<S: RoutineSimd, K: Words, const R: usize, const LEAST: usize,
     if const { K::IS_PLAIN } {
         job.assume_plain();
     }
+    let prefetches = Prefetches::new(&job, column, V * S::LANES / PANEL);
     let in_panel = if const { V * S::LANES < PANEL } { WORD_BYTES * (column % PANEL) } else { 0 };
     job.skip_columns::<K>(column, in_panel);
     if const { K::ARE_PARTS } {
         // Parts are always whole panels. As a constant, that saves a test at the end of each group.
         job.columns = V * S::LANES;
     }
-
-    // While these panels serve many rows, as many more are prefetched: one by each tile.
-    let panels = (V * S::LANES / PANEL) as isize;
-    let to_next_panels =
-        if job.streams_weights { job.right.n_stride * panels } else { job.next_job_offset };
-    let mut prefetched = 0;
     while job.rows >= row + LEAST {
-        let prefetch_offset = if prefetched < panels {
-            to_next_panels.wrapping_add(job.right.n_stride * prefetched)
-        } else {
-            0
-        };
         // SAFETY: the job now starts at the tile's columns, and has `LEAST` rows from `row`.
-        unsafe { Tile::<S, R, V>::new(s, &job, row, LEAST, prefetch_offset).run::<K>() };
+        unsafe {
+            Tile::<S, R, V>::new(s, &job, row, LEAST, prefetches.of_tile::<R>(row)).run::<K>()
+        };
         row = s.opaque(row + R);
-        prefetched += 1;
     }
     row
 }

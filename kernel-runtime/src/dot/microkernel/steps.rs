@@ -164,8 +164,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         starts: [usize; 2],
         steps: usize,
     ) {
-        let has_halves =
-            K::ARE_NIBBLES || !K::IS_FLOAT && !K::ARE_SMALL && S::SPREADS_BYTES;
+        let has_halves = K::ARE_NIBBLES || !K::IS_FLOAT && !K::ARE_SMALL && S::SPREADS_BYTES;
         let count = if has_halves { 2 } else { 1 };
         // SAFETY: the contract is the same.
         unsafe {
@@ -247,7 +246,9 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         }
         loop {
             // SAFETY: at least one of the caller's steps is left.
-            right = unsafe { self.add_step::<K>(sums, LeftWords::At(rows, left_offset), right, halves) };
+            right = unsafe {
+                self.add_step::<K>(sums, LeftWords::At(rows, left_offset), right, halves)
+            };
             left_offset = s.opaque((left_offset + job.left.k_stride) as usize) as isize;
             steps = s.opaque(steps - 1);
             // Floats may be broadcast along `k`, with a stride of 0. Integers are always arranged,
@@ -331,7 +332,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
                 self.s.prefetch(right.from(0, panel).at.wrapping_add(distance))
             });
         } else {
-            self.s.prefetch_far(right.at.wrapping_offset(self.prefetch_offset));
+            self.s.prefetch_far(self.prefetch.next_address());
         }
     }
 

@@ -1,5 +1,6 @@
 //! One register tile: how it finds its rows, columns and results, and the whole of a float one.
 
+use super::prefetch::Prefetch;
 use super::{DENSE_GRAIN, Job, Words};
 use crate::dot::WORD_BYTES;
 use crate::dot::epilogue::{Epilogue, Placement};
@@ -18,8 +19,7 @@ pub(super) struct Tile<'a, S: RoutineSimd, const R: usize, const V: usize> {
     pub(super) first_row: usize,
     /// How many of the tile's rows the job is sure to have. It is a constant once this is inlined.
     least_rows: usize,
-    /// The bytes from each step of the first panel to what is prefetched with it.
-    pub(super) prefetch_offset: isize,
+    pub(super) prefetch: Prefetch,
 }
 
 /// The accumulators of a tile. Those of floats hold their bits.
@@ -35,9 +35,9 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
         job: &'a Job<'a>,
         first_row: usize,
         least_rows: usize,
-        prefetch_offset: isize,
+        prefetch: Prefetch,
     ) -> Self {
-        Self { s, job, first_row, least_rows, prefetch_offset }
+        Self { s, job, first_row, least_rows, prefetch }
     }
 
     /// Computes the tile over all the steps of its job.

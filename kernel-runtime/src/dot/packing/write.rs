@@ -2,9 +2,9 @@
 
 use super::Packing;
 use crate::dot::WORD_BYTES;
+use crate::dot::hazard::{self, Hazard};
 use crate::dot::panel::{self, PANEL, ROW_BYTES};
 use crate::dot::side::{SideLayout, SideReaders};
-use crate::dot::hazard::{self, Hazard};
 use crate::read::LoopRange;
 use crate::read::blocks::write_panels;
 use crate::simd::CHUNK;

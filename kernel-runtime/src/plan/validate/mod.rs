@@ -207,7 +207,7 @@ fn check_body(plan: &Plan<'_>, level: &Level<'_>) -> Result<(), Flaw> {
         Instruction::Place { array, dims } => check_buffer(plan, level, plan.array(array), dims),
         Instruction::Tile(call) => check_call(plan, level, call),
         Instruction::Epilogue { body } => check_inner(body, LevelKind::If),
-        Instruction::ReduceAndMap { reduction, map, .. } => {
+        Instruction::ReduceAndMap { reduction, map } => {
             let steps = plan.binding.program.steps;
             let [from, to] = [reduction, map].map(|call| plan.tiling(steps[call.step].frame));
             require((from.rows, from.cols) == (to.rows, to.cols), &"fused steps have other tiles")?;

@@ -147,7 +147,9 @@ unsafe fn apply<S: Simd>(
 
     macro_rules! each_vector_is {
         (|$a:pat_param, $b:pat_param, $c:pat_param| $value:expr) => {
-            each!(nth < BLOCK / S::LANES => {
+            {
+                let mut nth = 0;
+                while nth < BLOCK / S::LANES {
                 let mut vectors = [zero; 3];
                 each!(i < 3 => {
                     let (address, step) = arguments[i];
@@ -157,7 +159,9 @@ unsafe fn apply<S: Simd>(
                 let [$a, $b, $c] = vectors;
                 // SAFETY: the results are one of the registers.
                 unsafe { simd::store::<S::F64>(results, nth, $value) }
-            })
+                // Unrolled, the loops of all the functions would take 10 KiB more on each backend.
+                nth = s.opaque(nth + 1);
+            }}
         };
     }
     match function {

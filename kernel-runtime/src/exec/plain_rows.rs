@@ -1,0 +1,103 @@
+//! Finds the rows of a reduction's tile that need no masks, at the edges of an image or at their own ends.
+
+use super::executor::Executor;
+use crate::plan::instruction::{Route, TileCall, TileOperand};
+use crate::read::nest::ArrayKind;
+use crate::simd::CHUNK;
+use crate::tile::fold::MOST_SIDE_BY_SIDE;
+use crate::tile::{Picked, PlainRows, Pointer};
+
+impl Executor<'_> {
+    /// The [plain rows](crate::tile::Tile::plain_rows) of the present tile, once its operands have been pointed.
+    pub(super) fn plain_rows(
+        &self,
+        reduction: &TileCall,
+        map: Option<&TileCall>,
+        extent: [usize; 3],
+    ) -> PlainRows {
+        let [rows, cols, _] = extent;
+        let padded = if cols < CHUNK { rows } else { 0 };
+        let mut plain = PlainRows { start: 0, end: rows, are_joined: true, padded };
+        let operands_of = |call: &TileCall| &self.plan.operands[call.operands.range()];
+        let results = operands_of(reduction).last().map(|results| results.array);
+        for operand in operands_of(reduction).iter().chain(map.map_or(&[][..], operands_of)) {
+            let pointer = &self.pointers[operand.stream.index()];
+            // SAFETY: a pointer that is in use always has its picks, if only `Picked::INSIDE`.
+            let picked = unsafe { &*pointer.picked };
+            let is_plain = operand.kind == ArrayKind::Elements
+                && operand.dtype.bits() > 4
+                && picked.row_offsets.is_null();
+            if !is_plain {
+                return PlainRows::default();
+            }
+            plain.start = plain.start.max(picked.interior.whole_rows.0);
+            plain.end = plain.end.min(picked.interior.whole_rows.1);
+            plain.are_joined &=
+                pointer.data.row == pointer.data.chunk / CHUNK as isize * cols as isize;
+            // A buffer of results has room for whole chunks, and so has one with copies of a number.
+            if plain.padded != 0 && Some(operand.array) != results && pointer.data.chunk != 0 {
+                plain.padded = plain.padded.min(self.padded_rows(operand, pointer, picked, extent));
+            }
+        }
+        // A map stores whole chunks in plain rows, so it has no others.
+        if plain.padded > plain.start || map.is_some() && cols < CHUNK {
+            plain.end = plain.end.min(plain.padded);
+        }
+        if plain.end < plain.start + MOST_SIDE_BY_SIDE {
+            (plain.start, plain.end) = (0, 0);
+        }
+        plain
+    }
+
+    /// How many of the first rows of an input have a whole chunk of it at each tap that is inside. For an output, they
+    /// are those whose chunk ends within the tile, so that later rows replace what it spills.
+    fn padded_rows(
+        &self,
+        operand: &TileOperand,
+        Pointer { data, .. }: &Pointer,
+        picked: &Picked,
+        [rows, cols, taps]: [usize; 3],
+    ) -> usize {
+        let array = self.plan.array(operand.array);
+        let Some(raw) = array.operand().map(|id| &self.call.request.operands[id.index()]) else {
+            return 0;
+        };
+        if array.is_output() {
+            let is_dense =
+                matches!(operand.route, Route::InPlace) && operand.row_step == cols as isize;
+            return if is_dense { rows.saturating_sub((CHUNK - 1) / cols) } else { 0 };
+        }
+        let has_no_gaps = match self.plan.picks_of(array) {
+            Some(picks) => picks.picking.has_no_gaps,
+            None => !raw.may_alias && raw.layout.has_no_gaps(),
+        };
+        let [_, _, mask_chunk_step] = picked.steps;
+        if !has_no_gaps
+            || !matches!(operand.route, Route::InPlace)
+            || data.row <= 0
+            || mask_chunk_step != 0
+        {
+            return 0;
+        }
+        if self.call.request.program.is_stage {
+            // A stored value may have only some of its lines, so only what lies between two rows is sure to exist.
+            let (whole_start, whole_end) =
+                (picked.interior.whole_rows.0, picked.interior.whole_rows.1.min(rows));
+            let overrun = (CHUNK - cols).div_ceil(operand.row_step as usize);
+            return if whole_start < whole_end { whole_end.saturating_sub(overrun) } else { 0 };
+        }
+        let end = raw.address(raw.layout.offset + raw.layout.elements as isize);
+        let chunk_bytes = operand.bytes_for(CHUNK as isize);
+        // SAFETY: the cursor of a reduction across rows has an offset for each tap.
+        let tap_offsets = unsafe { core::slice::from_raw_parts(data.taps, taps) };
+        tap_offsets.iter().fold(rows, |padded, &offset| {
+            let to_end = end.addr().wrapping_sub(data.at.wrapping_offset(offset).addr()) as isize;
+            let room = to_end.saturating_sub(chunk_bytes);
+            // A tap that starts at the end or past it is outside, and is not read.
+            if to_end <= 0 || room >= data.row.saturating_mul(rows as isize - 1) {
+                return padded;
+            }
+            padded.min(if room < 0 { 0 } else { (room / data.row) as usize + 1 })
+        })
+    }
+}
