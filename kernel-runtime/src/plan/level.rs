@@ -53,6 +53,7 @@ impl<'a> Level<'a> {
 
     /// The outermost level that work can move out to, if it must stay within each one that `pins`
     /// it. Nothing leaves an `If`, since its work might then be wasted.
+    #[inline(never)]
     pub(super) fn hoisted(&'a self, pins: impl Fn(LevelKind) -> bool) -> &'a Self {
         let stops = |level: &&Self| {
             matches!(level.kind, LevelKind::Call | LevelKind::If) || pins(level.kind)
@@ -70,11 +71,13 @@ impl<'a> Level<'a> {
     }
 
     /// The instruction that last changed the range of a loop.
+    #[inline(never)]
     fn last_move(&self, id: LoopId) -> Option<LevelKind> {
         self.outwards().map(|level| level.kind).find(|kind| kind.moves() == Some(id))
     }
 
     /// The most positions in the range of a loop.
+    #[inline(never)]
     pub(super) fn extent(&self, nest: Nest<'_>, id: LoopId) -> usize {
         match self.last_move(id) {
             Some(LevelKind::Loop { extent, .. }) => extent,
@@ -102,6 +105,7 @@ impl<'a> Level<'a> {
     }
 
     /// What a loop here makes known, if it advances by at most `most`, in multiples of `grain`.
+    #[inline(never)]
     pub(super) fn cut(
         &self,
         nest: Nest<'_>,

@@ -182,6 +182,7 @@ impl<'a> Schedule<'a> {
     }
 
     /// Whether some bound or lookup depends on a dim, which must then keep its indices as they are.
+    #[inline(never)]
     fn is_picked(&self, dim: DimId) -> bool {
         self.picks.iter().any(|picks| picks.picking.dims().has(dim))
     }

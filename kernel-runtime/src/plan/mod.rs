@@ -338,7 +338,7 @@ impl<'a> Plan<'a> {
         !self.picks.is_empty()
     }
 
-    #[inline]
+    #[inline(never)]
     pub(crate) fn picks_of(&self, array: &Array) -> Option<&'a Picks> {
         array.picks.map(|number| &self.picks[usize::from(number)])
     }

@@ -231,7 +231,7 @@ impl<'a> Schedule<'a> {
         self.first_arrays[stream.index()].into()..self.first_arrays[stream.index() + 1].into()
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn arrays_of(&self, stream: StreamId) -> &[Array] {
         &self.arrays[self.array_numbers(stream)]
     }
@@ -264,6 +264,7 @@ impl<'a> Schedule<'a> {
     }
 
     /// Whether an intermediate may differ from one position of a loop to the next.
+    #[inline(never)]
     pub(super) fn varies(&self, id: IntermediateId, along: LoopId) -> bool {
         let intermediate = &self.request.program.intermediates[id];
         let tiling = self.tiling(self.request.program.steps[intermediate.step].frame);

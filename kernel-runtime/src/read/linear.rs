@@ -39,11 +39,12 @@ impl Linear {
             .fold(self.offset, |sum, &(dim, slope)| sum + slope * indices[dim.index()] as isize)
     }
 
-    #[inline]
+    #[inline(never)]
     pub(crate) fn slope(&self, dim: DimId) -> isize {
         self.terms.iter().find(|term| term.0 == dim).map_or(0, |term| term.1)
     }
 
+    #[inline(never)]
     pub(crate) fn dims(&self) -> DimSet {
         DimSet::of(self.terms.iter().map(|term| term.0))
     }

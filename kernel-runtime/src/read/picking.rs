@@ -102,7 +102,7 @@ impl Bound {
     }
 
     /// The least and the greatest position, if each dim is within a range.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn span(&self, range: impl Fn(DimId) -> (usize, usize)) -> (isize, isize) {
         let Linear { offset, ref terms } = self.position;
         terms.iter().fold((offset, offset), |(least, most), &(dim, slope)| {
@@ -133,10 +133,12 @@ impl Bound {
 }
 
 impl Picking {
+    #[inline(never)]
     pub(crate) fn bounded_dims(&self) -> DimSet {
         self.bounds.iter().fold(DimSet::default(), |dims, bound| dims.with(bound.position.dims()))
     }
 
+    #[inline(never)]
     pub(crate) fn looked_up_dims(&self) -> DimSet {
         self.lookups.iter().fold(DimSet::default(), |dims, lookup| dims.with(lookup.dims))
     }

@@ -117,7 +117,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The offset where the loops of the ranges are at 0.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn offset_outside(&self, ranges: &[LoopRange]) -> isize {
         let within = ranges
             .iter()

@@ -81,7 +81,7 @@ impl Binding {
     }
 
     /// The positions of an axis that are in the region.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn positions(&self, axis: AxisId) -> Positions {
         let some = self.region.axes().find(|&(other, _)| other == axis);
         some.map_or(Positions { first: 0, step: 1, count: self.len(axis) }, |(_, some)| some)
@@ -120,7 +120,7 @@ impl Binding {
     }
 
     /// The axes of a dimension of an operand, the last fastest.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn axes_of(&self, operand: usize, dimension: usize) -> &[AxisId] {
         let (spec, first) = (&self.program.operands[operand], &self.axes[operand][dimension]);
         let split = (spec.joined != 0)

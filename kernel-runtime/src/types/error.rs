@@ -151,6 +151,7 @@ impl fmt::Display for Described {
 
 impl Error {
     #[cold]
+    #[inline(never)]
     pub(crate) fn new(kind: ErrorKind, template: &'static str, given: &[Value]) -> Self {
         let mut values = [Value::Count(0); 3];
         values[..given.len()].copy_from_slice(given);
@@ -200,6 +201,7 @@ impl Error {
 
     /// Puts text after the message, if there is an allocator.
     #[cfg_attr(not(feature = "alloc"), allow(unused_mut, unused_variables))]
+    #[inline(never)]
     pub(crate) fn adding(mut self, detail: fmt::Arguments<'_>) -> Self {
         #[cfg(feature = "alloc")]
         let _ = fmt::write(&mut self.text.get_or_insert_default().after, detail);

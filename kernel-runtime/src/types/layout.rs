@@ -157,6 +157,7 @@ impl Layout {
     }
 
     /// Strides that are never used become those of a dense layout, so that none is huge.
+    #[inline(never)]
     pub(crate) fn strided(shape: Shape, strides: &[isize], offset: isize) -> Self {
         let mut layout = Self::dense(shape);
         if layout.elements != 0 {

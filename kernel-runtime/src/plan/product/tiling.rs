@@ -176,6 +176,7 @@ impl Schedule<'_> {
 
     /// The best of a frame's loops that suit: one that has blocks already, then a long list that a later
     /// step reduces, and then the longest. A tile along that list need not be kept for all of its positions.
+    #[inline(never)]
     fn best_loop(&self, choice: Choice<'_>, suits: impl Fn(LoopId) -> bool) -> LoopId {
         let loops = self.tiling(choice.frame).loops.iter().copied().filter(|&id| suits(id));
         let is_long_list =
@@ -327,6 +328,7 @@ impl Schedule<'_> {
 
     /// Flattens into a loop each other output loop for which `suits(self, outer, inner)` holds, and
     /// gives the loop that results. The dims stay in the order of the output loops.
+    #[inline(never)]
     fn lengthen(
         &mut self,
         mut id: LoopId,
