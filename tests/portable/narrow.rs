@@ -229,6 +229,16 @@ fn groups_that_share_a_vector_equal_a_plain_loop() -> Result<(), Error> {
 }
 
 #[test]
+fn groups_that_start_anywhere_in_a_panel_equal_a_plain_loop() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(7), Workers::new(2).unwrap());
+    (0..24).try_for_each(|_| {
+        let outputs = [12, 17, 28, 34, 40][random.usize(..5)];
+        let channels = [random.usize(2..5), random.usize(1..7), outputs];
+        check_convolution(&mut random, [Dtype::F32; 2], channels, &workers)
+    })
+}
+
+#[test]
 fn windows_of_codes_by_symmetric_weights_equal_a_plain_loop() -> Result<(), Error> {
     let (mut random, workers) = (Rng::with_seed(6), Workers::new(2).unwrap());
     (0..80).try_for_each(|round| {

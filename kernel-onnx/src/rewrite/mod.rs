@@ -1,4 +1,4 @@
-//! Changes to a model's arithmetic that make it faster. They are made at import, so they are the same on every CPU.
+//! Changes to a model's arithmetic and layouts that make it faster. They are made at import, so they are the same on every CPU.
 //!
 //! Each keeps the real numbers that a model means, and may change how they are rounded.
 
@@ -6,6 +6,7 @@ mod activations;
 mod factors;
 mod integers;
 mod join;
+mod shuffle;
 mod winograd;
 
 use crate::error::Result;
@@ -19,6 +20,7 @@ pub(crate) fn rewrite(graph: &mut Graph) -> Result<()> {
     each_node(graph, factors::fold_into_weights)?;
     each_node(graph, factors::move_past_product)?;
     join::join_products(graph)?;
+    each_node(graph, shuffle::store_groups_apart)?;
     each_node(graph, winograd::transform)
 }
 

@@ -51,7 +51,7 @@ impl Progress {
             columns,
             written_columns,
             lone_half: Some(lead / DENSE_GRAIN * DENSE_GRAIN)
-                .filter(|first| columns <= first + DENSE_GRAIN && product.k_len <= LAP),
+                .filter(|first| columns.min(PANEL) <= first + DENSE_GRAIN && product.k_len <= LAP),
             extent,
             results: results.items(extent + product.spare_rows() * product.pitch),
             opens_lap: in_group.is_multiple_of(LAP) || tile.k.start == tile.summed.start,

@@ -229,7 +229,7 @@ impl Strides {
     }
 
     /// The step from each position of a loop to the next, if it is the same throughout.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn step(&self, nest: Nest<'_>, id: LoopId) -> Option<isize> {
         let dims = &*nest.loops[id].dims;
         let Some(&last) = dims.last() else { return Some(0) };

@@ -1,6 +1,7 @@
 //! Evenly spaced elements of an operand, which can be read safely.
 
 use super::{Dtype, Raw};
+use crate::simd::{Simd, tokens::Scalar};
 use core::marker::PhantomData;
 use core::ops::Range;
 
@@ -94,10 +95,14 @@ impl<'a> Line<'a> {
                 #[inline(always)]
                 |i| visit(i, read(i as isize)),
             ),
-            stride => (0..range.len()).for_each(
-                #[inline(always)]
-                |i| visit(i, read(i as isize * stride)),
-            ),
+            stride => {
+                // This loop is rare, and is not worth the code that unrolling it would take.
+                let mut i = 0;
+                while i < range.len() {
+                    visit(i, read(i as isize * stride));
+                    i = Scalar.opaque(i + 1);
+                }
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use crate::builder::{Builder, floats, int, integers, ints, subgraph};
 use kernelsmith_onnx::__private::Dtype;
 use kernelsmith_onnx::__private::proto::{self, Attribute};
 
-pub fn models() -> [(&'static str, Builder); 8] {
+pub fn models() -> [(&'static str, Builder); 9] {
     [
         ("embedder", embedder()),
         ("quantized", quantized()),
@@ -12,6 +12,7 @@ pub fn models() -> [(&'static str, Builder); 8] {
         ("recurrent", recurrent()),
         ("noisy", noisy()),
         ("tiled", tiled()),
+        ("shuffled", shuffled()),
         ("reshaping", reshaping()),
         ("nested", nested()),
     ]
@@ -120,6 +121,21 @@ fn tiled() -> Builder {
         .initializer(floats(&[32, 32, 3, 3], (0..32 * 32 * 9).map(|number| (number % 9) as f32)));
     let bias = model.initializer(floats(&[32], [1.0; 32]));
     let y = model.node("Conv", &[&x, &filters, &bias], [ints("pads", [1; 4])]);
+    model.output("y", &y);
+    model
+}
+
+/// A 1 x 1 convolution in 3 groups of 2 inputs and 4 outputs, whose channels are then shuffled. Each weight is its
+/// own number.
+fn shuffled() -> Builder {
+    let mut model = Builder::default();
+    let x = model.input("x", Dtype::F32, &["1", "6", "5", "7"]);
+    let filters = model.initializer(floats(&[12, 2, 1, 1], (0..24).map(|number| number as f32)));
+    let product = model.node("Conv", &[&x, &filters], [int("group", 3)]);
+    let (split, joined) = (model.list(&[1, 3, 4, 5, 7]), model.list(&[1, 12, 5, 7]));
+    let grouped = model.node("Reshape", &[&product, &split], []);
+    let swapped = model.node("Transpose", &[&grouped], [ints("perm", [0, 2, 1, 3, 4])]);
+    let y = model.node("Reshape", &[&swapped, &joined], []);
     model.output("y", &y);
     model
 }

@@ -1,4 +1,4 @@
-//! Quantized products, branches, recurrences, random numbers and Winograd's convolution.
+//! Quantized products, branches, recurrences, random numbers, shuffles and Winograd's convolution.
 
 use kernelsmith::{Backend, Error, View};
 
@@ -9,6 +9,7 @@ model!(own_op);
 model!(quantized);
 model!(recurrent);
 model!(reshaping);
+model!(shuffled);
 model!(tiled);
 
 #[test]
@@ -105,6 +106,24 @@ fn winograds_convolution_is_right_and_has_the_same_bits_on_every_cpu() -> Result
             "on {backend}"
         );
     }
+    Ok(())
+}
+
+#[test]
+fn a_product_stores_its_groups_apart_before_they_are_shuffled() -> Result<(), Error> {
+    const PIXELS: usize = 5 * 7;
+    assert!(include_str!(concat!(env!("OUT_DIR"), "/shuffled.rs")).contains("-> f32[g, i, j, o]"));
+    let x = Vec::from_iter((0..6 * PIXELS).map(|number| (number * 37 % 101) as f32));
+    let y = shuffled::Model::new()?.session().run(View::new(&x, &[1, 6, 5, 7])?)?;
+    let expected = (0..12 * PIXELS).map(|number| {
+        let (channel, pixel) = (number / PIXELS, number % PIXELS);
+        let (group, output) = (channel % 3, channel / 3);
+        let term = |input: usize| {
+            x[(2 * group + input) * PIXELS + pixel] * (2 * (4 * group + output) + input) as f32
+        };
+        term(0) + term(1)
+    });
+    assert_eq!(y[..], Vec::from_iter(expected));
     Ok(())
 }
 

@@ -17,7 +17,7 @@ pub(crate) struct Job<'a> {
     pub(crate) panels: usize,
     /// The columns whose results are written: those of the panels, or half a panel fewer.
     pub(crate) columns: usize,
-    /// If all the columns that count lie in one half of a lone panel, the first column of that half.
+    /// If only one half of the first panel has columns that count, the first column of that half.
     pub(crate) lone_half: Option<usize>,
     pub(crate) steps: usize,
     pub(crate) left: Plane,

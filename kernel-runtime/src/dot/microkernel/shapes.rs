@@ -82,9 +82,10 @@ pub(crate) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
             // or two rows the tile is wider, so that it still has 8 independent accumulators.
             match (job.rows, panels_left) {
                 // Half a panel is one vector: 8 + 1 + 1.
-                (3.., 1) if K::IS_FLOAT && job.lone_half.is_some() => {
+                (3.., _) if K::IS_FLOAT && column == 0 && job.lone_half.is_some() => {
                     column = job.lone_half.unwrap_or(0);
-                    return tiles!(1 by 8 from 3, 2 from 1);
+                    tiles!(1 by 8 from 3, 2 from 1);
+                    column = PANEL;
                 }
                 (1, 4..) if K::IS_FLOAT => tiles!(8 by 1 from 1),
                 (..=2, 2..) => tiles!(4 by 2 from 2, 1 from 1),

@@ -58,9 +58,14 @@ const MOST_WHOLE_ROW_COLS: usize = 4 * COL_GRAIN;
 const LANEWISE_REGISTER_ROWS: usize = 4;
 /// The fewest lanes that a lanewise tile aims for when it stages both sides. It is a rule of thumb.
 const LEAST_STAGED_LANES: usize = 4 * CHUNK;
-/// The most lanes with weights that are read in place. With up to 25 taps, the `f32` weights of
-/// these 256 lanes take 25 KiB, and stay in the first-level cache.
-const MOST_WEIGHTED_LANES: usize = 8 * CHUNK;
+/// The most weights that the lanes of a tile read in place. As `f32` they take 25 KiB, and stay in the
+/// first-level cache: 256 lanes of 5 x 5 taps, or 704 of 3 x 3.
+const MOST_LANE_WEIGHTS: usize = 25 * LEAST_WEIGHTED_LANES;
+/// The lanes of such a tile if it has more than 25 taps. It then passes over them a chunk at a time.
+const LEAST_WEIGHTED_LANES: usize = 8 * CHUNK;
+/// The most bytes of weights for groups that take turns. They must stay in the second-level cache while
+/// the rows stream through it.
+const MOST_ALTERNATING_WEIGHT_BYTES: usize = L2_BYTES / 4;
 /// The most results in a lanewise tile whose left side is in place. They fill the first-level
 /// cache, with an eighth more so that a line of 56 pixels by 160 channels is one tile.
 const MOST_LANEWISE_RESULTS: usize = L1_ELEMENTS + L1_ELEMENTS / 8;
@@ -188,11 +193,8 @@ impl Schedule<'_> {
         if staging.right != 0 {
             self.tilings[frame.index()].loops.make_last(row_loop);
         }
-        // With the groups innermost, one table of runs serves them all.
-        if product.left.runs.is_some_and(|runs| runs.slack != 0)
-            && !product.left.is_grouped()
-            && staging.right == 0
-            && let Some((groups, _)) = self.loop_of_groups(frame, &self.arrays_of(sides[0])[0])
+        if staging.right == 0
+            && let Some(groups) = self.groups_to_run_innermost(frame, &product, sides)
         {
             self.tilings[frame.index()].loops.make_last(groups);
             self.tilings[frame.index()].loops.make_last(col_loop);
@@ -203,6 +205,28 @@ impl Schedule<'_> {
             L1_BYTES.checked_div(bytes_per_col).map_or(most_cols, |cols| cols.min(most_cols));
         let tile_cols = at_most(cols, most_cols.max(least_cols), COL_GRAIN);
         TileSize { rows: tile_rows, cols: tile_cols, taps: k_block }
+    }
+
+    /// The loop of a convolution's groups, if they should take turns on each tile of rows. One table of runs
+    /// then serves them all. If there is no table, each row is at least fetched just once for all of its groups.
+    fn groups_to_run_innermost(
+        &self,
+        frame: FrameId,
+        product: &Product,
+        [left, right]: [StreamId; 2],
+    ) -> Option<LoopId> {
+        let left = &self.arrays_of(left)[0];
+        let (groups, reach) = self.loop_of_groups(frame, left)?;
+        if let Some(runs) = product.left.runs {
+            return (runs.slack != 0 && !product.left.is_grouped()).then_some(groups);
+        }
+        let weights = &self.request.operands[self.arrays_of(right)[0].operand()?.index()];
+        let row_step = self.step(left, self.tiling(frame).rows)?;
+        let are_in_each_row = reach < row_step.unsigned_abs();
+        let is_alone =
+            self.request.program.frames.iter().filter(|frame| frame.list.is_some()).count() == 1;
+        (is_alone && are_in_each_row && weights.bytes() <= MOST_ALTERNATING_WEIGHT_BYTES)
+            .then_some(groups)
     }
 
     /// The scratch for the three buffers of a product's tile.
@@ -277,7 +301,9 @@ impl Schedule<'_> {
                 (staged_lanes / self.len(rows)).max(LEAST_STAGED_LANES).min(staged_lanes)
             }
             (true, false) | (false, true) => staged_lanes,
-            (false, false) if has_weights_per_lane => MOST_WEIGHTED_LANES,
+            (false, false) if has_weights_per_lane => {
+                (MOST_LANE_WEIGHTS / taps).max(LEAST_WEIGHTED_LANES)
+            }
             (false, false) => REUSED_ELEMENTS,
         };
         let grain = Some(self.repeating_grain(cols)).filter(|&grain| grain <= most_cols);
