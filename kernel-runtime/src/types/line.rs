@@ -1,7 +1,6 @@
 //! Evenly spaced elements of an operand, which can be read safely.
 
 use super::{Dtype, Raw};
-use crate::simd::{Simd, tokens::Scalar};
 use core::marker::PhantomData;
 use core::ops::Range;
 
@@ -100,7 +99,7 @@ impl<'a> Line<'a> {
                 let mut i = 0;
                 while i < range.len() {
                     visit(i, read(i as isize * stride));
-                    i = Scalar.opaque(i + 1);
+                    i = core::hint::black_box(i + 1);
                 }
             }
         }
