@@ -23,8 +23,9 @@ fn perform(call: &Call<'_>, task: &mut Task<'_>) -> Option<Result<(), Error>> {
     if !keeps_codes || !operands.iter().all(agrees) {
         return None;
     }
-    let codes: ArrayVec<_, MAX_OPERANDS> =
-        operands.iter().map(|raw| Raw { quant: None, ..*raw }).collect();
+    // With `collect`, a build for size would keep a second copy of this list on the stack.
+    let mut codes = ArrayVec::<_, MAX_OPERANDS>::new();
+    codes.extend(operands.iter().map(|raw| Raw { quant: None, ..*raw }));
     let mut on_codes = call.of_machine(call.machine.on_codes?);
     on_codes.request.operands = &codes;
     Some(on_codes.perform(task))
