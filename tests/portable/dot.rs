@@ -291,6 +291,59 @@ fn every_pair_of_dtypes_matches_a_plain_loop() {
     }
 }
 
+/// One row reads columns that lie along `k` in place, in lines of the cache and in chunks of columns.
+#[test]
+fn every_pair_with_a_lone_row_matches_a_plain_loop() {
+    let (mut random, lefts) = (Random(5), [&CODES[..], &[Dtype::F32]].concat());
+    for right in [&CODES[..2], &FLOATS].concat() {
+        for (&left, [n, k]) in lefts
+            .iter()
+            .flat_map(|left| [[17, 33], [48, 200], [70, 1031], [33, 4200]].map(|size| (left, size)))
+        {
+            let mut pairs =
+                std::iter::repeat_with(|| random_pair(&mut random, [left, right], [1, n, k], 2));
+            let [a, b] = pairs.find(|[_, b]| b.strides[2] == 1).expect("there is no end of pairs");
+            check(&a, &b, &Backwards::default());
+        }
+    }
+}
+
+#[test]
+fn a_lone_row_meets_weights_that_are_picked_or_computed() -> Result<(), Error> {
+    kernel! {
+        fn expert(x: T[k], w: T[e, n, k], chosen: i32[]) -> f32[n] where T: f32 | i8 { dot(k, x, w[e = chosen]) }
+        fn shifted(x: T[k], w: T[n, j]) -> f32[n] where T: f32 | i8 { dot(k, x, w[j = k + 3]) }
+        fn sliding(x: T[k], w: T[j]) -> f32[n] where T: f32 | i8 { dot(k, x, w[j = 2 * n + k]) }
+        fn doubled(x: f32[k], w: f32[n, k]) -> f32[n] { dot(k, x, w + w) }
+    }
+    let (n, k) = (40, 70);
+    let codes: Vec<_> = (0..3 * n * k).map(|i| (i * i % 251) as i8).collect();
+    let floats: Vec<_> = codes.iter().map(|&code| f32::from(code)).collect();
+    let sums = |start_of: &dyn Fn(usize) -> usize| -> Vec<f32> {
+        (0..n)
+            .map(|column| {
+                floats[..k].iter().zip(&floats[start_of(column)..]).map(|(x, w)| x * w).sum()
+            })
+            .collect()
+    };
+    let mut y = vec![0.0_f32; n];
+    macro_rules! check {
+        ($all:ident) => {
+            expert(&$all[..k], View::new(&$all, &[3, n, k])?, View::new(&[2], &[])?, &mut y)?;
+            assert_eq!(y, sums(&|column| (2 * n + column) * k));
+            shifted(&$all[..k], View::new(&$all[..2 * n * k], &[n, 2 * k])?, &mut y)?;
+            assert_eq!(y, sums(&|column| 2 * k * column + 3));
+            sliding(&$all[..k], &$all, &mut y)?;
+            assert_eq!(y, sums(&|column| 2 * column));
+        };
+    }
+    check!(codes);
+    check!(floats);
+    doubled(&floats[..k], View::new(&floats[..n * k], &[n, k])?, &mut y)?;
+    assert_eq!(y.iter().map(|y| y / 2.0).collect::<Vec<_>>(), sums(&|column| column * k));
+    Ok(())
+}
+
 /// Without VNNI, packed weights like these are summed in pairs, and the few steps at which a pair could
 /// saturate are taken twice.
 #[test]

@@ -9,7 +9,7 @@ use super::side::{Plane, SideLayout, SideReaders, StagedRanges};
 use super::{Buffers, Product, ProductTile, Progress, WORD_BYTES};
 use crate::read::copy::Grid;
 use crate::types::format::FloatRow;
-use crate::types::scratch::{Budget, Buffer};
+use crate::types::scratch::{Budget, Buffer, IS_SMALL};
 use crate::types::{Dtype, Format};
 
 /// Takes the buffers for tiles of so many rows.
@@ -30,8 +30,8 @@ pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Bu
         buffers.right.parameters = right.take_element_parameters(k_block * width, budget);
     }
     let is_narrow = has_codes(&right) || right.packing.is_some() && right.dtype != Dtype::F32;
-    let is_staged = right.format.is_some() && !right.meets_lone_row
-        || right.packing.is_none() && !right.is_direct;
+    let is_staged = !right.meets_lone_row
+        && (right.format.is_some() || right.packing.is_none() && !right.is_direct);
     // A lone row decodes narrow panels in registers.
     let needs_floats = if is_narrow { rows > 1 } else { is_staged };
     if needs_floats {
@@ -89,7 +89,8 @@ pub(super) fn multiply(
 
     let shared = SharedParameters::of(right);
     let mut narrow = None;
-    let columns = Columns::of_floats(product, tile);
+    let columns =
+        (!IS_SMALL && layout.meets_lone_row && layout.packing.is_none()).then(|| Columns::of(tile));
     if has_codes(layout) {
         let (panels, _) = panel::of_tile(product, tile, &shared, right_staged);
         narrow = Some(panels);

@@ -5,7 +5,7 @@ use super::left::{Rows, SLACK};
 use super::microkernel::{Groups, Job, RunTable, SPARE_ROWS, UnscaledSums};
 use super::panel::{self, BYTE_STEP, NIBBLE_STEP, PANEL, SharedParameters};
 use super::side::{Plane, StagedRanges};
-use super::{Buffers, LAP, Product, ProductTile, Progress, WORD_BYTES, window};
+use super::{Buffers, LAP, Product, ProductTile, Progress, WORD_BYTES, lone_row, window};
 use crate::read::LoopRange;
 use crate::types::scratch::{Budget, Buffer, IS_SMALL, LINE};
 
@@ -82,6 +82,9 @@ impl Product {
 /// Takes the buffers for tiles of so many rows.
 pub(super) fn lay_out(product: &Product, rows: usize, budget: &mut Budget) -> Buffers {
     let &Product { left, right, pitch, width, k_block, .. } = product;
+    if !IS_SMALL && right.meets_lone_row {
+        return lone_row::bytes::lay_out(product, budget);
+    }
     let groups = if product.takes_whole_groups() { k_block / product.group() + 1 } else { 1 };
     let mut buffers = Buffers::default();
     if let Some(runs) = left.runs.filter(|_| !IS_SMALL) {
@@ -166,6 +169,9 @@ pub(super) fn multiply(
     progress: &Progress,
     [left_staged, right_staged]: &mut [StagedRanges; 2],
 ) {
+    if !IS_SMALL && product.right.meets_lone_row {
+        return lone_row::bytes::multiply(product, tile, progress, left_staged);
+    }
     let &ProductTile { ref left, ref right, rows, k, scratch, .. } = tile;
     let shared = SharedParameters::of(right);
     let (panels, are_panels_new) = panel::of_tile(product, tile, &shared, right_staged);

@@ -25,7 +25,7 @@ mod hazard;
 mod integer;
 pub(crate) mod lanewise;
 mod left;
-mod lone_row;
+pub(crate) mod lone_row;
 mod microkernel;
 pub(crate) mod packing;
 mod panel;
@@ -232,7 +232,9 @@ impl Product {
         match self.left.runs {
             Some(runs) => runs.len,
             None if self.block_kernels.is_some() => self.group(),
-            None if self.right.meets_lone_row => self.right.format.map_or(1, Format::block_len),
+            None if self.right.meets_lone_row => {
+                self.right.format.map_or(NIBBLE_STEP, Format::block_len)
+            }
             // The longest step of any microkernel.
             None => NIBBLE_STEP,
         }
@@ -278,8 +280,7 @@ impl Product {
         let is_decoded = self.right.dtype != Dtype::F32 || self.right.format.is_some();
         !self.is_integer()
             && self.k_len <= LAP
-            && (tile.rows.len > 1
-                || !is_decoded && lone_row::Columns::of_floats(self, tile).is_none())
+            && (tile.rows.len > 1 || !is_decoded && !self.right.meets_lone_row)
             && tile.packed_start.column.is_multiple_of(PANEL)
             && (self.microkernels.float_lanes >= DENSE_GRAIN
                 || tile.cols.len.is_multiple_of(DENSE_GRAIN))
@@ -322,6 +323,7 @@ impl Product {
             _ if !self.is_integer() => "f32",
             _ if self.parts().is_some() => "blocks",
             _ if self.block_kernels.is_some() => "any terms, which is slow",
+            _ if self.right.meets_lone_row => "one row of bytes",
             Dtype::I4 | Dtype::U4 => "4-bit",
             _ if self.pair_microkernel().is_some() => "8-bit pairs",
             _ => "8-bit",

@@ -5,7 +5,6 @@
 //! Bytes are signed and nibbles unsigned. Any other code has its top bit flipped, and [`bias`] added
 //! to its zero point. The codes that pad the last step are 0.
 
-use super::lone_row::{self, Columns};
 use super::side::{Plane, SideReaders, StagedRanges};
 use super::{Buffers, Product, ProductTile, WORD_BYTES};
 use crate::read::LoopRange;
@@ -111,22 +110,32 @@ pub(super) fn of_tile(
     let pitch = cols.len.next_multiple_of(CHUNK);
     let words = scratch.region(product.buffers.right.elements);
     if is_new {
-        match Columns::of_bytes(product, tile) {
-            Some(columns) => {
-                lone_row::write_words(right.elements.cpu, &columns, words);
-                if layout.dtype == Dtype::U8 {
-                    flip(right.elements.cpu, words, k.len / BYTE_STEP * pitch, 0x80);
-                }
-            }
-            None => write_words(right, cols, k, words, scratch.region(product.buffers.strip)),
-        }
+        write_words(right, cols, k, words, scratch.region(product.buffers.strip));
     }
+    (with_parameters(product, tile, shared, side_by_side(words.at(0, 0), pitch), is_new), is_new)
+}
+
+/// Some words with the parameters of a tile's k block, which is not packed. Those are staged if it `is_new`.
+pub(super) fn with_parameters(
+    product: &Product,
+    tile: &ProductTile<'_>,
+    shared: &SharedParameters,
+    words: Plane,
+    is_new: bool,
+) -> Panels {
+    let &ProductTile { ref right, cols, k, scratch, .. } = tile;
     let buffers = product.buffers.right.parameters_in(scratch);
-    let fill_with_bias = is_new.then(|| bias(layout.dtype));
+    let fill_with_bias = is_new.then(|| bias(product.right.dtype));
     let parameters = right
-        .parameter_planes(layout, [cols, k], buffers, pitch, fill_with_bias)
+        .parameter_planes(
+            &product.right,
+            [cols, k],
+            buffers,
+            cols.len.next_multiple_of(CHUNK),
+            fill_with_bias,
+        )
         .map(|plane| Some(Plane { n_stride: ROW_BYTES as isize, ..plane? }));
-    (shared.complete(side_by_side(words.at(0, 0), pitch), parameters), is_new)
+    shared.complete(words, parameters)
 }
 
 /// Rows of `pitch` 32-bit numbers, seen as panels.

@@ -41,8 +41,8 @@ pub(crate) struct SideLayout {
     pub(crate) rarely_saturates: bool,
     /// Whether a microkernel reads the elements where they lie.
     pub(crate) is_direct: bool,
-    /// Whether it is packed blocks that one row of floats decodes in registers. Each k block is then
-    /// whole blocks.
+    /// Whether one row reads it where it lies, with code for that case. It is then packed blocks that floats
+    /// meet, of which each k block has whole ones, or else [columns that lie along `k`](super::lone_row).
     pub(crate) meets_lone_row: bool,
     /// Whether some positions may be outside the operand, as the padding of a convolution is.
     pub(crate) may_leave: bool,

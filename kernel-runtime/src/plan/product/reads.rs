@@ -2,7 +2,7 @@
 //! window, or staged.
 
 use super::sizes::INTEGER_K_BLOCK;
-use crate::dot::{BYTE_STEP, LAP, PANEL, Product};
+use crate::dot::{BYTE_STEP, LAP, PANEL, Product, lone_row};
 use crate::plan::array::Array;
 use crate::plan::budgets::{COL_GRAIN, L1_BYTES, REGISTER_ROWS, ROW_GRAIN};
 use crate::plan::{Schedule, Tiling};
@@ -53,13 +53,42 @@ impl Schedule<'_> {
             _ => (self.runs_of_window(frame, number, sides), None),
         };
         product.left.is_direct &= product.left.runs.is_none();
-        product.right.meets_lone_row = self.len(self.tiling(frame).rows) == 1
-            && self.chooses_its_k_blocks(frame)
-            && !product.is_integer()
-            && product.right.format.is_some()
-            && product.right.packing.is_some();
+        product.right.meets_lone_row =
+            self.len(self.tiling(frame).rows) == 1 && self.suits_lone_row(frame, &product, right);
         self.products[usize::from(number)] = product;
         product
+    }
+
+    /// Whether one row can read the right side where it lies. It must be packed blocks, or else columns that lie
+    /// along `k`, and are large enough for the code that takes those.
+    fn suits_lone_row(&self, frame: FrameId, product: &Product, right: &Array) -> bool {
+        let &Tiling { cols, list, .. } = self.tiling(frame);
+        let (layout, dtype) = (&product.right, right.strides.dtype);
+        if layout.format.is_some() || layout.packing.is_some() {
+            let is_packed_blocks = layout.format.is_some() && layout.packing.is_some();
+            return is_packed_blocks && !product.is_integer() && self.chooses_its_k_blocks(frame);
+        }
+        let suits_dtype = match dtype {
+            Dtype::U8 | Dtype::I8 => {
+                product.is_integer()
+                    && product.block_kernels.is_none()
+                    && product.group() >= lone_row::LEAST_GROUP
+                    && self.chooses_its_k_blocks(frame)
+            }
+            Dtype::F32 | Dtype::F16 | Dtype::Bf16 => {
+                self.len(cols) > PANEL && dtype.bytes_for(self.len(list)) >= lone_row::PIECE_BYTES
+            }
+            _ => false,
+        };
+        !IS_SMALL
+            && suits_dtype
+            && dtype == layout.dtype
+            && product.left.runs.is_none()
+            && !layout.may_leave
+            && self.picks_of(right).is_none_or(|picks| picks.picking.bounds.is_empty())
+            && !right.has_borders()
+            && self.step(right, list) == Some(1)
+            && self.step(right, cols).is_some()
     }
 
     /// Whether an array is plain `f32`, with one stride along `lines` and one along `k`.

@@ -79,7 +79,7 @@ struct Staging {
 impl Staging {
     fn of(product: &Product, rows: usize) -> Self {
         let Product { left, right, .. } = product;
-        let stages_right = right.packing.is_none() && !right.is_direct;
+        let stages_right = right.packing.is_none() && !right.is_direct && !right.meets_lone_row;
         let is_in_runs = left.runs.is_some_and(|runs| runs.crossed.is_none());
         if product.is_integer() {
             return Self {
