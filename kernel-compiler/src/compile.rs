@@ -127,7 +127,5 @@ fn program(checked: Checked<'_>) -> Result<Program<'_>> {
 }
 
 fn stage(Unit { checked, uses, role }: Unit<'_>) -> Result<Stage<'_>> {
-    let mut program = program(checked)?;
-    program.schedule.follows_lookups = matches!(role, Role::Scatter(_));
-    Ok(Stage { program, uses, role })
+    Ok(Stage { program: program(checked)?, uses, role })
 }

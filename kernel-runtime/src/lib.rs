@@ -98,11 +98,11 @@ pub mod __private {
         lane_numbers,
     };
     pub use crate::tile::whole::{Integer, Wholes};
-    pub use crate::tile::whole_fold::{ByteSums, WholeLanes};
+    pub use crate::tile::whole_fold::{ByteSums, KeptLanes, WholeLanes};
     pub use crate::tile::{
-        Codable, Coder, Direct, Indirect, Inside, Odd, Place, Places, Plain, Pointer, Quotient,
-        SERIAL_LANES, STRIP, Scaled, Single, Spare, Strip, Tile, TileFn, TileFns, read_chunk,
-        write_chunk, write_positions,
+        Codable, Coder, Direct, Indirect, Inside, LaneGroup, LaneLayout, Odd, Place, Places, Plain,
+        Pointer, Quotient, SERIAL_LANES, STRIP, Scaled, SerialFns, SerialSum, SerialTile, Spare,
+        Strip, Tile, TileFn, TileFns, read_chunk, write_chunk, write_positions,
     };
     pub use crate::types::exact::{Exact, Scope};
     pub use crate::types::format::{Declaration, Field, Parts, Routines};

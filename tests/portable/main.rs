@@ -9,5 +9,6 @@ mod formats;
 mod library;
 mod long_rows;
 mod narrow;
+mod steps;
 #[path = "../support/mod.rs"]
 mod support;

@@ -107,6 +107,47 @@ fn a_histogram_counts() -> Result<(), Error> {
 }
 
 #[test]
+fn a_count_saturates_once_there_are_enough_updates() -> Result<(), Error> {
+    kernel! {
+        fn counts(x: u8[i]) -> T[bin = 2] where T: u8 | i16 | u16 { scatter(i, bin = x, 0, |count| count + 1) }
+        fn totals(x: u8[i], weight: i32[i]) -> i32[bin = 2] { scatter(i, bin = x, 0, |total| total + weight) }
+    }
+    for len in [255, 256, 32_767, 32_768, 65_535, 65_536, 70_000] {
+        let (x, mut bytes, mut signed, mut unsigned) =
+            (vec![1_u8; len], [9_u8; 2], [9_i16; 2], [9_u16; 2]);
+        counts(&x, &mut bytes)?;
+        counts(&x, &mut signed)?;
+        counts(&x, &mut unsigned)?;
+        assert_eq!(
+            (bytes, signed, unsigned),
+            ([0, 255], [0, len.min(32_767) as i16], [0, len.min(65_535) as u16])
+        );
+    }
+    let mut y = [9; 2];
+    totals(&[0_u8, 0, 1, 1], &[i32::MAX, 1, i32::MIN, -1], &mut y)?;
+    assert_eq!(y, [i32::MAX, i32::MIN]);
+    Ok(())
+}
+
+#[test]
+fn a_scan_that_is_an_output_can_be_read_again() -> Result<(), Error> {
+    kernel! {
+        fn with_squares(x: f32[t]) -> (f32[t], f32[t]) {
+            let sums = scan(t, 0.0, |sum| sum + x);
+            (sums, sums * sums[t = t - 1, else 1.0])
+        }
+    }
+    let x = noise(200_000, 1);
+    let (mut sums, mut products) = (vec![0.0_f32; x.len()], vec![0.0_f32; x.len()]);
+    with_squares(&x, &mut sums, &mut products)?;
+    assert_eq!(bits(&sums), bits(&prefix_sums(&x).collect::<Vec<_>>()));
+    let expected: Vec<_> =
+        sums.iter().zip([1.0].iter().chain(&sums)).map(|(sum, before)| sum * before).collect();
+    assert_eq!(bits(&products), bits(&expected));
+    Ok(())
+}
+
+#[test]
 fn a_scatter_in_place_touches_only_its_places() -> Result<(), Error> {
     let mut cache = [f16::ONE; 4 * 2];
     let both = InPlace::new(&mut cache, &[4, 2])?;

@@ -72,15 +72,14 @@ fn machines(
     for (variant_number, variant) in variants.iter().enumerate() {
         let operand_types = operand_types(checked, schedule, variant, &varying_scales);
         let mut steps = Vec::new();
-        for (step_number, step) in schedule.steps.iter().enumerate() {
+        for (step_number, step) in
+            schedule.steps.iter().enumerate().filter(|_| *role == Role::Tiled)
+        {
             let mut tiles = Vec::new();
             for shape in tile_shapes(schedule, step, &variant.storages) {
                 functions.insert((step_number, shape));
                 functions.insert((step_number, shape.unsplit()));
                 tiles.push(tile_fns(schedule, step_number, shape, variant, &operand_types));
-            }
-            if *role != Role::Tiled {
-                tiles.push(serial::tile_fns(schedule, variant, &operand_types));
             }
             let names = tiles.iter().map(|value| {
                 constants.intern("TILES", value, |name| quote!(const #name: TileFns = #value;))
@@ -94,7 +93,18 @@ fn machines(
         let on_codes = links.to_kernel.zip(variant.on_codes.map(on_codes_name));
         let rewrites = rewrites(checked, schedule, links, on_codes.is_some());
         let on_codes = option(on_codes.map(|(module, name)| quote!(#module::#name)));
-        let linked = quote!(rewrites: #rewrites, stages: &[#(#stages),*], wider: #wider, on_codes: #on_codes);
+        let serial = option(
+            (*role != Role::Tiled)
+                .then(|| serial::serial_fns(schedule, variant, &operand_types))
+                .map(|value| {
+                    constants.intern(
+                        "SERIAL",
+                        &value,
+                        |name| quote!(const #name: &SerialFns = &#value;),
+                    )
+                }),
+        );
+        let linked = quote!(serial: #serial, rewrites: #rewrites, stages: &[#(#stages),*], wider: #wider, on_codes: #on_codes);
         let value = machine(checked, schedule, variant, &steps, &linked);
         let define = |name: &_| quote!(pub(super) const #name: &Machine = #value;);
         machines.push(constants.intern("MACHINE", &value, define));

@@ -33,15 +33,15 @@ pub(super) fn pipeline(tier: &Tier<'_>) -> Option<TokenStream> {
 }
 
 fn value(value: &Value) -> TokenStream {
-    let Value { axes, scanned, keeps, banded, copy_of, .. } = value;
+    let Value { axes, scanned, keeps, banded, copy_of, copied_to, .. } = value;
     let order = match &value.order {
         Order::Like(axes) => format!("Like({axes:?})"),
-        Order::Outermost(axis) => format!("Outermost({axis:?})"),
+        Order::Outermost(list, axes) => format!("Outermost(&{list:?}, {axes:?})"),
         Order::Innermost(list) => format!("Innermost(&{list:?})"),
     };
     let dtype = dtype(value.lane.and_then(Lane::dtype));
     let fields = debug_tokens(format_args!(
-        "axes: {axes:?}, scanned: {scanned:?}, keeps: Keeps::{keeps:?}, banded: {banded:?}, order: Order::{order}, copy_of: {copy_of:?}"
+        "axes: {axes:?}, scanned: {scanned:?}, keeps: Keeps::{keeps:?}, banded: {banded:?}, order: Order::{order}, copy_of: {copy_of:?}, copied_to: {copied_to:?}"
     ));
     quote!(StoredValue { dtype: #dtype, #fields })
 }
@@ -69,7 +69,9 @@ impl Writer<'_> {
     fn stage(&self, stage: &Stage) -> String {
         match stage {
             Stage::Tiled(unit) => format!("Tiled({})", self.unit(*unit)),
-            Stage::Scan { axis, unit } => format!("Scan({axis:?}, {})", self.unit(*unit)),
+            Stage::Scan { axis, summed, unit } => {
+                format!("Scan {{ axis: {axis:?}, summed: {summed:?}, unit: {} }}", self.unit(*unit))
+            }
             Stage::Check { place, axis, may_drop } => {
                 format!(
                     "Check {{ place: {}, axis: {axis:?}, may_drop: {may_drop} }}",
@@ -112,8 +114,17 @@ pub(super) fn printed(tier: &Tier<'_>, stages: &[Stage]) -> String {
     for stage in stages {
         let (heading, within) = match stage {
             Stage::Tiled(unit) => ("a tiled stage:".into(), steps(*unit)),
-            Stage::Scan { axis: own, unit } => {
-                (format!("a scan along {}, whose step is:", axis(own)), steps(*unit))
+            Stage::Scan { axis: own, summed, unit } => {
+                let sum = summed
+                    .map(|summed| format!(" that sums its last result over {}", axis(&summed)));
+                (
+                    format!(
+                        "a scan along {}{}, whose step is:",
+                        axis(own),
+                        sum.unwrap_or_default()
+                    ),
+                    steps(*unit),
+                )
             }
             Stage::Check { place, axis: own, .. } => (
                 format!("a check that {} is inside {}", stored_name(kernel, *place), axis(own)),

@@ -22,7 +22,6 @@ pub(super) fn cut(
     let is_quantizing_map = is_quantized(output)
         && step.folds().is_empty()
         && step.ahead.is_empty()
-        && !schedule.follows_lookups
         && !schedule.body.is_position(result);
     if !is_quantizing_map {
         return None;

@@ -90,7 +90,7 @@ impl Sweep {
         self.each_row
             .extend(quote!(let mut #place = #kind::open::<#writes>(s, #opened, #coder, row);));
         let has_picks = schedule.access_of(stream).is_some_and(|access| !access.picks.is_empty());
-        if has_picks || schedule.follows_lookups {
+        if has_picks {
             self.each_row.extend(quote!(#place.follow_lookups(pointers.add(#pointer), row);));
         }
         place

@@ -245,15 +245,17 @@ fn add_folds(schedule: &Schedule, step: &Step, sweep: &mut Sweep) -> Folds {
         let term = value(fold.term);
         folds.save.extend(quote!(let #saved = #lanes;));
         if let Some(accumulators) = whole::accumulators(schedule, fold, Shape::Along(None)) {
-            sweep.after_short.extend(quote!(#lanes.keep_only(0..len, &#saved);));
-            folds.after_overlap.extend(quote!(#lanes.keep_only(32 - len..32, &#saved);));
-            let pointer = fold.results[0].1.0;
+            let (pointer, results) = (fold.results[0].1.0, format_ident!("results{i}"));
+            folds.before_rows.extend(quote! {
+                let (short_lanes, last_lanes) = (KeptLanes::new(0..tile.cols % 32), KeptLanes::new(32 - tile.cols % 32..32));
+                let #results = *pointers.add(#pointer);
+            });
+            sweep.after_short.extend(quote!(#lanes.keep_only(&short_lanes, &#saved);));
+            folds.after_overlap.extend(quote!(#lanes.keep_only(&last_lanes, &#saved);));
             let result = whole::result_lane(fold);
             sweep.each_row.extend(quote!(let mut #lanes = #accumulators;));
             sweep.each_vector.extend(quote!(#lanes.add(nth, #term.wrap());));
-            folds
-                .after_row
-                .extend(quote!(#lanes.store_along::<#result>(pointers.add(#pointer), row);));
+            folds.after_row.extend(quote!(#lanes.store_along::<#result>(&#results, row);));
             continue;
         }
         sweep.after_short.extend(quote!(#lanes.keep_only(len, &#saved);));

@@ -41,8 +41,6 @@ pub(crate) struct Schedule {
     pub(crate) measured: Vec<AxisId>,
     /// Whether there is one map, whose streams are the operands, in order, with only `..`.
     pub(crate) is_simple: bool,
-    /// Whether any stream's rows may be looked up, as a scatter's are, and not only those with picks.
-    pub(crate) follows_lookups: bool,
 }
 
 /// The loop nest that some steps run in: the output axes, then the context, then the list.
@@ -234,7 +232,6 @@ impl Schedule {
             intermediates: Vec::new(),
             steps: Vec::new(),
             is_simple: false,
-            follows_lookups: false,
         }
     }
 

@@ -36,7 +36,7 @@ fn banded_axis(stage: &Stage) -> Option<AxisId> {
 }
 
 /// Whether a place is checked within the steps of a scan. Nothing may be written until those have ended.
-fn checks_late(stages: &[Stage]) -> bool {
+pub(super) fn checks_late(stages: &[Stage]) -> bool {
     let mut within_steps =
         stages.iter().filter(|stage| !matches!(stage, Stage::Check { .. })).flat_map(Stage::leaves);
     within_steps.any(|leaf| matches!(leaf, Stage::Check { .. }))
@@ -185,7 +185,8 @@ pub(super) fn independent_axes(
                 let has_product = unit.checked.body.ops().any(|(_, op)| matches!(op, Op::Dot(..)));
                 is_blind_to(unit, axis) && (writes_along(unit, axis) || !has_product)
             }
-            Stage::Scan { axis: own, .. } | Stage::Check { axis: own, .. } => *own != axis,
+            Stage::Scan { axis: own, summed, .. } => *own != axis && *summed != Some(axis),
+            Stage::Check { axis: own, .. } => *own != axis,
             Stage::Scatter { list, .. } => !list.contains(&axis),
             Stage::Top { list, rank, .. } => !list.contains(&axis) && *rank != axis,
             Stage::Steps(own, stages) | Stage::Bands(own, stages) => {

@@ -73,7 +73,13 @@ pub(crate) enum Role {
     /// A plan.
     Tiled,
     /// The loop of a scan. Each operand is a row of lanes, and the first few are the state.
-    Scan,
+    Scan {
+        /// Whether the last result is the term of a sum.
+        has_readout: bool,
+        /// For each operand, whether the lanes of a vector share an element. It is `None` if the operand has only
+        /// some of the axes that they could run along.
+        are_shared: Vec<Option<bool>>,
+    },
     /// The same for a scatter, with the lanes of its place along each axis.
     Scatter(Vec<Lane>),
 }

@@ -6,6 +6,7 @@
 mod bands;
 mod extract;
 pub(crate) mod pipeline;
+mod readouts;
 mod recurrences;
 mod sharing;
 

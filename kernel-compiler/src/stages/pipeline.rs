@@ -5,10 +5,10 @@
 //! computed for many steps at once.
 
 use super::extract::{self, Unit, Use, Write, holder, nodes_of};
-use super::{bands, sharing};
+use super::{bands, readouts, recurrences, sharing};
 use crate::check::{Checked, at_most};
 use crate::ir::{
-    AxisId, AxisSet, Body, Lane, List, NodeId, Op, OperandId, ProducerId, ProducerKind,
+    Access, AxisId, AxisSet, Body, Lane, List, NodeId, Op, OperandId, ProducerId, ProducerKind,
 };
 use crate::limits;
 use std::collections::{BTreeMap, BTreeSet};
@@ -32,6 +32,7 @@ pub(crate) struct Value {
     pub(crate) banded: Option<AxisId>,
     pub(crate) order: Order,
     pub(crate) copy_of: Option<OperandId>,
+    pub(crate) copied_to: Option<OperandId>,
 }
 
 /// How many steps of a scan a value holds.
@@ -46,7 +47,7 @@ pub(crate) enum Keeps {
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Order {
     Like(AxisSet),
-    Outermost(AxisId),
+    Outermost(List, AxisSet),
     Innermost(List),
 }
 
@@ -54,7 +55,7 @@ pub(crate) enum Order {
 #[derive(Clone)]
 pub(crate) enum Stage {
     Tiled(usize),
-    Scan { axis: AxisId, unit: usize },
+    Scan { axis: AxisId, summed: Option<AxisId>, unit: usize },
     Check { place: OperandId, axis: AxisId, may_drop: bool },
     Scatter { list: List, places: Vec<(AxisId, OperandId)>, unit: usize },
     Top { list: List, rank: AxisId, operands: [OperandId; 3] },
@@ -85,7 +86,7 @@ pub(super) struct Builder<'a, 'k> {
 pub(crate) fn build<'a>(kernel: &Checked<'a>, body: &Body) -> Result<Pipeline<'a>> {
     let mut builder = Builder {
         kernel,
-        body: sharing::with_shared_reductions(kernel, body),
+        body: readouts::with_readouts(sharing::with_shared_reductions(kernel, body)),
         units: Vec::new(),
         values: BTreeMap::new(),
         blocks: vec![Block { scan: None, fixed: AxisSet::default(), stages: Vec::new() }],
@@ -122,6 +123,7 @@ pub(crate) fn build<'a>(kernel: &Checked<'a>, body: &Body) -> Result<Pipeline<'a
 impl Builder<'_, '_> {
     fn add_outputs(&mut self) -> Result<()> {
         let mut writes = Write::outputs(self.kernel, &self.body);
+        let for_places: Vec<_> = self.values.keys().copied().collect();
         self.produce_for(&writes.iter().map(|write| write.value).collect::<Vec<_>>())?;
         writes.retain(|write| match self.body.op(write.value) {
             Op::Load(access) if access.picks.is_empty() => {
@@ -129,7 +131,40 @@ impl Builder<'_, '_> {
             }
             _ => true,
         });
-        self.add_tiled(0, writes)
+        // No output may be written until all the places of scatters have been checked.
+        let may_write_early = !bands::checks_late(&self.blocks[0].stages);
+        let mut others = Vec::new();
+        for write in writes {
+            match self
+                .copied_scan(&write)
+                .filter(|results| may_write_early && !for_places.contains(results))
+            {
+                Some(results) => {
+                    self.values
+                        .entry(results)
+                        .and_modify(|value| value.copied_to = Some(write.to.operand));
+                    self.add_tiled(0, vec![write])?;
+                }
+                None => others.push(write),
+            }
+        }
+        self.add_tiled(0, others)
+    }
+
+    /// The results of an elementwise scan, if an output is the first to be only a copy of them.
+    fn copied_scan(&self, write: &Write) -> Option<OperandId> {
+        let Op::Load(Access { operand: Some(results), picks, .. }) = self.body.op(write.value)
+        else {
+            return None;
+        };
+        let value = self.values.get(results)?;
+        let output = write.to.operand;
+        let is_copy = picks.is_empty()
+            && value.axes == self.body.axes_of_operand(output)
+            && self.kernel.targets.iter().filter(|target| target.operand == output).count() == 1;
+        let is_elementwise = value.scanned.is_some()
+            && recurrences::is_elementwise(&self.body, self.body.stored(*results)?.producer);
+        (is_copy && is_elementwise && value.copied_to.is_none()).then_some(*results)
     }
 
     /// The scans whose states a producer depends on.
@@ -220,6 +255,7 @@ impl Builder<'_, '_> {
             banded: None,
             order,
             copy_of: None,
+            copied_to: None,
         };
         self.values.entry(operand).or_insert(value)
     }

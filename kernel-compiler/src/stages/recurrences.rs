@@ -1,11 +1,12 @@
 //! Adds the stages of scans and scatters.
 //!
-//! A step that is elementwise in its state becomes one tile function, which a loop of the runtime calls on
+//! A step that is elementwise in its state becomes one serial function, which a loop of the runtime calls on
 //! rows of lanes. All else that it needs is stored first, as its *terms*. Any other step of a scan is some
 //! tiled stages, which run once for each position.
 
 use super::extract::{self, Role, Use, When, Write, holder, nodes_of};
 use super::pipeline::{Block, Builder, Keeps, Order, Stage};
+use super::readouts::summed_axis;
 use crate::dtype::Granularity;
 use crate::ir::{
     Access, AxisId, AxisSet, Body, Constant, Function, Lane, NodeId, Op, Part, ProducerId,
@@ -13,23 +14,34 @@ use crate::ir::{
 use std::collections::{BTreeMap, BTreeSet};
 use syn::Result;
 
-impl Builder<'_, '_> {
-    /// Those of the nodes under `roots` that depend on the state of a producer.
-    fn dependents(&self, producer: ProducerId, roots: &[NodeId]) -> BTreeSet<NodeId> {
-        let body = &self.body;
-        let mut dependents = BTreeSet::new();
-        for id in body.needed_by(roots, |_| false) {
-            let is_loaded =
-                body.stored_read_by(id).is_some() && body.states_under(&[id]).contains(&producer);
-            if is_loaded
-                || body.op(id).arguments().iter().any(|argument| dependents.contains(argument))
-            {
-                dependents.insert(id);
-            }
+/// Those of the nodes under `roots` that depend on the state of a producer.
+fn dependents(body: &Body, producer: ProducerId, roots: &[NodeId]) -> BTreeSet<NodeId> {
+    let mut dependents = BTreeSet::new();
+    for id in body.needed_by(roots, |_| false) {
+        let is_loaded =
+            body.stored_read_by(id).is_some() && body.states_under(&[id]).contains(&producer);
+        if is_loaded || body.op(id).arguments().iter().any(|argument| dependents.contains(argument))
+        {
+            dependents.insert(id);
         }
-        dependents
     }
+    dependents
+}
 
+/// Whether each element of a scan's next state needs the present one at only its own position.
+pub(super) fn is_elementwise(body: &Body, scan: ProducerId) -> bool {
+    let parts = || body.producers[scan].parts.iter().filter(|part| part.carried.is_some());
+    let nexts: Vec<_> = parts().map(|part| part.value).collect();
+    let axes = body.axes_of_operand(body.producers[scan].parts[0].result);
+    let stays_in_place = |&id: &NodeId| match body.op(id) {
+        Op::Load(access) => access.picks.is_empty() && body.producer_read_by(id).is_none(),
+        op => op.list().is_none(),
+    };
+    parts().all(|part| body.axes_of_operand(part.result) == axes)
+        && dependents(body, scan, &nexts).iter().all(stays_in_place)
+}
+
+impl Builder<'_, '_> {
     fn add_starts(&mut self, block: usize, parts: &[Part]) -> Result<()> {
         let start = |part: &Part| {
             Some(Write::new(
@@ -42,25 +54,28 @@ impl Builder<'_, '_> {
 
     pub(super) fn add_scan(&mut self, id: ProducerId, axis: AxisId, block: usize) -> Result<()> {
         let parts = self.body.producers[id].parts.clone();
-        let nexts: Vec<_> = parts.iter().map(|part| part.value).collect();
         let axes = self.body.axes_of_operand(parts[0].result);
-        let is_elementwise = |&id: &NodeId| match self.body.op(id) {
-            Op::Load(access) => access.picks.is_empty() && self.body.producer_read_by(id).is_none(),
-            op => op.list().is_none(),
+        let (is_one_loop, summed) = (is_elementwise(&self.body, id), summed_axis(&self.body, id));
+        let order = match summed {
+            Some(summed) => Order::Outermost(vec![axis, summed, AxisId::REST], axes),
+            None if is_one_loop => Order::Like(axes),
+            None => Order::Outermost(vec![axis], AxisSet::default()),
         };
-        let is_one_loop = parts.iter().all(|part| self.body.axes_of_operand(part.result) == axes)
-            && self.dependents(id, &nexts).iter().all(is_elementwise);
         for part in &parts {
-            let order = if is_one_loop { Order::Like(axes) } else { Order::Outermost(axis) };
-            let value = self.add_value(part.result, block, order);
+            let value = self.add_value(part.result, block, order.clone());
             value.scanned = Some(axis);
             value.keeps = if is_one_loop { Keeps::One } else { Keeps::Two };
         }
         self.add_starts(block, &parts)?;
 
         let stage = if is_one_loop {
-            let lanes = axes - AxisSet::of(&[axis]);
-            Stage::Scan { axis, unit: self.add_step(id, block, [lanes, axes], Role::Scan)? }
+            let lanes = axes - AxisSet::of(&[axis]) - AxisSet::of(summed.as_slice());
+            let role = Role::Scan { has_readout: summed.is_some(), are_shared: Vec::new() };
+            Stage::Scan {
+                axis,
+                summed,
+                unit: self.add_step(id, block, [lanes, axes], order, role)?,
+            }
         } else {
             let fixed = self.blocks[block].fixed | AxisSet::of(&[axis]);
             self.blocks.push(Block { scan: Some(id), fixed, stages: Vec::new() });
@@ -86,12 +101,9 @@ impl Builder<'_, '_> {
             }
         }
         let of_places = places.iter().filter_map(|(_, place)| self.values[place].lane).collect();
-        let unit = self.add_step(
-            id,
-            block,
-            [lanes, lanes | AxisSet::of(&list)],
-            Role::Scatter(of_places),
-        )?;
+        let all = lanes | AxisSet::of(&list);
+        let unit =
+            self.add_step(id, block, [lanes, all], Order::Like(all), Role::Scatter(of_places))?;
         // The start may be an output, so it is written only once the terms have read their inputs.
         self.add_starts(block, &parts)?;
         self.blocks[block].stages.push(Stage::Scatter { list, places, unit });
@@ -99,25 +111,29 @@ impl Builder<'_, '_> {
     }
 
     /// Adds the stages of an elementwise step's terms, and gives the number of its own unit. Each term has
-    /// the axes of `all` that it varies along, and those of the `lanes` unless the step has outer products.
+    /// the axes of `all` that it varies along, and those of the `lanes` unless the step has outer products or a readout.
     fn add_step(
         &mut self,
         id: ProducerId,
         block: usize,
         [lanes, all]: [AxisSet; 2],
+        order: Order,
         role: Role,
     ) -> Result<usize> {
         let parts = self.body.producers[id].parts.clone();
         let nexts: Vec<_> = parts.iter().map(|part| part.value).collect();
-        let dependents = self.dependents(id, &nexts);
+        let dependents = dependents(&self.body, id, &nexts);
         let body = &self.body;
-        // With two axes of lanes a step surely fills its vectors, and storing an outer product would only cost.
-        let has_many_lanes = lanes.members().filter(|&axis| axis != AxisId::REST).count() > 1;
+        let has_readout = matches!(role, Role::Scan { has_readout: true, .. });
+        let named_lanes = lanes - AxisSet::of(&[AxisId::REST]);
+        // With a readout or two axes of lanes a step surely fills its vectors, and storing an outer product would only cost.
+        let has_many_lanes = has_readout || named_lanes.members().count() > 1;
         let outer_products = match role {
-            Role::Scan if has_many_lanes => outer_products(body, &nexts, all, &dependents),
+            Role::Scan { .. } if has_many_lanes => outer_products(body, &nexts, all, &dependents),
             _ => BTreeSet::new(),
         };
-        let shared_axes = if outer_products.is_empty() { lanes } else { AxisSet::default() };
+        let shared_axes =
+            if outer_products.is_empty() && !has_readout { lanes } else { AxisSet::default() };
         // A widening is cheaper in the loop than in memory, and no array holds 128 bits.
         let is_in_loop = |id: NodeId| {
             let is_widening = matches!(body.op(id), Op::Apply(Function::Wrap, from) if body.lane(from[0]) < body.lane(id) && body.lane(from[0]) != Some(Lane::Bool));
@@ -134,7 +150,7 @@ impl Builder<'_, '_> {
             .iter()
             .map(|&term| (as_number(&mut self.body, term), shared_axes | self.body.axes(term)));
         let numbers: Vec<_> = numbers.collect();
-        let stored = self.add_terms(block, &numbers, Order::Like(all))?;
+        let stored = self.add_terms(block, &numbers, order)?;
         let mut renamed = BTreeMap::new();
         for (&term, stored) in terms.iter().zip(stored) {
             let loaded = self.body.load(stored);
@@ -146,19 +162,32 @@ impl Builder<'_, '_> {
         }
 
         let holders = parts.iter().map(|part| holder(&self.body, part.result));
-        let states: Vec<_> = holders.clone().map(|state| Use::new(state, When::Previous)).collect();
+        let carried = holders.clone().take(parts.len() - usize::from(has_readout));
+        let states: Vec<_> = carried.map(|state| Use::new(state, When::Previous)).collect();
         let writes: Vec<_> = holders
             .zip(&nexts)
             .map(|(result, next)| Write::present(result, renamed[next]))
             .collect();
-        self.units.push(extract::unit(
+        let mut unit = extract::unit(
             self.kernel,
             &self.body,
             &states,
             &writes,
             self.blocks[block].fixed,
             role,
-        )?);
+        )?;
+        if let Role::Scan { are_shared, .. } = &mut unit.role {
+            are_shared.extend(unit.uses.iter().map(|used| {
+                match self.body.axes_of_operand(used.operand) {
+                    axes if lanes.is_within(axes) || has_readout && named_lanes.is_within(axes) => {
+                        Some(false)
+                    }
+                    axes if has_readout && !named_lanes.meets(axes) => Some(true),
+                    _ => None,
+                }
+            }));
+        }
+        self.units.push(unit);
         Ok(self.units.len() - 1)
     }
 
@@ -167,7 +196,7 @@ impl Builder<'_, '_> {
     /// and so is the work that many steps can share.
     pub(super) fn localize(&mut self, block: usize, roots: &mut [NodeId]) -> Result<()> {
         let Block { scan: Some(scan), fixed, .. } = self.blocks[block] else { return Ok(()) };
-        let dependents = self.dependents(scan, roots);
+        let dependents = dependents(&self.body, scan, roots);
         let steps = AxisSet::of(self.body.producers[scan].list());
         let body = &self.body;
         let is_hoisted = |id: NodeId| {

@@ -24,7 +24,8 @@ pub(super) fn reading_stored_values(body: &Body) -> Body {
     loading(body, &stored_nodes(body))
 }
 
-fn loading(body: &Body, stored: &BTreeMap<NodeId, OperandId>) -> Body {
+/// The same body, which loads each of some nodes from its stored value.
+pub(super) fn loading(body: &Body, stored: &BTreeMap<NodeId, OperandId>) -> Body {
     let mut out = body.clone();
     let mut computed = BTreeMap::new();
     let mut read = BTreeMap::new();

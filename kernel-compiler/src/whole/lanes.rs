@@ -70,6 +70,16 @@ impl Translator<'_> {
         }
     }
 
+    /// The same, unless the translation is the wide one or likely calls would break the limit. It says which.
+    pub(super) fn limit_if_likely(&mut self, formula: NodeId, most: i128) -> bool {
+        let is_likely =
+            self.width == Width::Narrow && self.magnitudes.evaluate(formula, LIKELY) <= most;
+        if is_likely {
+            self.require_at_most(formula, most);
+        }
+        is_likely
+    }
+
     /// A node in some lanes. If its bounds do not fit them, it wraps.
     pub(super) fn node(&mut self, lane: Lane, op: Op, bounds: Bounds) -> NodeId {
         let range = Bounds::new(lane.range());

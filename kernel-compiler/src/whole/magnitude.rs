@@ -100,6 +100,13 @@ impl<'a> Magnitudes<'a> {
         count
     }
 
+    /// A formula for `first`, plus `each` for each position of a list.
+    pub(super) fn of_repeated_sum(&mut self, first: i128, each: i128, list: &[AxisId]) -> NodeId {
+        let [first, each, count] = [self.constant(first), self.constant(each), self.count(list)];
+        let growth = self.apply(Function::Mul, count, each);
+        self.apply(Function::Add, first, growth)
+    }
+
     pub(super) fn constant(&mut self, value: i128) -> NodeId {
         self.formulas.intern(Op::Constant(Constant::of_whole(value)))
     }

@@ -291,7 +291,10 @@ impl<'a> Translator<'a> {
             }
             Job::Output(id, output) => {
                 let mut part = body.producers[id].parts[0];
-                part.value = self.stored_in(output, part.value)?;
+                part.value = match self.unsaturated_sum(id, output)? {
+                    Some(sum) => sum,
+                    None => self.stored_in(output, part.value)?,
+                };
                 if let Some(carried) = &mut part.carried {
                     carried.start = self.stored_in(output, carried.start)?;
                 }
@@ -318,6 +321,46 @@ impl<'a> Translator<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The update of a scatter into an integer output, without the clamp of its store. That needs an update which
+    /// adds a bounded number, as a histogram's does, and limits the translation to calls with few enough updates.
+    fn unsaturated_sum(
+        &mut self,
+        id: ProducerId,
+        output: OperandId,
+    ) -> Result<Option<NodeId>, Stop> {
+        let body = self.analysis.body;
+        let Part { value, carried: Some(Carried { state, start }), .. } =
+            body.producers[id].parts[0]
+        else {
+            return Ok(None);
+        };
+        let Op::Apply(Function::Add, sides) = body.op(value) else { return Ok(None) };
+        let is_state = |side: &NodeId| *body.op(*side) == Op::Load(Access::whole(state.0));
+        let (Some(old), Some(range)) = (
+            sides.iter().position(is_state),
+            self.analysis.operands.dtypes[output.0]
+                .filter(|dtype| dtype.is_integer())
+                .and_then(|dtype| dtype.whole_range()),
+        ) else {
+            return Ok(None);
+        };
+        let greatest = [start, sides[1 - old]].map(|node| {
+            let whole = self
+                .analysis
+                .of(node)
+                .filter(|whole| whole.is_finite() && !whole.may_be_undefined)?;
+            (range.0 < 0 || whole.bounds.low >= 0).then(|| whole.bounds.magnitude())
+        });
+        let [Some(first), Some(each)] = greatest else { return Ok(None) };
+        let total = self.magnitudes.of_repeated_sum(first, each, body.producers[id].list());
+        if !self.limit_if_likely(total, range.1) {
+            return Ok(None);
+        }
+        self.whole_dtype(output);
+        let sides = [self.finite(sides[0])?, self.finite(sides[1])?];
+        Ok(Some(self.wrapping(Lane::holding(range.0, range.1), Function::Add, &sides)))
     }
 
     /// The place of a scatter along one axis, as an integer of up to 64 bits. Two negative numbers stand

@@ -8,7 +8,7 @@ use super::reserve::Reserve;
 use super::threads::Threads;
 use crate::dot::{BlockKernels, Microkernels};
 use crate::plan::{self, ProductPlanner, Request};
-use crate::tile::TileFns;
+use crate::tile::{SerialFns, TileFns};
 use crate::types::binding::{Binding, Region};
 use crate::types::exact::Extremes;
 use crate::types::program::Program;
@@ -26,6 +26,8 @@ pub struct Machine {
     /// The tile functions of each step. A map has one and a product none. A reduction has two: one
     /// that reduces along each row, and one that reduces across rows.
     pub steps: &'static [&'static [TileFns]],
+    /// For the step of a scan or a scatter, which has no tile functions, its serial function.
+    pub serial: Option<&'static SerialFns>,
     /// The planner and the microkernels of products, if any step is one.
     pub multiplier: Option<&'static Multiplier>,
     /// Chooses the microkernels for integers in a block format, if a product may have those.

@@ -153,7 +153,6 @@ impl Executor<'_> {
             ahead: if call.prefetches { rows } else { 0 },
             has_map: with_map.is_some(),
             resumes: false,
-            scattered: &[],
         };
         if call.joined_rows > 1 && can_join {
             // SAFETY: the step's pointers have just been set, and validation has shown that they cover

@@ -17,7 +17,7 @@ pub(super) const STAGED_BYTES: usize = L1_BYTES / 4;
 pub(super) const REUSED_ELEMENTS: usize = L1_BYTES / 2 / size_of::<f32>();
 
 /// The `f32` values that fill the first-level cache: 8192.
-pub(super) const L1_ELEMENTS: usize = L1_BYTES / size_of::<f32>();
+pub(crate) const L1_ELEMENTS: usize = L1_BYTES / size_of::<f32>();
 
 /// The most results in a tile if they go on to the last map in registers, and so are seldom stored. Their
 /// buffer takes 48 KiB of `f32`.

@@ -29,7 +29,7 @@ pub(crate) mod array;
 pub(crate) mod bands;
 pub(crate) mod bind;
 mod borders;
-mod budgets;
+pub(crate) mod budgets;
 #[cfg(feature = "alloc")]
 pub(crate) mod cached;
 mod check;

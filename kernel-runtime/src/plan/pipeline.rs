@@ -28,7 +28,7 @@ const BUDGET: usize = L2_BYTES / 2;
 const BUDGET_WITH_PRODUCTS: usize = 16 * BUDGET;
 
 /// The rows of a product that repay a pass over its weights.
-const LEAST_BAND_WITH_PRODUCTS: usize = 64;
+const LEAST_ROWS_OF_PRODUCTS: usize = 64;
 
 /// A range of an innermost axis is at least this long, so that its rows have a few KiB for the prefetcher.
 const LEAST_INNERMOST_RANGE: usize = 1024;
@@ -36,14 +36,16 @@ const LEAST_INNERMOST_RANGE: usize = 1024;
 /// A band of a selection sorts its results again, so it takes in at least this many elements for each.
 const LEAST_RANKED_PER_RANK: usize = 256;
 
-/// With fewer lanes than this, a scan or a scatter takes them one at a time.
-pub(crate) const LEAST_VECTOR_LANES: usize = CHUNK / 2;
+/// Fewer lanes than this do not repay a copy that makes them neighbours.
+const LEAST_VECTOR_LANES: usize = CHUNK / 2;
 
 /// Where a stored value lies.
 #[derive(Clone, Copy)]
 pub(crate) struct Placement {
     /// Whether the input that it copies stands in for it. It then takes no room.
     pub(crate) is_in_place: bool,
+    /// Whether the output that copies it stands in for it. It then takes room only for the start of its scan.
+    pub(crate) is_in_output: bool,
     pub(crate) dtype: Dtype,
     /// Its axes, the innermost last.
     pub(crate) axes: [AxisId; MAX_RANK],
@@ -126,7 +128,7 @@ impl<'a> Arrangement<'a> {
     fn place(&self, value: &StoredValue) -> Result<Placement, Error> {
         let binding = self.binding;
         let like = match value.order {
-            Order::Like(axes) => AxisSet(axes.0 | value.axes.0),
+            Order::Like(axes) | Order::Outermost(_, axes) => AxisSet(axes.0 | value.axes.0),
             _ => value.axes,
         };
         let strides_in =
@@ -140,12 +142,11 @@ impl<'a> Arrangement<'a> {
         check_rank(binding.members(value.axes).count())?;
         let mut axes: ArrayVec<_, MAX_RANK> = binding.members(value.axes).collect();
         sort_few_by_key(&mut axes, |&axis| {
+            let place_in = |list| binding.in_order(list).position(|own| own == axis);
             let group = match value.order {
-                Order::Outermost(first) if axis == first => 0,
-                Order::Innermost(list) => {
-                    binding.in_order(list).position(|own| own == axis).map_or(1, |place| 2 + place)
-                }
-                _ => 1,
+                Order::Outermost(list, _) => place_in(list).unwrap_or(AXES),
+                Order::Innermost(list) => place_in(list).map_or(0, |place| 1 + place),
+                Order::Like(_) => 0,
             };
             let is_short = binding.len(axis) < CHUNK;
             let stride = stride_in_model(axis);
@@ -164,6 +165,10 @@ impl<'a> Arrangement<'a> {
             is_in_place: value
                 .copy_of
                 .is_some_and(|input| self.suits(value, input.index(), dtype, &axes)),
+            is_in_output: value.copied_to.is_some_and(|output| {
+                !self.request.operands[output.index()].may_alias
+                    && self.suits(value, output.index(), dtype, &axes)
+            }),
             dtype,
             axes: core::array::from_fn(|i| axes.get(i).copied().unwrap_or_default()),
             rank: axes.len(),
@@ -172,10 +177,10 @@ impl<'a> Arrangement<'a> {
         })
     }
 
-    /// Whether an input can stand in for a value that copies it, and has these axes in this order.
-    fn suits(&self, value: &StoredValue, input: usize, dtype: Dtype, axes: &[AxisId]) -> bool {
-        let raw = &self.request.operands[input];
-        let is_dense = |axis| stride_along(self.binding, input, raw, axis) == Some(1);
+    /// Whether an operand can stand in for a value that has the same elements, and these axes in this order.
+    fn suits(&self, value: &StoredValue, operand: usize, dtype: Dtype, axes: &[AxisId]) -> bool {
+        let raw = &self.request.operands[operand];
+        let is_dense = |axis| stride_along(self.binding, operand, raw, axis) == Some(1);
         let mut long = axes.iter().copied().filter(|&axis| self.binding.len(axis) > 1);
         let has_good_order = match value.order {
             Order::Innermost(list) => {
@@ -190,7 +195,7 @@ impl<'a> Arrangement<'a> {
         has_good_order
             && raw.storage() == dtype.into()
             && raw.packed.is_none()
-            && self.request.program.operands[input].joined == 0
+            && self.request.program.operands[operand].joined == 0
     }
 
     /// Stores the places of a scatter once for all the positions of `..` that share them. Its updates can then
@@ -279,7 +284,7 @@ impl<'a> Arrangement<'a> {
     }
 
     /// The positions of an axis that a value has room for.
-    pub(crate) fn capacity(&self, value: &StoredValue, axis: AxisId) -> usize {
+    fn capacity(&self, value: &StoredValue, placement: &Placement, axis: AxisId) -> usize {
         let (len, extent) = (self.binding.len(axis), self.extents[axis.index()]);
         let is_cut = value.banded == Some(axis) || self.batched == Some(axis);
         match value.keeps {
@@ -290,21 +295,42 @@ impl<'a> Arrangement<'a> {
                     len
                 }
             }
+            _ if placement.is_in_output => 1,
             Keeps::One => 1,
             Keeps::Two => 2,
-            Keeps::All if is_cut && extent < len => 2 * extent,
+            Keeps::All if is_cut && extent < len => extent.max(2),
             Keeps::All => len + 1,
         }
+    }
+
+    /// For each axis of a value from the innermost: the axis, its capacity, and its stride. The last stride times its
+    /// capacity is the number of elements.
+    pub(crate) fn layout_of<'s>(
+        &'s self,
+        value: &'s StoredValue,
+        placement: &'s Placement,
+    ) -> impl Iterator<Item = (AxisId, usize, usize)> + 's {
+        placement.axes[..placement.rank].iter().rev().scan(1_usize, |elements, &axis| {
+            let capacity = self.capacity(value, placement, axis);
+            // A readout takes a chunk of lanes at each position of its axis. An odd number of chunks between those
+            // keeps them in different sets of the cache.
+            let is_summed =
+                matches!(value.order, Order::Outermost([_, summed, ..], _) if *summed == axis);
+            let is_padded = is_summed && *elements > 0 && elements.is_multiple_of(2 * CHUNK);
+            let stride = elements.saturating_add(if is_padded { CHUNK } else { 0 });
+            *elements = stride.saturating_mul(capacity);
+            Some((axis, capacity, stride))
+        })
     }
 
     /// Gives each value its first byte, and counts the bytes in all.
     fn measure(&mut self) -> usize {
         let mut bytes = 0_usize;
         for (number, value) in self.pipeline.values.iter().enumerate() {
-            let Placement { is_in_place, dtype, axes, rank, .. } = self.values[number];
-            let elements = axes[..rank]
-                .iter()
-                .fold(1_usize, |all, &axis| all.saturating_mul(self.capacity(value, axis)));
+            let placement @ Placement { is_in_place, dtype, .. } = self.values[number];
+            let outermost = self.layout_of(value, &placement).last();
+            let elements =
+                outermost.map_or(1, |(_, capacity, stride)| stride.saturating_mul(capacity));
             self.values[number].start = bytes;
             let own = if is_in_place { 0 } else { dtype.bytes_for(elements) };
             bytes = bytes.saturating_add(own.saturating_add(LINE - 1) / LINE * LINE);
@@ -349,13 +375,18 @@ impl<'a> Arrangement<'a> {
 
     fn choose_bands(&mut self, has_products: bool) {
         let bands: ArrayVec<_, MAX_PIPELINE_VALUES> = self.banded_axes().collect();
+        // The rows of a product are likely to be the steps of a band, for each member of a batch.
+        let batch = self
+            .binding
+            .members(self.pipeline.independent)
+            .fold(1, |all, axis| self.binding.len(axis).saturating_mul(all));
         for (axis, stages) in bands {
             let ranks = stages.iter().find_map(|stage| match *stage {
                 Stage::Top { rank, .. } => Some(self.binding.len(rank)),
                 _ => None,
             });
             let least = [
-                if has_products { LEAST_BAND_WITH_PRODUCTS } else { 1 },
+                if has_products { LEAST_ROWS_OF_PRODUCTS.div_ceil(batch.max(1)) } else { 1 },
                 if self.is_innermost(axis) { LEAST_INNERMOST_RANGE } else { 1 },
                 ranks.unwrap_or(0).saturating_mul(LEAST_RANKED_PER_RANK).min(usize::MAX / 2),
             ];

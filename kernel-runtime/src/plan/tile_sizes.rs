@@ -298,7 +298,9 @@ impl Schedule<'_> {
         let reused = (REUSED_ELEMENTS * steps).min(MOST_ELEMENTS_ALONG);
         let elements = if self.is_reused(frame) { reused } else { MOST_ELEMENTS_READ_ONCE };
         // The lanes of a register's worth of rows are merged at once.
-        let most_rows = (elements / cols.next_multiple_of(CHUNK)).clamp(least_rows, MOST_ROWS);
+        let has_only_results = !self.is_reused(frame) && self.staged(frame).next().is_none();
+        let row_limit = if has_only_results { STAGED_BYTES / size_of::<f32>() } else { MOST_ROWS };
+        let most_rows = (elements / cols.next_multiple_of(CHUNK)).clamp(least_rows, row_limit);
         let even_rows = even_part(self.len(rows), most_rows, 1);
         TileSize { rows: at_most(self.len(rows), even_rows, 1), cols, taps: 1 }
     }

@@ -15,6 +15,7 @@ mod place;
 mod plain;
 mod scaled;
 mod serial;
+mod serial_sum;
 mod strip;
 pub(crate) mod whole;
 pub(crate) mod whole_fold;
@@ -30,7 +31,10 @@ pub(crate) use inside::{Interior, Picked};
 pub use place::{Place, Spare};
 pub use plain::{Odd, Plain, Quotient};
 pub use scaled::Scaled;
-pub use serial::{Places, SERIAL_LANES, ScatteredAxis, Single};
+pub use serial::{
+    LaneGroup, LaneLayout, Places, SERIAL_LANES, ScatteredAxis, SerialFns, SerialTile,
+};
+pub use serial_sum::SerialSum;
 pub use strip::{STRIP, Strip};
 
 /// Runs a step over a tile. The pointers must cover it, and be of the function's storages.
@@ -86,8 +90,6 @@ pub struct Tile<'a> {
     /// Whether a sum across rows that [can](crate::types::program::Step::can_resume) starts from what
     /// its results hold.
     pub resumes: bool,
-    /// For the serial function of a scatter, the axis of each place.
-    pub scattered: &'a [ScatteredAxis],
 }
 
 /// Some rows of a tile that reduces across them, which can go side by side: they are evenly spaced,
@@ -119,7 +121,6 @@ impl<'a> Tile<'a> {
             plain_rows: PlainRows::default(),
             has_map: false,
             resumes: false,
-            scattered: &[],
         }
     }
 

@@ -1,12 +1,13 @@
-//! What the serial function of a scan or a scatter reads and writes through: one element at a time.
+//! What the *serial function* of a scan or a scatter reads and writes through.
 //!
 //! In its tile each row is a step and each column a lane. A pointer's step from chunk to chunk is then
-//! the step from lane to lane.
+//! the step from lane to lane. The function takes neighbouring lanes a chunk or a register at a time, and any
+//! others one at a time. A lone number is in all the lanes of a register, so that it has the same bits.
 
 use super::whole::{Integer, WholeCodec, Wholes};
 use super::{Codable, Cursor, Plain, Pointer};
 use crate::math::Work;
-use crate::simd::{CHUNK, In, Out, Real, Simd};
+use crate::simd::{BACKENDS, CHUNK, In, Out, Real, Simd};
 use crate::types::{Dtype, Element};
 use core::marker::PhantomData;
 
@@ -21,7 +22,7 @@ macro_rules! __serial {
     ($function:ident $work:ty, $storages:tt) => {
         $crate::__with_vector_backends!(__serial @all $function $work, $storages)
     };
-    ([$($name:ident $token:ty, $_tiles:ty;)*] @all $function:ident $work:ty, $storages:tt) => {
+    ([$($name:ident $_routines:ty, $token:ty;)*] @all $function:ident $work:ty, $storages:tt) => {
         [
             $crate::__serial!(@one scalar $crate::__private::Scalar, $function $work, $storages)
             $(, $crate::__serial!(@one $name $token, $function $work, $storages))*
@@ -29,12 +30,42 @@ macro_rules! __serial {
     };
     (@one $name:ident $token:ty, $function:ident $work:ty, [$($storage:ty),*]) => {{
         $crate::__with_features! { $name
-            unsafe fn $name(pointers: &[Pointer], tile: &Tile<'_>) {
+            unsafe fn $name(pointers: &[Pointer], tile: &SerialTile<'_>) {
                 unsafe { $function::<$token, $work $(, $storage)*>(assume(), pointers, tile) }
             }
         }
         $name
     }};
+}
+
+/// A serial function for each backend. Its pointers must cover the tile, and be of its storages.
+pub type SerialFns = [unsafe fn(pointers: &[Pointer], tile: &SerialTile<'_>); BACKENDS];
+
+/// The extent of one call of a serial function, and what all of it shares.
+#[derive(Clone, Copy)]
+pub struct SerialTile<'a> {
+    /// The steps, which run in order.
+    pub rows: usize,
+    /// The lanes.
+    pub cols: usize,
+    /// How those lie.
+    pub lanes: LaneLayout,
+    /// The attributes, and then the lengths that the step measures.
+    pub numbers: &'a [f64],
+    /// For a scatter, the axis of each place.
+    pub scattered: &'a [ScatteredAxis],
+    /// For a scan with a readout, the length of the axis that it sums over.
+    pub summed_len: usize,
+    /// For each pointer of such a scan, the bytes from one position of that axis to the next.
+    pub summed_strides: &'a [isize],
+}
+
+impl SerialTile<'_> {
+    /// Number `i` in each lane.
+    #[inline(always)]
+    pub fn number<S: Simd, W: Work>(&self, s: S, i: usize) -> W::Vector<S> {
+        W::constant(s, self.numbers[i] as f32, self.numbers[i])
+    }
 }
 
 /// An axis that a scatter's place is along.
@@ -45,25 +76,59 @@ pub struct ScatteredAxis {
     pub(crate) stride: isize,
 }
 
-/// One lane of a pointer, at the present step. A 4-bit element is the low half of its byte.
-pub struct Single<S: Simd, A: Codable> {
+/// How the lanes of a serial function's tile lie in its streams.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LaneLayout {
+    /// Any distance apart.
+    Strided,
+    /// In each stream they are neighbours, or else they all share one element.
+    Dense,
+    /// A scatter has one lane. Its state is one dense line, and its places are another, as in a histogram.
+    Flat,
+}
+
+impl Pointer {
+    /// Whether all the lanes of a serial function share one element.
+    #[inline(always)]
+    pub fn is_shared(&self) -> bool {
+        self.data.chunk == 0
+    }
+}
+
+/// Some lanes of a pointer, at the present step: a vector of them, or else one. A 4-bit element is the low
+/// half of its byte, and is never in a vector.
+pub struct LaneGroup<S: Simd, A: Codable, const IS_VECTOR: bool> {
     s: S,
     data: Cursor,
+    /// Whether each lane has an element of its own.
+    is_vector: bool,
     state: A::State<S>,
 }
 
-impl<S: Simd, A: Codable> Single<S, A> {
-    const BYTES: usize = A::Element::DTYPE.bytes_for(1);
+impl<S: Simd, A: Codable, const IS_VECTOR: bool> LaneGroup<S, A, IS_VECTOR> {
+    const ELEMENT_BYTES: usize = A::Element::DTYPE.bytes_for(1);
+    const BYTES: usize = if IS_VECTOR { S::LANES } else { 1 } * Self::ELEMENT_BYTES;
 
-    /// The first step of a lane.
+    /// The first step of the group that starts at a lane. `is_shared` is given if the compiler knows it, and then
+    /// saves a test at each read.
     ///
     /// # Safety
-    /// The pointer must be of the storage `A`, with no arrays of parameters, and must outlive the result.
+    /// The pointer must be of the storage `A`, with no arrays of parameters, and must outlive the result. A vector
+    /// needs [dense](LaneLayout::Dense) lanes, and any `is_shared` must be what the [pointer says](Pointer::is_shared).
     #[inline(always)]
-    pub unsafe fn open<const WRITE: bool>(s: S, pointer: &Pointer, lane: usize) -> Self {
-        let mut data = pointer.data;
+    pub unsafe fn open<const WRITE: bool>(
+        s: S,
+        pointer: &Pointer,
+        lane: usize,
+        is_shared: Option<bool>,
+    ) -> Self {
+        let (mut data, is_vector) =
+            (pointer.data, IS_VECTOR && !is_shared.unwrap_or(pointer.is_shared()));
+        if IS_VECTOR {
+            data.chunk = if is_vector { Self::ELEMENT_BYTES as isize } else { 0 };
+        }
         data.advance(lane as isize);
-        Self { s, data, state: A::open::<S, WRITE>(s, pointer, 0) }
+        Self { s, data, is_vector, state: A::open::<S, WRITE>(s, pointer, 0) }
     }
 
     /// Moves to the next step.
@@ -81,34 +146,39 @@ impl<S: Simd, A: Codable> Single<S, A> {
     /// The bytes of so many elements.
     #[inline(always)]
     pub fn elements(&self, count: isize) -> isize {
-        count.wrapping_mul(Self::BYTES as isize)
+        count.wrapping_mul(Self::ELEMENT_BYTES as isize)
     }
 
-    /// Calls a codec on a chunk whose first element is the one at an offset.
+    /// Calls a codec on a chunk that starts with the `bytes` at an offset.
     ///
     /// # Safety
-    /// The offset must lead to an element of the tile, or to one that [`Places`] gave.
+    /// They must be those of a group of the tile, or of one that [`Places`] gave.
     #[inline(always)]
-    unsafe fn decode<T>(&self, offset: isize, decode: impl FnOnce(In<A::Element>) -> T) -> T {
+    unsafe fn decode<T>(
+        &self,
+        offset: isize,
+        bytes: usize,
+        decode: impl FnOnce(In<A::Element>) -> T,
+    ) -> T {
         let mut chunk = [0_u64; CHUNK];
-        // SAFETY: the caller vouches for the element, and the chunk has room for any dtype.
+        // SAFETY: the caller vouches for the elements, and the chunk has room for any dtype.
         decode(unsafe {
             chunk
                 .as_mut_ptr()
                 .cast::<u8>()
-                .copy_from_nonoverlapping(self.data.at.wrapping_offset(offset), Self::BYTES);
+                .copy_from_nonoverlapping(self.data.at.wrapping_offset(offset), bytes);
             In::new(chunk.as_ptr().cast())
         })
     }
 
-    /// Calls a codec on a chunk whose first element then goes to an offset.
+    /// Calls a codec on a chunk whose first elements then go to an offset.
     ///
     /// # Safety
-    /// The offset must lead to an element of the tile, or to one that [`Places`] gave.
+    /// The offset must lead to a group of the tile, or to one that [`Places`] gave.
     #[inline(always)]
     unsafe fn encode(&self, offset: isize, encode: impl FnOnce(Out<A::Element>)) {
         let mut chunk = [0_u64; CHUNK];
-        // SAFETY: the caller vouches for the element, and the chunk has room for any dtype.
+        // SAFETY: the caller vouches for the elements, and the chunk has room for any dtype.
         unsafe {
             encode(Out::new(chunk.as_mut_ptr().cast()));
             self.data
@@ -118,58 +188,80 @@ impl<S: Simd, A: Codable> Single<S, A> {
         }
     }
 
-    /// The element at an offset in bytes, in each lane.
+    /// The group at an offset in bytes.
     ///
     /// # Safety
-    /// The offset must lead to an element of the tile, or to one that [`Places`] gave.
+    /// The offset must lead to a group of the tile, or to one that [`Places`] gave.
     #[inline(always)]
     pub unsafe fn read<W: Work>(&self, offset: isize) -> W::Vector<S> {
-        if const { A::IS_PLAIN && A::Element::DTYPE as u8 == W::DTYPE as u8 } {
-            // SAFETY: the caller vouches for the element.
-            return unsafe { self.data.at.wrapping_offset(offset).cast::<W>().read_unaligned() }
-                .splat(self.s);
+        let at = self.data.at.wrapping_offset(offset);
+        // SAFETY: the caller vouches for the elements.
+        unsafe {
+            match (
+                const { A::IS_PLAIN && A::Element::DTYPE as u8 == W::DTYPE as u8 },
+                self.is_vector,
+            ) {
+                (true, true) => at.cast::<W::Vector<S>>().read_unaligned(),
+                (true, false) => at.cast::<W>().read_unaligned().splat(self.s),
+                (false, true) => self.decode(
+                    offset,
+                    Self::BYTES,
+                    #[inline(always)]
+                    |chunk| A::load::<S, W>(self.s, chunk, &self.state, 0),
+                ),
+                (false, false) => self
+                    .decode(
+                        offset,
+                        Self::ELEMENT_BYTES,
+                        #[inline(always)]
+                        |chunk| A::load::<S, W>(self.s, chunk, &self.state, 0),
+                    )
+                    .first()
+                    .splat(self.s),
+            }
         }
-        // SAFETY: the contract is the same.
-        let vector = unsafe {
-            self.decode(
-                offset,
-                #[inline(always)]
-                |chunk| A::load::<S, W>(self.s, chunk, &self.state, 0),
-            )
-        };
-        vector.first().splat(self.s)
     }
 
-    /// Writes the first lane there.
+    /// Writes the group there.
     ///
     /// # Safety
-    /// The offset must lead to an element of the tile, or to one that [`Places`] gave.
+    /// As for [`read`](Self::read), with a group that was opened for writing.
     #[inline(always)]
     pub unsafe fn write<W: Work>(&self, offset: isize, value: W::Vector<S>) {
-        if const { A::IS_PLAIN && A::Element::DTYPE as u8 == W::DTYPE as u8 } {
-            // SAFETY: the caller vouches for the element.
-            return unsafe {
-                self.data.at.wrapping_offset(offset).cast::<W>().write_unaligned(value.first())
-            };
-        }
-        // SAFETY: the contract is the same.
+        let at = self.data.at.wrapping_offset(offset);
+        // SAFETY: the caller vouches for the elements.
         unsafe {
-            self.encode(
-                offset,
-                #[inline(always)]
-                |chunk| A::store::<S, W>(self.s, chunk, &self.state, self.s.chunk(value)),
-            )
+            match (const { A::IS_PLAIN && A::Element::DTYPE as u8 == W::DTYPE as u8 }, IS_VECTOR) {
+                (true, true) => at.cast::<W::Vector<S>>().write_unaligned(value),
+                (true, false) => at.cast::<W>().write_unaligned(value.first()),
+                (false, _) => self.encode(
+                    offset,
+                    #[inline(always)]
+                    |chunk| A::store::<S, W>(self.s, chunk, &self.state, self.s.chunk(value)),
+                ),
+            }
         }
     }
 }
 
-impl<S: Simd, D: WholeCodec> Single<S, Plain<D>> {
+impl<S: Simd, D: WholeCodec, const IS_VECTOR: bool> LaneGroup<S, Plain<D>, IS_VECTOR> {
     /// As [`read`](Self::read), for integer lanes.
     ///
     /// # Safety
-    /// The offset must lead to an element of the tile, or to one that [`Places`] gave.
+    /// As for that.
     #[inline(always)]
     pub unsafe fn read_whole<T: Integer>(&self, offset: isize) -> Wholes<S, T> {
+        if self.is_vector {
+            // SAFETY: the contract is the same.
+            return unsafe {
+                self.decode(
+                    offset,
+                    Self::BYTES,
+                    #[inline(always)]
+                    |chunk| D::load_wholes(self.s, chunk, 0),
+                )
+            };
+        }
         macro_rules! read {
             ($type:ty) => {
                 // SAFETY: the caller vouches for the element.
@@ -193,9 +285,19 @@ impl<S: Simd, D: WholeCodec> Single<S, Plain<D>> {
     /// As [`write`](Self::write), for a number that the dtype holds.
     ///
     /// # Safety
-    /// The offset must lead to an element of the tile, or to one that [`Places`] gave.
+    /// As for that.
     #[inline(always)]
     pub unsafe fn write_whole<T: Integer>(&self, offset: isize, value: Wholes<S, T>) {
+        if IS_VECTOR {
+            // SAFETY: the contract is the same.
+            return unsafe {
+                self.encode(
+                    offset,
+                    #[inline(always)]
+                    |chunk| D::store_wholes(self.s, chunk, self.s.chunk(value)),
+                )
+            };
+        }
         let whole = value.lane(0).widen();
         let at = self.data.at.wrapping_offset(offset);
         // SAFETY: the caller vouches for the element.
@@ -220,11 +322,13 @@ pub struct Places<T> {
 
 impl<T: Integer> Places<T> {
     /// # Safety
-    /// The pointer must be of `T`, and have the lane.
+    /// The pointer must be of `T`. With `IS_FLAT`, the tile must be [flat](LaneLayout::Flat).
     #[inline(always)]
-    pub unsafe fn open(pointer: &Pointer, axis: ScatteredAxis, lane: usize) -> Self {
+    pub unsafe fn open<const IS_FLAT: bool>(pointer: &Pointer, mut axis: ScatteredAxis) -> Self {
         let mut data = pointer.data;
-        data.advance(lane as isize);
+        if IS_FLAT {
+            (data.row, axis.stride) = (size_of::<T>() as isize, 1);
+        }
         Self { data, axis, lanes: PhantomData }
     }
 

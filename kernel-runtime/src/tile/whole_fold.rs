@@ -37,6 +37,23 @@ foldings! {
     Greatest: MIN, Ord::max;
 }
 
+/// Some lanes of a chunk, as a byte of ones for each.
+#[derive(Clone, Copy)]
+pub struct KeptLanes([u8; CHUNK]);
+
+impl KeptLanes {
+    /// Those in a range.
+    #[inline(always)]
+    pub fn new(kept: Range<usize>) -> Self {
+        // A chunk of this has zeros up to any lane. A mask that is computed would be built a byte at a time.
+        const RISING: &[u8] = [[0; CHUNK], [u8::MAX; CHUNK]].as_flattened();
+        let (from_start, from_end) = (&RISING[CHUNK - kept.start..], &RISING[CHUNK - kept.end..]);
+        let mut bytes = [0; CHUNK];
+        each!(i < CHUNK => bytes[i] = from_start[i] & !from_end[i]);
+        Self(bytes)
+    }
+}
+
 /// The accumulators of such a fold, for a chunk.
 pub struct WholeLanes<S: Simd, T: Copy, F>(S::Chunk<Wholes<S, T>>, S, PhantomData<F>);
 
@@ -66,12 +83,11 @@ impl<S: Simd, T: Arithmetic, F: WholeFolding> WholeLanes<S, T, F> {
         );
     }
 
-    /// Undoes all since `before` in the lanes of a chunk that are outside a range.
+    /// Undoes all since `before` in the lanes of a chunk that are not kept.
     #[inline(always)]
-    pub fn keep_only(&mut self, kept: Range<usize>, before: &Self) {
-        let (start, len) = (kept.start as u8, kept.len() as u8);
+    pub fn keep_only(&mut self, kept: &KeptLanes, before: &Self) {
         each_vector!(nth of S {
-            let is_kept = Wholes::from_fn(#[inline(always)] |i| ((nth * S::LANES + i) as u8).wrapping_sub(start) < len);
+            let is_kept = Wholes::from_fn(#[inline(always)] |i| (kept.0[nth * S::LANES + i] as i8) < 0);
             self.0[nth] = Wholes::select(is_kept, self.0[nth], before.0[nth]);
         });
     }
@@ -89,13 +105,11 @@ impl<S: Simd, T: Arithmetic, F: WholeFolding> WholeLanes<S, T, F> {
     /// # Safety
     /// The pointer must have room for an `R` for each row up to this one, side by side.
     #[inline(always)]
-    pub unsafe fn store_along<R: Integer>(self, results: *const Pointer, row: usize) {
+    pub unsafe fn store_along<R: Integer>(self, results: &Pointer, row: usize) {
         let mut result = F::neutral::<T>();
         each!(nth < S::VECTORS, i < S::LANES => result = F::merge(result, self.0[nth].lane(i)));
         // SAFETY: the caller vouches for the pointer.
-        unsafe {
-            (*results).data.at.cast::<R>().add(row).write_unaligned(R::wrapped(result.widen()))
-        }
+        unsafe { results.data.at.cast::<R>().add(row).write_unaligned(R::wrapped(result.widen())) }
     }
 }
 
@@ -123,14 +137,11 @@ impl<S: Simd> ByteSums<S> {
         }
     }
 
-    /// Undoes the bytes of the last chunk that are outside a range. It is all that came since `before`.
+    /// Undoes the bytes of the last chunk that are not kept. It is all that came since `before`.
     #[inline(always)]
-    pub fn keep_only(&mut self, kept: Range<usize>, before: &Self) {
-        // A chunk of this has zeros up to any lane. A mask that is computed would be built a byte at a time.
-        const RISING: &[u8] = [[0; CHUNK], [u8::MAX; CHUNK]].as_flattened();
-        let (from_start, from_end) = (&RISING[CHUNK - kept.start..], &RISING[CHUNK - kept.end..]);
+    pub fn keep_only(&mut self, kept: &KeptLanes, before: &Self) {
         let mut chunk = self.chunk;
-        each!(i < CHUNK => chunk[i] &= from_start[i] & !from_end[i]);
+        each!(i < CHUNK => chunk[i] &= kept.0[i]);
         self.sums = self.s.add_bytes_by_eights(before.sums, chunk);
     }
 
@@ -139,10 +150,10 @@ impl<S: Simd> ByteSums<S> {
     /// # Safety
     /// As for [`WholeLanes::store_along`].
     #[inline(always)]
-    pub unsafe fn store_along<R: Integer>(self, results: *const Pointer, row: usize) {
+    pub unsafe fn store_along<R: Integer>(self, results: &Pointer, row: usize) {
         let [a, b, c, d] = self.sums;
         let sum = R::wrapped(a.wrapping_add(c).wrapping_add(b.wrapping_add(d)).into());
         // SAFETY: the caller vouches for the pointer.
-        unsafe { (*results).data.at.cast::<R>().add(row).write_unaligned(sum) }
+        unsafe { results.data.at.cast::<R>().add(row).write_unaligned(sum) }
     }
 }

@@ -35,12 +35,15 @@ pub struct StoredValue {
     pub order: Order,
     /// An input that it only copies. If that has its dtype and a good order, it is read in place.
     pub copy_of: Option<OperandId>,
+    /// An output that only copies these results of a scan. If that has their dtype and a good order, the scan
+    /// writes it.
+    pub copied_to: Option<OperandId>,
 }
 
 /// How many steps of a scan a value holds. Position `t` lies at `t` modulo that.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Keeps {
-    /// All of them, or all those of two bands.
+    /// All of them, or all those of a band, and at least two.
     All,
     /// The one that is being written, and the one before.
     Two,
@@ -53,7 +56,8 @@ pub enum Keeps {
 pub enum Order {
     /// As those of any other value that names these axes, which include its own.
     Like(AxisSet),
-    Outermost(AxisId),
+    /// Some axes first, and then the others as with `Like`.
+    Outermost(&'static [AxisId], AxisSet),
     Innermost(&'static [AxisId]),
 }
 
@@ -87,8 +91,9 @@ pub enum Stage {
     /// A program that is planned as any other.
     Tiled(Unit),
     /// A scan whose step is elementwise. The unit's operands are the parts of the state, then its terms,
-    /// and then the parts of the next state.
-    Scan(AxisId, Unit),
+    /// and then the parts of the next state. With a `summed` axis, the last is followed by a sum over that, and
+    /// the state has room for only one step.
+    Scan { axis: AxisId, summed: Option<AxisId>, unit: Unit },
     /// Refuses the call if a place is outside its axis.
     Check { place: Slot, axis: AxisId, may_drop: bool },
     /// The updates of a scatter, along `list`. Its unit is like that of a `Scan`.

@@ -1,14 +1,11 @@
 //! What the loops of a scan and of a scatter share.
 //!
 //! Each calls its step's code on tiles whose rows are steps, which run in order. The columns are *lanes*: the
-//! positions along the state's other axes, which no step mixes. Many neighbouring lanes go to the step's tile
-//! function, and any others to its serial function.
+//! positions along the state's other axes, which no step mixes. That code is the step's serial function.
 
 use super::stages::Runner;
 use crate::exec::Machine;
-use crate::plan::pipeline::LEAST_VECTOR_LANES;
-use crate::simd::CHUNK;
-use crate::tile::{Cursor, Pointer, TileFn};
+use crate::tile::{Cursor, LaneLayout, Pointer, SerialTile};
 use crate::types::binding::AXES;
 use crate::types::program::{AxisId, MAX_ATTRIBUTES, MAX_NAMED_AXES, MAX_OPERANDS};
 use crate::types::sort::sort_few_by_key;
@@ -44,19 +41,19 @@ impl Array {
         self.raw.layout.offset + self.offset + along.sum::<isize>()
     }
 
-    /// A cursor at the element at some positions, whose rows run along one axis. Its chunks are `lanes`
-    /// elements apart.
+    /// A cursor at the element at some positions, whose rows run along one axis. Its chunks run along
+    /// that of the `lanes`.
     #[inline]
     pub(super) fn cursor(
         &self,
         at: &[(AxisId, usize)],
         rows: Option<AxisId>,
-        lanes: isize,
+        lanes: Option<AxisId>,
     ) -> Cursor {
         let dtype = self.raw.dtype;
         Cursor {
             row: dtype.byte_of(self.stride(rows)),
-            chunk: dtype.byte_of(lanes),
+            chunk: dtype.byte_of(self.stride(lanes)),
             ..Cursor::fixed(self.raw.address(self.offset_at(at)))
         }
     }
@@ -66,7 +63,7 @@ impl Array {
         &self,
         at: &[(AxisId, usize)],
         rows: Option<AxisId>,
-        lanes: isize,
+        lanes: Option<AxisId>,
     ) -> Pointer {
         let data = self.cursor(at, rows, lanes);
         let (scale, zero) = self.raw.shared_parameters();
@@ -105,14 +102,13 @@ pub(super) struct Lanes {
     /// The innermost of their axes.
     pub(super) axis: Option<AxisId>,
     pub(super) len: usize,
-    /// Whether they go to the tile function.
-    pub(super) are_vectors: bool,
+    pub(super) layout: LaneLayout,
 }
 
 impl Lanes {
     /// Takes from `axes` the innermost one of the state, and those around it that every array steps through
-    /// evenly. The state is the first of the arrays. Vectors take only arrays with one of the `strides` along them.
-    pub(super) fn take(axes: &mut Extents, arrays: &[Array], strides: &[isize]) -> Self {
+    /// evenly. The state is the first of the arrays.
+    pub(super) fn take(axes: &mut Extents, arrays: &[Array]) -> Self {
         sort_few_by_key(axes, |&(axis, _)| {
             core::cmp::Reverse(arrays[0].strides[axis.index()].unsigned_abs())
         });
@@ -125,19 +121,38 @@ impl Lanes {
             len *= more;
             axes.pop();
         }
-        let are_vectors = len >= LEAST_VECTOR_LANES
-            && arrays.iter().all(|array| strides.contains(&array.stride(axis)));
-        Self { axis, len, are_vectors }
+        let are_dense = arrays.iter().all(|array| matches!(array.stride(axis), 0 | 1));
+        let layout = if are_dense && len > 1 { LaneLayout::Dense } else { LaneLayout::Strided };
+        Self { axis, len, layout }
     }
 
-    /// The elements from one chunk of an array's pointer to the next.
-    pub(super) fn step(self, array: &Array) -> isize {
-        if self.are_vectors { CHUNK as isize } else { array.stride(self.axis) }
+    /// A tile of so many steps of these lanes.
+    pub(super) fn tile(self, rows: usize, numbers: &[f64]) -> SerialTile<'_> {
+        SerialTile {
+            rows,
+            cols: self.len,
+            lanes: self.layout,
+            numbers,
+            scattered: &[],
+            summed_len: 0,
+            summed_strides: &[],
+        }
     }
+}
 
-    pub(super) fn function(self, machine: &Machine, cpu: Cpu) -> TileFn {
-        machine.steps[0][usize::from(!self.are_vectors)][cpu.slot()]
-    }
+/// Runs the serial function of a step.
+///
+/// # Safety
+/// The pointers must cover the tile, and be of the storages that the step was compiled for.
+pub(super) unsafe fn run_steps(
+    machine: &Machine,
+    cpu: Cpu,
+    pointers: &[Pointer],
+    tile: &SerialTile<'_>,
+) {
+    let functions = machine.serial.expect("a step has a serial function");
+    // SAFETY: `cpu` proves that the backend is available, and the caller vouches for the rest.
+    unsafe { functions[cpu.slot()](pointers, tile) }
 }
 
 /// The operand of each stream of a step.

@@ -1,11 +1,11 @@
 //! Checks the places of a scatter, and runs its updates in order.
 
-use super::lanes::{Array, Extents, Lanes, Pointers, each_position, streamed_operands};
+use super::lanes::{Array, Extents, Lanes, Pointers, each_position, run_steps, streamed_operands};
 use super::stages::Runner;
 use crate::exec::Machine;
 use crate::exec::check::parameter;
 use crate::read::formula::extremes_of;
-use crate::tile::{Cursor, Picked, Pointer, ScatteredAxis, Tile};
+use crate::tile::{Cursor, LaneLayout, Pointer, ScatteredAxis, SerialTile};
 use crate::types::line::read_whole;
 use crate::types::pipeline::{Slot, Unit, When};
 use crate::types::program::{AxisId, AxisSet, MAX_NAMED_AXES, MAX_OPERANDS};
@@ -13,8 +13,8 @@ use crate::types::{Dtype, Error, Raw};
 use arrayvec::ArrayVec;
 use kernelsmith_common::limits::{DROPPED_PLACE, UNWHOLE_PLACE};
 
-/// The updates whose offsets are listed at a time, in 1 KiB of stack.
-const UPDATES_AT_ONCE: usize = 128;
+/// The fewest rows that repay the start of a tile.
+const LEAST_ROWS: usize = 16;
 
 /// The places along one axis.
 struct Place {
@@ -26,7 +26,7 @@ struct Place {
 impl Place {
     /// The places of the rows that start at some positions.
     fn rows(&self, at: &[(AxisId, usize)], rows: Option<AxisId>) -> PlaceRows {
-        let Cursor { at, row, .. } = self.array.cursor(at, rows, 0);
+        let Cursor { at, row, .. } = self.array.cursor(at, rows, None);
         PlaceRows { at, row, dtype: self.array.raw.dtype, len: self.len }
     }
 }
@@ -160,13 +160,10 @@ impl Runner<'_> {
             others.iter().copied().filter(|&(axis, _)| !moves_place(axis)).collect();
         let is_regular = arrays[0].raw.arrays().is_none() && arrays[0].raw.dtype.bits() >= 8;
         let mut lanes = if is_regular {
-            Lanes::take(&mut outer, &arrays, &[1])
+            Lanes::take(&mut outer, &arrays)
         } else {
             take_last_dimension(&mut outer, &arrays)
         };
-        lanes.are_vectors &= arrays[..machine.program.outputs()]
-            .iter()
-            .all(|state| state.raw.dtype.bits() == arrays[0].raw.dtype.bits());
         outer.extend(others.iter().copied().filter(|&(axis, _)| moves_place(axis)));
         let updates =
             self.binding.in_order(list).map(|axis| (axis, self.ranges[axis.index()].len()));
@@ -175,7 +172,7 @@ impl Runner<'_> {
         // are neighbours can be the rows, though it is not one of theirs.
         let is_better_row = |&(axis, len): &(AxisId, usize)| {
             others.contains(&(axis, len))
-                && len >= UPDATES_AT_ONCE / 8
+                && len >= LEAST_ROWS
                 && places[0].array.stride(Some(axis)).abs() == 1
         };
         let row = outer
@@ -186,6 +183,16 @@ impl Runner<'_> {
         let rows = row.map_or((None, 1), |(axis, len)| (Some(axis), len));
         if rows.1 == 0 || lanes.len == 0 {
             return;
+        }
+
+        let states = &arrays[..machine.program.outputs()];
+        if let [place] = &places[..]
+            && is_regular
+            && lanes.len == 1
+            && (scattered[0].stride, place.array.stride(rows.0)) == (1, 1)
+            && states.iter().all(|state| state.stride(rows.0) == 0)
+        {
+            lanes.layout = LaneLayout::Flat;
         }
 
         let numbers = self.numbers(machine);
@@ -201,11 +208,7 @@ impl Runner<'_> {
         };
         // SAFETY: these are the positions of the present ranges.
         each_position(&outer, |at| unsafe {
-            match (is_regular, lanes.are_vectors) {
-                (false, _) => updates.run_by_runs(at, unit.uses[0].0),
-                (true, true) => updates.run_vectors(at),
-                (true, false) => updates.run_serially(at),
-            }
+            if is_regular { updates.run(at) } else { updates.run_by_runs(at, unit.uses[0].0) }
         });
     }
 }
@@ -219,27 +222,23 @@ fn is_state(machine: &Machine, operand: usize) -> bool {
 fn take_last_dimension(axes: &mut Extents, arrays: &[Array]) -> Lanes {
     let innermost =
         (0..axes.len()).min_by_key(|&i| arrays[0].stride(Some(axes[i].0)).unsigned_abs());
-    Lanes::take(&mut innermost.map(|i| axes.remove(i)).into_iter().collect(), arrays, &[1])
+    Lanes::take(&mut innermost.map(|i| axes.remove(i)).into_iter().collect(), arrays)
 }
 
 impl Updates<'_> {
-    fn pointer(&self, operand: usize, at: &[(AxisId, usize)]) -> Pointer {
-        let array = &self.arrays[operand];
-        array.pointer(at, self.rows.0, self.lanes.step(array))
-    }
-
     /// # Safety
     /// `at` must be a position of the axes that are neither the rows nor the lanes, in the present ranges.
-    unsafe fn run_serially(&self, at: &[(AxisId, usize)]) {
+    unsafe fn run(&self, at: &[(AxisId, usize)]) {
         let mut pointers = Pointers::new();
-        pointers.extend(streamed_operands(self.machine).map(|operand| self.pointer(operand, at)));
-        pointers.extend(self.places.iter().map(|place| place.array.pointer(at, self.rows.0, 0)));
-        let tile = Tile {
-            scattered: self.scattered,
-            ..Tile::of_map(self.rows.1, self.lanes.len, self.numbers)
-        };
+        pointers.extend(
+            streamed_operands(self.machine)
+                .map(|operand| self.arrays[operand].pointer(at, self.rows.0, self.lanes.axis)),
+        );
+        pointers.extend(self.places.iter().map(|place| place.array.pointer(at, self.rows.0, None)));
+        let tile =
+            SerialTile { scattered: self.scattered, ..self.lanes.tile(self.rows.1, self.numbers) };
         // SAFETY: each array has the present ranges, and the function checks each place against its axis.
-        unsafe { self.lanes.function(self.machine, self.runner.call.cpu)(&pointers, &tile) }
+        unsafe { run_steps(self.machine, self.runner.call.cpu, &pointers, &tile) }
     }
 
     fn place_rows(&self, at: &[(AxisId, usize)]) -> ArrayVec<PlaceRows, MAX_NAMED_AXES> {
@@ -259,43 +258,11 @@ impl Updates<'_> {
         places.iter().zip(self.scattered).map(along).sum()
     }
 
-    /// Gives the tile function each run of updates that are not dropped.
-    ///
-    /// # Safety
-    /// As for [`run_serially`](Self::run_serially).
-    unsafe fn run_vectors(&self, at: &[(AxisId, usize)]) {
-        let (places, mut first) = (self.place_rows(at), 0);
-        while first < self.rows.1 {
-            // SAFETY: these are rows of the tile.
-            let offsets =
-                (first..self.rows.1).map_while(|row| unsafe { self.offset(&places, row) });
-            let offsets = offsets.map(|offset| self.arrays[0].raw.dtype.byte_of(offset));
-            let offsets: ArrayVec<_, UPDATES_AT_ONCE> = offsets.take(UPDATES_AT_ONCE).collect();
-            let picked = Picked { row_offsets: offsets.as_ptr(), ..Picked::INSIDE };
-            let mut pointers = Pointers::new();
-            pointers.extend(streamed_operands(self.machine).map(|operand| {
-                let mut pointer = self.pointer(operand, at);
-                pointer.skip(first as isize, 0);
-                if is_state(self.machine, operand) {
-                    Pointer { picked: &picked, ..pointer }
-                } else {
-                    pointer
-                }
-            }));
-            if !offsets.is_empty() {
-                let tile = Tile::of_map(offsets.len(), self.lanes.len, self.numbers);
-                // SAFETY: each offset is that of a place inside the state, and a map takes its rows in order.
-                unsafe { self.lanes.function(self.machine, self.runner.call.cpu)(&pointers, &tile) }
-            }
-            first += offsets.len().max(1);
-        }
-    }
-
     /// Updates an output with several scales, or with 4-bit elements. Each call of the step takes lanes that
     /// share their scale, or else a copy of one element.
     ///
     /// # Safety
-    /// As for [`run_serially`](Self::run_serially).
+    /// As for [`run`](Self::run).
     unsafe fn run_by_runs(&self, at: &[(AxisId, usize)], Slot(output): Slot) {
         let places = self.place_rows(at);
         for row in 0..self.rows.1 {
@@ -372,7 +339,6 @@ impl Updates<'_> {
         let state = Array { offset: state.offset + offset, ..*state };
         let is_nibble = state.raw.dtype.bits() < 8;
         let len = if is_nibble { 1 } else { len };
-        let lanes = Lanes { len, are_vectors: self.lanes.are_vectors && len > 1, ..self.lanes };
         let (byte, shift) = (state.raw.address(state.offset_at(at)), 4 * (state.offset_at(at) & 1));
         // SAFETY: the element is in the output, whose 4-bit data is always initialized.
         let mut nibble = if is_nibble { (unsafe { byte.read() }) >> shift } else { 0 };
@@ -381,17 +347,18 @@ impl Updates<'_> {
         pointers.extend(streamed_operands(self.machine).map(|operand| {
             let is_state = is_state(self.machine, operand);
             let array = if is_state { &state } else { &self.arrays[operand] };
-            let pointer = array.pointer(at, None, lanes.step(array));
+            let pointer = array.pointer(at, None, self.lanes.axis);
             if is_state && is_nibble { Pointer { data: copy, ..pointer } } else { pointer }
         }));
         // The state's pointer is at the place already, so each place is given as 0.
         let origin = Pointer { data: Cursor::fixed(&0_i64), ..Pointer::UNUSED };
         pointers.extend(self.places.iter().map(|_| origin));
-        let tile = Tile { scattered: self.scattered, ..Tile::of_map(1, len, self.numbers) };
+        let tile =
+            SerialTile { cols: len, scattered: self.scattered, ..self.lanes.tile(1, self.numbers) };
         // SAFETY: the caller vouches for the lanes. No other thread has the byte's other half, since a call with
         // 4-bit operands is not cut.
         unsafe {
-            lanes.function(self.machine, self.runner.call.cpu)(&pointers, &tile);
+            run_steps(self.machine, self.runner.call.cpu, &pointers, &tile);
             if is_nibble {
                 byte.write(byte.read() & !(15 << shift) | (nibble & 15) << shift);
             }

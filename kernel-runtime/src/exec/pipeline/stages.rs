@@ -100,7 +100,7 @@ impl<'a> Runner<'a> {
                     self.ranges[axis.index()] = steps;
                 }
                 _ if !is_run => {}
-                Stage::Scan(axis, unit) => self.scan(axis, unit),
+                Stage::Scan { axis, summed, unit } => self.scan(axis, summed, unit),
                 Stage::Check { place, axis, may_drop } => {
                     self.check_places(place, axis, may_drop)?
                 }
@@ -139,38 +139,51 @@ impl<'a> Runner<'a> {
         }
     }
 
+    /// The elements of an operand from the start of the present ranges on. It has all of the axes in `whole`.
+    fn array_of_operand(&self, operand: usize, whole: AxisSet) -> Array {
+        let raw = &self.call.request.operands[operand];
+        let mut array = Array::new(*raw);
+        for dimension in 0..raw.layout.shape.len() {
+            for &axis in self.binding.axes_of(operand, dimension) {
+                let stride = stride_along(self.binding, operand, raw, axis).unwrap_or(0);
+                let is_whole = axis.is_named() && whole.has(axis);
+                let first = if is_whole { 0 } else { self.ranges[axis.index()].start };
+                array.offset += first as isize * stride;
+                array.axes |= 1 << axis.0;
+                array.strides[axis.index()] = stride;
+            }
+        }
+        array
+    }
+
     /// The elements of a slot from the start of the present ranges on. It has all of the axes in `whole`.
     pub(super) fn array(&self, slot: Slot, when: When, whole: AxisSet) -> Array {
         let is_whole = |axis: AxisId| axis.is_named() && whole.has(axis);
         match self.held(slot) {
-            Held::Operand(operand, raw) => {
-                let mut array = Array::new(*raw);
-                for dimension in 0..raw.layout.shape.len() {
-                    for &axis in self.binding.axes_of(operand, dimension) {
-                        let stride = stride_along(self.binding, operand, raw, axis).unwrap_or(0);
-                        let first =
-                            if is_whole(axis) { 0 } else { self.ranges[axis.index()].start };
-                        array.offset += first as isize * stride;
-                        array.axes |= 1 << axis.0;
-                        array.strides[axis.index()] = stride;
-                    }
-                }
+            Held::Operand(operand, _) => self.array_of_operand(operand, whole),
+            Held::Stored(
+                &StoredValue { scanned: Some(axis), copied_to: Some(output), .. },
+                placement,
+            ) if placement.is_in_output && self.first_position(axis, when) >= 0 => {
+                let mut array = self.array_of_operand(output.index(), whole);
+                let later =
+                    self.first_position(axis, when) - self.first_position(axis, When::Present);
+                array.offset += later * array.stride(Some(axis));
                 array
             }
-            Held::Stored(value, &Placement { dtype, axes, rank, start, .. }) => {
+            Held::Stored(value, placement @ &Placement { dtype, start, .. }) => {
                 let mut array = Array::new(Raw::new(core::ptr::null_mut(), dtype, Layout::line(0)));
                 let mut elements = 1;
-                for &axis in axes[..rank].iter().rev() {
-                    let capacity = self.arrangement.capacity(value, axis);
+                for (axis, capacity, stride) in self.arrangement.layout_of(value, placement) {
                     let first = match value.scanned == Some(axis) {
                         true => self.first_position(axis, when),
                         false if is_whole(axis) || self.arrangement.batched == Some(axis) => 0,
                         false => self.first_position(axis, When::Present),
                     };
-                    array.offset += first.rem_euclid(capacity.max(1) as isize) * elements as isize;
+                    array.offset += first.rem_euclid(capacity.max(1) as isize) * stride as isize;
                     array.axes |= 1 << axis.0;
-                    array.strides[axis.index()] = if capacity > 1 { elements as isize } else { 0 };
-                    elements *= capacity;
+                    array.strides[axis.index()] = if capacity > 1 { stride as isize } else { 0 };
+                    elements = stride * capacity;
                 }
                 array.raw.base = self
                     .memory
@@ -252,13 +265,22 @@ impl<'a> Runner<'a> {
         result
     }
 
+    /// Whether the first slot that a stage reads and the first that it writes are one array.
+    fn is_needless_copy(&self, read: Slot, written: Slot) -> bool {
+        match (self.held(read), self.held(written)) {
+            (_, Held::Operand(input, _)) if input < self.call.request.program.inputs => true,
+            (Held::Stored(value, placement), Held::Operand(output, _)) => {
+                placement.is_in_output && value.copied_to.is_some_and(|own| own.index() == output)
+            }
+            _ => false,
+        }
+    }
+
     #[inline(never)]
     fn perform_tiled(&self, unit: Unit, task: &mut Task<'_>) -> Result<(), Error> {
         let machine = self.call.machine.stages[unit.machine];
         let program = machine.program;
-        let (written, _) = unit.uses[program.inputs];
-        let is_read_in_place = matches!(self.held(written), Held::Operand(input, _) if input < self.call.request.program.inputs);
-        if is_read_in_place {
+        if self.is_needless_copy(unit.uses[0].0, unit.uses[program.inputs].0) {
             return Ok(());
         }
         let mut binding = Binding { program, ..*self.binding };
