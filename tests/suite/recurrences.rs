@@ -50,7 +50,12 @@ fn a_running_sum_adds_in_order_in_bands_in_threads_and_in_place() -> Result<(), 
 
 #[test]
 fn an_lstm_gives_the_bits_of_its_steps_taken_one_by_one() -> Result<(), Error> {
-    let (steps, batch, units) = (300, 3, 40);
+    // The weights of the second are too large for the cache, so every other step takes them backward.
+    check_lstm(300, 3, 40)?;
+    check_lstm(5, 2, 200)
+}
+
+fn check_lstm(steps: usize, batch: usize, units: usize) -> Result<(), Error> {
     let (gates, r) = (noise(steps * batch * 4 * units, 1), noise(4 * units * units, 2));
     let (mut h, mut c) = (noise(batch * units, 3), noise(batch * units, 4));
     let (mut all, mut last) = (vec![0.0; steps * h.len()], vec![0.0; h.len()]);
@@ -145,6 +150,27 @@ fn a_scan_that_is_an_output_can_be_read_again() -> Result<(), Error> {
         sums.iter().zip([1.0].iter().chain(&sums)).map(|(sum, before)| sum * before).collect();
     assert_eq!(bits(&products), bits(&expected));
     Ok(())
+}
+
+#[test]
+fn a_scan_may_replace_an_input_that_another_output_reads() -> Result<(), Error> {
+    kernel! { fn weighted(x: f32[t]) -> (f32[t], f32[t]) { let sums = scan(t, 0.0, |sum| sum + x); (sums, sums * x) } }
+    let (mut x, mut products) = ([1.0_f32, 2.0, 3.0], [0.0_f32; 3]);
+    let both = InPlace::new(&mut x, &[3])?;
+    weighted(both, both, &mut products)?;
+    assert_eq!((x, products), ([1.0, 3.0, 6.0], [1.0, 6.0, 18.0]));
+    Ok(())
+}
+
+#[test]
+fn a_step_with_no_room_for_a_readout_has_its_states_summed_later() {
+    kernel! {
+        fn delayed(x: f32[t, d, n], c: f32[t, n]) -> f32[t, d] {
+            let (_, _, _, _, _, _, last) = scan(t, (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0), |(h0, h1, h2, h3, h4, h5, h6)| (x + h6, h0, h1, h2, h3, h4, h5));
+            sum_over(n, c * last)
+        }
+    }
+    verified(&[DELAYED]);
 }
 
 #[test]

@@ -50,16 +50,17 @@ fn is_shared(schedule: &Schedule, role: &Role, stream: StreamId) -> Option<bool>
     }
 }
 
-fn place(stream: StreamId) -> syn::Ident {
+/// The name of the `LaneGroup` of a stream.
+fn cursor(stream: StreamId) -> syn::Ident {
     format_ident!("p{}", stream.0)
 }
 
-/// Reads a node at a byte `offset` from the place of its stream.
+/// Reads a node at a byte `offset` from the cursor of its stream.
 fn read(schedule: &Schedule, id: NodeId, stream: StreamId, offset: &TokenStream) -> TokenStream {
-    let place = place(stream);
+    let cursor = cursor(stream);
     match whole::lane(schedule, id) {
-        Some(lane) => quote!(#place.read_whole::<#lane>(#offset)),
-        None => quote!(#place.read::<W>(#offset)),
+        Some(lane) => quote!(#cursor.read_whole::<#lane>(#offset)),
+        None => quote!(#cursor.read::<W>(#offset)),
     }
 }
 
@@ -68,10 +69,10 @@ fn write(
     (stream, id): (StreamId, NodeId),
     offset: &TokenStream,
 ) -> TokenStream {
-    let (place, value) = (place(stream), value(id));
+    let (cursor, value) = (cursor(stream), value(id));
     match schedule.body.lane(id) {
-        Some(_) => quote!(#place.write_whole(#offset, #value);),
-        None => quote!(#place.write::<W>(#offset, #value);),
+        Some(_) => quote!(#cursor.write_whole(#offset, #value);),
+        None => quote!(#cursor.write::<W>(#offset, #value);),
     }
 }
 
@@ -95,11 +96,11 @@ pub(super) fn function(schedule: &Schedule, role: &Role) -> TokenStream {
     let generics: Vec<_> = generics.map(|stream| format_ident!("A{}", stream.0)).collect();
     let constants = step.lines.iter().filter(|line| line.varies == Varies::Never);
     let constants = constants.map(|line| statement(schedule, line, None));
-    let places = step.streams().into_iter().map(place);
+    let cursors = step.streams().into_iter().map(cursor);
     let opened = step.streams().into_iter().map(|stream| open(schedule, role, stream));
-    let open_all = quote!(#(let mut #places = #opened;)*);
+    let open_all = quote!(#(let mut #cursors = #opened;)*);
 
-    // A pass takes groups of `SIDES` vectors or lanes from `lane` on, and gives the first lane that is left.
+    // A pass takes `GROUPS` vectors or lanes at a time from `lane` on, and gives the first lane that is left.
     let pass = |s: TokenStream, is_vector: bool, sides: TokenStream, is_flat: bool| quote!(lane = pass::<_, W, #(#generics,)* #is_vector, #sides, #is_flat>(#s, pointers, tile, lane););
     let [chunks, registers] =
         [quote!(s), quote!(s.native())].map(|s| pass(s, true, quote!(1), false));
@@ -127,11 +128,11 @@ pub(super) fn function(schedule: &Schedule, role: &Role) -> TokenStream {
     // rows and columns, and a scatter's offsets are checked against its axes.
     quote! {
         #[inline(always)]
-        unsafe fn pass<S: Simd, W: Work, #(#generics: Codable,)* const IS_VECTOR: bool, const SIDES: usize, const IS_FLAT: bool>(
+        unsafe fn pass<S: Simd, W: Work, #(#generics: Codable,)* const IS_VECTOR: bool, const GROUPS: usize, const IS_FLAT: bool>(
             s: S, pointers: &[Pointer], tile: &SerialTile<'_>, mut lane: usize,
         ) -> usize {
             let width = if IS_VECTOR { S::LANES } else { 1 };
-            if lane + SIDES * width > tile.cols { return lane; }
+            if lane + GROUPS * width > tile.cols { return lane; }
             unsafe {
                 #(#constants)*
                 #loops
@@ -160,8 +161,8 @@ pub(super) fn function(schedule: &Schedule, role: &Role) -> TokenStream {
 fn scan(schedule: &Schedule, open_all: &TokenStream) -> TokenStream {
     let step = &schedule.steps[0];
     let offset = |stream| {
-        let place = place(stream);
-        quote!(#place.lanes(side))
+        let cursor = cursor(stream);
+        quote!(#cursor.lanes(group))
     };
     let [mut first_states, mut work, mut keep_states] = [const { Vec::new() }; 3];
     for line in varying_lines(schedule) {
@@ -173,29 +174,29 @@ fn scan(schedule: &Schedule, open_all: &TokenStream) -> TokenStream {
             let (state, next) = (format_ident!("state{}", line.id.0), value(next));
             // `array::from_fn` would put the load in a function that lacks the backend's features.
             first_states.push(quote! {
-                let mut side = 0;
-                let mut #state = [#loaded; SIDES];
-                while side + 1 < SIDES { side += 1; #state[side] = #loaded; }
+                let mut group = 0;
+                let mut #state = [#loaded; GROUPS];
+                while group + 1 < GROUPS { group += 1; #state[group] = #loaded; }
             });
-            keep_states.push(quote!(#state[side] = #next;));
-            loaded = Some(quote!(#state[side]));
+            keep_states.push(quote!(#state[group] = #next;));
+            loaded = Some(quote!(#state[group]));
         }
         work.push(statement(schedule, line, loaded));
     }
     work.extend(step.stores.iter().map(|&store| write(schedule, store, &offset(store.0))));
-    let places = step.streams().into_iter().map(place);
+    let cursors = step.streams().into_iter().map(cursor);
     quote! {
-        while lane + SIDES * width <= tile.cols {
+        while lane + GROUPS * width <= tile.cols {
             #open_all
             #(#first_states)*
             let mut row = 0;
             while row < tile.rows {
-                let mut side = 0;
-                while side < SIDES { #(#work)* #(#keep_states)* side += 1; }
-                #(#places.next_step();)*
+                let mut group = 0;
+                while group < GROUPS { #(#work)* #(#keep_states)* group += 1; }
+                #(#cursors.next_step();)*
                 row += 1;
             }
-            lane += SIDES * width;
+            lane += GROUPS * width;
         }
     }
 }
@@ -203,9 +204,9 @@ fn scan(schedule: &Schedule, open_all: &TokenStream) -> TokenStream {
 /// A step that replaces the parts of its state, which go to the `stores`. The two functions give the byte offset
 /// in the stream of a part, and in that of a term.
 ///
-/// A part is read through the place that writes it. A CPU that sees one address can then pass the number from
+/// A part is read through the cursor that writes it. A CPU that sees one address can then pass the number from
 /// store to load at no cost.
-fn in_place(
+fn update(
     schedule: &Schedule,
     stores: &[(StreamId, NodeId)],
     in_state: impl Fn(StreamId) -> TokenStream,
@@ -234,12 +235,12 @@ fn scan_with_readout(schedule: &Schedule, open_all: &TokenStream) -> TokenStream
         let stride = stride(stream);
         quote!(#stride * position as isize)
     };
-    let work = in_place(schedule, states, offset, offset);
+    let work = update(schedule, states, offset, offset);
     let streams = step.streams();
     let (strides, numbers) =
         (streams.iter().copied().map(stride), streams.iter().map(|stream| stream.0));
-    let places = streams.iter().copied().map(place);
-    let (readout, term) = (place(readout), value(term));
+    let cursors = streams.iter().copied().map(cursor);
+    let (readout, term) = (cursor(readout), value(term));
     quote! {
         #(let #strides = tile.summed_strides[#numbers];)*
         let mut sum = SerialSum::<S, W>::new(s);
@@ -254,7 +255,7 @@ fn scan_with_readout(schedule: &Schedule, open_all: &TokenStream) -> TokenStream
                     position += 1;
                 }
                 #readout.write::<W>(0, sum.finish(tile.summed_len));
-                #(#places.next_step();)*
+                #(#cursors.next_step();)*
                 row += 1;
             }
             lane += width;
@@ -272,16 +273,16 @@ fn scatter(schedule: &Schedule, lanes: &[Lane], open_all: &TokenStream) -> Token
     let pointers = pointers.take(lanes.len());
     let lanes = lanes.iter().map(|lane| word(lane.name()));
     let offset = |stream| {
-        let place = place(stream);
-        quote!(#place.elements(offset) + #place.lanes(later))
+        let cursor = cursor(stream);
+        quote!(#cursor.elements(offset) + #cursor.lanes(later))
     };
-    let work = in_place(schedule, &step.stores, offset, |stream| {
-        let place = place(stream);
-        quote!(#place.lanes(later))
+    let work = update(schedule, &step.stores, offset, |stream| {
+        let cursor = cursor(stream);
+        quote!(#cursor.lanes(later))
     });
     let is_state = |stream: &StreamId| schedule.streams[*stream].is_written;
     let (states, terms): (Vec<_>, Vec<_>) = step.streams().into_iter().partition(is_state);
-    let [states, terms] = [states, terms].map(|streams| streams.into_iter().map(place));
+    let [states, terms] = [states, terms].map(|streams| streams.into_iter().map(cursor));
     quote! {
         #open_all
         #(let mut #names = Places::<#lanes>::open::<IS_FLAT>(&pointers[#pointers], tile.scattered[#numbers]);)*

@@ -4,7 +4,7 @@
 //! the innermost scan whose state they depend on, and no further in. So what does not depend on a state is
 //! computed for many steps at once.
 
-use super::extract::{self, Unit, Use, Write, holder, nodes_of};
+use super::extract::{self, Role, Unit, Use, Write, holder, nodes_of};
 use super::{bands, readouts, recurrences, sharing};
 use crate::check::{Checked, at_most};
 use crate::ir::{
@@ -38,6 +38,7 @@ pub(crate) struct Value {
 /// How many steps of a scan a value holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Keeps {
+    /// All that a stage may read: those of one band, if the scan runs in bands.
     All,
     Two,
     One,
@@ -84,9 +85,16 @@ pub(super) struct Builder<'a, 'k> {
 }
 
 pub(crate) fn build<'a>(kernel: &Checked<'a>, body: &Body) -> Result<Pipeline<'a>> {
+    let body = sharing::with_shared_reductions(kernel, body);
+    // A readout gives its step more operands, which may pass their limit.
+    build_stages(kernel, readouts::with_readouts(body.clone()))
+        .or_else(|_| build_stages(kernel, body))
+}
+
+fn build_stages<'a>(kernel: &Checked<'a>, body: Body) -> Result<Pipeline<'a>> {
     let mut builder = Builder {
         kernel,
-        body: readouts::with_readouts(sharing::with_shared_reductions(kernel, body)),
+        body,
         units: Vec::new(),
         values: BTreeMap::new(),
         blocks: vec![Block { scan: None, fixed: AxisSet::default(), stages: Vec::new() }],
@@ -110,6 +118,16 @@ pub(crate) fn build<'a>(kernel: &Checked<'a>, body: &Body) -> Result<Pipeline<'a
     )?;
     let rest = blocks.remove(0).stages;
     let (stages, checking_stages) = bands::group(&units, &mut values, [checking, rest]);
+    for unit in
+        units.iter().filter(|unit| matches!(unit.role, Role::Scan { has_readout: true, .. }))
+    {
+        let (_, states) = unit.writes().split_last().expect("the step has a readout");
+        let is_replaced = |state: &Use| values[&state.operand].keeps == Keeps::One;
+        assert!(
+            states.iter().all(is_replaced),
+            "a step with a readout reads its state where it writes it"
+        );
+    }
     Ok(Pipeline {
         independent: bands::independent_axes(kernel, &units, &stages),
         replaceable: bands::replaceable_inputs(kernel, &units, &values, &stages),
@@ -133,7 +151,7 @@ impl Builder<'_, '_> {
         });
         // No output may be written until all the places of scatters have been checked.
         let may_write_early = !bands::checks_late(&self.blocks[0].stages);
-        let mut others = Vec::new();
+        let (mut copies, mut others) = (Vec::new(), Vec::new());
         for write in writes {
             match self
                 .copied_scan(&write)
@@ -143,12 +161,14 @@ impl Builder<'_, '_> {
                     self.values
                         .entry(results)
                         .and_modify(|value| value.copied_to = Some(write.to.operand));
-                    self.add_tiled(0, vec![write])?;
+                    copies.push(write);
                 }
                 None => others.push(write),
             }
         }
-        self.add_tiled(0, others)
+        // A copy reads no input. It comes last, since its output may take the place of one that the others read.
+        self.add_tiled(0, others)?;
+        copies.into_iter().try_for_each(|copy| self.add_tiled(0, vec![copy]))
     }
 
     /// The results of an elementwise scan, if an output is the first to be only a copy of them.

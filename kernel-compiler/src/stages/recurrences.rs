@@ -41,6 +41,15 @@ pub(super) fn is_elementwise(body: &Body, scan: ProducerId) -> bool {
         && dependents(body, scan, &nexts).iter().all(stays_in_place)
 }
 
+/// Whether a node only finishes the results of a product, as the addition of a bias does. It then takes no more
+/// room than they do.
+fn is_epilogue(body: &Body, id: NodeId) -> bool {
+    let is_product = |&under: &NodeId| {
+        matches!(body.op(under), Op::Dot(..)) && body.axes(under) == body.axes(id)
+    };
+    body.needed_by(&[id], |under| body.op(under).list().is_some()).iter().any(is_product)
+}
+
 impl Builder<'_, '_> {
     fn add_starts(&mut self, block: usize, parts: &[Part]) -> Result<()> {
         let start = |part: &Part| {
@@ -207,7 +216,8 @@ impl Builder<'_, '_> {
             let must_or_should = match op {
                 Op::Load(access) => !self.can_slice(access, fixed),
                 Op::Index(axis) => fixed.has(*axis),
-                _ => op.list().is_some() || !axes.is_empty() && !axes.meets(steps),
+                _ if op.list().is_some() => true,
+                _ => !axes.is_empty() && !axes.meets(steps) || is_epilogue(body, id),
             };
             !dependents.contains(&id) && can_store && must_or_should
         };

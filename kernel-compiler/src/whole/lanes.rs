@@ -70,7 +70,7 @@ impl Translator<'_> {
         }
     }
 
-    /// The same, unless the translation is the wide one or likely calls would break the limit. It says which.
+    /// Adds such a limit and gives `true`, unless the translation is the wide one or likely calls would break it.
     pub(super) fn limit_if_likely(&mut self, formula: NodeId, most: i128) -> bool {
         let is_likely =
             self.width == Width::Narrow && self.magnitudes.evaluate(formula, LIKELY) <= most;

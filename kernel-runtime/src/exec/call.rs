@@ -100,6 +100,9 @@ pub(crate) struct Call<'a> {
     pub(super) extremes: &'a [Option<Extremes>],
     /// Whether an output may be an input.
     pub(super) is_in_place: bool,
+    /// Whether a product takes its tiles of columns from the last to the first. Every other step of a scan does, and so
+    /// starts on the weights that the step before has left in the cache.
+    pub(super) runs_backward: bool,
 }
 
 impl<'a> Call<'a> {
@@ -131,6 +134,7 @@ impl<'a> Call<'a> {
             cpu,
             region: Region::default(),
             stage_binding: None,
+            is_step: false,
             products,
             block_kernels,
         };
@@ -147,6 +151,7 @@ impl<'a> Call<'a> {
             reserve: None,
             extremes: &[],
             is_in_place,
+            runs_backward: false,
         })
     }
 

@@ -87,6 +87,8 @@ pub(crate) struct Request<'a> {
     pub(crate) region: Region,
     /// For one of a kernel's [`stages`], whose operands do not give the length of each axis.
     pub(crate) stage_binding: Option<&'a Binding>,
+    /// Whether it is a stage that runs once for each step of a scan, and so reads the same weights again at once.
+    pub(crate) is_step: bool,
     pub(crate) products: Option<(&'static ProductPlanner, &'static Microkernels)>,
     pub(crate) block_kernels: Option<&'static BlockKernels>,
 }
@@ -147,7 +149,7 @@ pub(crate) struct Outline {
     /// The loops over the axes that every output has, the outermost first.
     pub(crate) output_loops: InlineList<LoopId>,
     /// The frame that the others follow: the first product, or else the one with most positions.
-    main: FrameId,
+    pub(crate) main: FrameId,
     /// Whether the windows of that frame read [transposed lines](transposed).
     transposes_lines: bool,
     /// Whether the body is an operand that is stored as the output is, but for the values of their

@@ -21,6 +21,10 @@ use core::cmp::Reverse;
 /// them element by element, so as a rule of thumb they are allowed a quarter more.
 const MOST_EXTRA_WORK: f64 = 1.25;
 
+/// The same for stages that save only lookups of long rows. They must then repay a trip through memory, as they do
+/// for a bilinear filter that enlarges an image by half or more.
+const MOST_WORK_ON_LONG_ROWS: f64 = 0.85;
+
 /// An axis that is shorter leaves over three quarters of a chunk idle.
 const LEAST_INNERMOST_LEN: usize = CHUNK / 4;
 
@@ -31,9 +35,10 @@ pub(crate) fn are_worth_it(
     stages: impl Iterator<Item = &'static Program>,
 ) -> bool {
     // Without a list, stages save only lookups, which cost little where each finds a long row.
-    let saves_work = !binding.program.lists.is_empty() || picks_short_rows(kernel, binding);
+    let saves_much = !binding.program.lists.is_empty() || picks_short_rows(kernel, binding);
     let of_stages: f64 = stages.map(|stage| work(stage, binding)).sum();
-    saves_work && of_stages <= MOST_EXTRA_WORK * work(binding.program, binding)
+    let most_share = if saves_much { MOST_EXTRA_WORK } else { MOST_WORK_ON_LONG_ROWS };
+    of_stages <= most_share * work(binding.program, binding)
 }
 
 /// Whether some pick moves through its operand by less than a chunk.

@@ -7,8 +7,8 @@ use crate::simd::{CHUNK, RoutineSimd, Simd, tokens::Scalar};
 use crate::types::scratch::IS_SMALL;
 use crate::types::{Cpu, Dtype};
 
-/// A row of this many bytes repays a call of `memcpy`.
-const LONG_ROW_BYTES: usize = 2048;
+/// A row of this many bytes repays a call of `memcpy`, which on x86 starts a microcoded copy.
+const LONG_ROW_BYTES: usize = 16 << 10;
 
 /// A rectangle's first element and its steps, counted in elements from `base`.
 #[derive(Clone, Copy)]
@@ -206,8 +206,8 @@ fn copy_elements<S: RoutineSimd, T: Copy>(s: S, &elements: &Move) {
     }
 }
 
-/// Copies dense rows of bytes `BYTES` at a time, without the cost of a call. The last move of a row overlaps
-/// the one before it.
+/// Copies dense rows of bytes `BYTES` at a time, without the cost of a call. The first and the last move of a row
+/// overlap their neighbours.
 #[inline(always)]
 fn copy_rows<S: RoutineSimd, const BYTES: usize>(s: S, Move { from, to, rows, cols }: Move) {
     assert!((from.col, to.col) == (1, 1) && cols >= BYTES);
@@ -226,7 +226,9 @@ fn copy_rows<S: RoutineSimd, const BYTES: usize>(s: S, Move { from, to, rows, co
         });
     }
     each!(row < rows => {
-        let mut at = 0;
+        copy(row, 0);
+        // A store that crosses a cache line takes twice as long, so only the first and the last may.
+        let mut at = BYTES - if IS_SMALL { 0 } else { to.at::<u8>(row, 0).addr() % BYTES };
         while at < last {
             copy(row, at);
             at = s.opaque(at + BYTES);

@@ -101,7 +101,7 @@ pub struct LaneGroup<S: Simd, A: Codable, const IS_VECTOR: bool> {
     s: S,
     data: Cursor,
     /// Whether each lane has an element of its own.
-    is_vector: bool,
+    has_own_elements: bool,
     state: A::State<S>,
 }
 
@@ -122,13 +122,13 @@ impl<S: Simd, A: Codable, const IS_VECTOR: bool> LaneGroup<S, A, IS_VECTOR> {
         lane: usize,
         is_shared: Option<bool>,
     ) -> Self {
-        let (mut data, is_vector) =
+        let (mut data, has_own_elements) =
             (pointer.data, IS_VECTOR && !is_shared.unwrap_or(pointer.is_shared()));
         if IS_VECTOR {
-            data.chunk = if is_vector { Self::ELEMENT_BYTES as isize } else { 0 };
+            data.chunk = if has_own_elements { Self::ELEMENT_BYTES as isize } else { 0 };
         }
         data.advance(lane as isize);
-        Self { s, data, is_vector, state: A::open::<S, WRITE>(s, pointer, 0) }
+        Self { s, data, has_own_elements, state: A::open::<S, WRITE>(s, pointer, 0) }
     }
 
     /// Moves to the next step.
@@ -199,7 +199,7 @@ impl<S: Simd, A: Codable, const IS_VECTOR: bool> LaneGroup<S, A, IS_VECTOR> {
         unsafe {
             match (
                 const { A::IS_PLAIN && A::Element::DTYPE as u8 == W::DTYPE as u8 },
-                self.is_vector,
+                self.has_own_elements,
             ) {
                 (true, true) => at.cast::<W::Vector<S>>().read_unaligned(),
                 (true, false) => at.cast::<W>().read_unaligned().splat(self.s),
@@ -225,7 +225,8 @@ impl<S: Simd, A: Codable, const IS_VECTOR: bool> LaneGroup<S, A, IS_VECTOR> {
     /// Writes the group there.
     ///
     /// # Safety
-    /// As for [`read`](Self::read), with a group that was opened for writing.
+    /// As for [`read`](Self::read), with a group that was opened for writing. The lanes of a vector must not
+    /// be [shared](Pointer::is_shared).
     #[inline(always)]
     pub unsafe fn write<W: Work>(&self, offset: isize, value: W::Vector<S>) {
         let at = self.data.at.wrapping_offset(offset);
@@ -251,7 +252,7 @@ impl<S: Simd, D: WholeCodec, const IS_VECTOR: bool> LaneGroup<S, Plain<D>, IS_VE
     /// As for that.
     #[inline(always)]
     pub unsafe fn read_whole<T: Integer>(&self, offset: isize) -> Wholes<S, T> {
-        if self.is_vector {
+        if self.has_own_elements {
             // SAFETY: the contract is the same.
             return unsafe {
                 self.decode(

@@ -91,8 +91,8 @@ pub enum Stage {
     /// A program that is planned as any other.
     Tiled(Unit),
     /// A scan whose step is elementwise. The unit's operands are the parts of the state, then its terms,
-    /// and then the parts of the next state. With a `summed` axis, the last is followed by a sum over that, and
-    /// the state has room for only one step.
+    /// and then the parts of the next state. With a `summed` axis, one more operand gets the readout, which is a sum
+    /// over that axis. The state then has room for only one step.
     Scan { axis: AxisId, summed: Option<AxisId>, unit: Unit },
     /// Refuses the call if a place is outside its axis.
     Check { place: Slot, axis: AxisId, may_drop: bool },

@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | This one | Checks the call, finds memory for its stored values, and gives batches to threads |
 //! | [`stages`] | Runs the stages of one batch, and gives each its views of the operands |
+//! | [`steps`] | Runs the stages of a step for each position of a scan |
 //! | [`lanes`] | What the loops of a scan and of a scatter share |
 //! | [`scan`], [`scatter`], [`top`] | Those loops, and the selection of `top_over` |
 
@@ -11,6 +12,7 @@ mod lanes;
 mod scan;
 mod scatter;
 mod stages;
+mod steps;
 mod top;
 
 pub use top::SELECT;

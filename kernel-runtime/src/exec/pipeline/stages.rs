@@ -4,8 +4,8 @@
 //! those ranges, and is then an ordinary call.
 
 use super::lanes::Array;
-use crate::exec::Call;
 use crate::exec::perform::Task;
+use crate::exec::{Call, Machine};
 use crate::plan::pipeline::{Arrangement, Placement, stride_along};
 use crate::types::binding::{AXES, Binding};
 use crate::types::pipeline::{Slot, Stage, StoredValue, Unit, When};
@@ -25,11 +25,20 @@ pub(super) struct Runner<'a> {
     spare: Option<Buffer<'a>>,
     pub(super) ranges: [Range<usize>; AXES],
     /// The axes whose range is the present step of a scan.
-    stepping: AxisSet,
+    pub(super) stepping: AxisSet,
+    /// Whether the innermost of those is at an odd position.
+    pub(super) is_odd_step: bool,
+}
+
+/// A tiled stage, with its views of the present ranges.
+pub(super) struct StageViews {
+    machine: &'static Machine,
+    binding: Binding,
+    pub(super) operands: ArrayVec<Raw, MAX_OPERANDS>,
 }
 
 /// What a slot stands for.
-enum Held<'a> {
+pub(super) enum Held<'a> {
     Operand(usize, &'a Raw),
     Stored(&'static StoredValue, &'a Placement),
 }
@@ -50,6 +59,7 @@ impl<'a> Runner<'a> {
             spare,
             ranges: binding.lens.map(|len| 0..len),
             stepping: AxisSet(0),
+            is_odd_step: false,
         }
     }
 
@@ -71,7 +81,11 @@ impl<'a> Runner<'a> {
     }
 
     /// To inspect, it takes each range of a different length once.
-    fn perform(&mut self, stages: &'static [Stage], task: &mut Task<'_>) -> Result<(), Error> {
+    pub(super) fn perform(
+        &mut self,
+        stages: &'static [Stage],
+        task: &mut Task<'_>,
+    ) -> Result<(), Error> {
         let is_run = matches!(task, Task::Run);
         for stage in stages {
             match *stage {
@@ -89,16 +103,7 @@ impl<'a> Runner<'a> {
                     }
                     self.ranges[axis.index()] = 0..len;
                 }
-                Stage::Steps(axis, stages) => {
-                    let steps = self.ranges[axis.index()].clone();
-                    self.stepping.0 |= 1 << axis.0;
-                    for step in steps.clone().take(if is_run { usize::MAX } else { 1 }) {
-                        self.ranges[axis.index()] = step..step + 1;
-                        self.perform(stages, task)?;
-                    }
-                    self.stepping.0 &= !(1 << axis.0);
-                    self.ranges[axis.index()] = steps;
-                }
+                Stage::Steps(axis, stages) => self.perform_steps(axis, stages, task)?,
                 _ if !is_run => {}
                 Stage::Scan { axis, summed, unit } => self.scan(axis, summed, unit),
                 Stage::Check { place, axis, may_drop } => {
@@ -114,7 +119,7 @@ impl<'a> Runner<'a> {
     }
 
     #[inline(always)]
-    fn held(&self, Slot(slot): Slot) -> Held<'a> {
+    pub(super) fn held(&self, Slot(slot): Slot) -> Held<'a> {
         let operands = self.call.request.operands;
         let Some(number) = usize::from(slot).checked_sub(operands.len()) else {
             return Held::Operand(slot.into(), &operands[usize::from(slot)]);
@@ -129,7 +134,7 @@ impl<'a> Runner<'a> {
     }
 
     /// The position along an axis that a use starts at, from -1.
-    fn first_position(&self, axis: AxisId, when: When) -> isize {
+    pub(super) fn first_position(&self, axis: AxisId, when: When) -> isize {
         let start = self.ranges[axis.index()].start as isize;
         match when {
             When::Present => start,
@@ -248,12 +253,17 @@ impl<'a> Runner<'a> {
         self.view((slot, When::Present), AxisSet((axes % (1 << AxisId::REST.0)) | rest)).0
     }
 
+    /// A bit for each axis that the results of a stage leave out.
+    pub(super) fn omitted_by(&self, unit: Unit) -> u32 {
+        match unit.uses.last().map(|&(slot, _)| self.held(slot)) {
+            Some(Held::Stored(_, placement)) => placement.omitted,
+            _ => 0,
+        }
+    }
+
     /// Performs a stage at only one position of the axes that its results leave out.
     fn perform_once_along_omitted(&mut self, unit: Unit, task: &mut Task<'_>) -> Result<(), Error> {
-        let written = unit.uses.last().map(|&(slot, _)| self.held(slot));
-        let Some(Held::Stored(_, &Placement { omitted: omitted @ 1.., .. })) = written else {
-            return self.perform_tiled(unit, task);
-        };
+        let omitted @ 1.. = self.omitted_by(unit) else { return self.perform_tiled(unit, task) };
         let ranges = self.ranges.clone();
         for (_, range) in
             self.ranges.iter_mut().enumerate().filter(|(axis, _)| omitted >> axis & 1 == 1)
@@ -266,7 +276,9 @@ impl<'a> Runner<'a> {
     }
 
     /// Whether the first slot that a stage reads and the first that it writes are one array.
-    fn is_needless_copy(&self, read: Slot, written: Slot) -> bool {
+    pub(super) fn is_needless_copy(&self, unit: Unit) -> bool {
+        let inputs = self.call.machine.stages[unit.machine].program.inputs;
+        let (read, written) = (unit.uses[0].0, unit.uses[inputs].0);
         match (self.held(read), self.held(written)) {
             (_, Held::Operand(input, _)) if input < self.call.request.program.inputs => true,
             (Held::Stored(value, placement), Held::Operand(output, _)) => {
@@ -278,11 +290,16 @@ impl<'a> Runner<'a> {
 
     #[inline(never)]
     fn perform_tiled(&self, unit: Unit, task: &mut Task<'_>) -> Result<(), Error> {
-        let machine = self.call.machine.stages[unit.machine];
-        let program = machine.program;
-        if self.is_needless_copy(unit.uses[0].0, unit.uses[program.inputs].0) {
+        if self.is_needless_copy(unit) {
             return Ok(());
         }
+        self.perform_on(&self.views_of(unit)?, task)
+    }
+
+    #[inline(always)]
+    pub(super) fn views_of(&self, unit: Unit) -> Result<StageViews, Error> {
+        let machine = self.call.machine.stages[unit.machine];
+        let program = machine.program;
         let mut binding = Binding { program, ..*self.binding };
         for (axis, len) in (0..).map(AxisId).zip(&mut binding.lens) {
             if !(axis.is_named() && self.stepping.has(axis)) {
@@ -296,8 +313,14 @@ impl<'a> Runner<'a> {
             binding.axes[operands.len()] = axes;
             operands.push(raw);
         }
-        let call =
-            Call { extremes: &[], ..self.call.of_stage(machine, &operands, &binding, self.spare) };
+        Ok(StageViews { machine, binding, operands })
+    }
+
+    pub(super) fn perform_on(&self, views: &StageViews, task: &mut Task<'_>) -> Result<(), Error> {
+        let StageViews { machine, binding, operands } = views;
+        let mut call =
+            Call { extremes: &[], ..self.call.of_stage(machine, operands, binding, self.spare) };
+        (call.request.is_step, call.runs_backward) = (self.stepping.0 != 0, self.is_odd_step);
         if matches!(task, Task::Run) && call.copies_onto_itself() {
             Ok(())
         } else {

@@ -85,6 +85,7 @@ impl Schedule<'_> {
             && dtype == layout.dtype
             && product.left.runs.is_none()
             && !layout.may_leave
+            && !right.is_intermediate()
             && self.picks_of(right).is_none_or(|picks| picks.picking.bounds.is_empty())
             && !right.has_borders()
             && self.step(right, list) == Some(1)
