@@ -303,8 +303,7 @@ fn plain_rows(
 ) -> TokenStream {
     let Sweep {
         each_row,
-        each_tap,
-        move_aside,
+        each_tap_aside,
         before_short,
         start_earlier,
         next_chunk,
@@ -326,7 +325,7 @@ fn plain_rows(
             let mut side = 0;
             while side < sides {
                 let (rows, chunks) = (#rows_ahead + side as isize * row_step, side as isize * chunk_step);
-                #each_tap #move_aside #statements
+                #each_tap_aside #statements
                 side += 1;
             }
         }
@@ -396,16 +395,22 @@ fn chunks_side_by_side(
     Folds { before_taps, start_taps, after_each_tap, after_taps }: &Folds,
     tap_position: &TokenStream,
 ) -> TokenStream {
-    let Sweep { each_tap, next_side, next_chunk, .. } = inner;
+    let Sweep { each_tap, unmasked_if, next_side, next_chunk, .. } = inner;
     let outer_next_chunk = &outer.next_chunk;
     let work = inner.chunk();
+    let each_side = quote! {
+        let mut side = 0;
+        while side < sides { #work #next_side side += 1; }
+    };
+    // At the edge of an image most taps are still inside, and one test then serves all the sides.
+    let unmasked = (!unmasked_if.is_empty())
+        .then(|| quote!(if #(#unmasked_if)&&* { let is_inside = true; #each_side } else));
     let all_taps = any_taps(
         start_taps,
         &quote! {
             let at = #tap_position;
             #each_tap
-            let mut side = 0;
-            while side < sides { #work #next_side side += 1; }
+            #unmasked { #each_side }
             #after_each_tap
         },
     );

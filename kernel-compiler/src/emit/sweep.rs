@@ -48,6 +48,10 @@ pub(super) struct Sweep {
     pub(super) is_of_fused_map: bool,
     pub(super) each_row: TokenStream,
     pub(super) each_tap: TokenStream,
+    /// The same for the places that are `rows` rows and `chunks` chunks further on, where nothing is masked.
+    pub(super) each_tap_aside: TokenStream,
+    /// The conditions under which no chunk of the row needs a mask at the present tap.
+    pub(super) unmasked_if: Vec<TokenStream>,
     /// Around a short chunk, these move the places to spare chunks and copy the results back.
     pub(super) before_short: TokenStream,
     pub(super) after_short: TokenStream,
@@ -59,7 +63,7 @@ pub(super) struct Sweep {
     pub(super) next_chunk: TokenStream,
     /// Moves the places of one tap to their next chunk.
     pub(super) next_side: TokenStream,
-    /// Moves each place by `rows` rows and `chunks` chunks. At taps, it moves those of one tap.
+    /// Moves each place by `rows` rows and `chunks` chunks.
     pub(super) move_aside: TokenStream,
     /// Moves the places back so that the chunk is the row's last 32 elements, at all taps.
     pub(super) start_earlier: TokenStream,
@@ -121,7 +125,9 @@ impl Sweep {
     fn advance_elements(&mut self, start: Ident, writes: bool) -> Ident {
         self.start_earlier.extend(quote!(#start.go_back(32 - len);));
         self.next_row.extend(quote!(#start.go_back(cols); #start.move_rows(rows);));
-        let place = self.advance(start, quote!(at_tap::<#writes>));
+        let place = self.advance(start.clone(), quote!(at_tap::<#writes>));
+        self.each_tap_aside
+            .extend(quote!(let mut #place = #start.aside(rows, chunks).at_tap::<#writes>(at);));
         self.go_back.extend(quote!(#place.go_back(32 - len);));
         self.prefetch.extend(quote!(#place.prefetch_chunk();));
         self.move_aside.extend(quote!(#place.move_rows(rows); #place.advance(chunks);));
@@ -133,7 +139,10 @@ impl Sweep {
         let inside = self.open_inside(stream);
         let [bits, present, spare, masked] =
             ["bits", "present", "spare", "masked"].map(|name| format_ident!("{inside}_{name}"));
-        let inside = self.advance(inside, quote!(at_tap));
+        let start = inside;
+        let inside = self.advance(start.clone(), quote!(at_tap));
+        self.each_tap_aside.extend(quote!(let #inside = #start;));
+        self.unmasked_if.push(quote!(#inside.is_whole_row()));
         self.each_row.extend(quote!(let mut #present = u32::MAX;));
         self.before_short.extend(quote!(#present = (1 << len) - 1;));
         if self.is_at_taps {

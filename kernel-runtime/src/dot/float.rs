@@ -274,7 +274,7 @@ fn stage_left(
     const FLOAT: isize = size_of::<f32>() as isize;
     let layout = &product.left;
     let &ProductTile { ref left, rows, cols, k, scratch, .. } = tile;
-    if let Some(grid) = left.elements.in_place(rows, k).filter(|_| layout.is_direct) {
+    if let Some(grid) = layout.is_direct.then(|| left.elements.in_place(rows, k)).flatten() {
         let at = grid.at::<f32>(0, 0).cast();
         return (Plane { at, k_stride: FLOAT * grid.col, n_stride: FLOAT * grid.row }, 0);
     }

@@ -336,7 +336,8 @@ fn rows_without_sums(product: &Product, tile: &ProductTile<'_>, flip: u8, is_new
     let &ProductTile { ref left, rows, k, scratch, .. } = tile;
     let k_stride = BYTE_STEP as isize;
     let has_words = product.left.dtype.bits() == 8 && k.len.is_multiple_of(BYTE_STEP);
-    let grid = left.elements.in_place(rows, k).filter(|grid| has_words && grid.col == 1);
+    let grid =
+        has_words.then(|| left.elements.in_place(rows, k)).flatten().filter(|grid| grid.col == 1);
     if let Some(grid) = grid.filter(|_| flip == 0) {
         return Plane { at: grid.at::<u8>(0, 0), k_stride, n_stride: grid.row };
     }

@@ -1,11 +1,11 @@
 //! The instructions that fill scratch for a tile: staged copies, masks and tables of offsets.
 
 use super::executor::{Executor, Range};
-use crate::plan::array::{ArrayId, Lanes};
+use crate::plan::array::{ArrayId, Lanes, Picks};
 use crate::plan::instruction::{Positions, PositionsId, Route, TileOperand, TileOperandId};
 use crate::read::formula::lanes::OUTSIDE;
 use crate::read::nest::{DimSet, LoopId, MAX_DIMS};
-use crate::read::picking::Picking;
+use crate::read::picking::{MOST_BOUNDS, Picking};
 use crate::read::{Identity, LoopRange};
 use crate::simd::CHUNK;
 use crate::tile::{Interior, Picked};
@@ -29,6 +29,17 @@ pub(super) struct Located {
     rows: (u64, usize),
     /// The borders that the offsets of the taps are for, and the range of those.
     taps: Option<(Identity, Range)>,
+    /// The tiles for which all of this stays as it is.
+    steady: Option<Steady>,
+}
+
+/// Tiles that have the same masks, such as the lines of an image between its top and its bottom.
+#[derive(Clone, Copy)]
+struct Steady {
+    /// Those of the rows, the columns and the taps.
+    ranges: [Range; 3],
+    /// For each bound, the least and the greatest position that a tile may start at.
+    starts: [(isize, isize); MOST_BOUNDS],
 }
 
 impl Executor<'_> {
@@ -138,9 +149,34 @@ impl Executor<'_> {
         let operand = &self.plan.operands[positions.operand.index()];
         let array = self.plan.array(operand.array);
         let Some(picks) = self.plan.picks_of(array) else { return };
+        let ranges = self.plan.tiling_of(operand.stream).sides().map(|id| self.ranges[id.index()]);
+        let holds = |steady: &Steady| {
+            let mut bounds = picks.picking.bounds.iter().zip(&steady.starts);
+            steady.ranges == ranges
+                && bounds.all(|(bound, &(least, most))| {
+                    (least..=most).contains(&bound.position.at(self.indices))
+                })
+        };
+        if IS_SMALL || !self.located[id.index()].steady.as_ref().is_some_and(holds) {
+            self.locate_anew(id, picks, ranges);
+        }
+    }
+
+    #[inline(never)]
+    fn locate_anew(&mut self, id: PositionsId, picks: &Picks, ranges: [Range; 3]) {
+        let positions = &self.plan.positions[id.index()];
+        let operand = &self.plan.operands[positions.operand.index()];
+        let array = self.plan.array(operand.array);
         let mut located = self.located[id.index()];
         if positions.masks.bytes != 0 {
             self.write_masks(positions, operand, &mut located);
+        }
+        if !IS_SMALL && picks.picking.lookups.is_empty() && !array.has_borders() {
+            let sides = self.plan.tiling_of(operand.stream).sides().map(|id| self.range(id));
+            located.steady = Some(Steady {
+                ranges,
+                starts: self.reader(operand.array).starts_with_same_masks(&sides),
+            });
         }
         if array.is_data() && !matches!(operand.route, Route::Staged { .. }) {
             self.look_up(positions, operand, &picks.picking, &mut located);

@@ -328,7 +328,7 @@ impl Schedule<'_> {
                 && step
                     .reads()
                     .map(frame_of)
-                    .all(|of| of == frame || self.tiling(of).is_precomputed)
+                    .all(|of| of == frame || self.is_worth_precomputing(of))
         };
         let has_room = |(&cols, others): (&LoopId, &[LoopId])| {
             let row_len = self.len(cols).next_multiple_of(CHUNK);

@@ -1,7 +1,7 @@
 //! Writes the masks of a tile: a bit for each position, which is set if the position is inside.
 
 use super::nest::{DimId, MAX_DIMS};
-use super::picking::Bound;
+use super::picking::{Bound, MOST_BOUNDS};
 use super::{LoopRange, Reader};
 use crate::tile::Interior;
 use crate::types::scratch::IS_SMALL;
@@ -84,11 +84,13 @@ impl Reader<'_> {
         visit: &mut dyn FnMut(usize, Range<usize>),
     ) {
         let mut indices = self.first_indices(ranges);
+        let slopes: ArrayVec<_, MOST_BOUNDS> =
+            bounds.iter().map(|bound| bound.position.slope(row_dim)).collect();
         for tap in 0..taps.len {
             let mut inside = 0..rows.len;
-            for bound in bounds {
+            for (bound, &slope) in bounds.iter().zip(&slopes) {
                 let first = bound.position.at(&indices);
-                let (start, end) = match bound.position.slope(row_dim) {
+                let (start, end) = match slope {
                     0 => (0, if (0..bound.len).contains(&first) { rows.len } else { 0 }),
                     // These need no division.
                     1 => bound.steps_inside((first, first), 1, rows.len),

@@ -16,7 +16,7 @@ use crate::types::scratch::IS_SMALL;
 use arrayvec::ArrayVec;
 
 /// The most bounds of an array. Any further picks that can leave their axes are looked up.
-pub(super) const MOST_BOUNDS: usize = 4;
+pub(crate) const MOST_BOUNDS: usize = 4;
 
 /// A linear position that can leave its axis. It is inside if it is in `0..len`.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -5,7 +5,7 @@
 use super::copy::Grid;
 use super::lookups::LookupCache;
 use super::nest::{DimId, DimSet, LoopId, Nest, Strides};
-use super::picking::Picking;
+use super::picking::{Bound, MOST_BOUNDS, Picking};
 use crate::types::Cpu;
 use crate::types::exact::Scope;
 use core::cell::RefCell;
@@ -167,25 +167,52 @@ impl<'a> Reader<'a> {
     /// loops.
     #[inline]
     pub(crate) fn identity(&self, ranges: &[LoopRange]) -> Identity {
-        Identity { offset: self.offset_outside(ranges), ..self.identity_of_picks(ranges) }
+        let picked = self.picking.map_or(DimSet::default(), |(picking, _)| picking.dims());
+        let position = self.nest.number(picked, self.indices);
+        Identity { offset: self.offset_outside(ranges), crossed: 0, position }
     }
 
-    /// The part of the key that decides what is inside, and what is looked up.
-    #[inline]
-    pub(crate) fn identity_of_picks(&self, ranges: &[LoopRange]) -> Identity {
-        let mut identity = Identity::default();
-        let Some((picking, _)) = self.picking else { return identity };
-        let indices_along = |dim: DimId| {
+    /// The least and the greatest position of a bound within some ranges.
+    fn span_of(&self, bound: &Bound, ranges: &[LoopRange]) -> (isize, isize) {
+        bound.span(|dim: DimId| {
             let Some(range) = ranges.iter().find(|range| self.nest.loops[range.id].set.has(dim))
             else {
                 return (self.indices[dim.index()], self.indices[dim.index()]);
             };
             let positions = (range.start * range.unit, (range.len - 1) * range.unit + 1);
             self.nest.range_along(dim, range.id, positions)
-        };
+        })
+    }
+
+    /// For each bound, the least and the greatest position at which a tile of the present ranges can start and
+    /// still have the same elements inside. A tile that crosses the bound cannot move along it.
+    pub(crate) fn starts_with_same_masks(
+        &self,
+        ranges: &[LoopRange],
+    ) -> [(isize, isize); MOST_BOUNDS] {
+        let mut starts = [(0, 0); MOST_BOUNDS];
+        let bounds = self.picking.iter().flat_map(|(picking, _)| picking.bounds.iter());
+        for (starts, bound) in starts.iter_mut().zip(bounds) {
+            let (first, (least, most)) =
+                (bound.position.at(self.indices), self.span_of(bound, ranges));
+            let is_inside = least >= 0 && most < bound.len;
+            *starts = if is_inside {
+                (first - least, first + (bound.len - 1 - most))
+            } else {
+                (first, first)
+            };
+        }
+        starts
+    }
+
+    /// A key for what is inside, and what is looked up. All tiles that cross no bound have the same one.
+    #[inline]
+    pub(crate) fn identity_of_picks(&self, ranges: &[LoopRange]) -> Identity {
+        let mut identity = Identity::default();
+        let Some((picking, _)) = self.picking else { return identity };
         let mut dims = picking.looked_up_dims();
         for (i, bound) in picking.bounds.iter().enumerate() {
-            let (least, most) = bound.span(indices_along);
+            let (least, most) = self.span_of(bound, ranges);
             if least < 0 || most >= bound.len {
                 identity.crossed |= 1 << i;
                 dims = dims.with(bound.position.dims());

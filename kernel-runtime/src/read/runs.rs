@@ -28,19 +28,26 @@ pub(crate) struct Runs {
     /// A table also serves the runs that start up to so many elements further on, as those of the
     /// later groups of a convolution do. It is 0 if any run is copied.
     pub(crate) slack: usize,
+    /// A run may be copied for at most so many rows, among each so many of a line.
+    copied_rows: (usize, usize),
 }
 
 impl Runs {
+    /// Runs that are each wholly inside or outside.
+    pub(crate) fn whole(len: usize, slack: usize) -> Self {
+        Self { len, crossed: None, slack, copied_rows: (0, 1) }
+    }
+
     /// The runs of an array along a loop, if they have several elements. A run takes in a bounded
     /// dim only while it is shorter than `long_enough`, since one that is read in place must then be
     /// copied at the edges.
     pub(crate) fn of(
         strides: &Strides,
         picking: &Picking,
-        (nest, id): (Nest<'_>, LoopId),
+        (nest, [rows, id]): (Nest<'_>, [LoopId; 2]),
         long_enough: usize,
     ) -> Option<Self> {
-        let mut runs = Self { len: 1, crossed: None, slack: 0 };
+        let mut runs = Self::whole(1, 0);
         for &dim in nest.loops[id].dims.iter().rev() {
             let is_bounded = picking.bounded_dims().has(dim);
             if runs.crossed.is_some()
@@ -52,13 +59,43 @@ impl Runs {
             runs.len *= nest.lens[dim.index()];
             runs.crossed = is_bounded.then_some(dim);
         }
+        if let Some(crossed) = runs.crossed {
+            runs.copied_rows = rows_at_edges(picking, nest, rows, crossed).unwrap_or((1, 1));
+        }
         Some(runs).filter(|runs| runs.len > 1 && picking.lookups.is_empty())
     }
 
     /// The elements that [`Reader::find_runs`] may have to write out for a tile.
     pub(crate) fn room(self, rows: usize, k_block: usize) -> usize {
-        self.len + self.slack + if self.crossed.is_some() { rows * k_block } else { 0 }
+        let (copied, line) = self.copied_rows;
+        // A tile may have a part of a line at each of its ends.
+        let copied = rows.min(rows.saturating_mul(copied) / line + 2 * copied);
+        self.len + self.slack + copied * k_block
     }
+}
+
+/// The most rows of a line at which a run along `crossed` is partly outside, and the length of that
+/// line. It is `None` if any row may be so, or if a border needs copies of runs that are wholly beyond.
+fn rows_at_edges(
+    picking: &Picking,
+    nest: Nest<'_>,
+    rows: LoopId,
+    crossed: DimId,
+) -> Option<(usize, usize)> {
+    let &along = nest.loops[rows].dims.last().filter(|_| picking.borders().next().is_none())?;
+    let line = nest.lens[along.index()].max(1);
+    let mut count = 0_usize;
+    for bound in picking.bounds.iter() {
+        let [per_part, per_row] =
+            [crossed, along].map(|dim| bound.position.slope(dim).unsigned_abs());
+        let reach = per_part.checked_mul(nest.lens[crossed.index()].saturating_sub(1))?;
+        if reach != 0 {
+            let at_each_edge =
+                reach.checked_div(per_row)?.checked_add((reach % per_row != 0).into())?;
+            count = count.checked_add(at_each_edge.checked_mul(2)?)?;
+        }
+    }
+    (count < line).then_some((count, line))
 }
 
 /// What some positions add to an array's offset, and to the position of each of its bounds.
@@ -107,14 +144,13 @@ impl<'a> Window<'a> {
         window
     }
 
-    #[inline(always)]
     fn step_along(&self, dim: DimId) -> Displacement {
-        let slope =
-            |i: usize| self.picking.bounds.get(i).map_or(0, |bound| bound.position.slope(dim));
-        Displacement {
-            offset: self.reader.strides.stride(dim),
-            positions: core::array::from_fn(slope),
+        let mut step =
+            Displacement { offset: self.reader.strides.stride(dim), ..Displacement::default() };
+        for (slope, bound) in step.positions.iter_mut().zip(self.picking.bounds.iter()) {
+            *slope = bound.position.slope(dim);
         }
+        step
     }
 
     /// The displacement at which the loops of some ranges are at 0.
@@ -140,13 +176,6 @@ impl<'a> Window<'a> {
         indices
     }
 
-    #[inline(always)]
-    fn is_inside(&self, run: Displacement, part: usize) -> bool {
-        let positions = run.plus(self.part_step, part as isize).positions;
-        (0..MOST_BOUNDS)
-            .fold(true, |all, i| all & ((positions[i] as usize) < self.lens[i] as usize))
-    }
-
     /// Those of `len` runs, from `first` on and `step` apart, that are wholly inside. Positions are
     /// linear, so they are neighbours.
     #[inline(always)]
@@ -156,14 +185,7 @@ impl<'a> Window<'a> {
             let reach = self.part_step.positions[bound] * (self.parts - 1) as isize;
             let least = first.positions[bound] + reach.min(0);
             let places = (self.lens[bound] - reach.abs()).max(0) as usize;
-            let is_whole =
-                |i: usize| ((least + step.positions[bound] * i as isize) as usize) < places;
-            while !whole.is_empty() && !is_whole(whole.start) {
-                whole.start += 1;
-            }
-            while !whole.is_empty() && !is_whole(whole.end - 1) {
-                whole.end -= 1;
-            }
+            whole = steps_below(whole, least, step.positions[bound], places);
         }
         whole
     }
@@ -171,9 +193,21 @@ impl<'a> Window<'a> {
     /// The parts of a run that are inside.
     #[inline(always)]
     fn parts_inside(&self, run: Displacement) -> Range<usize> {
-        let mut inside = (0..self.parts).filter(|&part| self.is_inside(run, part));
-        let Some(first) = inside.next() else { return 0..0 };
-        first..inside.next_back().unwrap_or(first) + 1
+        let mut inside = 0..self.parts;
+        for bound in 0..self.picking.bounds.len() {
+            let [first, step] = [run, self.part_step].map(|of| of.positions[bound]);
+            inside = steps_below(inside, first, step, self.lens[bound] as usize);
+        }
+        inside
+    }
+
+    /// Whether all the runs of a line are wholly outside, as they are above an image.
+    #[inline(always)]
+    fn is_line_outside(&self, first: Displacement, step: Displacement) -> bool {
+        (0..self.picking.bounds.len()).any(|bound| {
+            step.positions[bound] | self.part_step.positions[bound] == 0
+                && first.positions[bound] as usize >= self.lens[bound] as usize
+        })
     }
 
     /// Calls `visit` for each run of `k` in each line of the rows. It gets the number of the run, the
@@ -209,23 +243,37 @@ impl<'a> Window<'a> {
         mut visit: impl FnMut(Range<usize>, Displacement, Displacement),
     ) {
         let nest = self.reader.nest;
+        // The dims within a step stay at 0. A line runs along the innermost of the others.
+        let mut dims = &*nest.loops[range.id].dims;
+        let mut inner_positions = 1;
+        while let Some((inner, outer)) = dims.split_last().filter(|_| inner_positions < step) {
+            (inner_positions, dims) = (inner_positions * nest.lens[inner.index()], outer);
+        }
+        let len_of =
+            |place: usize| dims.iter().rev().nth(place).map_or(1, |dim| nest.lens[dim.index()]);
+        let step_of = |place: usize| dims.iter().rev().nth(place).map(|&dim| self.step_along(dim));
+        let [to_next, to_next_line] = [0, 1].map(|place| step_of(place).unwrap_or_default());
+
         let count = range.len / step;
         let mut done = 0;
         while done < count {
+            // The lines of one plane follow one another evenly.
+            let position = range.start / step + done;
             let mut first = Displacement::default();
-            let mut to_next = Displacement::default();
-            let mut len = 1;
-            let mut inner_positions = 1;
-            for (dim, index) in nest.indices(range.id, range.start + done * step) {
+            for (dim, index) in nest.indices(range.id, position * step).filter(|place| place.1 != 0)
+            {
                 first = first.plus(self.step_along(dim), index as isize);
-                if inner_positions == step {
-                    to_next = self.step_along(dim);
-                    len = nest.lens[dim.index()] - index;
-                }
-                inner_positions *= nest.lens[dim.index()];
             }
-            let end = count.min(done + len);
-            visit(core::mem::replace(&mut done, end)..end, first, to_next);
+            let (line_len, plane_len) = (len_of(0), len_of(0) * len_of(1));
+            let end_of_plane = count.min(done + plane_len - position % plane_len);
+            let mut skipped = position % line_len;
+            while done < end_of_plane {
+                let end = count.min(done + line_len - skipped);
+                visit(core::mem::replace(&mut done, end)..end, first, to_next);
+                first = first
+                    .plus(to_next, -(core::mem::take(&mut skipped) as isize))
+                    .plus(to_next_line, 1);
+            }
         }
     }
 
@@ -290,6 +338,23 @@ impl<'a> Window<'a> {
     }
 }
 
+/// Those of some steps from `first` that lead to a position in `0..limit`. All but a few at the ends do, so
+/// a search is faster than a division.
+#[inline(always)]
+fn steps_below(mut steps: Range<usize>, first: isize, step: isize, limit: usize) -> Range<usize> {
+    let is_below = |i: usize| ((first + step * i as isize) as usize) < limit;
+    if step == 0 {
+        return if is_below(0) { steps } else { 0..0 };
+    }
+    while !steps.is_empty() && !is_below(steps.start) {
+        steps.start += 1;
+    }
+    while !steps.is_empty() && !is_below(steps.end - 1) {
+        steps.end -= 1;
+    }
+    steps
+}
+
 dispatch!(fn write_addresses(to: Buffer<'_>, len: usize, first: *const u8, step: isize) = write_addresses_with[];);
 
 /// Writes `len` addresses that are `step` bytes apart. The loop vectorizes.
@@ -338,6 +403,9 @@ impl Reader<'_> {
 
         window.each_line_of_runs([rows, k], |number, line, first, step| {
             let entries = table.skip((number * rows.len + line.start) * size_of::<*const u8>());
+            if !has_borders && window.is_line_outside(first, step) {
+                return write_addresses(self.cpu, entries, line.len(), spare.outside, 0);
+            }
             write_addresses(
                 self.cpu,
                 entries,
@@ -373,10 +441,17 @@ impl Reader<'_> {
     ) {
         assert!(self.strides.dtype.bits() == 8 && k.len <= rows.pitch);
         let window = Window::new(self, runs);
+        let mut outside_run = [outside];
         let to = to.at(0, (rows.len - 1) * rows.pitch + k.len);
         window.each_line_of_runs([rows, k], |number, line, first, step| {
             let from = Grid { base: self.origin, offset: first.offset, row: step.offset, col: 1 };
             let to = Grid::rows(to, rows.pitch).from(line.start, number * runs.len);
+            if window.is_line_outside(first, step) {
+                let from = Grid { base: outside_run.as_mut_ptr(), offset: 0, row: 0, col: 0 };
+                // SAFETY: `to` was checked to have each row, and all of them read the one byte.
+                return unsafe { Move::new(from, to, line.len(), runs.len) }
+                    .copy(self.cpu, Dtype::U8);
+            }
             let whole = window.whole_runs(first, step, line.len());
             let [from_whole, to_whole] = [from, to].map(|grid| grid.from(whole.start, 0));
             // SAFETY: these runs are inside the operand, and `to` was checked to have each row.

@@ -106,6 +106,17 @@ impl<S: Simd, A: Codable> Place<S> for Direct<S, A> {
     }
 
     #[inline(always)]
+    fn aside(&self, rows: isize, chunks: isize) -> Self {
+        let mut place = Self { ..*self };
+        place.move_rows(rows);
+        place.advance(chunks);
+        // With a register for this address and one for the offset of a tap, a load needs no arithmetic. The
+        // optimizer would add them in another order, once for each side of each tap.
+        place.data.at = place.data.at.with_addr(self.s.opaque(place.data.at.addr()));
+        place
+    }
+
+    #[inline(always)]
     fn prefetch_chunk(&self) {
         each!(line < A::Element::CHUNK_BYTES.div_ceil(LINE) => self.s.prefetch(self.data.at.wrapping_add(LINE * line)));
     }

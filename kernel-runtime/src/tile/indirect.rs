@@ -107,6 +107,11 @@ impl Place<Scalar> for Indirect {
     }
 
     #[inline(always)]
+    fn aside(&self, rows: isize, chunks: isize) -> Self {
+        Self { row: self.row.wrapping_add_signed(rows), chunk: self.chunk + chunks, ..*self }
+    }
+
+    #[inline(always)]
     fn go_back(&mut self, _: usize) {
         unreachable!("with one lane, a short chunk is as fast");
     }

@@ -88,6 +88,12 @@ impl Inside {
         unsafe { *self.at }
     }
 
+    /// Whether all the lanes are inside, in this chunk and in all that follow it in its row.
+    #[inline(always)]
+    pub fn is_whole_row(&self) -> bool {
+        (self.chunk == 0) & (self.bits() == u32::MAX)
+    }
+
     /// Those bits for a vector, as a condition.
     #[inline(always)]
     pub fn mask<S: Simd, W: Work>(s: S, bits: u32, nth: usize) -> <W::Vector<S> as Real>::Mask {

@@ -44,6 +44,9 @@ pub trait Place<S: Simd>: Sized {
     /// Moves on by some rows, within the tile's [`plain_rows`](super::Tile::plain_rows).
     fn move_rows(&mut self, rows: isize);
 
+    /// The place that is so many of those rows and chunks further on.
+    fn aside(&self, rows: isize, chunks: isize) -> Self;
+
     /// Moves back by some elements, in such rows or in a tile that
     /// [`may_overlap`](super::Tile::may_overlap).
     fn go_back(&mut self, elements: usize);

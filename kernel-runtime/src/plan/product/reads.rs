@@ -163,10 +163,10 @@ impl Schedule<'_> {
         let is_in_order = strides.is_sorted_by(|outer, inner| outer > inner)
             && weights.by_dim.iter().all(|&stride| stride >= 0);
         let picks = self.picks_of(array).filter(|_| suits)?;
-        Runs::of(&array.strides, &picks.picking, (self.nest(), list), LEAST_LEN)
+        Runs::of(&array.strides, &picks.picking, (self.nest(), [rows, list]), LEAST_LEN)
             .map(|runs| {
                 match self.loop_of_groups(frame, array).filter(|_| runs.crossed.is_none()) {
-                    Some((_, slack)) => Runs { slack, ..runs },
+                    Some((_, slack)) => Runs::whole(runs.len, slack),
                     None => runs,
                 }
             })
@@ -191,7 +191,7 @@ impl Schedule<'_> {
 
     /// The runs of a grouped product, which are the channels of one group.
     fn runs_of_groups(&self, frame: FrameId, len: usize) -> Runs {
-        Runs { len, crossed: None, slack: self.len(self.tiling(frame).cols) - len }
+        Runs::whole(len, self.len(self.tiling(frame).cols) - len)
     }
 
     /// The runs by which microkernels can read a window of bytes, and its spans if those are staged.
@@ -214,9 +214,10 @@ impl Schedule<'_> {
             && product.left.arrays == [false; 2]
             && self.runs_of_codes(frame, left).is_some();
         let picking = &self.picks_of(left).filter(|_| suits)?.picking;
-        let runs = Runs::of(&left.strides, picking, (self.nest(), list), LEAST_LEN * BYTE_STEP)
-            .filter(|runs| runs.len.is_multiple_of(BYTE_STEP) && runs.len < k)
-            .filter(|runs| (LEAST_RUN_BYTES..=LONGEST_RUN).contains(&runs.len))?;
+        let runs =
+            Runs::of(&left.strides, picking, (self.nest(), [rows, list]), LEAST_LEN * BYTE_STEP)
+                .filter(|runs| runs.len.is_multiple_of(BYTE_STEP) && runs.len < k)
+                .filter(|runs| (LEAST_RUN_BYTES..=LONGEST_RUN).contains(&runs.len))?;
         if !product.converts_left() {
             return Some((runs, None));
         }
@@ -239,11 +240,7 @@ impl Schedule<'_> {
             && left.strides.format.is_none()
             && !left.has_borders();
         let picks = self.picks_of(left).filter(|_| suits)?;
-        Runs::of(
-            &left.strides,
-            &picks.picking,
-            (self.nest(), self.tiling(frame).list),
-            LONG_GATHERED_RUN,
-        )
+        let &Tiling { rows, list, .. } = self.tiling(frame);
+        Runs::of(&left.strides, &picks.picking, (self.nest(), [rows, list]), LONG_GATHERED_RUN)
     }
 }

@@ -174,7 +174,7 @@ impl Schedule<'_> {
             cols <= MOST_WHOLE_ROW_COLS && staging.right * k_block * cols <= bytes / 2;
         let scratch = |rows: usize, cols: usize| scratch_of_tile(product, rows, cols, k_block);
         let least_cols = if is_epilogue_costly && fits_whole_rows {
-            cols.next_multiple_of(CHUNK)
+            if cols == PANEL { PANEL } else { cols.next_multiple_of(CHUNK) }
         } else if restages_left && scratch(rows.min(2 * ROW_GRAIN), 2 * COL_GRAIN) <= bytes {
             2 * COL_GRAIN
         } else {
@@ -182,8 +182,11 @@ impl Schedule<'_> {
         };
         let most_rows = most_within(bytes, |rows| scratch(rows, least_cols));
         // A costly epilogue should find the results still in the first-level cache.
-        let most_results =
-            if is_epilogue_costly { L1_ELEMENTS } else { MOST_PRODUCT_ROWS * COL_GRAIN };
+        let most_results = match is_epilogue_costly {
+            true if self.may_finish_in_registers(&product) => MOST_UNSTORED_RESULTS,
+            true => L1_ELEMENTS,
+            false => MOST_PRODUCT_ROWS * COL_GRAIN,
+        };
         // A tile with few columns gets more rows, so that it still repays its start.
         let by_results = most_results / least_cols.min(cols.next_multiple_of(PANEL)).max(PANEL);
         let by_work = MOST_PRODUCT_ROWS.max(LEAST_PRODUCTS / cols.saturating_mul(k_block).max(1));
@@ -237,6 +240,10 @@ impl Schedule<'_> {
             self.request.program.frames.iter().filter(|frame| frame.list.is_some()).count() == 1;
         (is_alone && are_in_each_row && weights.bytes() <= MOST_ALTERNATING_WEIGHT_BYTES)
             .then_some(groups)
+    }
+
+    fn may_finish_in_registers(&self, product: &Product) -> bool {
+        !product.is_integer() && self.request.program.epilogue.is_some()
     }
 
     /// The scratch for the three buffers of a product's tile.

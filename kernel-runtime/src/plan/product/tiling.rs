@@ -161,7 +161,7 @@ impl Schedule<'_> {
             && self.arrays.iter().all(|array| !array.is_output() || array.strides.dtype.bits() > 4);
         let picking = &self.picks_of(left).filter(|_| suits)?.picking;
         let list = self.tiling(choice.frame).list;
-        let runs = Runs::of(&left.strides, picking, (self.nest(), list), len)?;
+        let runs = Runs::of(&left.strides, picking, (self.nest(), [shape.rows, list]), len)?;
         let col_step = self.step(right, shape.cols)?;
         let follows_columns = |&id: &LoopId| {
             self.step(left, id) == Some(len as isize)
