@@ -80,6 +80,7 @@ pub(super) fn multiply(
         results: progress.results,
         pitch: product.pitch,
         resumes: !progress.opens_lap,
+        runs_backward: tile.runs_backward,
         streams_weights: layout.packing.is_some()
             && layout.dtype == Dtype::F32
             && layout.format.is_none(),

@@ -221,6 +221,7 @@ pub(super) fn multiply(
         results: progress.results,
         pitch: product.pitch,
         resumes: k.start >= group,
+        runs_backward: tile.runs_backward,
         streams_weights: product.right.packing.is_some(),
         groups: Groups {
             steps: if k.len > group { group / step } else { ENDLESS_GROUP },

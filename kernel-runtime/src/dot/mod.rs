@@ -123,6 +123,8 @@ pub(crate) struct ProductTile<'a> {
     /// The index of the tile's first result. Microkernels write whole panels, so a tile that may
     /// start inside a packed panel has a margin before it.
     pub(crate) first_result: usize,
+    /// See [`Job::runs_backward`](microkernel::Job::runs_backward).
+    pub(crate) runs_backward: bool,
     /// Where a later step will write its output for each row and panel, if that is worth a prefetch.
     pub(crate) destination: Option<Plane>,
     /// If this is present, the k block is the last, and writes the output in the place of the results.

@@ -100,8 +100,8 @@ pub(crate) struct Call<'a> {
     pub(super) extremes: &'a [Option<Extremes>],
     /// Whether an output may be an input.
     pub(super) is_in_place: bool,
-    /// Whether a product takes its tiles of columns from the last to the first. Every other step of a scan does, and so
-    /// starts on the weights that the step before has left in the cache.
+    /// Whether a product of a few rows takes its columns from the last to the first. Every other step of a scan does, and
+    /// so starts on the weights that the step before has left in the cache.
     pub(super) runs_backward: bool,
 }
 
@@ -134,7 +134,6 @@ impl<'a> Call<'a> {
             cpu,
             region: Region::default(),
             stage_binding: None,
-            is_step: false,
             products,
             block_kernels,
         };

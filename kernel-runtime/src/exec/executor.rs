@@ -21,7 +21,7 @@ use crate::types::Cpu;
 use crate::types::exact::Scope;
 use crate::types::order::{RUN, SPAN, Tap};
 use crate::types::program::Frame;
-use crate::types::scratch::{Buffer, IS_SMALL, LINE, Scratch, WORD};
+use crate::types::scratch::{Buffer, LINE, Scratch, WORD};
 
 /// The start and the length of some positions of a loop.
 pub(super) type Range = (usize, usize);
@@ -257,17 +257,9 @@ impl<'a> Executor<'a> {
         let whole = self.ranges[id.index()];
         let (mut start, len) = whole;
         let outer = core::mem::replace(&mut self.enclosing_ranges[id.index()], whole);
-        let mut end = start + len;
-        let runs_backward = !IS_SMALL && self.call.runs_backward && self.is_over_weights(id);
+        let end = start + len;
         while start < end {
             let most = match advance {
-                Advance::By(most) if runs_backward => {
-                    let last = start + (end - start - 1) / most * most;
-                    self.move_to(id, (last, end - last));
-                    self.run_body(body);
-                    end = last;
-                    continue;
-                }
                 Advance::By(most) => most,
                 Advance::Reduction(most) if start % RUN == 0 => most.min(SPAN - start % SPAN),
                 Advance::Reduction(most) => most.min(RUN - start % RUN),
@@ -280,12 +272,6 @@ impl<'a> Executor<'a> {
         }
         self.enclosing_ranges[id.index()] = outer;
         self.move_to(id, whole);
-    }
-
-    /// Whether a loop over the outputs is the columns of the main product.
-    fn is_over_weights(&self, id: LoopId) -> bool {
-        let (outline, main) = (&self.plan.outline, self.plan.tiling(self.plan.outline.main));
-        main.multiplying.is_some() && main.cols == id && outline.output_loops.contains(&id)
     }
 
     /// Sets the present range of a loop, and the indices of its dims.

@@ -95,6 +95,7 @@ impl Executor<'_> {
             scratch: self.scratch,
             results: self.rest_of_buffer(call.results, -margin),
             first_result: margin as usize,
+            runs_backward: self.call.runs_backward,
             epilogue: None,
         };
         let is_last_k_block = tile.k.start + tile.k.len == summed.start + summed.len;

@@ -87,8 +87,6 @@ pub(crate) struct Request<'a> {
     pub(crate) region: Region,
     /// For one of a kernel's [`stages`], whose operands do not give the length of each axis.
     pub(crate) stage_binding: Option<&'a Binding>,
-    /// Whether it is a stage that runs once for each step of a scan, and so reads the same weights again at once.
-    pub(crate) is_step: bool,
     pub(crate) products: Option<(&'static ProductPlanner, &'static Microkernels)>,
     pub(crate) block_kernels: Option<&'static BlockKernels>,
 }

@@ -185,7 +185,6 @@ impl Shapes {
                 cpu: crate::types::Cpu::choose(Some(crate::Backend::Scalar))?,
                 region: Default::default(),
                 stage_binding: None,
-                is_step: false,
                 products: None,
                 block_kernels: None,
             })

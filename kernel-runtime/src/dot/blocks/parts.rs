@@ -174,6 +174,7 @@ fn job(
         results: progress.results.wrapping_add(first_panel * PANEL),
         pitch: product.pitch,
         resumes: k.start != 0,
+        runs_backward: false,
         streams_weights: false,
         groups: Groups {
             steps: parts.len / BYTE_STEP,

@@ -42,6 +42,8 @@ pub(crate) struct Job<'a> {
     pub(crate) resumes: bool,
     /// Whether the right side is packed weights, whose next panels are worth a prefetch.
     pub(crate) streams_weights: bool,
+    /// Whether one or two rows take the last panels first, since the cache is likeliest to have those.
+    pub(crate) runs_backward: bool,
     /// The bytes from the first right word to what the next job probably starts with.
     pub(crate) next_job_offset: isize,
     pub(crate) groups: Groups,

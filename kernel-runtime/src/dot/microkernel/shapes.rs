@@ -10,10 +10,13 @@ use crate::dot::WORD_BYTES;
 use crate::dot::panel::PANEL;
 use crate::simd::RoutineSimd;
 use crate::types::scratch::IS_SMALL;
+use core::ops::Range;
 
 /// Weights of this many bytes or more come from memory, which is fastest with few streams. A lone
 /// row then takes two panels at a time, because one alone would wait for its own sums.
 const UNCACHED_BYTES: isize = 2 << 20;
+/// The panels of the widest register tile.
+const WIDEST_PANELS: usize = 4;
 
 /// Runs a job.
 ///
@@ -21,7 +24,23 @@ const UNCACHED_BYTES: isize = 2 << 20;
 /// The job must be [valid](Job) for words of the kind `K`.
 #[inline(always)]
 pub(crate) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
-    let mut column = 0;
+    let runs_backward = !IS_SMALL && job.runs_backward && job.rows <= 2;
+    let mut end = job.panels;
+    while end != 0 {
+        let start = if runs_backward { (end - 1) / WIDEST_PANELS * WIDEST_PANELS } else { 0 };
+        // SAFETY: the job has these panels.
+        unsafe { multiply_panels::<S, K>(s, job, start..end) };
+        end = s.opaque(start);
+    }
+}
+
+/// Computes all the rows of some panels.
+///
+/// # Safety
+/// As for [`multiply`]. With over two rows, the panels must be all of the job's.
+#[inline(always)]
+unsafe fn multiply_panels<S: RoutineSimd, K: Words>(s: S, job: &Job, panels: Range<usize>) {
+    let mut column = panels.start * PANEL;
 
     // Computes all rows of the next columns. `tiles!(4 by 6 from 5, 2 from 1)` takes 4 vectors of
     // columns: in tiles of 6 rows while at least 5 are left, and then of 2 while any is left.
@@ -41,8 +60,8 @@ pub(crate) unsafe fn multiply<S: RoutineSimd, K: Words>(s: S, job: &Job) {
         }};
     }
 
-    while column < job.panels * PANEL {
-        let panels_left = job.panels - column / PANEL;
+    while column < panels.end * PANEL {
+        let panels_left = panels.end - column / PANEL;
         if const { K::ARE_GROUPED } {
             // No word serves two vectors, so a wider tile would save no load. It takes 8 + 1 + 2.
             tiles!(1 by 8 from 3, 2 from 1);

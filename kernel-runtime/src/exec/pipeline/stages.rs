@@ -320,7 +320,7 @@ impl<'a> Runner<'a> {
         let StageViews { machine, binding, operands } = views;
         let mut call =
             Call { extremes: &[], ..self.call.of_stage(machine, operands, binding, self.spare) };
-        (call.request.is_step, call.runs_backward) = (self.stepping.0 != 0, self.is_odd_step);
+        call.runs_backward = self.is_odd_step;
         if matches!(task, Task::Run) && call.copies_onto_itself() {
             Ok(())
         } else {

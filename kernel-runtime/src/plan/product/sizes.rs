@@ -66,9 +66,6 @@ const LEAST_WEIGHTED_LANES: usize = 8 * CHUNK;
 /// The most bytes of weights for groups that take turns. They must stay in the second-level cache while
 /// the rows stream through it.
 const MOST_ALTERNATING_WEIGHT_BYTES: usize = L2_BYTES / 4;
-/// The most bytes of weights in a tile of a scan's step, if the second-level cache cannot hold them all. Steps take
-/// their tiles forward and backward in turn, so the last few of one are still cached as the first of the next.
-const STEP_WEIGHT_BYTES: usize = L2_BYTES / 2;
 /// The most results in a lanewise tile whose left side is in place. They fill the first-level
 /// cache, with an eighth more so that a line of 56 pixels by 160 channels is one tile.
 const MOST_LANEWISE_RESULTS: usize = L1_ELEMENTS + L1_ELEMENTS / 8;
@@ -209,13 +206,6 @@ impl Schedule<'_> {
         let bytes_per_col = if rows <= REGISTER_ROWS { staging.right * k_block } else { 0 };
         let most_cols =
             L1_BYTES.checked_div(bytes_per_col).map_or(most_cols, |cols| cols.min(most_cols));
-        let bytes_per_col = product.right.dtype.bytes_for(k).max(1);
-        let is_read_again = self.request.is_step && cols.saturating_mul(bytes_per_col) > L2_BYTES;
-        let most_cols = if is_read_again {
-            most_cols.min(STEP_WEIGHT_BYTES / bytes_per_col)
-        } else {
-            most_cols
-        };
         let tile_cols = at_most(cols, most_cols.max(least_cols), COL_GRAIN);
         TileSize { rows: tile_rows, cols: tile_cols, taps: k_block }
     }

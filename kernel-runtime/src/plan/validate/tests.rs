@@ -83,7 +83,6 @@ fn verdict(change: impl Fn(&mut Lists)) -> Result<(), std::string::String> {
         cpu: Cpu::choose(Some(Backend::Scalar)).unwrap(),
         region: Default::default(),
         stage_binding: None,
-        is_step: false,
         products: None,
         block_kernels: None,
     };
