@@ -164,7 +164,7 @@ impl<'a> Executor<'a> {
         }
         let mut bases = memory.list(registers.arrays);
         for array in plan.all_arrays() {
-            let raw = array.operand().map(|operand| &call.request.operands[operand.index()]);
+            let raw = call.request.operand_of(array);
             bases.push(raw.map_or(core::ptr::null_mut(), |raw| array.kind.origin(raw)));
         }
         let mut executor = Self {

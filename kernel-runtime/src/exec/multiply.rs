@@ -168,7 +168,7 @@ impl Executor<'_> {
     #[inline(always)]
     fn side_readers(&self, id: ArrayId) -> SideReaders<'_> {
         let array = self.plan.array(id);
-        let raw = array.operand().map(|operand| &self.call.request.operands[operand.index()]);
+        let raw = self.call.request.operand_of(array);
         let mut parameters =
             self.plan.arrays_of(array.id).skip(1).map(|id| self.reader(ArrayId(id)));
         let otherwise = self.plan.picks_of(array).and_then(|picks| picks.otherwise);

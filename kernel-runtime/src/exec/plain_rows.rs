@@ -59,7 +59,7 @@ impl Executor<'_> {
         [rows, cols, taps]: [usize; 3],
     ) -> usize {
         let array = self.plan.array(operand.array);
-        let Some(raw) = array.operand().map(|id| &self.call.request.operands[id.index()]) else {
+        let Some(raw) = self.call.request.operand_of(array) else {
             return 0;
         };
         if array.is_output() {
@@ -67,12 +67,8 @@ impl Executor<'_> {
                 matches!(operand.route, Route::InPlace) && operand.row_step == cols as isize;
             return if is_dense { rows.saturating_sub((CHUNK - 1) / cols) } else { 0 };
         }
-        let has_no_gaps = match self.plan.picks_of(array) {
-            Some(picks) => picks.picking.has_no_gaps,
-            None => !raw.may_alias && raw.layout.has_no_gaps(),
-        };
         let [_, _, mask_chunk_step] = picked.steps;
-        if !has_no_gaps
+        if !array.strides.has_no_gaps
             || !matches!(operand.route, Route::InPlace)
             || data.row <= 0
             || mask_chunk_step != 0
@@ -88,7 +84,7 @@ impl Executor<'_> {
         }
         let end = raw.address(raw.layout.offset + raw.layout.elements as isize);
         let chunk_bytes = operand.bytes_for(CHUNK as isize);
-        // SAFETY: the cursor of a reduction across rows has an offset for each tap.
+        // SAFETY: a cursor has an offset for each tap. One that does not move by tap has a whole run of zeros.
         let tap_offsets = unsafe { core::slice::from_raw_parts(data.taps, taps) };
         tap_offsets.iter().fold(rows, |padded, &offset| {
             let to_end = end.addr().wrapping_sub(data.at.wrapping_offset(offset).addr()) as isize;

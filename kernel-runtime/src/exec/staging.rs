@@ -72,14 +72,14 @@ impl Executor<'_> {
     #[inline(never)]
     pub(super) fn stage(&self, id: TileOperandId) {
         let operand = &self.plan.operands[id.index()];
-        let Route::Staged { buffer, lookup_cache, .. } = operand.route else { return };
+        let Route::Staged { buffer, lookup_cache, outside, .. } = operand.route else { return };
         let mut reader = self.reader(operand.array);
         if lookup_cache.bytes != 0 {
             // SAFETY: `set_parameters` has initialized the cache, and only readers of this operand
             // use it.
             reader.lookup_cache = Some(unsafe { &*self.scratch.region(lookup_cache).items(1) });
         }
-        reader.fill(&self.staged_ranges(operand), self.scratch.region(buffer), operand.dtype, None);
+        reader.fill(&self.staged_ranges(operand), self.scratch.region(buffer), operand.dtype, outside);
     }
 
     /// Copies an output's part of the present tile from its buffer.

@@ -157,7 +157,8 @@ fn share_spans(fork: Fork<'_>, parent: &mut Executor<'_>, (id, advance, body): L
 }
 
 impl Executor<'_> {
-    /// Calls `work` with an executor in the same state, which has scratch of its own.
+    /// Calls `work` with an executor in the same state, which has scratch of its own. Until it locates a tile
+    /// anew, it reads the masks in the scratch of this one, which stays borrowed meanwhile.
     fn with_copy(&self, work: &mut dyn FnMut(&mut Executor<'_>)) {
         self.call.with_executor(self.plan, Role::WHOLE, &mut |child| {
             child.set_parameters();

@@ -7,9 +7,9 @@ use super::Tiling;
 use crate::read::nest::{ArrayKind, DimSet, Loop, LoopId, Nest, Strides};
 use crate::read::picking::Picking;
 use crate::simd::CHUNK;
-use crate::types::Dtype;
 use crate::types::program::{OperandId, Source, Stream, StreamId};
-use crate::types::scratch::Region;
+use crate::types::scratch::{IS_SMALL, Region};
+use crate::types::{Dtype, Raw};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ArrayId(pub(crate) u16);
@@ -47,6 +47,24 @@ pub(crate) struct Picks {
     pub(crate) picking: Picking,
     /// The value of its `else`.
     pub(crate) otherwise: Option<f64>,
+    /// The bits of an element that loads as that value. A staged copy has those outside, and needs no masks.
+    pub(crate) outside: Option<u32>,
+}
+
+/// The bits of a plain element of 8 to 32 bits that loads as just this number, for the usual cases.
+pub(super) fn element_for(raw: &Raw, number: f64) -> Option<u32> {
+    let is_plain = raw.quant.is_none() && raw.format.is_none() && raw.packed.is_none();
+    let (bits, loaded) = match raw.dtype {
+        _ if IS_SMALL || !is_plain || raw.dtype.bits() < 8 => return None,
+        Dtype::F32 => ((number as f32).to_bits(), f64::from(number as f32)),
+        Dtype::F16 | Dtype::Bf16 => (0, 0.0),
+        dtype => {
+            let (least, greatest) = dtype.int_range()?;
+            let code = (number as i32).clamp(least, greatest);
+            (code as u32, code.into())
+        }
+    };
+    (loaded.to_bits() == number.to_bits()).then_some(bits)
 }
 
 /// What a tile function gets for each chunk of a row.

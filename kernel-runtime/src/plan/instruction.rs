@@ -212,6 +212,8 @@ pub(crate) enum Route {
         repeated_cols: Option<u32>,
         /// If rows are joined and all have the same elements, how many of them the buffer holds.
         row_copies: u16,
+        /// The bits that the buffer gets for each position outside, if those take the place of masks.
+        outside: Option<u32>,
     },
     /// In a transposed line buffer, which slides on from tile to tile.
     Transposed {

@@ -4,7 +4,7 @@
 //! tensor is one loop. A scale per channel makes it three. The output axes take the order in which
 //! the first output lies in memory, and those of a list keep theirs, which is the order of sums.
 
-use super::array::{Array, Picks};
+use super::array::{Array, Picks, element_for};
 use super::positions::Dims;
 use super::schedule::loop_of;
 use super::{Request, Schedule, Tiling};
@@ -178,7 +178,9 @@ impl<'a> Schedule<'a> {
         array.looked_up = picking.looked_up_dims();
         let scope = self.request.scope(self.binding);
         let otherwise = access.otherwise.map(|formula| scope.real((formula.function)(&scope)));
-        Some(Picks { picking, otherwise })
+        let raw = self.request.operand_of(array).filter(|_| array.is_data());
+        let outside = raw.zip(otherwise).and_then(|(raw, number)| element_for(raw, number));
+        Some(Picks { picking, otherwise, outside })
     }
 
     /// Whether some bound or lookup depends on a dim, which must then keep its indices as they are.

@@ -243,6 +243,14 @@ fn schedule_and_lower<'a, 'm: 'a>(
     Ok(())
 }
 
+impl<'a> Request<'a> {
+    /// The operand that an array belongs to, unless it is a buffer, an index or a test.
+    #[inline]
+    pub(crate) fn operand_of(&self, array: &Array) -> Option<&'a Raw> {
+        array.operand().map(|operand| &self.operands[operand.index()])
+    }
+}
+
 impl Request<'_> {
     #[inline]
     pub(crate) fn scope<'a>(&'a self, binding: &'a Binding) -> Scope<'a> {

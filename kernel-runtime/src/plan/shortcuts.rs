@@ -97,7 +97,7 @@ fn start_of_fusible_epilogue(
         around_map.any(|line| line > product && code.lines[line].body == code.lines[product].body);
     let is_in_reach = |stream| {
         let array = &schedule.arrays_of(stream)[0];
-        let raw = array.operand().map(|operand| &schedule.request.operands[operand.index()]);
+        let raw = schedule.request.operand_of(array);
         array.suits_register_epilogue(schedule.nest(), tiling)
             && raw.is_some_and(|raw| !raw.may_alias)
     };

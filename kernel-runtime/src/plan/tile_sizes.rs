@@ -268,7 +268,8 @@ impl Schedule<'_> {
         } else {
             MOST_RESULTS_ACROSS
         };
-        let cols = at_most(self.len(cols), results, CHUNK);
+        let grain = Some(self.repeating_grain(cols)).filter(|&grain| grain <= results);
+        let cols = at_most(self.len(cols), results, grain.unwrap_or(CHUNK));
         let most_rows = even_part(self.len(rows), results / cols.next_multiple_of(CHUNK), 1);
         TileSize { rows: at_most(self.len(rows), most_rows, 1), cols, taps }
     }

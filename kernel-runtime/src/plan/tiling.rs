@@ -22,7 +22,7 @@ const LEAST_LANES: usize = CHUNK / 2;
 /// lanes of a chunk, which as a rule of thumb takes as long as 12 terms do across rows.
 const LEAST_TERMS_ALONG: usize = 12;
 /// The same limit for a line of a window. It is higher, by a rule of thumb, since along rows each
-/// line of the window would be staged separately.
+/// line of the window would be staged separately. It also holds for a filter that slides along a dense signal.
 const LEAST_WINDOW_TAPS_ALONG: usize = 2 * CHUNK;
 /// The fewest elements that repay the fixed costs of a row or a tile, which are a call and a masked
 /// last chunk. Four chunks is a rule of thumb.
@@ -189,9 +189,13 @@ impl Schedule<'_> {
             .filter(|_| is_uneven)
             .map_or(self.len(list), |dim| self.lens[dim.index()]);
         // Across rows, neighbouring results of a window share their reads and their masks.
-        let mut picks = self.arrays_in(frame).filter_map(|array| self.picks_of(array));
-        let is_window = picks.any(|picks| picks.picking.is_window);
-        run < if is_window && is_uneven { LEAST_WINDOW_TAPS_ALONG } else { LEAST_TERMS_ALONG }
+        let innermost = self.tiling(frame).loops.last().copied().unwrap_or(LoopId::UNIT);
+        let is_better_across = |array: &Array| {
+            let is_signal = self.is_dense(array, innermost) && self.len(innermost) >= LEAST_ELEMENTS;
+            self.picks_of(array).is_some_and(|picks| picks.picking.is_window) && (is_uneven || is_signal)
+        };
+        let has_such_window = self.arrays_in(frame).any(is_better_across);
+        run < if has_such_window { LEAST_WINDOW_TAPS_ALONG } else { LEAST_TERMS_ALONG }
     }
 
     /// Flattens outer loops into the main frame's innermost loop, for as long as that helps.

@@ -56,28 +56,18 @@ pub(super) struct Listed<'a> {
     pub(super) lines: Edge,
 }
 
-impl<'a> Listed<'a> {
-    /// The entries of each line, and what it adds to the offsets.
+impl Listed<'_> {
+    /// The entries in each line.
     #[inline]
-    pub(super) fn each_line(self) -> impl Iterator<Item = (Entries<'a>, [isize; 2])> {
-        let len = if self.lines.len == 1 {
-            self.entries.len()
-        } else {
-            self.entries.len() / self.lines.len
-        };
-        (0..self.lines.len).map(move |line| {
-            let entries = match self.entries {
-                Entries::Narrow(entries) => Entries::Narrow(&entries[line * len..][..len]),
-                Entries::Wide(entries) => Entries::Wide(&entries[line * len..][..len]),
-            };
-            (entries, self.lines.strides.map(|stride| stride * line as isize))
-        })
+    pub(super) fn line_len(&self) -> usize {
+        if self.lines.len == 1 { self.entries.len() } else { self.entries.len() / self.lines.len }
     }
 }
 
 /// Offsets that have been computed, or the elements of an input that are positions as they stand.
 #[derive(Clone, Copy)]
 pub(super) enum Entries<'a> {
+    Bytes(&'a [u8]),
     Narrow(&'a [i32]),
     Wide(&'a [i64]),
 }
@@ -85,15 +75,17 @@ pub(super) enum Entries<'a> {
 impl Entries<'_> {
     fn len(self) -> usize {
         match self {
+            Self::Bytes(entries) => entries.len(),
             Self::Narrow(entries) => entries.len(),
             Self::Wide(entries) => entries.len(),
         }
     }
 
-    fn get(self, place: usize) -> Option<isize> {
+    fn get(self, place: usize) -> isize {
         match self {
-            Self::Narrow(entries) => entries.get(place).map(|&entry| entry as isize),
-            Self::Wide(entries) => entries.get(place).map(|&entry| entry as isize),
+            Self::Bytes(entries) => entries[place].into(),
+            Self::Narrow(entries) => entries[place] as isize,
+            Self::Wide(entries) => entries[place] as isize,
         }
     }
 }
@@ -103,17 +95,16 @@ pub(super) type Visit<'a> = &'a mut dyn FnMut(&mut Area, Found<'_>);
 impl Area {
     /// Visits each box that this one stands for, and says whether it is inside.
     pub(super) fn each_box(&mut self, found: Found<'_>, visit: &mut dyn FnMut(&Self, bool)) {
-        let Found::Listed(listed @ Listed { scale, steps, .. }) = found else {
+        let Found::Listed(listed @ Listed { entries, scale, steps, lines }) = found else {
             return visit(self, matches!(found, Found::Inside));
         };
-        let first = self.offsets;
-        for (entries, of_line) in listed.each_line() {
-            for (i, entry) in (0..).map_while(|i| Some((i as isize, entries.get(i)?))) {
-                self.offsets = [0, 1].map(|side| first[side] + of_line[side] + i * steps[side]);
-                self.offsets[0] += entry * scale;
-                visit(self, true);
-            }
-        }
+        let (first, len) = (self.offsets, listed.line_len());
+        each!(line < lines.len, i < len => {
+            let reach = |side: usize| line as isize * lines.strides[side] + i as isize * steps[side];
+            self.offsets = [0, 1].map(|side| first[side] + reach(side));
+            self.offsets[0] += entries.get(line * len + i) * scale;
+            visit(self, true);
+        });
         self.offsets = first;
     }
 
@@ -176,7 +167,7 @@ impl Area {
         // array if that makes a transpose, and else the longest edge.
         let cols = take(&|edge| edge.strides[1].unsigned_abs());
         let rows = take(&|edge| match edge.len * cols.len {
-            LEAST_TRANSPOSED.. if cols.strides[0] != 1 => {
+            LEAST_TRANSPOSED.. if cols.strides[0].abs() > 1 => {
                 // A stride of 0 wraps around, and so comes after the others.
                 edge.strides[0].unsigned_abs().wrapping_sub(1).min(usize::MAX / 2)
             }

@@ -15,6 +15,15 @@ impl Reader<'_> {
         self.each_found(ranges, None, &mut |area, found| area.each_box(found, visit));
     }
 
+    /// Visits only those that are outside.
+    pub(super) fn each_area_outside(&self, ranges: &[LoopRange], visit: &mut dyn FnMut(&Area)) {
+        self.each_found(ranges, None, &mut |area, found| {
+            if matches!(found, Found::Outside) {
+                visit(area);
+            }
+        });
+    }
+
     /// Visits boxes that cover some ranges, here and in `other` or else in a buffer.
     pub(super) fn each_found(&self, ranges: &[LoopRange], other: Option<&Self>, visit: Visit<'_>) {
         let offsets =

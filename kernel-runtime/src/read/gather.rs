@@ -19,12 +19,16 @@ pub(super) struct Gather<'a> {
 }
 
 /// One *item* of each rectangle: a dense row, or else a single element. All distances are in bytes.
+#[derive(Clone, Copy)]
 struct Items {
     from: *const u8,
     to: *mut u8,
     bytes: usize,
     scale: isize,
     steps: [isize; 2],
+    /// The entries in each line, and the steps from the start of one line to the next.
+    line_len: usize,
+    line_steps: [isize; 2],
 }
 
 impl Gather<'_> {
@@ -47,26 +51,27 @@ impl Gather<'_> {
             bytes: dtype.bytes_for(item_len),
             scale: dtype.byte_of(self.listed.scale),
             steps: self.listed.steps.map(|step| dtype.byte_of(step)),
+            line_len: self.listed.line_len(),
+            line_steps: self.listed.lines.strides.map(|step| dtype.byte_of(step)),
         };
-        let are_words = self.has_no_gaps && first.are_words();
-        for (entries, of_line) in self.listed.each_line() {
-            each!(row < self.rows, col < cols => {
-                let [from, to] = [self.from, self.to].map(|grid| grid.from(row, col).offset);
-                let items = Items {
-                    from: first.from.wrapping_offset(dtype.byte_of(from + of_line[0])),
-                    to: first.to.wrapping_offset(dtype.byte_of(to + of_line[1])),
-                    ..first
-                };
-                // SAFETY: the caller vouches for this part of each rectangle.
-                unsafe {
-                    match entries {
-                        Entries::Narrow(entries) if are_words => copy_words(cpu, &Words { items, entries }),
-                        Entries::Narrow(entries) => items.copy(entries),
-                        Entries::Wide(entries) => items.copy(entries),
-                    }
+        let are_words = self.has_no_gaps && first.are_words() && self.listed.lines.len == 1;
+        each!(row < self.rows, col < cols => {
+            let [from, to] = [self.from, self.to].map(|grid| grid.from(row, col).offset);
+            let items = Items {
+                from: first.from.wrapping_offset(dtype.byte_of(from)),
+                to: first.to.wrapping_offset(dtype.byte_of(to)),
+                ..first
+            };
+            // SAFETY: the caller vouches for this part of each rectangle.
+            unsafe {
+                match self.listed.entries {
+                    Entries::Bytes(entries) => items.copy(entries),
+                    Entries::Narrow(entries) if are_words => copy_words(cpu, &Words { items, entries }),
+                    Entries::Narrow(entries) => items.copy(entries),
+                    Entries::Wide(entries) => items.copy(entries),
                 }
-            });
-        }
+            }
+        });
     }
 }
 
@@ -132,9 +137,13 @@ impl Items {
             16..=32 => Self::copy_in_two::<E, 16>,
             _ => Self::copy_in_two::<E, 0>,
         };
-        // SAFETY: the caller vouches for the items, and the match has chosen a function for their
-        // size.
-        unsafe { copy(self, entries) }
+        let mut line = *self;
+        for entries in entries.chunks(self.line_len) {
+            // SAFETY: the caller vouches for the items, and the match has chosen a function for their size.
+            unsafe { copy(&line, entries) }
+            line.from = line.from.wrapping_offset(self.line_steps[0]);
+            line.to = line.to.wrapping_offset(self.line_steps[1]);
+        }
     }
 
     /// `to[i] = from[entries[i]]`, whose loop is so short that any further addition would show.
@@ -158,7 +167,7 @@ impl Items {
     /// As for [`copy`](Self::copy). Unless `MOVE` is 0, an item must have from one to two times as
     /// many bytes.
     unsafe fn copy_in_two<E: Copy + Into<i64>, const MOVE: usize>(&self, entries: &[E]) {
-        let &Self { mut from, mut to, bytes, scale, steps } = self;
+        let &Self { mut from, mut to, bytes, scale, steps, .. } = self;
         for &entry in entries {
             let item = from.wrapping_offset(entry.into() as isize * scale);
             // SAFETY: the caller vouches for the item, and both moves lie within it.

@@ -114,6 +114,16 @@ impl Run {
     }
 }
 
+/// How many offsets at the start of a list are all outside, or all inside.
+fn count_alike(offsets: &[i32]) -> usize {
+    let is_alike = |&offset: &i32| (offset == OUTSIDE) == (offsets[0] == OUTSIDE);
+    // Without an early exit, the test of a whole group vectorizes.
+    let groups = offsets.as_chunks::<FEW_POSITIONS>().0.iter();
+    let are_alike = |group: &&[i32; _]| group.iter().fold(true, |all, each| all & is_alike(each));
+    let grouped = groups.take_while(are_alike).count() * FEW_POSITIONS;
+    grouped + offsets[grouped..].iter().take_while(|offset| is_alike(offset)).count()
+}
+
 /// The edges of a box that some lookups vary along.
 fn varying_edges<'a>(area: &'a Area, lookups: &[Lookup]) -> impl Iterator<Item = usize> + use<'a> {
     let dims = lookups.iter().fold(DimSet::default(), |dims, lookup| dims.with(lookup.dims));
@@ -318,6 +328,7 @@ impl<'a> Resolver<'a> {
             .map(|edge| (self.nest.axes[edge.dim.unwrap_or(listing.dim).index()], edge.len));
         let line = routine.as_line(self.scope, &extents, term.len)?;
         let entries = match line.dtype() {
+            Dtype::U8 | Dtype::I8 => Entries::Bytes(line.as_slice()?),
             Dtype::I32 | Dtype::U32 => Entries::Narrow(line.as_slice()?),
             _ => Entries::Wide(line.as_slice()?),
         };
@@ -435,13 +446,8 @@ impl<'a> Resolver<'a> {
             }
             let mut start = 0;
             while let Some(&first) = offsets.get(start) {
-                let is_alike = |&&offset: &&i32| (offset == OUTSIDE) == (first == OUTSIDE);
                 let rest = &offsets[start..];
-                let len = if cache.has_outside {
-                    rest.iter().take_while(is_alike).count()
-                } else {
-                    rest.len()
-                };
+                let len = if cache.has_outside { count_alike(rest) } else { rest.len() };
                 if first == OUTSIDE {
                     area.narrowed(edge, start, len, |area| visit(area, Found::Outside));
                 } else {

@@ -24,7 +24,7 @@ impl Reader<'_> {
     pub(crate) fn clear_outside(&self, ranges: [LoopRange; 3], words: &mut [u32]) -> Interior {
         let [rows, _, lanes] = ranges;
         let row_words = rows.pitch / WORD_BITS;
-        match self.plain_bounds(ranges).filter(|_| !IS_SMALL) {
+        match self.plain_bounds(ranges) {
             Some((bounds, TileDims { row: Some(dim), lane: None })) if lanes.len == WORD_BITS => {
                 return self.clear_whole_words(bounds, ranges, dim, words);
             }
@@ -37,8 +37,7 @@ impl Reader<'_> {
     }
 
     fn clear_by_areas(&self, ranges: [LoopRange; 3], words: &mut [u32]) {
-        self.each_area(&ranges, &mut |area, is_inside| {
-            if !is_inside {
+        self.each_area_outside(&ranges, &mut |area| {
                 area.each_rectangle_there(&mut |bits, rows, cols| {
                     // A dense row of bits is cleared as one range.
                     let (count, len) = if bits.col == 1 { (1, cols) } else { (cols, 1) };
@@ -49,14 +48,13 @@ impl Reader<'_> {
                         clear_bits(words, first, first + len);
                     }
                 });
-            }
         });
     }
 
     /// The bounds and the dims of a tile, if nothing else decides what is inside, and its rows and its
     /// lanes are each one dim or none. Cutting it into boxes would take several times as long.
     fn plain_bounds(&self, [rows, _, lanes]: [LoopRange; 3]) -> Option<(&[Bound], TileDims)> {
-        let (picking, _) = self.picking?;
+        let (picking, _) = self.picking.filter(|_| !IS_SMALL)?;
         let [row_dims, lane_dims] = [rows, lanes].map(|range| &*self.nest.loops[range.id].dims);
         let suits = row_dims.len().max(lane_dims.len()) <= 1
             && picking.lookups.is_empty()

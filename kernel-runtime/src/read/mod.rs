@@ -6,7 +6,8 @@
 //! 2. [`boxes`] cuts those into boxes with even strides, each an [`area`].
 //! 3. For an array with [picks](picking), [`bounds`] cuts each box where it leaves the operand, and
 //!    [`lookups`] follows the positions that are not strides.
-//! 4. [`transfer`] moves each box as rectangles, by [`copy`], [`widen`], [`gather`] or [`blocks`].
+//! 4. [`transfer`] moves each box as rectangles, by [`copy`], [`shuffle`], [`widen`], [`gather`] or
+//!    [`blocks`].
 //!
 //! A tile that is read in place gets [`masks`] instead, for its positions that are outside.
 
@@ -26,6 +27,7 @@ mod nibbles;
 pub(crate) mod picking;
 mod reader;
 pub(crate) mod runs;
+mod shuffle;
 pub(crate) mod span;
 mod strides;
 mod transfer;

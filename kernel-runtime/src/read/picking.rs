@@ -85,8 +85,6 @@ pub(crate) struct Picking {
     pub(crate) is_window: bool,
     /// Whether each offset that lookups can add fits an `i32`, as those of a list must.
     pub(crate) has_short_offsets: bool,
-    /// Whether all that lies between two of the array's elements can be read too.
-    pub(crate) has_no_gaps: bool,
 }
 
 impl Bound {

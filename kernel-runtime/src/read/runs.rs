@@ -28,14 +28,25 @@ pub(crate) struct Runs {
     /// A table also serves the runs that start up to so many elements further on, as those of the
     /// later groups of a convolution do. It is 0 if any run is copied.
     pub(crate) slack: usize,
-    /// A run may be copied for at most so many rows, among each so many of a line.
-    copied_rows: (usize, usize),
+    copied_rows: CopiedRows,
+}
+
+/// A run may be copied for at most `count` rows of each `line`.
+#[derive(Clone, Copy)]
+struct CopiedRows {
+    count: usize,
+    line: usize,
+}
+
+impl CopiedRows {
+    const NONE: Self = Self { count: 0, line: 1 };
+    const ALL: Self = Self { count: 1, line: 1 };
 }
 
 impl Runs {
     /// Runs that are each wholly inside or outside.
     pub(crate) fn whole(len: usize, slack: usize) -> Self {
-        Self { len, crossed: None, slack, copied_rows: (0, 1) }
+        Self { len, crossed: None, slack, copied_rows: CopiedRows::NONE }
     }
 
     /// The runs of an array along a loop, if they have several elements. A run takes in a bounded
@@ -60,28 +71,28 @@ impl Runs {
             runs.crossed = is_bounded.then_some(dim);
         }
         if let Some(crossed) = runs.crossed {
-            runs.copied_rows = rows_at_edges(picking, nest, rows, crossed).unwrap_or((1, 1));
+            runs.copied_rows = rows_at_edges(picking, nest, rows, crossed).unwrap_or(CopiedRows::ALL);
         }
         Some(runs).filter(|runs| runs.len > 1 && picking.lookups.is_empty())
     }
 
     /// The elements that [`Reader::find_runs`] may have to write out for a tile.
     pub(crate) fn room(self, rows: usize, k_block: usize) -> usize {
-        let (copied, line) = self.copied_rows;
+        let CopiedRows { count, line } = self.copied_rows;
         // A tile may have a part of a line at each of its ends.
-        let copied = rows.min(rows.saturating_mul(copied) / line + 2 * copied);
+        let copied = rows.min(rows.saturating_mul(count) / line + 2 * count);
         self.len + self.slack + copied * k_block
     }
 }
 
-/// The most rows of a line at which a run along `crossed` is partly outside, and the length of that
-/// line. It is `None` if any row may be so, or if a border needs copies of runs that are wholly beyond.
+/// The rows at which a run along `crossed` is partly outside.
+/// It is `None` if any row may be so, or if a border needs copies of runs that are wholly beyond.
 fn rows_at_edges(
     picking: &Picking,
     nest: Nest<'_>,
     rows: LoopId,
     crossed: DimId,
-) -> Option<(usize, usize)> {
+) -> Option<CopiedRows> {
     let &along = nest.loops[rows].dims.last().filter(|_| picking.borders().next().is_none())?;
     let line = nest.lens[along.index()].max(1);
     let mut count = 0_usize;
@@ -95,7 +106,7 @@ fn rows_at_edges(
             count = count.checked_add(at_each_edge.checked_mul(2)?)?;
         }
     }
-    (count < line).then_some((count, line))
+    (count < line).then_some(CopiedRows { count, line })
 }
 
 /// What some positions add to an array's offset, and to the position of each of its bounds.
@@ -185,7 +196,7 @@ impl<'a> Window<'a> {
             let reach = self.part_step.positions[bound] * (self.parts - 1) as isize;
             let least = first.positions[bound] + reach.min(0);
             let places = (self.lens[bound] - reach.abs()).max(0) as usize;
-            whole = steps_below(whole, least, step.positions[bound], places);
+            whole = steps_inside(whole, least, step.positions[bound], places);
         }
         whole
     }
@@ -196,7 +207,7 @@ impl<'a> Window<'a> {
         let mut inside = 0..self.parts;
         for bound in 0..self.picking.bounds.len() {
             let [first, step] = [run, self.part_step].map(|of| of.positions[bound]);
-            inside = steps_below(inside, first, step, self.lens[bound] as usize);
+            inside = steps_inside(inside, first, step, self.lens[bound] as usize);
         }
         inside
     }
@@ -341,7 +352,7 @@ impl<'a> Window<'a> {
 /// Those of some steps from `first` that lead to a position in `0..limit`. All but a few at the ends do, so
 /// a search is faster than a division.
 #[inline(always)]
-fn steps_below(mut steps: Range<usize>, first: isize, step: isize, limit: usize) -> Range<usize> {
+fn steps_inside(mut steps: Range<usize>, first: isize, step: isize, limit: usize) -> Range<usize> {
     let is_below = |i: usize| ((first + step * i as isize) as usize) < limit;
     if step == 0 {
         return if is_below(0) { steps } else { 0..0 };

@@ -4,6 +4,7 @@
 
 use super::nest::{DimId, DimSet, Linear, LoopId, MAX_DIMS, Nest};
 use crate::types::operand::{Parameters, Sharing};
+use crate::types::scratch::IS_SMALL;
 use crate::types::{Dtype, Format, Layout, MAX_RANK, Raw};
 
 /// Along `dim`, an array takes one step for each `len` positions.
@@ -25,6 +26,8 @@ pub(crate) struct Strides {
     /// The dtype that the array is read as, which for a block format is `f32`.
     pub(crate) dtype: Dtype,
     pub(crate) format: Option<Format>,
+    /// Whether all that lies between two of its elements can be read too.
+    pub(crate) has_no_gaps: bool,
 }
 
 /// How an array goes through a loop in *lines*, such as those of a part of an image.
@@ -108,7 +111,7 @@ impl Strides {
     /// The strides of an array that has the same element at each position.
     #[inline(always)]
     pub(crate) fn still(dtype: Dtype) -> Self {
-        Self { offset: 0, by_dim: [0; MAX_DIMS], block: None, dtype, format: None }
+        Self { offset: 0, by_dim: [0; MAX_DIMS], block: None, dtype, format: None, has_no_gaps: false }
     }
 
     /// Sets the dtype and the offset for one of an operand's arrays, and gives its spacing. The
@@ -132,6 +135,8 @@ impl Strides {
         };
         self.format = raw.format;
         self.dtype = dtype;
+        self.has_no_gaps =
+            !IS_SMALL && array == ArrayKind::Elements && !raw.may_alias && raw.layout.has_no_gaps();
         // The origin is a byte, so a 4-bit array may start one element after it.
         self.offset = if dtype.bits() == 4 { first & 1 } else { 0 };
         spacing

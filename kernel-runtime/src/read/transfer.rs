@@ -33,6 +33,7 @@ impl Reader<'_> {
             let elements = unsafe { Move::new(from, to, rows, cols) };
             match self.strides.format.inspect(|_| assert!(dtype == Dtype::F32)) {
                 Some(format) => blocks::decode(self.cpu, format, elements),
+                None if dtype == self.strides.dtype => self.copy_from_here(elements),
                 None => convert(self.cpu, [self.strides.dtype, dtype], elements),
             }
         };
@@ -71,7 +72,7 @@ impl Reader<'_> {
         if !can_gather {
             return false;
         }
-        let has_no_gaps = self.picking.is_some_and(|(picking, _)| picking.has_no_gaps);
+        let has_no_gaps = self.strides.has_no_gaps;
         area.each_rectangle(&mut |[from, there], rows, cols| {
             let from = Grid { base: self.origin, ..from };
             let to = Grid { base: to, ..there };
@@ -87,11 +88,9 @@ impl Reader<'_> {
     /// Sets what is outside of a tile, in a buffer of `f32`.
     pub(crate) fn fill_outside(&self, ranges: &[LoopRange], to: Buffer<'_>, number: f32) {
         let buffer = covering(to, ranges, Dtype::F32);
-        self.each_area(ranges, &mut |area, is_inside| {
-            if !is_inside {
-                // SAFETY: the buffer covers the ranges.
-                unsafe { self.splat(area, buffer, Dtype::F32, number.to_bits()) }
-            }
+        self.each_area_outside(ranges, &mut |area| {
+            // SAFETY: the buffer covers the ranges.
+            unsafe { self.splat(area, buffer, Dtype::F32, number.to_bits()) }
         });
     }
 
@@ -177,10 +176,21 @@ impl Reader<'_> {
                     // SAFETY: the rectangle lies in the nest on both sides.
                     let elements =
                         unsafe { Move::new(from, Grid { base: to.origin, ..there }, rows, cols) };
-                    elements.copy(self.cpu, self.strides.dtype);
+                    self.copy_from_here(elements);
                 });
             });
         });
+    }
+
+    /// Copies a rectangle of this array's elements.
+    #[inline]
+    fn copy_from_here(&self, mut elements: Move) {
+        let dtype = self.strides.dtype;
+        if !IS_SMALL && self.strides.has_no_gaps && !self.is_intermediate && dtype.bits() >= 8 {
+            // SAFETY: the array has no gaps.
+            elements = unsafe { elements.shuffle_short_rows(self.cpu, dtype.bytes_for(1)) };
+        }
+        elements.copy(self.cpu, dtype);
     }
 }
 

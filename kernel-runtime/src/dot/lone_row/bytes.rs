@@ -1,4 +1,4 @@
-//! One row of integers by such columns of bytes.
+//! One row of integers by unpacked bytes, whose columns each lie along `k`.
 //!
 //! The sum of a group is exact, so its terms can be lanes, and the weights are read in the order of their addresses.
 
@@ -173,7 +173,7 @@ fn add_block_with<S: RoutineSimd>(s: S, block: &mut Block<'_>) {
         };
         for (number, (row, &row_sum)) in row.chunks(group).zip(row_sums).enumerate() {
             // SAFETY: only `multiply` makes a block, whose columns and planes have each group of the row.
-            let (codes, row_zero, signed_zero) = unsafe {
+            let (codes, row_zero, zero_as_signed) = unsafe {
                 let codes = from_raw_parts(codes.add(number * group), row.len());
                 (
                     codes,
@@ -182,7 +182,7 @@ fn add_block_with<S: RoutineSimd>(s: S, block: &mut Block<'_>) {
                 )
             };
             // Σ (a - za)(b - zb) = Σ ab - zb Σ a - za (Σ b - n zb). Only the total is sure to fit.
-            let zero = signed_zero + 128 - S::RIGHT_BIAS;
+            let zero = zero_as_signed + 128 - S::RIGHT_BIAS;
             let mut sum = core::mem::take(waiting)
                 .wrapping_add(sum_products(s, row, codes, flip))
                 .wrapping_sub(zero * row_sum);

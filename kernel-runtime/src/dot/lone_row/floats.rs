@@ -1,4 +1,4 @@
-//! One row of floats by such columns.
+//! One row of floats by unpacked floats, whose columns each lie along `k`.
 //!
 //! The order of a sum is fixed, so the columns must become lanes. A cache line of each of a chunk of columns is
 //! gathered, transposed and multiplied at a time. No prefetcher follows so many short streams, so the next chunk is

@@ -181,7 +181,10 @@ impl<'a> Runner<'a> {
                 let mut elements = 1;
                 for (axis, capacity, stride) in self.arrangement.layout_of(value, placement) {
                     let first = match value.scanned == Some(axis) {
-                        true => self.first_position(axis, when),
+                        true => {
+                            assert!(!is_whole(axis), "a step sees one position of its own scan");
+                            self.first_position(axis, when)
+                        }
                         false if is_whole(axis) || self.arrangement.batched == Some(axis) => 0,
                         false => self.first_position(axis, When::Present),
                     };

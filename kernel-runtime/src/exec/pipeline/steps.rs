@@ -102,7 +102,10 @@ impl Runner<'_> {
                 debug_assert!(self.are_present(views, *unit));
                 self.perform_on(views, &mut Task::Run)?;
                 for (view, motion) in views.operands.iter_mut().zip(motions) {
-                    view.layout.offset += motion.advance();
+                    // An empty view always has the offset 0.
+                    if view.layout.elements != 0 {
+                        view.layout.offset += motion.advance();
+                    }
                 }
             }
         }

@@ -3,7 +3,7 @@
 
 use super::{Full, Lowering, push};
 use crate::plan::Tiling;
-use crate::plan::array::{Array, ArrayId, Class, Lanes, Use};
+use crate::plan::array::{Array, ArrayId, Class, Lanes, Picks, Use};
 use crate::plan::instruction::{
     BodyId, Instruction, MultiplyCall, Positions, PositionsId, Route, TileCall, TileOperand,
     TileOperandId, TileOperands, TotalsId,
@@ -326,6 +326,8 @@ impl Lowering<'_, '_> {
         let has_unfilled_parameters = operand.kind != ArrayKind::Elements
             && (operand.lanes == Lanes::Each || array.picks.is_some());
 
+        let keeps_dtype = operand.dtype == array.strides.dtype;
+
         let bytes = operand.dtype.bytes_for(len);
         let is_filled_here =
             !is_written && target.body == level.body && operand.has_plain_elements();
@@ -342,7 +344,9 @@ impl Lowering<'_, '_> {
         }
         let row_step = if moves_by_row { row_len as isize } else { 0 };
         let tap_step = if moves_by_tap { width as isize } else { 0 };
-        let route = Route::Staged { buffer, lookup_cache, repeated_cols, row_copies };
+        let picks = self.schedule.picks_of(self.array(operand.array));
+        let outside = picks.and_then(|picks| picks.outside).filter(|_| keeps_dtype);
+        let route = Route::Staged { buffer, lookup_cache, repeated_cols, row_copies, outside };
         Ok(operand.with_route(route, row_step, Some(tap_step)))
     }
 
@@ -415,7 +419,9 @@ impl Lowering<'_, '_> {
         let array = self.array(operand.array);
         let picks = self.schedule.picks_of(array).filter(|_| operand.kind == ArrayKind::Elements);
         let is_staged = matches!(operand.route, Route::Staged { .. });
-        let Some(picks) = picks.filter(|picks| picks.otherwise.is_some() || !is_staged) else {
+        let has_staged_else = matches!(operand.route, Route::Staged { outside: Some(_), .. });
+        let has_masks = |picks: &Picks| picks.otherwise.is_some() && !has_staged_else;
+        let Some(picks) = picks.filter(|picks| has_masks(picks) || !is_staged) else {
             return Ok(None);
         };
         let tiling = self.tiling_of(operand.stream);

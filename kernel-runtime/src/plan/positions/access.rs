@@ -85,7 +85,6 @@ impl<'a> Resolver<'a> {
             lookups: InlineList::default(),
             is_window: false,
             has_short_offsets,
-            has_no_gaps: false,
         };
         Self { request, scope: request.scope(binding), dims, picking }
     }
@@ -193,10 +192,7 @@ impl<'a> Resolver<'a> {
                 self.look_up(dimension, &self.axes_that_move(axes));
             }
         }
-        let raw = &self.request.operands[operand];
         self.picking.is_window &= array == ArrayKind::Elements;
-        self.picking.has_no_gaps =
-            !IS_SMALL && array == ArrayKind::Elements && !raw.may_alias && raw.layout.has_no_gaps();
         self.finish()
     }
 

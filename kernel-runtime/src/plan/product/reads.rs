@@ -230,7 +230,7 @@ impl Schedule<'_> {
         let span = |rows: usize| along_rows.across(rows).saturating_add(along_k.across(k_block));
         let most = (self.room.usual / 3 * 2) >> u32::from(product.spreads_left());
         let repays = span(small) <= most && span(usual) <= usual * k_block;
-        (repays && picking.has_no_gaps).then_some((runs, Some(spans)))
+        (repays && left.strides.has_no_gaps).then_some((runs, Some(spans)))
     }
 
     /// The runs by which a window of bytes is gathered.

@@ -180,7 +180,7 @@ impl Schedule<'_> {
         let most_rows = most_within(bytes, |rows| scratch(rows, least_cols));
         // A costly epilogue should find the results still in the first-level cache.
         let most_results = match is_epilogue_costly {
-            true if self.may_finish_in_registers(&product) => MOST_UNSTORED_RESULTS,
+            true if self.may_finish_in_registers(product.is_integer()) => MOST_UNSTORED_RESULTS,
             true => L1_ELEMENTS,
             false => MOST_PRODUCT_ROWS * COL_GRAIN,
         };
@@ -223,7 +223,7 @@ impl Schedule<'_> {
         if let Some(runs) = product.left.runs {
             return (runs.slack != 0 && !product.left.is_grouped()).then_some(groups);
         }
-        let weights = &self.request.operands[self.arrays_of(right)[0].operand()?.index()];
+        let weights = self.request.operand_of(&self.arrays_of(right)[0])?;
         let row_step = self.step(left, self.tiling(frame).rows)?;
         let are_in_each_row = reach < row_step.unsigned_abs();
         let is_alone =
@@ -232,8 +232,8 @@ impl Schedule<'_> {
             .then_some(groups)
     }
 
-    fn may_finish_in_registers(&self, product: &Product) -> bool {
-        !product.is_integer() && self.request.program.epilogue.is_some()
+    fn may_finish_in_registers(&self, is_integer: bool) -> bool {
+        !is_integer && self.request.program.epilogue.is_some()
     }
 
     /// The scratch for the three buffers of a product's tile.
@@ -318,7 +318,7 @@ impl Schedule<'_> {
         let results = match (stages_left, stages_weights) {
             (true, true) => 2 * staged_lanes,
             (true, false) => staged_lanes,
-            (false, _) if !is_integer && self.request.program.epilogue.is_some() => {
+            (false, _) if self.may_finish_in_registers(is_integer) => {
                 MOST_UNSTORED_RESULTS
             }
             (false, _) => MOST_LANEWISE_RESULTS,

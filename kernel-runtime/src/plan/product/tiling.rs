@@ -22,6 +22,8 @@ const NARROW: usize = PANEL / 2;
 /// A product with no more results than this (12 by 12), and a short `k`, takes longer to start than
 /// to compute. It is a rule of thumb.
 const FEW_RESULTS: usize = 144;
+/// The same for the multiply-adds of a matrix by a vector, which has no staged element to use twice.
+const FEW_PRODUCTS: usize = 1024;
 /// The fewest lanes for a lanewise product whose left side is read in place. It is a rule of thumb.
 const LEAST_DENSE_LANES: usize = NARROW / 2;
 /// The fewest lanes for a batch of small products. This rule of thumb is higher than
@@ -244,7 +246,7 @@ impl Schedule<'_> {
     }
 
     /// Whether the lanewise kernels can take these operands. They sum one lap at most, and have no
-    /// scales but those of the right side, which must be constant along `k`.
+    /// scales but those of the right side, which must be constant along `k`. Only the left side has masks.
     fn can_run_lanewise(&self, frame: FrameId, sides: Sides) -> bool {
         let left = self.arrays_of(sides.left);
         let right = self.arrays_of(sides.right);
@@ -258,7 +260,8 @@ impl Schedule<'_> {
             && (1..=LAP).contains(&self.len(k))
             && left.len() == 1
             && right.iter().all(is_elements_or_constant)
-            && right[0].picks.is_none()
+            && !self.may_leave(sides.right)
+            && !right[0].has_borders()
     }
 
     /// Lanes along which the left side is dense, such as the channels of a depthwise convolution.
@@ -280,7 +283,8 @@ impl Schedule<'_> {
         let is_one_line = self.best_rows(choice, narrow.sides.right, narrow.rows) == LoopId::UNIT;
         let is_long_window = self.is_window(narrow.sides.left) && rows >= PANEL && !is_one_line;
         let has_little_work = rows.saturating_mul(cols) <= FEW_RESULTS && k <= PANEL;
-        let is_small = has_little_work && !is_long_window || rows.max(cols) < NARROW;
+        let is_short_vector = rows.min(cols) == 1 && (rows * cols).saturating_mul(k) <= FEW_PRODUCTS;
+        let is_small = (has_little_work || is_short_vector) && !is_long_window || rows.max(cols) < NARROW;
         let lanes = self.best_loop(choice, |id| is_small && self.moves(narrow.sides.right, id));
         (self.len(lanes) >= LEAST_BATCH_LANES).then_some(lanes)
     }
@@ -379,8 +383,7 @@ impl Schedule<'_> {
     /// The first output that is too large to be in cache, and whose rows are those of the product.
     fn output_to_prefetch(&self, rows: LoopId, cols: LoopId) -> Option<ArrayId> {
         let is_far = |array: &Array| {
-            let raw = array.operand().map(|operand| &self.request.operands[operand.index()]);
-            raw.is_some_and(|raw| raw.bytes() >= FAR_RESULTS_BYTES)
+            self.request.operand_of(array).is_some_and(|raw| raw.bytes() >= FAR_RESULTS_BYTES)
         };
         let suits = |array: &Array| {
             array.is_output()

@@ -43,11 +43,9 @@ pub(super) fn validate(plan: &Plan<'_>, request: &Request<'_>) -> Result<(), Err
     if plan.outline.is_empty {
         return Ok(());
     }
-    let mut of_operands = plan.arrays.iter().filter_map(|array| Some((array, array.operand()?)));
-    of_operands
-        .try_for_each(|(array, operand)| {
-            check_array(plan, array, &request.operands[operand.index()])
-        })
+    let of_operand = |array| Some((array, request.operand_of(array)?));
+    (plan.arrays.iter().filter_map(of_operand))
+        .try_for_each(|(array, raw)| check_array(plan, array, raw))
         .and_then(|()| check_strategy(plan))
         .and_then(|()| check_epilogue(plan))
         .and_then(|()| check_body(plan, &Level::CALL))

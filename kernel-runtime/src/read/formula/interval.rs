@@ -48,6 +48,11 @@ impl Interval {
         self.kind == Kind::Whole && self.low >= 0.0 && self.high < len as f64
     }
 
+    /// Whether `f32` gives each value. A further spare bit lets an addition convert those that are whole.
+    pub(super) fn fits_f32(self, is_wide: bool) -> bool {
+        self.is_below(REAL_LIMIT / 2.0) && !(is_wide && self.kind == Kind::Real)
+    }
+
     /// The interval of a node that has the values of either. It gives up on a quotient, whose
     /// bounds have not been rounded to the working type.
     fn union(self, other: Self) -> Option<Self> {

@@ -1,6 +1,6 @@
-//! Compiles a formula to a short list of instructions on vectors of `f64`, once for all of a call.
+//! Compiles a formula to a short list of instructions on vectors of floats, once for all of a call.
 //!
-//! Its [intervals](super::interval) come first. They prove that `f64` is exact, and they often
+//! Its [intervals](super::interval) come first. They prove that `f64` or even `f32` is exact, and they often
 //! decide a clamp or an `if` for the whole call, whose nodes then cost nothing.
 //! [`lanes`](super::lanes) runs it.
 
@@ -39,7 +39,7 @@ pub(super) struct Instruction {
     pub(super) operation: Operation,
     pub(super) arguments: [Location; 3],
     pub(super) register: u8,
-    /// Whether the results are rounded to `f32`.
+    /// Whether the results are numbers of a working type of `f32`, to which wider lanes must be rounded.
     pub(super) rounds: bool,
 }
 
@@ -51,6 +51,8 @@ pub(crate) struct Routine {
     loads: ArrayVec<(u8, [u8; MAX_RANK]), MOST_LOADS>,
     pub(super) result: Location,
     pub(super) interval: Interval,
+    /// Whether lanes of `f32` give the same values as those of `f64`.
+    pub(super) fits_f32: bool,
     /// The formula as a quotient, if it has that form.
     pub(super) quotient: Option<Quotient>,
 }
@@ -66,6 +68,7 @@ impl Routine {
             loads: ArrayVec::new(),
             result: Location::Constant(0),
             interval: *intervals.last()?,
+            fits_f32: intervals.iter().all(|interval| interval.fits_f32(scope.is_wide())),
             quotient: Quotient::of(nodes, &intervals, scope),
         };
         let compiler = Compiler { routine, intervals: &intervals, holders: [None; REGISTERS] };
