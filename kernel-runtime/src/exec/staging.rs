@@ -3,13 +3,11 @@
 use super::executor::{Executor, Range};
 use crate::plan::array::{ArrayId, Lanes, Picks};
 use crate::plan::instruction::{Positions, PositionsId, Route, TileOperand, TileOperandId};
-use crate::read::formula::lanes::OUTSIDE;
 use crate::read::nest::{DimSet, LoopId, MAX_DIMS};
 use crate::read::picking::{MOST_BOUNDS, Picking};
 use crate::read::{Identity, LoopRange};
 use crate::simd::CHUNK;
 use crate::tile::{Interior, Picked};
-use crate::types::MAX_RANK;
 use crate::types::program::FrameId;
 use crate::types::scratch::IS_SMALL;
 use arrayvec::ArrayVec;
@@ -242,10 +240,8 @@ impl Executor<'_> {
             let row_loop = &nest.loops[rows.id];
             picking.lookups.iter().filter(move |lookup| lookup.dims.meets(row_loop) == by_row)
         };
-        let offset = |by_row: bool, indices: &[usize]| -> isize {
-            lookups(by_row).filter_map(|lookup| picking.look_up(lookup, scope, nest, indices)).sum()
-        };
-        located.offset = offset(false, self.indices);
+        let look_up = |lookup| picking.look_up(lookup, scope, nest, self.indices);
+        located.offset = lookups(false).filter_map(look_up).sum();
 
         let row_dims = DimSet::of(nest.loops[rows.id].dims.iter().copied());
         let dims = lookups(true).fold(row_dims, |dims, lookup| dims.with(lookup.dims));
@@ -254,20 +250,11 @@ impl Executor<'_> {
             && core::mem::replace(&mut located.rows, wanted) != wanted
         {
             let table = self.scratch.region(positions.row_offsets);
-            if let [row_dim] = *nest.loops[rows.id].dims
-                && let [lookup] = *ArrayVec::<_, MAX_RANK>::from_iter(lookups(true))
-                && lookup.dims.has(row_dim)
-                && let Some(listed) = lookup.listed(nest, self.indices)
-            {
-                let inside = |offset: i32| if offset == OUTSIDE { 0 } else { offset as isize };
-                return table.fill_with(rows.len, |row| operand.bytes_for(inside(listed[row])));
-            }
-            let mut indices = ArrayVec::<_, MAX_DIMS>::from_iter(self.indices.iter().copied());
-            table.fill_with(rows.len, |row| {
-                nest.indices(rows.id, rows.start + row)
-                    .for_each(|(dim, index)| indices[dim.index()] = index);
-                operand.bytes_for(offset(true, &indices))
-            });
+            table.fill(rows.len, 0_isize);
+            // SAFETY: the offsets have just been written, and nothing else refers to them.
+            let offsets = unsafe { core::slice::from_raw_parts_mut(table.items(rows.len), rows.len) };
+            self.reader(operand.array).write_row_offsets(rows, offsets);
+            offsets.iter_mut().for_each(|offset| *offset = operand.bytes_for(*offset));
         }
     }
 
@@ -294,11 +281,10 @@ impl Executor<'_> {
         let borders = self.reader(operand.array).identity_of_picks(&[rows, taps, cols]);
         let wanted = Some((borders, (taps.start, taps.len)));
         if core::mem::replace(&mut located.taps, wanted) != wanted {
-            let mut indices = ArrayVec::<_, MAX_DIMS>::from_iter(self.indices.iter().copied());
-            let first = array.strides.offset_at(&indices);
+            let reader = self.reader(operand.array);
+            let first = array.strides.offset_at(self.indices);
             self.scratch.region(operand.tap_offsets).fill_with(taps.len, |tap| {
-                nest.indices(taps.id, taps.start + tap)
-                    .for_each(|(dim, index)| indices[dim.index()] = index);
+                let indices = reader.indices_at([(taps.id, taps.start + tap)]);
                 let linear = array.strides.offset_at(&indices) - first;
                 operand.bytes_for(linear + correction(true, &indices))
             });

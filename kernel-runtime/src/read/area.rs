@@ -10,6 +10,9 @@ use arrayvec::ArrayVec;
 /// A rectangle with fewer elements than this is not shaped for a transpose.
 const LEAST_TRANSPOSED: usize = 64;
 
+/// So many rows repay the start of a rectangle. Among such edges, the order of memory matters more.
+const LONG_EDGE: usize = 64;
+
 /// A side of a box: its length, its strides on both sides, and the dim that it runs along if it is
 /// one.
 #[derive(Clone, Copy)]
@@ -25,7 +28,9 @@ impl Edge {
 }
 
 /// An edge for each dim, and a few more for blocks and for repeated elements.
-type Edges = ArrayVec<Edge, { MAX_DIMS + 4 }>;
+pub(super) const MOST_EDGES: usize = MAX_DIMS + 4;
+
+type Edges = ArrayVec<Edge, MOST_EDGES>;
 
 /// A box, as its first corner and its edges.
 pub(super) struct Area {
@@ -160,18 +165,18 @@ impl Area {
         let mut others = Edges::new();
         self.merge_edges(weight, &mut others);
         let mut take = |key: &dyn Fn(&Edge) -> usize| {
-            let place = (0..others.len()).min_by_key(|&i| key(&others[i]));
+            let place = (0..others.len()).rev().min_by_key(|&i| key(&others[i]));
             place.map_or(Edge::UNIT, |place| remove(&mut others, place))
         };
         // The columns are the densest edge of the other side. The rows are the densest edge of the
-        // array if that makes a transpose, and else the longest edge.
+        // array if that makes a transpose, and else the next long edge of the other side.
         let cols = take(&|edge| edge.strides[1].unsigned_abs());
         let rows = take(&|edge| match edge.len * cols.len {
             LEAST_TRANSPOSED.. if cols.strides[0].abs() > 1 => {
                 // A stride of 0 wraps around, and so comes after the others.
                 edge.strides[0].unsigned_abs().wrapping_sub(1).min(usize::MAX / 2)
             }
-            _ => usize::MAX - edge.len,
+            _ => usize::MAX - edge.len.min(LONG_EDGE),
         });
         each_position(&others, self.offsets, &mut |offsets| {
             let grid = |i: usize| Grid {

@@ -130,9 +130,10 @@ impl Items {
             2 if is_plain => Self::copy_plain::<E, 2>,
             4 if is_plain => Self::copy_plain::<E, 4>,
             8 if is_plain => Self::copy_plain::<E, 8>,
-            1 => Self::copy_in_two::<E, 1>,
+            1 => Self::copy_each::<E, 1>,
             2..4 => Self::copy_in_two::<E, 2>,
-            4..8 => Self::copy_in_two::<E, 4>,
+            4 => Self::copy_each::<E, 4>,
+            5..8 => Self::copy_in_two::<E, 4>,
             8..16 => Self::copy_in_two::<E, 8>,
             16..=32 => Self::copy_in_two::<E, 16>,
             _ => Self::copy_in_two::<E, 0>,
@@ -161,20 +162,35 @@ impl Items {
         }
     }
 
+    /// Copies each item by one move.
+    ///
+    /// # Safety
+    /// As for [`copy`](Self::copy). The items must have `BYTES`.
+    unsafe fn copy_each<E: Copy + Into<i64>, const BYTES: usize>(&self, entries: &[E]) {
+        // SAFETY: the caller vouches for the item.
+        self.each(entries, |item, to| unsafe { to.copy_from_nonoverlapping(item, BYTES) });
+    }
+
     /// Copies each item by two moves of `MOVE` bytes, which may overlap, or by a call if that is 0.
     ///
     /// # Safety
     /// As for [`copy`](Self::copy). Unless `MOVE` is 0, an item must have from one to two times as
     /// many bytes.
     unsafe fn copy_in_two<E: Copy + Into<i64>, const MOVE: usize>(&self, entries: &[E]) {
-        let &Self { mut from, mut to, bytes, scale, steps, .. } = self;
+        let bytes = self.bytes;
+        // SAFETY: the caller vouches for the item, and both moves lie within it.
+        self.each(entries, |item, to| unsafe {
+            to.copy_from_nonoverlapping(item, if MOVE == 0 { bytes } else { MOVE });
+            to.add(bytes - MOVE).copy_from_nonoverlapping(item.add(bytes - MOVE), MOVE);
+        });
+    }
+
+    /// Calls `copy` with the item of each entry, and the place that it goes to.
+    #[inline(always)]
+    fn each<E: Copy + Into<i64>>(&self, entries: &[E], copy: impl Fn(*const u8, *mut u8)) {
+        let &Self { mut from, mut to, scale, steps, .. } = self;
         for &entry in entries {
-            let item = from.wrapping_offset(entry.into() as isize * scale);
-            // SAFETY: the caller vouches for the item, and both moves lie within it.
-            unsafe {
-                to.copy_from_nonoverlapping(item, if MOVE == 0 { bytes } else { MOVE });
-                to.add(bytes - MOVE).copy_from_nonoverlapping(item.add(bytes - MOVE), MOVE);
-            }
+            copy(from.wrapping_offset(entry.into() as isize * scale), to);
             from = from.wrapping_offset(steps[0]);
             to = to.wrapping_offset(steps[1]);
         }

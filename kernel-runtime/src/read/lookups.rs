@@ -4,22 +4,19 @@
 //! its own. Any other positions get a list of offsets, which is computed in vectors.
 
 use super::area::{Area, Edge, Entries, Found, Listed, Visit};
-use super::formula::lanes::{OUTSIDE, PickedAxis};
-use super::formula::{Routine, affine};
+use super::formula::lanes::OUTSIDE;
+use super::formula::{Routines, affine};
 use super::nest::{DimId, DimSet, InlineList, Nest};
-use super::picking::{Lookup, Picking, Term};
+use super::picking::{Lookup, Picking, Terms};
 use crate::types::exact::Scope;
-use crate::types::program::{AxisId, Node};
+use crate::types::program::AxisId;
 use crate::types::scratch::IS_SMALL;
 use crate::types::{Cpu, Dtype, MAX_RANK};
-use arrayvec::ArrayVec;
 use core::cell::RefCell;
 
 /// The most offsets in a list. Two lists, as a linear filter has, take a quarter of the
 /// first-level cache.
 pub(crate) const MOST_LISTED: usize = 1024;
-/// The most routines that are cached: one for each coordinate of a point in a volume.
-const MOST_ROUTINES: usize = 3;
 /// A run of this many positions is faster as a box than by a list.
 const LONG_RUN: usize = 32;
 /// Fewer positions than this are faster one at a time than in vectors.
@@ -29,7 +26,7 @@ pub(super) type Lookups = InlineList<Lookup, MAX_RANK>;
 
 /// What the lookups of an array cache from one tile to the next.
 pub(crate) struct LookupCache {
-    routines: ArrayVec<Routine, MOST_ROUTINES>,
+    pub(super) routines: Routines,
     /// The last list of offsets, and what it is for.
     key: Option<ListKey>,
     /// Whether any offset of that list is [`OUTSIDE`].
@@ -52,25 +49,12 @@ struct ListKey {
 
 impl LookupCache {
     pub(crate) const EMPTY: Self = Self {
-        routines: ArrayVec::new_const(),
+        routines: Routines::EMPTY,
         key: None,
         has_outside: false,
         may_start_run: true,
         offsets: [0; MOST_LISTED],
     };
-}
-
-/// The routine of a formula, from among those that are cached or else compiled now.
-fn routine_of<'r>(
-    routines: &'r mut ArrayVec<Routine, MOST_ROUTINES>,
-    nodes: &'static [Node],
-    scope: &Scope<'_>,
-) -> Option<&'r Routine> {
-    if !routines.iter().any(|routine| routine.is_of(nodes)) {
-        routines.truncate(MOST_ROUTINES - 1);
-        routines.push(Routine::new(nodes, scope)?);
-    }
-    routines.iter().find(|routine| routine.is_of(nodes))
 }
 
 /// An array with picks, and what its formulas need.
@@ -89,7 +73,7 @@ struct Listing {
     dim: DimId,
     listed: Lookups,
     /// The terms of the listed lookups, if each picks an axis that has a dimension to itself.
-    terms: Option<ArrayVec<Term, MAX_RANK>>,
+    terms: Option<Terms>,
     others: Lookups,
 }
 
@@ -115,7 +99,7 @@ impl Run {
 }
 
 /// How many offsets at the start of a list are all outside, or all inside.
-fn count_alike(offsets: &[i32]) -> usize {
+pub(super) fn count_alike(offsets: &[i32]) -> usize {
     let is_alike = |&offset: &i32| (offset == OUTSIDE) == (offsets[0] == OUTSIDE);
     // Without an early exit, the test of a whole group vectorizes.
     let groups = offsets.as_chunks::<FEW_POSITIONS>().0.iter();
@@ -125,7 +109,7 @@ fn count_alike(offsets: &[i32]) -> usize {
 }
 
 /// The edges of a box that some lookups vary along.
-fn varying_edges<'a>(area: &'a Area, lookups: &[Lookup]) -> impl Iterator<Item = usize> + use<'a> {
+pub(super) fn varying_edges<'a>(area: &'a Area, lookups: &[Lookup]) -> impl Iterator<Item = usize> + use<'a> {
     let dims = lookups.iter().fold(DimSet::default(), |dims, lookup| dims.with(lookup.dims));
     (0..area.edges.len()).filter(move |&place| {
         area.edges[place].len > 1 && area.edges[place].dim.is_some_and(|dim| dims.has(dim))
@@ -160,6 +144,20 @@ impl<'a> Resolver<'a> {
         cache: &mut LookupCache,
         visit: Visit<'_>,
     ) {
+        match self.patch_of(area, lookups, &mut cache.routines) {
+            Some(patch) => self.visit_patches(area, &patch, cache, visit),
+            None => self.visit_lines(area, lookups, cache, visit),
+        }
+    }
+
+    /// Resolves a box by following its lookups at every position.
+    pub(super) fn visit_lines(
+        &self,
+        area: &mut Area,
+        lookups: &[Lookup],
+        cache: &mut LookupCache,
+        visit: Visit<'_>,
+    ) {
         match self.listing(area, lookups) {
             Some(listing) => self.each_line(area, &listing, cache, visit),
             None => self.visit_each_position(area, lookups, visit),
@@ -183,8 +181,7 @@ impl<'a> Resolver<'a> {
         };
         let listed = those_that_vary(true);
         let others = those_that_vary(false);
-        let finds = listed.iter().fold(0, |finds, lookup| finds | lookup.finds);
-        let terms = self.picking.terms(finds, self.scope.binding);
+        let terms = self.picking.terms(&listed, self.scope.binding);
         Some(Listing { edge, dim, listed, terms, others })
     }
 
@@ -322,7 +319,7 @@ impl<'a> Resolver<'a> {
         if self.picking.access.is_known_when_planned() {
             return None;
         }
-        let routine = routine_of(&mut cache.routines, term.nodes, self.scope)?;
+        let routine = cache.routines.of(term.nodes, self.scope)?;
         let edge = area.edges[listing.edge];
         let extents = [lines, edge]
             .map(|edge| (self.nest.axes[edge.dim.unwrap_or(listing.dim).index()], edge.len));
@@ -387,7 +384,7 @@ impl<'a> Resolver<'a> {
             cache.has_outside =
                 self.picking.access.otherwise.is_some() && offsets.contains(&OUTSIDE);
         } else if let Some([term]) = listing.terms.as_deref()
-            && let Some(routine) = routine_of(&mut cache.routines, term.nodes, self.scope)
+            && let Some(routine) = cache.routines.of(term.nodes, self.scope)
             && routine.write_quotients(self.cpu, self.scope, self.axis_of(listing), term, offsets)
         {
             cache.has_outside = false;
@@ -408,15 +405,9 @@ impl<'a> Resolver<'a> {
         len: usize,
     ) {
         let offsets = &mut cache.offsets[..len];
-        offsets.fill(0);
-        let add_in_vectors = |term: &Term| {
-            let len = term.len.try_into().ok()?;
-            let picked = PickedAxis { len, stride: term.stride.try_into().ok()? };
-            let routine = routine_of(&mut cache.routines, term.nodes, self.scope)?;
-            routine.add_offsets(self.cpu, self.scope, self.axis_of(listing), picked, offsets)
-        };
-        let terms = listing.terms.as_ref();
-        let in_vectors = terms.and_then(|terms| terms.iter().try_for_each(add_in_vectors));
+        let in_vectors = listing.terms.as_ref().and_then(|terms| {
+            cache.routines.write_offsets(self.cpu, self.scope, self.axis_of(listing), terms, offsets)
+        });
         if in_vectors.is_none() {
             let first = indices[listing.dim.index()];
             for (i, offset) in offsets.iter_mut().enumerate() {
@@ -425,7 +416,7 @@ impl<'a> Resolver<'a> {
             }
             indices[listing.dim.index()] = first;
         }
-        cache.has_outside = offsets.iter().fold(0, |least, &offset| offset.min(least)) == OUTSIDE;
+        cache.has_outside = offsets.contains(&OUTSIDE);
     }
 
     /// Visits a box whose listed edge has the offsets in a cache, at each position of the other

@@ -1,6 +1,6 @@
 //! Writes the masks of a tile: a bit for each position, which is set if the position is inside.
 
-use super::nest::{DimId, MAX_DIMS};
+use super::nest::DimId;
 use super::picking::{Bound, MOST_BOUNDS};
 use super::{LoopRange, Reader};
 use crate::tile::Interior;
@@ -63,16 +63,6 @@ impl Reader<'_> {
         suits.then_some((&picking.bounds, dims))
     }
 
-    /// The reader's indices at the start of some ranges.
-    fn first_indices(&self, ranges: [LoopRange; 3]) -> ArrayVec<usize, MAX_DIMS> {
-        let mut indices = ArrayVec::<_, MAX_DIMS>::from_iter(self.indices.iter().copied());
-        for range in ranges {
-            let position = self.nest.indices(range.id, range.start);
-            position.for_each(|(dim, index)| indices[dim.index()] = index);
-        }
-        indices
-    }
-
     /// Calls `visit` with each tap and the rows at which it is inside, which run along `row_dim`.
     fn each_tap(
         &self,
@@ -81,7 +71,7 @@ impl Reader<'_> {
         row_dim: DimId,
         visit: &mut dyn FnMut(usize, Range<usize>),
     ) {
-        let mut indices = self.first_indices(ranges);
+        let mut indices = self.indices_at(ranges.map(|range| (range.id, range.start)));
         let slopes: ArrayVec<_, MOST_BOUNDS> =
             bounds.iter().map(|bound| bound.position.slope(row_dim)).collect();
         for tap in 0..taps.len {
@@ -152,7 +142,7 @@ impl Reader<'_> {
     ) {
         let row_slope = dims.row.map_or(0, |dim| bound.position.slope(dim));
         let lane_slope = dims.lane.map_or(0, |dim| bound.position.slope(dim));
-        let mut indices = self.first_indices([rows, taps, lanes]);
+        let mut indices = self.indices_at([rows, taps, lanes].map(|range| (range.id, range.start)));
         for tap in 0..taps.len {
             let in_first_row = bound.position.at(&indices);
             self.nest.step(taps.id, &mut indices);

@@ -38,13 +38,16 @@ pub(crate) struct Border {
     pub(crate) first: isize,
 }
 
-/// The formula of one position of a lookup, the length of its axis, and what each step adds to an
-/// offset.
+/// The formula of one position of a lookup, and what each step of that position adds to an offset.
 pub(super) struct Term {
     pub(super) nodes: &'static [Node],
+    /// The `len` positions from `first` are inside. Only the corner of a [patch](super::patches) has fewer than its axis.
+    pub(super) first: usize,
     pub(super) len: usize,
     pub(super) stride: isize,
 }
+
+pub(super) type Terms = ArrayVec<Term, MAX_RANK>;
 
 /// Positions that are computed by their formulas, since strides cannot express them.
 #[derive(Clone, Copy, Default)]
@@ -184,19 +187,19 @@ impl Picking {
         }
     }
 
-    /// The terms of the lookups that find some dimensions, if each of those is one picked axis,
-    /// with no blocks.
-    pub(super) fn terms(&self, finds: u32, binding: &Binding) -> Option<ArrayVec<Term, MAX_RANK>> {
+    /// The terms of some lookups, if each dimension that they find is one picked axis, with no blocks.
+    pub(super) fn terms(&self, lookups: &[Lookup], binding: &Binding) -> Option<Terms> {
+        let finds = lookups.iter().fold(0, |finds, lookup| finds | lookup.finds);
         let picks = self.access.picks;
         let found = (0..MAX_RANK).filter(|place| finds >> place & 1 == 1);
         let term = |place: usize| {
             let Some(operand) = self.access.operand else {
                 let len = picks[place].axis.map_or(usize::MAX, |axis| binding.len(axis));
-                return Some(Term { nodes: picks[place].position.nodes, len, stride: 0 });
+                return Some(Term { nodes: picks[place].position.nodes, first: 0, len, stride: 0 });
             };
             let &[axis] = binding.axes_of(operand.index(), place) else { return None };
             let nodes = picks.iter().find(|pick| pick.axis == Some(axis))?.position.nodes;
-            let term = Term { nodes, len: binding.len(axis), stride: self.spacing.strides[place] };
+            let term = Term { nodes, first: 0, len: binding.len(axis), stride: self.spacing.strides[place] };
             (self.spacing.block(place) == 1).then_some(term)
         };
         let term = |place| term(place).filter(|term| term.len <= isize::MAX as usize);

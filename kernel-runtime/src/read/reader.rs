@@ -4,10 +4,11 @@
 
 use super::copy::Grid;
 use super::lookups::LookupCache;
-use super::nest::{DimId, DimSet, LoopId, Nest, Strides};
+use super::nest::{DimId, DimSet, LoopId, MAX_DIMS, Nest, Strides};
 use super::picking::{Bound, MOST_BOUNDS, Picking};
 use crate::types::Cpu;
 use crate::types::exact::Scope;
+use arrayvec::ArrayVec;
 use core::cell::RefCell;
 
 /// Some positions of a loop, and how far apart a buffer has them.
@@ -125,6 +126,16 @@ impl<'a> Reader<'a> {
         let outside = DimSet::first(self.indices.len()).without(within).members();
         let reaches = outside.map(|dim| self.strides.reach(dim, self.indices[dim.index()]));
         reaches.fold(self.strides.offset, isize::wrapping_add)
+    }
+
+    /// The present indices, with those of some loops at other positions.
+    #[inline]
+    pub(crate) fn indices_at<const N: usize>(&self, positions: [(LoopId, usize); N]) -> ArrayVec<usize, MAX_DIMS> {
+        let mut indices = ArrayVec::from_iter(self.indices.iter().copied());
+        for (id, position) in positions {
+            self.nest.indices(id, position).for_each(|(dim, index)| indices[dim.index()] = index);
+        }
+        indices
     }
 
     /// What a position of a loop adds to an offset.

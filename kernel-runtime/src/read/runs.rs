@@ -5,7 +5,7 @@
 //! cannot be read in this way are gathered by the same runs.
 
 use super::copy::{Grid, Move};
-use super::nest::{DimId, LoopId, MAX_DIMS, Nest, Strides};
+use super::nest::{DimId, LoopId, Nest, Strides};
 use super::picking::{MOST_BOUNDS, Picking};
 use super::{LoopRange, Reader};
 use crate::simd::Simd;
@@ -166,25 +166,13 @@ impl<'a> Window<'a> {
 
     /// The displacement at which the loops of some ranges are at 0.
     fn corner(&self, ranges: [LoopRange; 2]) -> Displacement {
-        let indices = self.indices_at(ranges.map(|range| (range.id, 0)));
+        let indices = self.reader.indices_at(ranges.map(|range| (range.id, 0)));
         let position =
             |i: usize| self.picking.bounds.get(i).map_or(0, |bound| bound.position.at(&indices));
         Displacement {
             offset: self.reader.offset_outside(&ranges),
             positions: core::array::from_fn(position),
         }
-    }
-
-    /// The reader's indices, but for a position of each of two loops.
-    fn indices_at(&self, positions: [(LoopId, usize); 2]) -> ArrayVec<usize, MAX_DIMS> {
-        let mut indices: ArrayVec<_, MAX_DIMS> = self.reader.indices.iter().copied().collect();
-        for (id, position) in positions {
-            self.reader
-                .nest
-                .indices(id, position)
-                .for_each(|(dim, index)| indices[dim.index()] = index);
-        }
-        indices
     }
 
     /// Those of `len` runs, from `first` on and `step` apart, that are wholly inside. Positions are
@@ -326,7 +314,7 @@ impl<'a> Window<'a> {
             unreachable!("the array has borders");
         };
         let address_of = |part: usize| {
-            let indices = self.indices_at([row, (k, first + part * self.part_len)]);
+            let indices = self.reader.indices_at([row, (k, first + part * self.part_len)]);
             let corrections = self
                 .picking
                 .borders()

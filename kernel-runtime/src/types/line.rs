@@ -76,6 +76,11 @@ impl<'a> Line<'a> {
         self.len
     }
 
+    /// Whether all of its elements are the same one.
+    pub(crate) fn is_uniform(&self) -> bool {
+        self.stride == 0
+    }
+
     pub(crate) fn dtype(&self) -> Dtype {
         self.dtype
     }

@@ -108,6 +108,7 @@ impl Prover<'_, '_> {
     #[inline(never)]
     fn is_line_inside(&self, routine: &Routine, axis: AxisId, count: usize) -> bool {
         let picked = PickedAxis {
+            first: 0,
             len: self.len.and_then(|len| len.try_into().ok()).unwrap_or(i32::MAX),
             stride: 0,
         };

@@ -1,6 +1,6 @@
 //! Runs a [`Routine`] along one axis, an instruction at a time for a block of positions.
 
-use super::interval::shift_factor;
+use super::interval::{Kind, shift_factor};
 use super::routine::{Instruction, Location, Operation, REGISTERS, Routine};
 use crate::math::Work;
 use crate::simd::{self, Real, Simd};
@@ -58,9 +58,10 @@ macro_rules! lanes {
 }
 lanes!(f32: truncate_f32, f64: truncate_f64);
 
-/// The length of the axis that positions are along, and what each step along it adds to an offset.
+/// The `len` positions from `first` that are inside, and what each step among them adds to an offset.
 #[derive(Clone, Copy)]
 pub(crate) struct PickedAxis {
+    pub(crate) first: i32,
     pub(crate) len: i32,
     pub(crate) stride: i32,
 }
@@ -192,12 +193,14 @@ impl<S: Simd> Block<'_, S> {
         self.vary[usize::from(instruction.register)] = match instruction.operation {
             Operation::Apply(function) => self.apply::<W>(function, instruction),
             Operation::Load(number) => {
-                let (line, len) = (&job.lines[usize::from(number)], self.vectors() * S::LANES);
+                let line = &job.lines[usize::from(number)];
+                let varies = !line.is_uniform();
+                let positions = if varies { self.positions.clone() } else { 0..1 };
+                let room = positions.len().next_multiple_of(S::LANES);
                 let values = self.address_of(instruction.register).cast();
                 // SAFETY: a register has room for whole vectors that cover a block.
-                let values = unsafe { core::slice::from_raw_parts_mut(values, len) };
-                load::<W>(line, self.positions.clone(), values);
-                true
+                load::<W>(line, positions, unsafe { core::slice::from_raw_parts_mut(values, room) });
+                varies
             }
             Operation::Index(axis) => {
                 let step = if axis == job.axis { job.scope.binding.positions(axis).step } else { 0 };
@@ -285,7 +288,7 @@ impl<S: Simd> Block<'_, S> {
             BitXor => each_int_is!(a ^ b),
             _ => unreachable!("only those functions have intervals"),
         }
-        if const { size_of::<W>() > size_of::<f32>() } && instruction.rounds {
+        if const { size_of::<W>() > size_of::<f32>() } && instruction.kind == Kind::Real && !self.job.scope.is_wide() {
             let mut nth = 0;
             while nth < vectors {
                 // SAFETY: these vectors have just been written.
@@ -297,11 +300,10 @@ impl<S: Simd> Block<'_, S> {
     }
 }
 
-/// Writes some elements of a line, and then zeros. Its interval has shown that integers fit `i32`.
+/// Writes some elements of a line, and then copies of the first. Its interval has shown that integers fit `i32`.
 #[inline(always)]
 fn load<W: Lane>(line: &Line<'_>, positions: Range<usize>, values: &mut [MaybeUninit<W>]) {
     let (values, rest) = values.split_at_mut(positions.len());
-    rest.fill(MaybeUninit::new(W::of_int(0)));
     macro_rules! read {
         ($type:ty as $narrow:ty, $convert:ident) => {
             line.each::<$type>(
@@ -321,13 +323,14 @@ fn load<W: Lane>(line: &Line<'_>, positions: Range<usize>, values: &mut [MaybeUn
         Dtype::F32 => read!(f32 as f32, of_f32),
         _ => unreachable!("only those dtypes have intervals"),
     }
+    rest.fill(values[0]);
 }
 
 /// A position times the stride of its axis, or [`OUTSIDE`] unless it is whole and inside.
 #[inline(always)]
-fn offset_of<W: Lane>(value: W, PickedAxis { len, stride }: PickedAxis) -> i32 {
+fn offset_of<W: Lane>(value: W, PickedAxis { first, len, stride }: PickedAxis) -> i32 {
     let position = value.nearest();
-    let is_inside = (W::of_int(position) == value) & ((position as u32) < len as u32);
+    let is_inside = (W::of_int(position) == value) & ((position.wrapping_sub(first) as u32) < len as u32);
     if is_inside { position.wrapping_mul(stride) } else { OUTSIDE }
 }
 

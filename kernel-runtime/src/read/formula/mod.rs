@@ -18,7 +18,9 @@ mod interval;
 pub(crate) mod lanes;
 mod quotient;
 mod routine;
+mod routines;
 
 pub(crate) use extremes::extremes_of;
 pub(crate) use inside::is_surely_inside;
 pub(crate) use routine::Routine;
+pub(crate) use routines::Routines;

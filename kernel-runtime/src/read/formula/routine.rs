@@ -39,8 +39,7 @@ pub(super) struct Instruction {
     pub(super) operation: Operation,
     pub(super) arguments: [Location; 3],
     pub(super) register: u8,
-    /// Whether the results are numbers of a working type of `f32`, to which wider lanes must be rounded.
-    pub(super) rounds: bool,
+    pub(super) kind: Kind,
 }
 
 pub(crate) struct Routine {
@@ -72,11 +71,51 @@ impl Routine {
             quotient: Quotient::of(nodes, &intervals, scope),
         };
         let compiler = Compiler { routine, intervals: &intervals, holders: [None; REGISTERS] };
-        compiler.compile(scope.is_wide())
+        compiler.compile()
     }
 
     pub(crate) fn is_of(&self, nodes: &'static [Node]) -> bool {
         core::ptr::eq(self.nodes, nodes)
+    }
+
+    /// What each step along an axis adds to the formula, if that is the same at every position.
+    pub(crate) fn slope(&self, scope: &Scope<'_>, axis: AxisId) -> Option<i32> {
+        let mut slopes = [None; REGISTERS];
+        let slope_at = |slopes: &[Option<i32>], location: Location| match location {
+            Location::Constant(_) => Some(0),
+            Location::Register(number) => slopes[usize::from(number)],
+        };
+        let factor = |location: Location| match location {
+            Location::Constant(number) => i32::try_from(self.constants[usize::from(number)] as i64).ok(),
+            Location::Register(_) => None,
+        };
+        for &Instruction { operation, arguments, register, kind } in &self.instructions {
+            let [a, b, c] = arguments.map(|argument| slope_at(&slopes, argument));
+            let slope = || match operation {
+                Operation::Index(own) if own == axis => scope.binding.positions(axis).step.try_into().ok(),
+                Operation::Index(_) => Some(0),
+                Operation::Load(number) => (!self.loads_along(number, scope, axis)).then_some(0),
+                Operation::Apply(_) if [a, b, c] == [Some(0); 3] => Some(0),
+                Operation::Apply(_) if kind != Kind::Whole => None,
+                Operation::Apply(Function::Add) => a?.checked_add(b?),
+                Operation::Apply(Function::Sub) => a?.checked_sub(b?),
+                Operation::Apply(Function::Neg) => a?.checked_neg(),
+                Operation::Apply(Function::Mul) => match factor(arguments[0]) {
+                    Some(factor) => b?.checked_mul(factor),
+                    None => a?.checked_mul(factor(arguments[1])?),
+                },
+                Operation::Apply(_) => None,
+            };
+            slopes[usize::from(register)] = slope();
+        }
+        slope_at(&slopes, self.result)
+    }
+
+    /// Whether a load may read other elements at other positions of an axis.
+    fn loads_along(&self, load: u8, scope: &Scope<'_>, axis: AxisId) -> bool {
+        let (node, _) = self.loads[usize::from(load)];
+        let Node::Load(Some(operand), ..) = self.nodes[usize::from(node)] else { return true };
+        !axis.is_named() || scope.binding.program.operands[operand].axes.contains(&axis)
     }
 
     /// The elements of each load, at so many positions of some axes from those that the scope is
@@ -124,7 +163,7 @@ struct Compiler<'a> {
 impl Compiler<'_> {
     /// Emits an instruction for each node that is needed, and gives it the first register whose
     /// value is dead.
-    fn compile(mut self, is_wide: bool) -> Option<Routine> {
+    fn compile(mut self) -> Option<Routine> {
         let nodes = self.routine.nodes;
         let root = super::affine::root(nodes)?;
         let last_readers = self.last_readers(root);
@@ -146,10 +185,9 @@ impl Compiler<'_> {
                 |holder: &Option<usize>| holder.is_none_or(|held| last_readers[held] <= number);
             let register = self.holders.iter().position(is_free)?;
             self.holders[register] = Some(number);
-            let is_computed = matches!(operation, Operation::Apply(_));
-            let rounds = is_computed && self.intervals[number].kind == Kind::Real && !is_wide;
+            let kind = self.intervals[number].kind;
             let register = register as u8;
-            self.routine.instructions.push(Instruction { operation, arguments, register, rounds });
+            self.routine.instructions.push(Instruction { operation, arguments, register, kind });
         }
         self.routine.result = self.location_of(root)?;
         Some(self.routine)
