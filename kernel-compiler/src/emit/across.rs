@@ -133,10 +133,11 @@ pub(super) fn across(schedule: &Schedule, step: &Step) -> TokenStream {
     };
     let sweeps = [&outer, &inner];
     let is_cheap = is_cheap_fold(schedule, step);
+    let is_window = is_cheap && has_picks(schedule, step);
     let wide_loop = is_cheap.then(|| chunks_side_by_side(sweeps, &folds, &tap_position));
-    let last_loop = chunk_by_chunk(&outer, &inner, &folds, &tap_position);
+    let last_loop = chunk_by_chunk(sweeps, &folds, &tap_position, is_window);
     let (outer_row, inner_row) = (&outer.each_row, &inner.each_row);
-    let without_masks = (is_cheap && has_picks(schedule, step)).then(|| {
+    let without_masks = is_window.then(|| {
         let rows = plain_rows(step, sweeps, &folds, &tap_position);
         quote!(if const { S::LANES > 1 } && row < tile.plain_rows.padded { left = 32; } #rows else)
     });
@@ -428,12 +429,13 @@ fn chunks_side_by_side(
     }
 }
 
-/// The loop that takes the rest of a row a chunk at a time, the last of which may be short.
+/// The loop that takes the rest of a row a chunk at a time, the last of which may be short. With `may_overlap`,
+/// that one overlaps the one before if the tile allows it.
 fn chunk_by_chunk(
-    outer: &Sweep,
-    inner: &Sweep,
+    [outer, inner]: [&Sweep; 2],
     Folds { before_taps, start_taps, after_each_tap, after_taps }: &Folds,
     tap_position: &TokenStream,
+    may_overlap: bool,
 ) -> TokenStream {
     let Sweep {
         before_short: outer_before_short,
@@ -442,11 +444,16 @@ fn chunk_by_chunk(
         ..
     } = outer;
     let Sweep { each_tap, before_short, after_short, next_chunk, .. } = inner;
+    let go_back = [&outer.start_earlier, &inner.start_earlier];
+    let overlap = may_overlap.then(|| {
+        quote!(if const { S::LANES > 1 } && left < 32 && tile.may_overlap { let len = left; #(#go_back)* left = 32; })
+    });
     let hoisted = outer.chunk();
     let work = inner.chunk();
     quote! {
         let (side, sides) = (0, 1);
         while left != 0 {
+            #overlap
             let (is_short, len) = (left < 32, tile.cols % 32);
             if is_short { #outer_before_short }
             #hoisted

@@ -7,7 +7,7 @@ use super::perform::Rewrite;
 use super::reserve::Reserve;
 use super::threads::Threads;
 use crate::dot::{BlockKernels, Microkernels};
-use crate::plan::{self, ProductPlanner, Request};
+use crate::plan::{self, PositionCheck, ProductPlanner, Request};
 use crate::tile::{SerialFns, TileFns};
 use crate::types::binding::{Binding, Region};
 use crate::types::exact::Extremes;
@@ -193,7 +193,11 @@ impl<'a> Call<'a> {
 
     /// Refuses a bad call, without reading an element.
     pub(crate) fn check(&self) -> Result<Binding, Error> {
-        let binding = plan::check(&self.request)?;
+        self.check_with(PositionCheck::Now)
+    }
+
+    pub(super) fn check_with(&self, positions: PositionCheck) -> Result<Binding, Error> {
+        let binding = plan::check(&self.request, positions)?;
         self.check_values(&binding)?;
         Ok(binding)
     }

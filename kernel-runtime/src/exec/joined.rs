@@ -2,15 +2,19 @@
 //! decides where that is possible.
 
 use crate::simd::{CHUNK, Simd};
-use crate::tile::{Cursor, Pointer, Tile, TileFn};
+use crate::tile::{Cursor, Picked, Pointer, Tile, TileFn};
 use crate::types::order::{LANES, TAPS_OF_FIRST_LANE};
 use crate::types::program::Step;
 use crate::types::scratch::Buffer;
 use crate::types::{Backend, Cpu};
+use arrayvec::ArrayVec;
 
 /// The joined taps that a cheap sum takes at a time. Each is a stream of its own, and a core prefetches
 /// two streams from its second-level cache nearly twice as fast as eight.
 const TAPS_PER_PASS: usize = 2;
+
+/// The most operands with looked-up rows that a map overruns: the corners of a bilinear filter.
+const MOST_LOOKED_UP: usize = 4;
 
 /// Calls a map's function with each `joined` rows of a tile as one, and then with those that are left.
 ///
@@ -44,23 +48,48 @@ pub(super) unsafe fn map_rows(
 /// the tile. Each row puts right what those before it have written to it.
 ///
 /// # Safety
-/// As for the function. Each of the step's pointers must continue from row to row, or else have one
-/// number for each.
+/// As for the function. Each of the step's pointers must continue from row to row, or have one number for
+/// each, or else have rows that are looked up, with no masks and no gaps between them.
 pub(super) unsafe fn overrun_rows(
     function: TileFn,
     pointers: &mut [Pointer],
     step: &Step,
     tile: &Tile<'_>,
 ) {
-    let exact_rows = (CHUNK.div_ceil(tile.cols) - 1).clamp(1, tile.rows);
-    let overrun_rows = tile.rows - exact_rows;
+    let mut overrun_rows = tile.rows.saturating_sub((CHUNK.div_ceil(tile.cols) - 1).max(1));
+    let mut looked_up = ArrayVec::<_, MOST_LOOKED_UP>::new();
+    for stream in step.streams {
+        let Pointer { data, picked, .. } = &pointers[stream.index()];
+        // SAFETY: a pointer that is in use always has its picks.
+        let picked = unsafe { **picked };
+        if !picked.row_offsets.is_null() {
+            // SAFETY: the picks have an offset for each row of the tile.
+            let offsets = unsafe { core::slice::from_raw_parts(picked.row_offsets, tile.rows) };
+            let has_room = looked_up.try_push((stream, picked)).is_ok();
+            let rows = if has_room { rows_before_last(data, offsets, tile.cols) } else { 0 };
+            overrun_rows = overrun_rows.min(rows);
+        }
+    }
     if overrun_rows != 0 {
-        // SAFETY: the chunk of the last of these rows ends within the exact ones.
+        // SAFETY: the chunk of each of these rows ends before the tile's last row does.
         unsafe { function(pointers, &Tile { rows: overrun_rows, cols: CHUNK, ..*tile }) }
     }
     step.streams.iter().for_each(|stream| pointers[stream.index()].skip(overrun_rows as isize, 0));
+    for (stream, picked) in &mut looked_up {
+        picked.row_offsets = picked.row_offsets.wrapping_add(overrun_rows);
+        pointers[stream.index()].picked = picked;
+    }
     // SAFETY: the pointers now stand at the other rows.
-    unsafe { function(pointers, &Tile { rows: exact_rows, ..*tile }) }
+    unsafe { function(pointers, &Tile { rows: tile.rows - overrun_rows, ..*tile }) }
+    looked_up.iter().for_each(|(stream, _)| pointers[stream.index()].picked = &Picked::INSIDE);
+}
+
+/// How many of the first rows that are looked up have a whole chunk that ends no later than the last row.
+fn rows_before_last(data: &Cursor, offsets: &[isize], cols: usize) -> usize {
+    let start_of = |row: usize| offsets[row] + data.row * row as isize;
+    let spill = data.chunk / CHUNK as isize * (CHUNK - cols) as isize;
+    let last_start = start_of(offsets.len() - 1) - spill;
+    (0..offsets.len()).take_while(|&row| start_of(row) <= last_start).count()
 }
 
 /// Sums a run across rows. The function sums each lane of the run, and this then adds up the lanes.

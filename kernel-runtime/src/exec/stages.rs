@@ -10,7 +10,7 @@ use super::perform::{Rewrite, Task};
 use super::pool::{parts_for, run_parts};
 use super::{Call, Machine};
 use crate::plan::bands::{Bands, EachValue, Slide};
-use crate::plan::{Plan, stages};
+use crate::plan::{Plan, PositionCheck, stages};
 use crate::types::binding::Binding;
 use crate::types::program::{MAX_OPERANDS, MAX_STORED_VALUES};
 use crate::types::scratch::{Buffer, LINE, MAX_STACK_SCRATCH, Scratch};
@@ -33,7 +33,7 @@ type Operands = ArrayVec<Raw, MAX_OPERANDS>;
 /// A stage may refuse what its kernel does not, since it computes positions that no pick reaches.
 /// It does so before any output is written, and the kernel then runs as one program.
 fn perform(call: &Call<'_>, task: &mut Task<'_>) -> Option<Result<(), Error>> {
-    let binding = call.check().ok()?;
+    let binding = call.check_with(PositionCheck::LeftToStages).ok()?;
     match task {
         Task::Run => call.with_extremes(|call| {
             call.check_data(&binding).ok()?;

@@ -9,7 +9,7 @@ use crate::read::lookups::LookupCache;
 use crate::read::nest::{ArrayKind, LoopId};
 use crate::simd::CHUNK;
 use crate::tile::{Cursor, ParameterCursors, Picked, PlainRows, Tile};
-use crate::types::order::{LANES, write_taps};
+use crate::types::order::{LANES, RUN, TAPS_OF_RUN, write_taps};
 use crate::types::program::StepKind;
 use crate::types::scratch::IS_SMALL;
 use core::cell::RefCell;
@@ -105,7 +105,7 @@ impl Executor<'_> {
             let plain_rows = self.plain_rows(reduction, Some(map), extent);
             // A short row that is not padded takes a masked store.
             if cols >= CHUNK || plain_rows.padded != 0 && self.plan.has_picks() {
-                return self.call_pointed(reduction, Some(plain_rows));
+                return self.call_pointed(reduction, Some((map, plain_rows)));
             }
         }
         self.call_tile(reduction);
@@ -119,9 +119,9 @@ impl Executor<'_> {
         self.call_pointed(call, None);
     }
 
-    /// The same, once its operands have been pointed. If it is to run the last map too, `with_map` has the plain
+    /// The same, once its operands have been pointed. If it is to run the last map too, `with_map` has that and the plain
     /// rows of both.
-    fn call_pointed(&mut self, call: &TileCall, with_map: Option<PlainRows>) {
+    fn call_pointed(&mut self, call: &TileCall, with_map: Option<(&TileCall, PlainRows)>) {
         let step = &self.call.request.program.steps[call.step];
         let tiling = self.plan.tiling(step.frame);
         let [rows, cols, taps] = self.extent_of(tiling);
@@ -129,7 +129,9 @@ impl Executor<'_> {
         // A thread that has only a part of each row can join nothing.
         let can_join = !IS_SMALL && cols == self.plan.nest.loops[tiling.cols].len;
         let joined_taps = call.joined_taps.filter(|_| can_join && taps >= LANES);
+        let is_whole_run = !IS_SMALL && is_across && taps == RUN;
         if is_across
+            && !is_whole_run
             && joined_taps.is_none()
             && core::mem::replace(&mut self.ordered_taps, taps) != taps
         {
@@ -140,11 +142,14 @@ impl Executor<'_> {
         let tile = Tile {
             rows,
             cols,
-            taps: &self.tap_order[..if is_across { taps } else { 0 }],
+            taps: match is_whole_run {
+                true => &TAPS_OF_RUN,
+                false => &self.tap_order[..if is_across { taps } else { 0 }],
+            },
             numbers: self.plan.numbers,
-            may_overlap: call.can_overlap && !self.call.is_in_place && cols > CHUNK,
+            may_overlap: call.can_overlap && with_map.is_none_or(|(map, _)| map.can_overlap) && !self.call.is_in_place && cols > CHUNK,
             plain_rows: match with_map {
-                Some(plain_rows) => plain_rows,
+                Some((_, plain_rows)) => plain_rows,
                 None if is_across && !IS_SMALL && self.plan.has_picks() => {
                     self.plain_rows(call, None, [rows, cols, taps])
                 }

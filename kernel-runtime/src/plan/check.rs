@@ -13,9 +13,17 @@ use crate::types::{Dtype, Error};
 /// of a second.
 const MOST_TAPS_OUTSIDE: usize = 1 << 24;
 
+/// Whether a check covers the positions of picks. Those that are not linear take some microseconds to prove.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PositionCheck {
+    Now,
+    /// The plan of each stage checks its own, before any output is written.
+    LeftToStages,
+}
+
 /// Binds the shapes, and refuses a call that no values could make good.
 #[inline(never)]
-pub(crate) fn check(request: &Request<'_>) -> Result<Binding, Error> {
+pub(crate) fn check(request: &Request<'_>, positions: PositionCheck) -> Result<Binding, Error> {
     let &Request { program, operands, attributes, working_type, .. } = request;
     for (i, (raw, spec)) in operands.iter().zip(program.operands).enumerate() {
         raw.check_form()
@@ -34,7 +42,9 @@ pub(crate) fn check(request: &Request<'_>) -> Result<Binding, Error> {
     check_limits(request, &binding)?;
     if !program.picked.is_empty() {
         check_windows(request, &binding)?;
-        request.check_positions(&request.scope(&binding), false)?;
+        if positions == PositionCheck::Now {
+            request.check_positions(&request.scope(&binding), false)?;
+        }
     }
     Ok(Binding { region: request.region, ..binding })
 }

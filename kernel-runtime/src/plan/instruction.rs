@@ -9,7 +9,7 @@
 //!
 //! `docs/architecture.md` lists the steps to add one.
 
-use super::array::{ArrayId, Lanes};
+use super::array::{Array, ArrayId, Lanes};
 use super::transposed::TransposedLines;
 use crate::read::nest::{ArrayKind, DimSet, LoopId};
 use crate::types::Dtype;
@@ -243,16 +243,20 @@ impl TileOperand {
         follows && self.positions.is_none() && self.dtype.bits() > 4
     }
 
-    /// Whether a chunk from the start of a row of so many columns lies in that row and the next ones.
-    pub(crate) fn can_overrun_rows(&self, cols: usize) -> bool {
-        let follows = match (self.lanes, self.route) {
-            (Lanes::Each, Route::InPlace) => {
+    /// Whether a chunk from the start of a row of so many columns lies in that row and the next ones. If the
+    /// rows are looked up, the executor finds those for which it does.
+    pub(crate) fn can_overrun_rows(&self, cols: usize, array: &Array, all: &[Positions]) -> bool {
+        let follows = match (self.lanes, self.route, self.positions.map(|id| &all[id.index()])) {
+            (Lanes::Each, Route::InPlace, None) => {
                 self.row_step == cols as isize && self.kind == ArrayKind::Elements
             }
-            (Lanes::One | Lanes::Copies, _) => true,
+            (Lanes::Each, Route::InPlace, Some(Positions { masks, row_offsets, .. })) => {
+                masks.bytes == 0 && row_offsets.bytes != 0 && array.strides.has_no_gaps
+            }
+            (Lanes::One | Lanes::Copies, _, None) => true,
             _ => false,
         };
-        follows && self.positions.is_none() && self.dtype.bits() > 4
+        follows && self.dtype.bits() > 4
     }
 
     /// The bytes that the tile function goes on by, for a step of so many elements.

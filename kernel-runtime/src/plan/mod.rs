@@ -64,7 +64,7 @@ use crate::types::program::{
 use crate::types::scratch::{Scratch, WORD};
 use crate::types::{Cpu, Dtype, Error, Raw};
 use array::{Array, ArrayId, Picks};
-pub(crate) use check::check;
+pub(crate) use check::{PositionCheck, check};
 use core::ops::Range;
 pub(crate) use dense::MapStrategy;
 use instruction::{BodyId, Positions, TileOperand, Totals};

@@ -136,6 +136,8 @@ impl Items {
             5..8 => Self::copy_in_two::<E, 4>,
             8..16 => Self::copy_in_two::<E, 8>,
             16..=32 => Self::copy_in_two::<E, 16>,
+            33..=64 => Self::copy_in_two::<E, 32>,
+            65..=128 => Self::copy_in_two::<E, 64>,
             _ => Self::copy_in_two::<E, 0>,
         };
         let mut line = *self;

@@ -98,6 +98,12 @@ impl Run {
     }
 }
 
+/// Whether some offsets are evenly spaced.
+fn is_even(offsets: &[i32]) -> bool {
+    let mut steps = offsets.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]));
+    steps.next().is_none_or(|first| steps.all(|step| step == first))
+}
+
 /// How many offsets at the start of a list are all outside, or all inside.
 pub(super) fn count_alike(offsets: &[i32]) -> usize {
     let is_alike = |&offset: &i32| (offset == OUTSIDE) == (offsets[0] == OUTSIDE);
@@ -284,7 +290,11 @@ impl<'a> Resolver<'a> {
                 });
                 return len;
             }
-            if let Some(run) = cache.may_start_run.then(|| self.long_run(listing, len)).flatten() {
+            let may_start_run = match self.table_of(listing, &area.indices) {
+                Some(table) => is_even(&table[..table.len().min(LONG_RUN)]),
+                None => cache.may_start_run,
+            };
+            if let Some(run) = may_start_run.then(|| self.long_run(listing, len)).flatten() {
                 area.narrowed(edge, 0, run.len, |area| {
                     area.offsets[0] += run.first;
                     area.edges[edge].strides[0] += run.step;
@@ -297,6 +307,12 @@ impl<'a> Resolver<'a> {
         }
         area.narrowed(edge, 0, listed_len, |area| self.visit_listed(area, listing, cache, visit));
         listed_len
+    }
+
+    /// The offsets that the plan has listed, from some indices on.
+    fn table_of(&self, listing: &Listing, indices: &[usize]) -> Option<&'a [i32]> {
+        let [lookup] = *listing.listed else { return None };
+        lookup.listed(self.nest, indices)
     }
 
     fn axis_of(&self, listing: &Listing) -> AxisId {
@@ -375,11 +391,7 @@ impl<'a> Resolver<'a> {
         len: usize,
     ) {
         let offsets = &mut cache.offsets[..len];
-        let table = match *listing.listed {
-            [lookup] => lookup.listed(self.nest, indices),
-            _ => None,
-        };
-        if let Some(table) = table {
+        if let Some(table) = self.table_of(listing, indices) {
             offsets.copy_from_slice(&table[..len]);
             cache.has_outside =
                 self.picking.access.otherwise.is_some() && offsets.contains(&OUTSIDE);
@@ -391,9 +403,7 @@ impl<'a> Resolver<'a> {
         } else {
             self.compute_list(listing, indices, cache, len);
         }
-        let pairs = cache.offsets[..len].windows(2).rev().take(LONG_RUN);
-        let mut steps = pairs.map(|pair| pair[1].wrapping_sub(pair[0]));
-        cache.may_start_run = steps.next().is_none_or(|last| steps.all(|step| step == last));
+        cache.may_start_run = is_even(&cache.offsets[len.saturating_sub(LONG_RUN)..len]);
     }
 
     /// The same for any lookups: in vectors if their formulas have routines, or else one at a time.

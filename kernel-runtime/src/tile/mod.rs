@@ -79,7 +79,7 @@ pub struct Tile<'a> {
     pub numbers: &'a [f64],
     /// How many rows further on the next tile's inputs are, if that is worth a prefetch.
     pub ahead: usize,
-    /// Whether a map may take a row's last 32 elements in the place of a short chunk. That writes some
+    /// Whether a map or a window may take a row's last 32 elements in the place of a short chunk. That writes some
     /// twice, which is faster than masking, and needs elements of whole bytes that are not in place.
     pub may_overlap: bool,
     /// The rows that a reduction over a window may read without looking at the mask.

@@ -69,6 +69,9 @@ pub const fn taps_of<const LEN: usize>() -> [Tap; LEN] {
     taps
 }
 
+/// The order of a whole run, which most tiles of a long sum have.
+pub(crate) static TAPS_OF_RUN: [Tap; RUN] = taps_of();
+
 /// The terms of a whole run that go to its first lane, in their order.
 pub(crate) const TAPS_OF_FIRST_LANE: [Tap; RUN / LANES] = {
     let mut taps = [Tap { position: 0, then: 0 }; RUN / LANES];

@@ -177,7 +177,7 @@ impl Shapes {
         };
         let working_type = if wide { Dtype::F64 } else { Dtype::F32 };
         let check = |operands: Vec<Raw>| {
-            crate::plan::check(&Call {
+            let call = Call {
                 program,
                 operands: &operands,
                 attributes: &self.attributes,
@@ -187,7 +187,8 @@ impl Shapes {
                 stage_binding: None,
                 products: None,
                 block_kernels: None,
-            })
+            };
+            crate::plan::check(&call, crate::plan::PositionCheck::Now)
         };
         self.operands
             .iter()

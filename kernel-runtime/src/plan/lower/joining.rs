@@ -85,7 +85,7 @@ impl Lowering<'_, '_> {
             && level.extent(self.nest, tiling.rows) > CHUNK.div_ceil(cols)
             && self.code.operands[operands.range()]
                 .iter()
-                .all(|operand| operand.can_overrun_rows(cols))
+                .all(|operand| operand.can_overrun_rows(cols, self.array(operand.array), &self.code.positions))
     }
 
     /// Takes room for the lanes of a sum across rows, if it can join the taps of these operands.

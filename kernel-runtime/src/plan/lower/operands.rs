@@ -113,11 +113,13 @@ impl Lowering<'_, '_> {
 
     /// Whether a tile function can step back through an operand by less than a chunk.
     fn can_go_back(&self, operand: &TileOperand) -> bool {
-        let has_masks =
-            (operand.positions).is_some_and(|id| self.code.positions[id.index()].masks.bytes != 0);
+        let has_moving_masks = operand.positions.is_some_and(|id| {
+            let Positions { masks, mask_steps: [.., chunk_step], .. } = self.code.positions[id.index()];
+            masks.bytes != 0 && chunk_step != 0
+        });
         let has_moving_parameters =
             operand.kind != ArrayKind::Elements && operand.lanes != Lanes::One;
-        operand.dtype.bits() > 4 && !has_masks && !has_moving_parameters
+        operand.dtype.bits() > 4 && !has_moving_masks && !has_moving_parameters
     }
 
     /// Adds an operand for each stream in which a step's reductions leave results.

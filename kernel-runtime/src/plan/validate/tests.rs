@@ -86,7 +86,7 @@ fn verdict(change: impl Fn(&mut Lists)) -> Result<(), std::string::String> {
         products: None,
         block_kernels: None,
     };
-    let binding = check(&request).unwrap();
+    let binding = check(&request, crate::plan::PositionCheck::Now).unwrap();
     let limits = (Room::new(MAX_STACK_SCRATCH, MAX_STACK_SCRATCH), Capacity::new(&request, 1));
     let mut verdict = None;
     with_stack_scratch(MAX_STACK_SCRATCH, &mut |mut memory| {
