@@ -169,7 +169,7 @@ fn along(schedule: &Schedule, step: &Step, cut: Option<NodeId>) -> RowLoop {
     RowLoop { before_rows, each_row: quote!(#start_row #chunks #after_row), after_rows }
 }
 
-/// Whether the last chunk of a list's row may move back to be a whole one. That changes the lanes of its terms,
+/// Whether a list's row may start with its short chunk, which is then read as a whole one. That changes the lanes of its terms,
 /// which only an exact fold allows.
 fn may_go_back(schedule: &Schedule, step: &Step) -> bool {
     let has_plain_bytes = |stream: StreamId| {
@@ -219,7 +219,7 @@ struct Folds {
     before_rows: TokenStream,
     /// Saves the accumulators, so that the lanes past the end of a short chunk can be put back.
     save: TokenStream,
-    /// Puts back the lanes that a last chunk shares with the one before it.
+    /// Puts back the lanes that a first chunk shares with the one after it.
     after_overlap: TokenStream,
     after_run: TokenStream,
     after_row: TokenStream,
@@ -247,11 +247,11 @@ fn add_folds(schedule: &Schedule, step: &Step, sweep: &mut Sweep) -> Folds {
         if let Some(accumulators) = whole::accumulators(schedule, fold, Shape::Along(None)) {
             let (pointer, results) = (fold.results[0].1.0, format_ident!("results{i}"));
             folds.before_rows.extend(quote! {
-                let (short_lanes, last_lanes) = (KeptLanes::new(0..tile.cols % 32), KeptLanes::new(32 - tile.cols % 32..32));
+                let short_lanes = KeptLanes::first(tile.cols.wrapping_sub(1) % 32 + 1);
                 let #results = *pointers.add(#pointer);
             });
             sweep.after_short.extend(quote!(#lanes.keep_only(&short_lanes, &#saved);));
-            folds.after_overlap.extend(quote!(#lanes.keep_only(&last_lanes, &#saved);));
+            folds.after_overlap.extend(quote!(#lanes.keep_only(&short_lanes, &#saved);));
             let result = whole::result_lane(fold);
             sweep.each_row.extend(quote!(let mut #lanes = #accumulators;));
             sweep.each_vector.extend(quote!(#lanes.add(nth, #term.wrap());));
@@ -321,7 +321,8 @@ fn chunks_in_run(run_chunks: &TokenStream) -> TokenStream {
     quote!(if left / 32 < #run_chunks { left / 32 } else { #run_chunks })
 }
 
-/// The loop over a row's whole chunks, and then a copy of its body for the short one.
+/// The loop over a row's whole chunks, and a copy of its body for the short one. That is the last, or
+/// with `may_go_back` the first.
 fn chunks_then_short_copy(
     sweeps: &[Sweep],
     folds: &Folds,
@@ -334,12 +335,13 @@ fn chunks_then_short_copy(
     let before_short = concatenated(sweeps, |sweep| &sweep.before_short);
     let after_short = concatenated(sweeps, |sweep| &sweep.after_short);
     let chunk: TokenStream = sweeps.iter().map(Sweep::chunk).collect();
-    let mut short_chunk = quote!(#before_short #save #chunk #after_short);
-    if may_go_back {
-        let go_back = concatenated(sweeps, |sweep| &sweep.go_back);
-        short_chunk = quote!(if S::LANES > 1 && tile.cols > 32 { #go_back #save #chunk #after_overlap } else { #short_chunk });
-    }
-    quote! {
+    let short_chunk = quote! {
+        if left != 0 {
+            let len = tile.cols % 32;
+            #before_short #save #chunk #after_short
+        }
+    };
+    let in_order = quote! {
         loop {
             let count = #count;
             if count != 0 { #whole_chunks }
@@ -347,11 +349,22 @@ fn chunks_then_short_copy(
             if count < #run_chunks || left == 0 { break; }
             #after_run
         }
-        if left != 0 {
-            let len = tile.cols % 32;
-            #short_chunk
-        }
+        #short_chunk
         #after_run
+    };
+    if !may_go_back {
+        return in_order;
+    }
+    let next_chunk = concatenated(sweeps, |sweep| &sweep.next_chunk);
+    let go_back = concatenated(sweeps, |sweep| &sweep.go_back);
+    quote! {
+        if const { S::LANES == 1 } {
+            #in_order
+        } else if left >= 32 {
+            let (len, count) = ((left - 1) % 32 + 1, (left - 1) / 32);
+            #save #chunk #after_overlap #next_chunk #go_back
+            if count != 0 { #whole_chunks }
+        } else #short_chunk
     }
 }
 

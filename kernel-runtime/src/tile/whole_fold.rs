@@ -5,7 +5,6 @@ use super::fold::{Greatest, Least, Sum};
 use super::whole::{Arithmetic, Integer, Wholes};
 use crate::simd::{CHUNK, Simd};
 use core::marker::PhantomData;
-use core::ops::Range;
 
 /// A kind of fold, as whole numbers have it.
 pub trait WholeFolding {
@@ -42,14 +41,13 @@ foldings! {
 pub struct KeptLanes([u8; CHUNK]);
 
 impl KeptLanes {
-    /// Those in a range.
+    /// The first `count`.
     #[inline(always)]
-    pub fn new(kept: Range<usize>) -> Self {
-        // A chunk of this has zeros up to any lane. A mask that is computed would be built a byte at a time.
-        const RISING: &[u8] = [[0; CHUNK], [u8::MAX; CHUNK]].as_flattened();
-        let (from_start, from_end) = (&RISING[CHUNK - kept.start..], &RISING[CHUNK - kept.end..]);
+    pub fn first(count: usize) -> Self {
+        // A chunk of this has ones up to any lane. A mask that is computed would be built a byte at a time.
+        const FALLING: &[u8] = [[u8::MAX; CHUNK], [0; CHUNK]].as_flattened();
         let mut bytes = [0; CHUNK];
-        each!(i < CHUNK => bytes[i] = from_start[i] & !from_end[i]);
+        bytes.copy_from_slice(&FALLING[CHUNK - count..][..CHUNK]);
         Self(bytes)
     }
 }
