@@ -9,6 +9,7 @@ mod formats;
 mod library;
 mod long_rows;
 mod narrow;
+mod picks;
 mod steps;
 #[path = "../support/mod.rs"]
 mod support;

@@ -336,3 +336,12 @@ fn a_stage_refuses_lengths_that_overflow() -> Result<(), Error> {
     assert_eq!(result.unwrap_err().kind(), ErrorKind::Overflow);
     Ok(())
 }
+
+#[test]
+fn a_step_may_sum_over_an_empty_axis() -> Result<(), Error> {
+    kernel! { fn mix(w: f32[m, t, n], h0: f32[n]) -> f32[t, n] { scan(t, h0, |h| sum_over(m, h * w) + h + 1.0) } }
+    let mut y = [0.0_f32; 6];
+    mix(view::<f32>(&[], &[0, 3, 2]), &[1.0_f32, 5.0], view_mut(&mut y, &[3, 2]))?;
+    assert_eq!(y, [2.0, 6.0, 3.0, 7.0, 4.0, 8.0]);
+    Ok(())
+}

@@ -77,7 +77,12 @@ impl Executor<'_> {
             // use it.
             reader.lookup_cache = Some(unsafe { &*self.scratch.region(lookup_cache).items(1) });
         }
-        reader.fill(&self.staged_ranges(operand), self.scratch.region(buffer), operand.dtype, outside);
+        reader.fill(
+            &self.staged_ranges(operand),
+            self.scratch.region(buffer),
+            operand.dtype,
+            outside,
+        );
     }
 
     /// Copies an output's part of the present tile from its buffer.
@@ -252,7 +257,8 @@ impl Executor<'_> {
             let table = self.scratch.region(positions.row_offsets);
             table.fill(rows.len, 0_isize);
             // SAFETY: the offsets have just been written, and nothing else refers to them.
-            let offsets = unsafe { core::slice::from_raw_parts_mut(table.items(rows.len), rows.len) };
+            let offsets =
+                unsafe { core::slice::from_raw_parts_mut(table.items(rows.len), rows.len) };
             self.reader(operand.array).write_row_offsets(rows, offsets);
             offsets.iter_mut().for_each(|offset| *offset = operand.bytes_for(*offset));
         }

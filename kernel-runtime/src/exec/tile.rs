@@ -147,7 +147,10 @@ impl Executor<'_> {
                 false => &self.tap_order[..if is_across { taps } else { 0 }],
             },
             numbers: self.plan.numbers,
-            may_overlap: call.can_overlap && with_map.is_none_or(|(map, _)| map.can_overlap) && !self.call.is_in_place && cols > CHUNK,
+            may_overlap: call.can_overlap
+                && with_map.is_none_or(|(map, _)| map.can_overlap)
+                && !self.call.is_in_place
+                && cols > CHUNK,
             plain_rows: match with_map {
                 Some((_, plain_rows)) => plain_rows,
                 None if is_across && !IS_SMALL && self.plan.has_picks() => {

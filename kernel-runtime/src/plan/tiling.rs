@@ -191,8 +191,10 @@ impl Schedule<'_> {
         // Across rows, neighbouring results of a window share their reads and their masks.
         let innermost = self.tiling(frame).loops.last().copied().unwrap_or(LoopId::UNIT);
         let is_better_across = |array: &Array| {
-            let is_signal = self.is_dense(array, innermost) && self.len(innermost) >= LEAST_ELEMENTS;
-            self.picks_of(array).is_some_and(|picks| picks.picking.is_window) && (is_uneven || is_signal)
+            let is_signal =
+                self.is_dense(array, innermost) && self.len(innermost) >= LEAST_ELEMENTS;
+            self.picks_of(array).is_some_and(|picks| picks.picking.is_window)
+                && (is_uneven || is_signal)
         };
         let has_such_window = self.arrays_in(frame).any(is_better_across);
         run < if has_such_window { LEAST_WINDOW_TAPS_ALONG } else { LEAST_TERMS_ALONG }

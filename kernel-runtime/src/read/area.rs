@@ -78,7 +78,15 @@ pub(super) enum Entries<'a> {
 }
 
 impl Entries<'_> {
-    fn len(self) -> usize {
+    pub(super) fn slice(self, range: core::ops::Range<usize>) -> Self {
+        match self {
+            Self::Bytes(entries) => Self::Bytes(&entries[range]),
+            Self::Narrow(entries) => Self::Narrow(&entries[range]),
+            Self::Wide(entries) => Self::Wide(&entries[range]),
+        }
+    }
+
+    pub(super) fn len(self) -> usize {
         match self {
             Self::Bytes(entries) => entries.len(),
             Self::Narrow(entries) => entries.len(),

@@ -1,9 +1,16 @@
 //! Copies a rectangle from each offset of a list.
 
 use super::area::{Entries, Listed};
-use super::copy::Grid;
+use super::copy::{Grid, Move};
 use crate::simd::{self, Int, RoutineSimd};
 use crate::types::{Cpu, Dtype};
+use core::mem::MaybeUninit;
+
+/// The rows that are gathered for one transpose, and the bytes of each. Together they take 4 KiB of stack.
+const TRANSPOSED_ROWS: usize = 32;
+const TRANSPOSED_ROW_BYTES: usize = 128;
+/// A shorter row is no faster to transpose than to gather an element at a time.
+const LEAST_TRANSPOSED_BYTES: usize = 32;
 
 /// A rectangle in each of some places. They are evenly spaced where they go, but not where they
 /// come from.
@@ -41,6 +48,10 @@ impl Gather<'_> {
     /// For the dtype, each rectangle must be readable where it comes from and writable where it
     /// goes.
     pub(super) unsafe fn copy(&self, cpu: Cpu, dtype: Dtype) {
+        if self.is_transposed(dtype) {
+            // SAFETY: the contract is the same.
+            return unsafe { self.copy_transposed(cpu, dtype) };
+        }
         // The elements of a dense row move together, as the channels of a pixel do.
         let is_dense = (self.from.col, self.to.col) == (1, 1);
         let cols = if is_dense { 1 } else { self.cols };
@@ -72,6 +83,45 @@ impl Gather<'_> {
                 }
             }
         });
+    }
+
+    /// Whether each dense row of the source becomes a column of the target, as the
+    /// vectors that a product picks do.
+    fn is_transposed(&self, dtype: Dtype) -> bool {
+        let Listed { entries, steps, lines, .. } = self.listed;
+        self.to.col != 1
+            && (self.from.col, steps[1], lines.len) == (1, 1, 1)
+            && dtype.bytes_for(self.cols) >= LEAST_TRANSPOSED_BYTES
+            && entries.len() >= TRANSPOSED_ROWS / 4
+    }
+
+    /// Gathers some whole rows at a time into a buffer, and transposes that.
+    ///
+    /// # Safety
+    /// As for [`copy`](Self::copy).
+    #[inline(never)]
+    unsafe fn copy_transposed(&self, cpu: Cpu, dtype: Dtype) {
+        let mut buffer = MaybeUninit::<[[u8; TRANSPOSED_ROW_BYTES]; TRANSPOSED_ROWS]>::uninit();
+        let most_cols = TRANSPOSED_ROW_BYTES / dtype.bytes_for(1);
+        let buffer = Grid::rows(buffer.as_mut_ptr(), most_cols);
+        let Listed { entries, steps, .. } = self.listed;
+        for first in (0..entries.len()).step_by(TRANSPOSED_ROWS) {
+            let count = TRANSPOSED_ROWS.min(entries.len() - first);
+            let entries = entries.slice(first..first + count);
+            let listed = Listed { entries, steps: [steps[0], buffer.row], ..self.listed };
+            each!(row < self.rows, block < self.cols.div_ceil(most_cols) => {
+                let col = block * most_cols;
+                let cols = most_cols.min(self.cols - col);
+                let [from, to] = [self.from, self.to].map(|grid| grid.from(row, col));
+                let from = Grid { offset: from.offset + first as isize * steps[0], ..from };
+                let to = Grid { row: steps[1], ..to }.from(first, 0);
+                // SAFETY: these are parts of the rectangles, and the buffer has room for a row of each.
+                unsafe {
+                    Gather { from, to: buffer, rows: 1, cols, listed, ..*self }.copy(cpu, dtype);
+                    Move::new(buffer, to, count, cols).copy(cpu, dtype);
+                }
+            });
+        }
     }
 }
 

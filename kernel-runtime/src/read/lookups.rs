@@ -115,7 +115,10 @@ pub(super) fn count_alike(offsets: &[i32]) -> usize {
 }
 
 /// The edges of a box that some lookups vary along.
-pub(super) fn varying_edges<'a>(area: &'a Area, lookups: &[Lookup]) -> impl Iterator<Item = usize> + use<'a> {
+pub(super) fn varying_edges<'a>(
+    area: &'a Area,
+    lookups: &[Lookup],
+) -> impl Iterator<Item = usize> + use<'a> {
     let dims = lookups.iter().fold(DimSet::default(), |dims, lookup| dims.with(lookup.dims));
     (0..area.edges.len()).filter(move |&place| {
         area.edges[place].len > 1 && area.edges[place].dim.is_some_and(|dim| dims.has(dim))
@@ -416,7 +419,13 @@ impl<'a> Resolver<'a> {
     ) {
         let offsets = &mut cache.offsets[..len];
         let in_vectors = listing.terms.as_ref().and_then(|terms| {
-            cache.routines.write_offsets(self.cpu, self.scope, self.axis_of(listing), terms, offsets)
+            cache.routines.write_offsets(
+                self.cpu,
+                self.scope,
+                self.axis_of(listing),
+                terms,
+                offsets,
+            )
         });
         if in_vectors.is_none() {
             let first = indices[listing.dim.index()];

@@ -38,16 +38,14 @@ impl Reader<'_> {
 
     fn clear_by_areas(&self, ranges: [LoopRange; 3], words: &mut [u32]) {
         self.each_area_outside(&ranges, &mut |area| {
-                area.each_rectangle_there(&mut |bits, rows, cols| {
-                    // A dense row of bits is cleared as one range.
-                    let (count, len) = if bits.col == 1 { (1, cols) } else { (cols, 1) };
-                    for (row, col) in
-                        (0..rows).flat_map(|row| (0..count).map(move |col| (row, col)))
-                    {
-                        let first = bits.from(row, col).offset as usize;
-                        clear_bits(words, first, first + len);
-                    }
-                });
+            area.each_rectangle_there(&mut |bits, rows, cols| {
+                // A dense row of bits is cleared as one range.
+                let (count, len) = if bits.col == 1 { (1, cols) } else { (cols, 1) };
+                for (row, col) in (0..rows).flat_map(|row| (0..count).map(move |col| (row, col))) {
+                    let first = bits.from(row, col).offset as usize;
+                    clear_bits(words, first, first + len);
+                }
+            });
         });
     }
 

@@ -86,7 +86,9 @@ impl Resolver<'_> {
         let listed = of_corners().max_by_key(|&place| area.edges[place].len);
         if let Some(outer) = { of_corners().find(|&place| Some(place) != listed) } {
             for start in 0..area.edges[outer].len {
-                area.narrowed(outer, start, 1, |area| self.visit_patches(area, patch, cache, visit));
+                area.narrowed(outer, start, 1, |area| {
+                    self.visit_patches(area, patch, cache, visit)
+                });
             }
         } else if let Some(listed) = listed {
             let len = area.edges[listed].len;
@@ -135,7 +137,10 @@ impl Resolver<'_> {
                 let entries = Entries::Narrow(run);
                 area.narrowed(listed, start, 1, |area| {
                     patch.add_steps(area, 1);
-                    visit(area, Found::Listed(Listed { entries, scale: 1, steps, lines: Edge::UNIT }));
+                    visit(
+                        area,
+                        Found::Listed(Listed { entries, scale: 1, steps, lines: Edge::UNIT }),
+                    );
                     patch.add_steps(area, -1);
                 });
             }

@@ -194,12 +194,18 @@ impl Picking {
         let found = (0..MAX_RANK).filter(|place| finds >> place & 1 == 1);
         let term = |place: usize| {
             let Some(operand) = self.access.operand else {
-                let len = picks[place].axis.map_or(usize::MAX, |axis| binding.len(axis));
+                // Lists leave any position beyond `i32` to the formula's function.
+                let len = picks[place].axis.map_or(i32::MAX as usize, |axis| binding.len(axis));
                 return Some(Term { nodes: picks[place].position.nodes, first: 0, len, stride: 0 });
             };
             let &[axis] = binding.axes_of(operand.index(), place) else { return None };
             let nodes = picks.iter().find(|pick| pick.axis == Some(axis))?.position.nodes;
-            let term = Term { nodes, first: 0, len: binding.len(axis), stride: self.spacing.strides[place] };
+            let term = Term {
+                nodes,
+                first: 0,
+                len: binding.len(axis),
+                stride: self.spacing.strides[place],
+            };
             (self.spacing.block(place) == 1).then_some(term)
         };
         let term = |place| term(place).filter(|term| term.len <= isize::MAX as usize);

@@ -130,7 +130,10 @@ impl<'a> Reader<'a> {
 
     /// The present indices, with those of some loops at other positions.
     #[inline]
-    pub(crate) fn indices_at<const N: usize>(&self, positions: [(LoopId, usize); N]) -> ArrayVec<usize, MAX_DIMS> {
+    pub(crate) fn indices_at<const N: usize>(
+        &self,
+        positions: [(LoopId, usize); N],
+    ) -> ArrayVec<usize, MAX_DIMS> {
         let mut indices = ArrayVec::from_iter(self.indices.iter().copied());
         for (id, position) in positions {
             self.nest.indices(id, position).for_each(|(dim, index)| indices[dim.index()] = index);

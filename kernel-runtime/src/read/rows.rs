@@ -17,7 +17,8 @@ impl Reader<'_> {
     pub(crate) fn write_row_offsets(&self, rows: LoopRange, offsets: &mut [isize]) {
         let Some((picking, scope)) = self.picking else { return };
         let nest = *self.nest;
-        let varying = picking.lookups.iter().filter(|lookup| lookup.dims.meets(&nest.loops[rows.id]));
+        let varying =
+            picking.lookups.iter().filter(|lookup| lookup.dims.meets(&nest.loops[rows.id]));
         let lookups: Lookups = varying.copied().collect();
         if !IS_SMALL && self.list_row_offsets(rows, &lookups, offsets).is_some() {
             return;
@@ -31,7 +32,12 @@ impl Reader<'_> {
 
     /// The same from a table or in vectors, if the rows are one dim and that is possible.
     #[inline(never)]
-    fn list_row_offsets(&self, rows: LoopRange, lookups: &Lookups, offsets: &mut [isize]) -> Option<()> {
+    fn list_row_offsets(
+        &self,
+        rows: LoopRange,
+        lookups: &Lookups,
+        offsets: &mut [isize],
+    ) -> Option<()> {
         let ((picking, scope), nest) = (self.picking?, *self.nest);
         let [dim] = *nest.loops[rows.id].dims else { return None };
         let widen = |offsets: &mut [isize], listed: &[i32]| {

@@ -71,7 +71,8 @@ impl Runs {
             runs.crossed = is_bounded.then_some(dim);
         }
         if let Some(crossed) = runs.crossed {
-            runs.copied_rows = rows_at_edges(picking, nest, rows, crossed).unwrap_or(CopiedRows::ALL);
+            runs.copied_rows =
+                rows_at_edges(picking, nest, rows, crossed).unwrap_or(CopiedRows::ALL);
         }
         Some(runs).filter(|runs| runs.len > 1 && picking.lookups.is_empty())
     }

@@ -52,8 +52,8 @@ impl Move {
         let source_bytes = col.unsigned_abs().saturating_mul(cols - 1).saturating_add(size);
         let spare = WINDOW.checked_sub(source_bytes)?;
         let is_plain = (from.row, from.col) == (to.row, to.col);
-        let rows_per_step =
-            (1 + spare.checked_div(row.unsigned_abs()).filter(|_| !is_plain)?).min(WINDOW / row_bytes);
+        let rows_per_step = (1 + spare.checked_div(row.unsigned_abs()).filter(|_| !is_plain)?)
+            .min(WINDOW / row_bytes);
         let rows_left = WINDOW.div_ceil(row.unsigned_abs().min(row_bytes));
 
         // A window has the first row at one end, and extends toward the later rows.

@@ -111,7 +111,14 @@ impl Strides {
     /// The strides of an array that has the same element at each position.
     #[inline(always)]
     pub(crate) fn still(dtype: Dtype) -> Self {
-        Self { offset: 0, by_dim: [0; MAX_DIMS], block: None, dtype, format: None, has_no_gaps: false }
+        Self {
+            offset: 0,
+            by_dim: [0; MAX_DIMS],
+            block: None,
+            dtype,
+            format: None,
+            has_no_gaps: false,
+        }
     }
 
     /// Sets the dtype and the offset for one of an operand's arrays, and gives its spacing. The

@@ -4,12 +4,15 @@ use super::area::{Area, Found};
 use super::blocks::{self, Lines};
 use super::copy::{Grid, Move};
 use super::gather::Gather;
+use super::lookups::LookupCache;
 use super::nest::LoopId;
+use super::picking::Picking;
 use super::{LoopRange, Reader, convert};
 use crate::simd::Simd;
 use crate::types::Dtype;
 use crate::types::format::LANES;
 use crate::types::scratch::{Buffer, IS_SMALL};
+use core::cell::RefCell;
 
 impl Reader<'_> {
     /// Copies a tile to a buffer, as its own dtype or as one that [`convert`] gives. What is
@@ -159,6 +162,23 @@ impl Reader<'_> {
     /// Copies a tile to an array of the same dtype and nest. The two must not overlap, and neither
     /// may have blocks.
     pub(crate) fn copy_to(&self, ranges: &[LoopRange], to: &Self) {
+        let has_borders = |(picking, _): (&Picking, _)| picking.borders().next().is_some();
+        if !IS_SMALL && self.picking.is_some_and(has_borders) {
+            self.copy_with_cache(ranges, to);
+        } else {
+            self.copy_boxes(ranges, to);
+        }
+    }
+
+    /// The same with one cache for all the boxes that borders are cut into. It is not inlined, so that no
+    /// other copy pays for that stack.
+    #[inline(never)]
+    fn copy_with_cache(&self, ranges: &[LoopRange], to: &Self) {
+        let cache = RefCell::new(LookupCache::EMPTY);
+        Reader { lookup_cache: Some(&cache), ..*self }.copy_boxes(ranges, to);
+    }
+
+    fn copy_boxes(&self, ranges: &[LoopRange], to: &Self) {
         assert!(
             self.strides.dtype == to.strides.dtype
                 && to.strides.block.is_none()

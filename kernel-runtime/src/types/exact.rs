@@ -3,7 +3,7 @@
 #![allow(missing_docs, reason = "hidden; each is the function of the language with its name")]
 
 use super::binding::{AXES, Binding};
-use super::line::Line;
+use super::line::{Line, Table};
 use super::order::{RUN, SPAN, exceeds};
 use super::program::{AttributeKind, AxisId, OperandId, Reduction};
 use super::{Dtype, Error, Raw};
@@ -422,6 +422,22 @@ impl<'a> Scope<'a> {
         }
         // SAFETY: an offset is linear in each position, and each axis has been seen to have its last one.
         unsafe { Line::new(raw, first, stride, len) }
+    }
+
+    /// The [line](Self::line_of) for each position of the pick at `place`.
+    pub(crate) fn table_of(
+        &self,
+        operand: OperandId,
+        (picks, place): (&mut [(AxisId, Exact)], usize),
+        extents: &[(AxisId, usize)],
+    ) -> Option<Table<'a>> {
+        let lines = self.binding.len(picks[place].0);
+        let mut line_at = |position: usize| {
+            picks[place].1 = Whole(position as i128);
+            self.line_of(operand, picks, extents)
+        };
+        // SAFETY: an offset is linear in each position, and both ends are inside.
+        Some(unsafe { Table::new(line_at(0)?, line_at(lines.checked_sub(1)?)?, lines) })
     }
 
     /// An element of an input, which is plain.

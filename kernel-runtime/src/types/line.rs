@@ -15,6 +15,46 @@ pub(crate) struct Line<'a> {
     operand: PhantomData<&'a Raw>,
 }
 
+/// Some lines that are evenly spaced, one for each position of an axis that is picked.
+#[derive(Clone, Copy)]
+pub(crate) struct Table<'a> {
+    pub(crate) first: Line<'a>,
+    /// The elements from each line to the next.
+    pitch: isize,
+    lines: usize,
+}
+
+impl<'a> Table<'a> {
+    /// A table of just one line.
+    pub(crate) fn of(first: Line<'a>) -> Self {
+        Self { first, pitch: 0, lines: 1 }
+    }
+
+    /// # Safety
+    /// So many `lines` that are evenly spaced from `first` to `last` must each be elements of one operand.
+    pub(crate) unsafe fn new(first: Line<'a>, last: Line<'a>, lines: usize) -> Self {
+        let bytes = last.first.addr().wrapping_sub(first.first.addr()) as isize;
+        let pitch = bytes / first.dtype.byte_of(1) / (lines as isize - 1).max(1);
+        Self { first, pitch, lines }
+    }
+
+    /// An element of one of the lines, which must be of integers or of `f32`.
+    #[inline]
+    pub(crate) fn get(&self, line: usize, element: usize) -> f64 {
+        let Line { first, stride, len, dtype, .. } = self.first;
+        assert!(line < self.lines && element < len);
+        let at = first
+            .wrapping_offset(dtype.byte_of(line as isize * self.pitch + element as isize * stride));
+        // SAFETY: the table has this element.
+        unsafe {
+            match dtype {
+                Dtype::F32 => at.cast::<f32>().read_unaligned().into(),
+                _ => read_whole(dtype, at) as f64,
+            }
+        }
+    }
+}
+
 /// A type of which any bits are a value.
 pub(crate) trait Number: Copy {}
 

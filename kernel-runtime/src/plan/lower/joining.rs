@@ -83,9 +83,9 @@ impl Lowering<'_, '_> {
             && (2..CHUNK).contains(&cols)
             && level.extent(self.nest, tiling.cols) == cols
             && level.extent(self.nest, tiling.rows) > CHUNK.div_ceil(cols)
-            && self.code.operands[operands.range()]
-                .iter()
-                .all(|operand| operand.can_overrun_rows(cols, self.array(operand.array), &self.code.positions))
+            && self.code.operands[operands.range()].iter().all(|operand| {
+                operand.can_overrun_rows(cols, self.array(operand.array), &self.code.positions)
+            })
     }
 
     /// Takes room for the lanes of a sum across rows, if it can join the taps of these operands.

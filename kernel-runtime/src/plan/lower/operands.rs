@@ -114,7 +114,8 @@ impl Lowering<'_, '_> {
     /// Whether a tile function can step back through an operand by less than a chunk.
     fn can_go_back(&self, operand: &TileOperand) -> bool {
         let has_moving_masks = operand.positions.is_some_and(|id| {
-            let Positions { masks, mask_steps: [.., chunk_step], .. } = self.code.positions[id.index()];
+            let Positions { masks, mask_steps: [.., chunk_step], .. } =
+                self.code.positions[id.index()];
             masks.bytes != 0 && chunk_step != 0
         });
         let has_moving_parameters =

@@ -318,9 +318,7 @@ impl Schedule<'_> {
         let results = match (stages_left, stages_weights) {
             (true, true) => 2 * staged_lanes,
             (true, false) => staged_lanes,
-            (false, _) if self.may_finish_in_registers(is_integer) => {
-                MOST_UNSTORED_RESULTS
-            }
+            (false, _) if self.may_finish_in_registers(is_integer) => MOST_UNSTORED_RESULTS,
             (false, _) => MOST_LANEWISE_RESULTS,
         };
         let most_rows = results / tile_cols.next_multiple_of(CHUNK);

@@ -283,8 +283,10 @@ impl Schedule<'_> {
         let is_one_line = self.best_rows(choice, narrow.sides.right, narrow.rows) == LoopId::UNIT;
         let is_long_window = self.is_window(narrow.sides.left) && rows >= PANEL && !is_one_line;
         let has_little_work = rows.saturating_mul(cols) <= FEW_RESULTS && k <= PANEL;
-        let is_short_vector = rows.min(cols) == 1 && (rows * cols).saturating_mul(k) <= FEW_PRODUCTS;
-        let is_small = (has_little_work || is_short_vector) && !is_long_window || rows.max(cols) < NARROW;
+        let is_short_vector =
+            rows.min(cols) == 1 && (rows * cols).saturating_mul(k) <= FEW_PRODUCTS;
+        let is_small =
+            (has_little_work || is_short_vector) && !is_long_window || rows.max(cols) < NARROW;
         let lanes = self.best_loop(choice, |id| is_small && self.moves(narrow.sides.right, id));
         (self.len(lanes) >= LEAST_BATCH_LANES).then_some(lanes)
     }

@@ -323,7 +323,10 @@ fn check_call(plan: &Plan<'_>, level: &Level<'_>, call: TileCall) -> Result<(), 
     require(call.joined_rows == 1 || can_join(), &"joined rows do not follow one another")?;
     let can_overrun = || {
         let mut operands = plan.operands[call.operands.range()].iter();
-        tiling.list == LoopId::UNIT && operands.all(|operand| operand.can_overrun_rows(cols, plan.array(operand.array), plan.positions))
+        tiling.list == LoopId::UNIT
+            && operands.all(|operand| {
+                operand.can_overrun_rows(cols, plan.array(operand.array), plan.positions)
+            })
     };
     require(!call.overruns_rows || can_overrun(), &"overrun rows do not follow one another")?;
     if let Some(lanes) = call.joined_taps {

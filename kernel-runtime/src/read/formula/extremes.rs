@@ -48,17 +48,26 @@ fn include_with<S: Simd>(_: S, line: &Line<'_>, extremes: &mut Option<Extremes>)
         Dtype::I8 => of_integers!(i8),
         Dtype::U8 => of_integers!(u8),
         Dtype::F32 => {
-            // The bits of magnitudes are in their order, with NaN above them all.
-            let mut bits = 0_u32;
-            line.each::<f32>(
+            // Floats are in the order of their ranks, with NaN beyond both ends.
+            let (mut least, mut greatest) = (i32::MAX, i32::MIN);
+            line.each::<i32>(
                 all,
                 #[inline(always)]
-                |_, element| bits = bits.max(element.abs().to_bits()),
+                |_, bits| {
+                    least = least.min(rank(bits));
+                    greatest = greatest.max(rank(bits));
+                },
             );
-            let greatest = f64::from(f32::from_bits(bits));
-            greatest.is_finite().then_some((-greatest, greatest))
+            let [least, greatest] = [least, greatest].map(|own| f32::from_bits(rank(own) as u32));
+            (least.is_finite() && greatest.is_finite()).then_some((least.into(), greatest.into()))
         }
         _ => None,
     };
     *extremes = extremes.zip(of_line).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1)));
+}
+
+/// Turns the bits of a float into an integer in the same order, or back.
+#[inline(always)]
+fn rank(bits: i32) -> i32 {
+    bits ^ (bits >> 31 & i32::MAX)
 }

@@ -6,7 +6,7 @@ use crate::math::Work;
 use crate::simd::{self, Real, Simd};
 use crate::tile::fold::lane_numbers;
 use crate::types::exact::Scope;
-use crate::types::line::Line;
+use crate::types::line::{Line, Table};
 use crate::types::program::{AxisId, Function};
 use crate::types::{Cpu, Dtype};
 use core::mem::MaybeUninit;
@@ -26,7 +26,7 @@ struct Register {
 /// A type of the lanes that routines run in.
 trait Lane: Work + PartialEq + Into<f64> {
     fn of_int(number: i32) -> Self;
-    fn of_f32(number: f32) -> Self;
+    fn of_f64(number: f64) -> Self;
     /// The nearest whole number, if that is small. Unlike `as`, this vectorizes: an addition leaves the
     /// number in the low bits of the sum.
     fn nearest(self) -> i32;
@@ -41,8 +41,8 @@ macro_rules! lanes {
                 number as Self
             }
             #[inline(always)]
-            fn of_f32(number: f32) -> Self {
-                number.into()
+            fn of_f64(number: f64) -> Self {
+                number as Self
             }
             #[inline(always)]
             fn nearest(self) -> i32 {
@@ -72,7 +72,7 @@ struct Job<'a> {
     scope: &'a Scope<'a>,
     axis: AxisId,
     /// One for each load, with an element for each offset.
-    lines: &'a [Line<'a>],
+    tables: &'a [Table<'a>],
     picked: PickedAxis,
 }
 
@@ -87,8 +87,8 @@ impl Routine {
         picked: PickedAxis,
         offsets: &mut [i32],
     ) -> Option<()> {
-        let lines = &self.lines(scope, &[(axis, offsets.len())])?;
-        run(cpu, &Job { routine: self, scope, axis, lines, picked }, offsets);
+        let tables = &self.tables(scope, &[(axis, offsets.len())])?;
+        run(cpu, &Job { routine: self, scope, axis, tables, picked }, offsets);
         Some(())
     }
 }
@@ -114,7 +114,13 @@ fn run_in<S: Simd, W: Lane>(
     offsets: &mut [i32],
 ) {
     let block_len = BLOCK_BYTES / size_of::<W>();
-    let mut block = Block { s, job, registers: registers.as_mut_ptr(), vary: [false; REGISTERS], positions: 0..0 };
+    let mut block = Block {
+        s,
+        job,
+        registers: registers.as_mut_ptr(),
+        vary: [false; REGISTERS],
+        positions: 0..0,
+    };
     for offsets in offsets.chunks_mut(block_len) {
         block.positions = block.positions.end..block.positions.end + offsets.len();
         for instruction in &job.routine.instructions {
@@ -127,7 +133,8 @@ fn run_in<S: Simd, W: Lane>(
             }
             Source::Varying(values) => {
                 // SAFETY: an instruction has written a value for each position.
-                let values = unsafe { core::slice::from_raw_parts(values.cast::<W>(), offsets.len()) };
+                let values =
+                    unsafe { core::slice::from_raw_parts(values.cast::<W>(), offsets.len()) };
                 for (offset, &value) in offsets.iter_mut().zip(values) {
                     *offset = sum_of(*offset, offset_of(value, job.picked));
                 }
@@ -192,23 +199,32 @@ impl<S: Simd> Block<'_, S> {
         let Self { s, job, .. } = *self;
         self.vary[usize::from(instruction.register)] = match instruction.operation {
             Operation::Apply(function) => self.apply::<W>(function, instruction),
+            Operation::Load(number)
+                if matches!(instruction.arguments[0], Location::Register(_)) =>
+            {
+                self.load_picked::<W>(&job.tables[usize::from(number)], instruction)
+            }
             Operation::Load(number) => {
-                let line = &job.lines[usize::from(number)];
+                let line = &job.tables[usize::from(number)].first;
                 let varies = !line.is_uniform();
                 let positions = if varies { self.positions.clone() } else { 0..1 };
                 let room = positions.len().next_multiple_of(S::LANES);
                 let values = self.address_of(instruction.register).cast();
                 // SAFETY: a register has room for whole vectors that cover a block.
-                load::<W>(line, positions, unsafe { core::slice::from_raw_parts_mut(values, room) });
+                load::<W>(line, positions, unsafe {
+                    core::slice::from_raw_parts_mut(values, room)
+                });
                 varies
             }
             Operation::Index(axis) => {
-                let step = if axis == job.axis { job.scope.binding.positions(axis).step } else { 0 };
+                let step =
+                    if axis == job.axis { job.scope.binding.positions(axis).step } else { 0 };
                 let first = job.scope.at[axis.index()].get() + self.positions.start * step;
                 let [first, step_by_lane, step_by_vector] =
                     [first, step, step * S::LANES].map(|number| number as f64);
                 let splat = W::constant(s, 0.0, 0.0);
-                let mut values = splat.with(first) + splat.with(step_by_lane) * lane_numbers::<S, W>(s, 0);
+                let mut values =
+                    splat.with(first) + splat.with(step_by_lane) * lane_numbers::<S, W>(s, 0);
                 let (results, mut nth) = (self.address_of(instruction.register), 0);
                 while nth < if step == 0 { 1 } else { self.vectors() } {
                     // SAFETY: as for a load.
@@ -218,6 +234,28 @@ impl<S: Simd> Block<'_, S> {
                 step != 0
             }
         };
+    }
+
+    /// Loads an element from the line of a table that each value of an instruction's argument picks.
+    #[inline(always)]
+    fn load_picked<W: Lane>(&mut self, table: &Table<'_>, instruction: &Instruction) -> bool {
+        let Location::Register(argument) = instruction.arguments[0] else {
+            unreachable!("a pick varies")
+        };
+        let step = usize::from(self.vary[usize::from(argument)]);
+        let [lines, values] =
+            [argument, instruction.register].map(|number| self.address_of(number).cast());
+        // SAFETY: the argument has been written, and a register has room for whole vectors that cover a block.
+        unsafe {
+            pick_each::<W>(
+                table,
+                (lines, step),
+                self.positions.clone(),
+                values,
+                self.vectors() * S::LANES,
+            )
+        };
+        true
     }
 
     /// Applies a function to an instruction's arguments, and says whether the results vary.
@@ -282,21 +320,57 @@ impl<S: Simd> Block<'_, S> {
             Select => each_vector_is!(|a, b, c| Real::select(a.equal(zero), c, b)),
             Remainder => each_vector_is!(|a, b, _| a - b * (a / b).trunc()),
             ShiftLeft => each_vector_is!(|a, b, _| a * b.with(shift_factor(b.first().into()))),
-            ShiftRight => each_vector_is!(|a, b, _| (a / b.with(shift_factor(b.first().into()))).floor()),
+            ShiftRight => {
+                each_vector_is!(|a, b, _| (a / b.with(shift_factor(b.first().into()))).floor())
+            }
             BitAnd => each_int_is!(a & b),
             BitOr => each_int_is!(a | b),
             BitXor => each_int_is!(a ^ b),
             _ => unreachable!("only those functions have intervals"),
         }
-        if const { size_of::<W>() > size_of::<f32>() } && instruction.kind == Kind::Real && !self.job.scope.is_wide() {
+        if const { size_of::<W>() > size_of::<f32>() }
+            && instruction.kind == Kind::Real
+            && !self.job.scope.is_wide()
+        {
             let mut nth = 0;
             while nth < vectors {
                 // SAFETY: these vectors have just been written.
-                unsafe { simd::store(results, nth, W::from_f32(s, W::to_f32(s, simd::load(s, results, nth)))) };
+                unsafe {
+                    simd::store(
+                        results,
+                        nth,
+                        W::from_f32(s, W::to_f32(s, simd::load(s, results, nth))),
+                    )
+                };
                 nth = s.opaque(nth + 1);
             }
         }
         vary
+    }
+}
+
+/// Writes `room` values: for each position the element of the line that it picks, and then zeros. It has no
+/// use for vectors, so all backends share it.
+///
+/// # Safety
+/// `lines` must have a number at each `step` for each position, and `values` that room. They may be the same.
+#[inline(never)]
+unsafe fn pick_each<W: Lane>(
+    table: &Table<'_>,
+    (lines, step): (*const W, usize),
+    positions: Range<usize>,
+    values: *mut W,
+    room: usize,
+) {
+    // From the last to the first, so that a line which serves them all is the last to be replaced.
+    for i in (0..room).rev() {
+        // SAFETY: the caller vouches for both.
+        unsafe {
+            let picked =
+                (i < positions.len()).then(|| lines.add(i * step).read().nearest() as usize);
+            let value = picked.map_or(0.0, |line| table.get(line, positions.start + i));
+            values.add(i).write(W::of_f64(value));
+        }
     }
 }
 
@@ -320,7 +394,7 @@ fn load<W: Lane>(line: &Line<'_>, positions: Range<usize>, values: &mut [MaybeUn
         Dtype::U16 => read!(u16 as i32, of_int),
         Dtype::I8 => read!(i8 as i32, of_int),
         Dtype::U8 => read!(u8 as i32, of_int),
-        Dtype::F32 => read!(f32 as f32, of_f32),
+        Dtype::F32 => read!(f32 as f64, of_f64),
         _ => unreachable!("only those dtypes have intervals"),
     }
     rest.fill(values[0]);
@@ -330,7 +404,8 @@ fn load<W: Lane>(line: &Line<'_>, positions: Range<usize>, values: &mut [MaybeUn
 #[inline(always)]
 fn offset_of<W: Lane>(value: W, PickedAxis { first, len, stride }: PickedAxis) -> i32 {
     let position = value.nearest();
-    let is_inside = (W::of_int(position) == value) & ((position.wrapping_sub(first) as u32) < len as u32);
+    let is_inside =
+        (W::of_int(position) == value) & ((position.wrapping_sub(first) as u32) < len as u32);
     if is_inside { position.wrapping_mul(stride) } else { OUTSIDE }
 }
 

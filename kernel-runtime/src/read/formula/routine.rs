@@ -8,7 +8,7 @@ use super::interval::{self, Interval, Kind};
 use super::quotient::Quotient;
 use crate::types::MAX_RANK;
 use crate::types::exact::{Exact, Scope};
-use crate::types::line::Line;
+use crate::types::line::{Line, Table};
 use crate::types::program::{AxisId, Function, MAX_FORMULA_NODES, Node, NodeId};
 use arrayvec::ArrayVec;
 
@@ -28,7 +28,7 @@ pub(super) enum Location {
 #[derive(Clone, Copy)]
 pub(super) enum Operation {
     Index(AxisId),
-    /// The load with this number.
+    /// The load with this number. If one of its picks varies, that position is its argument.
     Load(u8),
     Apply(Function),
 }
@@ -42,12 +42,21 @@ pub(super) struct Instruction {
     pub(super) kind: Kind,
 }
 
+/// An input that a routine reads.
+#[derive(Clone, Copy)]
+struct Load {
+    node: u8,
+    /// The constant that is the position of each of its picks.
+    positions: [u8; MAX_RANK],
+    /// The place of a pick whose position is computed instead.
+    varying: Option<u8>,
+}
+
 pub(crate) struct Routine {
     nodes: &'static [Node],
     pub(super) instructions: ArrayVec<Instruction, MAX_FORMULA_NODES>,
     pub(super) constants: ArrayVec<f64, MOST_CONSTANTS>,
-    /// The node of each load, and the constant that is the position of each of its picks.
-    loads: ArrayVec<(u8, [u8; MAX_RANK]), MOST_LOADS>,
+    loads: ArrayVec<Load, MOST_LOADS>,
     pub(super) result: Location,
     pub(super) interval: Interval,
     /// Whether lanes of `f32` give the same values as those of `f64`.
@@ -71,7 +80,7 @@ impl Routine {
             quotient: Quotient::of(nodes, &intervals, scope),
         };
         let compiler = Compiler { routine, intervals: &intervals, holders: [None; REGISTERS] };
-        compiler.compile()
+        compiler.compile(scope)
     }
 
     pub(crate) fn is_of(&self, nodes: &'static [Node]) -> bool {
@@ -86,15 +95,21 @@ impl Routine {
             Location::Register(number) => slopes[usize::from(number)],
         };
         let factor = |location: Location| match location {
-            Location::Constant(number) => i32::try_from(self.constants[usize::from(number)] as i64).ok(),
+            Location::Constant(number) => {
+                i32::try_from(self.constants[usize::from(number)] as i64).ok()
+            }
             Location::Register(_) => None,
         };
         for &Instruction { operation, arguments, register, kind } in &self.instructions {
             let [a, b, c] = arguments.map(|argument| slope_at(&slopes, argument));
             let slope = || match operation {
-                Operation::Index(own) if own == axis => scope.binding.positions(axis).step.try_into().ok(),
+                Operation::Index(own) if own == axis => {
+                    scope.binding.positions(axis).step.try_into().ok()
+                }
                 Operation::Index(_) => Some(0),
-                Operation::Load(number) => (!self.loads_along(number, scope, axis)).then_some(0),
+                Operation::Load(number) => {
+                    a.filter(|&slope| slope == 0 && !self.loads_along(number, scope, axis))
+                }
                 Operation::Apply(_) if [a, b, c] == [Some(0); 3] => Some(0),
                 Operation::Apply(_) if kind != Kind::Whole => None,
                 Operation::Apply(Function::Add) => a?.checked_add(b?),
@@ -113,30 +128,33 @@ impl Routine {
 
     /// Whether a load may read other elements at other positions of an axis.
     fn loads_along(&self, load: u8, scope: &Scope<'_>, axis: AxisId) -> bool {
-        let (node, _) = self.loads[usize::from(load)];
+        let Load { node, .. } = self.loads[usize::from(load)];
         let Node::Load(Some(operand), ..) = self.nodes[usize::from(node)] else { return true };
         !axis.is_named() || scope.binding.program.operands[operand].axes.contains(&axis)
     }
 
     /// The elements of each load, at so many positions of some axes from those that the scope is
     /// at.
-    pub(super) fn lines<'s>(
+    pub(super) fn tables<'s>(
         &self,
         scope: &Scope<'s>,
         extents: &[(AxisId, usize)],
-    ) -> Option<ArrayVec<Line<'s>, MOST_LOADS>> {
-        let line = |&(node, positions): &(u8, [u8; MAX_RANK])| {
-            let Node::Load(Some(operand), picks, _) = self.nodes[usize::from(node)] else {
+    ) -> Option<ArrayVec<Table<'s>, MOST_LOADS>> {
+        let mut tables = ArrayVec::new();
+        for &Load { node, positions, varying } in &self.loads {
+            let Node::Load(Some(operand), written, _) = self.nodes[usize::from(node)] else {
                 return None;
             };
-            let pick = |(&(axis, _), constant): (&(Option<AxisId>, _), u8)| {
-                Some((axis?, Exact::Real(self.constants[usize::from(constant)])))
-            };
-            let picks: ArrayVec<_, MAX_RANK> =
-                picks.iter().zip(positions).map(pick).collect::<Option<_>>()?;
-            scope.line_of(operand, &picks, extents)
-        };
-        self.loads.iter().map(line).collect()
+            let mut picks = ArrayVec::<_, MAX_RANK>::new();
+            for (&(axis, _), constant) in written.iter().zip(positions) {
+                picks.push((axis?, Exact::Real(self.constants[usize::from(constant)])));
+            }
+            tables.push(match varying {
+                Some(place) => scope.table_of(operand, (&mut picks, place.into()), extents)?,
+                None => Table::of(scope.line_of(operand, &picks, extents)?),
+            });
+        }
+        Some(tables)
     }
 
     /// The elements of the input, if the formula is just one load and all of them are positions
@@ -149,7 +167,8 @@ impl Routine {
     ) -> Option<Line<'s>> {
         let is_load =
             matches!(self.instructions[..], [Instruction { operation: Operation::Load(_), .. }]);
-        (is_load && self.interval.is_inside(limit)).then(|| self.lines(scope, extents)?.pop())?
+        (is_load && self.interval.is_inside(limit))
+            .then(|| Some(self.tables(scope, extents)?.pop()?.first))?
     }
 }
 
@@ -163,7 +182,7 @@ struct Compiler<'a> {
 impl Compiler<'_> {
     /// Emits an instruction for each node that is needed, and gives it the first register whose
     /// value is dead.
-    fn compile(mut self) -> Option<Routine> {
+    fn compile(mut self, scope: &Scope<'_>) -> Option<Routine> {
         let nodes = self.routine.nodes;
         let root = super::affine::root(nodes)?;
         let last_readers = self.last_readers(root);
@@ -172,7 +191,7 @@ impl Compiler<'_> {
             let mut arguments = [Location::Constant(0); 3];
             let operation = match *node {
                 Node::Index(axis) => Operation::Index(axis),
-                Node::Load(_, picks, _) => self.load(number, picks)?,
+                Node::Load(_, picks, _) => self.load(number, picks, scope, &mut arguments[0])?,
                 Node::Apply(function, ids) => {
                     for (argument, &id) in arguments.iter_mut().zip(ids) {
                         *argument = self.location_of(id)?;
@@ -193,14 +212,26 @@ impl Compiler<'_> {
         Some(self.routine)
     }
 
-    /// Compiles a load, unless one of its picks is not a constant.
-    fn load(&mut self, number: usize, picks: &[(Option<AxisId>, NodeId)]) -> Option<Operation> {
-        let mut positions = [0; MAX_RANK];
-        for (place, &(_, position)) in picks.iter().enumerate() {
-            let Location::Constant(constant) = self.location_of(position)? else { return None };
-            *positions.get_mut(place)? = constant;
+    /// Compiles a load, whose picks must be constants but for one. That one must surely be inside, and
+    /// becomes the `argument`.
+    fn load(
+        &mut self,
+        number: usize,
+        picks: &[(Option<AxisId>, NodeId)],
+        scope: &Scope<'_>,
+        argument: &mut Location,
+    ) -> Option<Operation> {
+        let mut load = Load { node: number as u8, positions: [0; MAX_RANK], varying: None };
+        for (place, &(axis, position)) in picks.iter().enumerate() {
+            let len = scope.binding.len(axis?).min(i32::MAX as usize);
+            let is_inside = self.intervals[position.index()].is_inside(len);
+            match self.location_of(position)? {
+                Location::Constant(constant) => *load.positions.get_mut(place)? = constant,
+                _ if !is_inside || load.varying.is_some() => return None,
+                register => (load.varying, *argument) = (Some(place as u8), register),
+            }
         }
-        self.routine.loads.try_push((number as u8, positions)).ok()?;
+        self.routine.loads.try_push(load).ok()?;
         Some(Operation::Load(self.routine.loads.len() as u8 - 1))
     }
 
@@ -234,11 +265,16 @@ impl Compiler<'_> {
         for (number, node) in self.routine.nodes.iter().enumerate().rev() {
             if self.intervals[number].constant().is_some() {
                 readers[number] = 0;
-            } else if let (Node::Apply(_, arguments), 1..) = (node, readers[number]) {
-                for &argument in *arguments {
-                    let reader = &mut readers[self.source_of(argument)];
-                    *reader = number.max(*reader);
-                }
+            }
+            let (arguments, picks) = match *node {
+                _ if readers[number] == 0 => continue,
+                Node::Apply(_, arguments) => (arguments, &[][..]),
+                Node::Load(_, picks, _) => (&[][..], picks),
+                _ => continue,
+            };
+            for &read in arguments.iter().chain(picks.iter().map(|(_, position)| position)) {
+                let reader = &mut readers[self.source_of(read)];
+                *reader = number.max(*reader);
             }
         }
         readers

@@ -40,7 +40,9 @@ impl Routines {
         terms.iter().try_for_each(|&Term { nodes, first, len, stride }| {
             let [first, len] = [first, len].map(|number| i32::try_from(number).ok());
             let picked = PickedAxis { first: first?, len: len?, stride: stride.try_into().ok()? };
-            self.of(nodes, scope)?.add_offsets(cpu, scope, axis, picked, offsets)
+            let routine =
+                self.of(nodes, scope).filter(|own| own.interval.high < i32::MAX.into())?;
+            routine.add_offsets(cpu, scope, axis, picked, offsets)
         })
     }
 }
