@@ -346,7 +346,7 @@ fn plain_rows(
         #move_results
     };
     quote! {
-        if const { S::LANES > 1 && W::BITS == 32 } && row >= tile.plain_rows.start && row < tile.plain_rows.end {
+        if const { S::LANES > 1 && W::BITS == 32 } && tile.plain_rows.has(row, left, S::WINDOWS_SIDE_BY_SIDE) {
             let (sides, is_inside) = (S::WINDOWS_SIDE_BY_SIDE, true);
             let (row_step, chunk_step, mut set_rows) = if sides == 1 { (0, 0, 1) } else if left % (32 * sides) == 0 { (0, 1, 1) } else { (1, 0, sides) };
             if sides == 1 && tile.plain_rows.are_joined {

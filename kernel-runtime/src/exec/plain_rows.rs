@@ -4,7 +4,6 @@ use super::executor::Executor;
 use crate::plan::instruction::{Route, TileCall, TileOperand};
 use crate::read::nest::ArrayKind;
 use crate::simd::CHUNK;
-use crate::tile::fold::MOST_SIDE_BY_SIDE;
 use crate::tile::{Picked, PlainRows, Pointer};
 
 impl Executor<'_> {
@@ -43,9 +42,7 @@ impl Executor<'_> {
         if plain.padded > plain.start || map.is_some() && cols < CHUNK {
             plain.end = plain.end.min(plain.padded);
         }
-        if plain.end < plain.start + MOST_SIDE_BY_SIDE {
-            (plain.start, plain.end) = (0, 0);
-        }
+        plain.start = plain.start.min(plain.end);
         plain
     }
 

@@ -138,6 +138,8 @@ struct Window<'a> {
     parts: usize,
     part_len: usize,
     part_step: Displacement,
+    /// The dim that numbers the parts.
+    crossed: Option<DimId>,
     element_bytes: usize,
 }
 
@@ -149,8 +151,9 @@ impl<'a> Window<'a> {
         let part_len = runs.len / parts;
         let part_step = Displacement::default();
         let element_bytes = reader.strides.dtype.bytes_for(1);
-        let mut window = Self { reader, picking, lens, parts, part_len, part_step, element_bytes };
-        if let Some(dim) = runs.crossed {
+        let crossed = runs.crossed;
+        let mut window = Self { reader, picking, lens, parts, part_len, part_step, crossed, element_bytes };
+        if let Some(dim) = crossed {
             window.part_step = window.step_along(dim);
         }
         window
@@ -314,16 +317,19 @@ impl<'a> Window<'a> {
         let Some((_, scope)) = picking.filter(|_| !IS_SMALL) else {
             unreachable!("the array has borders");
         };
-        let address_of = |part: usize| {
-            let indices = self.reader.indices_at([row, (k, first + part * self.part_len)]);
-            let corrections = self
-                .picking
-                .borders()
-                .map(|bound| self.picking.correction(bound, scope, **nest, &indices));
-            self.address(strides.offset_at(&indices) + corrections.sum::<isize>())
+        let mut indices = self.reader.indices_at([row, (k, first)]);
+        let mut next_part = || {
+            let mut offset = strides.offset_at(&indices);
+            for bound in self.picking.borders() {
+                offset += self.picking.correction(bound, scope, **nest, &indices);
+            }
+            if let Some(dim) = self.crossed {
+                indices[dim.index()] += 1;
+            }
+            self.address(offset)
         };
         if self.parts == 1 {
-            return address_of(0);
+            return next_part();
         }
         let part_bytes = self.part_len * self.element_bytes;
         let copy = spare.take(self.parts * part_bytes);
@@ -331,7 +337,7 @@ impl<'a> Window<'a> {
             // SAFETY: the copy has room for each part, and an array with borders has no position
             // outside.
             unsafe {
-                copy.add(part * part_bytes).copy_from_nonoverlapping(address_of(part), part_bytes)
+                copy.add(part * part_bytes).copy_from_nonoverlapping(next_part(), part_bytes)
             }
         }
         copy

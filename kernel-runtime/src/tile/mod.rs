@@ -20,6 +20,7 @@ mod strip;
 pub(crate) mod whole;
 pub(crate) mod whole_fold;
 
+use crate::simd::CHUNK;
 use crate::math::Work;
 use crate::simd::{BACKENDS, Simd};
 use crate::types::order::{RUN, Tap};
@@ -93,7 +94,7 @@ pub struct Tile<'a> {
 }
 
 /// Some rows of a tile that reduces across them, which can go side by side: they are evenly spaced,
-/// with no masks and no arrays of parameters. There are none, or enough for any backend.
+/// with no masks and no arrays of parameters.
 #[derive(Clone, Copy, Default)]
 pub struct PlainRows {
     /// The first.
@@ -105,6 +106,17 @@ pub struct PlainRows {
     /// A whole chunk can be read from the start of each of the tile's first so many rows, which are short.
     /// They need not be plain, but either all the plain rows are among them or none is.
     pub padded: usize,
+}
+
+impl PlainRows {
+    /// Whether a row of `cols` elements is one of them, and they can go with so many `sides` at a time. Those
+    /// are chunks of one row if they cover it exactly, and otherwise rows.
+    #[inline(always)]
+    #[must_use]
+    pub fn has(&self, row: usize, cols: usize, sides: usize) -> bool {
+        (self.start..self.end).contains(&row)
+            && (sides == 1 || cols.is_multiple_of(CHUNK * sides) || self.end - self.start >= sides)
+    }
 }
 
 impl<'a> Tile<'a> {
