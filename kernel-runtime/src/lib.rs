@@ -87,7 +87,7 @@ pub mod __private {
     pub use crate::dot::block_kernels;
     pub use crate::exec::{
         ALL_PRODUCTS, BYTE_PRODUCTS, F32_PRODUCTS, FLOAT_PRODUCTS, INTEGER_PRODUCTS, Machine,
-        ON_CODES, Options, PIPELINE, REMAINDERS, SELECT, STAGES, dense::try_dense,
+        CHECKED_STAGES, ON_CODES, Options, PIPELINE, REMAINDERS, SELECT, STAGES, dense::try_dense,
     };
     pub use crate::math::Work;
     pub use crate::simd::tokens::*;

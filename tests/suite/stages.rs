@@ -172,3 +172,21 @@ fn threads_that_take_bands_share_no_block_of_a_format() -> Result<(), Error> {
     assert!(y.iter().enumerate().all(|(i, &y)| y == f32::from(i % 3 != 1)));
     Ok(())
 }
+
+#[test]
+fn stages_refuse_a_position_that_no_load_follows() {
+    kernel! {
+        fn of_padded(x: f32[t], w: f32[r]) -> f32[t] {
+            sum_over(r, exp(x[t = t + 1, else 0.0][t = t + 5])[t = t + r, else 0.0] * w)
+        }
+        fn under_else(x: f32[t], w: f32[r]) -> f32[t] {
+            sum_over(r, exp((x[t = t + 1] * 2.0)[t = t - 1, else 0.0])[t = t + r, else 0.0] * w)
+        }
+        fn of_stored(x: f32[t], w: f32[r]) -> f32[t] { sum_over(r, exp(x)[t = t + r] * w) }
+    }
+    let (x, w, mut y) = (noise(1000, 1), noise(5, 2), vec![9.0_f32; 1000]);
+    assert_eq!(of_padded(&x, &w, &mut y).unwrap_err().kind(), ErrorKind::Shape);
+    assert_eq!(under_else(&x, &w, &mut y).unwrap_err().kind(), ErrorKind::Shape);
+    assert_eq!(of_stored(&x, &w, &mut y).unwrap_err().kind(), ErrorKind::Shape);
+    assert_eq!(y, [9.0; 1000]);
+}

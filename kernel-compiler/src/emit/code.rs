@@ -281,7 +281,10 @@ fn rewrites(
         _ => false,
     };
     let on_codes = runs_on_codes.then(|| quote!(&ON_CODES,));
-    let stages = (!links.stages.is_empty()).then(|| quote!(&STAGES,));
+    // Stages leave out the picks that are only checked.
+    let has_checks = checked.body.ops().any(|(_, op)| matches!(op, Op::Checked(..)));
+    let stages = if has_checks { quote!(&CHECKED_STAGES,) } else { quote!(&STAGES,) };
+    let stages = (!links.stages.is_empty()).then_some(stages);
     let remainders = schedule.body.ops().any(is_strided_product).then(|| quote!(&REMAINDERS));
     quote!(&[#on_codes #stages #remainders])
 }

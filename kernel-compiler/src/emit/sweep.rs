@@ -55,7 +55,7 @@ pub(super) struct Sweep {
     /// Around a short chunk, these move the places to spare chunks and copy the results back.
     pub(super) before_short: TokenStream,
     pub(super) after_short: TokenStream,
-    /// In the place of both, moves the places back so that the chunk is the row's last 32 elements.
+    /// In the place of both, moves the places back by the elements that a short chunk lacks.
     pub(super) go_back: TokenStream,
     pub(super) before_chunk: TokenStream,
     pub(super) each_vector: TokenStream,

@@ -57,5 +57,5 @@ pub use codes::ON_CODES;
 pub use multiply::{ALL_PRODUCTS, BYTE_PRODUCTS, F32_PRODUCTS, FLOAT_PRODUCTS, INTEGER_PRODUCTS};
 pub use pipeline::{PIPELINE, SELECT};
 pub use remainders::REMAINDERS;
-pub use stages::STAGES;
+pub use stages::{CHECKED_STAGES, STAGES};
 pub(crate) use threads::Threads;

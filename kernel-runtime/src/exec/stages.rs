@@ -19,7 +19,10 @@ use arrayvec::ArrayVec;
 use core::ops::Range;
 
 /// The rewrite for a kernel that the compiler has also cut into stages.
-pub static STAGES: Rewrite = Rewrite(perform);
+pub static STAGES: Rewrite = Rewrite(|call, task| perform(call, task, PositionCheck::LeftToStages));
+
+/// The same for one with a pick that must be inside, though no load of any stage follows it.
+pub static CHECKED_STAGES: Rewrite = Rewrite(|call, task| perform(call, task, PositionCheck::Now));
 
 const MOST_STAGES: usize = MAX_STORED_VALUES + 1;
 
@@ -32,8 +35,8 @@ type Operands = ArrayVec<Raw, MAX_OPERANDS>;
 
 /// A stage may refuse what its kernel does not, since it computes positions that no pick reaches.
 /// It does so before any output is written, and the kernel then runs as one program.
-fn perform(call: &Call<'_>, task: &mut Task<'_>) -> Option<Result<(), Error>> {
-    let binding = call.check_with(PositionCheck::LeftToStages).ok()?;
+fn perform(call: &Call<'_>, task: &mut Task<'_>, positions: PositionCheck) -> Option<Result<(), Error>> {
+    let binding = call.check_with(positions).ok()?;
     match task {
         Task::Run => call.with_extremes(|call| {
             call.check_data(&binding).ok()?;

@@ -17,7 +17,7 @@ const MOST_TAPS_OUTSIDE: usize = 1 << 24;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum PositionCheck {
     Now,
-    /// The plan of each stage checks its own, before any output is written.
+    /// Each is a position of some stage too, whose plan checks it before any output is written.
     LeftToStages,
 }
 

@@ -12,8 +12,8 @@ const LEAST_IN_VECTORS: usize = 16;
 const BLOCK: usize = 256;
 
 impl Reader<'_> {
-    /// Writes what the lookups that vary along some rows add to the offset of each. A position that is outside
-    /// adds nothing.
+    /// Writes what the lookups that vary along some rows add to the offset of each. A row with a position
+    /// outside is masked, so it may get any offset.
     pub(crate) fn write_row_offsets(&self, rows: LoopRange, offsets: &mut [isize]) {
         let Some((picking, scope)) = self.picking else { return };
         let nest = *self.nest;

@@ -26,7 +26,7 @@ pub(crate) struct Strides {
     /// The dtype that the array is read as, which for a block format is `f32`.
     pub(crate) dtype: Dtype,
     pub(crate) format: Option<Format>,
-    /// Whether all that lies between two of its elements can be read too.
+    /// Whether it is sure that all that lies between two elements of a tile can be read too.
     pub(crate) has_no_gaps: bool,
 }
 

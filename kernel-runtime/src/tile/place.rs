@@ -47,8 +47,8 @@ pub trait Place<S: Simd>: Sized {
     /// The place that is so many of those rows and chunks further on.
     fn aside(&self, rows: isize, chunks: isize) -> Self;
 
-    /// Moves back by some elements, in such rows or in a tile that
-    /// [`may_overlap`](super::Tile::may_overlap).
+    /// Moves back by some elements, in such rows, in a tile that
+    /// [`may_overlap`](super::Tile::may_overlap), or in an exact fold of plain integers.
     fn go_back(&mut self, elements: usize);
 
     /// Hints that the chunk, which need not be in the tile, will soon be read.

@@ -173,7 +173,9 @@ unsafe fn run_rows<S: RoutineSimd, K: Words, const R: usize, const LEAST: usize,
         // Parts are always whole panels. As a constant, that saves a test at the end of each group.
         job.columns = V * S::LANES;
     }
-    while job.rows >= row + LEAST {
+    // A last tile of two by two would wait for its own sums, and take as long as one of four rows.
+    let leaves_two_tiles = |left: usize| (R, V, LEAST) == (6, 2, 5) && matches!(left, 7 | 8);
+    while job.rows >= row + LEAST && !leaves_two_tiles(job.rows - row) {
         // SAFETY: the job now starts at the tile's columns, and has `LEAST` rows from `row`.
         unsafe {
             Tile::<S, R, V>::new(s, &job, row, LEAST, prefetches.of_tile::<R>(row)).run::<K>()

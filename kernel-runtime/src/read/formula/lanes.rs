@@ -58,7 +58,7 @@ macro_rules! lanes {
 }
 lanes!(f32: truncate_f32, f64: truncate_f64);
 
-/// The `len` positions from `first` that are inside, and what each step among them adds to an offset.
+/// The `len` positions from `first` that are inside, and the stride that a position is multiplied by.
 #[derive(Clone, Copy)]
 pub(crate) struct PickedAxis {
     pub(crate) first: i32,
