@@ -86,8 +86,9 @@ pub mod __private {
     pub use crate::codec::block::{BlockLanes, Layout, Units};
     pub use crate::dot::block_kernels;
     pub use crate::exec::{
-        ALL_PRODUCTS, BYTE_PRODUCTS, F32_PRODUCTS, FLOAT_PRODUCTS, INTEGER_PRODUCTS, Machine,
-        CHECKED_STAGES, ON_CODES, Options, PIPELINE, REMAINDERS, SELECT, STAGES, dense::try_dense,
+        ALL_PRODUCTS, BYTE_PRODUCTS, CHECKED_STAGES, F32_PRODUCTS, FLOAT_PRODUCTS,
+        INTEGER_PRODUCTS, Machine, ON_CODES, Options, PIPELINE, REMAINDERS, SELECT, STAGES,
+        dense::try_dense,
     };
     pub use crate::math::Work;
     pub use crate::simd::tokens::*;

@@ -135,7 +135,10 @@ pub(super) fn multiply(
     unsafe {
         match (narrow, columns) {
             (Some(panels), _) => multiply_narrow(product, tile, &job, panels),
-            (None, Some(columns)) => (product.microkernels.lone_row)(&job, &columns),
+            (None, Some(columns)) => product.microkernels.lone_row
+                [usize::from(layout.dtype != Dtype::F32)](
+                &job, &columns
+            ),
             _ if product.left.is_grouped() => (product.microkernels.grouped_floats)(&job),
             _ => (product.microkernels.floats)(&job),
         }

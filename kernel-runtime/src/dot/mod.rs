@@ -43,7 +43,7 @@ use panel::NIBBLE_STEP;
 pub(crate) use panel::{BYTE_STEP, PANEL};
 use progress::Progress;
 pub(crate) use side::{Plane, SideLayout, SideReaders, StagedRanges, Variation};
-pub(crate) use table::{Kinds, Table};
+pub(crate) use table::{Coverage, Kinds, Table};
 pub use {
     blocks::BlockKernels,
     table::{Microkernels, block_kernels},

@@ -6,7 +6,7 @@
 use super::decode::{NarrowPanels, decode};
 use super::lanewise::{Lanewise, multiply as in_lanes, narrow_lanes};
 use super::left::{Rows, arrange};
-use super::lone_row::{Columns, multiply as by_columns};
+use super::lone_row::{Columns, multiply as by_columns, multiply_halves as by_half_columns};
 use super::microkernel::{Bytes, Floats, GroupedFloats, Job, Nibbles, Pairs, Unpacked, multiply};
 use super::{BlockKernels, Product, ProductTile, Progress, StagedRanges};
 use crate::simd::{RoutineSimd, Simd, tokens::Scalar};
@@ -19,8 +19,10 @@ pub(super) type Multiply = fn(&Product, &ProductTile<'_>, &Progress, &mut [Stage
 /// The code of products for one kind of CPU.
 #[derive(Clone, Copy)]
 pub struct Microkernels {
-    #[cfg_attr(not(feature = "alloc"), allow(dead_code))]
+    /// The name of the instructions which its integers use.
     pub(crate) name: &'static str,
+    /// That of the instructions which its floats use.
+    float_name: &'static str,
     backend: Backend,
     /// Whether the CPU has what the row needs beyond its backend.
     is_available: fn() -> bool,
@@ -29,7 +31,7 @@ pub struct Microkernels {
     /// [`RoutineSimd::MIXES_SIGNS`], for the same code.
     pub(super) mixes_signs: bool,
     /// The lanes in a vector of floats.
-    pub(super) float_lanes: usize,
+    pub(crate) float_lanes: usize,
     /// Its place in the table.
     pub(super) index: usize,
     /// What prepares the jobs of the microkernels. These are the same functions in every row.
@@ -38,7 +40,8 @@ pub struct Microkernels {
     pub(super) floats: unsafe fn(&Job),
     pub(super) grouped_floats: unsafe fn(&Job),
     pub(super) decode: unsafe fn(&Job, &NarrowPanels),
-    pub(super) lone_row: unsafe fn(&Job, &Columns),
+    /// One row by columns of `f32`, and by columns of 16-bit floats.
+    pub(super) lone_row: [unsafe fn(&Job, &Columns); 2],
     pub(super) arrange: unsafe fn(&Rows),
     pub(super) bytes: unsafe fn(&Job),
     /// For weights whose pairs of bytes rarely saturate, if that is faster.
@@ -94,6 +97,7 @@ macro_rules! microkernels {
     ($($backend:ident: $base:ident $base_token:ty, $features:ident $token:ty, $is_available:expr;)*) => {
         &[$(Microkernels {
             name: stringify!($features),
+            float_name: stringify!($base),
             backend: Backend::$backend,
             is_available: $is_available,
             spreads_bytes: <$token>::SPREADS_BYTES,
@@ -105,7 +109,10 @@ macro_rules! microkernels {
             floats: compile_for!($base $base_token, multiply[Floats] (job: &Job)),
             grouped_floats: compile_for!($base $base_token, multiply[GroupedFloats] (job: &Job)),
             decode: compile_for!($base $base_token, decode[] (job: &Job, narrow: &NarrowPanels)),
-            lone_row: compile_for!($base $base_token, by_columns[] (job: &Job, columns: &Columns)),
+            lone_row: [
+                compile_for!($base $base_token, by_columns[] (job: &Job, columns: &Columns)),
+                compile_for!($base $base_token, by_half_columns[] (job: &Job, columns: &Columns)),
+            ],
             arrange: compile_for!($features $token, arrange[] (rows: &Rows)),
             bytes: compile_for!($features $token, multiply[Bytes] (job: &Job)),
             pairs: const {
@@ -149,7 +156,7 @@ macro_rules! block_kernels {
     };
 }
 
-static TABLE: &[Microkernels] =
+const TABLE: &[Microkernels] =
     with_vector_rows!(microkernels Scalar: scalar Scalar, scalar Scalar, || true;);
 static BLOCK_TABLE: &[BlockKernels] =
     with_vector_rows!(block_kernels Scalar: scalar Scalar, scalar Scalar, || true;);
@@ -159,14 +166,43 @@ pub fn block_kernels(row: &Microkernels) -> &'static BlockKernels {
     &BLOCK_TABLE[row.index]
 }
 
+impl Microkernels {
+    /// The same row with the code of the last one that has the same instructions. The optimizer would not
+    /// merge their copies.
+    const fn sharing_code(mut self) -> Self {
+        let mut later = self.index + 1;
+        while later < TABLE.len() {
+            let other = TABLE[later];
+            if other.float_name.eq_ignore_ascii_case(self.float_name) {
+                (self.floats, self.grouped_floats) = (other.floats, other.grouped_floats);
+                (self.decode, self.lone_row) = (other.decode, other.lone_row);
+                self.lanewise[2] = other.lanewise[2];
+            }
+            if other.name.eq_ignore_ascii_case(self.name) {
+                (self.arrange, self.bytes) = (other.arrange, other.bytes);
+                (self.pairs, self.nibbles) = (other.pairs, other.nibbles);
+                (self.lanewise[0], self.lanewise[1]) = (other.lanewise[0], other.lanewise[1]);
+            }
+            later += 1;
+        }
+        self
+    }
+}
+
 /// The kinds of product that a table has microkernels for.
 #[derive(Clone, Copy)]
 pub(crate) struct Kinds {
-    pub(crate) floats: bool,
-    /// Products of floats that decode their right side, or whose left side is a window.
-    pub(crate) other_floats: bool,
-    pub(crate) bytes: bool,
-    pub(crate) nibbles: bool,
+    pub(crate) floats: Coverage,
+    pub(crate) integers: Coverage,
+}
+
+/// How many of the products of floats or of integers there are microkernels for.
+#[derive(Clone, Copy)]
+pub(crate) enum Coverage {
+    None,
+    /// Those of `f32` with no window, or those of 8-bit integers.
+    Plain,
+    All,
 }
 
 /// A row for each kind of CPU.
@@ -179,22 +215,26 @@ impl Table {
         let mut rows = [TABLE[0]; TABLE.len()];
         let mut index = 0;
         while index < rows.len() {
-            let mut row = Microkernels { index, ..TABLE[index] };
-            if !kinds.floats {
+            let mut row = Microkernels { index, ..TABLE[index] }.sharing_code();
+            if matches!(kinds.floats, Coverage::None) {
                 row.multiply_floats = |_, _, _, _| panic!("{UNLINKED}");
                 row.floats = |_| panic!("{UNLINKED}");
                 row.lanewise[2] = |_| panic!("{UNLINKED}");
             }
-            if !kinds.other_floats {
+            let has_all_floats = matches!(kinds.floats, Coverage::All);
+            if !has_all_floats {
                 row.decode = |_, _| panic!("{UNLINKED}");
             }
-            if !kinds.other_floats || IS_SMALL {
+            if !has_all_floats || IS_SMALL {
                 row.grouped_floats = |_| panic!("{UNLINKED}");
             }
-            if !kinds.floats || IS_SMALL {
-                row.lone_row = |_, _| panic!("{UNLINKED}");
+            if matches!(kinds.floats, Coverage::None) || row.float_lanes == 1 {
+                row.lone_row[0] = |_, _| panic!("{UNLINKED}");
             }
-            if !kinds.bytes {
+            if !has_all_floats || row.float_lanes == 1 {
+                row.lone_row[1] = |_, _| panic!("{UNLINKED}");
+            }
+            if matches!(kinds.integers, Coverage::None) {
                 row.multiply_integers = |_, _, _, _| panic!("{UNLINKED}");
                 row.arrange = |_| panic!("{UNLINKED}");
                 row.bytes = |_| panic!("{UNLINKED}");
@@ -202,7 +242,7 @@ impl Table {
                 row.lanewise[0] = |_| panic!("{UNLINKED}");
                 row.lanewise[1] = |_| panic!("{UNLINKED}");
             }
-            if !kinds.nibbles {
+            if !matches!(kinds.integers, Coverage::All) {
                 row.nibbles = |_| panic!("{UNLINKED}");
             }
             rows[index] = row;

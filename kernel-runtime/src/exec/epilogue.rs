@@ -35,7 +35,7 @@ impl Executor<'_> {
             Matrix {
                 at: self.address(id, 0),
                 row_bytes: lines.step * FLOAT,
-                column_bytes: size_of::<f32>(),
+                column_bytes: FLOAT as usize,
             },
             gaps,
         )

@@ -2,7 +2,7 @@
 
 use super::executor::Executor;
 use crate::dot::lanewise::Lanewise;
-use crate::dot::{Kinds, PANEL, Plane, ProductTile, SideReaders, Table};
+use crate::dot::{Coverage, Kinds, PANEL, Plane, ProductTile, SideReaders, Table};
 use crate::plan::array::ArrayId;
 use crate::plan::instruction::{MultiplyCall, TileOperands};
 use crate::plan::{ProductPlanner, Tiling};
@@ -29,19 +29,19 @@ impl Multiplier {
 
 /// For products of `f32` with no picks.
 pub static F32_PRODUCTS: Multiplier =
-    Multiplier::of(Kinds { floats: true, other_floats: false, bytes: false, nibbles: false });
+    Multiplier::of(Kinds { floats: Coverage::Plain, integers: Coverage::None });
 /// For products that each have a side of floats.
 pub static FLOAT_PRODUCTS: Multiplier =
-    Multiplier::of(Kinds { floats: true, other_floats: true, bytes: false, nibbles: false });
+    Multiplier::of(Kinds { floats: Coverage::All, integers: Coverage::None });
 /// For products of 8-bit integers.
 pub static BYTE_PRODUCTS: Multiplier =
-    Multiplier::of(Kinds { floats: false, other_floats: false, bytes: true, nibbles: false });
+    Multiplier::of(Kinds { floats: Coverage::None, integers: Coverage::Plain });
 /// For products of integers of 4 or 8 bits.
 pub static INTEGER_PRODUCTS: Multiplier =
-    Multiplier::of(Kinds { floats: false, other_floats: false, bytes: true, nibbles: true });
+    Multiplier::of(Kinds { floats: Coverage::None, integers: Coverage::All });
 /// For any products.
 pub static ALL_PRODUCTS: Multiplier =
-    Multiplier::of(Kinds { floats: true, other_floats: true, bytes: true, nibbles: true });
+    Multiplier::of(Kinds { floats: Coverage::All, integers: Coverage::All });
 
 /// A reference to one of the multipliers above. Products run only on little-endian targets.
 #[cfg(target_endian = "little")]

@@ -35,7 +35,11 @@ type Operands = ArrayVec<Raw, MAX_OPERANDS>;
 
 /// A stage may refuse what its kernel does not, since it computes positions that no pick reaches.
 /// It does so before any output is written, and the kernel then runs as one program.
-fn perform(call: &Call<'_>, task: &mut Task<'_>, positions: PositionCheck) -> Option<Result<(), Error>> {
+fn perform(
+    call: &Call<'_>,
+    task: &mut Task<'_>,
+    positions: PositionCheck,
+) -> Option<Result<(), Error>> {
     let binding = call.check_with(positions).ok()?;
     match task {
         Task::Run => call.with_extremes(|call| {

@@ -163,6 +163,7 @@ impl Schedule<'_> {
     /// An array that repeats along the loop, such as a bias of 3 channels, lines up with the chunks
     /// again after 96 elements. If every tile starts at such a place, the array is staged once for
     /// the whole call. A period that is too long for a tile gives one chunk.
+    #[inline(never)]
     pub(super) fn repeating_grain(&self, id: LoopId) -> usize {
         let inner_dims = self.loops[id].dims.iter().skip(1);
         let period: usize = inner_dims.map(|dim| self.lens[dim.index()]).product();

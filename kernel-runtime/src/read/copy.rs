@@ -146,10 +146,10 @@ impl Move {
 }
 
 dispatch!(fn copy_dense_rows(bytes: &Move) = copy_dense_rows_with[];);
-dispatch!(fn copy_8(elements: &Move) = copy_elements[u8];);
-dispatch!(fn copy_16(elements: &Move) = copy_elements[u16];);
+dispatch!(narrow fn copy_8(elements: &Move) = copy_elements[u8];);
+dispatch!(narrow fn copy_16(elements: &Move) = copy_elements[u16];);
 dispatch!(fn copy_32(elements: &Move) = copy_elements[u32];);
-dispatch!(fn copy_64(elements: &Move) = copy_elements[u64];);
+dispatch!(narrow fn copy_64(elements: &Move) = copy_elements[u64];);
 
 /// Chooses the loop for the length of some dense rows, which have two bytes or more.
 #[inline(always)]

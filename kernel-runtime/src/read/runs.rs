@@ -152,7 +152,8 @@ impl<'a> Window<'a> {
         let part_step = Displacement::default();
         let element_bytes = reader.strides.dtype.bytes_for(1);
         let crossed = runs.crossed;
-        let mut window = Self { reader, picking, lens, parts, part_len, part_step, crossed, element_bytes };
+        let mut window =
+            Self { reader, picking, lens, parts, part_len, part_step, crossed, element_bytes };
         if let Some(dim) = crossed {
             window.part_step = window.step_along(dim);
         }
@@ -336,9 +337,7 @@ impl<'a> Window<'a> {
         for part in 0..self.parts {
             // SAFETY: the copy has room for each part, and an array with borders has no position
             // outside.
-            unsafe {
-                copy.add(part * part_bytes).copy_from_nonoverlapping(next_part(), part_bytes)
-            }
+            unsafe { copy.add(part * part_bytes).copy_from_nonoverlapping(next_part(), part_bytes) }
         }
         copy
     }

@@ -76,7 +76,7 @@ impl Move {
     }
 }
 
-dispatch!(fn run(shuffle: &Shuffle) = run_with[];);
+dispatch!(narrow fn run(shuffle: &Shuffle) = run_with[];);
 
 /// Each store also writes the start of the next rows, which the next step or the caller puts right.
 #[inline(always)]

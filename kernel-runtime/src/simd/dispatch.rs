@@ -74,18 +74,40 @@ macro_rules! __routines {
     };
 }
 
-/// Defines `fn $name(cpu, ..)`, which runs the safe `$function` compiled for that backend. A module of
-/// WebAssembly should be small, so there all backends share one, unless it is `for_each`.
+/// As `__routines`, for `scalar` and the narrowest vector backend alone.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __narrow_routines {
+    ([$($name:ident $token:ty, $tiles:ty; $($wider:tt)*)?] $($rest:tt)*) => {
+        $crate::__routines!([$($name $token, $tiles;)?] $($rest)*)
+    };
+}
+
+/// Defines `fn $name(cpu, ..)`, which runs the safe `$function` compiled for that backend.
+///
+/// With `narrow`, wider backends share the code of the narrowest vector one, since a copy of their own would
+/// not repay its size. A module of WebAssembly should be small, so there all backends share one, unless it is
+/// `for_each`.
 macro_rules! dispatch {
-    (for_each $(#[$meta:meta])* $visibility:vis fn $name:ident($($argument:ident: $type:ty),* $(,)?) = $function:ident $types:tt;) => {
+    (@by $routines:ident, $count:expr, $(#[$meta:meta])* $visibility:vis fn $name:ident($($argument:ident: $type:ty),* $(,)?) = $function:ident $types:tt;) => {
         $(#[$meta])*
         $visibility fn $name(cpu: $crate::types::Cpu, $($argument: $type),*) {
             #[allow(clippy::type_complexity)]
-            static COMPILED: [unsafe fn($($type),*); $crate::simd::BACKENDS] =
-                $crate::__with_vector_backends!(__routines $function $types ($($argument: $type),*));
-            // SAFETY: `cpu` proves that the backend is available.
-            unsafe { COMPILED[cpu.slot()]($($argument),*) }
+            static COMPILED: [unsafe fn($($type),*); $count] =
+                $crate::__with_vector_backends!($routines $function $types ($($argument: $type),*));
+            // SAFETY: `cpu` proves that the backend is available, and so are the narrower ones.
+            unsafe { COMPILED[cpu.slot().min(COMPILED.len() - 1)]($($argument),*) }
         }
+    };
+    (for_each $($function:tt)*) => {
+        dispatch!(@by __routines, $crate::simd::BACKENDS, $($function)*);
+    };
+    (narrow $($function:tt)*) => {
+        #[cfg(not(all(target_arch = "wasm32", target_feature = "simd128")))]
+        dispatch!(@by __narrow_routines, if $crate::simd::BACKENDS > 1 { 2 } else { 1 }, $($function)*);
+
+        #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+        dispatch!($($function)*);
     };
     ($(#[$meta:meta])* $visibility:vis fn $name:ident($($argument:ident: $type:ty),* $(,)?) = $function:ident [$($generic:ty),*];) => {
         #[cfg(not(all(target_arch = "wasm32", target_feature = "simd128")))]

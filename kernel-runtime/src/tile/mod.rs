@@ -20,8 +20,8 @@ mod strip;
 pub(crate) mod whole;
 pub(crate) mod whole_fold;
 
-use crate::simd::CHUNK;
 use crate::math::Work;
+use crate::simd::CHUNK;
 use crate::simd::{BACKENDS, Simd};
 use crate::types::order::{RUN, Tap};
 use crate::types::scratch::IS_SMALL;

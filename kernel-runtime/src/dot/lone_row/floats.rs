@@ -97,13 +97,20 @@ impl Columns {
 /// Adds the products of a job's one row with `columns`, which take the place of its right side.
 ///
 /// # Safety
-/// `columns` must be those of the job's tile, of `f32`, `f16` or `bf16`. The job's row and results must be valid.
+/// `columns` must be those of the job's tile, of `f32`. The job's row and results must be valid.
 #[inline(always)]
 pub(in crate::dot) unsafe fn multiply<S: RoutineSimd>(s: S, job: &Job, columns: &Columns) {
     // SAFETY: the contract is the same.
+    unsafe { multiply_as::<S, 4, false>(s, job, *columns) }
+}
+
+/// # Safety
+/// As for [`multiply`], with columns of `f16` or `bf16`.
+#[inline(always)]
+pub(in crate::dot) unsafe fn multiply_halves<S: RoutineSimd>(s: S, job: &Job, columns: &Columns) {
+    // SAFETY: the contract is the same.
     unsafe {
         match columns.dtype {
-            Dtype::F32 => multiply_as::<S, 4, false>(s, job, *columns),
             Dtype::F16 => multiply_as::<S, 2, false>(s, job, *columns),
             _ => multiply_as::<S, 2, true>(s, job, *columns),
         }

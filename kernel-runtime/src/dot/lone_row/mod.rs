@@ -5,5 +5,5 @@
 pub(super) mod bytes;
 mod floats;
 
-pub(super) use floats::{Columns, multiply};
+pub(super) use floats::{Columns, multiply, multiply_halves};
 pub(crate) use {bytes::LEAST_GROUP, floats::PIECE_BYTES};

@@ -76,7 +76,9 @@ impl Schedule<'_> {
                     && self.chooses_its_k_blocks(frame)
             }
             Dtype::F32 | Dtype::F16 | Dtype::Bf16 => {
-                self.len(cols) > PANEL && dtype.bytes_for(self.len(list)) >= lone_row::PIECE_BYTES
+                product.microkernels.float_lanes > 1
+                    && self.len(cols) > PANEL
+                    && dtype.bytes_for(self.len(list)) >= lone_row::PIECE_BYTES
             }
             _ => false,
         };

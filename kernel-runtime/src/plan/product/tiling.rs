@@ -34,7 +34,7 @@ const LEAST_BATCH_LANES: usize = NARROW;
 const FEW_ROWS: usize = 2 * ROW_GRAIN;
 /// The shortest list that a product's tiles prefer to a longer loop. A tile of so many rows repays
 /// staging the right side.
-const LEAST_TILED_LIST: usize = 2 * ROW_GRAIN;
+const LEAST_TILED_LIST: usize = FEW_ROWS;
 /// The most taps in a sliding window. So many are never cut into k blocks, even for integer
 /// weights.
 const MOST_SLIDING_TAPS: usize = RUN / 2;

@@ -16,7 +16,7 @@ pub(crate) unsafe fn extremes_of(cpu: Cpu, raw: &Raw) -> Option<Extremes> {
     found.filter(|(least, greatest)| least <= greatest)
 }
 
-dispatch!(fn include(line: &Line<'_>, extremes: &mut Option<Extremes>) = include_with[];);
+dispatch!(narrow fn include(line: &Line<'_>, extremes: &mut Option<Extremes>) = include_with[];);
 
 /// Widens some extremes to include a line. They become `None` if a routine could not load one of
 /// its elements: an integer beyond `i32`, or a float that is not finite.

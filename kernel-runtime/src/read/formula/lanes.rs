@@ -93,7 +93,7 @@ impl Routine {
     }
 }
 
-dispatch!(fn run(job: &Job<'_>, offsets: &mut [i32]) = run_with[];);
+dispatch!(narrow fn run(job: &Job<'_>, offsets: &mut [i32]) = run_with[];);
 
 #[inline(always)]
 fn run_with<S: Simd>(s: S, job: &Job<'_>, offsets: &mut [i32]) {
