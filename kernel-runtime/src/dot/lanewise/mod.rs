@@ -169,10 +169,12 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
             }
             row = if needs_lane_masks {
                 run!(by_rows: true, Masked, row..rows, columns())
-            } else if inside >= accumulators {
+            } else if const { S::LANES > 1 } && inside >= accumulators {
                 run!(by_rows: true, Whole<false, false>, row..row + inside, columns())
             } else {
-                let end = if row < inside_start { inside_start.min(rows) } else { rows };
+                // Without vectors, the test of a tap costs nothing beside its chunk, so this loop takes all rows.
+                let has_later_loop = S::LANES > 1 && row < inside_start;
+                let end = if has_later_loop { inside_start.min(rows) } else { rows };
                 run!(by_rows: true, Whole<true, false>, row..end, columns())
             };
         }
