@@ -4,6 +4,7 @@
 mod chains;
 mod lookups;
 mod nesting;
+mod picks;
 #[path = "../support/mod.rs"]
 mod support;
 mod thresholds;
@@ -32,6 +33,9 @@ fn main() -> Result<(), Error> {
         ("transposed", windows::transposed_convolutions),
         ("borders", windows::borders),
         ("gather", lookups::gathers),
+        ("computed", picks::computed_positions),
+        ("from-data", picks::positions_from_data),
+        ("short", picks::short_axes),
         ("pad", lookups::pads),
         ("resize", lookups::resizing),
         ("thresholds", thresholds::neighbours),
