@@ -16,7 +16,7 @@ use core::ops::Range;
 /// row then takes two panels at a time, because one alone would wait for its own sums.
 const UNCACHED_BYTES: isize = 2 << 20;
 /// The panels of the widest register tile.
-const WIDEST_PANELS: usize = 4;
+pub(super) const WIDEST_PANELS: usize = 4;
 
 /// Runs a job.
 ///

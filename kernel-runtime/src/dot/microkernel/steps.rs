@@ -3,6 +3,7 @@
 //! A step has two *halves* where one instruction cannot multiply a whole word: the low and the high
 //! nibbles of its bytes, or the two halves of a backend that spreads bytes to `i16`.
 
+use super::shapes::WIDEST_PANELS;
 use super::tile::{Sums, Tile};
 use super::{RunTable, Words};
 use crate::dot::WORD_BYTES;
@@ -16,6 +17,9 @@ use core::ops::Range;
 /// How many bytes ahead a tile of one or two rows prefetches its panels, which it reads only once.
 /// The panels of a tile share this distance.
 const PREFETCH_BYTES: usize = 8192;
+/// The same for a tile of [`WIDEST_PANELS`]. Its many streams keep memory busy with less, and any
+/// prefetch past the end of a panel is wasted.
+const WIDE_PREFETCH_BYTES: usize = 2048;
 /// The steps of floats for each test of the loop, where a step is so short that the test counts.
 const UNROLLED: usize = 4;
 /// The words of a row that one load gives a backend that multiplies by lane.
@@ -327,7 +331,9 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             // Parts have just been unpacked, so they are in the cache. One vector of columns has a
             // load for each multiplication, and so no time for another.
         } else if R <= 2 {
-            let distance = PREFETCH_BYTES / (V * S::LANES).div_ceil(PANEL);
+            let panels = (V * S::LANES).div_ceil(PANEL);
+            let distance =
+                if panels < WIDEST_PANELS { PREFETCH_BYTES } else { WIDE_PREFETCH_BYTES } / panels;
             each!(panel < V * S::LANES / PANEL => {
                 self.s.prefetch(right.from(0, panel).at.wrapping_add(distance))
             });
