@@ -5,7 +5,7 @@ use crate::simd::{self, Simd};
 use crate::types::order::{LANES, RUN, SPAN};
 use core::mem::MaybeUninit;
 
-/// Adds terms in the [order](crate::types::order) of any other sum. Each lane of a vector has a sum of its own.
+/// Adds terms in the order of any other sum. Each lane of a vector has a sum of its own.
 pub struct SerialSum<S: Simd, W: Work> {
     s: S,
     /// What that order calls the lanes of a run. Only those that have had a term are written.

@@ -94,36 +94,48 @@ impl Routine {
             Location::Constant(_) => Some(0),
             Location::Register(number) => slopes[usize::from(number)],
         };
+        for instruction in &self.instructions {
+            let of_arguments = instruction.arguments.map(|argument| slope_at(&slopes, argument));
+            slopes[usize::from(instruction.register)] =
+                self.slope_of(instruction, of_arguments, scope, axis);
+        }
+        slope_at(&slopes, self.result)
+    }
+
+    /// The same for one instruction, from the slopes of its arguments.
+    #[inline]
+    fn slope_of(
+        &self,
+        &Instruction { operation, arguments, kind, .. }: &Instruction,
+        [a, b, c]: [Option<i32>; 3],
+        scope: &Scope<'_>,
+        axis: AxisId,
+    ) -> Option<i32> {
         let factor = |location: Location| match location {
             Location::Constant(number) => {
                 i32::try_from(self.constants[usize::from(number)] as i64).ok()
             }
             Location::Register(_) => None,
         };
-        for &Instruction { operation, arguments, register, kind } in &self.instructions {
-            let [a, b, c] = arguments.map(|argument| slope_at(&slopes, argument));
-            let slope = || match operation {
-                Operation::Index(own) if own == axis => {
-                    scope.binding.positions(axis).step.try_into().ok()
-                }
-                Operation::Index(_) => Some(0),
-                Operation::Load(number) => {
-                    a.filter(|&slope| slope == 0 && !self.loads_along(number, scope, axis))
-                }
-                Operation::Apply(_) if [a, b, c] == [Some(0); 3] => Some(0),
-                Operation::Apply(_) if kind != Kind::Whole => None,
-                Operation::Apply(Function::Add) => a?.checked_add(b?),
-                Operation::Apply(Function::Sub) => a?.checked_sub(b?),
-                Operation::Apply(Function::Neg) => a?.checked_neg(),
-                Operation::Apply(Function::Mul) => match factor(arguments[0]) {
-                    Some(factor) => b?.checked_mul(factor),
-                    None => a?.checked_mul(factor(arguments[1])?),
-                },
-                Operation::Apply(_) => None,
-            };
-            slopes[usize::from(register)] = slope();
+        match operation {
+            Operation::Index(own) if own == axis => {
+                scope.binding.positions(axis).step.try_into().ok()
+            }
+            Operation::Index(_) => Some(0),
+            Operation::Load(number) => {
+                a.filter(|&slope| slope == 0 && !self.loads_along(number, scope, axis))
+            }
+            Operation::Apply(_) if [a, b, c] == [Some(0); 3] => Some(0),
+            Operation::Apply(_) if kind != Kind::Whole => None,
+            Operation::Apply(Function::Add) => a?.checked_add(b?),
+            Operation::Apply(Function::Sub) => a?.checked_sub(b?),
+            Operation::Apply(Function::Neg) => a?.checked_neg(),
+            Operation::Apply(Function::Mul) => match factor(arguments[0]) {
+                Some(factor) => b?.checked_mul(factor),
+                None => a?.checked_mul(factor(arguments[1])?),
+            },
+            Operation::Apply(_) => None,
         }
-        slope_at(&slopes, self.result)
     }
 
     /// Whether a load may read other elements at other positions of an axis.
