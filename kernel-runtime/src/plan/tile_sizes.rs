@@ -171,6 +171,13 @@ impl Schedule<'_> {
         if (1..=REUSED_ELEMENTS).contains(&grain) { grain } else { CHUNK }
     }
 
+    /// The columns of a tile that has room for `most` of them. They are a multiple of the
+    /// [repeating grain](Self::repeating_grain) if one fits, and otherwise of a chunk.
+    pub(super) fn cols_within(&self, cols: LoopId, most: usize) -> usize {
+        let grain = self.repeating_grain(cols);
+        at_most(self.len(cols), most, if grain <= most { grain } else { CHUNK })
+    }
+
     /// Sums up the buffers that a map's staged arrays will take.
     fn staging_needs(&self, frame: FrameId) -> StagingNeeds {
         let cols = &self.loops[self.tiling(frame).cols];
@@ -269,8 +276,7 @@ impl Schedule<'_> {
         } else {
             MOST_RESULTS_ACROSS
         };
-        let grain = Some(self.repeating_grain(cols)).filter(|&grain| grain <= results);
-        let cols = at_most(self.len(cols), results, grain.unwrap_or(CHUNK));
+        let cols = self.cols_within(cols, results);
         let most_rows = even_part(self.len(rows), results / cols.next_multiple_of(CHUNK), 1);
         TileSize { rows: at_most(self.len(rows), most_rows, 1), cols, taps }
     }

@@ -11,6 +11,8 @@ const TRANSPOSED_ROWS: usize = 32;
 const TRANSPOSED_ROW_BYTES: usize = 128;
 /// A shorter row is no faster to transpose than to gather an element at a time.
 const LEAST_TRANSPOSED_BYTES: usize = 32;
+/// Fewer rows of `f32` do not fill one tile of the backend's transpose.
+const LEAST_TRANSPOSED_ROWS: usize = 8;
 
 /// A rectangle in each of some places. They are evenly spaced where they go, but not where they
 /// come from.
@@ -92,7 +94,7 @@ impl Gather<'_> {
         self.to.col != 1
             && (self.from.col, steps[1], lines.len) == (1, 1, 1)
             && dtype.bytes_for(self.cols) >= LEAST_TRANSPOSED_BYTES
-            && entries.len() >= TRANSPOSED_ROWS / 4
+            && entries.len() >= LEAST_TRANSPOSED_ROWS
     }
 
     /// Gathers some whole rows at a time into a buffer, and transposes that.

@@ -21,8 +21,7 @@ pub(crate) mod whole;
 pub(crate) mod whole_fold;
 
 use crate::math::Work;
-use crate::simd::CHUNK;
-use crate::simd::{BACKENDS, Simd};
+use crate::simd::{BACKENDS, CHUNK, Simd};
 use crate::types::order::{RUN, Tap};
 use crate::types::scratch::IS_SMALL;
 pub use direct::{Codable, Direct};

@@ -313,8 +313,7 @@ impl Schedule<'_> {
             }
             (false, false) => REUSED_ELEMENTS,
         };
-        let grain = Some(self.repeating_grain(cols)).filter(|&grain| grain <= most_cols);
-        let tile_cols = at_most(self.len(cols), most_cols, grain.unwrap_or(CHUNK));
+        let tile_cols = self.cols_within(cols, most_cols);
         let results = match (stages_left, stages_weights) {
             (true, true) => 2 * staged_lanes,
             (true, false) => staged_lanes,
