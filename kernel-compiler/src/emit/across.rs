@@ -89,6 +89,7 @@ fn add_map(schedule: &Schedule, [fold, map]: [&Step; 2], outer: &mut Sweep, fold
         move_aside,
         start_earlier,
         next_row,
+        rows_as_chunks,
         before_short,
         after_short,
         ..
@@ -98,6 +99,7 @@ fn add_map(schedule: &Schedule, [fold, map]: [&Step; 2], outer: &mut Sweep, fold
     outer.move_aside.extend(move_aside);
     outer.start_earlier.extend(start_earlier);
     outer.next_row.extend(next_row);
+    outer.rows_as_chunks.extend(rows_as_chunks);
     outer.before_short.extend(quote!(if tile.runs_map() { #before_short }));
     outer.after_short.extend(quote!(if tile.runs_map() { #after_short }));
     let lanes = format_ident!("f{}", stream.0);
@@ -295,7 +297,7 @@ fn likely_taps(step: &Step, start_taps: &TokenStream, one_tap: &TokenStream) -> 
 
 /// An `if` for the tile's plain rows, which need no masks. The sides are chunks of one row if they
 /// cover it exactly. Otherwise they are rows, which may have any length: the last chunk of each
-/// overlaps the one before, or else is its only one. Rows that are joined go as one.
+/// overlaps the one before, or else is its only one. Rows that are joined go as one, and so do rows of one chunk.
 fn plain_rows(
     step: &Step,
     [outer, inner]: [&Sweep; 2],
@@ -321,6 +323,7 @@ fn plain_rows(
         ..
     } = outer;
     let work = inner.chunk();
+    let rows_as_chunks = [&outer.rows_as_chunks, &inner.rows_as_chunks];
     let each_side = |rows_ahead: TokenStream, statements: TokenStream| {
         quote! {
             let mut side = 0;
@@ -349,15 +352,18 @@ fn plain_rows(
         if const { S::LANES > 1 && W::BITS == 32 } && tile.plain_rows.has(row, left, S::WINDOWS_SIDE_BY_SIDE) {
             let (sides, is_inside) = (S::WINDOWS_SIDE_BY_SIDE, true);
             let (row_step, chunk_step, mut set_rows) = if sides == 1 { (0, 0, 1) } else if left % (32 * sides) == 0 { (0, 1, 1) } else { (1, 0, sides) };
-            if sides == 1 && tile.plain_rows.are_joined {
+            let are_joined = sides == 1 && tile.plain_rows.are_joined;
+            let are_chunks = sides == 1 && !are_joined && left == 32;
+            if are_joined || are_chunks {
                 set_rows = tile.plain_rows.end - row;
-                left = tile.cols * set_rows;
+                left = if are_joined { tile.cols } else { 32 } * set_rows;
             }
             let (cols, len) = (left, left % 32);
             // The last rows move back to be a whole set.
             if row + set_rows > tile.plain_rows.end { row = tile.plain_rows.end - set_rows; }
             #outer_row
             #each_row
+            if are_chunks { #(#rows_as_chunks)* }
             if left < 32 {
                 #before_taps
                 #taps_of_short_chunks

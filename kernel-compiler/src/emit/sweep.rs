@@ -69,6 +69,8 @@ pub(super) struct Sweep {
     pub(super) start_earlier: TokenStream,
     /// Moves the places from the end of a row of `cols` elements to the start of the one `rows` further on.
     pub(super) next_row: TokenStream,
+    /// Makes the next chunk of each place the start of its next row.
+    pub(super) rows_as_chunks: TokenStream,
     /// Prefetches the chunk of each place.
     pub(super) prefetch: TokenStream,
     /// For each test of positions that the sweep reads, the name of its bits for the present chunk.
@@ -125,6 +127,7 @@ impl Sweep {
     fn advance_elements(&mut self, start: Ident, writes: bool) -> Ident {
         self.start_earlier.extend(quote!(#start.go_back(32 - len);));
         self.next_row.extend(quote!(#start.go_back(cols); #start.move_rows(rows);));
+        self.rows_as_chunks.extend(quote!(#start.take_rows_as_chunks();));
         let place = self.advance(start.clone(), quote!(at_tap::<#writes>));
         self.each_tap_aside
             .extend(quote!(let mut #place = #start.aside(rows, chunks).at_tap::<#writes>(at);));

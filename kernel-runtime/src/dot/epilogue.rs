@@ -35,6 +35,7 @@ pub(crate) struct Gaps {
 }
 
 /// The work that follows a product, for one tile of its results.
+#[derive(Clone, Copy)]
 pub(crate) struct Epilogue<'a> {
     /// Each operation, with its second argument.
     pub(crate) ops: &'a [(EpilogueFunction, Matrix)],

@@ -7,9 +7,19 @@ use super::executor::Executor;
 use crate::dot::{Epilogue, Gaps, Matrix, PANEL};
 use crate::plan::Tiling;
 use crate::plan::array::ArrayId;
-use crate::types::program::{EpilogueArgument, FrameId, MAX_EPILOGUE_OPS, StreamId};
+use crate::types::program::{
+    EpilogueArgument, EpilogueFunction, FrameId, MAX_EPILOGUE_OPS, StreamId,
+};
 use crate::types::scratch::IS_SMALL;
 use arrayvec::ArrayVec;
+
+/// What an [`Epilogue`] refers to.
+#[derive(Default)]
+pub(super) struct EpilogueRoom {
+    /// Copies of each constant. A panel is as long as any vector.
+    constants: ArrayVec<[f32; PANEL], MAX_EPILOGUE_OPS>,
+    ops: ArrayVec<(EpilogueFunction, Matrix), MAX_EPILOGUE_OPS>,
+}
 
 impl Executor<'_> {
     /// Whether the epilogue is fused with the step of a frame.
@@ -41,17 +51,15 @@ impl Executor<'_> {
         )
     }
 
-    /// Gives `work` the epilogue for the present tile of a product.
-    pub(super) fn with_epilogue(&self, tiling: &Tiling, work: impl FnOnce(&Epilogue<'_>)) {
+    /// The epilogue for the present tile of a product.
+    pub(super) fn epilogue<'e>(&self, tiling: &Tiling, room: &'e mut EpilogueRoom) -> Epilogue<'e> {
         let epilogue = self.call.request.program.epilogue.expect("the plan fuses an epilogue");
-        // A panel is as long as any vector.
-        let mut constants = ArrayVec::<[f32; PANEL], MAX_EPILOGUE_OPS>::new();
+        let EpilogueRoom { constants, ops } = room;
         constants.extend(epilogue.ops.iter().map(|&(_, argument)| match argument {
             EpilogueArgument::Constant(number) => [number; PANEL],
             EpilogueArgument::Stream(_) => [0.0; PANEL],
         }));
-        let mut ops = ArrayVec::<_, MAX_EPILOGUE_OPS>::new();
-        for (&(function, argument), copies) in epilogue.ops.iter().zip(&constants) {
+        for (&(function, argument), copies) in epilogue.ops.iter().zip(&*constants) {
             let matrix = match argument {
                 EpilogueArgument::Stream(stream) => self.matrix_of(stream, tiling).0,
                 EpilogueArgument::Constant(_) => {
@@ -61,6 +69,6 @@ impl Executor<'_> {
             ops.push((function, matrix));
         }
         let (output, gaps) = self.matrix_of(epilogue.output, tiling);
-        work(&Epilogue { ops: &ops, output, gaps, cols: self.range(tiling.cols).len });
+        Epilogue { ops, output, gaps, cols: self.range(tiling.cols).len }
     }
 }

@@ -5,6 +5,7 @@
 //! [`multiply`](super::multiply).
 
 use super::Call;
+use super::lines::Offer;
 use super::staging::Located;
 use super::strategy::Shortcut;
 use super::threads::Fork;
@@ -12,7 +13,7 @@ use super::transposed::HeldLines;
 use crate::dot;
 use crate::plan::array::{Array, ArrayId};
 use crate::plan::instruction::{Advance, BodyId, Condition, Instruction, Sharing};
-use crate::plan::{Capacity, Plan, Request};
+use crate::plan::{Capacity, Line, Plan, Request};
 use crate::read::nest::{DimId, DimSet, LoopId, MAX_DIMS};
 use crate::read::{LoopRange, Reader};
 use crate::simd::{CHUNK, Simd};
@@ -78,6 +79,8 @@ pub(super) struct Executor<'a> {
     pub(super) shortcut: Shortcut,
     /// Whether the product before the `Epilogue` has written the present tile of the output.
     pub(super) has_written_output: bool,
+    /// The [lines](super::lines) that the next working instruction may take. It takes the offer away in any case.
+    pub(super) offer: Option<Offer<'a>>,
     /// The threads that share the loops along each row, if the call has too few rows for them.
     pub(super) fork: Option<Fork<'a>>,
 }
@@ -185,6 +188,7 @@ impl<'a> Executor<'a> {
             ordered_taps: 0,
             shortcut: Shortcut::new(call.cpu, plan.outline.strategy),
             has_written_output: false,
+            offer: None,
             fork: role.fork,
         };
         if let Some((id, range)) = role.part {
@@ -199,8 +203,13 @@ impl<'a> Executor<'a> {
         self.run_body(BodyId::default());
     }
 
+    #[inline]
     pub(super) fn run_body(&mut self, body: BodyId) {
-        for line in self.plan.body(body) {
+        self.run_instructions(self.plan.body(body));
+    }
+
+    pub(super) fn run_instructions(&mut self, lines: &[Line]) {
+        for line in lines {
             match line.instruction {
                 Instruction::Loop { id, advance, sharing, body } => match self.fork {
                     Some(fork) if sharing != Sharing::Nothing => {
@@ -254,6 +263,7 @@ impl<'a> Executor<'a> {
 
     /// Runs a body for each of the ranges that the present one of a loop is cut into.
     pub(super) fn run_loop(&mut self, id: LoopId, advance: Advance, body: BodyId) {
+        let offer = self.offer_of(id, advance, body);
         let whole = self.ranges[id.index()];
         let (mut start, len) = whole;
         let outer = core::mem::replace(&mut self.enclosing_ranges[id.index()], whole);
@@ -267,8 +277,9 @@ impl<'a> Executor<'a> {
             };
             let len = most.min(end - start);
             self.move_to(id, (start, len));
+            self.offer = offer;
             self.run_body(body);
-            start += len;
+            start = self.ranges[id.index()].0 + len;
         }
         self.enclosing_ranges[id.index()] = outer;
         self.move_to(id, whole);
@@ -336,7 +347,7 @@ impl<'a> Executor<'a> {
     }
 
     /// Makes an intermediate's buffer start at the present position along `dims`.
-    fn place(&mut self, id: ArrayId, dims: DimSet) {
+    pub(super) fn place(&mut self, id: ArrayId, dims: DimSet) {
         let Array { strides, buffer, .. } = self.plan.array(id);
         let first: isize =
             dims.members().map(|dim| strides.reach(dim, self.indices[dim.index()])).sum();

@@ -23,6 +23,7 @@ mod epilogue;
 mod executor;
 mod joined;
 mod launch;
+mod lines;
 mod memory;
 mod merge;
 mod multiply;

@@ -1,12 +1,16 @@
 //! The instructions that add a range of a product's list to a tile of its results.
 
+use super::epilogue::EpilogueRoom;
 use super::executor::Executor;
-use crate::dot::lanewise::Lanewise;
+use super::lines::{LaterLines, Offer};
+use crate::dot::lanewise::{Lanewise, Lines};
 use crate::dot::{Coverage, Kinds, PANEL, Plane, ProductTile, SideReaders, Table};
 use crate::plan::array::ArrayId;
 use crate::plan::instruction::{MultiplyCall, TileOperands};
 use crate::plan::{ProductPlanner, Tiling};
 use crate::read::LoopRange;
+use crate::types::program::StreamId;
+use core::cell::RefCell;
 
 /// The code of some kinds of product. A program links only those that its kernels have.
 pub struct Multiplier {
@@ -62,7 +66,7 @@ macro_rules! __multiplier {
     };
 }
 
-impl Executor<'_> {
+impl<'a> Executor<'a> {
     #[inline]
     pub(super) fn multiplier(&self) -> &'static Multiplier {
         self.call.machine.multiplier.expect("a step is a product")
@@ -101,18 +105,15 @@ impl Executor<'_> {
         let is_last_k_block = tile.k.start + tile.k.len == summed.start + summed.len;
         let finishes =
             is_last_k_block && self.fuses_epilogue_with(call.frame) && product.can_finish(&tile);
-        if finishes {
-            self.with_epilogue(tiling, |epilogue| {
-                product.run(&ProductTile { epilogue: Some(epilogue), ..tile }, &mut staged)
-            });
-        } else {
-            product.run(&tile, &mut staged);
-        }
+        let mut room = EpilogueRoom::default();
+        let epilogue = finishes.then(|| self.epilogue(tiling, &mut room));
+        product.run(&ProductTile { epilogue: epilogue.as_ref(), ..tile }, &mut staged);
         self.has_written_output = finishes;
         self.sides[call.product.index()] = staged;
     }
 
     fn multiply_lanes(&mut self, call: &MultiplyCall, operands: TileOperands) {
+        let offer = self.offer.take();
         let plan = self.plan;
         let tiling = plan.tiling(call.frame);
         let Some(multiplying) = tiling.multiplying else { return };
@@ -127,10 +128,12 @@ impl Executor<'_> {
         let is_centered = product.is_integer()
             && !self.side_readers(call.sides[1]).needs_staging(&mut centered, cols, k);
         self.sides[call.product.index()][1] = centered;
+        let pointers = streams.map(|stream| self.pointers[stream.index()]);
         let tile = Lanewise {
             is_centered,
-            pointers: streams.map(|stream| &self.pointers[stream.index()]),
+            pointers: pointers.each_ref(),
             epilogue: None,
+            lines: None,
             centered: product.centered(self.scratch),
             sliding: multiplying.sliding,
             extent: self.extent_of(tiling),
@@ -140,17 +143,54 @@ impl Executor<'_> {
         let finishes = tile.finishes
             && self.fuses_epilogue_with(call.frame)
             && product.can_finish_lanewise(&tile);
-        // SAFETY: the pointers have just been set, and have the dtypes that it reads. Validation has
-        // shown that an epilogue covers the tile.
-        let run = |tile: &Lanewise<'_>| unsafe { product.run_lanewise(tile) };
-        if finishes {
-            self.with_epilogue(tiling, |epilogue| {
-                run(&Lanewise { epilogue: Some(epilogue), ..tile })
-            });
-        } else {
-            run(&tile);
-        }
+        let mut room = EpilogueRoom::default();
+        let epilogue = finishes.then(|| self.epilogue(tiling, &mut room));
+        let tile = Lanewise { epilogue: epilogue.as_ref(), ..tile };
         self.has_written_output = finishes;
+        let later =
+            offer.and_then(|offer| self.later_lines_of_product(offer, operands, streams, finishes));
+        let Some((later, output_bytes)) = later else {
+            // SAFETY: the pointers have just been set, and have the dtypes that it reads. Validation has
+            // shown that an epilogue covers the tile.
+            return unsafe { product.run_lanewise(&tile) };
+        };
+        let executor = RefCell::new(self);
+        let start_next = || {
+            let mut executor = executor.borrow_mut();
+            executor.start_next_line(&later);
+            executor.has_written_output = finishes;
+        };
+        let lines = Lines {
+            later: later.count,
+            left_bytes: later.step_of(left),
+            output_bytes,
+            start_next: &start_next,
+        };
+        // SAFETY: the same holds in each of the lines.
+        unsafe { product.run_lanewise(&Lanewise { lines: Some(lines), ..tile }) }
+    }
+
+    /// The later lines of a lanewise product, if only its left side moves, and the output if it `finishes` that.
+    /// They come with the bytes that the output moves by.
+    fn later_lines_of_product(
+        &self,
+        offer: Offer<'a>,
+        operands: TileOperands,
+        [left, right, _]: [StreamId; 3],
+        finishes: bool,
+    ) -> Option<(LaterLines<'a>, isize)> {
+        let later = self.later_lines(offer, &[operands], 0)?;
+        let bytes_of = |array: u16| self.bytes_between_lines(offer, ArrayId(array));
+        let stays = |stream| self.plan.arrays_of(stream).all(|array| bytes_of(array) == Some(0));
+        if !stays(right) || !later.moves_only(left) {
+            return None;
+        }
+        let Some(epilogue) = self.call.request.program.epilogue.filter(|_| finishes) else {
+            return Some((later, 0));
+        };
+        let output_bytes = bytes_of(self.plan.arrays_of(epilogue.output).start)?;
+        let mut arguments = epilogue.streams().filter(|&stream| stream != epilogue.output);
+        arguments.all(stays).then_some((later, output_bytes))
     }
 
     /// Where an output has the rows and the panels of the present tile, if that is about to be

@@ -3,7 +3,7 @@
 use super::executor::{Executor, Range};
 use crate::plan::array::{ArrayId, Lanes, Picks};
 use crate::plan::instruction::{Positions, PositionsId, Route, TileOperand, TileOperandId};
-use crate::read::nest::{DimSet, LoopId, MAX_DIMS};
+use crate::read::nest::{DimId, DimSet, LoopId, MAX_DIMS};
 use crate::read::picking::{MOST_BOUNDS, Picking};
 use crate::read::{Identity, LoopRange};
 use crate::simd::CHUNK;
@@ -163,6 +163,30 @@ impl Executor<'_> {
         if IS_SMALL || !self.located[id.index()].steady.as_ref().is_some_and(holds) {
             self.locate_anew(id, picks, ranges);
         }
+    }
+
+    /// How many steps a loop of one dim can take before the picks that were last located must be located anew.
+    pub(super) fn steps_with_same_masks(
+        &self,
+        id: PositionsId,
+        along: LoopId,
+        dim: DimId,
+    ) -> usize {
+        let operand = &self.plan.operands[self.plan.positions[id.index()].operand.index()];
+        let picks = self.plan.picks_of(self.plan.array(operand.array));
+        let is_side = self.plan.tiling_of(operand.stream).sides().contains(&along);
+        let (Some(picks), Some(steady), false) = (picks, &self.located[id.index()].steady, is_side)
+        else {
+            return 0;
+        };
+        let steps =
+            picks.picking.bounds.iter().zip(&steady.starts).map(|(bound, &(least, most))| {
+                let slope = bound.position.slope(dim);
+                let room =
+                    bound.position.at(self.indices).abs_diff(if slope < 0 { least } else { most });
+                room.checked_div(slope.unsigned_abs()).unwrap_or(usize::MAX)
+            });
+        steps.min().unwrap_or(usize::MAX)
     }
 
     #[inline(never)]

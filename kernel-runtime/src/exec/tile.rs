@@ -2,6 +2,7 @@
 
 use super::executor::Executor;
 use super::joined;
+use super::lines::LaterLines;
 use crate::plan::array::Lanes;
 use crate::plan::instruction::{Route, TileCall, TileOperand, TileOperands};
 use crate::plan::{MapStrategy, Tiling};
@@ -96,16 +97,21 @@ impl Executor<'_> {
     pub(super) fn reduce_and_map(&mut self, reduction: &TileCall, map: &TileCall) {
         let steps = self.call.request.program.steps;
         let tiling = self.plan.tiling(steps[map.step].frame);
+        let offer = self.offer.take();
         // The map alone can join short rows, and would do so with less than half the work.
         if !IS_SMALL && self.range(tiling.cols).len >= CHUNK / 2 {
             self.point(reduction.operands);
             self.point(map.operands);
             let extent @ [_, cols, _] =
                 self.extent_of(self.plan.tiling(steps[reduction.step].frame));
-            let plain_rows = self.plain_rows(reduction, Some(map), extent);
+            // Short rows reach into the next line, so the loop's last is on its own.
+            let operands = [reduction.operands, map.operands];
+            let lines = offer
+                .and_then(|offer| self.later_lines(offer, &operands, usize::from(cols < CHUNK)));
+            let plain_rows = self.plain_rows(reduction, Some(map), extent, lines.as_ref());
             // A short row that is not padded takes a masked store.
             if cols >= CHUNK || plain_rows.padded != 0 && self.plan.has_picks() {
-                return self.call_pointed(reduction, Some((map, plain_rows)));
+                return self.call_pointed(reduction, Some((map, plain_rows)), lines.as_ref());
             }
         }
         self.call_tile(reduction);
@@ -116,12 +122,26 @@ impl Executor<'_> {
     #[inline]
     pub(super) fn call_tile(&mut self, call: &TileCall) {
         self.point(call.operands);
-        self.call_pointed(call, None);
+        match self.offer.take() {
+            Some(offer)
+                if !IS_SMALL
+                    && call.is_plain()
+                    && matches!(self.plan.outline.strategy, MapStrategy::Tile) =>
+            {
+                self.call_pointed(call, None, self.later_lines(offer, &[call.operands], 0).as_ref())
+            }
+            _ => self.call_pointed(call, None, None),
+        }
     }
 
     /// The same, once its operands have been pointed. If it is to run the last map too, `with_map` has that and the plain
-    /// rows of both.
-    fn call_pointed(&mut self, call: &TileCall, with_map: Option<(&TileCall, PlainRows)>) {
+    /// rows of both. It also takes any later `lines`, which must have been found for all those operands.
+    fn call_pointed(
+        &mut self,
+        call: &TileCall,
+        with_map: Option<(&TileCall, PlainRows)>,
+        lines: Option<&LaterLines<'_>>,
+    ) {
         let step = &self.call.request.program.steps[call.step];
         let tiling = self.plan.tiling(step.frame);
         let [rows, cols, taps] = self.extent_of(tiling);
@@ -139,12 +159,13 @@ impl Executor<'_> {
         }
         let functions = self.call.machine.steps[call.step.index()];
         let function = functions[usize::from(is_across)][self.call.cpu.slot()];
+        let tap_order = core::mem::take(&mut self.tap_order);
         let tile = Tile {
             rows,
             cols,
             taps: match is_whole_run {
                 true => &TAPS_OF_RUN,
-                false => &self.tap_order[..if is_across { taps } else { 0 }],
+                false => &tap_order[..if is_across { taps } else { 0 }],
             },
             numbers: self.plan.numbers,
             may_overlap: call.can_overlap
@@ -154,7 +175,7 @@ impl Executor<'_> {
             plain_rows: match with_map {
                 Some((_, plain_rows)) => plain_rows,
                 None if is_across && !IS_SMALL && self.plan.has_picks() => {
-                    self.plain_rows(call, None, [rows, cols, taps])
+                    self.plain_rows(call, None, [rows, cols, taps], lines)
                 }
                 None => PlainRows::default(),
             },
@@ -162,32 +183,32 @@ impl Executor<'_> {
             has_map: with_map.is_some(),
             resumes: false,
         };
+        let is_plain_map = matches!(self.plan.outline.strategy, MapStrategy::Tile);
         if call.joined_rows > 1 && can_join {
             // SAFETY: the step's pointers have just been set, and validation has shown that they cover
             // the tile with its rows joined.
-            return unsafe {
+            unsafe {
                 joined::map_rows(function, self.pointers, step, &tile, call.joined_rows.into())
-            };
-        }
-        let is_plain_map = matches!(self.plan.outline.strategy, MapStrategy::Tile);
-        if call.overruns_rows && can_join && is_plain_map && !self.call.is_in_place {
+            }
+        } else if call.overruns_rows && can_join && is_plain_map && !self.call.is_in_place {
             // SAFETY: the same holds with its rows overrun, and no output is an input too.
-            return unsafe { joined::overrun_rows(function, self.pointers, step, &tile) };
-        }
-        if let Some(lanes) = joined_taps {
+            unsafe { joined::overrun_rows(function, self.pointers, step, &tile) }
+        } else if let Some(lanes) = joined_taps {
             let lanes = self.scratch.region(lanes);
             // SAFETY: the same holds with its taps joined, and there is one for each lane.
-            return unsafe {
-                joined::sum_taps(self.call.cpu, function, self.pointers, step, &tile, lanes)
-            };
+            unsafe { joined::sum_taps(self.call.cpu, function, self.pointers, step, &tile, lanes) }
+        } else if is_plain_map || matches!(step.kind, StepKind::Share) {
+            // SAFETY: the step's pointers have just been set, and validation has shown that they cover
+            // the tile.
+            unsafe { function(self.pointers, &tile) }
+        } else {
+            // SAFETY: the same holds.
+            unsafe { self.shortcut.run(function, self.pointers, &tile) }
         }
-        // SAFETY: the step's pointers have just been set, and validation has shown that they cover
-        // the tile.
-        unsafe {
-            match (self.plan.outline.strategy, &step.kind) {
-                (MapStrategy::Tile, _) | (_, StepKind::Share) => function(self.pointers, &tile),
-                _ => self.shortcut.run(function, self.pointers, &tile),
-            }
+        if !IS_SMALL && let Some(lines) = lines {
+            // SAFETY: the function has just run with these pointers, and the plain rows are those of all the lines.
+            unsafe { self.call_for_lines(lines, function, &tile) }
         }
+        self.tap_order = tap_order;
     }
 }

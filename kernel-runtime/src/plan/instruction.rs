@@ -147,6 +147,13 @@ pub(crate) struct TileCall {
     pub(crate) joined_taps: Option<Region>,
 }
 
+impl TileCall {
+    /// Whether the function is called just once for a tile, and takes it as it is.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.joined_rows == 1 && !self.overruns_rows && self.joined_taps.is_none()
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct MultiplyCall {
     pub(crate) frame: FrameId,

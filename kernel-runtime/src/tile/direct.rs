@@ -106,6 +106,11 @@ impl<S: Simd, A: Codable> Place<S> for Direct<S, A> {
     }
 
     #[inline(always)]
+    fn take_rows_as_chunks(&mut self) {
+        self.data.chunk = self.data.row;
+    }
+
+    #[inline(always)]
     fn aside(&self, rows: isize, chunks: isize) -> Self {
         let mut place = Self { ..*self };
         place.move_rows(rows);

@@ -107,6 +107,11 @@ impl Place<Scalar> for Indirect {
     }
 
     #[inline(always)]
+    fn take_rows_as_chunks(&mut self) {
+        unreachable!("with one lane, no rows are plain");
+    }
+
+    #[inline(always)]
     fn aside(&self, rows: isize, chunks: isize) -> Self {
         Self { row: self.row.wrapping_add_signed(rows), chunk: self.chunk + chunks, ..*self }
     }

@@ -44,6 +44,9 @@ pub trait Place<S: Simd>: Sized {
     /// Moves on by some rows, within the tile's [`plain_rows`](super::Tile::plain_rows).
     fn move_rows(&mut self, rows: isize);
 
+    /// Makes the next chunk the start of the next of those rows. It cannot go back after that.
+    fn take_rows_as_chunks(&mut self);
+
     /// The place that is so many of those rows and chunks further on.
     fn aside(&self, rows: isize, chunks: isize) -> Self;
 

@@ -5,18 +5,22 @@
 //! once [`center`] has subtracted the zero points from the weights `b`.
 
 mod center;
+mod indirection;
+mod masked;
 mod outside;
 mod sweep;
+mod whole;
 
 use super::{Epilogue, WORD_BYTES};
 use crate::simd::{CHUNK, RoutineSimd, Width};
 use crate::tile::Pointer;
 use crate::types::Dtype;
-use crate::types::scratch::{Buffer, IS_SMALL};
+use crate::types::scratch::Buffer;
 use center::center;
 pub(super) use center::centered_rows;
-pub(super) use sweep::narrow_lanes;
-use sweep::{Masked, Sweep, Whole, accumulators};
+use indirection::SET_ROWS;
+use sweep::Sweep;
+pub(super) use whole::narrow_lanes;
 
 /// With more taps than this, only one chunk of their columns stays in the first-level cache from one
 /// row to the next.
@@ -37,9 +41,21 @@ pub(crate) struct Lanewise<'a> {
     /// If this is present, these are the last taps, and write the output in the place of the results.
     /// The product must [be able to](super::Product::can_finish_lanewise).
     pub(crate) epilogue: Option<&'a Epilogue<'a>>,
+    pub(crate) lines: Option<Lines<'a>>,
     /// Room for [`center`], and whether that holds these weights already.
     pub(crate) centered: Buffer<'a>,
     pub(crate) is_centered: bool,
+}
+
+/// Later lines of an image, which a product may go on to. They have the tile's masks, weights and buffer of results.
+#[derive(Clone, Copy)]
+pub(crate) struct Lines<'a> {
+    pub(crate) later: usize,
+    /// The bytes from line to line, on the left side and in the output of an epilogue.
+    pub(crate) left_bytes: isize,
+    pub(crate) output_bytes: isize,
+    /// It must be called between lines. It has the results used, and the next line's inputs staged.
+    pub(crate) start_next: &'a dyn Fn(),
 }
 
 /// How the windows of neighbouring rows overlap, so that they can share their loads.
@@ -53,14 +69,14 @@ pub(crate) struct Sliding {
 
 impl Lanewise<'_> {
     /// Whether single lanes must be masked, if the shortest block has `block_lanes`. Where it can, the last
-    /// block of a row overlaps the one before instead, which is faster.
+    /// block of a row overlaps the one before instead, which is faster. Without vectors, masks cost next to nothing.
     #[inline(always)]
     pub(super) fn needs_lane_masks(&self, block_lanes: usize) -> bool {
         let [rows, cols, _] = self.extent;
         // SAFETY: a pointer that is in use always has its picks, if only `Picked::INSIDE`.
         let [_, _, mask_chunk_stride] = unsafe { (*self.pointers[0].picked).steps };
         let has_short_block = cols < block_lanes || self.resumes && cols % block_lanes != 0;
-        rows == 1 || mask_chunk_stride != 0 || has_short_block
+        block_lanes == 1 || rows == 1 || mask_chunk_stride != 0 || has_short_block
     }
 }
 
@@ -91,7 +107,7 @@ fn lanes_in_row(col: usize, cols: usize) -> u32 {
     u32::MAX >> CHUNK.saturating_sub(cols - col)
 }
 
-/// Computes a tile, each range of its rows with the least masking that they need.
+/// Computes a tile, with the least masking that it needs.
 ///
 /// # Safety
 /// The pointers must cover the tile, and `D` must be the dtype of the left one.
@@ -106,15 +122,13 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
 
     let needs_lane_masks = tile.needs_lane_masks(narrow_lanes::<S>());
     let [_, _, mask_chunk_stride] = picked.steps;
-    let accumulators = accumulators::<S, Whole<false, false>>();
-    let word_outside = if is_integer::<D>() {
+    let outside = if is_integer::<D>() {
         u32::from_ne_bytes([left.zero as u8; WORD_BYTES])
     } else {
         (picked.otherwise as f32).to_bits()
     };
-    let outside = [word_outside; CHUNK];
     // To slide, the last rows overlap those before, so they must not be added to the results.
-    let slides = accumulators > 1 && rows >= accumulators && !resumes && !needs_lane_masks;
+    let slides = rows >= SET_ROWS && !resumes && !needs_lane_masks;
     let mut sweep = Sweep {
         left: left.data,
         weights,
@@ -128,11 +142,11 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
         sliding: tile.sliding.filter(|sliding| slides && taps.is_multiple_of(sliding.run.into())),
         epilogue,
         can_overlap: mask_chunk_stride == 0 && !resumes,
-        outside: outside.as_ptr().cast(),
+        outside,
         remainders: None,
     };
     let mut remainders = outside::Remainders::uninit();
-    if const { !IS_SMALL && !is_integer::<D>() && S::LANES > 1 } && sweep.sliding.is_some() {
+    if const { !is_integer::<D>() && S::LANES > 1 } && sweep.sliding.is_some() {
         // SAFETY: the sweep describes the caller's tile, and slides.
         sweep =
             unsafe { outside::without_outside_lines(s, &sweep, &mut remainders) }.unwrap_or(sweep);
@@ -140,43 +154,28 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
     let sweep = &sweep;
 
     // Each kind of loop is a function of its own, with all the registers to itself.
-    macro_rules! run {
-        (by_rows: $by_rows:literal, $blocks:ty, $rows:expr, $columns:expr) => {{
-            let (rows, columns) = ($rows, $columns);
+    macro_rules! run_masked {
+        (by_rows: $by_rows:literal, $columns:expr) => {{
+            let columns = $columns;
             s.out_of_line(
                 #[inline(always)]
-                // SAFETY: the sweep describes the caller's tile, and the ranges lie in it.
-                move || unsafe { sweep.run::<S, D, $by_rows, $blocks>(s, rows, columns) },
+                // SAFETY: the sweep describes the caller's tile, and has these columns.
+                move || unsafe { sweep.run_masked::<S, D, $by_rows>(s, columns) },
             )
         }};
     }
-    if rows == 1 {
-        run!(by_rows: false, Masked, 0..1, 0..cols);
-        return;
+    if const { S::LANES > 1 } && rows == 1 {
+        return run_masked!(by_rows: false, 0..cols);
     }
-    let cols_per_pass = if sweep.taps > MOST_CACHED_TAPS { CHUNK } else { cols };
-    // No tap of these rows is outside the operand.
-    let (inside_start, inside_end) = sweep.picked.interior.whole_rows;
-    for first_col in (0..cols).step_by(cols_per_pass) {
-        let columns = || first_col..cols.min(first_col + cols_per_pass);
-        let mut row = 0;
-        while row < rows {
-            let mut inside =
-                if row < inside_start { 0 } else { inside_end.min(rows).saturating_sub(row) };
-            if inside_end < rows {
-                // A loop takes whole sets of rows, and must not run on into those that need masks.
-                inside -= inside % accumulators;
-            }
-            row = if needs_lane_masks {
-                run!(by_rows: true, Masked, row..rows, columns())
-            } else if const { S::LANES > 1 } && inside >= accumulators {
-                run!(by_rows: true, Whole<false, false>, row..row + inside, columns())
-            } else {
-                // Without vectors, the test of a tap costs nothing beside its chunk, so this loop takes all rows.
-                let has_later_loop = S::LANES > 1 && row < inside_start;
-                let end = if has_later_loop { inside_start.min(rows) } else { rows };
-                run!(by_rows: true, Whole<true, false>, row..end, columns())
-            };
-        }
+    if const { S::LANES > 1 } && !needs_lane_masks {
+        // SAFETY: the sweep describes the caller's tile, and so does each that `each_set` makes of it.
+        return unsafe {
+            sweep.each_set(tile.lines, &|sweep, sets, columns| {
+                sweep.run_whole::<S, D>(s, sets, columns)
+            })
+        };
+    }
+    for columns in sweep.passes(0..cols) {
+        run_masked!(by_rows: true, columns);
     }
 }

@@ -4,7 +4,7 @@
 //! on padding. Their products are zeros, which matter only to the sign of a sum that is zero, or NaN, where a weight
 //! is not finite. One number for each column has both effects, so no bit changes.
 
-use super::sweep::{Sweep, column_stride};
+use super::sweep::Sweep;
 use crate::dot::WORD_BYTES;
 use crate::simd::{self, Real, RoutineSimd};
 use crate::tile::Interior;
@@ -72,7 +72,7 @@ unsafe fn add_zeros<S: RoutineSimd>(
     taps: Range<usize>,
     mut sum: S::F32,
 ) -> S::F32 {
-    let weights = sweep.weights.at.wrapping_offset(column_stride(&sweep.weights) * col as isize);
+    let weights = sweep.weights_at(col);
     for tap in taps {
         // SAFETY: the cursor has an offset for each tap, and weights there for each column.
         let weight: S::F32 =
