@@ -100,7 +100,7 @@ fn round_to_odd<S: Simd>(s: S, v: S::F64) -> S::F32 {
 macro_rules! polynomial {
     ($s:ident, $x:expr; $first:expr $(, $rest:expr)*) => {{
         let sum = $s.f32($first);
-        $(let sum = sum.fma($x, $s.f32($rest));)*
+        $(let sum = $s.in_turn(sum.fma($x, $s.f32($rest)));)*
         sum
     }};
 }

@@ -2,10 +2,18 @@
 //!
 //! That saves the pass of a tile function over the results, which is a tenth of the time where `k` is
 //! short. The operations are the tile function's own, so no bit changes.
+//!
+//! Each shape of register tile has code for one [sequence](Sequence) of operations, of which it leaves out any. Other
+//! epilogues go through the stack, to one routine that all the shapes share.
 
-use super::WORD_BYTES;
+use super::{DENSE_GRAIN, WORD_BYTES};
 use crate::simd::{self, Real, RoutineSimd};
 use crate::types::program::EpilogueFunction;
+use core::mem::MaybeUninit;
+use core::ops::{Add, IndexMut, Mul};
+
+/// The most vectors in a row of a register tile. Without vectors, that is a panel.
+const MOST_VECTORS: usize = super::PANEL;
 
 /// An `f32` for each result of a tile.
 #[derive(Clone, Copy)]
@@ -34,13 +42,53 @@ pub(crate) struct Gaps {
     pub(crate) bytes: isize,
 }
 
+impl Gaps {
+    /// The bytes of all the gaps between the start of the tile and a row.
+    #[inline(always)]
+    fn bytes_before(&self, row: usize) -> isize {
+        self.bytes * ((self.rows_before + row) / self.line_len) as isize
+    }
+}
+
+/// The second argument of each operation that runs in registers, in their order. All but the residual are the same in
+/// each row.
+#[derive(Clone, Copy)]
+struct Sequence {
+    scale: Option<Matrix>,
+    bias: Option<Matrix>,
+    residual: Option<Matrix>,
+    least: Option<Matrix>,
+    most: Option<Matrix>,
+}
+
+impl Sequence {
+    /// The sequence of some operations, if they fit it.
+    fn of(ops: &[(EpilogueFunction, Matrix)]) -> Option<Self> {
+        let mut ops = ops.iter().peekable();
+        let mut take = |wanted: EpilogueFunction, may_vary: bool| {
+            let op = ops.next_if(|(function, argument)| *function == wanted && (may_vary || argument.row_bytes == 0));
+            op.map(|&(_, argument)| argument)
+        };
+        let sequence = Self {
+            scale: take(EpilogueFunction::Mul, false),
+            bias: take(EpilogueFunction::Add, false),
+            residual: take(EpilogueFunction::Add, true),
+            least: take(EpilogueFunction::AtLeast, false),
+            most: take(EpilogueFunction::AtMost, false),
+        };
+        ops.next().is_none().then_some(sequence)
+    }
+}
+
 /// The work that follows a product, for one tile of its results.
 #[derive(Clone, Copy)]
 pub(crate) struct Epilogue<'a> {
     /// Each operation, with its second argument.
-    pub(crate) ops: &'a [(EpilogueFunction, Matrix)],
+    ops: &'a [(EpilogueFunction, Matrix)],
+    /// The same, if they fit.
+    sequence: Option<Sequence>,
     pub(crate) output: Matrix,
-    pub(crate) gaps: Option<Gaps>,
+    gaps: Option<Gaps>,
     /// The columns of the tile.
     pub(crate) cols: usize,
 }
@@ -53,12 +101,17 @@ pub(super) struct Placement<const R: usize> {
     pub(super) first_column: usize,
 }
 
-impl Epilogue<'_> {
+impl<'a> Epilogue<'a> {
+    pub(crate) fn new(ops: &'a [(EpilogueFunction, Matrix)], output: Matrix, gaps: Option<Gaps>, cols: usize) -> Self {
+        Self { ops, sequence: Sequence::of(ops), output, gaps, cols }
+    }
+
     /// Applies the operations to the first `vectors` of each row of `sums`, and writes the output. Those
     /// from `whole` on may reach past the tile's last column.
     ///
     /// # Safety
-    /// The output must be writable for all those results that the tile has, and each argument readable.
+    /// The output must be writable for all those results that the tile has, and each argument readable. With
+    /// fewer lanes than [`DENSE_GRAIN`], the tile must end with a whole vector.
     #[inline(always)]
     pub(super) unsafe fn finish<S: RoutineSimd, const R: usize, Row>(
         &self,
@@ -67,62 +120,142 @@ impl Epilogue<'_> {
         Placement { rows, first_column }: Placement<R>,
         [whole, vectors]: [usize; 2],
     ) where
-        Row: core::ops::IndexMut<usize, Output = S::I32>,
+        Row: IndexMut<usize, Output = S::I32>,
     {
-        let lanes_of =
-            |v: usize| self.cols.saturating_sub(first_column + v * S::LANES).min(S::LANES);
-        for (function, argument) in self.ops {
-            macro_rules! load {
-                ($row:expr, $v:ident) => {{
-                    let at = argument.address($row, first_column + $v * S::LANES);
-                    // SAFETY: the caller vouches for the argument of each result.
-                    s.with_bits(unsafe {
-                        if $v < whole {
-                            simd::load(s, at, 0)
-                        } else {
-                            s.load_first(at, lanes_of($v))
-                        }
-                    })
-                }};
-            }
-            macro_rules! apply {
-                ($operation:expr) => {
-                    // A bias or a constant is loaded once for all the rows.
-                    if argument.row_bytes == 0 {
-                        each!(v < vectors => {
-                            let shared = load!(0, v);
-                            each!(r < R => sums[r][v] = s.bits($operation(s.with_bits(sums[r][v]), shared)));
-                        })
-                    } else {
-                        each!(r < R, v < vectors => {
-                            sums[r][v] = s.bits($operation(s.with_bits(sums[r][v]), load!(rows[r], v)))
-                        })
-                    }
-                };
-            }
-            match function {
-                EpilogueFunction::Add => apply!(core::ops::Add::add),
-                EpilogueFunction::Mul => apply!(core::ops::Mul::mul),
-                EpilogueFunction::AtLeast => apply!(Real::at_least),
-                EpilogueFunction::AtMost => apply!(Real::at_most),
-            }
-        }
-        let output = Matrix { column_bytes: WORD_BYTES, ..self.output };
-        let mut starts = [output.at; R];
-        each!(r < R => starts[r] = output.address(rows[r], first_column));
-        if let Some(gaps) = &self.gaps {
+        let is_short = whole < vectors && self.cols < first_column + vectors * S::LANES;
+        let sequence = self.sequence.as_ref().filter(|sequence| !is_short || sequence.residual.is_none());
+        let Some(Sequence { scale, bias, residual, least, most }) = sequence else {
             simd::rarely();
-            each!(r < R => {
-                let line = (gaps.rows_before + rows[r]) / gaps.line_len;
-                starts[r] = starts[r].wrapping_offset(gaps.bytes * line as isize);
+            let mut stored = [[MaybeUninit::uninit(); MOST_VECTORS]; R];
+            each!(r < R, v < vectors => _ = stored[r][v].write(sums[r][v]));
+            // SAFETY: the contract is the same, and the sums have been stored.
+            return unsafe { self.finish_stored(s, &mut stored, &{ rows }, first_column, vectors) };
+        };
+
+        let column = |v: usize| first_column + v * S::LANES;
+        macro_rules! apply_shared {
+            ($argument:expr, $operation:expr) => {
+                if let Some(argument) = $argument {
+                    each!(v < vectors => {
+                        // SAFETY: the caller vouches for the argument of each result.
+                        let shared = s.with_bits(unsafe {
+                            let at = argument.address(0, column(v));
+                            if v >= whole && is_short { self.load(s, at, column(v)) } else { simd::load(s, at, 0) }
+                        });
+                        each!(r < R => sums[r][v] = s.bits($operation(s.with_bits(sums[r][v]), shared)));
+                    });
+                }
+            };
+        }
+        apply_shared!(scale, Mul::mul);
+        apply_shared!(bias, Add::add);
+        if let Some(residual) = residual {
+            each!(r < R, v < vectors => {
+                // SAFETY: the tile has all of these columns.
+                let argument = unsafe { simd::load(s, residual.address(rows[r], column(v)), 0) };
+                sums[r][v] = s.bits(s.with_bits(sums[r][v]) + argument);
             });
         }
-        each!(r < R, v < vectors => {
-            let at = starts[r].wrapping_add(WORD_BYTES * v * S::LANES);
-            // SAFETY: the caller vouches for the output.
-            unsafe {
-                if v < whole { simd::store(at, 0, sums[r][v]) } else { s.store_first(at, lanes_of(v), sums[r][v]) }
+        apply_shared!(least, Real::at_least);
+        apply_shared!(most, Real::at_most);
+
+        let mut starts = [self.output.at; R];
+        each!(r < R => starts[r] = self.output.at.wrapping_offset(self.output.row_bytes * rows[r] as isize).wrapping_add(WORD_BYTES * first_column));
+        if let Some(gaps) = &self.gaps {
+            simd::rarely();
+            each!(r < R => starts[r] = starts[r].wrapping_offset(gaps.bytes_before(rows[r])));
+        }
+        // SAFETY: the caller vouches for the output.
+        unsafe {
+            each!(r < R, v < whole => simd::store(starts[r], v, sums[r][v]));
+            if is_short {
+                each!(r < R, v < vectors => if v >= whole {
+                    self.store(s, starts[r].wrapping_add(WORD_BYTES * v * S::LANES), column(v), sums[r][v]);
+                });
+            } else {
+                each!(r < R, v < vectors => if v >= whole { simd::store(starts[r], v, sums[r][v]) });
             }
-        });
+        }
+    }
+
+    /// The same for sums on the stack.
+    ///
+    /// # Safety
+    /// As for [`finish`](Self::finish). So many vectors of each row must have been written.
+    #[inline(always)]
+    unsafe fn finish_stored<S: RoutineSimd>(
+        &self,
+        s: S,
+        sums: &mut [[MaybeUninit<S::I32>; MOST_VECTORS]],
+        rows: &[usize],
+        first_column: usize,
+        vectors: usize,
+    ) {
+        s.out_of_line(
+            #[inline(always)]
+            move || {
+                let mut v = 0;
+                while v < vectors {
+                    let column = first_column + v * S::LANES;
+                    for (function, argument) in self.ops {
+                        macro_rules! apply {
+                            ($operation:expr) => {
+                                for (sums, &row) in sums.iter_mut().zip(rows) {
+                                    // SAFETY: the caller vouches for the sum and the argument of each result.
+                                    let (sum, argument) = unsafe {
+                                        (sums[v].assume_init_mut(), self.load(s, argument.address(row, column), column))
+                                    };
+                                    *sum = s.bits($operation(s.with_bits(*sum), s.with_bits(argument)));
+                                }
+                            };
+                        }
+                        match function {
+                            EpilogueFunction::Add => apply!(Add::add),
+                            EpilogueFunction::Mul => apply!(Mul::mul),
+                            EpilogueFunction::AtLeast => apply!(Real::at_least),
+                            EpilogueFunction::AtMost => apply!(Real::at_most),
+                        }
+                    }
+                    for (sums, &row) in sums.iter().zip(rows) {
+                        let gaps = self.gaps.map_or(0, |gaps| gaps.bytes_before(row));
+                        // SAFETY: the caller vouches for the output.
+                        unsafe { self.store(s, self.output.address(row, column).wrapping_offset(gaps), column, sums[v].assume_init()) };
+                    }
+                    v = s.opaque(v + 1);
+                }
+            },
+        );
+    }
+
+    /// Reads those lanes of the vector at a column that the tile has.
+    ///
+    /// # Safety
+    /// They must be readable.
+    #[inline(always)]
+    unsafe fn load<S: RoutineSimd>(&self, s: S, at: *const u8, column: usize) -> S::I32 {
+        // SAFETY: the caller vouches for the lanes.
+        unsafe {
+            match self.cols.saturating_sub(column) {
+                lanes if lanes >= S::LANES => simd::load(s, at, 0),
+                lanes if const { S::LANES >= DENSE_GRAIN } => s.load_first(at, lanes),
+                _ => s.i32(0),
+            }
+        }
+    }
+
+    /// Writes the same lanes.
+    ///
+    /// # Safety
+    /// They must be writable.
+    #[inline(always)]
+    unsafe fn store<S: RoutineSimd>(&self, s: S, at: *mut u8, column: usize, words: S::I32) {
+        // SAFETY: the caller vouches for the lanes.
+        unsafe {
+            match self.cols.saturating_sub(column) {
+                lanes if lanes >= S::LANES => simd::store(at, 0, words),
+                lanes if const { S::LANES >= DENSE_GRAIN } => s.store_first(at, lanes, words),
+                _ => {}
+            }
+        }
     }
 }

@@ -69,6 +69,6 @@ impl Executor<'_> {
             ops.push((function, matrix));
         }
         let (output, gaps) = self.matrix_of(epilogue.output, tiling);
-        Epilogue { ops, output, gaps, cols: self.range(tiling.cols).len }
+        Epilogue::new(ops, output, gaps, self.range(tiling.cols).len)
     }
 }

@@ -9,9 +9,9 @@ use crate::types::scratch::Buffer;
 use crate::types::{Backend, Cpu};
 use arrayvec::ArrayVec;
 
-/// The joined taps that a cheap sum takes at a time. Each is a stream of its own, and a core prefetches
-/// two streams from its second-level cache nearly twice as fast as eight.
-const TAPS_PER_PASS: usize = 2;
+/// The joined taps that a cheap sum takes at a time. Each pass stores and loads the sums, which counts most on a Zen 3.
+/// But each tap is a stream of its own, and a Zen 5 prefetches two nearly twice as fast as all eight.
+const TAPS_PER_PASS: usize = 4;
 
 /// The most operands with looked-up rows that a map overruns: the corners of a bilinear filter.
 const MOST_LOOKED_UP: usize = 4;
@@ -149,12 +149,18 @@ pub(super) unsafe fn sum_taps(
 
 dispatch!(fn add_lanes(sums: &mut [f32]) = add_lanes_with[];);
 
-/// Adds the upper half of the lanes to the lower half, until one is left.
+/// Adds the upper half of the lanes to the lower half, until one is left. Each pass does that twice.
 #[inline(always)]
 fn add_lanes_with<S: Simd>(_: S, mut sums: &mut [f32]) {
-    for _ in 0..LANES.ilog2() {
-        let (lower, upper) = sums.split_at_mut(sums.len() / 2);
-        lower.iter_mut().zip(upper).for_each(|(lower, upper)| *lower += *upper);
-        sums = lower;
+    for _ in 0..LANES.ilog2() / 2 {
+        let quarter = sums.len() / 4;
+        let (first, rest) = sums.split_at_mut(quarter);
+        let [second, third, fourth] = [0, 1, 2].map(|i| &rest[i * quarter..][..quarter]);
+        for i in 0..quarter {
+            first[i] = (first[i] + third[i]) + (second[i] + fourth[i]);
+        }
+        sums = first;
     }
+    let (lower, upper) = sums.split_at_mut(sums.len() / 2);
+    lower.iter_mut().zip(upper).for_each(|(lower, upper)| *lower += *upper);
 }

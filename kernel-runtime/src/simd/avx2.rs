@@ -42,6 +42,15 @@ impl Mask for Lanes {
     }
 }
 
+/// [`Simd::in_turn`]. Only a function with the feature can name the register.
+#[inline]
+#[target_feature(enable = "avx")]
+fn in_turn(mut v: __m256) -> __m256 {
+    // SAFETY: there is no instruction.
+    unsafe { core::arch::asm!("/* {0} */", inout(ymm_reg) v, options(nomem, nostack, preserves_flags)) };
+    v
+}
+
 macro_rules! real {
     ($name:ident($register:ty) of $lane:ident: $to_mask:path, $from_mask:path, $set:ident
      $add:ident $sub:ident $mul:ident $div:ident $and:ident $or:ident $xor:ident $fma:ident
@@ -234,6 +243,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             let of_eights = _mm256_sad_epu8(core::mem::transmute::<[u8; 32], __m256i>(bytes), _mm256_setzero_si256());
             core::mem::transmute::<__m256i, [u64; 4]>(_mm256_add_epi64(core::mem::transmute::<[u64; 4], __m256i>(sums), of_eights))
         }
+        fn in_turn(self, v: F32) -> F32 { F32(in_turn(v.0)) }
         fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
         fn prefetch_far(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }

@@ -309,6 +309,15 @@ pub trait Simd: Sealed + Copy + 'static {
         counter
     }
 
+    /// Keeps the optimizer from moving the work for `v` past that of a later call.
+    ///
+    /// It may otherwise finish a long chain for one register before it starts that of the next. Only `avx2` has so few
+    /// registers that this counts.
+    #[inline(always)]
+    fn in_turn(self, v: Self::F32) -> Self::F32 {
+        v
+    }
+
     /// `v * 2^n` for a whole `n`, rounded once, if that is one instruction.
     #[inline(always)]
     fn try_scale(self, _v: Self::F32, _n: Self::F32) -> Option<Self::F32> {

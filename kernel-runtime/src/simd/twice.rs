@@ -74,6 +74,7 @@ impl<S: Simd, const VECTORS: usize> Simd for Twice<S, VECTORS> {
         int_to_f64: I32 -> F64,
         widen: F32 -> F64,
         narrow: F64 -> F32,
+        in_turn: F32 -> F32,
         round_f32: F32 -> I32,
         truncate_f32: F32 -> I32,
         truncate_f64: F64 -> I32,

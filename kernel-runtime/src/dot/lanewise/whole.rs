@@ -251,7 +251,9 @@ impl Sweep<'_> {
             ($input:literal, $vector:ident, $nth:ident, [$($row:literal)*]) => {$(
                 if const { tap_at($input, STRIDE, $row) < TAPS } {
                     let weight = weights[const { tap_at($input, STRIDE, $row) }][$nth];
-                    sums[$row][$nth] = add_product::<S, D>(s, sums[$row][$nth], $vector, weight);
+                    let sum = add_product::<S, D>(s, sums[$row][$nth], $vector, weight);
+                    // In any other order, the inputs and the weights would not fit the registers.
+                    sums[$row][$nth] = s.bits(s.in_turn(s.with_bits(sum)));
                 }
             )*};
         }

@@ -101,20 +101,7 @@ impl<'a, S: RoutineSimd, const R: usize, const V: usize> Tile<'a, S, R, V> {
         // Only a tile's last panel can end early.
         let before_last_panel = V.saturating_sub(PANEL / S::LANES);
         // SAFETY: the epilogue covers the job, which has these rows, and the columns of whole vectors.
-        unsafe {
-            if epilogue.cols >= self.job.first_column + V * S::LANES {
-                epilogue.finish(self.s, sums, placement, [V, V]);
-            } else if const { S::LANES >= DENSE_GRAIN } {
-                epilogue.finish(self.s, sums, placement, [before_last_panel, V]);
-            } else {
-                epilogue.finish(
-                    self.s,
-                    sums,
-                    placement,
-                    [V.saturating_sub(DENSE_GRAIN / S::LANES); 2],
-                );
-            }
-        }
+        unsafe { epilogue.finish(self.s, sums, placement, [before_last_panel, V]) }
     }
 
     /// Asks for the lines that the step after the product will write this tile's outputs to.
