@@ -190,6 +190,12 @@ pub trait RoutineSimd: Simd {
         self.look_up_nibbles(table, lanes * self.i32(0x0404_0404) + self.i32(0x0302_0100))
     }
 
+    /// [`Simd::in_turn`] for integers.
+    #[inline(always)]
+    fn ints_in_turn(self, v: Self::I32) -> Self::I32 {
+        self.bits(self.in_turn(self.with_bits(v)))
+    }
+
     /// Reads the first `count` lanes of a vector, which has at least so many. The others are 0.
     #[inline(always)]
     unsafe fn load_first(self, from: *const u8, count: usize) -> Self::I32 {

@@ -253,7 +253,7 @@ impl Sweep<'_> {
                     let weight = weights[const { tap_at($input, STRIDE, $row) }][$nth];
                     let sum = add_product::<S, D>(s, sums[$row][$nth], $vector, weight);
                     // In any other order, the inputs and the weights would not fit the registers.
-                    sums[$row][$nth] = s.bits(s.in_turn(s.with_bits(sum)));
+                    sums[$row][$nth] = s.ints_in_turn(sum);
                 }
             )*};
         }

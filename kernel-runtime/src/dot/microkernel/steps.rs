@@ -320,7 +320,8 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         } else if const { K::ARE_SMALL } {
             each!(v < V => sums[v] = s.dot_nibbles(sums[v], word, columns[v]));
         } else {
-            each!(v < V => sums[v] = s.dot_bytes(sums[v], word, columns[v], K::ARE_SIGNED));
+            // The optimizer would first add the products of both halves, and lack the registers for those.
+            each!(v < V => sums[v] = s.ints_in_turn(s.dot_bytes(sums[v], word, columns[v], K::ARE_SIGNED)));
         }
     }
 
