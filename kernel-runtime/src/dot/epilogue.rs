@@ -66,7 +66,9 @@ impl Sequence {
     fn of(ops: &[(EpilogueFunction, Matrix)]) -> Option<Self> {
         let mut ops = ops.iter().peekable();
         let mut take = |wanted: EpilogueFunction, may_vary: bool| {
-            let op = ops.next_if(|(function, argument)| *function == wanted && (may_vary || argument.row_bytes == 0));
+            let op = ops.next_if(|(function, argument)| {
+                *function == wanted && (may_vary || argument.row_bytes == 0)
+            });
             op.map(|&(_, argument)| argument)
         };
         let sequence = Self {
@@ -102,7 +104,12 @@ pub(super) struct Placement<const R: usize> {
 }
 
 impl<'a> Epilogue<'a> {
-    pub(crate) fn new(ops: &'a [(EpilogueFunction, Matrix)], output: Matrix, gaps: Option<Gaps>, cols: usize) -> Self {
+    pub(crate) fn new(
+        ops: &'a [(EpilogueFunction, Matrix)],
+        output: Matrix,
+        gaps: Option<Gaps>,
+        cols: usize,
+    ) -> Self {
         Self { ops, sequence: Sequence::of(ops), output, gaps, cols }
     }
 
@@ -123,7 +130,8 @@ impl<'a> Epilogue<'a> {
         Row: IndexMut<usize, Output = S::I32>,
     {
         let is_short = whole < vectors && self.cols < first_column + vectors * S::LANES;
-        let sequence = self.sequence.as_ref().filter(|sequence| !is_short || sequence.residual.is_none());
+        let sequence =
+            self.sequence.as_ref().filter(|sequence| !is_short || sequence.residual.is_none());
         let Some(Sequence { scale, bias, residual, least, most }) = sequence else {
             simd::rarely();
             let mut stored = [[MaybeUninit::uninit(); MOST_VECTORS]; R];

@@ -47,7 +47,9 @@ impl Mask for Lanes {
 #[target_feature(enable = "avx")]
 fn in_turn(mut v: __m256) -> __m256 {
     // SAFETY: there is no instruction.
-    unsafe { core::arch::asm!("/* {0} */", inout(ymm_reg) v, options(nomem, nostack, preserves_flags)) };
+    unsafe {
+        core::arch::asm!("/* {0} */", inout(ymm_reg) v, options(nomem, nostack, preserves_flags))
+    };
     v
 }
 

@@ -318,7 +318,7 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         if const { K::IS_FLOAT } {
             s.add_products(sums, word, columns);
         } else if const { K::ARE_SMALL } {
-            each!(v < V => sums[v] = s.dot_nibbles(sums[v], word, columns[v]));
+            each!(v < V => sums[v] = s.ints_in_turn(s.dot_nibbles(sums[v], word, columns[v])));
         } else {
             // The optimizer would first add the products of both halves, and lack the registers for those.
             each!(v < V => sums[v] = s.ints_in_turn(s.dot_bytes(sums[v], word, columns[v], K::ARE_SIGNED)));
