@@ -58,6 +58,8 @@ struct Sequence {
     bias: Option<Matrix>,
     residual: Option<Matrix>,
     least: Option<Matrix>,
+    /// A ReLU adds +0, which settles the sign of a zero.
+    shift: Option<Matrix>,
     most: Option<Matrix>,
 }
 
@@ -76,6 +78,7 @@ impl Sequence {
             bias: take(EpilogueFunction::Add, false),
             residual: take(EpilogueFunction::Add, true),
             least: take(EpilogueFunction::AtLeast, false),
+            shift: take(EpilogueFunction::Add, false),
             most: take(EpilogueFunction::AtMost, false),
         };
         ops.next().is_none().then_some(sequence)
@@ -130,9 +133,7 @@ impl<'a> Epilogue<'a> {
         Row: IndexMut<usize, Output = S::I32>,
     {
         let is_short = whole < vectors && self.cols < first_column + vectors * S::LANES;
-        let sequence =
-            self.sequence.as_ref().filter(|sequence| !is_short || sequence.residual.is_none());
-        let Some(Sequence { scale, bias, residual, least, most }) = sequence else {
+        let Some(Sequence { scale, bias, residual, least, shift, most }) = &self.sequence else {
             simd::rarely();
             let mut stored = [[MaybeUninit::uninit(); MOST_VECTORS]; R];
             each!(r < R, v < vectors => _ = stored[r][v].write(sums[r][v]));
@@ -141,15 +142,20 @@ impl<'a> Epilogue<'a> {
         };
 
         let column = |v: usize| first_column + v * S::LANES;
+        macro_rules! load {
+            ($argument:expr, $row:expr, $v:ident) => {{
+                let at = $argument.address($row, column($v));
+                // SAFETY: the caller vouches for the argument of each result.
+                s.with_bits(unsafe {
+                    if $v >= whole && is_short { self.load(s, at, column($v)) } else { simd::load(s, at, 0) }
+                })
+            }};
+        }
         macro_rules! apply_shared {
             ($argument:expr, $operation:expr) => {
                 if let Some(argument) = $argument {
                     each!(v < vectors => {
-                        // SAFETY: the caller vouches for the argument of each result.
-                        let shared = s.with_bits(unsafe {
-                            let at = argument.address(0, column(v));
-                            if v >= whole && is_short { self.load(s, at, column(v)) } else { simd::load(s, at, 0) }
-                        });
+                        let shared = load!(argument, 0, v);
                         each!(r < R => sums[r][v] = s.bits($operation(s.with_bits(sums[r][v]), shared)));
                     });
                 }
@@ -158,13 +164,12 @@ impl<'a> Epilogue<'a> {
         apply_shared!(scale, Mul::mul);
         apply_shared!(bias, Add::add);
         if let Some(residual) = residual {
-            each!(r < R, v < vectors => {
-                // SAFETY: the tile has all of these columns.
-                let argument = unsafe { simd::load(s, residual.address(rows[r], column(v)), 0) };
-                sums[r][v] = s.bits(s.with_bits(sums[r][v]) + argument);
+            each!(v < vectors, r < R => {
+                sums[r][v] = s.bits(s.with_bits(sums[r][v]) + load!(residual, rows[r], v));
             });
         }
         apply_shared!(least, Real::at_least);
+        apply_shared!(shift, Add::add);
         apply_shared!(most, Real::at_most);
 
         let mut starts = [self.output.at; R];
@@ -206,14 +211,26 @@ impl<'a> Epilogue<'a> {
                 while v < vectors {
                     let column = first_column + v * S::LANES;
                     for (function, argument) in self.ops {
+                        macro_rules! load {
+                            ($row:expr) => {
+                                // SAFETY: the caller vouches for the argument of each result.
+                                s.with_bits(unsafe { self.load(s, argument.address($row, column), column) })
+                            };
+                        }
                         macro_rules! apply {
                             ($operation:expr) => {
-                                for (sums, &row) in sums.iter_mut().zip(rows) {
-                                    // SAFETY: the caller vouches for the sum and the argument of each result.
-                                    let (sum, argument) = unsafe {
-                                        (sums[v].assume_init_mut(), self.load(s, argument.address(row, column), column))
-                                    };
-                                    *sum = s.bits($operation(s.with_bits(*sum), s.with_bits(argument)));
+                                if argument.row_bytes == 0 {
+                                    let shared = load!(0);
+                                    apply!($operation, |_row| shared)
+                                } else {
+                                    apply!($operation, |row| load!(row))
+                                }
+                            };
+                            ($operation:expr, |$row:ident| $argument:expr) => {
+                                for (sums, &$row) in sums.iter_mut().zip(rows) {
+                                    // SAFETY: the caller vouches for the sums.
+                                    let sum = unsafe { sums[v].assume_init_mut() };
+                                    *sum = s.bits($operation(s.with_bits(*sum), $argument));
                                 }
                             };
                         }
