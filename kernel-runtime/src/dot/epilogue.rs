@@ -147,7 +147,11 @@ impl<'a> Epilogue<'a> {
                 let at = $argument.address($row, column($v));
                 // SAFETY: the caller vouches for the argument of each result.
                 s.with_bits(unsafe {
-                    if $v >= whole && is_short { self.load(s, at, column($v)) } else { simd::load(s, at, 0) }
+                    if $v >= whole && is_short {
+                        self.load(s, at, column($v))
+                    } else {
+                        simd::load(s, at, 0)
+                    }
                 })
             }};
         }
@@ -214,7 +218,9 @@ impl<'a> Epilogue<'a> {
                         macro_rules! load {
                             ($row:expr) => {
                                 // SAFETY: the caller vouches for the argument of each result.
-                                s.with_bits(unsafe { self.load(s, argument.address($row, column), column) })
+                                s.with_bits(unsafe {
+                                    self.load(s, argument.address($row, column), column)
+                                })
                             };
                         }
                         macro_rules! apply {
@@ -244,7 +250,14 @@ impl<'a> Epilogue<'a> {
                     for (sums, &row) in sums.iter().zip(rows) {
                         let gaps = self.gaps.map_or(0, |gaps| gaps.bytes_before(row));
                         // SAFETY: the caller vouches for the output.
-                        unsafe { self.store(s, self.output.address(row, column).wrapping_offset(gaps), column, sums[v].assume_init()) };
+                        unsafe {
+                            self.store(
+                                s,
+                                self.output.address(row, column).wrapping_offset(gaps),
+                                column,
+                                sums[v].assume_init(),
+                            )
+                        };
                     }
                     v = s.opaque(v + 1);
                 }

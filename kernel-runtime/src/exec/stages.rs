@@ -271,7 +271,7 @@ impl<'a> Stages<'a> {
         let bytes: EachValue<_> = (0..last).map(bytes_of).collect();
         self.with_buffers(&bytes, &mut |buffers, spare| {
             let mut operands = self.operands.clone();
-            let mut before: EachValue<_> = buffers.iter().map(|_| Slide::default()).collect();
+            let mut before = bands.empty_buffers();
             let run = |stage: usize, operands: &Operands, id, positions: Range<usize>| {
                 let part: Part = Some((id, (positions.start, positions.len())));
                 if !positions.is_empty() {

@@ -21,6 +21,10 @@ const LINE_BUFFER_BYTES: usize = L2_BYTES / 2;
 /// as a rule of thumb 192 rows repay that.
 const LEAST_ROWS: usize = 8 * ROW_GRAIN;
 
+/// The fewest lines that a band computes of a value for each one that it moves to the front of the buffer. Moving a
+/// line takes a fifth as long as a depthwise filter of it, so this keeps that to a twentieth.
+const FRESH_PER_REUSED: usize = 4;
+
 /// Something for each stored value.
 pub(crate) type EachValue<T> = ArrayVec<T, MAX_STORED_VALUES>;
 
@@ -96,6 +100,9 @@ impl<'a> Bands<'a> {
             .iter()
             .filter_map(|&id| Some((id, last.grain_between_blocks(id)?)));
         let (along, grain) = choices.min_by_key(bytes_in_middle)?;
+        while count > 2 && cut((along, grain), count).moves_many_lines() {
+            count -= count.div_ceil(4);
+        }
         loop {
             let mut bands = cut((along, grain), count);
             (0..bands.count()).for_each(|band| bands.make_room_for(band));
@@ -116,6 +123,22 @@ impl<'a> Bands<'a> {
         let most_bands = rows.map(|rows| rows / LEAST_ROWS).min().unwrap_or(usize::MAX).max(1);
         let for_cache = whole_bytes.div_ceil(LINE_BUFFER_BYTES).min(most_bands);
         for_cache.max(whole_bytes.div_ceil(room.max(1)))
+    }
+
+    /// Whether the bands are so short that much of their time would go to sliding the buffers.
+    fn moves_many_lines(&self) -> bool {
+        let middle = (self.count() / 2).max(1);
+        let before = self.slides(middle - 1, &self.empty_buffers());
+        let moves_many = |(slide, before): (&Slide, &Slide)| {
+            slide.reused.start != before.held().start
+                && FRESH_PER_REUSED * slide.reused.len() > slide.fresh.len()
+        };
+        self.count() > 1 && self.slides(middle, &before).iter().zip(&before).any(moves_many)
+    }
+
+    /// The state of the buffers before any band.
+    pub(crate) fn empty_buffers(&self) -> EachValue<Slide> {
+        self.values.iter().map(|_| Slide::default()).collect()
     }
 
     /// The bytes of all the line buffers.
@@ -139,8 +162,7 @@ impl<'a> Bands<'a> {
 
     /// A thread may start at any band with empty buffers, which is when the most lines are needed.
     fn make_room_for(&mut self, band: usize) {
-        let empty: EachValue<_> = self.values.iter().map(|_| Slide::default()).collect();
-        for (value, slide) in self.slides(band, &empty).iter().enumerate() {
+        for (value, slide) in self.slides(band, &self.empty_buffers()).iter().enumerate() {
             self.capacities[value] = self.capacities[value].max(slide.held().len());
         }
     }
