@@ -4,6 +4,7 @@ use super::nest::DimId;
 use super::picking::{Bound, MOST_BOUNDS};
 use super::{LoopRange, Reader};
 use crate::tile::Interior;
+use crate::types::order::RUN;
 use crate::types::scratch::IS_SMALL;
 use arrayvec::ArrayVec;
 use core::ops::Range;
@@ -102,12 +103,14 @@ impl Reader<'_> {
         let (row_words, tap_words) = (rows.pitch / WORD_BITS, taps.pitch / WORD_BITS);
         let (mut first_read, mut last_read, mut read) = (taps.len, 0, 0);
         let mut whole = (0, rows.len);
+        let mut taps_inside = ArrayVec::<_, RUN>::new();
         self.each_tap(bounds, ranges, row_dim, &mut |tap, inside| {
             if inside.is_empty() {
                 words[tap * tap_words] = 0;
             } else {
                 (first_read, last_read, read) = (first_read.min(tap), tap, read + 1);
                 whole = (whole.0.max(inside.start), whole.1.min(inside.end));
+                taps_inside.push((tap, inside));
             }
         });
         let mut done = if read == taps.len { rows.len } else { 1 };
@@ -116,12 +119,10 @@ impl Reader<'_> {
             words.copy_within(..more * row_words, done * row_words);
             done += more;
         }
-        self.each_tap(bounds, ranges, row_dim, &mut |tap, inside| {
-            if !inside.is_empty() {
-                let outside = (0..inside.start).chain(inside.end..rows.len);
-                outside.for_each(|row| words[tap * tap_words + row * row_words] = 0);
-            }
-        });
+        for (tap, inside) in &taps_inside {
+            let outside = (0..inside.start).chain(inside.end..rows.len);
+            outside.for_each(|row| words[tap * tap_words + row * row_words] = 0);
+        }
         let whole_if = |is_so: bool| if is_so && whole.0 < whole.1 { whole } else { (0, 0) };
         Interior {
             whole_rows: whole_if(read == taps.len),

@@ -466,11 +466,11 @@ fn apply<T: Copy>(lanes: &mut [T], function: fn(T) -> T) {
 }
 
 /// Makes the optimizer compute an address where it is written. It would move the step of a loop past
-/// the test that ends it, which takes a second jump.
+/// the test that ends it, which takes a second jump. Other targets prefetch nothing, and must be free to drop the address.
 #[inline(always)]
 #[allow(unused_mut, clippy::pointers_in_nomem_asm_block)]
 pub fn settled(mut address: *const u8) -> *const u8 {
-    #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
     // SAFETY: there is no instruction.
     unsafe {
         core::arch::asm!("/* {0} */", inout(reg) address, options(nomem, nostack, preserves_flags));

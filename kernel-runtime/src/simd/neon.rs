@@ -300,11 +300,11 @@ impl<const EXTENSION: u8> Simd for Neon<EXTENSION> {
 
     #[inline(always)]
     fn try_store_rounded<D: Width>(self, to: Out<D>, v: [F32; 8], zero: i32) -> bool {
-        let (mut greatest, mut codes) = (self.f32(0.0), [self.i32(0); 8]);
-        for (code, v) in codes.iter_mut().zip(v) {
-            (greatest, *code) = (greatest.max(v.abs()), self.round_f32(v));
-        }
-        if (!greatest.less(self.f32(f32::INFINITY))).any() {
+        let mut codes = [self.i32(0); 8];
+        each!(i < 8 => codes[i] = self.round_f32(v[i]));
+        // The sum is finite only if each number is. If it overflows, the slow store gives the same codes.
+        let sum = ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]));
+        if (sum - sum).is_nan().any() {
             return false;
         }
         self.store_narrow(to, codes, zero);

@@ -233,7 +233,6 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
     unsafe fn corrections<K: Words>(&self, index: GroupIndex, bias: i32) -> Sums<S, R, V> {
         let s = self.s;
         let groups = &self.job.groups;
-        let mut sums = [[s.i32(0); V]; R];
         let left_zeros = groups.left_zeros.from(index.in_left_parameters, 0);
         let right_zeros = groups.right_zeros.from(index.in_others, 0);
         let row_sums = groups.row_sums.from(index.in_others, 0);
@@ -245,14 +244,19 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
             && left_zeros.n_stride == 0
             && groups.carried.is_none()
         {
+            let mut of_columns = [s.i32(0); V];
             if let Some(column_sums) = column_sums {
                 // SAFETY: each column has a sum for the group, and the rows share a zero point.
                 each!(v < V => unsafe {
-                    sums[0][v] = (s.i32(0) - self.splat(left_zeros.at)) * self.of_columns(column_sums, v)
+                    of_columns[v] = (s.i32(0) - self.splat(left_zeros.at)) * self.of_columns(column_sums, v)
                 });
             }
-            return [sums[0]; R];
+            // The optimizer would clear all the accumulators before the test, and then set them again.
+            simd::keep_apart();
+            return [of_columns; R];
         }
+
+        let mut sums = [[s.i32(0); V]; R];
 
         // `-zb Σ a`.
         // SAFETY: each row has a sum for the group, and each column that is not a part's a zero point.

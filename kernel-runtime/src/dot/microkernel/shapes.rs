@@ -173,9 +173,7 @@ unsafe fn run_rows<S: RoutineSimd, K: Words, const R: usize, const LEAST: usize,
         // Parts are always whole panels. As a constant, that saves a test at the end of each group.
         job.columns = V * S::LANES;
     }
-    // A last tile of two by two would wait for its own sums, and take as long as one of four rows.
-    let leaves_two_tiles = |left: usize| (R, V, LEAST) == (6, 2, 5) && matches!(left, 7 | 8);
-    while job.rows >= row + LEAST && !leaves_two_tiles(job.rows - row) {
+    while job.rows >= row + LEAST && !(LEAST == 5 && is_better_in_fours(R, V, job.rows - row)) {
         // SAFETY: the job now starts at the tile's columns, and has `LEAST` rows from `row`.
         unsafe {
             Tile::<S, R, V>::new(s, &job, row, LEAST, prefetches.of_tile::<R>(row)).run::<K>()
@@ -183,4 +181,16 @@ unsafe fn run_rows<S: RoutineSimd, K: Words, const R: usize, const LEAST: usize,
         row = s.opaque(row + R);
     }
     row
+}
+
+/// Whether the last rows are better taken by the tiles of four rows that follow those of `rows` by `vectors`.
+#[inline(always)]
+const fn is_better_in_fours(rows: usize, vectors: usize, left: usize) -> bool {
+    match (rows, vectors) {
+        // A last tile of two by two would wait for its own sums, and take as long as one of four rows.
+        (6, 2) => matches!(left, 7 | 8),
+        // The last three would take a tile with a row to spare.
+        (5, 4) => left == 8,
+        _ => false,
+    }
 }

@@ -7,7 +7,7 @@ use super::shapes::WIDEST_PANELS;
 use super::tile::{Sums, Tile};
 use super::{RunTable, Words};
 use crate::dot::WORD_BYTES;
-use crate::dot::panel::PANEL;
+use crate::dot::panel::{PANEL, ROW_BYTES};
 use crate::dot::side::Plane;
 use crate::simd::{self, Int, RoutineSimd};
 use crate::tile::fold::lane_numbers;
@@ -228,22 +228,34 @@ impl<S: RoutineSimd, const R: usize, const V: usize> Tile<'_, S, R, V> {
         if const { S::MULTIPLIES_BY_LANE && (K::IS_FLOAT || !Self::takes_squares::<K>()) }
             && (!K::IS_FLOAT || job.left.k_stride == WORD_BYTES as isize)
         {
-            while steps >= loaded_steps {
-                let mut words = [s.i32(0); R];
-                // SAFETY: each row has `loaded_steps` more steps, whose words follow one another.
-                unsafe {
-                    each!(r < R => words[r] = simd::load(s, rows[r].offset(left_offset), 0));
-                    // The lane is a part of the instruction, and the optimizer would not unroll so long a loop.
-                    macro_rules! steps_from_lanes {
-                        ($($lane:literal)*) => {$(if $lane % halves.count == 0 {
-                            right = self.add_step::<K>(sums, LeftWords::InLane(&words, $lane), right, halves);
-                        })*};
+            macro_rules! add_loaded_steps {
+                ($k_stride:expr) => {{
+                    right.k_stride = $k_stride;
+                    let end = left_offset + (WORD_BYTES * LOADED_WORDS * (steps / loaded_steps)) as isize;
+                    while left_offset != end {
+                        let mut words = [s.i32(0); R];
+                        // SAFETY: each row has `loaded_steps` more steps, whose words follow one another.
+                        unsafe {
+                            each!(r < R => words[r] = simd::load(s, rows[r].offset(left_offset), 0));
+                            // The lane is a part of the instruction, and the optimizer would not unroll so long a loop.
+                            steps_from_lanes!(words, 0 1 2 3);
+                        }
+                        left_offset = s.opaque(left_offset as usize + WORD_BYTES * LOADED_WORDS) as isize;
                     }
-                    steps_from_lanes!(0 1 2 3);
-                }
-                left_offset = s.opaque(left_offset as usize + WORD_BYTES * LOADED_WORDS) as isize;
-                steps = s.opaque(steps - loaded_steps);
+                }};
             }
+            macro_rules! steps_from_lanes {
+                ($words:ident, $($lane:literal)*) => {$(if $lane % halves.count == 0 {
+                    right = self.add_step::<K>(sums, LeftWords::InLane(&$words, $lane), right, halves);
+                })*};
+            }
+            // In packed panels, each load has its step as a constant offset.
+            if const { R > 2 } && right.k_stride == ROW_BYTES as isize {
+                add_loaded_steps!(ROW_BYTES as isize)
+            } else {
+                add_loaded_steps!(job.right.k_stride)
+            }
+            steps %= loaded_steps;
             if steps == 0 {
                 return;
             }
