@@ -206,6 +206,7 @@ pub(super) fn multiply(
         panels: progress.panels,
         columns: progress.written_columns,
         lone_half: None,
+        ends_in_half: progress.ends_in_half,
         epilogue: None,
         first_column: 0,
         next_job_offset: 0,

@@ -14,6 +14,8 @@ pub(super) struct Progress {
     pub(super) written_columns: usize,
     /// See [`Job::lone_half`](super::microkernel::Job::lone_half).
     pub(super) lone_half: Option<usize>,
+    /// See [`Job::ends_in_half`](super::microkernel::Job::ends_in_half).
+    pub(super) ends_in_half: bool,
     /// The elements from the first result to past the last.
     pub(super) extent: usize,
     /// The start of the first panel. The buffer has `extent` elements from here, and the spare rows.
@@ -52,6 +54,7 @@ impl Progress {
             written_columns,
             lone_half: Some(lead / DENSE_GRAIN * DENSE_GRAIN)
                 .filter(|first| columns.min(PANEL) <= first + DENSE_GRAIN && product.k_len <= LAP),
+            ends_in_half: columns + DENSE_GRAIN <= panels * PANEL,
             extent,
             results: results.items(extent + product.spare_rows() * product.pitch),
             opens_lap: in_group.is_multiple_of(LAP) || tile.k.start == tile.summed.start,

@@ -175,6 +175,12 @@ impl StagedRanges {
     pub(super) fn is_empty(&self) -> bool {
         *self == Self::default()
     }
+
+    /// Whether what has been staged is as large as some other ranges.
+    #[inline]
+    pub(super) fn has_lens(&self, lines: LoopRange, k: LoopRange) -> bool {
+        (self.lines[1], self.k[1]) == (lines.len, k.len)
+    }
 }
 
 /// The arrays of one side, at a position of the outer loops.

@@ -154,6 +154,7 @@ fn job(
     };
     Job {
         lone_half: None,
+        ends_in_half: false,
         epilogue: None,
         first_column: 0,
         rows: progress.rows,

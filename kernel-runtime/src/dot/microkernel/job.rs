@@ -19,6 +19,8 @@ pub(crate) struct Job<'a> {
     pub(crate) columns: usize,
     /// If only one half of the first panel has columns that count, the first column of that half.
     pub(crate) lone_half: Option<usize>,
+    /// Whether no column of the last panel's second half counts. It must be the same for each k block of a tile.
+    pub(crate) ends_in_half: bool,
     pub(crate) steps: usize,
     pub(crate) left: Plane,
     /// Takes the place of the rows of `left`, for a window. A job of integers then has one group.

@@ -109,8 +109,9 @@ unsafe fn multiply_panels<S: RoutineSimd, K: Words>(s: S, job: &Job, panels: Ran
                 (1, 4..) if K::IS_FLOAT => tiles!(8 by 1 from 1),
                 (..=2, 2..) => tiles!(4 by 2 from 2, 1 from 1),
                 // The last panel and a half take 12 + 3 + 1.
-                (_, 2) if K::IS_FLOAT && job.columns < job.panels * PANEL => {
-                    return tiles!(3 by 4 from 1);
+                (_, 2) if K::IS_FLOAT && job.ends_in_half => return tiles!(3 by 4 from 1),
+                (3.., 1) if const { K::ARE_SIGNED && S::SPREADS_BYTES } && job.ends_in_half => {
+                    return tiles!(1 by 8 from 3, 2 from 1);
                 }
                 // Words that are taken apart also need a mask, and each word beside its half:
                 // 8 + 4 + 1 + 1. Pairs hold two steps of each side: 8 + 4 + 2.
