@@ -5,18 +5,34 @@ use fastrand::Rng;
 use kernelsmith::{Backend, Error, Packed, Tensor, TensorMut, kernel, on_backend};
 
 kernel! {
-    fn finish(sum, bias, residual) { min(max(0.5 * (sum + bias) + residual, 0.0), 6.0) }
-
-    fn layer(x: f32[m, k], w: f32[n, k], bias: f32[n], residual: f32[m, n]) -> f32[m, n] {
-        finish(dot(k, x, w), bias, residual)
-    }
-    fn filter(x: f32[t, c], taps: f32[s, c], bias: f32[c], residual: f32[t, c]) -> f32[t, c] {
-        finish(dot(s, x[t = t + s - 1, else 0.0], taps), bias, residual)
-    }
-    fn finish_alone(sums: f32[m, n], bias: f32[n], residual: f32[m, n]) -> f32[m, n] { finish(sums, bias, residual) }
     fn layer_alone(x: f32[m, k], w: f32[n, k]) -> f32[m, n] { dot(k, x, w) }
     fn filter_alone(x: f32[t, c], taps: f32[s, c]) -> f32[t, c] { dot(s, x[t = t + s - 1, else 0.0], taps) }
 }
+
+/// Declares a module with the kernels that end in an epilogue, and one that is only that.
+macro_rules! kernels_ending_in {
+    ($module:ident, |$sum:ident, $bias:ident, $residual:ident| $($epilogue:tt)*) => {
+        mod $module {
+            kernelsmith::kernel! {
+                fn finish($sum, $bias, $residual) { $($epilogue)* }
+
+                pub fn layer(x: f32[m, k], w: f32[n, k], bias: f32[n], residual: f32[m, n]) -> f32[m, n] {
+                    finish(dot(k, x, w), bias, residual)
+                }
+                pub fn filter(x: f32[t, c], taps: f32[s, c], bias: f32[c], residual: f32[t, c]) -> f32[t, c] {
+                    finish(dot(s, x[t = t + s - 1, else 0.0], taps), bias, residual)
+                }
+                pub fn finish_alone(sums: f32[m, n], bias: f32[n], residual: f32[m, n]) -> f32[m, n] {
+                    finish(sums, bias, residual)
+                }
+            }
+        }
+    };
+}
+
+// The microkernels have code for the first order of operations. The second goes through the stack.
+kernels_ending_in!(usual, |sum, bias, residual| min(max(0.5 * sum + bias + residual, 0.0), 6.0));
+kernels_ending_in!(unusual, |sum, bias, residual| max(min(sum + residual, 6.0) * bias, 0.0));
 
 /// Numbers of which some are not finite, or are -0.
 fn rough_noise(len: usize, random: &mut Rng) -> Vec<f32> {
@@ -32,13 +48,19 @@ fn promised_bits(numbers: &[f32]) -> Vec<Option<u32>> {
 
 #[test]
 fn each_kernel_matches_the_reference() {
-    verified(&[LAYER, FILTER]);
+    verified(&[usual::LAYER, usual::FILTER, unusual::LAYER, unusual::FILTER]);
 }
 
 #[test]
 fn a_fused_epilogue_has_the_bits_of_a_kernel_of_its_own() -> Result<(), Error> {
     let mut random = Rng::with_seed(1);
-    for round in 0..150 {
+    for round in 0..300 {
+        // Calls the kernel of this name that has the round's epilogue.
+        macro_rules! call {
+            ($kernel:ident $arguments:tt) => {
+                if round % 2 == 0 { usual::$kernel $arguments } else { unusual::$kernel $arguments }
+            };
+        }
         let is_filter = round % 3 == 0;
         let m = [1, 2, 5, 6, 13, 50, 250][random.usize(..7)];
         let n = [1, 8, 16, 21, 24, 32, 37, 40, 64, 100, 144][random.usize(..11)];
@@ -59,15 +81,15 @@ fn a_fused_epilogue_has_the_bits_of_a_kernel_of_its_own() -> Result<(), Error> {
             false => layer_alone(x, w, view_mut(&mut sums, &[m, n]))?,
         }
         let output = view_mut(&mut expected, &padded).slice(1, ..n)?;
-        finish_alone(view(&sums, &[m, n]), &bias, residual, output)?;
+        call!(finish_alone(view(&sums, &[m, n]), &bias, residual, output))?;
 
         for backend in Backend::available() {
             let mut y = vec![9.0_f32; expected.len()];
             let output = on_backend(backend, view_mut(&mut y, &padded).slice(1, ..n)?);
             match round % 3 {
-                0 => filter(x, w, &bias, residual, output)?,
-                1 => layer(x, w, &bias, residual, output)?,
-                _ => layer(x, &Packed::new(w, 1)?, &bias, residual, output)?,
+                0 => call!(filter(x, w, &bias, residual, output))?,
+                1 => call!(layer(x, w, &bias, residual, output))?,
+                _ => call!(layer(x, &Packed::new(w, 1)?, &bias, residual, output))?,
             }
             assert!(promised_bits(&y) == promised_bits(&expected), "round {round} on {backend}");
         }
@@ -85,7 +107,7 @@ fn only_operands_with_dense_rows_are_finished_in_registers() -> Result<(), Error
         let storages = inputs.map(|input| input.storage());
         let output = TensorMut::new(view_mut(&mut y, &[64, 64]));
         let prepared =
-            LAYER.configure(&storages, &storages[..1], &[])?.prepare(&inputs, &[output])?;
+            usual::LAYER.configure(&storages, &storages[..1], &[])?.prepare(&inputs, &[output])?;
         let plan = prepared.explain().to_string();
         assert_eq!(plan.contains("in registers"), is_fused, "{plan}");
     }

@@ -13,6 +13,19 @@ use kernelsmith::{
 kernel! {
     fn scale_rows(x: f32[m, k], scale: f32[m]) -> f32[m, k] { x * scale + 1.0 }
     fn sum_pixels(x: f32[n, p, c]) -> f32[n, c] { sum_over(p, x) }
+
+    fn around(x, h, w, r, s) { x[h = h + r - 1, w = w + s - 1, else 0.0] }
+    fn filter(x: f32[h, w, c], taps: f32[r, s, c]) -> f32[h, w, c] { dot([r, s], around(x, h, w, r, s), taps) }
+    fn filter_and_add(x: f32[h, w, c], taps: f32[r, s, c], skip: f32[h, w, c]) -> f32[h, w, c] {
+        dot([r, s], around(x, h, w, r, s), taps) + skip
+    }
+    fn filter_by_phase(x: affine<u8>[h, w, c], taps: affine<u8>[p, s, c]) -> f32[h, w, c] {
+        dot(s, x[w = w + s - 1, else 0.0], taps[p = h % len(p)])
+    }
+    fn filter_and_gate(x: f32[h, w, c], taps: f32[r, s, c], skip: f32[h, w, c]) -> f32[h, w, c] {
+        let sum = dot([r, s], around(x, h, w, r, s), taps);
+        sum * abs(sum) - skip
+    }
 }
 
 const CHANNELS: [usize; 12] = [2, 3, 4, 8, 12, 16, 24, 32, 40, 64, 72, 128];
@@ -121,7 +134,9 @@ impl Window {
         let dilation = if random.usize(..6) == 0 { 2 } else { 1 };
         // A long line is split into an interior and its ends.
         let longest = if channels < 16 && random.bool() { 200 } else { 40 };
-        let [h, w] = [(0, 6), (1, longest)]
+        // The lines between the top and the bottom of a tall image are taken together.
+        let tallest = if random.usize(..3) == 0 { 20 } else { 6 };
+        let [h, w] = [(0, tallest), (1, longest)]
             .map(|(axis, most)| ((taps[axis] - 1) * dilation + random.isize(1..most)) as usize);
         Self {
             image: [random.usize(1..=2), h, w, channels],
@@ -167,12 +182,22 @@ impl Window {
 /// each of its groups.
 fn check_convolution(
     random: &mut Rng,
+    dtypes: [Dtype; 2],
+    [groups, group_inputs, group_outputs]: [usize; 3],
+    workers: &Workers,
+) -> Result<(), Error> {
+    let window = Window::draw(random, groups * group_inputs);
+    check_convolution_over(&window, random, dtypes, [groups, group_inputs, group_outputs], workers)
+}
+
+fn check_convolution_over(
+    window: &Window,
+    random: &mut Rng,
     [dtype, filter_dtype]: [Dtype; 2],
     [groups, group_inputs, group_outputs]: [usize; 3],
     workers: &Workers,
 ) -> Result<(), Error> {
     let (channels, outputs) = (groups * group_inputs, groups * group_outputs);
-    let window = Window::draw(random, channels);
     let [r, s] = window.taps.map(|len| len as usize);
     let x = Operand::new(random, dtype, &window.image);
     let filters = Operand::new(random, filter_dtype, &[outputs, r, s, group_inputs]);
@@ -216,6 +241,68 @@ fn depthwise_and_grouped_convolutions_equal_a_plain_loop() -> Result<(), Error> 
         let dtype = if random.usize(..3) == 0 { Dtype::U8 } else { Dtype::F32 };
         check_convolution(&mut random, [dtype; 2], channels, &workers)
     })
+}
+
+#[test]
+fn depthwise_filters_past_the_room_for_their_tables_equal_a_plain_loop() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(8), Workers::new(2).unwrap());
+    let cases = [
+        // More channels than the padding has, and a last block that moves back into the pass before.
+        ([1, 7, 6, 517], [3, 3], 1, [1, 1, 1, 1]),
+        // More sets of rows at the edges than there are tables.
+        ([1, 6, 44, 24], [1, 41], 1, [0, 20, 0, 20]),
+        // Tables that fill the room, of taps that do not slide.
+        ([1, 15, 17, 40], [13, 13], 3, [6, 6, 6, 6]),
+        // Inputs that no row reads.
+        ([1, 12, 19, 32], [3, 1], 2, [1, 0, 1, 0]),
+    ];
+    for (image, taps, stride, pads) in cases {
+        let window = Window { image, taps, strides: [stride; 2], dilations: [1; 2], pads };
+        for dtype in [Dtype::F32, Dtype::U8] {
+            check_convolution_over(&window, &mut random, [dtype; 2], [image[3], 1, 1], &workers)?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn each_line_of_a_depthwise_filter_gets_its_own_epilogue() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(9), Workers::new(2).unwrap());
+    for shape @ [_, _, channels] in [[9, 5, 8], [12, 14, 40], [6, 9, 64]] {
+        let [x, skip] = [(); 2].map(|()| Operand::new(&mut random, Dtype::F32, &shape));
+        let taps = Operand::new(&mut random, Dtype::F32, &[3, 3, channels]);
+        let inputs = [x.tensor()?, taps.tensor()?, skip.tensor()?];
+        let run =
+            |kernel, inputs| run_everywhere(kernel, inputs, &[], (Dtype::F32, &shape), &workers);
+        let sums = run(FILTER, &inputs[..2])?;
+        let each = || sums.iter().zip(&skip.numbers);
+        let added: Vec<_> = each().map(|(sum, skip)| sum + skip).collect();
+        let gated: Vec<_> = each().map(|(sum, skip)| sum * sum.abs() - skip).collect();
+        assert_eq!(run(FILTER_AND_ADD, &inputs)?, added, "{shape:?}");
+        assert_eq!(run(FILTER_AND_GATE, &inputs)?, gated, "{shape:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn each_line_of_a_depthwise_filter_looks_up_its_own_weights() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(10), Workers::new(2).unwrap());
+    let (shape @ [_, width, channels], phases) = ([9, 12, 32], 4);
+    let x = Operand::new(&mut random, Dtype::U8, &shape);
+    let taps = Operand::new(&mut random, Dtype::U8, &[phases, 3, channels]);
+    let inputs = [x.tensor()?, taps.tensor()?];
+    let y = run_everywhere(FILTER_BY_PHASE, &inputs, &[], (Dtype::F32, &shape), &workers)?;
+    for (number, &result) in y.iter().enumerate() {
+        let (line, column, c) =
+            (number / channels / width, number / channels % width, number % channels);
+        let inside = (0..3).filter(|s| (1..=width).contains(&(column + s)));
+        let term = |s: usize| {
+            x.numbers[number + s * channels - channels]
+                * taps.numbers[(line % phases * 3 + s) * channels + c]
+        };
+        assert_eq!(result, inside.map(term).sum::<f32>(), "{number}");
+    }
+    Ok(())
 }
 
 #[test]

@@ -297,3 +297,25 @@ impl<'a> Epilogue<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::EpilogueFunction::{Add, AtLeast, AtMost, Mul};
+    use super::*;
+
+    const SHARED: Matrix =
+        Matrix { at: core::ptr::null_mut(), row_bytes: 0, column_bytes: WORD_BYTES };
+    const VARYING: Matrix = Matrix { row_bytes: 64, ..SHARED };
+
+    #[test]
+    fn the_epilogues_of_common_layers_fit_the_sequence() {
+        let relu6 = [(Add, SHARED), (AtLeast, SHARED), (Add, SHARED), (AtMost, SHARED)];
+        let residual_and_relu = [(Add, SHARED), (Add, VARYING), (AtLeast, SHARED), (Add, SHARED)];
+        let batch_norm = [(Mul, SHARED), (Add, SHARED)];
+        for ops in [&relu6[..], &residual_and_relu, &batch_norm, &[(Add, VARYING)], &[]] {
+            assert!(Sequence::of(ops).is_some());
+        }
+        assert!(Sequence::of(&[(AtMost, SHARED), (AtLeast, SHARED)]).is_none());
+        assert!(Sequence::of(&[(Mul, VARYING)]).is_none());
+    }
+}

@@ -6,7 +6,7 @@
 
 use super::executor::Executor;
 use crate::plan::Line;
-use crate::plan::array::ArrayId;
+use crate::plan::array::{Array, ArrayId};
 use crate::plan::instruction::{Advance, BodyId, Instruction, Route, TileOperand, TileOperands};
 use crate::read::nest::{ArrayKind, DimId, LoopId};
 use crate::tile::{Tile, TileFn};
@@ -125,7 +125,10 @@ impl<'a> Executor<'a> {
 
     /// The bytes that an array moves by from line to line, if they are whole and always the same.
     pub(super) fn bytes_between_lines(&self, offer: Offer<'_>, array: ArrayId) -> Option<isize> {
-        let strides = &self.plan.array(array).strides;
+        let Array { strides, looked_up, bordered, .. } = self.plan.array(array);
+        if looked_up.has(offer.dim) || bordered.has(offer.dim) {
+            return None;
+        }
         let step = strides.step(self.plan.nest, offer.id)?;
         (strides.dtype.bits() > 4 || step % 2 == 0).then(|| strides.dtype.byte_of(step))
     }

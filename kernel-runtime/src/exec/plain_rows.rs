@@ -9,7 +9,7 @@ use crate::tile::{Picked, PlainRows, Pointer};
 
 impl Executor<'_> {
     /// The [plain rows](crate::tile::Tile::plain_rows) of the present tile, once its operands have been pointed.
-    /// They hold for any later `lines` too. With a map, the loop must have one more line after those.
+    /// They hold for any later `lines` too. If the rows are short, the loop must have one more line after those.
     pub(super) fn plain_rows(
         &self,
         reduction: &TileCall,

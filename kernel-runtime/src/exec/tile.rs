@@ -2,7 +2,7 @@
 
 use super::executor::Executor;
 use super::joined;
-use super::lines::LaterLines;
+use super::lines::{LaterLines, Offer};
 use crate::plan::array::Lanes;
 use crate::plan::instruction::{Route, TileCall, TileOperand, TileOperands};
 use crate::plan::{MapStrategy, Tiling};
@@ -15,7 +15,7 @@ use crate::types::program::StepKind;
 use crate::types::scratch::IS_SMALL;
 use core::cell::RefCell;
 
-impl Executor<'_> {
+impl<'a> Executor<'a> {
     /// Sets the scale and the zero point of each quantized operand, which no instruction changes,
     /// and empties the caches of lookups.
     pub(super) fn set_parameters(&mut self) {
@@ -104,10 +104,9 @@ impl Executor<'_> {
             self.point(map.operands);
             let extent @ [_, cols, _] =
                 self.extent_of(self.plan.tiling(steps[reduction.step].frame));
-            // Short rows reach into the next line, so the loop's last is on its own.
             let operands = [reduction.operands, map.operands];
-            let lines = offer
-                .and_then(|offer| self.later_lines(offer, &operands, usize::from(cols < CHUNK)));
+            let lines =
+                offer.and_then(|offer| self.later_lines_of_calls(offer, reduction, &operands));
             let plain_rows = self.plain_rows(reduction, Some(map), extent, lines.as_ref());
             // A short row that is not padded takes a masked store.
             if cols >= CHUNK || plain_rows.padded != 0 && self.plan.has_picks() {
@@ -122,16 +121,23 @@ impl Executor<'_> {
     #[inline]
     pub(super) fn call_tile(&mut self, call: &TileCall) {
         self.point(call.operands);
-        match self.offer.take() {
-            Some(offer)
-                if !IS_SMALL
-                    && call.is_plain()
-                    && matches!(self.plan.outline.strategy, MapStrategy::Tile) =>
-            {
-                self.call_pointed(call, None, self.later_lines(offer, &[call.operands], 0).as_ref())
-            }
-            _ => self.call_pointed(call, None, None),
-        }
+        let is_plain = call.is_plain() && matches!(self.plan.outline.strategy, MapStrategy::Tile);
+        let offer = self.offer.take().filter(|_| !IS_SMALL && is_plain);
+        let lines =
+            offer.and_then(|offer| self.later_lines_of_calls(offer, call, &[call.operands]));
+        self.call_pointed(call, None, lines.as_ref());
+    }
+
+    /// The later lines for the operands of a call, and of any map that it runs. The [padded](PlainRows::padded) rows
+    /// of a window may reach into the next line, so with short rows the loop keeps its last.
+    fn later_lines_of_calls(
+        &self,
+        offer: Offer<'a>,
+        call: &TileCall,
+        operands: &[TileOperands],
+    ) -> Option<LaterLines<'a>> {
+        let tiling = self.plan.tiling(self.call.request.program.steps[call.step].frame);
+        self.later_lines(offer, operands, usize::from(self.range(tiling.cols).len < CHUNK))
     }
 
     /// The same, once its operands have been pointed. If it is to run the last map too, `with_map` has that and the plain
