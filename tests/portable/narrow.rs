@@ -22,6 +22,9 @@ kernel! {
     fn filter_by_phase(x: affine<u8>[h, w, c], taps: affine<u8>[p, s, c]) -> f32[h, w, c] {
         dot(s, x[w = w + s - 1, else 0.0], taps[p = h % len(p)])
     }
+    fn filter_by_image(x: f32[n, h, w, c], taps: f32[n, r, s]) -> f32[n, h, w, c] {
+        dot([r, s], around(x, h, w, r, s), taps * 2.0)
+    }
     fn filter_and_gate(x: f32[h, w, c], taps: f32[r, s, c], skip: f32[h, w, c]) -> f32[h, w, c] {
         let sum = dot([r, s], around(x, h, w, r, s), taps);
         sum * abs(sum) - skip
@@ -305,6 +308,28 @@ fn each_line_of_a_depthwise_filter_looks_up_its_own_weights() -> Result<(), Erro
     Ok(())
 }
 
+/// The top row of each filter lies outside an image of one line, and zero times infinity is a NaN.
+#[test]
+fn computed_weights_outside_an_image_touch_only_that_image() -> Result<(), Error> {
+    let (shape, image_len) = ([6, 1, 8, 32], 8 * 32);
+    let (x, mut y) = (vec![1.0_f32; 6 * image_len], vec![0.0_f32; 6 * image_len]);
+    for (backend, spoiled) in Backend::available().flat_map(|backend| [0, 1].map(|n| (backend, n)))
+    {
+        let mut taps = [1.0_f32; 6 * 9];
+        taps[9 * spoiled] = f32::INFINITY;
+        let inputs = [View::new(&x, &shape)?, View::new(&taps, &[6, 3, 3])?].map(Tensor::new);
+        let output = TensorMut::new(ViewMut::new(&mut y, &shape)?);
+        let storages = inputs.each_ref().map(Tensor::storage);
+        let configured = FILTER_BY_IMAGE.configure(&storages, &[output.storage()], &[])?;
+        configured.with_backend(backend)?.run(&inputs, &mut [output])?;
+        for (n, image) in y.chunks(image_len).enumerate() {
+            let is_right = |&y: &f32| if n == spoiled { y.is_nan() } else { y == 4.0 || y == 6.0 };
+            assert!(image.iter().all(is_right), "image {n} on {backend}, with {spoiled} spoiled");
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn groups_that_share_a_vector_equal_a_plain_loop() -> Result<(), Error> {
     let (mut random, workers) = (Rng::with_seed(5), Workers::new(2).unwrap());
@@ -390,6 +415,35 @@ fn a_sum_over_pixels_has_the_bits_of_a_sum_along_a_row() -> Result<(), Error> {
                 assert_eq!([sum], along, "{pixels} pixels of {channels} channels");
             }
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_group_norm_has_the_same_bits_with_channels_last_as_with_channels_first() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(11), Workers::new(2).unwrap());
+    for [groups, len, side] in [[32, 4, 19], [16, 10, 9], [40, 2, 24], [17, 3, 5], [4, 8, 12]] {
+        let (channels, pixels) = (groups * len, side * side);
+        let shape = [2, side, side, channels];
+        let x = Operand::new(&mut random, Dtype::F32, &shape);
+        let [scale, bias] = [(); 2].map(|()| Operand::new(&mut random, Dtype::F32, &[channels]));
+        let inputs = [x.tensor()?, scale.tensor()?, bias.tensor()?];
+        let attributes = [("groups", Int(groups as i64)), ("epsilon", Attribute::Float(1e-5))];
+        let y =
+            run_everywhere(ops::GROUP_NORM, &inputs, &attributes, (Dtype::F32, &shape), &workers)?;
+
+        let channels_first = |numbers: &[f32]| -> Vec<f32> {
+            let place = |i: usize| {
+                let (n, c, pixel) = (i / pixels / channels, i / pixels % channels, i % pixels);
+                (n * pixels + pixel) * channels + c
+            };
+            (0..numbers.len()).map(|i| numbers[place(i)]).collect()
+        };
+        let (planes, mut expected) = (channels_first(&x.numbers), vec![0.0_f32; y.len()]);
+        let shape = [2, channels, pixels];
+        let (planes, output) = (View::new(&planes, &shape)?, ViewMut::new(&mut expected, &shape)?);
+        ops::group_norm(planes, &scale.numbers, &bias.numbers, output, groups as i32, 1e-5)?;
+        assert_eq!(channels_first(&y), expected, "{groups} groups of {len}");
     }
     Ok(())
 }

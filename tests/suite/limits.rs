@@ -7,6 +7,20 @@ kernel! {
     fn mirrored_chain(x: f32[t, k], up: f32[c, k], down: f32[o, c]) -> f32[t, o] where r = 3 {
         dot(c, sum_over(r, dot(k, x, up)[t = len(t) - 1 - abs(len(t) - 1 - abs(t + r - 1))]), down)
     }
+
+    fn shuffled_and_normalized(x: f32[h, w, c], b: f32[h, w, c]) -> f32[h, w, c] where r = 2, s = 2 {
+        let picked = x[h = (h * h + w + r) % len(h), w = (floor(b) as i32) + (c * c + s) % 7, else 0.0];
+        let sum = sum_over([r, s], picked * b);
+        let term = exp(sum - max_over(c, sum)) + x[c = (c * c + h) % len(c)];
+        let share = term / sum_over(c, term);
+        (share + mean_over(c, share)) / sqrt(mean_over(c, share * share))
+    }
+
+    fn around(x, h, w, r, s) { x[h = h + r - 1, w = w + s - 1, else 0.0] }
+    fn three_filters(x: f32[h, w, c], a: f32[r, s, c], b: f32[r, s, c], d: f32[r, s, c]) -> f32[h, w, c] {
+        let window = around(x, h, w, r, s);
+        dot([r, s], window, a) * dot([r, s], window, b) - dot([r, s], window, d)
+    }
 }
 
 /// Runs every part on the calling thread, as a pool may.
@@ -67,6 +81,15 @@ fn large_calls_fit_a_stack_of_128_kib() {
         let output = in_pool(&Here, view_mut(&mut y[..4000 * 64], &[4000, 64]));
         mirrored_chain(signal, weights, view(&x[..64 * 64], &[64, 64]), output).unwrap();
         assert!(y[..4000 * 64].iter().all(|&y| y == 3.0 * 64.0 * 64.0));
+        let (image, taps) =
+            (view(&x[..40 * 40 * 96], &[40, 40, 96]), view(&x[..9 * 96], &[3, 3, 96]));
+        let output = in_pool(&Here, view_mut(&mut y[..40 * 40 * 96], &[40, 40, 96]));
+        three_filters(image, taps, taps, taps, output).unwrap();
+        assert_eq!([0, 96, 41 * 96].map(|place| y[place]), [12.0, 30.0, 72.0]);
+        let image = view(&x[..40 * 40 * 64], &[40, 40, 64]);
+        let output = in_pool(&Here, view_mut(&mut y[..40 * 40 * 64], &[40, 40, 64]));
+        shuffled_and_normalized(image, image, output).unwrap();
+        assert!(y[..40 * 40 * 64].iter().all(|&y| y == 2.0));
     };
     std::thread::Builder::new().stack_size(128 << 10).spawn(calls).unwrap().join().unwrap();
 }

@@ -242,14 +242,14 @@ fn decode_packed_blocks(
 /// Copies a k block of a right side that is not packed to the buffer of floats, unless it is there.
 fn stage_right(product: &Product, tile: &ProductTile<'_>, pitch: usize, staged: &mut StagedRanges) {
     let &ProductTile { ref right, cols, k, scratch, .. } = tile;
-    let has_padding = staged.has_lens(cols, k);
+    let was_padded_before = staged.has_lens(cols, k);
     if !right.needs_staging(staged, cols, k) {
         return;
     }
     let floats = scratch.region(product.buffers.floats);
     let parameters = product.buffers.right.parameters_in(scratch);
     // Codes are dequantized where they are staged, with their padding.
-    let keeps_padding = has_padding && right.elements.strides.dtype.int_range().is_none();
+    let keeps_padding = was_padded_before && right.elements.strides.dtype.int_range().is_none();
     if cols.len < pitch && !keeps_padding {
         // The padding is read too. It lies in the last panel, so that panel is zeroed first.
         let panel_rows = floats.items::<[f32; PANEL]>(k.len * pitch / PANEL);

@@ -10,7 +10,7 @@ pub(super) struct Progress {
     pub(super) panels: usize,
     /// The columns of the panels, without any padding at their end.
     pub(super) columns: usize,
-    /// The columns that microkernels write: all those of the panels, or else half a panel fewer.
+    /// The most columns that microkernels write: all those of the panels, or else half a panel fewer.
     pub(super) written_columns: usize,
     /// See [`Job::lone_half`](super::microkernel::Job::lone_half).
     pub(super) lone_half: Option<usize>,
@@ -35,7 +35,7 @@ impl Progress {
         let rows = tile.rows.len;
         let columns = lead + tile.cols.len;
         let panels = columns.div_ceil(PANEL);
-        // Results that are read again must be whole vectors.
+        // A later k block reads the results in whole vectors, so an earlier one may not write a part of one.
         let is_written_once = tile.k.len == product.k_len && product.group() == product.k_len;
         let may_end_early = is_written_once || tile.epilogue.is_some();
         let written_columns =

@@ -13,7 +13,7 @@ use super::transposed::HeldLines;
 use crate::dot;
 use crate::plan::array::{Array, ArrayId};
 use crate::plan::instruction::{Advance, BodyId, Condition, Instruction, Sharing};
-use crate::plan::{Capacity, Line, Plan, Request};
+use crate::plan::{Capacity, Plan, Request, Statement};
 use crate::read::nest::{DimId, DimSet, LoopId, MAX_DIMS};
 use crate::read::{LoopRange, Reader};
 use crate::simd::{CHUNK, Simd};
@@ -208,9 +208,9 @@ impl<'a> Executor<'a> {
         self.run_instructions(self.plan.body(body));
     }
 
-    pub(super) fn run_instructions(&mut self, lines: &[Line]) {
-        for line in lines {
-            match line.instruction {
+    pub(super) fn run_instructions(&mut self, statements: &[Statement]) {
+        for statement in statements {
+            match statement.instruction {
                 Instruction::Loop { id, advance, sharing, body } => match self.fork {
                     Some(fork) if sharing != Sharing::Nothing => {
                         fork.share(self, (id, advance, body), sharing);
@@ -279,6 +279,7 @@ impl<'a> Executor<'a> {
             self.move_to(id, (start, len));
             self.offer = offer;
             self.run_body(body);
+            // An instruction that has taken the offer has moved the loop on.
             start = self.ranges[id.index()].0 + len;
         }
         self.enclosing_ranges[id.index()] = outer;

@@ -11,6 +11,7 @@ use arrayvec::ArrayVec;
 
 /// The joined taps that a cheap sum takes at a time. Each pass stores and loads the sums, which counts most on a Zen 3.
 /// But each tap is a stream of its own, and a Zen 5 prefetches two nearly twice as fast as all eight.
+/// Four is the compromise.
 const TAPS_PER_PASS: usize = 4;
 
 /// The most operands with looked-up rows that a map overruns: the corners of a bilinear filter.

@@ -88,7 +88,9 @@ impl Call<'_> {
         let bytes = role.buffer_bytes(plan) + Registers::of(plan).bytes();
         // An executor that forks stays on the stack under a copy of itself, which is as large. That of
         // a stage lies above the operands and the bindings of all the stages.
-        let shares_stack = role.fork.is_some() || self.machine.program.is_stage;
+        let shares_stack = role.fork.is_some()
+            || self.machine.program.is_stage
+            || bytes > MAX_STACK_SCRATCH / 2 && self.has_deep_stack(plan);
         let can_move_to_heap = shares_stack && cfg!(feature = "alloc");
         let most_on_stack =
             if can_move_to_heap { MAX_STACK_SCRATCH / 2 } else { MAX_STACK_SCRATCH };

@@ -5,13 +5,13 @@
 //! have the masks of the present one, if it can, and leaves the loop at the last that it has done.
 
 use super::executor::Executor;
-use crate::plan::Line;
+use crate::plan::Statement;
 use crate::plan::array::{Array, ArrayId};
 use crate::plan::instruction::{Advance, BodyId, Instruction, Route, TileOperand, TileOperands};
 use crate::read::nest::{ArrayKind, DimId, LoopId};
 use crate::tile::{Tile, TileFn};
 use crate::types::program::StreamId;
-use crate::types::scratch::IS_SMALL;
+use crate::types::scratch::{IS_SMALL, MAX_STACK_SCRATCH};
 use arrayvec::ArrayVec;
 
 /// The fewest positions in a loop that repay the search for lines.
@@ -26,8 +26,8 @@ pub(super) struct Offer<'a> {
     id: LoopId,
     dim: DimId,
     /// The instructions before the one that gets the offer. They place buffers, locate picks and stage inputs.
-    before: &'a [Line],
-    after: &'a [Line],
+    before: &'a [Statement],
+    after: &'a [Statement],
     /// The position after the loop's last.
     end: usize,
 }
@@ -35,7 +35,7 @@ pub(super) struct Offer<'a> {
 impl Offer<'_> {
     /// Whether a buffer starts anew at each line.
     fn places(&self, id: ArrayId) -> bool {
-        self.before.iter().any(|line| match line.instruction {
+        self.before.iter().any(|statement| match statement.instruction {
             Instruction::Place { array, dims } => array == id && dims.has(self.dim),
             _ => false,
         })
@@ -71,21 +71,30 @@ impl<'a> Executor<'a> {
             return None;
         }
         let &[dim] = &*self.plan.nest.loops[id].dims else { return None };
-        let prepares = |line: &&Line| {
+        let prepares = |statement: &&Statement| {
             use Instruction::{Locate, Place, Stage};
-            matches!(line.instruction, Place { .. } | Locate(_) | Stage(_))
+            matches!(statement.instruction, Place { .. } | Locate(_) | Stage(_))
         };
-        let lines = self.plan.body(body);
-        let (before, work) = lines.split_at(lines.iter().take_while(prepares).count());
+        let statements = self.plan.body(body);
+        let (before, work) = statements.split_at(statements.iter().take_while(prepares).count());
         let (worker, after) = work.split_first()?;
         let offer = Offer { id, dim, before, after, end: start + len };
         let can_take_lines = match worker.instruction {
             Instruction::Tile(_) | Instruction::ReduceAndMap { .. } => after.is_empty(),
-            Instruction::MultiplyLanes { .. } => true,
+            Instruction::MultiplyLanes { .. } => self.has_stack_within_product(body),
             _ => false,
         };
         let suits = can_take_lines && self.plan.outline.output_loops.contains(&id);
         suits.then_some(offer)
+    }
+
+    /// Whether a body can run from within its lanewise product, whose tables stay on the stack meanwhile.
+    ///
+    /// A second product takes as much stack again, and so may staging. The promised stack has room for that only
+    /// beside a small scratch.
+    fn has_stack_within_product(&self, body: BodyId) -> bool {
+        let is_small = self.plan.outline.scratch <= MAX_STACK_SCRATCH / 4;
+        self.plan.products.len() == 1 && (is_small || !self.plan.may_stage_within(body))
     }
 
     /// The later lines that have the masks of the present one, for some operands that have been pointed at that.
@@ -99,8 +108,8 @@ impl<'a> Executor<'a> {
     ) -> Option<LaterLines<'a>> {
         let after_present = self.ranges[offer.id.index()].0 + 1;
         let mut count = offer.end.saturating_sub(after_present + withheld);
-        for line in offer.before {
-            if let Instruction::Locate(positions) = line.instruction {
+        for statement in offer.before {
+            if let Instruction::Locate(positions) = statement.instruction {
                 count = count.min(self.steps_with_same_masks(positions, offer.id, offer.dim));
             }
         }
@@ -169,8 +178,8 @@ impl<'a> Executor<'a> {
             self.run_instructions(after);
         }
         self.move_to(id, (self.ranges[id.index()].0 + 1, 1));
-        for line in before {
-            match line.instruction {
+        for statement in before {
+            match statement.instruction {
                 Instruction::Place { array, dims } => self.place(array, dims),
                 Instruction::Stage(operand) => self.stage(operand),
                 _ => {}

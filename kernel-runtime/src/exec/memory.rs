@@ -2,7 +2,7 @@
 //! heap.
 
 use super::Call;
-use crate::plan::Plan;
+use crate::plan::{Capacity, Plan};
 use crate::types::scratch::{MAX_STACK_SCRATCH, Scratch, with_stack_scratch};
 
 /// The most scratch that a call takes from the heap. It holds the scores of 24 queries over a
@@ -15,6 +15,13 @@ pub(super) const MAX_STACK_PLAN: usize =
     if cfg!(feature = "alloc") { 32 << 10 } else { MAX_STACK_SCRATCH };
 
 impl Call<'_> {
+    /// Whether a large plan and the tables of its routines leave the stack no room for the largest scratch.
+    pub(super) fn has_deep_stack(&self, plan: &Plan<'_>) -> bool {
+        let request = &self.request;
+        plan.keeps_tables_on_stack()
+            && request.bytes_to_plan(Capacity::new(request, 1)) > MAX_STACK_PLAN / 2
+    }
+
     /// Calls `work` with `bytes` of memory, from the stack if that is no more than `most_on_stack`.
     /// Without a heap, callers must not ask for more.
     pub(super) fn with_memory(

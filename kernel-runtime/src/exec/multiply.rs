@@ -182,7 +182,12 @@ impl<'a> Executor<'a> {
         let later = self.later_lines(offer, &[operands], 0)?;
         let bytes_of = |array: u16| self.bytes_between_lines(offer, ArrayId(array));
         let stays = |stream| self.plan.arrays_of(stream).all(|array| bytes_of(array) == Some(0));
-        if !stays(right) || !later.moves_only(left) {
+        // Computed weights move with their buffer, which only the tile's operands name.
+        let of_weights =
+            self.plan.operands[operands.range()].iter().filter(|of| of.stream == right);
+        let weights_stay =
+            stays(right) && of_weights.map(|of| of.array.0).all(|id| bytes_of(id) == Some(0));
+        if !weights_stay || !later.moves_only(left) {
             return None;
         }
         let Some(epilogue) = self.call.request.program.epilogue.filter(|_| finishes) else {

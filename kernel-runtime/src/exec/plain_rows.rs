@@ -97,7 +97,7 @@ impl Executor<'_> {
         tap_offsets.iter().fold(rows, |padded, &offset| {
             let to_end = end.addr().wrapping_sub(start.wrapping_offset(offset).addr()) as isize;
             let room = to_end.saturating_sub(chunk_bytes);
-            // A tap that starts at the end or past it is outside, and is not read.
+            // A tap that starts at the end or past it is outside, and is not read. In an earlier line it may be inside.
             if to_end <= 0 && later_lines == 0 || room >= data.row.saturating_mul(rows as isize - 1)
             {
                 return padded;

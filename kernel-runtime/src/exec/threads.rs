@@ -109,10 +109,11 @@ fn share_outputs(fork: Fork<'_>, parent: &Executor<'_>, (id, advance, body): Loo
 /// Runs a loop that reduces, with whole spans on each thread. The parent adds the spans' totals in
 /// order, so no bit depends on the threads.
 fn share_spans(fork: Fork<'_>, parent: &mut Executor<'_>, (id, advance, body): Loop) {
-    let reductions = parent.plan.body(body).iter().filter_map(|line| match line.instruction {
-        Instruction::Merge { totals, .. } => Some(totals),
-        _ => None,
-    });
+    let reductions =
+        parent.plan.body(body).iter().filter_map(|statement| match statement.instruction {
+            Instruction::Merge { totals, .. } => Some(totals),
+            _ => None,
+        });
     let rows = reductions.clone().next().map_or(0, |totals| parent.count_results(totals));
     let results = || reductions.clone().flat_map(|totals| (0..rows).map(move |row| (totals, row)));
     let per_span = results().count();

@@ -2,7 +2,7 @@
 
 use super::array::{Array, Picks};
 use super::instruction::{Positions, TileOperand, Totals};
-use super::{AxisId, Binding, Line, Loop, Nest, Outline, Plan, Product, Tiling};
+use super::{AxisId, Binding, Loop, Nest, Outline, Plan, Product, Statement, Tiling};
 use alloc::vec::Vec;
 use arrayvec::ArrayVec;
 use core::ops::Deref;
@@ -85,7 +85,7 @@ macro_rules! cached_plan {
 cached_plan! {
     [lens: [usize; 16], axes: [AxisId; 16], loops: [Loop; 16], tables: [i32; 1024]]
     arrays: [Array; 24], first_arrays: [u16; 25], picks: [Picks; 4], tilings: [Tiling; 8],
-    numbers: [f64; 24], buffers: [Array; 10], lines: [Line; 64], body_starts: [u16; 32],
+    numbers: [f64; 24], buffers: [Array; 10], statements: [Statement; 64], body_starts: [u16; 32],
     operands: [TileOperand; 32], positions: [Positions; 6], totals: [Totals; 4],
     products: [Product; 3]
 }

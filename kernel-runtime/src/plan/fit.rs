@@ -12,6 +12,7 @@ use crate::read::nest::{InlineList, LoopId};
 use crate::simd::CHUNK;
 use crate::types::order::RUN;
 use crate::types::program::{FrameId, IntermediateId, StepKind};
+use crate::types::scratch::IS_SMALL;
 
 /// The most rows in a block whose lists are stored whole. Each block reads all of the other
 /// operands again, so more rows are better while they stay in cache. As a rule of thumb that is
@@ -40,6 +41,8 @@ pub(super) fn fit<'a>(schedule: &mut Schedule<'a>, code: &mut Code<'a>) -> Resul
             if fitter.fits(fitter.schedule.room.to_save_work.min(L2_BYTES))? {
                 return Ok(());
             }
+        } else if is_roomy && !IS_SMALL && fitter.shrink_written_taps()? {
+            return Ok(());
         }
     }
     Err(Failure::NoRoom)
@@ -185,6 +188,19 @@ impl Fitter<'_, '_> {
             }
         }
         self.fits(self.schedule.room.usual)
+    }
+
+    /// Lets the maps that write outputs take fewer taps at a time than a run, which is the least that a sum of their
+    /// frame takes. The last pass of a norm stages more operands than its sums do. It says whether the scratch fits.
+    fn shrink_written_taps(&mut self) -> Result<bool, Full> {
+        for taps in [RUN / 2, RUN / 4, CHUNK] {
+            self.schedule.most_written_taps = taps;
+            if self.fits(self.schedule.room.usual)? {
+                return Ok(true);
+            }
+        }
+        self.schedule.most_written_taps = usize::MAX;
+        Ok(false)
     }
 
     /// Halves whichever direction of any tile has the most grains, until the scratch fits.

@@ -1,9 +1,10 @@
 //! The instructions that a plan is lowered to.
 //!
 //! The executor has a present *range* of each loop, and a base address for each array. Only
-//! [`Loop`](Instruction::Loop) and [`Restart`](Instruction::Restart) change a range, and only
+//! [`Loop`](Instruction::Loop) and [`Restart`](Instruction::Restart) cut a range, and only
 //! [`Place`](Instruction::Place) changes a base. Every other instruction works on the present
-//! ranges, at the base of an array plus its strides times the start of each range.
+//! ranges, at the base of an array plus its strides times the start of each range. Some may then go on
+//! to later positions of the loop around them, which `exec/lines.rs` explains.
 //!
 //! The instructions are one flat list. The *body* of a loop or a condition is a slice of that list.
 //!

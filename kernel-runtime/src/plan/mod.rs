@@ -67,8 +67,8 @@ use array::{Array, ArrayId, Picks};
 pub(crate) use check::{PositionCheck, check};
 use core::ops::Range;
 pub(crate) use dense::MapStrategy;
-use instruction::{BodyId, Positions, TileOperand, Totals};
-pub(crate) use lower::{Capacity, Line};
+use instruction::{BodyId, Instruction, Positions, TileOperand, Totals};
+pub(crate) use lower::{Capacity, Statement};
 use lower::{Code, Full};
 pub(crate) use product::ProductPlanner;
 use schedule::Schedule;
@@ -131,7 +131,7 @@ pub(crate) struct Plan<'a> {
     pub(crate) numbers: &'a [f64],
     buffers: &'a [Array],
     /// The instructions, and where those of each body start.
-    lines: &'a [Line],
+    statements: &'a [Statement],
     body_starts: &'a [u16],
     pub(crate) operands: &'a [TileOperand],
     pub(crate) positions: &'a [Positions],
@@ -217,7 +217,7 @@ pub(crate) fn with_plan(
         tilings: schedule.tilings,
         numbers: schedule.numbers,
         buffers: &code.buffers,
-        lines: &code.lines,
+        statements: &code.statements,
         body_starts: &code.body_starts,
         operands: &code.operands,
         positions: &code.positions,
@@ -362,7 +362,21 @@ impl<'a> Plan<'a> {
     }
 
     #[inline]
-    pub(crate) fn body(&self, id: BodyId) -> &'a [Line] {
-        &self.lines[self.body_starts[id.index()].into()..self.body_starts[id.index() + 1].into()]
+    pub(crate) fn body(&self, id: BodyId) -> &'a [Statement] {
+        &self.statements
+            [self.body_starts[id.index()].into()..self.body_starts[id.index() + 1].into()]
+    }
+
+    /// Whether it has a lanewise product or lookups, whose routines take some 20 KiB of stack for their tables.
+    pub(crate) fn keeps_tables_on_stack(&self) -> bool {
+        let mut products = self.tilings.iter().filter_map(|tiling| tiling.multiplying);
+        products.any(|product| product.is_lanewise)
+            || self.picks.iter().any(|picks| !picks.picking.lookups.is_empty())
+    }
+
+    /// Whether a body or any later one stages an operand. Those that it encloses are among the later ones.
+    pub(crate) fn may_stage_within(&self, id: BodyId) -> bool {
+        let from_body = &self.statements[self.body_starts[id.index()].into()..];
+        from_body.iter().any(|statement| matches!(statement.instruction, Instruction::Stage(_)))
     }
 }

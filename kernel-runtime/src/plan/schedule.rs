@@ -155,6 +155,8 @@ pub(crate) struct Schedule<'a> {
     /// Whether tiles may take the forms that need more scratch: across rows, lanewise, from
     /// transposed lines or by lists of offsets. It is false only if those did not fit.
     pub(super) is_roomy: bool,
+    /// The most taps in a tile that writes outputs along a list, if that is fewer than the frame's sums take.
+    pub(super) most_written_taps: usize,
     pub(super) outline: Outline,
     /// The length of each dim.
     pub(super) lens: &'a mut [usize],
@@ -191,6 +193,7 @@ impl<'a> Schedule<'a> {
             binding,
             room,
             is_roomy: true,
+            most_written_taps: usize::MAX,
             outline,
             lens: &mut [],
             axes: InlineList::default(),

@@ -18,7 +18,7 @@ pub(super) fn apply(schedule: &mut Schedule<'_>, code: &mut Code<'_>) -> Result<
     schedule.outline.strategy = map_strategy(schedule, code, map).unwrap_or_default();
     if !IS_SMALL && let Some((earlier, reduction)) = fusible_reduction(schedule, code, place, map) {
         // No step between the two reads the results, so the reduction can wait for the map.
-        code.lines[place].instruction = Instruction::ReduceAndMap { reduction, map };
+        code.statements[place].instruction = Instruction::ReduceAndMap { reduction, map };
         code.remove_line(earlier);
     } else if !IS_SMALL && let Some(start) = start_of_fusible_epilogue(schedule, code, place) {
         code.wrap_rest_of_body(start, |body| Instruction::Epilogue { body })?;
@@ -27,17 +27,18 @@ pub(super) fn apply(schedule: &mut Schedule<'_>, code: &mut Code<'_>) -> Result<
     Ok(())
 }
 
-/// The line that calls a step's tile function, if just one does.
+/// The statement that calls a step's tile function, if just one does.
 fn only_call_of(code: &Code<'_>, step: StepId) -> Option<(usize, TileCall)> {
-    let mut calls =
-        code.lines.iter().enumerate().filter_map(|(place, line)| match line.instruction {
+    let mut calls = code.statements.iter().enumerate().filter_map(|(place, statement)| {
+        match statement.instruction {
             Instruction::Tile(call) if call.step == step => Some((place, call)),
             _ => None,
-        });
+        }
+    });
     calls.next().filter(|_| calls.next().is_none())
 }
 
-/// The line of a reduction across rows that can run as one with the last map, which is at `place`.
+/// The statement of a reduction across rows that can run as one with the last map, which is at `place`.
 fn fusible_reduction(
     schedule: &Schedule<'_>,
     code: &Code<'_>,
@@ -51,7 +52,7 @@ fn fusible_reduction(
     let reads_in_place = |operand: &TileOperand| {
         operand.array == results.array && matches!(operand.route, Route::InPlace)
     };
-    let has_same_tiles = code.lines[earlier].body == code.lines[place].body
+    let has_same_tiles = code.statements[earlier].body == code.statements[place].body
         && (from.rows, from.cols, from.taps) == (to.rows, to.cols, from.list)
         && from.taps != LoopId::UNIT
         && matches!(results.route, Route::InPlace)
@@ -61,7 +62,7 @@ fn fusible_reduction(
     is_fused.then_some((earlier, reduction))
 }
 
-/// The first line of the program's simple epilogue, whose tile function is called at `place`. It must
+/// The first statement of the program's simple epilogue, whose tile function is called at `place`. It must
 /// follow each tile of the product before it, which must be able to reach its operands.
 fn start_of_fusible_epilogue(
     schedule: &Schedule<'_>,
@@ -73,28 +74,32 @@ fn start_of_fusible_epilogue(
         return None;
     };
     let tiling = schedule.tiling(producer.frame);
-    // The line of the `Loop` around a line, and the loop that it cuts.
+    // The statement of the `Loop` around a statement, and the loop that it cuts.
     let loop_around = |place: usize| {
-        code.lines.iter().enumerate().find_map(|(outer, line)| match line.instruction {
-            Instruction::Loop { id, body, .. } if body == code.lines[place].body => {
-                Some((outer, id))
+        code.statements.iter().enumerate().find_map(|(outer, statement)| {
+            match statement.instruction {
+                Instruction::Loop { id, body, .. } if body == code.statements[place].body => {
+                    Some((outer, id))
+                }
+                _ => None,
             }
-            _ => None,
         })
     };
-    let mut products = code.lines.iter().enumerate().filter(|(_, line)| match line.instruction {
-        Instruction::Multiply(call) | Instruction::MultiplyLanes { call, .. } => {
-            call.frame == producer.frame
-        }
-        _ => false,
-    });
+    let mut products =
+        code.statements.iter().enumerate().filter(|(_, statement)| match statement.instruction {
+            Instruction::Multiply(call) | Instruction::MultiplyLanes { call, .. } => {
+                call.frame == producer.frame
+            }
+            _ => false,
+        });
     let (multiply, _) = products.next().filter(|_| products.next().is_none())?;
     let over_k = loop_around(multiply).filter(|&(_, id)| id == tiling.list);
     let product = over_k.map_or(multiply, |(outer, _)| outer);
 
     let mut around_map = core::iter::successors(Some(place), |&inner| Some(loop_around(inner)?.0));
-    let follows_product =
-        around_map.any(|line| line > product && code.lines[line].body == code.lines[product].body);
+    let follows_product = around_map.any(|statement| {
+        statement > product && code.statements[statement].body == code.statements[product].body
+    });
     let is_in_reach = |stream| {
         let array = &schedule.arrays_of(stream)[0];
         let raw = schedule.request.operand_of(array);

@@ -75,7 +75,7 @@ impl Printer<'_, '_> {
 
     fn body(&mut self, level: &Level<'_>) -> fmt::Result {
         let plan = self.plan;
-        plan.body(level.body).iter().try_for_each(|line| match line.instruction {
+        plan.body(level.body).iter().try_for_each(|statement| match statement.instruction {
             Instruction::Loop { id, advance, sharing, body } => {
                 let limits = advance.limits(sharing, plan.outline, plan.products);
                 let name = self.loop_name(id);

@@ -13,7 +13,7 @@ use super::{Schedule, Tiling};
 use crate::read::nest::{InlineList, LoopId};
 use crate::simd::CHUNK;
 use crate::types::program::{FrameId, IntermediateId, MAX_FRAMES, Step, StepKind};
-use crate::types::scratch::IS_SMALL;
+use crate::types::scratch::{IS_SMALL, LINE};
 
 /// The fewest positions in a loop that is worth the lanes. With fewer, over half of a chunk is
 /// idle.
@@ -29,6 +29,9 @@ const LEAST_WINDOW_TAPS_ALONG: usize = 2 * CHUNK;
 const LEAST_ELEMENTS: usize = 4 * CHUNK;
 /// The fewest rows that repay sharing one set of lookups among them. It is a rule of thumb.
 const LEAST_ROWS_PER_LOOKUP: usize = 8;
+
+/// A loop whose elements are closer than this touches nearly every cache line in order, which the prefetcher follows.
+const FAR_BYTES: usize = 2 * LINE;
 
 /// The most values of a frame that are computed before any block: half of the first-level cache.
 const MOST_PRECOMPUTED: usize = REUSED_ELEMENTS;
@@ -165,6 +168,9 @@ impl Schedule<'_> {
 
     /// A loop of a frame along which some operand is dense, though that operand is strided along
     /// `cols`. A tile of this loop and `cols` is transposed, and reads whole cache lines.
+    ///
+    /// Failing that, it is a loop along which the operand's elements are near, if they are far along `cols`.
+    /// The groups of a `group_norm` with channels last are such a loop.
     pub(super) fn transposed_loop(&self, frame: FrameId, cols: LoopId) -> Option<LoopId> {
         let is_relevant = |array: &Array| array.stream.frame == frame || frame == self.outline.main;
         let is_strided = |array: &&Array| {
@@ -174,8 +180,18 @@ impl Schedule<'_> {
                 && !self.is_dense(array, cols)
         };
         self.arrays.iter().filter(is_strided).find_map(|array| {
-            self.tiling(frame).loops.iter().copied().find(|&id| self.is_dense(array, id))
+            let mut loops = self.tiling(frame).loops.iter().copied();
+            let dense = loops.clone().find(|&id| self.is_dense(array, id));
+            let is_far = self.bytes_apart(array, cols) >= FAR_BYTES;
+            let is_near = |&id: &LoopId| (1..FAR_BYTES).contains(&self.bytes_apart(array, id));
+            dense.or_else(|| loops.find(is_near).filter(|_| is_far))
         })
+    }
+
+    /// The bytes between an array's elements at neighbouring positions of a loop, or 0 if they are looked up.
+    fn bytes_apart(&self, array: &Array, id: LoopId) -> usize {
+        let dim = self.loops[id].dims.last().filter(|&&dim| !array.looked_up.has(dim));
+        dim.map_or(0, |&dim| array.strides.dtype.byte_of(array.strides.stride(dim)).unsigned_abs())
     }
 
     /// Whether a frame's list is short, or is read in short runs as a window is.

@@ -23,6 +23,16 @@ pub(crate) struct Region {
     pub(crate) bytes: u32,
 }
 
+impl Region {
+    pub(crate) fn end(self) -> usize {
+        (self.start as usize).saturating_add(self.bytes as usize)
+    }
+
+    pub(crate) fn overlaps(self, other: Self) -> bool {
+        (self.start as usize) < other.end() && (other.start as usize) < self.end()
+    }
+}
+
 /// Counts the bytes of the regions that it has given out.
 #[derive(Default)]
 pub(crate) struct Budget(pub(crate) usize);

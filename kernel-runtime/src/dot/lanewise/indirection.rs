@@ -49,7 +49,8 @@ impl Sliding {
 }
 
 impl Sweep<'_> {
-    /// Calls `visit` with sets and columns that cover the tile, and then perhaps each of the later `lines`. The tables hold for the chunk before the columns too.
+    /// Calls `visit` with sets and columns that cover the tile, and then perhaps each of the later `lines`.
+    /// The tables hold for the chunk before the columns too.
     ///
     /// # Safety
     /// The sweep must be valid in each line, and have no masks for single lanes.

@@ -47,14 +47,16 @@ pub(crate) struct Lanewise<'a> {
     pub(crate) is_centered: bool,
 }
 
-/// Later lines of an image, which a product may go on to. They have the tile's masks, weights and buffer of results.
+/// Later lines of an image, which a product may go on to. It takes all or none.
+/// They have the tile's masks, weights and buffer of results.
 #[derive(Clone, Copy)]
 pub(crate) struct Lines<'a> {
     pub(crate) later: usize,
     /// The bytes from line to line, on the left side and in the output of an epilogue.
     pub(crate) left_bytes: isize,
     pub(crate) output_bytes: isize,
-    /// It must be called between lines. It has the results used, and the next line's inputs staged.
+    /// It must be called between lines. In it the executor runs the instructions that use the results, and those that
+    /// stage the next line's inputs.
     pub(crate) start_next: &'a dyn Fn(),
 }
 
@@ -68,15 +70,16 @@ pub(crate) struct Sliding {
 }
 
 impl Lanewise<'_> {
-    /// Whether single lanes must be masked, if the shortest block has `block_lanes`. Where it can, the last
-    /// block of a row overlaps the one before instead, which is faster. Without vectors, masks cost next to nothing.
+    /// Whether single lanes must be masked, if the shortest block has `narrow_lanes`. Where it can, the last
+    /// block of a row overlaps the one before instead, which is faster. On the scalar backend masks cost next to nothing.
     #[inline(always)]
-    pub(super) fn needs_lane_masks(&self, block_lanes: usize) -> bool {
+    pub(super) fn needs_lane_masks(&self, narrow_lanes: usize) -> bool {
         let [rows, cols, _] = self.extent;
         // SAFETY: a pointer that is in use always has its picks, if only `Picked::INSIDE`.
         let [_, _, mask_chunk_stride] = unsafe { (*self.pointers[0].picked).steps };
-        let has_short_block = cols < block_lanes || self.resumes && cols % block_lanes != 0;
-        block_lanes == 1 || rows == 1 || mask_chunk_stride != 0 || has_short_block
+        let is_scalar = narrow_lanes == 1;
+        let has_short_block = cols < narrow_lanes || self.resumes && cols % narrow_lanes != 0;
+        is_scalar || rows == 1 || mask_chunk_stride != 0 || has_short_block
     }
 }
 

@@ -15,11 +15,12 @@ use crate::types::format::{Grouping, Parts};
 pub(crate) struct Job<'a> {
     pub(crate) rows: usize,
     pub(crate) panels: usize,
-    /// The columns whose results are written: those of the panels, or half a panel fewer.
+    /// The columns whose results may be written: those of the panels, or half a panel fewer.
     pub(crate) columns: usize,
     /// If only one half of the first panel has columns that count, the first column of that half.
     pub(crate) lone_half: Option<usize>,
-    /// Whether no column of the last panel's second half counts. It must be the same for each k block of a tile.
+    /// Whether no column of the last panel's second half counts, so that a backend may leave that half unwritten.
+    /// It must be the same for each k block of a tile.
     pub(crate) ends_in_half: bool,
     pub(crate) steps: usize,
     pub(crate) left: Plane,

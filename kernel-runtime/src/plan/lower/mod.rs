@@ -30,7 +30,7 @@ pub(crate) struct Full;
 
 /// An instruction, and the body that it is part of.
 #[derive(Clone, Copy)]
-pub(crate) struct Line {
+pub(crate) struct Statement {
     pub(crate) body: BodyId,
     pub(crate) instruction: Instruction,
 }
@@ -40,8 +40,8 @@ pub(super) struct Code<'a> {
     /// The buffers of intermediates, which are numbered after the arrays of the streams.
     pub(super) buffers: Stack<'a, Array>,
     /// The instructions, sorted by their bodies.
-    pub(super) lines: Stack<'a, Line>,
-    /// Where each body's lines start, and the last one's end.
+    pub(super) statements: Stack<'a, Statement>,
+    /// Where each body's statements start, and the last one's end.
     pub(super) body_starts: Stack<'a, u16>,
     pub(super) operands: Stack<'a, TileOperand>,
     pub(super) positions: Stack<'a, Positions>,
@@ -56,7 +56,7 @@ pub(super) struct Code<'a> {
 /// The most items in each list of a [`Code`].
 #[derive(Clone, Copy)]
 pub(crate) struct Capacity {
-    lines: usize,
+    statements: usize,
     bodies: usize,
     pub(crate) operands: usize,
     pub(crate) positions: usize,
@@ -82,7 +82,7 @@ impl Capacity {
         // These are estimates. A plan that needs more fails with `Full`, and is made again.
         let bodies = request.count_loops() + 2 * copies * program.steps.len();
         Self {
-            lines: bodies + copies * program.steps.len() + intermediates + 2 * operands,
+            statements: bodies + copies * program.steps.len() + intermediates + 2 * operands,
             bodies,
             operands,
             positions: copies * request.count_picks(),
@@ -94,14 +94,14 @@ impl Capacity {
 
     /// Whether the items can be numbered by `u16`.
     pub(crate) fn is_countable(&self) -> bool {
-        self.lines <= usize::from(u16::MAX / 2)
+        self.statements <= usize::from(u16::MAX / 2)
     }
 
     pub(crate) fn bytes(&self) -> usize {
         // Each of the eight lists may need padding to align it.
         8 * WORD
             + self.stored * size_of::<Array>()
-            + self.lines * size_of::<Line>()
+            + self.statements * size_of::<Statement>()
             + (self.bodies + 1) * size_of::<u16>()
             + self.operands * size_of::<TileOperand>()
             + self.positions * size_of::<Positions>()
@@ -115,7 +115,7 @@ impl<'a> Code<'a> {
     pub(super) fn new<'m: 'a>(capacity: Capacity, memory: &mut Scratch<'m>) -> Self {
         Self {
             buffers: memory.list(capacity.stored),
-            lines: memory.list(capacity.lines),
+            statements: memory.list(capacity.statements),
             body_starts: memory.list(capacity.bodies + 1),
             operands: memory.list(capacity.operands),
             positions: memory.list(capacity.positions),
@@ -134,40 +134,41 @@ impl<'a> Code<'a> {
     }
 
     pub(super) fn remove_line(&mut self, place: usize) {
-        self.lines[place..].rotate_left(1);
-        self.lines.truncate(self.lines.len() - 1);
+        self.statements[place..].rotate_left(1);
+        self.statements.truncate(self.statements.len() - 1);
         self.find_bodies();
     }
 
-    /// Makes the lines from `place` to the end of their body into a body of their own, and puts an
+    /// Makes the statements from `place` to the end of their body into a body of their own, and puts an
     /// instruction that has that body in their place.
     pub(super) fn wrap_rest_of_body(
         &mut self,
         place: usize,
         wrapper: impl FnOnce(BodyId) -> Instruction,
     ) -> Result<(), Full> {
-        let outer = self.lines[place].body;
+        let outer = self.statements[place].body;
         let len = usize::from(self.body_starts[outer.index() + 1]) - place;
         // The list of starts has one more, for the end of the last body.
         let inner = BodyId(push(&mut self.body_starts, 0)? - 1);
-        self.lines[place..place + len].iter_mut().for_each(|line| line.body = inner);
-        push(&mut self.lines, Line { body: outer, instruction: wrapper(inner) })?;
-        self.lines[place..].rotate_right(1);
-        self.lines[place + 1..].rotate_left(len);
+        self.statements[place..place + len].iter_mut().for_each(|statement| statement.body = inner);
+        push(&mut self.statements, Statement { body: outer, instruction: wrapper(inner) })?;
+        self.statements[place..].rotate_right(1);
+        self.statements[place + 1..].rotate_left(len);
         self.find_bodies();
         Ok(())
     }
 
     fn find_bodies(&mut self) {
         for (body, start) in self.body_starts.iter_mut().enumerate() {
-            *start = self.lines.partition_point(|line| line.body.index() < body) as u16;
+            *start =
+                self.statements.partition_point(|statement| statement.body.index() < body) as u16;
         }
     }
 
     /// Forgets an earlier lowering.
     pub(super) fn clear(&mut self) {
         self.buffers.truncate(0);
-        self.lines.truncate(0);
+        self.statements.truncate(0);
         self.body_starts.truncate(0);
         self.operands.truncate(0);
         self.positions.truncate(0);
@@ -224,10 +225,10 @@ impl<'l, 'a> Lowering<'l, 'a> {
     /// An instruction with a body is added only once that body is complete. So whatever is hoisted
     /// out of it in the meantime comes before it.
     fn emit(&mut self, level: &Level<'_>, instruction: Instruction) -> Result<(), Full> {
-        let lines = &mut self.code.lines;
-        let place = lines.partition_point(|line| line.body <= level.body);
-        push(lines, Line { body: level.body, instruction })?;
-        lines[place..].rotate_right(1);
+        let statements = &mut self.code.statements;
+        let place = statements.partition_point(|statement| statement.body <= level.body);
+        push(statements, Statement { body: level.body, instruction })?;
+        statements[place..].rotate_right(1);
         Ok(())
     }
 

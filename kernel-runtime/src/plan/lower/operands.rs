@@ -14,7 +14,7 @@ use crate::read::nest::{ArrayKind, LoopId};
 use crate::simd::CHUNK;
 use crate::tile::Picked;
 use crate::types::program::{Step, StepId, StepKind, StreamId};
-use crate::types::scratch::{IS_SMALL, Region};
+use crate::types::scratch::{Budget, IS_SMALL, LINE, Region};
 use core::cell::RefCell;
 
 /// Where the tile function of a reduction leaves its results.
@@ -334,7 +334,7 @@ impl Lowering<'_, '_> {
         let bytes = operand.dtype.bytes_for(len);
         let is_filled_here =
             !is_written && target.body == level.body && operand.has_plain_elements();
-        let idle = is_filled_here.then(|| self.idle_buffer(level, bytes)).flatten();
+        let idle = is_filled_here.then(|| self.idle_buffer(level, bytes, moves_by_tap)).flatten();
         let buffer = idle.unwrap_or_else(|| self.code.scratch.take(bytes));
         let lookup_cache =
             self.code.scratch.take_array::<RefCell<LookupCache>>(has_lookup_cache.into());
@@ -355,34 +355,40 @@ impl Lowering<'_, '_> {
 
     /// A buffer of so many bytes that only bodies which have ended stage their inputs in. Each of those fills
     /// it anew whenever it runs, so the passes of a norm over a strided row can share one.
-    fn idle_buffer(&self, level: &Level<'_>, bytes: usize) -> Option<Region> {
-        let staged = self.code.lines.iter().filter_map(|line| {
-            let Instruction::Stage(id) = line.instruction else { return None };
+    ///
+    /// A much smaller operand would keep an idle buffer from a later one that needs it all. So it takes a part of one
+    /// only if it `is_of_list`, and is done with that when the loop over the list ends.
+    fn idle_buffer(&self, level: &Level<'_>, bytes: usize, is_of_list: bool) -> Option<Region> {
+        let staged = self.code.statements.iter().filter_map(|statement| {
+            let Instruction::Stage(id) = statement.instruction else { return None };
             let operand = &self.code.operands[id.index()];
             let Route::Staged { buffer, .. } = operand.route else { return None };
-            Some((buffer, self.has_ended(line.body, level) && operand.has_plain_elements()))
+            Some((buffer, self.has_ended(statement.body, level) && operand.has_plain_elements()))
         });
-        let is_idle = |buffer: &Region| {
-            staged.clone().all(|(other, is_done_with)| other != *buffer || is_done_with)
-        };
-        let mut buffers = staged.clone().map(|(buffer, _)| buffer);
-        // A much smaller operand would keep the buffer from one that needs it all.
+        let busy = staged.clone().filter(|&(_, is_idle)| !is_idle).map(|(buffer, _)| buffer);
         let suits =
-            |buffer: &Region| (bytes..bytes.saturating_mul(2)).contains(&(buffer.bytes as usize));
-        buffers.find(|buffer| suits(buffer) && is_idle(buffer))
+            |buffer: &Region| is_of_list || (buffer.bytes as usize) < bytes.saturating_mul(2);
+        let free_part = |buffer: Region| {
+            let ends = busy.clone().filter(|other| other.overlaps(buffer)).map(Region::end);
+            let start =
+                ends.fold(buffer.start as usize, usize::max).checked_next_multiple_of(LINE)?;
+            (start.checked_add(bytes)? <= buffer.end()).then(|| Budget(start).take(bytes))
+        };
+        staged.map(|(buffer, _)| buffer).filter(suits).find_map(free_part)
     }
 
     /// Whether a body runs to its end before the next instruction of a level. One that is still being
     /// lowered does not, even if that level is outside it.
     fn has_ended(&self, inner: BodyId, level: &Level<'_>) -> bool {
-        let owner = self.code.lines.iter().find(|line| match line.instruction {
+        let owner = self.code.statements.iter().find(|statement| match statement.instruction {
             Instruction::Loop { body, .. }
             | Instruction::Restart { body, .. }
             | Instruction::If { body, .. } => body == inner,
             _ => false,
         });
-        owner.is_some_and(|line| {
-            level.outwards().any(|open| open.body == line.body) || self.has_ended(line.body, level)
+        owner.is_some_and(|statement| {
+            level.outwards().any(|open| open.body == statement.body)
+                || self.has_ended(statement.body, level)
         })
     }
 
@@ -393,8 +399,9 @@ impl Lowering<'_, '_> {
         wanted: &TileOperand,
         repeated: (Option<u32>, u16),
     ) -> Option<TileOperand> {
-        let lines = self.code.lines.iter().filter(|line| line.body == level.body);
-        let mut staged = lines.filter_map(|line| match line.instruction {
+        let statements =
+            self.code.statements.iter().filter(|statement| statement.body == level.body);
+        let mut staged = statements.filter_map(|statement| match statement.instruction {
             Instruction::Stage(id) => self.code.operands.get(id.index()).copied(),
             _ => None,
         });

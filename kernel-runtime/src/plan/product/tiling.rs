@@ -218,12 +218,14 @@ impl Schedule<'_> {
             self.outline.transposes_lines = true;
             return Some(Shape { rows: tile.rows, cols: tile.cols, is_lanewise: true, ..narrow });
         }
+        // This comes first, since the loops of `narrow` may be flattened next.
+        let batch = self.batch_lanes(choice, narrow);
         let mut cols = self.lengthen_lanes(choice, sides, self.dense_lanes(choice, narrow));
         if self.len(cols) < LEAST_DENSE_LANES {
-            cols = self.lengthen_lanes(choice, sides, self.batch_lanes(choice, narrow)?);
+            cols = self.lengthen_lanes(choice, sides, batch?);
         } else if self.best_rows(choice, sides.right, cols) == LoopId::UNIT
             && !self.moves(sides.right, cols)
-            && let Some(batch) = self.batch_lanes(choice, narrow)
+            && let Some(batch) = batch
         {
             // A tile would be one short row, as at the top of an image whose channels come first.
             cols = batch;

@@ -190,7 +190,7 @@ fn check_epilogue(plan: &Plan<'_>) -> Result<(), Flaw> {
 fn check_body(plan: &Plan<'_>, level: &Level<'_>) -> Result<(), Flaw> {
     let check_inner =
         |body: BodyId, kind| check_body(plan, &Level { outer: Some(level), body, kind });
-    plan.body(level.body).iter().try_for_each(|line| match line.instruction {
+    plan.body(level.body).iter().try_for_each(|statement| match statement.instruction {
         Instruction::Loop { id, advance, sharing, body } => {
             let limits = advance.limits(sharing, plan.outline, plan.products);
             check_inner(body, level.cut(plan.nest, id, limits, false))
@@ -278,16 +278,16 @@ fn check_use(plan: &Plan<'_>, level: &Level<'_>, id: ArrayId) -> Result<(), Flaw
     if !plan.array(id).is_intermediate() {
         return Ok(());
     }
-    let placed = plan.lines.iter().find_map(|line| match line.instruction {
-        Instruction::Place { array, dims } if array == id => Some((line.body, dims)),
+    let placed = plan.statements.iter().find_map(|statement| match statement.instruction {
+        Instruction::Place { array, dims } if array == id => Some((statement.body, dims)),
         _ => None,
     });
     let (placed_in, dims) = placed.ok_or(&"a buffer is never placed")?;
     // A `Restart` runs once, so what it places lasts for the body around it.
-    let restart = plan.lines.iter().find(
-        |line| matches!(line.instruction, Instruction::Restart { body, .. } if body == placed_in),
+    let restart = plan.statements.iter().find(
+        |statement| matches!(statement.instruction, Instruction::Restart { body, .. } if body == placed_in),
     );
-    let home = restart.map_or(placed_in, |line| line.body);
+    let home = restart.map_or(placed_in, |statement| statement.body);
     for level in level.outwards() {
         match level.kind {
             _ if level.body == home => return Ok(()),

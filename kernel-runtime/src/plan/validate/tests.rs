@@ -1,7 +1,7 @@
 //! Plants one mistake at a time in the plan of a transposing cast.
 
 use super::super::instruction::{Advance, Instruction, Route, TileCall, TileOperand};
-use super::super::{Capacity, Line, Plan, Request, Room, check, with_plan};
+use super::super::{Capacity, Plan, Request, Room, Statement, check, with_plan};
 use super::{Array, validate};
 use crate::types::program::*;
 use crate::types::scratch::{MAX_STACK_SCRATCH, with_stack_scratch};
@@ -65,7 +65,7 @@ static CAST: Program = Program {
 struct Lists {
     arrays: Vec<Array>,
     operands: Vec<TileOperand>,
-    lines: Vec<Line>,
+    statements: Vec<Statement>,
 }
 
 /// What validation says of the plan after a change to it.
@@ -94,13 +94,13 @@ fn verdict(change: impl Fn(&mut Lists)) -> Result<(), std::string::String> {
             let mut lists = Lists {
                 arrays: plan.arrays.to_vec(),
                 operands: plan.operands.to_vec(),
-                lines: plan.lines.to_vec(),
+                statements: plan.statements.to_vec(),
             };
             change(&mut lists);
             let changed = Plan {
                 arrays: &lists.arrays,
                 operands: &lists.operands,
-                lines: &lists.lines,
+                statements: &lists.statements,
                 ..*plan
             };
             verdict = Some(validate(&changed, &request).map_err(|error| error.to_string()));
@@ -141,8 +141,9 @@ fn a_tile_must_fit_its_buffer() {
         }
     });
     assert_refused("a tile leaves its buffer", |lists| {
-        for line in &mut lists.lines {
-            if let Instruction::Loop { advance: Advance::By(len), .. } = &mut line.instruction {
+        for statement in &mut lists.statements {
+            if let Instruction::Loop { advance: Advance::By(len), .. } = &mut statement.instruction
+            {
                 *len += 32;
             }
         }
@@ -163,8 +164,8 @@ fn a_tile_must_step_as_its_array_does() {
 fn rows_and_taps_with_gaps_may_not_be_taken_as_one() {
     let assert_call_refused = |flaw: &str, change: fn(&mut TileCall)| {
         assert_refused(flaw, |lists| {
-            for line in &mut lists.lines {
-                if let Instruction::Tile(call) = &mut line.instruction {
+            for statement in &mut lists.statements {
+                if let Instruction::Tile(call) = &mut statement.instruction {
                     change(call);
                 }
             }

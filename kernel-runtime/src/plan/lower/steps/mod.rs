@@ -47,7 +47,10 @@ impl<'l, 'a> Lowering<'l, 'a> {
         }
         let is_output = matches!(step.kind, StepKind::Map);
         let sharing = if is_output { Sharing::Outputs } else { Sharing::Nothing };
-        let advance = (Advance::By(tiling.size_along(tiling.list)), sharing);
+        let is_across = tiling.taps == tiling.list;
+        let most =
+            if is_output && is_across { self.schedule.most_written_taps } else { usize::MAX };
+        let advance = (Advance::By(tiling.size_along(tiling.list).min(most)), sharing);
         self.each_tile(level, tiling, &tiling.loops, &mut |this, level| {
             this.each_range(level, tiling.list, advance, &mut |this, level| {
                 this.call_tile(level, id, Results::Dropped)
