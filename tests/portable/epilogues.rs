@@ -48,7 +48,8 @@ fn promised_bits(numbers: &[f32]) -> Vec<Option<u32>> {
 
 #[test]
 fn each_kernel_matches_the_reference() {
-    verified(&[usual::LAYER, usual::FILTER, unusual::LAYER, unusual::FILTER]);
+    verified(&[usual::LAYER, usual::FILTER, usual::FINISH_ALONE]);
+    verified(&[unusual::LAYER, unusual::FILTER, unusual::FINISH_ALONE]);
 }
 
 #[test]
