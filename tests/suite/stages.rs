@@ -92,8 +92,8 @@ fn a_large_image_takes_only_a_few_lines_of_scratch() -> Result<(), Error> {
     let configured = BLOCK.configure(&[Dtype::F32.into(); 4], &[Dtype::F32.into()], &[])?;
     let bytes = configured
         .scratch_bytes(&inputs.map(Tensor::new), &[TensorMut::new(view_mut(&mut y, &shape))])?;
-    // Each of the two stored values has 10 MB.
-    assert!((100_000..500_000).contains(&bytes), "{bytes}");
+    // Each of the two stored values has 10 MB, and a line of it 25,600 bytes. Both together hold under 32 lines.
+    assert!((100_000..32 * 25_600).contains(&bytes), "{bytes}");
     let text = explain(BLOCK, &inputs.map(Tensor::new), TensorMut::new(view_mut(&mut y, &shape)))?;
     assert!(
         text.contains("the stage that writes stored value 1") && !text.contains("each computed"),

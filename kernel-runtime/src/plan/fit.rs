@@ -193,6 +193,10 @@ impl Fitter<'_, '_> {
     /// Lets the maps that write outputs take fewer taps at a time than a run, which is the least that a sum of their
     /// frame takes. The last pass of a norm stages more operands than its sums do. It says whether the scratch fits.
     fn shrink_written_taps(&mut self) -> Result<bool, Full> {
+        // A map that reads the terms of a sum, as that of a softmax does, would have to compute them again.
+        if self.schedule.request.program.intermediates.iter().any(|stored| stored.has_list) {
+            return Ok(false);
+        }
         for taps in [RUN / 2, RUN / 4, CHUNK] {
             self.schedule.most_written_taps = taps;
             if self.fits(self.schedule.room.usual)? {
