@@ -153,6 +153,7 @@ dispatch!(fn add_lanes(sums: &mut [f32]) = add_lanes_with[];);
 /// Adds the upper half of the lanes to the lower half, until one is left. Each pass does that twice.
 #[inline(always)]
 fn add_lanes_with<S: Simd>(_: S, mut sums: &mut [f32]) {
+    const { assert!(LANES.ilog2() % 2 == 1, "one halving must be left after the passes") };
     for _ in 0..LANES.ilog2() / 2 {
         let quarter = sums.len() / 4;
         let (first, rest) = sums.split_at_mut(quarter);

@@ -19,7 +19,7 @@ pub(super) fn apply(schedule: &mut Schedule<'_>, code: &mut Code<'_>) -> Result<
     if !IS_SMALL && let Some((earlier, reduction)) = fusible_reduction(schedule, code, place, map) {
         // No step between the two reads the results, so the reduction can wait for the map.
         code.statements[place].instruction = Instruction::ReduceAndMap { reduction, map };
-        code.remove_line(earlier);
+        code.remove_statement(earlier);
     } else if !IS_SMALL && let Some(start) = start_of_fusible_epilogue(schedule, code, place) {
         code.wrap_rest_of_body(start, |body| Instruction::Epilogue { body })?;
         schedule.outline.fuses_epilogue = true;
@@ -97,8 +97,8 @@ fn start_of_fusible_epilogue(
     let product = over_k.map_or(multiply, |(outer, _)| outer);
 
     let mut around_map = core::iter::successors(Some(place), |&inner| Some(loop_around(inner)?.0));
-    let follows_product = around_map.any(|statement| {
-        statement > product && code.statements[statement].body == code.statements[product].body
+    let follows_product = around_map.any(|outer| {
+        outer > product && code.statements[outer].body == code.statements[product].body
     });
     let is_in_reach = |stream| {
         let array = &schedule.arrays_of(stream)[0];

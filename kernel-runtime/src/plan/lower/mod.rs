@@ -133,7 +133,7 @@ impl<'a> Code<'a> {
         of_streams.get(id.index()).unwrap_or_else(|| &self.buffers[id.index() - of_streams.len()])
     }
 
-    pub(super) fn remove_line(&mut self, place: usize) {
+    pub(super) fn remove_statement(&mut self, place: usize) {
         self.statements[place..].rotate_left(1);
         self.statements.truncate(self.statements.len() - 1);
         self.find_bodies();
