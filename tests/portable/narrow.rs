@@ -7,7 +7,7 @@ use fastrand::Rng;
 use kernelsmith::Attribute::{self, Bool, Int, Ints};
 use kernelsmith::{
     Backend, Dtype, Error, Kernel, Packed, Tensor, TensorMut, View, ViewMut, Workers, affine,
-    in_pool, kernel, ops,
+    f16, in_pool, kernel, ops,
 };
 
 kernel! {
@@ -24,6 +24,9 @@ kernel! {
     }
     fn filter_by_image(x: f32[n, h, w, c], taps: f32[n, r, s]) -> f32[n, h, w, c] {
         dot([r, s], around(x, h, w, r, s), taps * 2.0)
+    }
+    fn filter_by_pixel(x: f32[h, w, c], taps: T[h, w, (r = 3, s)]) -> f32[h, w, c] where T: f32 | f16 {
+        dot([r, s], around(x, h, w, r, s), taps) + 0.5
     }
     fn filter_and_gate(x: f32[h, w, c], taps: f32[r, s, c], skip: f32[h, w, c]) -> f32[h, w, c] {
         let sum = dot([r, s], around(x, h, w, r, s), taps);
@@ -304,6 +307,38 @@ fn each_line_of_a_depthwise_filter_looks_up_its_own_weights() -> Result<(), Erro
                 * taps.numbers[(line % phases * 3 + s) * channels + c]
         };
         assert_eq!(result, inside.map(term).sum::<f32>(), "{number}");
+    }
+    Ok(())
+}
+
+#[test]
+fn each_pixel_of_a_dynamic_filter_takes_its_own_weights() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(11), Workers::new(2).unwrap());
+    for channels in CHANNELS {
+        // The longest windows take several tiles of taps.
+        let (height, width, run) = (random.usize(1..7), random.usize(1..40), [3, 7, 90][channels % 3]);
+        let shape = [height, width, channels];
+        let x = Operand::new(&mut random, Dtype::F32, &shape);
+        let taps_shape = [height, width, 3 * run];
+        let halves: Vec<_> = noise(height * width * 3 * run, 1).into_iter().map(f16::from_f32).collect();
+        let taps: Vec<_> = halves.iter().map(|half| half.to_f32()).collect();
+        let expected = |number: usize| {
+            let (pixel, c) = (number / channels, number % channels);
+            let add = |sum: f32, tap: usize| {
+                let line = (pixel / width + tap / run).wrapping_sub(1);
+                let column = (pixel % width + tap % run).wrapping_sub(1);
+                let is_inside = line < height && column < width;
+                let input = if is_inside { x.numbers[(line * width + column) * channels + c] } else { 0.0 };
+                input.mul_add(taps[pixel * 3 * run + tap], sum)
+            };
+            (0..3 * run).fold(0.0, add) + 0.5
+        };
+        let expected: Vec<_> = (0..x.numbers.len()).map(expected).collect();
+        for taps in [Tensor::new(View::new(&taps, &taps_shape)?), Tensor::new(View::new(&halves, &taps_shape)?)] {
+            let inputs = [x.tensor()?, taps];
+            let y = run_everywhere(FILTER_BY_PIXEL, &inputs, &[], (Dtype::F32, &shape), &workers)?;
+            assert_eq!(y, expected, "{shape:?} by {run}");
+        }
     }
     Ok(())
 }

@@ -136,6 +136,7 @@ impl<'a> Executor<'a> {
             lines: None,
             centered: product.centered(self.scratch),
             sliding: multiplying.sliding,
+            has_row_weights: multiplying.has_row_weights,
             extent: self.extent_of(tiling),
             resumes: k.start != summed.start,
             finishes: k.start + k.len == summed.start + summed.len && !product.is_whole,

@@ -3,7 +3,7 @@
 //! An array that it cannot step through (a transpose, an odd nibble, a broadcast, narrow scales) is
 //! *staged*: copied through a buffer that stays in cache.
 
-use super::Tiling;
+use super::{Multiplying, Tiling};
 use crate::read::nest::{ArrayKind, DimSet, Loop, LoopId, Nest, Strides};
 use crate::read::picking::Picking;
 use crate::simd::CHUNK;
@@ -242,7 +242,9 @@ impl Array {
         let [row_step, col_step, tap_step] = tiling.sides().map(|id| self.step(nest, id));
         let cols = &nest.loops[tiling.cols];
         let is_elements = self.kind == ArrayKind::Elements;
-        let (lanes, suits_lanes) = self.lanes_along(cols, col_step, usage);
+        let are_row_weights = |product: Multiplying| product.has_row_weights && stream == product.sides[1];
+        let is_one_per_row = usage.is_one_per_row || tiling.multiplying.is_some_and(are_row_weights);
+        let (lanes, suits_lanes) = self.lanes_along(cols, col_step, Use { is_one_per_row, ..usage });
         let is_in_memory_as_seen = (self.strides.dtype, self.strides.format) == (dtype, None)
             && !matches!(self.stream.source, Source::Index(_));
         let has_known_taps =

@@ -89,6 +89,8 @@ pub(crate) struct Multiplying {
     pub(crate) is_lanewise: bool,
     /// For a lanewise product, how its neighbouring rows share their loads.
     pub(crate) sliding: Option<crate::dot::lanewise::Sliding>,
+    /// Whether a lanewise product has [weights for each row](crate::dot::lanewise::Lanewise::has_row_weights).
+    pub(crate) has_row_weights: bool,
     /// An output whose tiles are those of the product, and are worth a prefetch.
     pub(crate) destination: Option<ArrayId>,
 }

@@ -43,7 +43,8 @@ impl Sliding {
     pub(super) const APART: Self = Self { run: 1, stride: 1 };
 
     /// The inputs of a set of rows for one run. Row `i` reads input `stride * i + t` at tap `t`.
-    fn inputs_of_run(self) -> usize {
+    #[inline(always)]
+    pub(super) fn inputs_of_run(self) -> usize {
         usize::from(self.stride) * (SET_ROWS - 1) + usize::from(self.run)
     }
 }

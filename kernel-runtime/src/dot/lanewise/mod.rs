@@ -15,10 +15,11 @@ use super::{Epilogue, WORD_BYTES};
 use crate::simd::{CHUNK, RoutineSimd, Width};
 use crate::tile::Pointer;
 use crate::types::Dtype;
-use crate::types::scratch::Buffer;
+use crate::types::scratch::{Buffer, IS_SMALL};
 use center::center;
 pub(super) use center::centered_rows;
 use indirection::SET_ROWS;
+use masked::{OneRow, RowsThatShareWeights, RowsWithOwnWeights};
 use sweep::Sweep;
 pub(super) use whole::narrow_lanes;
 
@@ -38,6 +39,9 @@ pub(crate) struct Lanewise<'a> {
     /// Those of a whole product stay so.
     pub(crate) finishes: bool,
     pub(crate) sliding: Option<Sliding>,
+    /// Whether each row has one `f32` weight of its own for each tap, which all its lanes share, as each pixel has in a
+    /// dynamic filter. Otherwise all rows share their weights.
+    pub(crate) has_row_weights: bool,
     /// If this is present, these are the last taps, and write the output in the place of the results.
     /// The product must [be able to](super::Product::can_finish_lanewise).
     pub(crate) epilogue: Option<&'a Epilogue<'a>>,
@@ -131,7 +135,7 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
         (picked.otherwise as f32).to_bits()
     };
     // To slide, the last rows overlap those before, so they must not be added to the results.
-    let slides = rows >= SET_ROWS && !resumes && !needs_lane_masks;
+    let slides = rows >= SET_ROWS && !resumes && !needs_lane_masks && !tile.has_row_weights;
     let mut sweep = Sweep {
         left: left.data,
         weights,
@@ -158,17 +162,28 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
 
     // Each kind of loop is a function of its own, with all the registers to itself.
     macro_rules! run_masked {
-        (by_rows: $by_rows:literal, $columns:expr) => {{
+        ($arrangement:ty, $columns:expr) => {{
             let columns = $columns;
             s.out_of_line(
                 #[inline(always)]
                 // SAFETY: the sweep describes the caller's tile, and has these columns.
-                move || unsafe { sweep.run_masked::<S, D, $by_rows>(s, columns) },
+                move || unsafe { sweep.run_masked::<S, D, $arrangement>(s, columns) },
             )
         }};
     }
-    if const { S::LANES > 1 } && rows == 1 {
-        return run_masked!(by_rows: false, 0..cols);
+    if const { !IS_SMALL && !is_integer::<D>() } && tile.has_row_weights {
+        if const { S::LANES > 1 } && !needs_lane_masks {
+            // SAFETY: the sweep describes the caller's tile, and so does each that `each_set` makes of it.
+            return unsafe {
+                sweep.each_set(tile.lines, &|sweep, sets, columns| {
+                    sweep.run_whole_with_row_weights(s, sets, columns)
+                })
+            };
+        }
+        return sweep.passes(0..cols).for_each(|columns| run_masked!(RowsWithOwnWeights, columns));
+    }
+    if const { masked::accumulators::<S>() > 1 } && rows == 1 {
+        return run_masked!(OneRow, 0..cols);
     }
     if const { S::LANES > 1 } && !needs_lane_masks {
         // SAFETY: the sweep describes the caller's tile, and so does each that `each_set` makes of it.
@@ -179,6 +194,6 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
         };
     }
     for columns in sweep.passes(0..cols) {
-        run_masked!(by_rows: true, columns);
+        run_masked!(RowsThatShareWeights, columns);
     }
 }

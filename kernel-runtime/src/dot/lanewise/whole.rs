@@ -1,10 +1,10 @@
 //! The loops of a lanewise product whose blocks are wholly inside the operand or wholly outside it.
 //!
-//! The accumulators are the same block of neighbouring rows, and share their weights. They find their inputs by
+//! The accumulators are the same block of neighbouring rows, and usually share their weights. They find their inputs by
 //! [indirection](super::indirection).
 
 use super::indirection::{SET_ROWS, Sets};
-use super::sweep::{Blocks, Chunks, Places, Sweep, add_product, column_stride, load_input};
+use super::sweep::{Blocks, Chunks, Each, Places, Sweep, add_product, column_stride, load_input};
 use super::{MOST_CACHED_TAPS, Sliding};
 use crate::simd::{self, RoutineSimd, Width};
 use core::ops::Range;
@@ -52,7 +52,86 @@ struct Block {
     offset: isize,
 }
 
+/// A kind of window. Each is compiled apart.
+trait Window {
+    /// Adds all the taps to a block of some rows.
+    ///
+    /// # Safety
+    /// The sweep must be valid, be of this kind and have the block, whose inputs the table must list.
+    unsafe fn add_all<S: RoutineSimd, D: Width, B: Blocks<S>>(
+        s: S,
+        sweep: &Sweep<'_>,
+        block: Block,
+        rows_and_table: (&Each<usize>, *const *const u8),
+        sums: &mut Chunks<S>,
+    );
+}
+
+/// Rows that share their weights, and slide by `STRIDE`. Unless `SQUARE` is 0, they have so many runs of so many taps.
+enum Sharing<const SQUARE: usize, const STRIDE: usize> {}
+
+impl<const SQUARE: usize, const STRIDE: usize> Window for Sharing<SQUARE, STRIDE> {
+    #[inline(always)]
+    unsafe fn add_all<S: RoutineSimd, D: Width, B: Blocks<S>>(
+        s: S,
+        sweep: &Sweep<'_>,
+        block: Block,
+        (_, table): (&Each<usize>, *const *const u8),
+        sums: &mut Chunks<S>,
+    ) {
+        if const { SQUARE == 0 } {
+            // SAFETY: the contract is the same.
+            return unsafe { sweep.add_runs::<S, D, B, STRIDE>(s, block, table, sums) };
+        }
+        let inputs_of_run = Sliding { run: SQUARE as u8, stride: STRIDE as u8 }.inputs_of_run();
+        // With a load of its own for each line, a CPU's stride prefetcher follows them all.
+        each!(line < SQUARE => {
+            let first = Tap { index: s.opaque(line * SQUARE), inputs: table.wrapping_add(line * inputs_of_run) };
+            // SAFETY: these taps are one run.
+            unsafe { sweep.add_taps::<S, D, B, SQUARE, STRIDE>(s, block, first, sums) };
+        });
+    }
+}
+
+/// Rows that do not slide, and have weights of their own.
+enum RowWeights {}
+
+impl Window for RowWeights {
+    #[inline(always)]
+    unsafe fn add_all<S: RoutineSimd, D: Width, B: Blocks<S>>(
+        s: S,
+        sweep: &Sweep<'_>,
+        block: Block,
+        (rows, table): (&Each<usize>, *const *const u8),
+        sums: &mut Chunks<S>,
+    ) {
+        let mut weights = [block.weights; SET_ROWS];
+        each!(i < SET_ROWS => weights[i] = sweep.weights.in_row(rows[i]).at);
+        let mut tap = 0;
+        while tap < sweep.taps {
+            // SAFETY: the sweep has the tap, for which each row has one weight and one input in the table.
+            each!(i < SET_ROWS => unsafe {
+                let weight = weights[i].offset(sweep.offset_of_weights::<D>(tap)).cast::<i32>().read_unaligned();
+                let at = (*table.add(tap * SET_ROWS + i)).wrapping_offset(block.offset);
+                each!(nth < B::VECTORS => {
+                    sums[i][nth] = add_product::<S, D>(s, sums[i][nth], load_input::<S, D>(s, at, nth), s.i32(weight));
+                });
+            });
+            tap = s.opaque(tap + 1);
+        }
+    }
+}
+
 impl Sweep<'_> {
+    /// Cuts some columns into those of the usual blocks, and those of a narrow one.
+    #[inline(always)]
+    fn by_width<S: RoutineSimd>(&self, columns: Range<usize>) -> [Range<usize>; 2] {
+        let last_lanes = self.cols % block_lanes::<S>();
+        let ends_narrow = last_lanes <= narrow_lanes::<S>() || last_lanes == self.cols;
+        let wide_end = columns.end.min(self.cols - if ends_narrow { last_lanes } else { 0 });
+        [columns.start..wide_end, wide_end..columns.end]
+    }
+
     /// Computes some columns of some sets of rows.
     ///
     /// # Safety
@@ -73,15 +152,12 @@ impl Sweep<'_> {
                     #[inline(always)]
                     // SAFETY: the caller vouches for the columns, and the window has this shape.
                     move || unsafe {
-                        self.sum_blocks::<S, D, Whole<$narrow>, $square, $stride>(s, sets, columns)
+                        self.sum_blocks::<S, D, Whole<$narrow>, Sharing<$square, $stride>>(s, sets, columns)
                     },
                 )
             }};
         }
-        let last_lanes = self.cols % block_lanes::<S>();
-        let ends_narrow = last_lanes <= narrow_lanes::<S>() || last_lanes == self.cols;
-        let wide_end = columns.end.min(self.cols - if ends_narrow { last_lanes } else { 0 });
-        let (wide, narrow) = (columns.start..wide_end, wide_end..columns.end);
+        let [wide, narrow] = self.by_width::<S>(columns);
         let Sliding { run, stride } = self.sliding.unwrap_or(Sliding::APART);
         match (self.taps, run, stride) {
             _ if wide.is_empty() => {}
@@ -97,20 +173,35 @@ impl Sweep<'_> {
         }
     }
 
+    /// The same for `f32` rows that have [weights of their own](super::Lanewise::has_row_weights).
+    ///
+    /// # Safety
+    /// As for [`run_whole`](Self::run_whole). The sweep must not slide.
+    #[inline(always)]
+    pub(super) unsafe fn run_whole_with_row_weights<S: RoutineSimd>(
+        &self,
+        s: S,
+        sets: &Sets,
+        columns: Range<usize>,
+    ) {
+        let [wide, narrow] = self.by_width::<S>(columns);
+        s.out_of_line(
+            #[inline(always)]
+            // SAFETY: the caller vouches for the columns.
+            move || unsafe {
+                self.sum_blocks::<S, f32, Whole<false>, RowWeights>(s, sets, wide);
+                self.sum_blocks::<S, f32, Whole<true>, RowWeights>(s, sets, narrow);
+            },
+        )
+    }
+
     /// Computes the blocks that cover some columns of some sets of rows. The last block of a row moves back to end
     /// with it.
     ///
     /// # Safety
-    /// As for [`run_whole`](Self::run_whole). A row must have a whole block, and the window must slide by `STRIDE`.
-    /// Unless `SQUARE` is 0, it must have so many runs of so many taps.
+    /// As for [`run_whole`](Self::run_whole). A row must have a whole block, and the window must be of the kind `W`.
     #[inline(always)]
-    unsafe fn sum_blocks<
-        S: RoutineSimd,
-        D: Width,
-        B: Blocks<S>,
-        const SQUARE: usize,
-        const STRIDE: usize,
-    >(
+    unsafe fn sum_blocks<S: RoutineSimd, D: Width, B: Blocks<S>, W: Window>(
         &self,
         s: S,
         &Sets { mut rows, count, table }: &Sets,
@@ -134,16 +225,7 @@ impl Sweep<'_> {
                 // SAFETY: the block lies in the sweep, and the table lists its inputs.
                 unsafe {
                     sweep.start_sums::<S, D, B>(s, places, &mut sums);
-                    if const { SQUARE == 0 } {
-                        sweep.add_runs::<S, D, B, STRIDE>(s, block, table, &mut sums);
-                    } else {
-                        // With a load of its own for each line, a CPU's stride prefetcher follows them all.
-                        each!(line < SQUARE => {
-                            let inputs = table.add(line * (STRIDE * (SET_ROWS - 1) + SQUARE));
-                            let first = Tap { index: s.opaque(line * SQUARE), inputs };
-                            sweep.add_taps::<S, D, B, SQUARE, STRIDE>(s, block, first, &mut sums);
-                        });
-                    }
+                    W::add_all::<S, D, B>(s, &sweep, block, (&rows, table), &mut sums);
                     sweep.store_sums::<S, D, B>(s, places, sums);
                 }
                 next_col = s.opaque(next_col + lanes);

@@ -13,6 +13,7 @@ use crate::plan::{Multiplying, Schedule};
 use crate::read::nest::{ArrayKind, LoopId};
 use crate::read::picking::Picking;
 use crate::read::runs::Runs;
+use crate::simd::CHUNK;
 use crate::types::order::RUN;
 use crate::types::program::{FrameId, StreamId};
 use crate::types::scratch::IS_SMALL;
@@ -106,6 +107,7 @@ impl Schedule<'_> {
             sides: [sides.left, sides.right],
             is_lanewise,
             sliding,
+            has_row_weights: !IS_SMALL && is_lanewise && self.moves(sides.right, rows),
             destination,
         });
     }
@@ -225,13 +227,22 @@ impl Schedule<'_> {
             cols = self.lengthen_lanes(choice, sides, batch?);
         } else if self.best_rows(choice, sides.right, cols) == LoopId::UNIT
             && !self.moves(sides.right, cols)
-            && let Some(batch) = batch
         {
-            // A tile would be one short row, as at the top of an image whose channels come first.
-            cols = batch;
+            // A tile whose rows share their weights would be one short row.
+            if self.can_have_row_weights(sides.right) && (self.len(cols) >= NARROW || batch.is_none()) {
+                let rows = self.best_loop(choice, |id| id != cols);
+                return Some(Shape { rows, cols, is_lanewise: true, ..narrow });
+            }
+            cols = batch.unwrap_or(cols);
         }
         let rows = self.best_rows(choice, sides.right, cols);
         Some(Shape { rows, cols, is_lanewise: true, ..narrow })
+    }
+
+    /// Whether each row of a lanewise product can read [weights of its own](lanewise::Lanewise::has_row_weights).
+    fn can_have_row_weights(&self, weights: StreamId) -> bool {
+        let array = &self.arrays_of(weights)[0];
+        !IS_SMALL && array.strides.dtype.int_range().is_none() && array.picks.is_none()
     }
 
     /// Flattens into the lanes the loops along which the left side continues, and the weights stay.
@@ -242,7 +253,10 @@ impl Schedule<'_> {
         self.lengthen(lanes, |schedule, outer, inner| {
             let has_few_channels = schedule.is_window(sides.left) && schedule.len(inner) < PANEL;
             let constant = if has_few_channels && inner == lanes { outer } else { inner };
-            schedule.can_flatten(choice, sides.right, outer, constant)
+            // Enough channels are faster with masks for whole pixels than with masks for single lanes.
+            let adds_masks = schedule.arrays_of(sides.left)[0].bounded.meets(&schedule.loops[outer]);
+            (has_few_channels || !adds_masks)
+                && schedule.can_flatten(choice, sides.right, outer, constant)
                 && schedule.continues_in_place(sides.left, outer, inner)
         })
     }
@@ -289,7 +303,13 @@ impl Schedule<'_> {
             rows.min(cols) == 1 && (rows * cols).saturating_mul(k) <= FEW_PRODUCTS;
         let is_small =
             (has_little_work || is_short_vector) && !is_long_window || rows.max(cols) < NARROW;
-        let lanes = self.best_loop(choice, |id| is_small && self.moves(narrow.sides.right, id));
+        let is_batch = |id| is_small && self.moves(narrow.sides.right, id);
+        // Of the loops that fill a chunk, the one with the nearest elements is the cheapest to stage.
+        let left = &self.arrays_of(narrow.sides.left)[0];
+        let distance = |id| self.step(left, id).map(isize::unsigned_abs);
+        let long = self.tiling(choice.frame).loops.iter().filter(|&&id| is_batch(id) && self.len(id) >= CHUNK);
+        let nearest = long.filter_map(|&id| distance(id)).filter(|&step| step != 0).min();
+        let lanes = self.best_loop(choice, |id| is_batch(id) && (nearest.is_none() || distance(id) == nearest));
         (self.len(lanes) >= LEAST_BATCH_LANES).then_some(lanes)
     }
 
