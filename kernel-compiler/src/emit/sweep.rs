@@ -52,6 +52,8 @@ pub(super) struct Sweep {
     pub(super) each_tap_aside: TokenStream,
     /// The conditions under which no chunk of the row needs a mask at the present tap.
     pub(super) unmasked_if: Vec<TokenStream>,
+    /// The conditions under which a range of chunks, `side_chunks`, needs no mask at any tap.
+    pub(super) never_masked_if: Vec<TokenStream>,
     /// Around a short chunk, these move the places to spare chunks and copy the results back.
     pub(super) before_short: TokenStream,
     pub(super) after_short: TokenStream,
@@ -146,6 +148,7 @@ impl Sweep {
         let inside = self.advance(start.clone(), quote!(at_tap));
         self.each_tap_aside.extend(quote!(let #inside = #start;));
         self.unmasked_if.push(quote!(#inside.is_whole_row()));
+        self.never_masked_if.push(quote!(#start.are_whole_at_all_taps(row, side_chunks.clone())));
         self.each_row.extend(quote!(let mut #present = u32::MAX;));
         self.before_short.extend(quote!(#present = (1 << len) - 1;));
         if self.is_at_taps {
@@ -163,7 +166,7 @@ impl Sweep {
         let place = self.open(schedule, stream);
         let place = self.advance_elements(place, false);
         self.each_row.extend(quote!(let mut #spare = Spare::empty();));
-        self.before_chunk.extend(quote!(let mut #masked = #place.masked(&mut #spare, #bits); #masked.fetch(&mut #spare);));
+        self.before_chunk.extend(quote!(let mut #masked = #place.masked(&mut #spare, #bits, #inside.readable()); #masked.fetch(&mut #spare);));
         let loaded = load(schedule, id, &masked);
         match schedule.body.lane(id) {
             Some(_) => quote!(#inside.or_whole(s, #bits, nth, #loaded)),
@@ -241,9 +244,9 @@ impl Sweep {
             }
             let place = self.open(schedule, stream);
             if let Some(lane) = whole::lane(schedule, line.id) {
-                return quote!(#inside.or_whole(s, #inside.bits(), 0, #place.masked(&mut Spare::empty(), #inside.bits()).load_wholes::<#lane>(0)));
+                return quote!(#inside.or_whole(s, #inside.bits(), 0, #place.masked(&mut Spare::empty(), #inside.bits(), #inside.readable()).load_wholes::<#lane>(0)));
             }
-            return quote!(#inside.or::<S, W>(s, #inside.bits(), 0, #place.masked(&mut Spare::empty(), #inside.bits()).first::<W>()));
+            return quote!(#inside.or::<S, W>(s, #inside.bits(), 0, #place.masked(&mut Spare::empty(), #inside.bits(), #inside.readable()).first::<W>()));
         }
         let place = self.open(schedule, stream);
         if let Some(lane) = whole::lane(schedule, line.id) {

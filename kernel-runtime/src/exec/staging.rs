@@ -7,7 +7,7 @@ use crate::read::nest::{DimId, DimSet, LoopId, MAX_DIMS};
 use crate::read::picking::{MOST_BOUNDS, Picking};
 use crate::read::{Identity, LoopRange};
 use crate::simd::CHUNK;
-use crate::tile::{Interior, Picked};
+use crate::tile::{Interior, Picked, Readable};
 use crate::types::program::FrameId;
 use crate::types::scratch::IS_SMALL;
 use arrayvec::ArrayVec;
@@ -223,8 +223,21 @@ impl Executor<'_> {
             header.steps = positions.mask_steps;
             header.interior = located.interior;
             header.otherwise = picks.otherwise.unwrap_or(0.0);
+            header.readable = self.readable(operand).unwrap_or(Readable::NOTHING);
         }
         self.scratch.region(positions.header).fill(1, header);
+    }
+
+    /// All the chunks of an input that is read in place, if it has no gaps and nothing writes it meanwhile.
+    fn readable(&self, operand: &TileOperand) -> Option<Readable> {
+        let array = self.plan.array(operand.array);
+        let raw = self.call.request.operand_of(array).filter(|_| !IS_SMALL)?;
+        // A stored value may have only some of its lines.
+        let is_whole = array.strides.has_no_gaps && !self.call.request.program.is_stage;
+        let suits = is_whole && matches!(operand.route, Route::InPlace) && !raw.may_alias && operand.dtype.bits() >= 8;
+        let start = raw.layout.offset;
+        let memory = raw.address(start)..raw.address(start + raw.layout.elements as isize);
+        suits.then(|| Readable::within(memory, operand.dtype.bytes_for(CHUNK)))
     }
 
     /// Writes a bit for each position of the tile, which is set if the position is inside.

@@ -21,6 +21,9 @@ const LEAST_LANES: usize = CHUNK / 2;
 /// The fewest neighbouring terms that are worth reducing along rows. That ends by adding up the
 /// lanes of a chunk, which as a rule of thumb takes as long as 12 terms do across rows.
 const LEAST_TERMS_ALONG: usize = 12;
+/// The same for a list that several steps pass over, as those of a softmax do. Across rows they share one transposed
+/// copy, and no lane idles. On a Zen 3, a `layer_norm` breaks even at 24 terms and a softmax at 40.
+const LEAST_REREAD_TERMS_ALONG: usize = 28;
 /// The same limit for a line of a window. It is higher, by a rule of thumb, since along rows each
 /// line of the window would be staged separately. It also holds for a filter that slides along a dense signal.
 const LEAST_WINDOW_TAPS_ALONG: usize = 2 * CHUNK;
@@ -213,7 +216,12 @@ impl Schedule<'_> {
                 && (is_uneven || is_signal)
         };
         let has_such_window = self.arrays_in(frame).any(is_better_across);
-        run < if has_such_window { LEAST_WINDOW_TAPS_ALONG } else { LEAST_TERMS_ALONG }
+        let passes = self.request.program.steps_in(frame).filter(|step| step.guard.is_none()).count();
+        run < match passes {
+            _ if has_such_window => LEAST_WINDOW_TAPS_ALONG,
+            2.. => LEAST_REREAD_TERMS_ALONG,
+            _ => LEAST_TERMS_ALONG,
+        }
     }
 
     /// Flattens outer loops into the main frame's innermost loop, for as long as that helps.
@@ -224,6 +232,18 @@ impl Schedule<'_> {
             if !self.is_worth_flattening(outer, inner) || !self.flatten(outer, inner) {
                 break;
             }
+        }
+    }
+
+    /// Gives the lanes to the main frame's longest loop, if its innermost is a short list of a later step. Such a loop
+    /// cannot be flattened with the outputs.
+    fn replace_short_innermost(&mut self) {
+        let inner = self.innermost();
+        let loops = self.tiling(self.outline.main).loops;
+        let longest = loops.iter().copied().max_by_key(|&id| self.len(id)).unwrap_or(inner);
+        let is_short_list = !self.outline.output_loops.contains(&inner) && self.len(inner) < LEAST_LANES / 2;
+        if !IS_SMALL && is_short_list && self.len(longest) >= CHUNK {
+            self.make_innermost(longest);
         }
     }
 
@@ -247,7 +267,10 @@ impl Schedule<'_> {
         let looks_up_rows = |array: &Array| {
             array.looked_up.meets(&self.loops[outer]) && !array.looked_up.meets(&self.loops[inner])
         };
-        (len < LEAST_LANES || saves_masked_chunks)
+        // Positions from data take as long to start on as a short row of them takes to follow.
+        let is_scattered = |array: &Array| [outer, inner].iter().all(|&id| array.looked_up.meets(&self.loops[id]));
+        let saves_starts = len < LEAST_ELEMENTS && self.arrays.iter().any(is_scattered);
+        (len < LEAST_LANES || saves_masked_chunks || saves_starts)
             && (len < LEAST_LANES / 2 && self.request.program.copy_of.is_none()
                 || !self.arrays.iter().any(looks_up_rows))
             && !self.has_borders(inner)
@@ -305,6 +328,9 @@ impl Schedule<'_> {
         let lanes = self.choose_main_lanes(transposed);
         self.make_innermost(lanes.or(transposed).unwrap_or(self.innermost()));
         self.lengthen_innermost();
+        if lanes.is_some() && list != LoopId::UNIT {
+            self.replace_short_innermost();
+        }
         if lanes.is_some() {
             self.set_tile_loops(main, self.choose_main_rows(), self.innermost(), list);
         } else {

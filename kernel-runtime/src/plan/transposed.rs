@@ -10,7 +10,7 @@ use super::budgets::{L1_ELEMENTS, at_most, even_part};
 use super::schedule::TileSize;
 use super::{Schedule, Tiling};
 use crate::dot::lanewise;
-use crate::read::nest::LoopId;
+use crate::read::nest::{DimId, LoopId};
 use crate::simd::CHUNK;
 use crate::types::Raw;
 use crate::types::order::RUN;
@@ -185,7 +185,7 @@ impl Schedule<'_> {
         let Tiling { list, loops, .. } = self.tiling(frame);
         let is_window = match *list {
             LoopId::UNIT => array.looked_up.meets(&self.loops[rows]),
-            _ => self.moves(array.id, rows) && self.has_short_list(frame),
+            _ => self.has_taps_along(array, *list, rows) && self.has_short_list(frame),
         };
         // A short line would leave most of a chunk idle.
         let is_plain = |id| {
@@ -194,6 +194,14 @@ impl Schedule<'_> {
                 && (id != rows || self.len(id) >= CHUNK)
         };
         is_window && !loops.iter().copied().any(is_plain)
+    }
+
+    /// Whether some taps of a window lie within a line along `rows`. They do not within the channels of a pixel.
+    fn has_taps_along(&self, array: &Array, taps: LoopId, rows: LoopId) -> bool {
+        let distance = |&dim: &DimId| array.strides.stride(dim).unsigned_abs();
+        let nearest_tap = self.loops[taps].dims.iter().map(distance).min().unwrap_or(0);
+        let line = self.loops[rows].dims.last().map_or(0, distance).saturating_mul(self.len(rows));
+        self.moves(array.id, rows) && (nearest_tap < line || array.looked_up.meets(&self.loops[rows]))
     }
 
     /// The fewest lanes that repay transposing a window, or `None` if no number does. These are

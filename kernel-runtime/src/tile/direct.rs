@@ -1,7 +1,7 @@
 //! A place whose storage is part of its type, so that its codec is inlined.
 
 use super::whole::{Integer, WholeCodec, Wholes};
-use super::{Coder, Cursor, Place, Plain, Pointer, Quotient, Spare};
+use super::{Coder, Cursor, Place, Plain, Pointer, Quotient, Readable, Spare};
 use crate::codec::Codec;
 use crate::math::Work;
 use crate::simd::{CHUNK, In, Out, Simd, Tail, Width};
@@ -159,12 +159,12 @@ impl<S: Simd, A: Codable> Place<S> for Direct<S, A> {
     }
 
     #[inline(always)]
-    fn masked(&self, spare: &mut Spare, bits: u32) -> Self {
+    fn masked(&self, spare: &mut Spare, bits: u32, readable: Readable) -> Self {
         const NOTHING: &[u64; CHUNK] = &[0; CHUNK];
         let mut data = self.data;
         if bits == 0 {
             data.at = NOTHING.as_ptr().cast_mut().cast();
-        } else if bits != u32::MAX {
+        } else if bits != u32::MAX && !readable.has(data.at) {
             data.at = spare.address();
             // SAFETY: whoever opened the place vouches for the elements that are inside.
             self.s.load_tail(unsafe { Tail::<A::Element>::new(self.data.at, bits, data.at) });

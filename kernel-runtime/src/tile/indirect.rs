@@ -3,7 +3,7 @@
 //! With one lane a codec is a long loop, beside which a call costs nothing. So a step is compiled
 //! once for all its variants, and a codec once for all kernels.
 
-use super::{Codable, Direct, Place, Pointer, Quotient, Spare};
+use super::{Codable, Direct, Place, Pointer, Quotient, Readable, Spare};
 use crate::math::Work;
 use crate::simd::scalar::{I32, Scalar};
 use crate::simd::{self, CHUNK};
@@ -56,7 +56,7 @@ impl Indirect {
 /// The coder of an input.
 pub fn read_chunk<A: Codable, W: Work>(from: &Indirect, to: Numbers) {
     let mut spare = Spare::empty();
-    let place = from.direct::<A, false>().masked(&mut spare, from.present);
+    let place = from.direct::<A, false>().masked(&mut spare, from.present, Readable::NOTHING);
     let mut numbers = [W::constant(Scalar, 0.0, 0.0); CHUNK];
     numbers.iter_mut().enumerate().for_each(|(nth, number)| *number = place.load::<W>(nth));
     // SAFETY: `to` is a chunk of the working type.
@@ -135,7 +135,7 @@ impl Place<Scalar> for Indirect {
     unsafe fn follow_lookups(&mut self, _: *const Pointer, _: usize) {}
 
     #[inline(always)]
-    fn masked(&self, _: &mut Spare, bits: u32) -> Self {
+    fn masked(&self, _: &mut Spare, bits: u32, _: Readable) -> Self {
         Self { present: bits, ..*self }
     }
 

@@ -2,8 +2,11 @@
 
 use super::Pointer;
 use super::whole::{Integer, Wholes};
+use super::whole_fold::KeptLanes;
 use crate::math::Work;
 use crate::simd::{Real, Simd};
+use crate::types::scratch::IS_SMALL;
+use core::ops::Range;
 
 /// What picks add to a pointer.
 #[derive(Clone, Copy)]
@@ -17,6 +20,7 @@ pub(crate) struct Picked {
     pub(crate) row_offsets: *const isize,
     /// The value outside.
     pub(crate) otherwise: f64,
+    pub(crate) readable: Readable,
 }
 
 impl Picked {
@@ -26,7 +30,33 @@ impl Picked {
         interior: Interior::of_rows((0, usize::MAX)),
         row_offsets: core::ptr::null(),
         otherwise: 0.0,
+        readable: Readable::NOTHING,
     };
+}
+
+/// Some addresses from which a whole chunk of an operand can be read, whichever of its lanes are inside.
+///
+/// At the end of a line, the lanes outside are then those of the next line. A plain load of those is several times as
+/// fast as a masked one.
+#[derive(Clone, Copy)]
+pub struct Readable {
+    first: usize,
+    count: usize,
+}
+
+impl Readable {
+    pub(crate) const NOTHING: Self = Self { first: 0, count: 0 };
+
+    /// The chunks of so many bytes that lie within some memory.
+    pub(crate) fn within(memory: Range<*mut u8>, chunk_bytes: usize) -> Self {
+        let bytes = memory.end.addr() - memory.start.addr();
+        Self { first: memory.start.addr(), count: (bytes + 1).saturating_sub(chunk_bytes) }
+    }
+
+    #[inline(always)]
+    pub(super) fn has(self, chunk: *const u8) -> bool {
+        !IS_SMALL && chunk.addr().wrapping_sub(self.first) < self.count
+    }
 }
 
 /// The parts of a tile that need no masks. Each is a start and an end.
@@ -38,12 +68,14 @@ pub(crate) struct Interior {
     pub(crate) read_taps: (usize, usize),
     /// Some rows that are inside at all of those taps.
     pub(crate) rows_of_read_taps: (usize, usize),
+    /// Some rows and some chunks of those that are inside at all taps, in a tile whose lanes have masks of their own.
+    pub(crate) whole_block: [(usize, usize); 2],
 }
 
 impl Interior {
     /// That of a tile of which only some whole rows are known.
     pub(crate) const fn of_rows(whole_rows: (usize, usize)) -> Self {
-        Self { whole_rows, read_taps: (0, usize::MAX), rows_of_read_taps: whole_rows }
+        Self { whole_rows, read_taps: (0, usize::MAX), rows_of_read_taps: whole_rows, whole_block: [(0, 0); 2] }
     }
 }
 
@@ -54,6 +86,7 @@ pub struct Inside {
     tap: usize,
     chunk: usize,
     otherwise: f64,
+    picked: *const Picked,
 }
 
 impl Inside {
@@ -64,9 +97,16 @@ impl Inside {
     #[inline(always)]
     pub unsafe fn open(pointer: *const Pointer, row: usize) -> Self {
         // SAFETY: the caller vouches for the pointer.
-        let Picked { words, steps: [rows, tap, chunk], otherwise, .. } =
-            unsafe { *(*pointer).picked };
-        Self { at: words.wrapping_add(row * rows), tap, chunk, otherwise }
+        let picked @ &Picked { words, steps: [rows, tap, chunk], otherwise, .. } =
+            unsafe { &*(*pointer).picked };
+        Self { at: words.wrapping_add(row * rows), tap, chunk, otherwise, picked }
+    }
+
+    /// The chunks of the stream that need no masked load.
+    #[inline(always)]
+    pub fn readable(&self) -> Readable {
+        // SAFETY: whoever opened the place vouches that the pointer stays as it is.
+        unsafe { (*self.picked).readable }
     }
 
     /// Moves on by some chunks.
@@ -92,6 +132,15 @@ impl Inside {
     #[inline(always)]
     pub fn is_whole_row(&self) -> bool {
         (self.chunk == 0) & (self.bits() == u32::MAX)
+    }
+
+    /// Whether some chunks of a row are known to be inside at every tap, as those between the ends of a line are.
+    #[inline(always)]
+    pub fn are_whole_at_all_taps(&self, row: usize, chunks: Range<usize>) -> bool {
+        // SAFETY: whoever opened the place vouches that the pointer stays as it is.
+        let Interior { whole_rows, whole_block: [rows, whole], .. } = unsafe { (*self.picked).interior };
+        (whole_rows.0..whole_rows.1).contains(&row)
+            || (rows.0..rows.1).contains(&row) && whole.0 <= chunks.start && chunks.end <= whole.1
     }
 
     /// Those bits for a vector, as a condition.
@@ -128,11 +177,12 @@ impl Inside {
     ) -> Wholes<S, T> {
         let otherwise = Wholes::splat(T::truncated(self.otherwise));
         match bits {
-            u32::MAX if S::LANES > 1 => v,
-            0 if S::LANES > 1 => otherwise,
+            _ if S::LANES == 1 => if bits >> nth & 1 == 1 { v } else { otherwise },
+            u32::MAX => v,
+            0 => otherwise,
             _ => {
-                let is_inside = Self::mask::<S, f32>(s, s.opaque(bits as usize) as u32, nth);
-                Wholes::select(Wholes::from_mask::<f32>(s, is_inside), v, otherwise)
+                let inside = KeptLanes::of_bits(s, s.opaque(bits as usize) as u32);
+                Wholes::select(inside.vector(nth), v, otherwise)
             }
         }
     }

@@ -26,7 +26,7 @@ use crate::types::order::{RUN, Tap};
 use crate::types::scratch::IS_SMALL;
 pub use direct::{Codable, Direct};
 pub use indirect::{Coder, Indirect, read_chunk, write_chunk, write_positions};
-pub use inside::Inside;
+pub use inside::{Inside, Readable};
 pub(crate) use inside::{Interior, Picked};
 pub use place::{Place, Spare};
 pub use plain::{Odd, Plain, Quotient};

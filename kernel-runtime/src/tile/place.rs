@@ -1,6 +1,6 @@
 //! How generated code moves through a pointer, and reads or writes its chunks.
 
-use super::{Coder, Pointer, Quotient};
+use super::{Coder, Pointer, Quotient, Readable};
 use crate::math::Work;
 use crate::simd::{CHUNK, Simd};
 use core::mem::MaybeUninit;
@@ -70,8 +70,8 @@ pub trait Place<S: Simd>: Sized {
     /// The pointer and the row must be those that it was opened with.
     unsafe fn follow_lookups(&mut self, pointer: *const Pointer, row: usize);
 
-    /// The same chunk, of which only the elements with a bit are read.
-    fn masked(&self, spare: &mut Spare, bits: u32) -> Self;
+    /// The same chunk, of which only the elements with a bit are read, unless all of it is `readable`.
+    fn masked(&self, spare: &mut Spare, bits: u32, readable: Readable) -> Self;
 
     /// Gets ready to write the `len` elements of a short chunk.
     fn write_short(&mut self, spare: &mut Spare, len: usize);

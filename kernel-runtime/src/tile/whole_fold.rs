@@ -3,7 +3,7 @@
 use super::Pointer;
 use super::fold::{Greatest, Least, Sum};
 use super::whole::{Arithmetic, Integer, Wholes};
-use crate::simd::{CHUNK, Simd};
+use crate::simd::{self, CHUNK, Int, Simd};
 use core::marker::PhantomData;
 
 /// A kind of fold, as whole numbers have it.
@@ -36,7 +36,7 @@ foldings! {
     Greatest: MIN, Ord::max;
 }
 
-/// Some lanes of a chunk, as a byte of ones for each.
+/// Some lanes of a chunk, as the top bit of a byte for each.
 #[derive(Clone, Copy)]
 pub struct KeptLanes([u8; CHUNK]);
 
@@ -49,6 +49,33 @@ impl KeptLanes {
         let mut bytes = [0; CHUNK];
         bytes.copy_from_slice(&FALLING[CHUNK - count..][..CHUNK]);
         Self(bytes)
+    }
+
+    /// Those with a bit, on a backend that has vectors. The optimizer would test the bits one at a time.
+    #[inline(always)]
+    pub(super) fn of_bits<S: Simd>(s: S, bits: u32) -> Self {
+        /// For each word of four lanes, the factor that moves their bits to the top.
+        const TO_TOP: [i32; CHUNK] = {
+            let mut factors = [0; CHUNK];
+            each!(word < CHUNK / 4 => factors[word] = 1 << (28 - 4 * word));
+            factors
+        };
+        /// The factor that moves each of four bits to the top of a byte of its own, with no carry.
+        const TO_BYTES: i32 = 1 << 7 | 1 << 14 | 1 << 21 | 1 << 28;
+        let mut words = s.chunk(s.i32(0));
+        each!(nth < (CHUNK / 4).div_ceil(S::LANES) => {
+            // SAFETY: the factors are a chunk.
+            let to_top: S::I32 = unsafe { simd::load(s, TO_TOP.as_ptr().cast(), nth) };
+            words[nth] = (s.i32(bits as i32) * to_top).shift_right(28) * s.i32(TO_BYTES);
+        });
+        // SAFETY: a chunk of words has four times as many bytes.
+        Self(unsafe { core::mem::transmute_copy(&words) })
+    }
+
+    /// Those of one vector, as a condition.
+    #[inline(always)]
+    pub(super) fn vector<S: Simd>(&self, nth: usize) -> Wholes<S, bool> {
+        Wholes::from_fn(#[inline(always)] |i| (self.0[nth * S::LANES + i] as i8) < 0)
     }
 }
 
@@ -85,8 +112,7 @@ impl<S: Simd, T: Arithmetic, F: WholeFolding> WholeLanes<S, T, F> {
     #[inline(always)]
     pub fn keep_only(&mut self, kept: &KeptLanes, before: &Self) {
         each_vector!(nth of S {
-            let is_kept = Wholes::from_fn(#[inline(always)] |i| (kept.0[nth * S::LANES + i] as i8) < 0);
-            self.0[nth] = Wholes::select(is_kept, self.0[nth], before.0[nth]);
+            self.0[nth] = Wholes::select(kept.vector(nth), self.0[nth], before.0[nth]);
         });
     }
 

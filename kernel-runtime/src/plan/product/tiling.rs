@@ -25,6 +25,9 @@ const NARROW: usize = PANEL / 2;
 const FEW_RESULTS: usize = 144;
 /// The same for the multiply-adds of a matrix by a vector, which has no staged element to use twice.
 const FEW_PRODUCTS: usize = 1024;
+/// The most multiply-adds in each product of a batch whose columns are the lanes. Each then takes about 0.07 ns longer than
+/// in a microkernel, which takes 0.3 µs to start.
+const MOST_PRODUCTS_BY_ROW: usize = 4096;
 /// The fewest lanes for a lanewise product whose left side is read in place. It is a rule of thumb.
 const LEAST_DENSE_LANES: usize = NARROW / 2;
 /// The fewest lanes for a batch of small products. This rule of thumb is higher than
@@ -131,6 +134,9 @@ impl Schedule<'_> {
         {
             return self.lengthen_for_microkernel(choice, Shape { columns_per_run: cols, ..shape });
         }
+        if let Some(lanewise) = self.shape_of_small_batch(choice, shape) {
+            return lanewise;
+        }
         // Packed weights and block formats can only be the right side of a microkernel.
         if cols < PANEL && !self.is_packed(sides.right) && !has_blocks {
             if let Some(lanewise) = self.lanewise_shape(choice, shape) {
@@ -141,6 +147,26 @@ impl Schedule<'_> {
             }
         }
         self.lengthen_for_microkernel(choice, shape)
+    }
+
+    /// A lanewise shape for a batch of float products that each take less time than starting a microkernel does.
+    ///
+    /// The sides change places. The lanes are the dense columns, and each row of a tile is of another product, whose
+    /// weights are a row of what was the left side.
+    fn shape_of_small_batch(&self, choice: Choice<'_>, shape: Shape) -> Option<Shape> {
+        let sides = shape.sides.swapped();
+        let work = [shape.rows, shape.cols, self.tiling(choice.frame).list].map(|id| self.len(id));
+        let batch = self.best_loop(choice, |id| id != shape.cols && self.moves(sides.left, id) && self.moves(sides.right, id));
+        let suits = work.into_iter().fold(1, usize::saturating_mul) <= MOST_PRODUCTS_BY_ROW
+            && choice.is_main()
+            && self.len(shape.cols) >= NARROW
+            && self.len(batch) >= LEAST_BATCH_LANES
+            && !self.is_packed(sides.left)
+            && self.arrays_of(sides.left)[0].is_plain_f32()
+            && self.is_dense(&self.arrays_of(sides.left)[0], shape.cols)
+            && self.can_have_row_weights(sides.right)
+            && self.can_run_lanewise(choice.frame, sides);
+        suits.then_some(Shape { sides, rows: batch, is_lanewise: true, ..shape })
     }
 
     /// The loop of the groups of a convolution, if each has as many outputs as inputs, and so few that
