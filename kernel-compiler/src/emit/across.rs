@@ -402,7 +402,7 @@ fn chunks_side_by_side(
     Folds { before_taps, start_taps, after_each_tap, after_taps }: &Folds,
     tap_position: &TokenStream,
 ) -> TokenStream {
-    let Sweep { each_tap, unmasked_if, never_masked_if, next_side, next_chunk, .. } = inner;
+    let Sweep { each_tap, unmasked_if, next_side, next_chunk, .. } = inner;
     let outer_next_chunk = &outer.next_chunk;
     let work = inner.chunk();
     let each_side = quote! {
@@ -410,17 +410,8 @@ fn chunks_side_by_side(
         while side < sides { #work #next_side side += 1; }
     };
     // At the edge of an image most taps are still inside, and one test then serves all the sides.
-    let has_masks = !unmasked_if.is_empty();
-    let unmasked = has_masks.then(|| {
-        quote!(if is_never_masked || #(#unmasked_if)&&* { let is_inside = true; #each_side } else)
-    });
-    let before_masks = has_masks.then(|| {
-        quote! {
-            let first_chunk = (tile.cols - left) / 32;
-            let side_chunks = first_chunk..first_chunk + sides;
-            let is_never_masked = #(#never_masked_if)&&*;
-        }
-    });
+    let unmasked = (!unmasked_if.is_empty())
+        .then(|| quote!(if #(#unmasked_if)&&* { let is_inside = true; #each_side } else));
     let all_taps = any_taps(
         start_taps,
         &quote! {
@@ -434,7 +425,6 @@ fn chunks_side_by_side(
         if const { S::SIDE_BY_SIDE > 1 && W::BITS == 32 } {
             let sides = S::SIDE_BY_SIDE;
             while left >= 32 * sides {
-                #before_masks
                 #before_taps
                 #all_taps
                 let mut side = 0;

@@ -52,8 +52,6 @@ pub(super) struct Sweep {
     pub(super) each_tap_aside: TokenStream,
     /// The conditions under which no chunk of the row needs a mask at the present tap.
     pub(super) unmasked_if: Vec<TokenStream>,
-    /// The conditions under which a range of chunks, `side_chunks`, needs no mask at any tap.
-    pub(super) never_masked_if: Vec<TokenStream>,
     /// Around a short chunk, these move the places to spare chunks and copy the results back.
     pub(super) before_short: TokenStream,
     pub(super) after_short: TokenStream,
@@ -148,7 +146,6 @@ impl Sweep {
         let inside = self.advance(start.clone(), quote!(at_tap));
         self.each_tap_aside.extend(quote!(let #inside = #start;));
         self.unmasked_if.push(quote!(#inside.is_whole_row()));
-        self.never_masked_if.push(quote!(#start.are_whole_at_all_taps(row, side_chunks.clone())));
         self.each_row.extend(quote!(let mut #present = u32::MAX;));
         self.before_short.extend(quote!(#present = (1 << len) - 1;));
         if self.is_at_taps {

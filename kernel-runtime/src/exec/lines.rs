@@ -122,7 +122,7 @@ impl<'a> Executor<'a> {
             let bytes = match route {
                 Route::InPlace if offer.places(array) => 0,
                 Route::InPlace => self.bytes_between_lines(offer, array)?,
-                Route::Staged { .. } | Route::Partial(_) => 0,
+                Route::Staged { .. } | Route::Padded { .. } | Route::Partial(_) => 0,
                 Route::Transposed { .. } => return None,
             };
             if bytes != 0 {

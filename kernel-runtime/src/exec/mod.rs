@@ -27,6 +27,7 @@ mod lines;
 mod memory;
 mod merge;
 mod multiply;
+mod padded;
 mod perform;
 mod pipeline;
 mod plain_rows;

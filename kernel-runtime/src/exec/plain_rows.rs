@@ -60,6 +60,9 @@ impl Executor<'_> {
         [rows, cols, taps]: [usize; 3],
         lines: Option<&LaterLines<'_>>,
     ) -> usize {
+        if let Route::Padded { .. } = operand.route {
+            return rows;
+        }
         let array = self.plan.array(operand.array);
         let Some(raw) = self.call.request.operand_of(array) else {
             return 0;

@@ -70,6 +70,9 @@ impl Executor<'_> {
     #[inline(never)]
     pub(super) fn stage(&self, id: TileOperandId) {
         let operand = &self.plan.operands[id.index()];
+        if !IS_SMALL && let Route::Padded { buffer, lines } = operand.route {
+            return self.pad_lines(operand, self.scratch.region(buffer), lines);
+        }
         let Route::Staged { buffer, lookup_cache, outside, .. } = operand.route else { return };
         let mut reader = self.reader(operand.array);
         if lookup_cache.bytes != 0 {
@@ -128,6 +131,9 @@ impl Executor<'_> {
     pub(super) fn list_taps(&self, id: TileOperandId) {
         let nest = self.plan.nest;
         let operand = &self.plan.operands[id.index()];
+        if !IS_SMALL && let Route::Padded { lines, .. } = operand.route {
+            return self.list_padded_taps(operand, lines);
+        }
         let table = self.scratch.region(operand.tap_offsets);
         if let Some(step) = operand.tap_step {
             let taps = table.len() / size_of::<isize>();

@@ -53,7 +53,7 @@ impl<'a> Executor<'a> {
         let looked_up = operand.positions.map_or(0, |id| self.located[id.index()].offset);
         let at = match operand.route {
             Route::InPlace => self.address(operand.array, looked_up),
-            Route::Staged { buffer, .. } | Route::Partial(buffer) => {
+            Route::Staged { buffer, .. } | Route::Padded { buffer, .. } | Route::Partial(buffer) => {
                 self.scratch.region(buffer).at(0, 0)
             }
             Route::Transposed { .. } if IS_SMALL => {

@@ -4,8 +4,8 @@
 //! region too, with a plan of its own whose tiles run along it. Each tap then has one offset for a
 //! whole tile.
 //!
-//! A window with `else` is split in the same way along the lanes of a product, which then need no masks
-//! in the interior.
+//! A product over a window with `else` is split in the same way if its lanes run along long lines. The interior is then
+//! read in place, and needs neither masks nor [padding](super::padded).
 
 use super::Plan;
 use super::array::Array;
@@ -19,9 +19,12 @@ use core::ops::Range;
 /// The most axes that are split, as those of a volume are. They make up to 27 regions.
 const MOST_AXES: usize = 3;
 
-/// The shortest axis that is split only to save masks. The regions at its ends take about ten times as
-/// long for each position, and the interior half as long.
-const LEAST_MASKED_LEN: usize = 96;
+/// The shortest axis that is split only to save padding. The regions at its ends take about ten times as
+/// long for each position, and the interior three quarters as long.
+const LEAST_UNPADDED_LEN: usize = 192;
+
+/// The least [work](Plan::work) for that, since each region takes microseconds to start.
+const LEAST_UNPADDED_WORK: usize = 1 << 17;
 
 /// An axis of the outputs, and its positions that are in no border.
 struct Split {
@@ -62,7 +65,8 @@ impl Plan<'_> {
         main.multiplying.is_some_and(|product| product.is_lanewise)
             && !self.outline.transposes_lines
             && self.nest.loops[main.cols].set.has(dim)
-            && self.nest.lens[dim.index()] >= LEAST_MASKED_LEN
+            && self.nest.lens[dim.index()] >= LEAST_UNPADDED_LEN
+            && self.work() >= LEAST_UNPADDED_WORK
     }
 
     /// Regions that have each output once, if it is split at all.

@@ -11,6 +11,7 @@
 //! `docs/architecture.md` lists the steps to add one.
 
 use super::array::{Array, ArrayId, Lanes};
+use super::padded::PaddedLines;
 use super::transposed::TransposedLines;
 use crate::read::nest::{ArrayKind, DimSet, LoopId};
 use crate::types::Dtype;
@@ -228,6 +229,11 @@ pub(crate) enum Route {
         buffer: Region,
         lines: TransposedLines,
         number: u8,
+    },
+    /// In a copy of the lines that a window covers, with its `else` around them.
+    Padded {
+        buffer: Region,
+        lines: PaddedLines,
     },
     /// In scratch that no array stands for: the partial results of a reduction.
     Partial(Region),

@@ -39,6 +39,7 @@ pub(crate) mod instruction;
 mod level;
 mod loops;
 mod lower;
+pub(crate) mod padded;
 pub(crate) mod pipeline;
 pub(crate) mod positions;
 mod product;

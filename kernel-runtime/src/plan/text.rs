@@ -221,6 +221,9 @@ impl Printer<'_, '_> {
                 Route::Staged { buffer, .. } => {
                     format!("staged in {} bytes, {}", buffer.bytes, self.why_staged(operand))
                 }
+                Route::Padded { buffer, .. } => {
+                    format!("its lines are padded in {} bytes", buffer.bytes)
+                }
                 Route::Transposed { buffer, .. } => {
                     format!("its lines are transposed into {} bytes", buffer.bytes)
                 }

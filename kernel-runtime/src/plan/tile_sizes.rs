@@ -89,6 +89,9 @@ impl Schedule<'_> {
                 tile.cols = main.preferred.cols;
             }
         }
+        if !IS_SMALL {
+            self.limit_to_padded_lines(frame, &mut tile);
+        }
         let only_serves_others = program
             .steps_in(frame)
             .all(|step| matches!(step.kind, StepKind::Share) && !program.runs_for_each_block(step));
@@ -141,7 +144,7 @@ impl Schedule<'_> {
         for id in [main.rows, main.cols] {
             let is_picked = |array: &Array| {
                 array.looked_up.meets(&self.loops[id])
-                    || id == main.rows && array.bounded.meets(&self.loops[id])
+                    || id == main.rows && array.bounded.meets(&self.loops[id]) && self.padded_lines(array).is_none()
             };
             if self.arrays.iter().any(is_picked)
                 && !main.has_microkernel()

@@ -19,6 +19,11 @@ use crate::types::scratch::IS_SMALL;
 
 /// The most pixels of a line in a tile. Three lines of so many, by a chunk of `f32`, take 48 KiB.
 const MOST_ROWS: usize = 128;
+/// The shortest line that a reduction reads faster [padded](super::padded) than transposed, on a Zen 3. A shorter one
+/// leaves too many lanes idle, and its plane is too small a tile.
+const LEAST_PADDED_LINE: usize = 20;
+/// The same for a lanewise product, whose tiles take longer to start.
+const LEAST_PADDED_LINE_OF_PRODUCT: usize = 32;
 /// The most offsets in a line buffer for each one that a tile reads. The buffer also copies the
 /// offsets between the taps, and as a rule of thumb a transpose does not repay more of those.
 const MOST_COPIED_PER_READ: usize = 4;
@@ -228,6 +233,12 @@ impl Schedule<'_> {
         let (&rows, others) = loops.split_last()?;
         let mut windows = self.windows(frame).map(|(array, _)| array);
         let window = windows.find(|array| self.lacks_dense_lanes(frame, array, rows))?;
+        let can_pad = |&lines: &LoopId| self.padded_lines_for(window, [lines, rows, list]).is_some();
+        let is_product = self.request.program.frames[frame].is_product;
+        let least_padded = if is_product { LEAST_PADDED_LINE_OF_PRODUCT } else { LEAST_PADDED_LINE };
+        if self.len(rows) >= least_padded && others.iter().any(can_pad) {
+            return None;
+        }
         let least_lanes = self.least_transposed_lanes(frame, window, rows)?;
         let most_bytes = self.room.usual / 8 * LINE_BUFFER_EIGHTHS;
         let suits = |&cols: &LoopId| {

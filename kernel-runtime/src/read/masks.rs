@@ -11,9 +11,6 @@ use core::ops::Range;
 
 const WORD_BITS: usize = u32::BITS as usize;
 
-/// A tile function takes two or more chunks at a time, so a shorter row has none that are apart from its ends.
-const LEAST_CHUNKS_AROUND_BLOCK: usize = 5;
-
 /// The dims that the rows and the lanes of a tile run along. A mask that all rows or all lanes share
 /// lacks that one.
 #[derive(Clone, Copy)]
@@ -37,8 +34,7 @@ impl Reader<'_> {
             }
             None => self.clear_by_areas(ranges, words),
         }
-        let whole_block = if IS_SMALL { None } else { whole_block(words, ranges) };
-        Interior { whole_block: whole_block.unwrap_or_default(), ..Interior::of_rows(first_whole_rows(words, row_words)) }
+        Interior::of_rows(first_whole_rows(words, row_words))
     }
 
     fn clear_by_areas(&self, ranges: [LoopRange; 3], words: &mut [u32]) {
@@ -132,7 +128,6 @@ impl Reader<'_> {
             whole_rows: whole_if(read == taps.len),
             read_taps: (first_read, last_read + 1),
             rows_of_read_taps: whole_if(first_read + read == last_read + 1),
-            ..Interior::default()
         }
     }
 
@@ -180,36 +175,12 @@ impl Reader<'_> {
 
 /// The start and the end of the first rows that are inside throughout. With no `row_words`, all rows are alike.
 fn first_whole_rows(words: &[u32], row_words: usize) -> (usize, usize) {
+    let is_whole = |row: &[u32]| row.iter().fold(u32::MAX, |all, word| all & word) == u32::MAX;
     if row_words == 0 {
         return (0, if is_whole(words) { usize::MAX } else { 0 });
     }
     let start = words.chunks(row_words).take_while(|row| !is_whole(row)).count();
     (start, start + words.chunks(row_words).skip(start).take_while(|row| is_whole(row)).count())
-}
-
-/// The chunks that are inside at all taps in the middle row of a tile, and the rows around it in which they are too.
-fn whole_block(words: &[u32], [rows, taps, lanes]: [LoopRange; 3]) -> Option<[(usize, usize); 2]> {
-    let chunks = lanes.len.div_ceil(WORD_BITS);
-    if chunks < LEAST_CHUNKS_AROUND_BLOCK || taps.len == 1 {
-        return None;
-    }
-    let are_whole = |row: usize, chunks: Range<usize>| {
-        let mut starts = (0..taps.len).map(|tap| (row * rows.pitch + tap * taps.pitch) / WORD_BITS);
-        starts.all(|start| is_whole(&words[start..][chunks.clone()]))
-    };
-    let middle = rows.len / 2;
-    let start = (0..chunks).find(|&chunk| are_whole(middle, chunk..chunk + 1))?;
-    let end = (start..chunks).rfind(|&chunk| are_whole(middle, chunk..chunk + 1))? + 1;
-    let first_row = (0..=middle).rev().take_while(|&row| are_whole(row, start..end)).last()?;
-    let last_row = (middle..rows.len).take_while(|&row| are_whole(row, start..end)).last()?;
-    // One row of masks may stand for all.
-    let end_row = if rows.pitch == 0 { usize::MAX } else { last_row + 1 };
-    Some([(first_row, end_row), (start, end)])
-}
-
-#[inline]
-fn is_whole(words: &[u32]) -> bool {
-    words.iter().fold(u32::MAX, |all, word| all & word) == u32::MAX
 }
 
 /// Clears the bits from `start` up to `end`.

@@ -68,14 +68,12 @@ pub(crate) struct Interior {
     pub(crate) read_taps: (usize, usize),
     /// Some rows that are inside at all of those taps.
     pub(crate) rows_of_read_taps: (usize, usize),
-    /// Some rows and some chunks of those that are inside at all taps, in a tile whose lanes have masks of their own.
-    pub(crate) whole_block: [(usize, usize); 2],
 }
 
 impl Interior {
     /// That of a tile of which only some whole rows are known.
     pub(crate) const fn of_rows(whole_rows: (usize, usize)) -> Self {
-        Self { whole_rows, read_taps: (0, usize::MAX), rows_of_read_taps: whole_rows, whole_block: [(0, 0); 2] }
+        Self { whole_rows, read_taps: (0, usize::MAX), rows_of_read_taps: whole_rows }
     }
 }
 
@@ -132,15 +130,6 @@ impl Inside {
     #[inline(always)]
     pub fn is_whole_row(&self) -> bool {
         (self.chunk == 0) & (self.bits() == u32::MAX)
-    }
-
-    /// Whether some chunks of a row are known to be inside at every tap, as those between the ends of a line are.
-    #[inline(always)]
-    pub fn are_whole_at_all_taps(&self, row: usize, chunks: Range<usize>) -> bool {
-        // SAFETY: whoever opened the place vouches that the pointer stays as it is.
-        let Interior { whole_rows, whole_block: [rows, whole], .. } = unsafe { (*self.picked).interior };
-        (whole_rows.0..whole_rows.1).contains(&row)
-            || (rows.0..rows.1).contains(&row) && whole.0 <= chunks.start && chunks.end <= whole.1
     }
 
     /// Those bits for a vector, as a condition.

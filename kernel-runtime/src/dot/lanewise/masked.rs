@@ -54,7 +54,9 @@ pub(super) const fn accumulators<S: RoutineSimd>() -> usize {
     VECTORS_IN_FLIGHT.div_ceil(S::VECTORS)
 }
 
-/// Room for an accumulator's chunk of each side, when only some of its lanes may be read.
+/// Room for an accumulator's chunk of each side, when only some of its lanes may be read. A load must wait for a store
+/// that crosses a page, so it is aligned.
+#[repr(align(64))]
 struct Spare {
     left: [u32; CHUNK],
     weights: [u32; CHUNK],

@@ -9,6 +9,7 @@ use crate::plan::instruction::{
     TileOperandId, TileOperands, TotalsId,
 };
 use crate::plan::level::{Level, LevelKind};
+use crate::plan::padded::PaddedLines;
 use crate::read::lookups::LookupCache;
 use crate::read::nest::{ArrayKind, LoopId};
 use crate::simd::CHUNK;
@@ -248,6 +249,11 @@ impl Lowering<'_, '_> {
             let route = Route::Transposed { buffer, lines, number: self.code.transposed };
             self.code.transposed += 1;
             operand = operand.with_route(route, operand.row_step, operand.tap_step);
+        } else if let Some(lines) = self.padded_lines(level, stream, array) {
+            let [rows, cols, _] = self.extents(level, stream);
+            let buffer = self.code.scratch.take(class.dtype.bytes_for(lines.len(rows, cols)));
+            operand = operand.with_route(Route::Padded { buffer, lines }, lines.pitch(cols) as isize, None);
+            self.emit(level.hoisted(|kind| self.moves_at(array, kind)), Instruction::Stage(id))?;
         } else if class.is_staged || row_copies > 1 {
             operand = self.stage(level, id, operand, row_copies)?;
         }
@@ -265,6 +271,16 @@ impl Lowering<'_, '_> {
         }
         operand.positions = self.locate(level, id, &operand)?;
         push(&mut self.code.operands, operand).map(drop)
+    }
+
+    /// The padded lines of a window, if the tiles at a level have all its taps.
+    fn padded_lines(&self, level: &Level<'_>, stream: StreamId, array: ArrayId) -> Option<PaddedLines> {
+        self.schedule.padded_lines(self.array(array)).filter(|_| level.is_whole(self.tiling_of(stream).taps))
+    }
+
+    /// Whether an operand's array has other elements in each turn of a level.
+    fn moves_at(&self, array: ArrayId, kind: LevelKind) -> bool {
+        kind.moves().is_some_and(|along| self.array(array).step(self.nest, along) != Some(0))
     }
 
     /// The most rows, columns and taps in a tile of a stream's frame.
@@ -428,6 +444,7 @@ impl Lowering<'_, '_> {
     ) -> Result<Option<PositionsId>, Full> {
         let array = self.array(operand.array);
         let picks = self.schedule.picks_of(array).filter(|_| operand.kind == ArrayKind::Elements);
+        let picks = picks.filter(|_| !matches!(operand.route, Route::Padded { .. }));
         let is_staged = matches!(operand.route, Route::Staged { .. });
         let has_staged_else = matches!(operand.route, Route::Staged { outside: Some(_), .. });
         let has_masks = |picks: &Picks| picks.otherwise.is_some() && !has_staged_else;

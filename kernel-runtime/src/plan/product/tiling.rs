@@ -261,7 +261,12 @@ impl Schedule<'_> {
             }
             cols = batch.unwrap_or(cols);
         }
-        let rows = self.best_rows(choice, sides.right, cols);
+        let (window, k) = (&self.arrays_of(sides.left)[0], self.tiling(choice.frame).list);
+        let can_pad = |id| !IS_SMALL && self.padded_lines_for(window, [id, cols, k]).is_some();
+        let rows = match self.best_loop(choice, |id| id != cols && !self.moves(sides.right, id) && can_pad(id)) {
+            LoopId::UNIT => self.best_rows(choice, sides.right, cols),
+            lines => lines,
+        };
         Some(Shape { rows, cols, is_lanewise: true, ..narrow })
     }
 

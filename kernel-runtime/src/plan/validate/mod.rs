@@ -387,6 +387,13 @@ fn check_tile(
                 require(corners.start == 0, &"a tile steps back out of its buffer")?;
                 (buffer, corners.end as usize - 1 + row_len)
             }
+            Route::Padded { buffer, lines } => {
+                let pitch = usize::try_from(operand.row_step).unwrap_or(0);
+                let has_all_taps = taps == plan.nest.loops[tiling.taps].len && operand.tap_step.is_none();
+                require(has_all_taps && plan.array(operand.array).strides.has_no_gaps, &"padded lines are not a window's")?;
+                require(row_len + usize::from(lines.halo_cols) <= pitch, &"padded lines are too short")?;
+                (buffer, (rows + usize::from(lines.halo_lines)) * pitch)
+            }
             Route::Transposed { buffer, lines, .. } => {
                 require(row_len <= lines.pitch as usize, &"transposed lines are too short")?;
                 (buffer, lines.count(rows, operand.row_step) * lines.pitch as usize)
