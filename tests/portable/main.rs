@@ -10,6 +10,7 @@ mod library;
 mod long_rows;
 mod narrow;
 mod picks;
+mod planes;
 mod steps;
 #[path = "../support/mod.rs"]
 mod support;

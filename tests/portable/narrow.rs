@@ -6,8 +6,8 @@ use crate::support::{Guarded, noise};
 use fastrand::Rng;
 use kernelsmith::Attribute::{self, Bool, Int, Ints};
 use kernelsmith::{
-    Backend, Dtype, Error, Kernel, Packed, Tensor, TensorMut, View, ViewMut, Workers, affine,
-    f16, in_pool, kernel, ops,
+    Backend, Dtype, Error, Kernel, Packed, Tensor, TensorMut, View, ViewMut, Workers, affine, f16,
+    in_pool, kernel, ops,
 };
 
 kernel! {
@@ -45,15 +45,15 @@ fn zero_point(dtype: Dtype) -> i32 {
 }
 
 /// Random numbers, and their bytes as `f32` or as 8-bit codes.
-struct Operand {
+pub struct Operand {
     dtype: Dtype,
     shape: Vec<usize>,
-    numbers: Vec<f32>,
+    pub numbers: Vec<f32>,
     bytes: Guarded,
 }
 
 impl Operand {
-    fn new(random: &mut Rng, dtype: Dtype, shape: &[usize]) -> Self {
+    pub fn new(random: &mut Rng, dtype: Dtype, shape: &[usize]) -> Self {
         let len = shape.iter().product();
         let bytes: Vec<u8> = match dtype {
             Dtype::U8 => (0..len).map(|_| random.u8(..)).collect(),
@@ -66,7 +66,7 @@ impl Operand {
         Self { dtype, shape: shape.to_vec(), numbers, bytes: Guarded::new(&bytes, random.bool()) }
     }
 
-    fn tensor(&self) -> Result<Tensor<'_>, Error> {
+    pub fn tensor(&self) -> Result<Tensor<'_>, Error> {
         let view = View::from_dtype(self.dtype, &self.bytes, &self.shape)?;
         let view = if self.shape.len() == 4 { view.permute(&CHANNELS_LAST)? } else { view };
         Ok(match self.dtype {
@@ -86,7 +86,7 @@ fn decode(dtype: Dtype, bytes: &[u8]) -> Vec<f32> {
 }
 
 /// A call's output, which must be the same on every backend, with threads and without.
-fn run_everywhere(
+pub fn run_everywhere(
     kernel: Kernel,
     inputs: &[Tensor<'_>],
     attributes: &[(&str, Attribute<'_>)],
@@ -312,15 +312,37 @@ fn each_line_of_a_depthwise_filter_looks_up_its_own_weights() -> Result<(), Erro
 }
 
 #[test]
+fn batches_of_small_products_equal_a_plain_loop() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(12), Workers::new(2).unwrap());
+    for n in CHANNELS {
+        let (batch, m, k) = (random.usize(8..40), random.usize(1..5), random.usize(1..20));
+        let [a, b] = [[batch, m, k], [batch, k, n]]
+            .map(|shape| Operand::new(&mut random, Dtype::F32, &shape));
+        let inputs = [a.tensor()?, b.tensor()?];
+        let y = run_everywhere(ops::MATMUL, &inputs, &[], (Dtype::F32, &[batch, m, n]), &workers)?;
+        for (number, &result) in y.iter().enumerate() {
+            let (row, col) = (number / n, number % n);
+            let add = |sum: f32, i: usize| {
+                a.numbers[row * k + i].mul_add(b.numbers[(row / m * k + i) * n + col], sum)
+            };
+            assert_eq!(result, (0..k).fold(0.0, add), "{number} of {batch} x {m} x {k} x {n}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn each_pixel_of_a_dynamic_filter_takes_its_own_weights() -> Result<(), Error> {
     let (mut random, workers) = (Rng::with_seed(11), Workers::new(2).unwrap());
     for channels in CHANNELS {
         // The longest windows take several tiles of taps.
-        let (height, width, run) = (random.usize(1..7), random.usize(1..40), [3, 7, 90][channels % 3]);
+        let (height, width, run) =
+            (random.usize(1..7), random.usize(1..40), [3, 7, 90][channels % 3]);
         let shape = [height, width, channels];
         let x = Operand::new(&mut random, Dtype::F32, &shape);
         let taps_shape = [height, width, 3 * run];
-        let halves: Vec<_> = noise(height * width * 3 * run, 1).into_iter().map(f16::from_f32).collect();
+        let halves: Vec<_> =
+            noise(height * width * 3 * run, 1).into_iter().map(f16::from_f32).collect();
         let taps: Vec<_> = halves.iter().map(|half| half.to_f32()).collect();
         let expected = |number: usize| {
             let (pixel, c) = (number / channels, number % channels);
@@ -328,13 +350,17 @@ fn each_pixel_of_a_dynamic_filter_takes_its_own_weights() -> Result<(), Error> {
                 let line = (pixel / width + tap / run).wrapping_sub(1);
                 let column = (pixel % width + tap % run).wrapping_sub(1);
                 let is_inside = line < height && column < width;
-                let input = if is_inside { x.numbers[(line * width + column) * channels + c] } else { 0.0 };
+                let input =
+                    if is_inside { x.numbers[(line * width + column) * channels + c] } else { 0.0 };
                 input.mul_add(taps[pixel * 3 * run + tap], sum)
             };
             (0..3 * run).fold(0.0, add) + 0.5
         };
         let expected: Vec<_> = (0..x.numbers.len()).map(expected).collect();
-        for taps in [Tensor::new(View::new(&taps, &taps_shape)?), Tensor::new(View::new(&halves, &taps_shape)?)] {
+        for taps in [
+            Tensor::new(View::new(&taps, &taps_shape)?),
+            Tensor::new(View::new(&halves, &taps_shape)?),
+        ] {
             let inputs = [x.tensor()?, taps];
             let y = run_everywhere(FILTER_BY_PIXEL, &inputs, &[], (Dtype::F32, &shape), &workers)?;
             assert_eq!(y, expected, "{shape:?} by {run}");

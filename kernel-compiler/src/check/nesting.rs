@@ -12,6 +12,22 @@ pub(super) fn has_misfit(body: &Body, value: NodeId, list: AxisSet) -> bool {
     body.needed_by(&[value], |_| false).into_iter().any(|id| misfits(body, id, list))
 }
 
+/// Whether a side of a `dot` needs a product whose rows and columns would both be that `dot`'s rows, as in the two-sided
+/// transform `dot(r, m, dot(s, x, n))`. `beside` has the axes of the list and of the other side.
+///
+/// A tile of the outer product has just one loop for its rows, so the inner one would be cut into single rows or columns.
+pub(super) fn has_crossed_product(body: &Body, side: NodeId, beside: AxisSet) -> bool {
+    let is_crossed = |id: NodeId| {
+        let Op::Dot(_, [left, right]) = *body.op(id) else { return false };
+        let has_own_axis = |one: NodeId, other: NodeId| {
+            let mut own = body.axes(one).members().filter(|&axis| body.axes(id).has(axis));
+            own.any(|axis| !body.axes(other).has(axis) && !beside.has(axis))
+        };
+        has_own_axis(left, right) && has_own_axis(right, left)
+    };
+    body.needed_by(&[side], |_| false).into_iter().any(is_crossed)
+}
+
 /// Whether a node is a misfit of some reduction's list, and is needed in the loop of that list.
 ///
 /// That loop computes the reduction's terms, and also writes any output that has all the axes of the list. So in

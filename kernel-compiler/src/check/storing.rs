@@ -104,9 +104,11 @@ impl Cutter<'_> {
         let body = &self.draft.body;
         let mut op = body.op(id).with_arguments(|argument| self.done[&argument]);
         if let (Op::Dot(list, sides), Op::Dot(_, as_written)) = (&mut op, body.op(id)) {
-            for (side, &written) in sides.iter_mut().zip(as_written) {
+            let (list, &[left, right]) = (AxisSet::of(list), as_written);
+            for (side, [written, other]) in sides.iter_mut().zip([[left, right], [right, left]]) {
                 let misfits = self.extras == Extras::Misfits
-                    && nesting::has_misfit(body, written, AxisSet::of(list));
+                    && (nesting::has_misfit(body, written, list)
+                        || nesting::has_crossed_product(body, written, list | body.axes(other)));
                 if self.comes_from_window(*side) || misfits && self.can_store(*side) {
                     *side = self.body.store(*side);
                 }

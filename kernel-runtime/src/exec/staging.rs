@@ -240,7 +240,10 @@ impl Executor<'_> {
         let raw = self.call.request.operand_of(array).filter(|_| !IS_SMALL)?;
         // A stored value may have only some of its lines.
         let is_whole = array.strides.has_no_gaps && !self.call.request.program.is_stage;
-        let suits = is_whole && matches!(operand.route, Route::InPlace) && !raw.may_alias && operand.dtype.bits() >= 8;
+        let suits = is_whole
+            && matches!(operand.route, Route::InPlace)
+            && !raw.may_alias
+            && operand.dtype.bits() >= 8;
         let start = raw.layout.offset;
         let memory = raw.address(start)..raw.address(start + raw.layout.elements as isize);
         suits.then(|| Readable::within(memory, operand.dtype.bytes_for(CHUNK)))

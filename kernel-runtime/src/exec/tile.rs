@@ -53,9 +53,9 @@ impl<'a> Executor<'a> {
         let looked_up = operand.positions.map_or(0, |id| self.located[id.index()].offset);
         let at = match operand.route {
             Route::InPlace => self.address(operand.array, looked_up),
-            Route::Staged { buffer, .. } | Route::Padded { buffer, .. } | Route::Partial(buffer) => {
-                self.scratch.region(buffer).at(0, 0)
-            }
+            Route::Staged { buffer, .. }
+            | Route::Padded { buffer, .. }
+            | Route::Partial(buffer) => self.scratch.region(buffer).at(0, 0),
             Route::Transposed { .. } if IS_SMALL => {
                 unreachable!("small targets transpose no lines")
             }

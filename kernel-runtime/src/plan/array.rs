@@ -242,9 +242,12 @@ impl Array {
         let [row_step, col_step, tap_step] = tiling.sides().map(|id| self.step(nest, id));
         let cols = &nest.loops[tiling.cols];
         let is_elements = self.kind == ArrayKind::Elements;
-        let are_row_weights = |product: Multiplying| product.has_row_weights && stream == product.sides[1];
-        let is_one_per_row = usage.is_one_per_row || tiling.multiplying.is_some_and(are_row_weights);
-        let (lanes, suits_lanes) = self.lanes_along(cols, col_step, Use { is_one_per_row, ..usage });
+        let are_row_weights =
+            |product: Multiplying| product.has_row_weights && stream == product.sides[1];
+        let is_one_per_row =
+            usage.is_one_per_row || tiling.multiplying.is_some_and(are_row_weights);
+        let (lanes, suits_lanes) =
+            self.lanes_along(cols, col_step, Use { is_one_per_row, ..usage });
         let is_in_memory_as_seen = (self.strides.dtype, self.strides.format) == (dtype, None)
             && !matches!(self.stream.source, Source::Index(_));
         let has_known_taps =

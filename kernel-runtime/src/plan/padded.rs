@@ -44,7 +44,12 @@ impl PaddedLines {
 }
 
 /// The lines and the columns that a step along a dim of the taps moves by, if rows are `row_step` elements apart.
-pub(crate) fn step_of_tap(array: &Array, along_lines: &Bound, row_step: isize, dim: DimId) -> Option<[usize; 2]> {
+pub(crate) fn step_of_tap(
+    array: &Array,
+    along_lines: &Bound,
+    row_step: isize,
+    dim: DimId,
+) -> Option<[usize; 2]> {
     let stride = array.strides.stride(dim);
     let [lines, cols] = match along_lines.position.slope(dim) {
         0 => [stride.checked_div(row_step)?, 0],
@@ -62,7 +67,11 @@ impl Schedule<'_> {
     }
 
     /// The padded lines from which tiles along some loops would read an array, if it is a window that can have them.
-    pub(super) fn padded_lines_for(&self, array: &Array, [rows, cols, taps]: [LoopId; 3]) -> Option<PaddedLines> {
+    pub(super) fn padded_lines_for(
+        &self,
+        array: &Array,
+        [rows, cols, taps]: [LoopId; 3],
+    ) -> Option<PaddedLines> {
         let picking = &self.picks_of(array).filter(|_| self.is_roomy && array.is_data())?.picking;
         // The copy takes in what lies between far taps, so that must be elements too.
         let is_plain = array.strides.has_no_gaps
@@ -73,7 +82,8 @@ impl Schedule<'_> {
         if !is_plain || !(2..=RUN).contains(&self.len(taps)) || self.step(array, cols) != Some(1) {
             return None;
         }
-        let mut crossed = picking.bounds.iter().filter(|bound| bound.position.dims().meets(&self.loops[cols]));
+        let mut crossed =
+            picking.bounds.iter().filter(|bound| bound.position.dims().meets(&self.loops[cols]));
         let along_lines = crossed.next().filter(|_| crossed.next().is_none())?;
         let (&pixel, channels) = self.loops[cols].dims.split_first()?;
         let row = match *self.loops[rows].dims {
@@ -94,10 +104,12 @@ impl Schedule<'_> {
             // The offset and each position must move as they do along so many rows and columns.
             let moves_alike = |bound: &Bound| {
                 let pixels = if bound == along_lines { cols as isize / bound.stride } else { 0 };
-                Some(bound.position.slope(dim) - pixels) == slope_of_rows(bound).checked_mul(lines as isize)
+                Some(bound.position.slope(dim) - pixels)
+                    == slope_of_rows(bound).checked_mul(lines as isize)
             };
             let is_whole = lines as isize * row_step + cols as isize == array.strides.stride(dim)
-                && cols as isize == along_lines.position.slope(dim).checked_mul(along_lines.stride)?;
+                && cols as isize
+                    == along_lines.position.slope(dim).checked_mul(along_lines.stride)?;
             if !follows_pixels || !is_whole || !picking.bounds.iter().all(moves_alike) {
                 return None;
             }
@@ -108,7 +120,8 @@ impl Schedule<'_> {
         let [halo_lines, halo_cols] = [halo[0].try_into().ok()?, halo[1].try_into().ok()?];
         let lines = PaddedLines { halo_lines, halo_cols, outside: self.bits_outside(array)? };
         let least_cols = self.len(cols).min(4 * CHUNK);
-        let is_dense = lines.len(1, least_cols) <= MOST_COPIED_PER_READ * self.len(taps) * least_cols.max(CHUNK);
+        let is_dense = lines.len(1, least_cols)
+            <= MOST_COPIED_PER_READ * self.len(taps) * least_cols.max(CHUNK);
         let fits = self.padded_dtype(array).bytes_for(lines.len(1, least_cols)) <= PADDED_BYTES;
         (is_dense && fits).then_some(lines)
     }
@@ -116,7 +129,11 @@ impl Schedule<'_> {
     /// The dtype of an array's padded lines.
     fn padded_dtype(&self, array: &Array) -> Dtype {
         let is_product = self.request.program.frames[array.stream.frame].is_product;
-        if is_product { lanewise::dtype_read(array.strides.dtype, true) } else { array.strides.dtype }
+        if is_product {
+            lanewise::dtype_read(array.strides.dtype, true)
+        } else {
+            array.strides.dtype
+        }
     }
 
     /// What [`PaddedLines::outside`] is, if some element loads as the value of an array's `else`.
@@ -141,12 +158,14 @@ impl Schedule<'_> {
             let room = PADDED_BYTES / self.padded_dtype(array).bytes_for(1);
             let halo_lines = usize::from(lines.halo_lines);
             let least_rows = self.len(rows).min(2 * halo_lines).max(1);
-            let most_cols = (room / (least_rows + halo_lines)).saturating_sub(lines.pitch(0)).max(4 * CHUNK);
+            let most_cols =
+                (room / (least_rows + halo_lines)).saturating_sub(lines.pitch(0)).max(4 * CHUNK);
             if tile.cols > most_cols {
                 tile.cols = self.cols_within(cols, even_part(self.len(cols), most_cols, CHUNK));
             }
             let most_rows = (room / lines.pitch(tile.cols)).saturating_sub(halo_lines);
-            tile.rows = at_most(self.len(rows), even_part(self.len(rows), most_rows.max(1), 1), 1).min(tile.rows.max(least_rows));
+            tile.rows = at_most(self.len(rows), even_part(self.len(rows), most_rows.max(1), 1), 1)
+                .min(tile.rows.max(least_rows));
         }
     }
 }

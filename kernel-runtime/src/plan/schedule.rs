@@ -294,7 +294,9 @@ impl<'a> Schedule<'a> {
             starts_on_chunks: !self.outline.is_cut_anywhere,
         };
         let class = array.classify(self.nest(), self.tiling(array.stream.frame), array.id, usage);
-        let is_exempt = array.is_intermediate() || self.transposed_lines(array).is_some() || self.padded_lines(array).is_some();
+        let is_exempt = array.is_intermediate()
+            || self.transposed_lines(array).is_some()
+            || self.padded_lines(array).is_some();
         Class { is_staged: class.is_staged && !is_exempt, ..class }
     }
 }

@@ -70,7 +70,9 @@ fn work(program: &Program, binding: &Binding) -> f64 {
             positions * picks.max(1) as f64
         }
     };
-    program.steps.iter().filter(|step| !step.is_fallback).map(work_of).sum()
+    // A product applies a simple epilogue to its registers, which takes next to no time.
+    let steps = &program.steps[..program.steps.len() - usize::from(program.epilogue.is_some())];
+    steps.iter().filter(|step| !step.is_fallback).map(work_of).sum()
 }
 
 /// About how often a frame within another's list is computed: once for each block of an output axis that it

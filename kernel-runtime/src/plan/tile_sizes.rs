@@ -144,7 +144,9 @@ impl Schedule<'_> {
         for id in [main.rows, main.cols] {
             let is_picked = |array: &Array| {
                 array.looked_up.meets(&self.loops[id])
-                    || id == main.rows && array.bounded.meets(&self.loops[id]) && self.padded_lines(array).is_none()
+                    || id == main.rows
+                        && array.bounded.meets(&self.loops[id])
+                        && self.padded_lines(array).is_none()
             };
             if self.arrays.iter().any(is_picked)
                 && !main.has_microkernel()

@@ -216,7 +216,8 @@ impl Schedule<'_> {
                 && (is_uneven || is_signal)
         };
         let has_such_window = self.arrays_in(frame).any(is_better_across);
-        let passes = self.request.program.steps_in(frame).filter(|step| step.guard.is_none()).count();
+        let passes =
+            self.request.program.steps_in(frame).filter(|step| step.guard.is_none()).count();
         run < match passes {
             _ if has_such_window => LEAST_WINDOW_TAPS_ALONG,
             2.. => LEAST_REREAD_TERMS_ALONG,
@@ -241,7 +242,8 @@ impl Schedule<'_> {
         let inner = self.innermost();
         let loops = self.tiling(self.outline.main).loops;
         let longest = loops.iter().copied().max_by_key(|&id| self.len(id)).unwrap_or(inner);
-        let is_short_list = !self.outline.output_loops.contains(&inner) && self.len(inner) < LEAST_LANES / 2;
+        let is_short_list =
+            !self.outline.output_loops.contains(&inner) && self.len(inner) < LEAST_LANES / 2;
         if !IS_SMALL && is_short_list && self.len(longest) >= CHUNK {
             self.make_innermost(longest);
         }
@@ -268,7 +270,8 @@ impl Schedule<'_> {
             array.looked_up.meets(&self.loops[outer]) && !array.looked_up.meets(&self.loops[inner])
         };
         // Positions from data take as long to start on as a short row of them takes to follow.
-        let is_scattered = |array: &Array| [outer, inner].iter().all(|&id| array.looked_up.meets(&self.loops[id]));
+        let is_scattered =
+            |array: &Array| [outer, inner].iter().all(|&id| array.looked_up.meets(&self.loops[id]));
         let saves_starts = len < LEAST_ELEMENTS && self.arrays.iter().any(is_scattered);
         (len < LEAST_LANES || saves_masked_chunks || saves_starts)
             && (len < LEAST_LANES / 2 && self.request.program.copy_of.is_none()

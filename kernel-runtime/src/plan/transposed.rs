@@ -206,7 +206,8 @@ impl Schedule<'_> {
         let distance = |&dim: &DimId| array.strides.stride(dim).unsigned_abs();
         let nearest_tap = self.loops[taps].dims.iter().map(distance).min().unwrap_or(0);
         let line = self.loops[rows].dims.last().map_or(0, distance).saturating_mul(self.len(rows));
-        self.moves(array.id, rows) && (nearest_tap < line || array.looked_up.meets(&self.loops[rows]))
+        self.moves(array.id, rows)
+            && (nearest_tap < line || array.looked_up.meets(&self.loops[rows]))
     }
 
     /// The fewest lanes that repay transposing a window, or `None` if no number does. These are
@@ -233,9 +234,11 @@ impl Schedule<'_> {
         let (&rows, others) = loops.split_last()?;
         let mut windows = self.windows(frame).map(|(array, _)| array);
         let window = windows.find(|array| self.lacks_dense_lanes(frame, array, rows))?;
-        let can_pad = |&lines: &LoopId| self.padded_lines_for(window, [lines, rows, list]).is_some();
+        let can_pad =
+            |&lines: &LoopId| self.padded_lines_for(window, [lines, rows, list]).is_some();
         let is_product = self.request.program.frames[frame].is_product;
-        let least_padded = if is_product { LEAST_PADDED_LINE_OF_PRODUCT } else { LEAST_PADDED_LINE };
+        let least_padded =
+            if is_product { LEAST_PADDED_LINE_OF_PRODUCT } else { LEAST_PADDED_LINE };
         if self.len(rows) >= least_padded && others.iter().any(can_pad) {
             return None;
         }

@@ -166,7 +166,13 @@ impl Inside {
     ) -> Wholes<S, T> {
         let otherwise = Wholes::splat(T::truncated(self.otherwise));
         match bits {
-            _ if S::LANES == 1 => if bits >> nth & 1 == 1 { v } else { otherwise },
+            _ if S::LANES == 1 => {
+                if bits >> nth & 1 == 1 {
+                    v
+                } else {
+                    otherwise
+                }
+            }
             u32::MAX => v,
             0 => otherwise,
             _ => {

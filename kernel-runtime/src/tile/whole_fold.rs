@@ -75,7 +75,10 @@ impl KeptLanes {
     /// Those of one vector, as a condition.
     #[inline(always)]
     pub(super) fn vector<S: Simd>(&self, nth: usize) -> Wholes<S, bool> {
-        Wholes::from_fn(#[inline(always)] |i| (self.0[nth * S::LANES + i] as i8) < 0)
+        Wholes::from_fn(
+            #[inline(always)]
+            |i| (self.0[nth * S::LANES + i] as i8) < 0,
+        )
     }
 }
 

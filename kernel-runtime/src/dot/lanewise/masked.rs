@@ -113,10 +113,7 @@ impl Sweep<'_> {
                 let places = Places { rows: &rows, cols: &cols, weights: &weights };
                 // SAFETY: each row and each column has been clamped to the sweep.
                 unsafe {
-                    sweep.sum_masked_taps::<S, D, A>(
-                        s,
-                        Set { places, starts: &starts, outside },
-                    )
+                    sweep.sum_masked_taps::<S, D, A>(s, Set { places, starts: &starts, outside })
                 };
                 col = s.opaque(col + if A::BY_ROWS { CHUNK } else { accumulators * CHUNK });
             }
@@ -129,11 +126,7 @@ impl Sweep<'_> {
     /// # Safety
     /// The sweep must be valid, and have each accumulator's row and column.
     #[inline(always)]
-    unsafe fn sum_masked_taps<S: RoutineSimd, D: Width, A: Arrangement>(
-        &self,
-        s: S,
-        set: Set<'_>,
-    ) {
+    unsafe fn sum_masked_taps<S: RoutineSimd, D: Width, A: Arrangement>(&self, s: S, set: Set<'_>) {
         let mut spares = MaybeUninit::<Each<Spare>>::uninit();
         let spares = spares.as_mut_ptr().cast::<Spare>();
         let mut sums = [s.chunk(s.i32(0)); MAX_ACCUMULATORS];
@@ -189,31 +182,50 @@ impl Sweep<'_> {
             let left = select_unpredictable(inside == 0, outside, block.wrapping_offset(left_offset));
             // The optimizer would otherwise choose each vector's address apart.
             let left = left.with_addr(s.opaque(left.addr()));
-            macro_rules! add { ($nth:expr, $input:expr) => {{ let (nth, input) = ($nth, $input);
-                let weights = match A::HAS_ROW_WEIGHTS {
-                    // SAFETY: the row has one `f32` for each tap.
-                    true => s.i32(unsafe { weights[i].cast::<i32>().read_unaligned() }),
-                    // SAFETY: the weights are a whole chunk, in place or in the spare.
-                    false => unsafe { simd::load(s, weights[i], nth) },
-                };
-                // Otherwise the optimizer loads all the inputs first, and spills the sums.
-                sums[i][nth] = s.ints_in_turn(add_product::<S, D>(s, sums[i][nth], input, weights));
-            }}}
-            if inside != u32::MAX && inside != 0 {
-                // SAFETY: only the lanes that are inside are read, to this accumulator's spare.
-                unsafe {
+            let is_partial = inside != u32::MAX && inside != 0;
+            // SAFETY: only the lanes that are inside are read, to this accumulator's spare. Any other `left` is a whole
+            // chunk of the operand, or `outside`. The weights are a whole chunk, in place or in the spare, or else a row's own.
+            unsafe {
+                if is_partial {
                     let spare = (&raw mut (*spares.add(i)).left).cast::<u8>();
                     s.load_tail(Tail::<D>::new(left.cast_mut(), inside, spare));
                     each_vector!(nth of S {
                         let read = s.with_bits(load_input::<S, D>(s, spare, nth));
                         let otherwise = s.with_bits(load_input::<S, D>(s, outside, 0));
-                        add!(nth, s.bits(Real::select(Inside::mask::<S, f32>(s, inside, nth), read, otherwise)));
+                        let input = s.bits(Real::select(Inside::mask::<S, f32>(s, inside, nth), read, otherwise));
+                        sums[i][nth] = add_weighted::<S, D, A>(s, sums[i][nth], input, weights[i], nth);
+                    });
+                } else {
+                    each_vector!(nth of S {
+                        let input = load_input::<S, D>(s, left, nth);
+                        sums[i][nth] = add_weighted::<S, D, A>(s, sums[i][nth], input, weights[i], nth);
                     });
                 }
-            } else {
-                // SAFETY: `left` is a whole chunk of the operand, or `outside`.
-                each_vector!(nth of S { add!(nth, unsafe { load_input::<S, D>(s, left, nth) }) });
             }
         });
     }
+}
+
+/// Adds vector `nth` of a chunk of inputs, times its weights, to a sum.
+///
+/// # Safety
+/// `weights` must have a chunk, or one `f32` if each row has its own.
+#[inline(always)]
+unsafe fn add_weighted<S: RoutineSimd, D: Width, A: Arrangement>(
+    s: S,
+    sum: S::I32,
+    input: S::I32,
+    weights: *const u8,
+    nth: usize,
+) -> S::I32 {
+    // SAFETY: the caller vouches for what is read.
+    let weights = unsafe {
+        if A::HAS_ROW_WEIGHTS {
+            s.i32(weights.cast::<i32>().read_unaligned())
+        } else {
+            simd::load(s, weights, nth)
+        }
+    };
+    // Otherwise the optimizer loads all the inputs first, and spills the sums.
+    s.ints_in_turn(add_product::<S, D>(s, sum, input, weights))
 }

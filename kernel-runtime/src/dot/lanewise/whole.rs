@@ -152,7 +152,9 @@ impl Sweep<'_> {
                     #[inline(always)]
                     // SAFETY: the caller vouches for the columns, and the window has this shape.
                     move || unsafe {
-                        self.sum_blocks::<S, D, Whole<$narrow>, Sharing<$square, $stride>>(s, sets, columns)
+                        self.sum_blocks::<S, D, Whole<$narrow>, Sharing<$square, $stride>>(
+                            s, sets, columns,
+                        )
                     },
                 )
             }};

@@ -252,7 +252,11 @@ impl Lowering<'_, '_> {
         } else if let Some(lines) = self.padded_lines(level, stream, array) {
             let [rows, cols, _] = self.extents(level, stream);
             let buffer = self.code.scratch.take(class.dtype.bytes_for(lines.len(rows, cols)));
-            operand = operand.with_route(Route::Padded { buffer, lines }, lines.pitch(cols) as isize, None);
+            operand = operand.with_route(
+                Route::Padded { buffer, lines },
+                lines.pitch(cols) as isize,
+                None,
+            );
             self.emit(level.hoisted(|kind| self.moves_at(array, kind)), Instruction::Stage(id))?;
         } else if class.is_staged || row_copies > 1 {
             operand = self.stage(level, id, operand, row_copies)?;
@@ -274,8 +278,15 @@ impl Lowering<'_, '_> {
     }
 
     /// The padded lines of a window, if the tiles at a level have all its taps.
-    fn padded_lines(&self, level: &Level<'_>, stream: StreamId, array: ArrayId) -> Option<PaddedLines> {
-        self.schedule.padded_lines(self.array(array)).filter(|_| level.is_whole(self.tiling_of(stream).taps))
+    fn padded_lines(
+        &self,
+        level: &Level<'_>,
+        stream: StreamId,
+        array: ArrayId,
+    ) -> Option<PaddedLines> {
+        self.schedule
+            .padded_lines(self.array(array))
+            .filter(|_| level.is_whole(self.tiling_of(stream).taps))
     }
 
     /// Whether an operand's array has other elements in each turn of a level.

@@ -36,6 +36,10 @@ const LEAST_BATCH_LANES: usize = NARROW;
 /// Loops that are shorter than this are flattened into the rows, since a part-filled register tile
 /// at the end of each would be much of their work. Two grains is a rule of thumb.
 const FEW_ROWS: usize = 2 * ROW_GRAIN;
+/// The fewest columns and multiply-adds in each product of a batch that is not flattened into one. So many take as long as
+/// starting a microkernel does.
+const LEAST_WIDE_COLS: usize = 2 * PANEL;
+const LEAST_WIDE_PRODUCTS: usize = 3 * MOST_PRODUCTS_BY_ROW;
 /// The shortest list that a product's tiles prefer to a longer loop. A tile of so many rows repays
 /// staging the right side.
 const LEAST_TILED_LIST: usize = FEW_ROWS;
@@ -156,7 +160,9 @@ impl Schedule<'_> {
     fn shape_of_small_batch(&self, choice: Choice<'_>, shape: Shape) -> Option<Shape> {
         let sides = shape.sides.swapped();
         let work = [shape.rows, shape.cols, self.tiling(choice.frame).list].map(|id| self.len(id));
-        let batch = self.best_loop(choice, |id| id != shape.cols && self.moves(sides.left, id) && self.moves(sides.right, id));
+        let batch = self.best_loop(choice, |id| {
+            id != shape.cols && self.moves(sides.left, id) && self.moves(sides.right, id)
+        });
         let suits = work.into_iter().fold(1, usize::saturating_mul) <= MOST_PRODUCTS_BY_ROW
             && choice.is_main()
             && self.len(shape.cols) >= NARROW
@@ -228,7 +234,35 @@ impl Schedule<'_> {
             |id| !self.is_packed(right) || self.step(&self.arrays_of(right)[0], id) == Some(1);
         let cols = self.best_loop(choice, |id| !self.moves(left, id) && follows_panels(id));
         let rows = self.best_rows(choice, right, cols);
+        // One matrix by a batch of wide ones reads each in place, however long the batch is.
+        let is_wide = |id| {
+            !self.moves(left, id)
+                && self.has_dense_columns(right, id)
+                && self.is_wide(choice, rows, id)
+        };
+        let is_batch = choice.is_main() && self.outline.output_loops.contains(&cols);
+        let cols = match self.best_loop(choice, |id| is_batch && id != rows && is_wide(id)) {
+            LoopId::UNIT => cols,
+            wide => wide,
+        };
         Shape { sides, rows, cols, is_lanewise: false, columns_per_run: 1 }
+    }
+
+    /// Whether a right side is plain neighbouring elements along a loop.
+    fn has_dense_columns(&self, right: StreamId, id: LoopId) -> bool {
+        let array = &self.arrays_of(right)[0];
+        !IS_SMALL
+            && !self.is_packed(right)
+            && array.strides.format.is_none()
+            && self.is_dense(array, id)
+    }
+
+    /// Whether a product along these loops repays the start of a tile of its own.
+    fn is_wide(&self, choice: Choice<'_>, rows: LoopId, cols: LoopId) -> bool {
+        let k = self.tiling(choice.frame).list;
+        let products =
+            [rows, cols, k].into_iter().fold(1_usize, |all, id| all.saturating_mul(self.len(id)));
+        self.len(cols) >= LEAST_WIDE_COLS && products >= LEAST_WIDE_PRODUCTS
     }
 
     /// A lanewise shape to take the place of a `narrow` one, if there is any. If it finds one, it
@@ -255,7 +289,9 @@ impl Schedule<'_> {
             && !self.moves(sides.right, cols)
         {
             // A tile whose rows share their weights would be one short row.
-            if self.can_have_row_weights(sides.right) && (self.len(cols) >= NARROW || batch.is_none()) {
+            if self.can_have_row_weights(sides.right)
+                && (self.len(cols) >= NARROW || batch.is_none())
+            {
                 let rows = self.best_loop(choice, |id| id != cols);
                 return Some(Shape { rows, cols, is_lanewise: true, ..narrow });
             }
@@ -263,7 +299,9 @@ impl Schedule<'_> {
         }
         let (window, k) = (&self.arrays_of(sides.left)[0], self.tiling(choice.frame).list);
         let can_pad = |id| !IS_SMALL && self.padded_lines_for(window, [id, cols, k]).is_some();
-        let rows = match self.best_loop(choice, |id| id != cols && !self.moves(sides.right, id) && can_pad(id)) {
+        let rows = match self
+            .best_loop(choice, |id| id != cols && !self.moves(sides.right, id) && can_pad(id))
+        {
             LoopId::UNIT => self.best_rows(choice, sides.right, cols),
             lines => lines,
         };
@@ -285,7 +323,8 @@ impl Schedule<'_> {
             let has_few_channels = schedule.is_window(sides.left) && schedule.len(inner) < PANEL;
             let constant = if has_few_channels && inner == lanes { outer } else { inner };
             // Enough channels are faster with masks for whole pixels than with masks for single lanes.
-            let adds_masks = schedule.arrays_of(sides.left)[0].bounded.meets(&schedule.loops[outer]);
+            let adds_masks =
+                schedule.arrays_of(sides.left)[0].bounded.meets(&schedule.loops[outer]);
             (has_few_channels || !adds_masks)
                 && schedule.can_flatten(choice, sides.right, outer, constant)
                 && schedule.continues_in_place(sides.left, outer, inner)
@@ -338,14 +377,20 @@ impl Schedule<'_> {
         // Of the loops that fill a chunk, the one with the nearest elements is the cheapest to stage.
         let left = &self.arrays_of(narrow.sides.left)[0];
         let distance = |id| self.step(left, id).map(isize::unsigned_abs);
-        let long = self.tiling(choice.frame).loops.iter().filter(|&&id| is_batch(id) && self.len(id) >= CHUNK);
+        let long = self
+            .tiling(choice.frame)
+            .loops
+            .iter()
+            .filter(|&&id| is_batch(id) && self.len(id) >= CHUNK);
         let nearest = long.filter_map(|&id| distance(id)).filter(|&step| step != 0).min();
-        let lanes = self.best_loop(choice, |id| is_batch(id) && (nearest.is_none() || distance(id) == nearest));
+        let lanes = self
+            .best_loop(choice, |id| is_batch(id) && (nearest.is_none() || distance(id) == nearest));
         (self.len(lanes) >= LEAST_BATCH_LANES).then_some(lanes)
     }
 
     /// Flattens more loops into the rows and the columns. A window gains from that since it is
-    /// gathered in any case, and short rows gain since they fill more register tiles.
+    /// gathered in any case, and short rows gain since they fill more register tiles. One matrix by a batch of
+    /// narrow ones has the columns of all those, which are then staged by whole runs and not transposed.
     fn lengthen_for_microkernel(&mut self, choice: Choice<'_>, shape: Shape) -> Shape {
         let Sides { left, right } = shape.sides;
         let rows = self.lengthen(shape.rows, |schedule, outer, inner| {
@@ -355,9 +400,11 @@ impl Schedule<'_> {
                 && (schedule.is_window(left) || are_short)
         });
         let cols = self.lengthen(shape.cols, |schedule, outer, inner| {
+            let is_narrow =
+                schedule.has_dense_columns(right, inner) && !schedule.is_wide(choice, rows, inner);
             ![outer, inner].contains(&rows)
                 && schedule.can_flatten(choice, left, outer, inner)
-                && schedule.is_window(right)
+                && (schedule.is_window(right) || is_narrow)
         });
         Shape { rows, cols, ..shape }
     }

@@ -389,9 +389,16 @@ fn check_tile(
             }
             Route::Padded { buffer, lines } => {
                 let pitch = usize::try_from(operand.row_step).unwrap_or(0);
-                let has_all_taps = taps == plan.nest.loops[tiling.taps].len && operand.tap_step.is_none();
-                require(has_all_taps && plan.array(operand.array).strides.has_no_gaps, &"padded lines are not a window's")?;
-                require(row_len + usize::from(lines.halo_cols) <= pitch, &"padded lines are too short")?;
+                let has_all_taps =
+                    taps == plan.nest.loops[tiling.taps].len && operand.tap_step.is_none();
+                require(
+                    has_all_taps && plan.array(operand.array).strides.has_no_gaps,
+                    &"padded lines are not a window's",
+                )?;
+                require(
+                    row_len + usize::from(lines.halo_cols) <= pitch,
+                    &"padded lines are too short",
+                )?;
                 (buffer, (rows + usize::from(lines.halo_lines)) * pitch)
             }
             Route::Transposed { buffer, lines, .. } => {

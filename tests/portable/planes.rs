@@ -1,0 +1,153 @@
+//! Windows whose lanes run along the lines of an image, which are read from padded lines or else with masks.
+
+use crate::narrow::{Operand, run_everywhere};
+use crate::support::Guarded;
+use fastrand::Rng;
+use kernelsmith::Attribute::Ints;
+use kernelsmith::{Dtype, Error, Tensor, View, Workers, kernel};
+
+kernel! {
+    fn greatest(x: f32[h, w, c]; taps: [i32; 2], step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where r = taps[0], s = taps[1] {
+        max_over([r, s], x[h = i + r * step[0] - pad[0], w = j + s * step[1] - pad[1], else -0.25])
+    }
+    fn sum_of_bytes(x: u8[h, w, c]; taps: [i32; 2], step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where r = taps[0], s = taps[1] {
+        sum_over([s, r], x[h = i + r * step[0] - pad[0], w = j + s * step[1] - pad[1], else 7]) as i32
+    }
+    fn sum_with_masks(x: u8[h, w, c]; taps: [i32; 2], step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where r = taps[0], s = taps[1] {
+        sum_over([r, s], x[h = i + r * step[0] - pad[0], w = j + s * step[1] - pad[1], else 300]) as i32
+    }
+    fn filter(x: T[h, w, c], weights: T[r, s]; step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where T: f32 | affine<u8> {
+        dot([r, s], x[h = i + r * step[0] - pad[0], w = j + s * step[1] - pad[1], else 0.0], weights)
+    }
+    fn cross(x: u8[h, w]) -> f32[h, w] {
+        (x[w = w - 1, else 1] ^ x[w = w + 1, else 2] ^ x[h = h - 1, else 4] ^ x[h = h + 1, else 8]) as i32
+    }
+}
+
+/// A window over an image, whose output may be larger or smaller than that.
+#[derive(Debug)]
+struct Case {
+    image: [usize; 3],
+    output: [usize; 3],
+    taps: [isize; 2],
+    step: [isize; 2],
+    pad: [isize; 2],
+}
+
+impl Case {
+    /// The widest images take several tiles for each line, which then start within a pixel.
+    fn draw(random: &mut Rng) -> Self {
+        let channels = [1, 1, 2, 3, 5][random.usize(..5)];
+        let (height, width) = match random.usize(..6) {
+            0 => (random.usize(1..12), random.usize(500..900)),
+            1 => (random.usize(60..90), random.usize(30..70)),
+            _ => (random.usize(1..12), random.usize(1..70)),
+        };
+        let mut near = |len: usize| len.saturating_add_signed(random.isize(-2..5)).max(1);
+        Self {
+            image: [height, width, channels],
+            output: [near(height), near(width), channels],
+            taps: [random.isize(1..6), random.isize(2..6)],
+            step: [random.isize(1..3), random.isize(1..3)],
+            pad: [random.isize(-1..5), random.isize(-1..5)],
+        }
+    }
+
+    /// For each output, the fold of its taps in order. Each is its number and its element, if that is inside.
+    fn fold(
+        &self,
+        x: &[f32],
+        start: f32,
+        add: impl Fn(f32, usize, Option<f32>) -> f32,
+    ) -> Vec<f32> {
+        let ([height, width, channels], [rows, cols, _]) = (self.image, self.output);
+        let position = |axis: usize, output: usize, tap: isize, len: usize| {
+            usize::try_from(output as isize + tap * self.step[axis] - self.pad[axis])
+                .ok()
+                .filter(|&at| at < len)
+        };
+        let result = |number: usize| {
+            let (i, j, c) = (number / channels / cols, number / channels % cols, number % channels);
+            (0..self.taps[0] * self.taps[1]).fold(start, |folded, tap| {
+                let pixel = position(0, i, tap / self.taps[1], height).zip(position(
+                    1,
+                    j,
+                    tap % self.taps[1],
+                    width,
+                ));
+                add(folded, tap as usize, pixel.map(|(h, w)| x[(h * width + w) * channels + c]))
+            })
+        };
+        (0..rows * cols * channels).map(result).collect()
+    }
+}
+
+#[test]
+fn reductions_along_lines_equal_a_plain_loop() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(1), Workers::new(2).unwrap());
+    for _ in 0..40 {
+        let case = Case::draw(&mut random);
+        let attributes =
+            [("taps", Ints(&case.taps)), ("step", Ints(&case.step)), ("pad", Ints(&case.pad))];
+        let run = |kernel, x| {
+            run_everywhere(kernel, &[x], &attributes, (Dtype::F32, &case.output), &workers)
+        };
+
+        let x = Operand::new(&mut random, Dtype::F32, &case.image);
+        let maxima = case.fold(&x.numbers, f32::MIN, |most, _, x| most.max(x.unwrap_or(-0.25)));
+        assert_eq!(run(GREATEST, x.tensor()?)?, maxima, "{case:?}");
+
+        let bytes: Vec<_> = x.numbers.iter().map(|_| random.u8(..)).collect();
+        let numbers: Vec<_> = bytes.iter().copied().map(f32::from).collect();
+        let bytes = Guarded::new(&bytes, random.bool());
+        for (kernel, outside) in [(SUM_OF_BYTES, 7.0), (SUM_WITH_MASKS, 300.0)] {
+            let sums = case.fold(&numbers, 0.0, |sum, _, x| sum + x.unwrap_or(outside));
+            assert_eq!(
+                run(kernel, Tensor::new(View::new(&bytes, &case.image)?))?,
+                sums,
+                "{case:?}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn filters_along_lines_equal_a_plain_loop() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(2), Workers::new(2).unwrap());
+    for dtype in [Dtype::F32, Dtype::U8].repeat(20) {
+        let case = Case::draw(&mut random);
+        let x = Operand::new(&mut random, dtype, &case.image);
+        let weights = Operand::new(&mut random, dtype, &case.taps.map(|taps| taps as usize));
+        let attributes = [("step", Ints(&case.step)), ("pad", Ints(&case.pad))];
+        let inputs = [x.tensor()?, weights.tensor()?];
+        let y = run_everywhere(FILTER, &inputs, &attributes, (Dtype::F32, &case.output), &workers)?;
+        let add =
+            |sum, tap: usize, x: Option<f32>| x.unwrap_or(0.0).mul_add(weights.numbers[tap], sum);
+        assert_eq!(y, case.fold(&x.numbers, 0.0, add), "{case:?} of {dtype}");
+    }
+    Ok(())
+}
+
+/// Only the first and the last chunk of the image may not be loaded whole.
+#[test]
+fn a_stencil_of_bytes_reads_nothing_beyond_its_image() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(3), Workers::new(2).unwrap());
+    for (width, is_at_end) in
+        [1, 17, 31, 32, 33, 70].into_iter().flat_map(|width| [(width, false), (width, true)])
+    {
+        let shape = [5, width];
+        let bytes: Vec<_> = (0..5 * width).map(|_| random.u8(..)).collect();
+        let guarded = Guarded::new(&bytes, is_at_end);
+        let x = Tensor::new(View::new(&guarded, &shape)?);
+        let y = run_everywhere(CROSS, &[x], &[], (Dtype::F32, &shape), &workers)?;
+        for (at, &result) in y.iter().enumerate() {
+            let left = if at % width == 0 { 1 } else { bytes[at - 1] };
+            let right = if at % width == width - 1 { 2 } else { bytes[at + 1] };
+            let above = at.checked_sub(width).map_or(4, |above| bytes[above]);
+            let below = bytes.get(at + width).copied().unwrap_or(8);
+            assert_eq!(result, f32::from(left ^ right ^ above ^ below), "{at} of 5 x {width}");
+        }
+    }
+    Ok(())
+}
