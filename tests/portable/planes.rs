@@ -7,18 +7,22 @@ use kernelsmith::Attribute::Ints;
 use kernelsmith::{Dtype, Error, Tensor, View, Workers, kernel};
 
 kernel! {
-    fn greatest(x: f32[h, w, c]; taps: [i32; 2], step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where r = taps[0], s = taps[1] {
-        max_over([r, s], x[h = i + r * step[0] - pad[0], w = j + s * step[1] - pad[1], else -0.25])
+    fn greatest(x: f32[h, w, c]; taps: [i32; 2], stride: [i32; 2], step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where r = taps[0], s = taps[1] {
+        max_over([r, s], x[h = i * stride[0] + r * step[0] - pad[0], w = j * stride[1] + s * step[1] - pad[1], else -0.25])
     }
-    fn sum_of_bytes(x: u8[h, w, c]; taps: [i32; 2], step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where r = taps[0], s = taps[1] {
-        sum_over([s, r], x[h = i + r * step[0] - pad[0], w = j + s * step[1] - pad[1], else 7]) as i32
+    fn sum_of_bytes(x: u8[h, w, c]; taps: [i32; 2], stride: [i32; 2], step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where r = taps[0], s = taps[1] {
+        sum_over([s, r], x[h = i * stride[0] + r * step[0] - pad[0], w = j * stride[1] + s * step[1] - pad[1], else 7]) as i32
     }
-    fn sum_with_masks(x: u8[h, w, c]; taps: [i32; 2], step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where r = taps[0], s = taps[1] {
-        sum_over([r, s], x[h = i + r * step[0] - pad[0], w = j + s * step[1] - pad[1], else 300]) as i32
+    fn sum_with_masks(x: u8[h, w, c]; taps: [i32; 2], stride: [i32; 2], step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where r = taps[0], s = taps[1] {
+        sum_over([r, s], x[h = i * stride[0] + r * step[0] - pad[0], w = j * stride[1] + s * step[1] - pad[1], else 300]) as i32
     }
-    fn filter(x: T[h, w, c], weights: T[r, s]; step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where T: f32 | affine<u8> {
-        dot([r, s], x[h = i + r * step[0] - pad[0], w = j + s * step[1] - pad[1], else 0.0], weights)
+    fn filter(x: T[h, w, c], weights: T[r, s]; stride: [i32; 2], step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where T: f32 | affine<u8> {
+        dot([r, s], x[h = i * stride[0] + r * step[0] - pad[0], w = j * stride[1] + s * step[1] - pad[1], else 0.0], weights)
     }
+    fn sum_of_stored(x: f32[h, w, c]; taps: [i32; 2], stride: [i32; 2], step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where r = taps[0], s = taps[1] {
+        sum_over([r, s], floor(8.0 * exp(x))[h = i * stride[0] + r * step[0] - pad[0], w = j * stride[1] + s * step[1] - pad[1], else 0.0])
+    }
+    fn whole_exponentials(x: f32[..]) -> f32[..] { floor(8.0 * exp(x)) }
     fn cross(x: u8[h, w]) -> f32[h, w] {
         (x[w = w - 1, else 1] ^ x[w = w + 1, else 2] ^ x[h = h - 1, else 4] ^ x[h = h + 1, else 8]) as i32
     }
@@ -30,6 +34,7 @@ struct Case {
     image: [usize; 3],
     output: [usize; 3],
     taps: [isize; 2],
+    stride: [isize; 2],
     step: [isize; 2],
     pad: [isize; 2],
 }
@@ -43,10 +48,12 @@ impl Case {
             1 => (random.usize(60..90), random.usize(30..70)),
             _ => (random.usize(1..12), random.usize(1..70)),
         };
+        let stride = [(); 2].map(|()| [1, 1, 2, 2, 3][random.usize(..5)]);
         let mut near = |len: usize| len.saturating_add_signed(random.isize(-2..5)).max(1);
         Self {
             image: [height, width, channels],
-            output: [near(height), near(width), channels],
+            output: [near(height / stride[0]), near(width / stride[1]), channels],
+            stride: stride.map(|stride| stride as isize),
             taps: [random.isize(1..6), random.isize(2..6)],
             step: [random.isize(1..3), random.isize(1..3)],
             pad: [random.isize(-1..5), random.isize(-1..5)],
@@ -62,9 +69,11 @@ impl Case {
     ) -> Vec<f32> {
         let ([height, width, channels], [rows, cols, _]) = (self.image, self.output);
         let position = |axis: usize, output: usize, tap: isize, len: usize| {
-            usize::try_from(output as isize + tap * self.step[axis] - self.pad[axis])
-                .ok()
-                .filter(|&at| at < len)
+            usize::try_from(
+                output as isize * self.stride[axis] + tap * self.step[axis] - self.pad[axis],
+            )
+            .ok()
+            .filter(|&at| at < len)
         };
         let result = |number: usize| {
             let (i, j, c) = (number / channels / cols, number / channels % cols, number % channels);
@@ -85,10 +94,14 @@ impl Case {
 #[test]
 fn reductions_along_lines_equal_a_plain_loop() -> Result<(), Error> {
     let (mut random, workers) = (Rng::with_seed(1), Workers::new(2).unwrap());
-    for _ in 0..40 {
+    for _ in 0..60 {
         let case = Case::draw(&mut random);
-        let attributes =
-            [("taps", Ints(&case.taps)), ("step", Ints(&case.step)), ("pad", Ints(&case.pad))];
+        let attributes = [
+            ("taps", Ints(&case.taps)),
+            ("stride", Ints(&case.stride)),
+            ("step", Ints(&case.step)),
+            ("pad", Ints(&case.pad)),
+        ];
         let run = |kernel, x| {
             run_everywhere(kernel, &[x], &attributes, (Dtype::F32, &case.output), &workers)
         };
@@ -96,6 +109,16 @@ fn reductions_along_lines_equal_a_plain_loop() -> Result<(), Error> {
         let x = Operand::new(&mut random, Dtype::F32, &case.image);
         let maxima = case.fold(&x.numbers, f32::MIN, |most, _, x| most.max(x.unwrap_or(-0.25)));
         assert_eq!(run(GREATEST, x.tensor()?)?, maxima, "{case:?}");
+
+        let terms = run_everywhere(
+            WHOLE_EXPONENTIALS,
+            &[x.tensor()?],
+            &[],
+            (Dtype::F32, &case.image),
+            &workers,
+        )?;
+        let sums = case.fold(&terms, 0.0, |sum, _, term| sum + term.unwrap_or(0.0));
+        assert_eq!(run(SUM_OF_STORED, x.tensor()?)?, sums, "{case:?}");
 
         let bytes: Vec<_> = x.numbers.iter().map(|_| random.u8(..)).collect();
         let numbers: Vec<_> = bytes.iter().copied().map(f32::from).collect();
@@ -115,11 +138,12 @@ fn reductions_along_lines_equal_a_plain_loop() -> Result<(), Error> {
 #[test]
 fn filters_along_lines_equal_a_plain_loop() -> Result<(), Error> {
     let (mut random, workers) = (Rng::with_seed(2), Workers::new(2).unwrap());
-    for dtype in [Dtype::F32, Dtype::U8].repeat(20) {
+    for dtype in [Dtype::F32, Dtype::U8].repeat(30) {
         let case = Case::draw(&mut random);
         let x = Operand::new(&mut random, dtype, &case.image);
         let weights = Operand::new(&mut random, dtype, &case.taps.map(|taps| taps as usize));
-        let attributes = [("step", Ints(&case.step)), ("pad", Ints(&case.pad))];
+        let attributes =
+            [("stride", Ints(&case.stride)), ("step", Ints(&case.step)), ("pad", Ints(&case.pad))];
         let inputs = [x.tensor()?, weights.tensor()?];
         let y = run_everywhere(FILTER, &inputs, &attributes, (Dtype::F32, &case.output), &workers)?;
         let add =

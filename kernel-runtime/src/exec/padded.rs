@@ -2,84 +2,58 @@
 
 use super::executor::Executor;
 use crate::plan::instruction::TileOperand;
-use crate::plan::padded::{PaddedLines, step_of_tap};
+use crate::plan::padded::{PaddedLines, slopes};
 use crate::read::convert;
 use crate::read::copy::{Grid, Move};
-use crate::read::picking::Bound;
 use crate::simd::Simd;
 use crate::types::scratch::Buffer;
 use core::ops::Range;
 
 impl Executor<'_> {
-    /// The bounds of a window, and the one of them that its lines cross.
-    fn bounds_of(&self, operand: &TileOperand) -> (&[Bound], &Bound) {
-        let picks = self.plan.picks_of(self.plan.array(operand.array)).expect("a window has picks");
-        let cols = &self.plan.nest.loops[self.plan.tiling_of(operand.stream).cols];
-        let bounds = &picks.picking.bounds;
-        (
-            bounds,
-            bounds
-                .iter()
-                .find(|bound| bound.position.dims().meets(cols))
-                .expect("its lanes have a bound"),
-        )
-    }
-
-    /// The elements of a window's operand from one row of its tile to the next.
-    fn step_of_lines(&self, operand: &TileOperand) -> isize {
-        let rows = self.plan.tiling_of(operand.stream).rows;
-        self.plan.array(operand.array).strides.step(self.plan.nest, rows).expect("rows are even")
-    }
-
     /// Writes the bytes from the first tap to each tap, in the padded lines.
-    pub(super) fn list_padded_taps(&self, operand: &TileOperand, lines: PaddedLines) {
+    pub(super) fn list_padded_taps(&self, operand: &TileOperand, padded: PaddedLines) {
         let (nest, array) = (self.plan.nest, self.plan.array(operand.array));
         let taps = self.plan.tiling_of(operand.stream).taps;
-        let (_, along_lines) = self.bounds_of(operand);
-        let row_step = self.step_of_lines(operand);
+        let (pitch, phases) = (pitch_of(operand, padded), usize::from(padded.phases));
         self.scratch.region(operand.tap_offsets).fill_with(nest.loops[taps].len, |tap| {
-            let [down, across] =
-                nest.indices(taps, tap).fold([0, 0], |[down, across], (dim, index)| {
-                    let [lines, cols] = step_of_tap(array, along_lines, row_step, dim)
-                        .expect("the planner found it");
-                    [down + lines * index, across + cols * index]
+            let [line, pixel] =
+                nest.indices(taps, tap).fold([0, 0], |[line, pixel], (dim, index)| {
+                    let [lines, pixels] = padded.step_of_tap(array, dim);
+                    [line + lines * index, pixel + pixels * index]
                 });
-            assert!(down <= lines.halo_lines.into() && across <= lines.halo_cols.into());
-            operand.bytes_for(down as isize * operand.row_step + across as isize)
+            assert!(line <= padded.halo_lines.into() && pixel <= padded.halo_pixels.into());
+            let in_line =
+                pixel % phases * (pitch / phases) + pixel / phases * usize::from(padded.channels);
+            operand.bytes_for((line * pitch + in_line) as isize)
         });
     }
 
-    /// The lines and the columns of the present tile and its halo that are inside the image.
-    fn inside_of_tile(
+    /// Those of some lines and pixels that are inside the image. They count from the indices of a tile's first tap.
+    fn inside_image(
         &self,
         operand: &TileOperand,
-        [lines, cols]: [usize; 2],
+        padded: PaddedLines,
         first_tap: &[usize],
+        extent: [usize; 2],
     ) -> [Range<usize>; 2] {
         let tiling = self.plan.tiling_of(operand.stream);
-        let (bounds, along_lines) = self.bounds_of(operand);
-        let row_dim = self.plan.nest.loops[tiling.rows].dims.first();
-        let mut lines_inside = 0..lines;
-        for bound in bounds.iter().filter(|&bound| !core::ptr::eq(bound, along_lines)) {
+        let picks = self.plan.picks_of(self.plan.array(operand.array)).expect("a window has picks");
+        let row = self.plan.nest.loops[tiling.rows].dims.first().copied();
+        let pixel = self.plan.nest.loops[tiling.cols].dims[0];
+        let mut inside = extent.map(|len| 0..len);
+        for bound in picks.picking.bounds.iter() {
             let first = bound.position.at(first_tap);
-            let (start, end) = match row_dim.map_or(0, |&dim| bound.position.slope(dim)) {
-                0 => (0, if (0..bound.len).contains(&first) { lines } else { 0 }),
+            let [per_line, per_pixel] = slopes(bound, padded, row, pixel);
+            let steps = &mut inside[usize::from(per_pixel != 0)];
+            let (start, end) = match per_line + per_pixel {
+                0 => (0, if (0..bound.len).contains(&first) { steps.end } else { 0 }),
                 // This needs no division.
-                1 => bound.steps_inside((first, first), 1, lines),
-                slope => bound.steps_inside((first, first), slope, lines),
+                1 => bound.steps_inside((first, first), 1, steps.end),
+                slope => bound.steps_inside((first, first), slope, steps.end),
             };
-            lines_inside = lines_inside.start.max(start)..lines_inside.end.min(end);
+            *steps = steps.start.max(start)..end;
         }
-        // A tile may start within a pixel.
-        let channels = along_lines.stride;
-        let first_channel =
-            if channels == 1 { 0 } else { self.range(tiling.cols).start as isize % channels };
-        let col_of = |pixel: isize| {
-            let pixels = pixel.saturating_sub(along_lines.position.at(first_tap));
-            pixels.saturating_mul(channels).saturating_sub(first_channel).clamp(0, cols as isize)
-                as usize
-        };
-        [lines_inside, col_of(0)..col_of(along_lines.len)]
+        inside
     }
 
     /// Copies what the present tile reads of a window, and pads it.
@@ -89,39 +63,65 @@ impl Executor<'_> {
         let raw = self.call.request.operand_of(array).expect("a window is of an operand");
         let [rows, cols, taps] =
             self.plan.tiling_of(operand.stream).sides().map(|id| self.range(id));
-        let first_tap = self.reader(operand.array).indices_at([(taps.id, 0)]);
-        let extent =
-            [rows.len + usize::from(padded.halo_lines), cols.len + usize::from(padded.halo_cols)];
-        let [lines, inside] = self.inside_of_tile(operand, extent, &first_tap);
-
-        let pitch = operand.row_step as usize;
+        let (pitch, phases, channels) =
+            (pitch_of(operand, padded), usize::from(padded.phases), usize::from(padded.channels));
+        let all_lines = padded.lines(rows.len);
+        let bytes = operand.dtype.bytes_for(all_lines * pitch);
+        // Filling all of the buffer takes no longer than finding its margins does.
         let outside =
             padded.outside.unwrap_or_else(|| raw.quant.map_or(0, |quant| quant.zero as u32));
-        let bytes = operand.dtype.bytes_for(extent[0] * pitch);
-        // Filling all of the buffer takes no longer than finding its margins does.
         let word = repeated(outside, operand.dtype.bits() as u32);
         fill_words(self.call.cpu, buffer, bytes / size_of::<u32>(), word);
-        if lines.is_empty() || inside.is_empty() {
+
+        let first_tap = self.reader(operand.array).indices_at([(taps.id, 0)]);
+        let all_pixels = (cols.len / channels - 1) * phases + usize::from(padded.halo_pixels) + 1;
+        let [lines, pixels] =
+            self.inside_image(operand, padded, &first_tap, [all_lines, all_pixels]);
+        if lines.is_empty() || pixels.is_empty() {
             return;
         }
-
         let offset = array.strides.offset_at(&first_tap);
-        let from = Grid {
-            base: self.bases[operand.array.index()],
-            offset,
-            row: self.step_of_lines(operand),
-            col: 1,
+        let (row, col) = (padded.line_step as isize, padded.pixel_step as isize);
+        let image = Grid { base: self.bases[operand.array.index()], offset, row, col };
+        let start = image.from(lines.start, pixels.start).offset;
+        let end = image.from(lines.end - 1, pixels.end - 1).offset + channels as isize;
+        assert!(0 <= start && end <= raw.layout.elements as isize);
+        assert!(all_pixels.div_ceil(phases) * channels <= pitch / phases);
+
+        let copy = |from: Grid, to: Grid, rows: usize, cols: usize| {
+            // SAFETY: these are some of the lines and the pixels. The operand has no gaps, so it has each offset from
+            // `start` to `end`. A stored value holds all the lines between those that its reader's bounds allow.
+            // Each phase of the buffer has room for its share of the pixels.
+            let elements = unsafe { Move::new(from, to, rows, cols) };
+            convert(self.call.cpu, [array.strides.dtype, operand.dtype], elements);
         };
-        let [from, to] = [from, Grid::rows(buffer.at(0, bytes), pitch)]
-            .map(|grid| grid.from(lines.start, inside.start));
-        let corners = [0, lines.len() - 1].map(|line| from.from(line, 0).offset);
-        let room = raw.layout.elements as isize - inside.len() as isize;
-        assert!(extent[1] <= pitch && corners.iter().all(|corner| (0..=room).contains(corner)));
-        // SAFETY: the operand has no gaps, so it has each offset below its `elements`. A stored value holds all the
-        // lines between the first and the last that its reader's bounds allow. The buffer has the lines.
-        let elements = unsafe { Move::new(from, to, lines.len(), inside.len()) };
-        convert(self.call.cpu, [array.strides.dtype, operand.dtype], elements);
+        for first in pixels.clone().take(phases) {
+            let count = (pixels.end - first).div_ceil(phases);
+            let from = Grid { col: col * phases as isize, ..image.from(lines.start, first) };
+            let place = first % phases * (pitch / phases) + first / phases * channels;
+            let to = Grid::rows(buffer.at(0, bytes), pitch).from(lines.start, place);
+            if channels == 1 {
+                copy(from, to, lines.len(), count);
+            } else if from.col == channels as isize {
+                copy(Grid { col: 1, ..from }, to, lines.len(), count * channels);
+            } else {
+                for line in 0..lines.len() {
+                    let pixels_from = Grid { row: from.col, col: 1, ..from.from(line, 0) };
+                    copy(
+                        pixels_from,
+                        Grid { row: channels as isize, ..to.from(line, 0) },
+                        count,
+                        channels,
+                    );
+                }
+            }
+        }
     }
+}
+
+/// The elements from one padded line of an operand to the next.
+fn pitch_of(operand: &TileOperand, padded: PaddedLines) -> usize {
+    operand.row_step as usize / usize::from(padded.lines_per_row)
 }
 
 /// A word of copies of an element, which has so many of the low bits of `element`.

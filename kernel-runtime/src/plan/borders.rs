@@ -54,7 +54,8 @@ impl Plan<'_> {
                 .any(|&id| array.bordered.meets(&self.nest.loops[id]));
             let mut dims = self.nest.loops[tiling.cols].dims.iter();
             crosses && !tiling.has_microkernel()
-                || dims.any(|&dim| array.bounded.has(dim) && self.is_worth_unmasking(dim))
+                || array.strides.step(self.nest, tiling.cols) == Some(1)
+                    && dims.any(|&dim| array.bounded.has(dim) && self.is_worth_unmasking(dim))
         };
         self.has_picks() && !self.outline.may_move_bits && self.arrays.iter().any(is_crossed)
     }

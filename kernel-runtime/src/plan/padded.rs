@@ -1,15 +1,20 @@
-//! Frees a window from masks where its lanes run along the lines of an image, as they do in a plane or with few channels.
+//! Frees a window from masks and strides where its lanes run along the lines of an image, as they do in a plane or
+//! with few channels.
 //!
-//! The first and the last chunk of each line would be masked at most taps. So a tile reads *padded lines*: a copy of
-//! the lines that it covers, with the value of the `else` around the image. Each element is copied once for all its taps.
+//! The first and the last chunk of each line would be masked at most taps, and with a stride each tap would be staged.
+//! So a tile reads *padded lines*: a copy of the lines that it covers, with the value of the `else` around the image.
+//! Each element is copied once for all its taps.
+//!
+//! With a stride, each line is split into *phases*, such as its even pixels and its odd ones. A tap then reads
+//! neighbouring elements of one phase.
 
 use super::array::Array;
-use super::budgets::{L1_BYTES, at_most, even_part};
+use super::budgets::{L1_BYTES, at_most, even_part, gcd};
 use super::schedule::TileSize;
 use super::{Schedule, Tiling};
 use crate::dot::lanewise;
-use crate::read::nest::{DimId, LoopId};
-use crate::read::picking::Bound;
+use crate::read::nest::{DimId, DimSet, LoopId};
+use crate::read::picking::{Bound, Picking};
 use crate::simd::CHUNK;
 use crate::types::Dtype;
 use crate::types::order::RUN;
@@ -19,111 +24,181 @@ use crate::types::scratch::IS_SMALL;
 /// The bytes of padded lines that a tile aims for. Results and the image itself stream through the rest of the cache.
 const PADDED_BYTES: usize = L1_BYTES * 5 / 8;
 
-/// The most elements of a buffer for each one that a tile of a single row reads. Far taps would copy what lies between.
+/// The fewest columns that a tile is cut to, since each of its rows takes as long to start as a chunk or two.
+const LEAST_COLS: usize = 4 * CHUNK;
+
+/// The most elements that a tile of one row may copy for each that it reads. Far taps would copy all between them.
 const MOST_COPIED_PER_READ: usize = 2;
 
-/// The layout of padded lines: those of a tile's rows and columns, and the *halo* that its later taps add to each.
+/// How a window's tiles lie in its image, and so in their padded lines.
 #[derive(Clone, Copy)]
 pub(crate) struct PaddedLines {
-    pub(crate) halo_lines: u16,
-    pub(crate) halo_cols: u16,
+    /// The elements of the operand from one line to the next, and from one pixel to the next.
+    pub(crate) line_step: u32,
+    pub(crate) pixel_step: u16,
+    /// The columns of a tile that each pixel has.
+    pub(crate) channels: u16,
+    /// The strides of the window: the lines from row to row, and the pixels from one of a row to the next.
+    pub(crate) lines_per_row: u8,
+    pub(crate) phases: u8,
+    /// The *halo*: the lines and the pixels that the last tap is from the first.
+    pub(crate) halo_lines: u8,
+    pub(crate) halo_pixels: u8,
+    /// The dims of the taps that move along a line. The others move from line to line.
+    pub(crate) taps_along: DimSet,
     /// The bits of each element outside, unless those are the operand's zero point.
     pub(crate) outside: Option<u32>,
 }
 
 impl PaddedLines {
-    /// The elements from line to line, which have room for whole chunks at each tap.
+    /// The lines that so many rows read.
+    pub(crate) fn lines(self, rows: usize) -> usize {
+        (rows - 1)
+            .saturating_mul(self.lines_per_row.into())
+            .saturating_add(usize::from(self.halo_lines) + 1)
+    }
+
+    /// The columns that the last tap is further on in its phase than the first.
+    pub(crate) fn halo_cols(self) -> usize {
+        usize::from(self.halo_pixels / self.phases) * usize::from(self.channels)
+    }
+
+    /// The elements from line to line. Each phase has room for whole chunks at each tap, and starts on a vector.
     pub(crate) fn pitch(self, cols: usize) -> usize {
-        cols.next_multiple_of(CHUNK) + usize::from(self.halo_cols).next_multiple_of(CHUNK / 2)
+        let phase = cols.next_multiple_of(CHUNK) + self.halo_cols().next_multiple_of(CHUNK / 2);
+        phase * usize::from(self.phases)
     }
 
     /// The elements of the buffer for a tile.
     pub(crate) fn len(self, rows: usize, cols: usize) -> usize {
-        (rows + usize::from(self.halo_lines)).saturating_mul(self.pitch(cols))
+        self.lines(rows).saturating_mul(self.pitch(cols))
+    }
+
+    /// The lines and the pixels that a step along a dim of the taps moves by.
+    pub(crate) fn step_of_tap(self, array: &Array, dim: DimId) -> [usize; 2] {
+        let stride = array.strides.stride(dim).unsigned_abs();
+        match self.taps_along.has(dim) {
+            true => [0, stride / usize::from(self.pixel_step)],
+            false => [stride / self.line_step as usize, 0],
+        }
     }
 }
 
-/// The lines and the columns that a step along a dim of the taps moves by, if rows are `row_step` elements apart.
-pub(crate) fn step_of_tap(
-    array: &Array,
-    along_lines: &Bound,
-    row_step: isize,
-    dim: DimId,
-) -> Option<[usize; 2]> {
-    let stride = array.strides.stride(dim);
-    let [lines, cols] = match along_lines.position.slope(dim) {
-        0 => [stride.checked_div(row_step)?, 0],
-        _ => [0, stride],
-    };
-    Some([lines.try_into().ok()?, cols.try_into().ok()?])
+/// The dims of a window's tile.
+#[derive(Clone, Copy)]
+struct WindowDims<'a> {
+    row: Option<DimId>,
+    /// The columns are pixels, and perhaps the channels of each.
+    pixel: DimId,
+    channels: &'a [DimId],
+    taps: &'a [DimId],
 }
 
 impl Schedule<'_> {
     /// The padded lines that an array is read from, if it has any.
     pub(super) fn padded_lines(&self, array: &Array) -> Option<PaddedLines> {
         let tiling = self.tiling(array.stream.frame);
-        let suits = !IS_SMALL && !self.outline.transposes_lines && !tiling.has_microkernel();
+        let is_left =
+            |product: super::Multiplying| product.is_lanewise && product.sides[0] == array.id;
+        let suits =
+            !IS_SMALL && !self.outline.transposes_lines && tiling.multiplying.is_none_or(is_left);
         suits.then(|| self.padded_lines_for(array, tiling.sides()))?
     }
 
-    /// The padded lines from which tiles along some loops would read an array, if it is a window that can have them.
+    /// The padded lines from which tiles along some loops would read an array, if it is a window that gains from them.
     pub(super) fn padded_lines_for(
         &self,
         array: &Array,
         [rows, cols, taps]: [LoopId; 3],
     ) -> Option<PaddedLines> {
-        let picking = &self.picks_of(array).filter(|_| self.is_roomy && array.is_data())?.picking;
+        let picking = &self
+            .picks_of(array)
+            .filter(|_| !IS_SMALL && self.is_roomy && array.is_data())?
+            .picking;
         // The copy takes in what lies between far taps, so that must be elements too.
         let is_plain = array.strides.has_no_gaps
             && array.strides.block.is_none()
+            && array.strides.format.is_none()
+            && (8..=32).contains(&array.strides.dtype.bits())
             && picking.lookups.is_empty()
             && !array.has_borders()
             && self.arrays_of(array.id).len() == 1;
-        if !is_plain || !(2..=RUN).contains(&self.len(taps)) || self.step(array, cols) != Some(1) {
+        let (&pixel, channels) = self.loops[cols].dims.split_first()?;
+        let row_dims = &*self.loops[rows].dims;
+        if !is_plain
+            || !(2..=RUN).contains(&self.len(taps))
+            || row_dims.len().max(channels.len()) > 1
+        {
             return None;
         }
-        let mut crossed =
-            picking.bounds.iter().filter(|bound| bound.position.dims().meets(&self.loops[cols]));
-        let along_lines = crossed.next().filter(|_| crossed.next().is_none())?;
-        let (&pixel, channels) = self.loops[cols].dims.split_first()?;
-        let row = match *self.loops[rows].dims {
-            [] => None,
-            [row] if array.strides.stride(row) != 0 => Some(row),
-            _ => return None,
+        let dims = WindowDims {
+            row: row_dims.first().copied(),
+            pixel,
+            channels,
+            taps: &self.loops[taps].dims,
         };
-        let row_step = row.map_or(0, |row| array.strides.stride(row));
-        let slope_of_rows = |bound: &Bound| row.map_or(0, |row| bound.position.slope(row));
-        let follows_pixels = along_lines.position.slope(pixel) == 1
-            && along_lines.stride == array.strides.stride(pixel)
-            && channels.iter().all(|&dim| along_lines.position.slope(dim) == 0)
-            && slope_of_rows(along_lines) == 0;
+        let lines = self.lay_out_lines(array, picking, dims)?;
 
-        let mut halo = [0_usize; 2];
-        for &dim in self.loops[taps].dims.iter() {
-            let step @ [lines, cols] = step_of_tap(array, along_lines, row_step, dim)?;
-            // The offset and each position must move as they do along so many rows and columns.
-            let moves_alike = |bound: &Bound| {
-                let pixels = if bound == along_lines { cols as isize / bound.stride } else { 0 };
-                Some(bound.position.slope(dim) - pixels)
-                    == slope_of_rows(bound).checked_mul(lines as isize)
-            };
-            let is_whole = lines as isize * row_step + cols as isize == array.strides.stride(dim)
-                && cols as isize
-                    == along_lines.position.slope(dim).checked_mul(along_lines.stride)?;
-            if !follows_pixels || !is_whole || !picking.bounds.iter().all(moves_alike) {
-                return None;
-            }
-            for (halo, step) in halo.iter_mut().zip(step) {
-                *halo = halo.checked_add(step.checked_mul(self.lens[dim.index()] - 1)?)?;
-            }
+        // Several copies take about as long as masks do at twice as many taps.
+        let needs_masks = array.bounded.has(pixel);
+        let copies_per_result = usize::from(lines.phases) * usize::from(lines.lines_per_row);
+        let saves_copies = self.step(array, cols) != Some(1) && self.len(taps) > copies_per_result;
+        let saves_masks = needs_masks
+            && self.step(array, cols) == Some(1)
+            && (copies_per_result == 1 || self.len(taps) > 2 * copies_per_result);
+        let least_cols = self.len(cols).clamp(CHUNK, LEAST_COLS);
+        let least_len = lines.len(1, least_cols);
+        let suits = (saves_masks || saves_copies)
+            && least_len <= MOST_COPIED_PER_READ * self.len(taps) * least_cols
+            && self.padded_dtype(array).bytes_for(least_len) <= PADDED_BYTES
+            && picking.bounds.iter().all(|bound| follows_lines(array, bound, lines, dims));
+        suits.then_some(lines)
+    }
+
+    /// Finds the lines and the pixels that a window's strides are all multiples of. Those must be positive.
+    fn lay_out_lines(
+        &self,
+        array: &Array,
+        picking: &Picking,
+        dims: WindowDims<'_>,
+    ) -> Option<PaddedLines> {
+        let stride = |dim: DimId| array.strides.stride(dim).max(0) as usize;
+        let mut all = dims.taps.iter().chain(dims.channels).chain(&dims.row).chain([&dims.pixel]);
+        if all.any(|&dim| stride(dim) == 0) || dims.channels.iter().any(|&dim| stride(dim) != 1) {
+            return None;
         }
-        let [halo_lines, halo_cols] = [halo[0].try_into().ok()?, halo[1].try_into().ok()?];
-        let lines = PaddedLines { halo_lines, halo_cols, outside: self.bits_outside(array)? };
-        let least_cols = self.len(cols).min(4 * CHUNK);
-        let is_dense = lines.len(1, least_cols)
-            <= MOST_COPIED_PER_READ * self.len(taps) * least_cols.max(CHUNK);
-        let fits = self.padded_dtype(array).bytes_for(lines.len(1, least_cols)) <= PADDED_BYTES;
-        (is_dense && fits).then_some(lines)
+        let end_of_line = picking.bounds.iter().find(|bound| bound.position.slope(dims.pixel) != 0);
+        let pixels = self.lens[dims.pixel.index()];
+        let is_along = |&dim: &DimId| match end_of_line {
+            Some(bound) => bound.position.slope(dim) != 0,
+            None => stride(dim) < stride(dims.pixel).saturating_mul(pixels),
+        };
+        let along = dims.taps.iter().copied().filter(is_along);
+        let across = dims.taps.iter().copied().filter(|dim| !is_along(dim));
+        let pixel_step = along.clone().map(stride).fold(stride(dims.pixel), gcd);
+        let row_step = dims.row.map_or(0, stride);
+        let line_step = across.clone().map(stride).fold(row_step, gcd).max(1);
+        let reach = |dim: DimId| stride(dim).saturating_mul(self.lens[dim.index()] - 1);
+        Some(PaddedLines {
+            line_step: line_step.try_into().ok()?,
+            pixel_step: pixel_step.try_into().ok()?,
+            channels: dims
+                .channels
+                .first()
+                .map_or(1, |dim| self.lens[dim.index()])
+                .try_into()
+                .ok()?,
+            lines_per_row: (row_step / line_step).max(1).try_into().ok()?,
+            phases: (stride(dims.pixel) / pixel_step).try_into().ok()?,
+            halo_lines: (across.map(reach).fold(0, usize::saturating_add) / line_step)
+                .try_into()
+                .ok()?,
+            halo_pixels: (along.clone().map(reach).fold(0, usize::saturating_add) / pixel_step)
+                .try_into()
+                .ok()?,
+            taps_along: DimSet::of(along),
+            outside: self.bits_outside(array)?,
+        })
     }
 
     /// The dtype of an array's padded lines.
@@ -139,33 +214,76 @@ impl Schedule<'_> {
     /// What [`PaddedLines::outside`] is, if some element loads as the value of an array's `else`.
     fn bits_outside(&self, array: &Array) -> Option<Option<u32>> {
         let picks = self.picks_of(array)?;
-        if !self.request.program.frames[array.stream.frame].is_product {
-            return picks.outside.map(Some);
-        }
-        let otherwise = picks.otherwise.filter(|_| array.strides.format.is_none())?;
+        let Some(otherwise) = picks.otherwise.filter(|_| !picks.picking.bounds.is_empty()) else {
+            return Some(Some(0));
+        };
         match self.padded_dtype(array) {
+            _ if !self.request.program.frames[array.stream.frame].is_product => {
+                picks.outside.map(Some)
+            }
             Dtype::F32 => Some(Some((otherwise as f32).to_bits())),
             _ => (otherwise == 0.0).then_some(None),
         }
     }
 
-    /// Shrinks a tile until its padded lines stay in the first-level cache. It keeps more rows than the halo has, if
-    /// shorter ones allow that, since each tile copies its halo again.
+    /// Shrinks a tile until its padded lines stay in the first-level cache. It keeps twice as many lines as the halo has,
+    /// if shorter rows allow that, since each tile copies its halo again.
     pub(super) fn limit_to_padded_lines(&self, frame: FrameId, tile: &mut TileSize) {
         let &Tiling { rows, cols, .. } = self.tiling(frame);
         for array in self.arrays_in(frame) {
-            let Some(lines) = self.padded_lines(array) else { continue };
+            let Some(padded) = self.padded_lines(array) else { continue };
             let room = PADDED_BYTES / self.padded_dtype(array).bytes_for(1);
-            let halo_lines = usize::from(lines.halo_lines);
-            let least_rows = self.len(rows).min(2 * halo_lines).max(1);
-            let most_cols =
-                (room / (least_rows + halo_lines)).saturating_sub(lines.pitch(0)).max(4 * CHUNK);
+            let [lines_per_row, phases, halo_lines] =
+                [padded.lines_per_row, padded.phases, padded.halo_lines].map(usize::from);
+            let least_rows = (2 * halo_lines / lines_per_row).clamp(1, self.len(rows));
+            let most_pitch = room / padded.lines(least_rows);
+            let most_cols = (most_pitch.saturating_sub(padded.pitch(0)) / phases).max(LEAST_COLS);
             if tile.cols > most_cols {
                 tile.cols = self.cols_within(cols, even_part(self.len(cols), most_cols, CHUNK));
             }
-            let most_rows = (room / lines.pitch(tile.cols)).saturating_sub(halo_lines);
-            tile.rows = at_most(self.len(rows), even_part(self.len(rows), most_rows.max(1), 1), 1)
-                .min(tile.rows.max(least_rows));
+            // Only a tile of whole pixels can be padded.
+            if tile.cols < self.len(cols) && !tile.cols.is_multiple_of(padded.channels.into()) {
+                let grain = self.repeating_grain(cols);
+                tile.cols = tile.cols.next_multiple_of(if grain <= LEAST_COLS {
+                    grain
+                } else {
+                    padded.channels.into()
+                });
+            }
+            let most_rows =
+                (room / padded.pitch(tile.cols)).saturating_sub(halo_lines + 1) / lines_per_row + 1;
+            let most_rows = most_rows.min(tile.rows.max(least_rows));
+            tile.rows = at_most(self.len(rows), even_part(self.len(rows), most_rows, 1), 1);
         }
     }
+}
+
+/// Whether the position of a bound moves by a fixed slope with the pixels, or else with the lines, whichever dim
+/// moves those.
+fn follows_lines(array: &Array, bound: &Bound, padded: PaddedLines, dims: WindowDims<'_>) -> bool {
+    let slope = |dim: DimId| bound.position.slope(dim);
+    let [per_line, per_pixel] = slopes(bound, padded, dims.row, dims.pixel);
+    let moves_so = |dim: DimId, [lines, pixels]: [usize; 2]| {
+        slope(dim) as i128 == per_line as i128 * lines as i128 + per_pixel as i128 * pixels as i128
+    };
+    (per_line == 0 || per_pixel == 0)
+        && dims.row.is_none_or(|row| moves_so(row, [padded.lines_per_row.into(), 0]))
+        && moves_so(dims.pixel, [0, padded.phases.into()])
+        && dims.channels.iter().all(|&dim| slope(dim) == 0)
+        && dims.taps.iter().all(|&dim| moves_so(dim, padded.step_of_tap(array, dim)))
+}
+
+/// What each line and each pixel add to the position of a bound.
+#[inline]
+pub(crate) fn slopes(
+    bound: &Bound,
+    padded: PaddedLines,
+    row: Option<DimId>,
+    pixel: DimId,
+) -> [isize; 2] {
+    let per_row = row.map_or(0, |row| bound.position.slope(row));
+    [
+        per_row / isize::from(padded.lines_per_row),
+        bound.position.slope(pixel) / isize::from(padded.phases),
+    ]
 }

@@ -30,6 +30,8 @@ const LEAST_WINDOW_TAPS_ALONG: usize = 2 * CHUNK;
 /// The fewest elements that repay the fixed costs of a row or a tile, which are a call and a masked
 /// last chunk. Four chunks is a rule of thumb.
 const LEAST_ELEMENTS: usize = 4 * CHUNK;
+/// The same for a tile that is staged.
+const LEAST_STAGED_ELEMENTS: usize = 4 * LEAST_ELEMENTS;
 /// The fewest rows that repay sharing one set of lookups among them. It is a rule of thumb.
 const LEAST_ROWS_PER_LOOKUP: usize = 8;
 
@@ -297,8 +299,20 @@ impl Schedule<'_> {
         });
         // A tile whose rows cross a border would be staged.
         let avoiding_borders = longest(&|id| self.has_borders(next) && !self.has_borders(id));
-        let filling_small_tile = longest(&|_| self.len(next) * self.len(cols) < LEAST_ELEMENTS);
+        // Flattened columns are staged, which takes several times as long to start.
+        let is_flattened = self.loops[cols].dims.len() > 1;
+        let least_elements = if is_flattened { LEAST_STAGED_ELEMENTS } else { LEAST_ELEMENTS };
+        let filling_small_tile = longest(&|_| self.len(next) * self.len(cols) < least_elements);
+        // Padded lines share their halo only if the rows run from line to line.
+        let list = self.tiling(main).list;
+        let sharing_lines = longest(&|id| {
+            self.arrays_in(main).any(|array| {
+                self.padded_lines_for(array, [id, cols, list])
+                    .is_some_and(|lines| lines.halo_lines != 0)
+            })
+        });
         self.transposed_loop(main, cols)
+            .or(sharing_lines)
             .or(sharing_lookups)
             .or(avoiding_borders)
             .or(filling_small_tile)

@@ -239,7 +239,10 @@ impl Schedule<'_> {
         let is_product = self.request.program.frames[frame].is_product;
         let least_padded =
             if is_product { LEAST_PADDED_LINE_OF_PRODUCT } else { LEAST_PADDED_LINE };
-        if self.len(rows) >= least_padded && others.iter().any(can_pad) {
+        if self.is_dense(window, rows)
+            && self.len(rows) >= least_padded
+            && others.iter().any(can_pad)
+        {
             return None;
         }
         let least_lanes = self.least_transposed_lanes(frame, window, rows)?;

@@ -252,11 +252,8 @@ impl Lowering<'_, '_> {
         } else if let Some(lines) = self.padded_lines(level, stream, array) {
             let [rows, cols, _] = self.extents(level, stream);
             let buffer = self.code.scratch.take(class.dtype.bytes_for(lines.len(rows, cols)));
-            operand = operand.with_route(
-                Route::Padded { buffer, lines },
-                lines.pitch(cols) as isize,
-                None,
-            );
+            let row_step = lines.pitch(cols) * usize::from(lines.lines_per_row);
+            operand = operand.with_route(Route::Padded { buffer, lines }, row_step as isize, None);
             self.emit(level.hoisted(|kind| self.moves_at(array, kind)), Instruction::Stage(id))?;
         } else if class.is_staged || row_copies > 1 {
             operand = self.stage(level, id, operand, row_copies)?;
@@ -277,16 +274,18 @@ impl Lowering<'_, '_> {
         push(&mut self.code.operands, operand).map(drop)
     }
 
-    /// The padded lines of a window, if the tiles at a level have all its taps.
+    /// The padded lines of a window, if the tiles at a level have all its taps, and whole pixels.
     fn padded_lines(
         &self,
         level: &Level<'_>,
         stream: StreamId,
         array: ArrayId,
     ) -> Option<PaddedLines> {
-        self.schedule
-            .padded_lines(self.array(array))
-            .filter(|_| level.is_whole(self.tiling_of(stream).taps))
+        let &Tiling { cols, taps, .. } = self.tiling_of(stream);
+        let lines = self.schedule.padded_lines(self.array(array))?;
+        let has_whole_pixels =
+            level.alignment(self.nest, cols).is_multiple_of(lines.channels.into());
+        (level.is_whole(taps) && has_whole_pixels).then_some(lines)
     }
 
     /// Whether an operand's array has other elements in each turn of a level.

@@ -8,8 +8,8 @@
 use crate::dot::lanewise::{self, Sliding};
 use crate::dot::{LAP, PANEL};
 use crate::plan::array::{Array, ArrayId};
-use crate::plan::budgets::{FAR_RESULTS_BYTES, ROW_GRAIN};
-use crate::plan::{Multiplying, Schedule};
+use crate::plan::budgets::{FAR_RESULTS_BYTES, MOST_ROWS, ROW_GRAIN};
+use crate::plan::{Multiplying, Schedule, Tiling};
 use crate::read::nest::{ArrayKind, LoopId};
 use crate::read::picking::Picking;
 use crate::read::runs::Runs;
@@ -23,7 +23,7 @@ const NARROW: usize = PANEL / 2;
 /// A product with no more results than this (12 by 12), and a short `k`, takes longer to start than
 /// to compute. It is a rule of thumb.
 const FEW_RESULTS: usize = 144;
-/// The same for the multiply-adds of a matrix by a vector, which has no staged element to use twice.
+/// The same for the multiply-adds of a product of any shape.
 const FEW_PRODUCTS: usize = 1024;
 /// The most multiply-adds in each product of a batch whose columns are the lanes. Each then takes about 0.07 ns longer than
 /// in a microkernel, which takes 0.3 µs to start.
@@ -40,6 +40,9 @@ const FEW_ROWS: usize = 2 * ROW_GRAIN;
 /// starting a microkernel does.
 const LEAST_WIDE_COLS: usize = 2 * PANEL;
 const LEAST_WIDE_PRODUCTS: usize = 3 * MOST_PRODUCTS_BY_ROW;
+/// The most taps of a window with channels last that are faster to gather as columns, by a rule of thumb, than to read in
+/// place for a panel that is mostly padding.
+const MOST_SWAPPED_TAPS: usize = 4;
 /// The shortest list that a product's tiles prefer to a longer loop. A tile of so many rows repays
 /// staging the right side.
 const LEAST_TILED_LIST: usize = FEW_ROWS;
@@ -142,15 +145,63 @@ impl Schedule<'_> {
             return lanewise;
         }
         // Packed weights and block formats can only be the right side of a microkernel.
-        if cols < PANEL && !self.is_packed(sides.right) && !has_blocks {
-            if let Some(lanewise) = self.lanewise_shape(choice, shape) {
+        if !self.is_packed(sides.right) && !has_blocks {
+            let is_narrow = cols < PANEL || self.batch_lanes(choice, shape).is_some();
+            if let Some(lanewise) = is_narrow.then(|| self.lanewise_shape(choice, shape)).flatten()
+            {
                 return lanewise;
             }
-            if cols < NARROW.min(self.len(shape.rows)) {
+            if self.is_better_swapped(choice, shape) {
                 shape = self.microkernel_shape(choice, sides.swapped());
             }
         }
         self.lengthen_for_microkernel(choice, shape)
+    }
+
+    /// The rows and the columns that a shape would have, if all the loops that can be were flattened into them.
+    fn flattened_extent(&self, choice: Choice<'_>, shape: Shape) -> [usize; 2] {
+        let Sides { left, right } = shape.sides;
+        [(shape.rows, right), (shape.cols, left)].map(|(id, shared)| {
+            let others = self.tiling(choice.frame).loops.iter().filter(|&&other| {
+                ![shape.rows, shape.cols].contains(&other)
+                    && self.outline.output_loops.contains(&other)
+                    && self.can_flatten(choice, shared, other, id)
+            });
+            others.fold(self.len(id), |len, &other| len.saturating_mul(self.len(other)))
+        })
+    }
+
+    /// Whether the sides of a microkernel should change places.
+    ///
+    /// Any window is best read along its dense loop. With channels last those are runs of the left side, which are read
+    /// in place. With channels first they are the columns. Otherwise a few columns are better as rows.
+    fn is_better_swapped(&self, choice: Choice<'_>, shape: Shape) -> bool {
+        let [rows, cols] = self.flattened_extent(choice, shape);
+        let left = &self.arrays_of(shape.sides.left)[0];
+        let &Tiling { list, loops, .. } = self.tiling(choice.frame);
+        let has_channels_last =
+            self.arrays.iter().any(|array| array.is_output() && self.is_dense(array, shape.cols));
+        let least_cols = match self.dense_channels(left, choice.frame) {
+            _ if !self.is_window(shape.sides.left) => NARROW,
+            Some(channels) if self.len(list) > MOST_SWAPPED_TAPS * channels => 0,
+            None if loops.iter().any(|&id| self.is_dense(left, id)) && !has_channels_last => {
+                LEAST_WIDE_COLS
+            }
+            _ => NARROW,
+        };
+        let cols = if cols < PANEL { self.len(shape.cols) } else { cols };
+        cols < least_cols.min(rows)
+    }
+
+    /// The channels that a frame's list ends in, if those are neighbouring elements of one pixel of a window.
+    fn dense_channels(&self, window: &Array, frame: FrameId) -> Option<usize> {
+        let &Tiling { list, loops, .. } = self.tiling(frame);
+        let [_, .., last] = *self.loops[list].dims else { return None };
+        let channels = self.lens[last.index()];
+        let is_within_pixel = |&id: &LoopId| {
+            self.step(window, id).is_some_and(|step| (1..channels).contains(&step.unsigned_abs()))
+        };
+        (self.is_dense(window, list) && !loops.iter().any(is_within_pixel)).then_some(channels)
     }
 
     /// A lanewise shape for a batch of float products that each take less time than starting a microkernel does.
@@ -282,7 +333,11 @@ impl Schedule<'_> {
         }
         // This comes first, since the loops of `narrow` may be flattened next.
         let batch = self.batch_lanes(choice, narrow);
-        let mut cols = self.lengthen_lanes(choice, sides, self.dense_lanes(choice, narrow));
+        let lanes = match self.dense_lanes(choice, narrow) {
+            LoopId::UNIT => self.padded_lanes(choice, narrow),
+            dense => dense,
+        };
+        let mut cols = self.lengthen_lanes(choice, sides, lanes);
         if self.len(cols) < LEAST_DENSE_LANES {
             cols = self.lengthen_lanes(choice, sides, batch?);
         } else if self.best_rows(choice, sides.right, cols) == LoopId::UNIT
@@ -327,7 +382,10 @@ impl Schedule<'_> {
                 schedule.arrays_of(sides.left)[0].bounded.meets(&schedule.loops[outer]);
             (has_few_channels || !adds_masks)
                 && schedule.can_flatten(choice, sides.right, outer, constant)
-                && schedule.continues_in_place(sides.left, outer, inner)
+                && (schedule.continues_in_place(sides.left, outer, inner)
+                    || has_few_channels
+                        && inner == lanes
+                        && schedule.skips_pixels(sides.left, outer, inner))
         })
     }
 
@@ -360,19 +418,36 @@ impl Schedule<'_> {
         })
     }
 
+    /// Lanes along the lines of a window with a stride, which are dense once they are [padded](crate::plan::padded).
+    fn padded_lanes(&self, choice: Choice<'_>, narrow: Shape) -> LoopId {
+        let (window, tiling) = (&self.arrays_of(narrow.sides.left)[0], self.tiling(choice.frame));
+        let is_line = |cols: LoopId| {
+            let mut rows =
+                tiling.loops.iter().copied().chain([LoopId::UNIT]).filter(|&rows| rows != cols);
+            let lines =
+                rows.find_map(|rows| self.padded_lines_for(window, [rows, cols, tiling.list]));
+            lines.is_some_and(|lines| lines.pixel_step == 1)
+        };
+        let suits = !IS_SMALL
+            && self.len(narrow.cols) < NARROW
+            && self.dense_channels(window, choice.frame).is_none();
+        self.best_loop(choice, |id| suits && is_line(id))
+    }
+
     /// Lanes along a batch of products that are each too small for a microkernel. They must be staged, which
     /// does not repay itself for a long window unless each product is one line of an image.
     fn batch_lanes(&self, choice: Choice<'_>, narrow: Shape) -> Option<LoopId> {
-        let rows = self.len(narrow.rows);
-        let cols = self.len(narrow.cols);
+        let [rows, cols] = match self.is_window(narrow.sides.left) {
+            true => [narrow.rows, narrow.cols].map(|id| self.len(id)),
+            false => self.flattened_extent(choice, narrow),
+        };
         let k = self.len(self.tiling(choice.frame).list);
         let is_one_line = self.best_rows(choice, narrow.sides.right, narrow.rows) == LoopId::UNIT;
         let is_long_window = self.is_window(narrow.sides.left) && rows >= PANEL && !is_one_line;
         let has_little_work = rows.saturating_mul(cols) <= FEW_RESULTS && k <= PANEL;
-        let is_short_vector =
-            rows.min(cols) == 1 && (rows * cols).saturating_mul(k) <= FEW_PRODUCTS;
+        let has_few_products = rows.saturating_mul(cols).saturating_mul(k) <= FEW_PRODUCTS;
         let is_small =
-            (has_little_work || is_short_vector) && !is_long_window || rows.max(cols) < NARROW;
+            (has_little_work || has_few_products) && !is_long_window || rows.max(cols) < NARROW;
         let is_batch = |id| is_small && self.moves(narrow.sides.right, id);
         // Of the loops that fill a chunk, the one with the nearest elements is the cheapest to stage.
         let left = &self.arrays_of(narrow.sides.left)[0];
@@ -398,15 +473,31 @@ impl Schedule<'_> {
             ![outer, inner].contains(&shape.cols)
                 && schedule.can_flatten(choice, right, outer, inner)
                 && (schedule.is_window(left) || are_short)
+                && !schedule.spoils_output(outer, inner)
         });
         let cols = self.lengthen(shape.cols, |schedule, outer, inner| {
+            let is_plain =
+                !schedule.is_packed(right) && schedule.arrays_of(right)[0].strides.format.is_none();
+            let are_short = is_plain && schedule.len(outer).max(schedule.len(inner)) < PANEL;
             let is_narrow =
                 schedule.has_dense_columns(right, inner) && !schedule.is_wide(choice, rows, inner);
             ![outer, inner].contains(&rows)
                 && schedule.can_flatten(choice, left, outer, inner)
-                && (schedule.is_window(right) || is_narrow)
+                && (schedule.is_window(right) || is_narrow || are_short)
+                && !schedule.spoils_output(outer, inner)
         });
         Shape { rows, cols, ..shape }
+    }
+
+    /// Whether a long loop along which an output is dense would get uneven steps in that, as the pixels of an image with
+    /// channels first do if the batch joins them.
+    fn spoils_output(&self, outer: LoopId, inner: LoopId) -> bool {
+        let is_spoiled = |array: &Array| {
+            array.is_output()
+                && self.step(array, inner) == Some(1)
+                && self.step(array, outer) != Some(self.len(inner) as isize)
+        };
+        self.len(inner) >= MOST_ROWS && self.arrays.iter().any(is_spoiled)
     }
 
     /// Whether two loops may become one, all of whose positions share the side `shared`.
@@ -430,6 +521,17 @@ impl Schedule<'_> {
             && self.loops[outer].dims.last().is_some_and(|&outer_dim| {
                 array.strides.continues(outer_dim, inner_dim, self.lens[inner_dim.index()])
             })
+    }
+
+    /// Whether a loop takes every second, third or fourth pixel of a window whose channels are too few for a vector.
+    /// [Padded lines](crate::plan::padded) make those pixels neighbours.
+    fn skips_pixels(&self, window: StreamId, pixels: LoopId, channels: LoopId) -> bool {
+        let (array, channels) = (&self.arrays_of(window)[0], self.len(channels) as isize);
+        let is_near = |step: isize| (2..=4).any(|stride| step == stride * channels);
+        !IS_SMALL
+            && channels < NARROW as isize
+            && !array.has_borders()
+            && self.step(array, pixels).is_some_and(is_near)
     }
 
     /// Flattens into a loop each other output loop for which `suits(self, outer, inner)` holds, and

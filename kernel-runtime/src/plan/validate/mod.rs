@@ -19,6 +19,7 @@ use super::instruction::{
     BodyId, Instruction, MultiplyCall, Route, TileCall, TileOperand, TileOperands,
 };
 use super::level::{Level, LevelKind};
+use super::padded::PaddedLines;
 use super::schedule::loop_of;
 use super::{MapStrategy, Plan, Request};
 use crate::dot::PANEL;
@@ -387,19 +388,10 @@ fn check_tile(
                 require(corners.start == 0, &"a tile steps back out of its buffer")?;
                 (buffer, corners.end as usize - 1 + row_len)
             }
+            Route::Padded { .. } if IS_SMALL => return Err(&"a small target pads no lines"),
             Route::Padded { buffer, lines } => {
-                let pitch = usize::try_from(operand.row_step).unwrap_or(0);
-                let has_all_taps =
-                    taps == plan.nest.loops[tiling.taps].len && operand.tap_step.is_none();
-                require(
-                    has_all_taps && plan.array(operand.array).strides.has_no_gaps,
-                    &"padded lines are not a window's",
-                )?;
-                require(
-                    row_len + usize::from(lines.halo_cols) <= pitch,
-                    &"padded lines are too short",
-                )?;
-                (buffer, (rows + usize::from(lines.halo_lines)) * pitch)
+                check_padded(plan, level, operand, lines)?;
+                (buffer, lines.len(rows, cols))
             }
             Route::Transposed { buffer, lines, .. } => {
                 require(row_len <= lines.pitch as usize, &"transposed lines are too short")?;
@@ -412,6 +404,27 @@ fn check_tile(
         )?;
     }
     Ok(())
+}
+
+/// Part 3, for padded lines. Their copy checks that it stays in the operand, and their list of taps that each lies in the halo.
+fn check_padded(
+    plan: &Plan<'_>,
+    level: &Level<'_>,
+    operand: &TileOperand,
+    lines: PaddedLines,
+) -> Result<(), Flaw> {
+    let tiling = plan.tiling_of(operand.stream);
+    let pitch = lines.pitch(level.extent(plan.nest, tiling.cols));
+    let has_whole_pixels =
+        level.alignment(plan.nest, tiling.cols).is_multiple_of(lines.channels.into());
+    let follows_lines = operand.row_step == (pitch * usize::from(lines.lines_per_row)) as isize
+        && operand.tap_step.is_none()
+        && level.is_whole(tiling.taps)
+        && has_whole_pixels;
+    require(
+        follows_lines && plan.array(operand.array).strides.has_no_gaps,
+        &"a tile does not step as its padded lines do",
+    )
 }
 
 /// Part 3, for an operand that has no buffer: the tile function's steps must be those of the array.
