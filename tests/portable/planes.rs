@@ -1,10 +1,10 @@
 //! Windows whose lanes run along the lines of an image, which are read from padded lines or else with masks.
 
 use crate::narrow::{Operand, run_everywhere};
-use crate::support::Guarded;
+use crate::support::{Guarded, noise};
 use fastrand::Rng;
 use kernelsmith::Attribute::Ints;
-use kernelsmith::{Dtype, Error, Tensor, View, Workers, kernel};
+use kernelsmith::{Dtype, Error, Tensor, View, Workers, f16, kernel};
 
 kernel! {
     fn greatest(x: f32[h, w, c]; taps: [i32; 2], stride: [i32; 2], step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where r = taps[0], s = taps[1] {
@@ -15,6 +15,9 @@ kernel! {
     }
     fn sum_with_masks(x: u8[h, w, c]; taps: [i32; 2], stride: [i32; 2], step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where r = taps[0], s = taps[1] {
         sum_over([r, s], x[h = i * stride[0] + r * step[0] - pad[0], w = j * stride[1] + s * step[1] - pad[1], else 300]) as i32
+    }
+    fn depthwise(x: f16[h, w, c], weights: f32[r, s, c]; stride: [i32; 2], step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] {
+        dot([r, s], x[h = i * stride[0] + r * step[0] - pad[0], w = j * stride[1] + s * step[1] - pad[1], else 0.5], weights)
     }
     fn filter(x: T[h, w, c], weights: T[r, s]; stride: [i32; 2], step: [i32; 2], pad: [i32; 2]) -> f32[i, j, c] where T: f32 | affine<u8> {
         dot([r, s], x[h = i * stride[0] + r * step[0] - pad[0], w = j * stride[1] + s * step[1] - pad[1], else 0.0], weights)
@@ -60,12 +63,12 @@ impl Case {
         }
     }
 
-    /// For each output, the fold of its taps in order. Each is its number and its element, if that is inside.
+    /// For each output, the fold of its taps in order. Each comes as its number and its channel, and its element if that is inside.
     fn fold(
         &self,
         x: &[f32],
         start: f32,
-        add: impl Fn(f32, usize, Option<f32>) -> f32,
+        add: impl Fn(f32, [usize; 2], Option<f32>) -> f32,
     ) -> Vec<f32> {
         let ([height, width, channels], [rows, cols, _]) = (self.image, self.output);
         let position = |axis: usize, output: usize, tap: isize, len: usize| {
@@ -84,7 +87,11 @@ impl Case {
                     tap % self.taps[1],
                     width,
                 ));
-                add(folded, tap as usize, pixel.map(|(h, w)| x[(h * width + w) * channels + c]))
+                add(
+                    folded,
+                    [tap as usize, c],
+                    pixel.map(|(h, w)| x[(h * width + w) * channels + c]),
+                )
             })
         };
         (0..rows * cols * channels).map(result).collect()
@@ -146,9 +153,39 @@ fn filters_along_lines_equal_a_plain_loop() -> Result<(), Error> {
             [("stride", Ints(&case.stride)), ("step", Ints(&case.step)), ("pad", Ints(&case.pad))];
         let inputs = [x.tensor()?, weights.tensor()?];
         let y = run_everywhere(FILTER, &inputs, &attributes, (Dtype::F32, &case.output), &workers)?;
-        let add =
-            |sum, tap: usize, x: Option<f32>| x.unwrap_or(0.0).mul_add(weights.numbers[tap], sum);
+        let add = |sum, [tap, _]: [usize; 2], x: Option<f32>| {
+            x.unwrap_or(0.0).mul_add(weights.numbers[tap], sum)
+        };
         assert_eq!(y, case.fold(&x.numbers, 0.0, add), "{case:?} of {dtype}");
+    }
+    Ok(())
+}
+
+/// With many channels the lines are widened into a sliding buffer, and with few they are padded.
+#[test]
+fn depthwise_filters_of_halves_equal_a_plain_loop() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(4), Workers::new(2).unwrap());
+    for channels in [1, 3, 12, 20, 64, 200].repeat(6) {
+        let mut case = Case::draw(&mut random);
+        case.image = [case.image[0].min(9), case.image[1].min(40), channels];
+        case.output = [case.output[0].min(9), case.output[1].min(40), channels];
+        let halves =
+            noise(case.image.iter().product(), random.u64(..)).into_iter().map(f16::from_f32);
+        let numbers: Vec<_> = halves.clone().map(f16::to_f32).collect();
+        let bytes =
+            Guarded::new(&halves.flat_map(f16::to_ne_bytes).collect::<Vec<_>>(), random.bool());
+        let [rows, cols] = case.taps.map(|taps| taps as usize);
+        let weights = Operand::new(&mut random, Dtype::F32, &[rows, cols, channels]);
+        let attributes =
+            [("stride", Ints(&case.stride)), ("step", Ints(&case.step)), ("pad", Ints(&case.pad))];
+        let inputs =
+            [Tensor::new(View::from_dtype(Dtype::F16, &bytes, &case.image)?), weights.tensor()?];
+        let y =
+            run_everywhere(DEPTHWISE, &inputs, &attributes, (Dtype::F32, &case.output), &workers)?;
+        let add = |sum, [tap, c]: [usize; 2], x: Option<f32>| {
+            x.unwrap_or(0.5).mul_add(weights.numbers[tap * channels + c], sum)
+        };
+        assert_eq!(y, case.fold(&numbers, 0.0, add), "{case:?}");
     }
     Ok(())
 }

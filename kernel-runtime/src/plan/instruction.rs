@@ -277,7 +277,9 @@ impl TileOperand {
     #[inline]
     pub(crate) fn bytes_for(&self, step: isize) -> isize {
         self.dtype.byte_of(match self.route {
-            Route::Transposed { lines, .. } => step.wrapping_mul(lines.pitch as isize),
+            Route::Transposed { lines, .. } => {
+                (step / lines.spacing as isize).wrapping_mul(lines.pitch as isize)
+            }
             _ => step,
         })
     }

@@ -142,7 +142,8 @@ impl Schedule<'_> {
         // Several copies take about as long as masks do at twice as many taps.
         let needs_masks = array.bounded.has(pixel);
         let copies_per_result = usize::from(lines.phases) * usize::from(lines.lines_per_row);
-        let saves_copies = self.step(array, cols) != Some(1) && self.len(taps) > copies_per_result;
+        let is_staged = self.step(array, cols) != Some(1) || self.is_widened(array);
+        let saves_copies = is_staged && self.len(taps) > copies_per_result;
         let saves_masks = needs_masks
             && self.step(array, cols) == Some(1)
             && (copies_per_result == 1 || self.len(taps) > 2 * copies_per_result);
@@ -209,6 +210,11 @@ impl Schedule<'_> {
         } else {
             array.strides.dtype
         }
+    }
+
+    /// Whether an array is the left side of a lanewise product that must convert it.
+    pub(super) fn is_widened(&self, array: &Array) -> bool {
+        self.padded_dtype(array) != array.strides.dtype
     }
 
     /// What [`PaddedLines::outside`] is, if some element loads as the value of an array's `else`.

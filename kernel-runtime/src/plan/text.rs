@@ -224,6 +224,9 @@ impl Printer<'_, '_> {
                 Route::Padded { buffer, .. } => {
                     format!("its lines are padded in {} bytes", buffer.bytes)
                 }
+                Route::Transposed { buffer, lines, .. } if lines.spacing > 1 => {
+                    format!("its lines are widened into {} bytes", buffer.bytes)
+                }
                 Route::Transposed { buffer, .. } => {
                     format!("its lines are transposed into {} bytes", buffer.bytes)
                 }

@@ -251,11 +251,10 @@ impl Schedule<'_> {
 
     /// Whether a tile passes through scratch or is read again, and so should fit the nearest cache.
     fn is_reused(&self, frame: FrameId) -> bool {
-        let steps = self.request.program.steps_in(frame).filter(|step| step.guard.is_none());
         let is_staged_in_full = |(_, class): (_, Class)| {
             class.lanes == Lanes::Each && (class.moves_by_row || class.moves_by_tap)
         };
-        steps.count() > 1 || self.staged(frame).any(is_staged_in_full)
+        self.passes_over_list(frame) > 1 || self.staged(frame).any(is_staged_in_full)
     }
 
     /// The tile of a reduction across rows. It takes one run of a sum at a time, and its results,

@@ -21,9 +21,9 @@ const LEAST_LANES: usize = CHUNK / 2;
 /// The fewest neighbouring terms that are worth reducing along rows. That ends by adding up the
 /// lanes of a chunk, which as a rule of thumb takes as long as 12 terms do across rows.
 const LEAST_TERMS_ALONG: usize = 12;
-/// The same for a list that several steps pass over, as those of a softmax do. Across rows they share one transposed
-/// copy, and no lane idles. On a Zen 3, a `layer_norm` breaks even at 24 terms and a softmax at 40.
-const LEAST_REREAD_TERMS_ALONG: usize = 28;
+/// The same where staging costs little more across rows. Either the list is strided, or several steps pass over it and
+/// share one transposed copy. On a Zen 3, a `layer_norm` breaks even at 24 terms and a softmax at 40.
+const LEAST_STAGED_TERMS_ALONG: usize = 28;
 /// The same limit for a line of a window. It is higher, by a rule of thumb, since along rows each
 /// line of the window would be staged separately. It also holds for a filter that slides along a dense signal.
 const LEAST_WINDOW_TAPS_ALONG: usize = 2 * CHUNK;
@@ -199,6 +199,11 @@ impl Schedule<'_> {
         dim.map_or(0, |&dim| array.strides.dtype.byte_of(array.strides.stride(dim)).unsigned_abs())
     }
 
+    /// The steps of a frame that always run.
+    pub(super) fn passes_over_list(&self, frame: FrameId) -> usize {
+        self.request.program.steps_in(frame).filter(|step| step.guard.is_none()).count()
+    }
+
     /// Whether a frame's list is short, or is read in short runs as a window is.
     pub(super) fn has_short_list(&self, frame: FrameId) -> bool {
         let list = self.tiling(frame).list;
@@ -218,11 +223,10 @@ impl Schedule<'_> {
                 && (is_uneven || is_signal)
         };
         let has_such_window = self.arrays_in(frame).any(is_better_across);
-        let passes =
-            self.request.program.steps_in(frame).filter(|step| step.guard.is_none()).count();
-        run < match passes {
+        run < match self.passes_over_list(frame) {
             _ if has_such_window => LEAST_WINDOW_TAPS_ALONG,
-            2.. => LEAST_REREAD_TERMS_ALONG,
+            2.. => LEAST_STAGED_TERMS_ALONG,
+            _ if self.transposed_loop(frame, list).is_some() => LEAST_STAGED_TERMS_ALONG,
             _ => LEAST_TERMS_ALONG,
         }
     }

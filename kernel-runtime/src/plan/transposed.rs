@@ -4,13 +4,16 @@
 //! Along a line of the image, lanes would be strided, looked up or masked at each tap. So a window
 //! reads a *transposed line buffer*: a copy of the lines that its tile covers, with the channels
 //! innermost. The buffer slides on from tile to tile.
+//!
+//! A depthwise filter of 16-bit floats reads such a buffer even if its channels are last, so that each element is
+//! widened once and not for each tap.
 
 use super::array::Array;
-use super::budgets::{L1_ELEMENTS, at_most, even_part};
+use super::budgets::{L1_ELEMENTS, at_most, even_part, gcd};
 use super::schedule::TileSize;
 use super::{Schedule, Tiling};
 use crate::dot::lanewise;
-use crate::read::nest::{DimId, LoopId};
+use crate::read::nest::{DimId, DimSet, LoopId};
 use crate::simd::CHUNK;
 use crate::types::Raw;
 use crate::types::order::RUN;
@@ -53,12 +56,14 @@ struct LineBufferSize {
     bytes_per_chunk: usize,
 }
 
-/// The layout of a transposed line buffer: a row of lanes for each of some neighbouring offsets in
+/// The layout of a transposed line buffer: a row of lanes for each of some evenly spaced offsets in
 /// an operand.
 #[derive(Clone, Copy)]
 pub(crate) struct TransposedLines {
     /// The least and the greatest that the taps, and the lookups of the rows, add to an offset.
     pub(crate) reach: [i32; 2],
+    /// The distance between those offsets. It is 1 unless the lanes lie between them, as channels that are last do.
+    pub(crate) spacing: u32,
     /// The elements from one row of the copy to the next.
     pub(crate) pitch: u32,
 }
@@ -72,7 +77,9 @@ impl TransposedLines {
     /// The number of offsets that a tile covers, if it has so many rows that are `step` apart.
     pub(super) fn count(self, rows: usize, step: isize) -> usize {
         let across = (rows - 1).saturating_mul(step.unsigned_abs());
-        across.saturating_add(self.reach[1].abs_diff(self.reach[0]) as usize + 1)
+        across.saturating_add(self.reach[1].abs_diff(self.reach[0]) as usize)
+            / self.spacing as usize
+            + 1
     }
 }
 
@@ -103,8 +110,16 @@ impl Schedule<'_> {
         if !self.can_transpose(array, raw, tile, taps) {
             return None;
         }
+        let dims = self.loops[taps].dims.iter().chain(self.loops[tile.rows].dims.iter());
+        let spacing = match self.step(array, tile.cols) {
+            Some(1) => {
+                dims.map(|&dim| array.strides.stride(dim).unsigned_abs()).fold(0, gcd).max(1)
+            }
+            _ => 1,
+        };
         Some(TransposedLines {
             reach: self.reach_of_window(array, raw, tile.rows, taps)?,
+            spacing: spacing.try_into().ok()?,
             pitch: 0,
         })
     }
@@ -118,11 +133,12 @@ impl Schedule<'_> {
             && strides.format.is_none()
             && strides.block.is_none()
             && strides.dtype.bits() >= 8;
+        let only_widens = self.is_widened(array) && array.looked_up == DimSet::default();
         has_no_gaps
             && has_plain_elements
             && !array.has_borders()
             && strides.step(self.nest(), tile.rows).is_some()
-            && self.step(array, tile.cols).is_some_and(|step| step > 1)
+            && self.step(array, tile.cols).is_some_and(|step| step > 1 || step == 1 && only_widens)
             && !array.bounded.meets(&self.loops[tile.cols])
             && !array.looked_up.meets(&self.loops[taps])
     }
@@ -246,15 +262,19 @@ impl Schedule<'_> {
             return None;
         }
         let least_lanes = self.least_transposed_lanes(frame, window, rows)?;
-        let most_bytes = self.room.usual / 8 * LINE_BUFFER_EIGHTHS;
         let suits = |&cols: &LoopId| {
             self.len(cols) >= least_lanes
-                && self
-                    .size_line_buffers(frame, TransposedTile { rows, cols }, list)
-                    .is_some_and(|size| size.bytes_per_chunk <= most_bytes)
+                && self.can_buffer_lines(frame, TransposedTile { rows, cols })
         };
         let cols = others.iter().copied().filter(suits).max_by_key(|&id| self.len(id))?;
         Some(TransposedTile { rows, cols })
+    }
+
+    /// Whether each window of a frame can have a line buffer for a tile, and those fit the scratch.
+    pub(super) fn can_buffer_lines(&self, frame: FrameId, tile: TransposedTile) -> bool {
+        let most_bytes = self.room.usual / 8 * LINE_BUFFER_EIGHTHS;
+        let size = self.size_line_buffers(frame, tile, self.tiling(frame).list);
+        size.is_some_and(|size| size.bytes_per_chunk <= most_bytes)
     }
 
     /// The line buffer that an array is read from, if it has one.
@@ -295,7 +315,8 @@ impl Schedule<'_> {
         };
         let output_loops = self.outline.output_loops;
         for &id in output_loops.iter().filter(|&&id| id != rows) {
-            if self.step(&array, id).map(isize::abs) < self.step(&array, cols) {
+            let has_dense_lanes = self.step(&array, cols) == Some(1) && id != cols;
+            if has_dense_lanes || self.step(&array, id).map(isize::abs) < self.step(&array, cols) {
                 self.outline.output_loops.make_last(id);
             }
         }

@@ -9,6 +9,7 @@ use crate::dot::lanewise::{self, Sliding};
 use crate::dot::{LAP, PANEL};
 use crate::plan::array::{Array, ArrayId};
 use crate::plan::budgets::{FAR_RESULTS_BYTES, MOST_ROWS, ROW_GRAIN};
+use crate::plan::transposed::TransposedTile;
 use crate::plan::{Multiplying, Schedule, Tiling};
 use crate::read::nest::{ArrayKind, LoopId};
 use crate::read::picking::Picking;
@@ -46,6 +47,8 @@ const MOST_SWAPPED_TAPS: usize = 4;
 /// The shortest list that a product's tiles prefer to a longer loop. A tile of so many rows repays
 /// staging the right side.
 const LEAST_TILED_LIST: usize = FEW_ROWS;
+/// The greatest stride of a window whose lines are copied whole.
+const MOST_STRIDE: usize = 4;
 /// The most taps in a sliding window. So many are never cut into k blocks, even for integer
 /// weights.
 const MOST_SLIDING_TAPS: usize = RUN / 2;
@@ -352,15 +355,42 @@ impl Schedule<'_> {
             }
             cols = batch.unwrap_or(cols);
         }
-        let (window, k) = (&self.arrays_of(sides.left)[0], self.tiling(choice.frame).list);
-        let can_pad = |id| !IS_SMALL && self.padded_lines_for(window, [id, cols, k]).is_some();
-        let rows = match self
-            .best_loop(choice, |id| id != cols && !self.moves(sides.right, id) && can_pad(id))
-        {
-            LoopId::UNIT => self.best_rows(choice, sides.right, cols),
-            lines => lines,
-        };
+        let rows = self.rows_of_lanes(choice, sides, cols);
         Some(Shape { rows, cols, is_lanewise: true, ..narrow })
+    }
+
+    /// The rows of a lanewise product that share their weights. They are those along which a window can be padded, or
+    /// else be widened into a line buffer, which this then notes.
+    fn rows_of_lanes(&mut self, choice: Choice<'_>, sides: Sides, cols: LoopId) -> LoopId {
+        let (window, k) = (&self.arrays_of(sides.left)[0], self.tiling(choice.frame).list);
+        let best_if = |suits: &dyn Fn(LoopId) -> bool| {
+            let rows = self.best_loop(choice, |id| {
+                !IS_SMALL && id != cols && !self.moves(sides.right, id) && suits(id)
+            });
+            Some(rows).filter(|&rows| rows != LoopId::UNIT)
+        };
+        if let Some(rows) =
+            best_if(&|rows| self.padded_lines_for(window, [rows, cols, k]).is_some())
+        {
+            return rows;
+        }
+        let is_line = |rows| {
+            self.step(window, rows)
+                .is_some_and(|step| step.unsigned_abs() <= MOST_STRIDE * self.len(cols))
+        };
+        // Two taps share too little to repay the buffer.
+        let widens = choice.is_main()
+            && self.len(k) > 2
+            && self.is_window(sides.left)
+            && self.is_widened(window)
+            && self.step(window, cols) == Some(1);
+        let buffered = best_if(&|rows| {
+            widens
+                && is_line(rows)
+                && self.can_buffer_lines(choice.frame, TransposedTile { rows, cols })
+        });
+        self.outline.transposes_lines |= buffered.is_some();
+        buffered.unwrap_or_else(|| self.best_rows(choice, sides.right, cols))
     }
 
     /// Whether each row of a lanewise product can read [weights of its own](lanewise::Lanewise::has_row_weights).
@@ -380,7 +410,12 @@ impl Schedule<'_> {
             // Enough channels are faster with masks for whole pixels than with masks for single lanes.
             let adds_masks =
                 schedule.arrays_of(sides.left)[0].bounded.meets(&schedule.loops[outer]);
+            // A line that is long enough, or that must be widened, is better padded than joined to the next.
+            let image = &schedule.arrays_of(sides.left)[0];
+            let is_padded_line = image.bounded.meets(&schedule.loops[inner])
+                && (schedule.len(inner) >= CHUNK || schedule.is_widened(image));
             (has_few_channels || !adds_masks)
+                && !is_padded_line
                 && schedule.can_flatten(choice, sides.right, outer, constant)
                 && (schedule.continues_in_place(sides.left, outer, inner)
                     || has_few_channels
@@ -523,13 +558,15 @@ impl Schedule<'_> {
             })
     }
 
-    /// Whether a loop takes every second, third or fourth pixel of a window whose channels are too few for a vector.
+    /// Whether a loop skips pixels of a window whose channels are too few for a vector.
     /// [Padded lines](crate::plan::padded) make those pixels neighbours.
     fn skips_pixels(&self, window: StreamId, pixels: LoopId, channels: LoopId) -> bool {
         let (array, channels) = (&self.arrays_of(window)[0], self.len(channels) as isize);
-        let is_near = |step: isize| (2..=4).any(|stride| step == stride * channels);
+        let is_near =
+            |step: isize| (2..=MOST_STRIDE as isize).any(|stride| step == stride * channels);
+        // Eight channels fill a narrow block, if they can be read in place.
         !IS_SMALL
-            && channels < NARROW as isize
+            && (channels < NARROW as isize || self.is_widened(array))
             && !array.has_borders()
             && self.step(array, pixels).is_some_and(is_near)
     }

@@ -395,6 +395,14 @@ fn check_tile(
             }
             Route::Transposed { buffer, lines, .. } => {
                 require(row_len <= lines.pitch as usize, &"transposed lines are too short")?;
+                let strides = &plan.array(operand.array).strides;
+                let mut dims = [tiling.rows, tiling.taps]
+                    .into_iter()
+                    .flat_map(|id| plan.nest.loops[id].dims.iter());
+                require(
+                    dims.all(|&dim| strides.stride(dim) % lines.spacing as isize == 0),
+                    &"a tile steps between its lines",
+                )?;
                 (buffer, lines.count(rows, operand.row_step) * lines.pitch as usize)
             }
         };
