@@ -223,12 +223,12 @@ impl Schedule<'_> {
                 && (is_uneven || is_signal)
         };
         let has_such_window = self.arrays_in(frame).any(is_better_across);
-        run < match self.passes_over_list(frame) {
-            _ if has_such_window => LEAST_WINDOW_TAPS_ALONG,
-            2.. => LEAST_STAGED_TERMS_ALONG,
-            _ if self.transposed_loop(frame, list).is_some() => LEAST_STAGED_TERMS_ALONG,
-            _ => LEAST_TERMS_ALONG,
+        if has_such_window {
+            return run < LEAST_WINDOW_TAPS_ALONG;
         }
+        let shares_staging =
+            || self.passes_over_list(frame) > 1 || self.transposed_loop(frame, list).is_some();
+        run < LEAST_TERMS_ALONG || !IS_SMALL && run < LEAST_STAGED_TERMS_ALONG && shares_staging()
     }
 
     /// Flattens outer loops into the main frame's innermost loop, for as long as that helps.
@@ -278,7 +278,8 @@ impl Schedule<'_> {
         // Positions from data take as long to start on as a short row of them takes to follow.
         let is_scattered =
             |array: &Array| [outer, inner].iter().all(|&id| array.looked_up.meets(&self.loops[id]));
-        let saves_starts = len < LEAST_ELEMENTS && self.arrays.iter().any(is_scattered);
+        let saves_starts =
+            !IS_SMALL && len < LEAST_ELEMENTS && self.arrays.iter().any(is_scattered);
         (len < LEAST_LANES || saves_masked_chunks || saves_starts)
             && (len < LEAST_LANES / 2 && self.request.program.copy_of.is_none()
                 || !self.arrays.iter().any(looks_up_rows))
@@ -310,10 +311,11 @@ impl Schedule<'_> {
         // Padded lines share their halo only if the rows run from line to line.
         let list = self.tiling(main).list;
         let sharing_lines = longest(&|id| {
-            self.arrays_in(main).any(|array| {
-                self.padded_lines_for(array, [id, cols, list])
-                    .is_some_and(|lines| lines.halo_lines != 0)
-            })
+            !IS_SMALL
+                && self.arrays_in(main).any(|array| {
+                    self.padded_lines_for(array, [id, cols, list])
+                        .is_some_and(|lines| lines.halo_lines != 0)
+                })
         });
         self.transposed_loop(main, cols)
             .or(sharing_lines)

@@ -1,10 +1,12 @@
 //! Plans the frames that have a `dot`.
 //!
 //! [`check`] refuses operands that cannot be multiplied. This module then describes each side to
-//! [`dot`](crate::dot), [`tiling`] chooses the loops of the tiles, [`reads`] how each side is
+//! [`dot`](crate::dot), [`tiling`] chooses the loops of the tiles with [`panels`] and [`lanes`], [`reads`] how each side is
 //! read, and [`sizes`] the lengths of the tiles.
 
 mod check;
+mod lanes;
+mod panels;
 mod reads;
 mod sizes;
 mod tiling;
