@@ -16,7 +16,7 @@ use super::transposed::TransposedLines;
 use crate::read::nest::{ArrayKind, DimSet, LoopId};
 use crate::types::Dtype;
 use crate::types::program::{FrameId, Reduction, StepId, StreamId};
-use crate::types::scratch::Region;
+use crate::types::scratch::{IS_SMALL, Region};
 use core::ops::Range;
 
 /// Defines the number of an item in one of a plan's lists.
@@ -277,7 +277,7 @@ impl TileOperand {
     #[inline]
     pub(crate) fn bytes_for(&self, step: isize) -> isize {
         self.dtype.byte_of(match self.route {
-            Route::Transposed { lines, .. } => {
+            Route::Transposed { lines, .. } if !IS_SMALL => {
                 (step / lines.spacing as isize).wrapping_mul(lines.pitch as isize)
             }
             _ => step,

@@ -96,6 +96,7 @@ struct WindowDims<'a> {
 
 impl Schedule<'_> {
     /// The padded lines that an array is read from, if it has any.
+    #[inline(never)]
     pub(super) fn padded_lines(&self, array: &Array) -> Option<PaddedLines> {
         let tiling = self.tiling(array.stream.frame);
         let is_left =
@@ -106,6 +107,7 @@ impl Schedule<'_> {
     }
 
     /// The padded lines from which tiles along some loops would read an array, if it is a window that gains from them.
+    #[inline(never)]
     pub(super) fn padded_lines_for(
         &self,
         array: &Array,
@@ -157,6 +159,7 @@ impl Schedule<'_> {
     }
 
     /// Finds the lines and the pixels that a window's strides are all multiples of. Those must be positive.
+    #[inline(never)]
     fn lay_out_lines(
         &self,
         array: &Array,
@@ -234,6 +237,7 @@ impl Schedule<'_> {
 
     /// Shrinks a tile until its padded lines stay in the first-level cache. It keeps twice as many lines as the halo has,
     /// if shorter rows allow that, since each tile copies its halo again.
+    #[inline(never)]
     pub(super) fn limit_to_padded_lines(&self, frame: FrameId, tile: &mut TileSize) {
         let &Tiling { rows, cols, .. } = self.tiling(frame);
         for array in self.arrays_in(frame) {

@@ -277,6 +277,7 @@ impl<'a> Schedule<'a> {
     }
 
     /// Whether a stream may differ from one position of a loop to the next.
+    #[inline(never)]
     pub(super) fn moves(&self, stream: StreamId, id: LoopId) -> bool {
         match self.request.program.intermediate_of(stream) {
             Some(intermediate) => self.varies(intermediate, id),
@@ -287,6 +288,7 @@ impl<'a> Schedule<'a> {
     /// How an operand's array will reach its frame's tiles, assuming that the tiles start on
     /// chunks. Tile sizes are chosen from this guess. Lowering knows the real alignment, and
     /// classifies the array again.
+    #[inline(never)]
     pub(super) fn expected_class(&self, array: &Array) -> Class {
         let usage = Use {
             is_written: array.stream.is_written,

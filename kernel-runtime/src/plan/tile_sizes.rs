@@ -178,6 +178,7 @@ impl Schedule<'_> {
 
     /// The columns of a tile that has room for `most` of them. They are a multiple of the
     /// [repeating grain](Self::repeating_grain) if one fits, and otherwise of a chunk.
+    #[inline(never)]
     pub(super) fn cols_within(&self, cols: LoopId, most: usize) -> usize {
         let grain = self.repeating_grain(cols);
         at_most(self.len(cols), most, if grain <= most { grain } else { CHUNK })
@@ -250,6 +251,7 @@ impl Schedule<'_> {
     }
 
     /// Whether a tile passes through scratch or is read again, and so should fit the nearest cache.
+    #[inline(never)]
     fn is_reused(&self, frame: FrameId) -> bool {
         let is_staged_in_full = |(_, class): (_, Class)| {
             class.lanes == Lanes::Each && (class.moves_by_row || class.moves_by_tap)

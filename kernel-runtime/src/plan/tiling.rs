@@ -155,6 +155,7 @@ impl Schedule<'_> {
     }
 
     /// Whether an array has borders along a loop. Tiles that run along such a loop are staged.
+    #[inline(never)]
     pub(super) fn has_borders(&self, id: LoopId) -> bool {
         self.arrays.iter().any(|array| array.bordered.meets(&self.loops[id]))
     }
@@ -164,6 +165,7 @@ impl Schedule<'_> {
     }
 
     /// Whether neighbouring positions of a loop are neighbouring elements of an array.
+    #[inline(never)]
     pub(super) fn is_dense(&self, array: &Array, id: LoopId) -> bool {
         self.loops[id]
             .dims
@@ -176,6 +178,7 @@ impl Schedule<'_> {
     ///
     /// Failing that, it is a loop along which the operand's elements are near, if they are far along `cols`.
     /// The groups of a `group_norm` with channels last are such a loop.
+    #[inline(never)]
     pub(super) fn transposed_loop(&self, frame: FrameId, cols: LoopId) -> Option<LoopId> {
         let is_relevant = |array: &Array| array.stream.frame == frame || frame == self.outline.main;
         let is_strided = |array: &&Array| {
@@ -200,11 +203,13 @@ impl Schedule<'_> {
     }
 
     /// The steps of a frame that always run.
+    #[inline(never)]
     pub(super) fn passes_over_list(&self, frame: FrameId) -> usize {
         self.request.program.steps_in(frame).filter(|step| step.guard.is_none()).count()
     }
 
     /// Whether a frame's list is short, or is read in short runs as a window is.
+    #[inline(never)]
     pub(super) fn has_short_list(&self, frame: FrameId) -> bool {
         let list = self.tiling(frame).list;
         let is_uneven =

@@ -100,6 +100,7 @@ impl Schedule<'_> {
     }
 
     /// The line buffer from which a tile would read a window, if the window can have one.
+    #[inline(never)]
     fn lines_for(
         &self,
         array: &Array,
@@ -177,6 +178,7 @@ impl Schedule<'_> {
     }
 
     /// The size of a frame's line buffers, if each of its windows can have one and repays it.
+    #[inline(never)]
     fn size_line_buffers(
         &self,
         frame: FrameId,

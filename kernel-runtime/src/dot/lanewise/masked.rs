@@ -1,6 +1,7 @@
 //! The loop of a lanewise product in which any lane may be outside the operand, or past the end of its row.
 //!
-//! A block is then a chunk, as its mask is. An [`Arrangement`] says which blocks the accumulators are.
+//! A block is then a chunk, as its mask is. If `BY_ROWS`, the accumulators are the same block of
+//! neighbouring rows. Otherwise they are neighbouring blocks of one row.
 
 use super::sweep::{
     Blocks, Chunks, Each, MAX_ACCUMULATORS, Places, RowStart, Sweep, add_product, column_stride,
@@ -19,31 +20,6 @@ impl<S: RoutineSimd> Blocks<S> for Masked {
     const ACCUMULATORS: usize = accumulators::<S>();
     const VECTORS: usize = S::VECTORS;
     const ARE_WHOLE: bool = false;
-}
-
-/// Which blocks a set of accumulators has. Each is compiled apart.
-pub(super) trait Arrangement {
-    /// Whether they are the same block of neighbouring rows. Otherwise they are neighbouring blocks of a tile's only row.
-    const BY_ROWS: bool;
-    /// Whether each row has [weights of its own](super::Lanewise::has_row_weights).
-    const HAS_ROW_WEIGHTS: bool = false;
-}
-
-pub(super) enum OneRow {}
-pub(super) enum RowsThatShareWeights {}
-pub(super) enum RowsWithOwnWeights {}
-
-impl Arrangement for OneRow {
-    const BY_ROWS: bool = false;
-}
-
-impl Arrangement for RowsThatShareWeights {
-    const BY_ROWS: bool = true;
-}
-
-impl Arrangement for RowsWithOwnWeights {
-    const BY_ROWS: bool = true;
-    const HAS_ROW_WEIGHTS: bool = true;
 }
 
 /// The vectors of sums that keep a multiplier busy, since each waits four cycles for its last addition. More would gain
@@ -72,12 +48,12 @@ struct Set<'a> {
 }
 
 impl Sweep<'_> {
-    /// Computes some columns of all the rows. Unless it goes by rows, there must be just one.
+    /// Computes some columns of all the rows. Unless it goes `BY_ROWS`, there must be just one.
     ///
     /// # Safety
-    /// The sweep must be valid, with `D` on the left and such weights as `A` reads. The columns must lie in it, and start on a chunk.
+    /// The sweep must be valid, with `D` on the left. The columns must lie in it, and start on a chunk.
     #[inline(always)]
-    pub(super) unsafe fn run_masked<S: RoutineSimd, D: Width, A: Arrangement>(
+    pub(super) unsafe fn run_masked<S: RoutineSimd, D: Width, const BY_ROWS: bool>(
         &self,
         s: S,
         columns: Range<usize>,
@@ -96,7 +72,7 @@ impl Sweep<'_> {
             let mut rows = [row; MAX_ACCUMULATORS];
             // SAFETY: the row is one of the sweep's.
             let mut starts = [unsafe { sweep.row_start(row) }; MAX_ACCUMULATORS];
-            each!(i < accumulators => if A::BY_ROWS {
+            each!(i < accumulators => if BY_ROWS {
                 rows[i] = (row + i).min(sweep.rows - 1);
                 // SAFETY: the row has been clamped to the sweep.
                 starts[i] = unsafe { sweep.row_start(rows[i]) };
@@ -104,18 +80,18 @@ impl Sweep<'_> {
             let mut col = columns.start;
             while col < columns.end {
                 let mut cols = [0; MAX_ACCUMULATORS];
-                each!(i < accumulators => cols[i] = (col + if A::BY_ROWS { 0 } else { i * CHUNK }).min(last_start));
+                each!(i < accumulators => cols[i] = (col + if BY_ROWS { 0 } else { i * CHUNK }).min(last_start));
                 let mut weights = [outside; MAX_ACCUMULATORS];
-                each!(i < accumulators => weights[i] = match A::HAS_ROW_WEIGHTS {
+                each!(i < accumulators => weights[i] = match sweep.has_row_weights::<D>() {
                     true => sweep.weights.in_row(rows[i]).at,
                     false => sweep.weights_at(cols[i]),
                 });
                 let places = Places { rows: &rows, cols: &cols, weights: &weights };
                 // SAFETY: each row and each column has been clamped to the sweep.
                 unsafe {
-                    sweep.sum_masked_taps::<S, D, A>(s, Set { places, starts: &starts, outside })
+                    sweep.sum_masked_taps::<S, D>(s, Set { places, starts: &starts, outside })
                 };
-                col = s.opaque(col + if A::BY_ROWS { CHUNK } else { accumulators * CHUNK });
+                col = s.opaque(col + if BY_ROWS { CHUNK } else { accumulators * CHUNK });
             }
             row = s.opaque(row + accumulators);
         }
@@ -126,7 +102,7 @@ impl Sweep<'_> {
     /// # Safety
     /// The sweep must be valid, and have each accumulator's row and column.
     #[inline(always)]
-    unsafe fn sum_masked_taps<S: RoutineSimd, D: Width, A: Arrangement>(&self, s: S, set: Set<'_>) {
+    unsafe fn sum_masked_taps<S: RoutineSimd, D: Width>(&self, s: S, set: Set<'_>) {
         let mut spares = MaybeUninit::<Each<Spare>>::uninit();
         let spares = spares.as_mut_ptr().cast::<Spare>();
         let mut sums = [s.chunk(s.i32(0)); MAX_ACCUMULATORS];
@@ -135,7 +111,7 @@ impl Sweep<'_> {
             self.start_sums::<S, D, Masked>(s, set.places, &mut sums);
             let mut tap = 0;
             while tap < self.taps {
-                self.add_masked_tap::<S, D, A>(s, set, tap, spares, &mut sums);
+                self.add_masked_tap::<S, D>(s, set, tap, spares, &mut sums);
                 tap = s.opaque(tap + 1);
             }
             self.store_sums::<S, D, Masked>(s, set.places, sums);
@@ -147,7 +123,7 @@ impl Sweep<'_> {
     /// # Safety
     /// The sweep must be valid and have the tap, and `spares` must have one for each accumulator.
     #[inline(always)]
-    unsafe fn add_masked_tap<S: RoutineSimd, D: Width, A: Arrangement>(
+    unsafe fn add_masked_tap<S: RoutineSimd, D: Width>(
         &self,
         s: S,
         Set { places, starts, outside }: Set<'_>,
@@ -158,16 +134,22 @@ impl Sweep<'_> {
         // SAFETY: the caller vouches for the tap.
         let (left_offset, weights_offset) =
             unsafe { (*self.left.taps.add(tap), self.offset_of_weights::<D>(tap)) };
+        let mut inputs = s.chunk(s.i32(0));
         let [_, mask_tap_stride, mask_chunk_stride] = self.picked.steps;
         let mut weights = *places.weights;
         each!(i < accumulators::<S>() => {
             let col = places.cols[i];
             let in_row = lanes_in_row(col, self.cols);
-            let shares_weights = A::BY_ROWS && !A::HAS_ROW_WEIGHTS && i != 0;
-            weights[i] = if shares_weights { weights[0] } else { places.weights[i].wrapping_offset(weights_offset) };
-            // Centered weights are whole chunks, and so are weights that all columns share.
-            let are_lanes_of_row = !is_integer::<D>() && !A::HAS_ROW_WEIGHTS && self.weights.chunk != 0;
-            if are_lanes_of_row && !shares_weights && in_row != u32::MAX {
+            weights[i] = places.weights[i].wrapping_offset(weights_offset);
+            if self.has_row_weights::<D>() {
+                // SAFETY: the row has one weight for the tap, and this accumulator's spare has room for a chunk.
+                unsafe {
+                    let spare = &raw mut (*spares.add(i)).weights;
+                    spare.write([weights[i].cast::<u32>().read_unaligned(); CHUNK]);
+                    weights[i] = spare.cast();
+                }
+            } else if !is_integer::<D>() && in_row != u32::MAX && self.weights.chunk != 0 {
+                // Centered weights are whole chunks, and so are weights that all columns share.
                 // SAFETY: only the lanes that are in the row are read, to this accumulator's spare.
                 unsafe {
                     let spare = (&raw mut (*spares.add(i)).weights).cast::<u8>();
@@ -182,50 +164,26 @@ impl Sweep<'_> {
             let left = select_unpredictable(inside == 0, outside, block.wrapping_offset(left_offset));
             // The optimizer would otherwise choose each vector's address apart.
             let left = left.with_addr(s.opaque(left.addr()));
-            let is_partial = inside != u32::MAX && inside != 0;
-            // SAFETY: only the lanes that are inside are read, to this accumulator's spare. Any other `left` is a whole
-            // chunk of the operand, or `outside`. The weights are a whole chunk, in place or in the spare, or else a row's own.
-            unsafe {
-                if is_partial {
+            if inside != u32::MAX && inside != 0 {
+                // SAFETY: only the lanes that are inside are read, to this accumulator's spare.
+                unsafe {
                     let spare = (&raw mut (*spares.add(i)).left).cast::<u8>();
                     s.load_tail(Tail::<D>::new(left.cast_mut(), inside, spare));
                     each_vector!(nth of S {
                         let read = s.with_bits(load_input::<S, D>(s, spare, nth));
                         let otherwise = s.with_bits(load_input::<S, D>(s, outside, 0));
-                        let input = s.bits(Real::select(Inside::mask::<S, f32>(s, inside, nth), read, otherwise));
-                        sums[i][nth] = add_weighted::<S, D, A>(s, sums[i][nth], input, weights[i], nth);
-                    });
-                } else {
-                    each_vector!(nth of S {
-                        let input = load_input::<S, D>(s, left, nth);
-                        sums[i][nth] = add_weighted::<S, D, A>(s, sums[i][nth], input, weights[i], nth);
+                        inputs[nth] = s.bits(Real::select(Inside::mask::<S, f32>(s, inside, nth), read, otherwise));
                     });
                 }
+            } else {
+                // SAFETY: `left` is a whole chunk of the operand, or `outside`.
+                unsafe { each_vector!(nth of S { inputs[nth] = load_input::<S, D>(s, left, nth) }) }
             }
+            each_vector!(nth of S {
+                // SAFETY: the weights are a whole chunk, in place or in the spare.
+                let weights = unsafe { simd::load(s, weights[i], nth) };
+                sums[i][nth] = add_product::<S, D>(s, sums[i][nth], inputs[nth], weights);
+            });
         });
     }
-}
-
-/// Adds vector `nth` of a chunk of inputs, times its weights, to a sum.
-///
-/// # Safety
-/// `weights` must have a chunk, or one `f32` if each row has its own.
-#[inline(always)]
-unsafe fn add_weighted<S: RoutineSimd, D: Width, A: Arrangement>(
-    s: S,
-    sum: S::I32,
-    input: S::I32,
-    weights: *const u8,
-    nth: usize,
-) -> S::I32 {
-    // SAFETY: the caller vouches for what is read.
-    let weights = unsafe {
-        if A::HAS_ROW_WEIGHTS {
-            s.i32(weights.cast::<i32>().read_unaligned())
-        } else {
-            simd::load(s, weights, nth)
-        }
-    };
-    // Otherwise the optimizer loads all the inputs first, and spills the sums.
-    s.ints_in_turn(add_product::<S, D>(s, sum, input, weights))
 }

@@ -15,11 +15,10 @@ use super::{Epilogue, WORD_BYTES};
 use crate::simd::{CHUNK, RoutineSimd, Width};
 use crate::tile::Pointer;
 use crate::types::Dtype;
-use crate::types::scratch::{Buffer, IS_SMALL};
+use crate::types::scratch::Buffer;
 use center::center;
 pub(super) use center::centered_rows;
 use indirection::SET_ROWS;
-use masked::{OneRow, RowsThatShareWeights, RowsWithOwnWeights};
 use sweep::Sweep;
 pub(super) use whole::narrow_lanes;
 
@@ -139,6 +138,7 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
     let mut sweep = Sweep {
         left: left.data,
         weights,
+        has_row_weights: tile.has_row_weights,
         results: results.data,
         picked,
         rows,
@@ -162,28 +162,17 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
 
     // Each kind of loop is a function of its own, with all the registers to itself.
     macro_rules! run_masked {
-        ($arrangement:ty, $columns:expr) => {{
+        (by_rows: $by_rows:literal, $columns:expr) => {{
             let columns = $columns;
             s.out_of_line(
                 #[inline(always)]
                 // SAFETY: the sweep describes the caller's tile, and has these columns.
-                move || unsafe { sweep.run_masked::<S, D, $arrangement>(s, columns) },
+                move || unsafe { sweep.run_masked::<S, D, $by_rows>(s, columns) },
             )
         }};
     }
-    if const { !IS_SMALL && !is_integer::<D>() } && tile.has_row_weights {
-        if const { S::LANES > 1 } && !needs_lane_masks {
-            // SAFETY: the sweep describes the caller's tile, and so does each that `each_set` makes of it.
-            return unsafe {
-                sweep.each_set(tile.lines, &|sweep, sets, columns| {
-                    sweep.run_whole_with_row_weights(s, sets, columns)
-                })
-            };
-        }
-        return sweep.passes(0..cols).for_each(|columns| run_masked!(RowsWithOwnWeights, columns));
-    }
     if const { masked::accumulators::<S>() > 1 } && rows == 1 {
-        return run_masked!(OneRow, 0..cols);
+        return run_masked!(by_rows: false, 0..cols);
     }
     if const { S::LANES > 1 } && !needs_lane_masks {
         // SAFETY: the sweep describes the caller's tile, and so does each that `each_set` makes of it.
@@ -194,6 +183,6 @@ pub(super) unsafe fn multiply<S: RoutineSimd, D: Width>(s: S, tile: &Lanewise<'_
         };
     }
     for columns in sweep.passes(0..cols) {
-        run_masked!(RowsThatShareWeights, columns);
+        run_masked!(by_rows: true, columns);
     }
 }

@@ -10,6 +10,7 @@ use crate::dot::WORD_BYTES;
 use crate::dot::epilogue::{Epilogue, Placement};
 use crate::simd::{self, CHUNK, In, Real, RoutineSimd, Simd, Width};
 use crate::tile::{Cursor, Picked};
+use crate::types::scratch::IS_SMALL;
 use core::ops::Range;
 
 /// The most accumulators on any backend.
@@ -36,6 +37,8 @@ pub(super) struct Sweep<'a> {
     pub(super) left: Cursor,
     /// The right side. For integers it has been centered, and its rows are the taps.
     pub(super) weights: Cursor,
+    /// As in [`Lanewise`](super::Lanewise).
+    pub(super) has_row_weights: bool,
     pub(super) results: Cursor,
     /// The masks of the left side, with a bit for each lane that is inside.
     pub(super) picked: Picked,
@@ -101,6 +104,12 @@ impl Sweep<'_> {
     #[inline(always)]
     fn results_at(&self, places: Places<'_>, i: usize) -> *mut u8 {
         self.results.in_row(places.rows[i]).at.wrapping_add(WORD_BYTES * places.cols[i])
+    }
+
+    /// Whether each row has weights of its own, which only floats can.
+    #[inline(always)]
+    pub(super) fn has_row_weights<D: Width>(&self) -> bool {
+        !IS_SMALL && !is_integer::<D>() && self.has_row_weights
     }
 
     /// The weights of a column, before the offset of a tap is added.

@@ -5,7 +5,7 @@
 
 use super::indirection::{SET_ROWS, Sets};
 use super::sweep::{Blocks, Chunks, Each, Places, Sweep, add_product, column_stride, load_input};
-use super::{MOST_CACHED_TAPS, Sliding};
+use super::{MOST_CACHED_TAPS, Sliding, is_integer};
 use crate::simd::{self, RoutineSimd, Width};
 use core::ops::Range;
 
@@ -160,6 +160,16 @@ impl Sweep<'_> {
             }};
         }
         let [wide, narrow] = self.by_width::<S>(columns);
+        if const { !is_integer::<D>() } && self.has_row_weights::<D>() {
+            return s.out_of_line(
+                #[inline(always)]
+                // SAFETY: the caller vouches for the columns, and such rows do not slide.
+                move || unsafe {
+                    self.sum_blocks::<S, f32, Whole<false>, RowWeights>(s, sets, wide);
+                    self.sum_blocks::<S, f32, Whole<true>, RowWeights>(s, sets, narrow);
+                },
+            );
+        }
         let Sliding { run, stride } = self.sliding.unwrap_or(Sliding::APART);
         match (self.taps, run, stride) {
             _ if wide.is_empty() => {}
@@ -173,28 +183,6 @@ impl Sweep<'_> {
             1 => run!(narrow: true, square: 0, stride: 1, narrow),
             _ => run!(narrow: true, square: 0, stride: 2, narrow),
         }
-    }
-
-    /// The same for `f32` rows that have [weights of their own](super::Lanewise::has_row_weights).
-    ///
-    /// # Safety
-    /// As for [`run_whole`](Self::run_whole). The sweep must not slide.
-    #[inline(always)]
-    pub(super) unsafe fn run_whole_with_row_weights<S: RoutineSimd>(
-        &self,
-        s: S,
-        sets: &Sets,
-        columns: Range<usize>,
-    ) {
-        let [wide, narrow] = self.by_width::<S>(columns);
-        s.out_of_line(
-            #[inline(always)]
-            // SAFETY: the caller vouches for the columns.
-            move || unsafe {
-                self.sum_blocks::<S, f32, Whole<false>, RowWeights>(s, sets, wide);
-                self.sum_blocks::<S, f32, Whole<true>, RowWeights>(s, sets, narrow);
-            },
-        )
     }
 
     /// Computes the blocks that cover some columns of some sets of rows. The last block of a row moves back to end

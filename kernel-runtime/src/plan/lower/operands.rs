@@ -241,7 +241,7 @@ impl Lowering<'_, '_> {
         let row_copies = if is_shared_row { joined_rows } else { 1 };
         let id = TileOperandId(self.code.operands.len() as u16);
         let mut operand = self.in_place(stream, array, class);
-        if let Some(lines) = self.schedule.transposed_lines(self.array(array)) {
+        if !IS_SMALL && let Some(lines) = self.schedule.transposed_lines(self.array(array)) {
             let [rows, cols, _] = self.extents(level, stream);
             let lines = lines.with_lanes(cols);
             let len = lines.count(rows, operand.row_step).saturating_mul(lines.pitch as usize);
@@ -249,7 +249,7 @@ impl Lowering<'_, '_> {
             let route = Route::Transposed { buffer, lines, number: self.code.transposed };
             self.code.transposed += 1;
             operand = operand.with_route(route, operand.row_step, operand.tap_step);
-        } else if let Some(lines) = self.padded_lines(level, stream, array) {
+        } else if !IS_SMALL && let Some(lines) = self.padded_lines(level, stream, array) {
             let [rows, cols, _] = self.extents(level, stream);
             let buffer = self.code.scratch.take(class.dtype.bytes_for(lines.len(rows, cols)));
             let row_step = lines.pitch(cols) * usize::from(lines.lines_per_row);

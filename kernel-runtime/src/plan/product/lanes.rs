@@ -70,7 +70,7 @@ impl Schedule<'_> {
         // This comes first, since the loops of `narrow` may be flattened next.
         let batch = self.batch_lanes(choice, narrow);
         let lanes = match self.dense_lanes(choice, narrow) {
-            LoopId::UNIT => self.padded_lanes(choice, narrow),
+            LoopId::UNIT if !IS_SMALL => self.padded_lanes(choice, narrow),
             dense => dense,
         };
         let mut cols = self.lengthen_lanes(choice, sides, lanes);
@@ -88,12 +88,17 @@ impl Schedule<'_> {
             }
             cols = batch.unwrap_or(cols);
         }
-        let rows = self.rows_of_lanes(choice, sides, cols);
+        let rows = if IS_SMALL {
+            self.best_rows(choice, sides.right, cols)
+        } else {
+            self.rows_of_lanes(choice, sides, cols)
+        };
         Some(Shape { rows, cols, is_lanewise: true, ..narrow })
     }
 
     /// Whether the lanewise kernels can take these operands. They sum one lap at most, and have no
     /// scales but those of the right side, which must be constant along `k`. Only the left side has masks.
+    #[inline(never)]
     fn can_run_lanewise(&self, frame: FrameId, sides: Sides) -> bool {
         let left = self.arrays_of(sides.left);
         let right = self.arrays_of(sides.right);
@@ -131,14 +136,14 @@ impl Schedule<'_> {
                 rows.find_map(|rows| self.padded_lines_for(window, [rows, cols, tiling.list]));
             lines.is_some_and(|lines| lines.pixel_step == 1)
         };
-        let suits = !IS_SMALL
-            && self.len(narrow.cols) < NARROW
-            && self.dense_channels(window, choice.frame).is_none();
+        let suits =
+            self.len(narrow.cols) < NARROW && self.dense_channels(window, choice.frame).is_none();
         self.best_loop(choice, |id| suits && is_line(id))
     }
 
     /// Lanes along a batch of products that are each too small for a microkernel. They must be staged, which
     /// does not repay itself for a long window unless each product is one line of an image.
+    #[inline(never)]
     pub(super) fn batch_lanes(&self, choice: Choice<'_>, narrow: Shape) -> Option<LoopId> {
         let [rows, cols] = match self.is_window(narrow.sides.left) {
             true => [narrow.rows, narrow.cols].map(|id| self.len(id)),
@@ -171,6 +176,7 @@ impl Schedule<'_> {
     ///
     /// The lanes of a window with few channels then run across neighbouring pixels too. Its weights are
     /// staged with a copy for each pixel.
+    #[inline(never)]
     fn lengthen_lanes(&mut self, choice: Choice<'_>, sides: Sides, lanes: LoopId) -> LoopId {
         self.lengthen(lanes, |schedule, outer, inner| {
             let image = &schedule.arrays_of(sides.left)[0];
@@ -225,9 +231,8 @@ impl Schedule<'_> {
     fn rows_of_lanes(&mut self, choice: Choice<'_>, sides: Sides, cols: LoopId) -> LoopId {
         let (window, k) = (&self.arrays_of(sides.left)[0], self.tiling(choice.frame).list);
         let best_if = |suits: &dyn Fn(LoopId) -> bool| {
-            let rows = self.best_loop(choice, |id| {
-                !IS_SMALL && id != cols && !self.moves(sides.right, id) && suits(id)
-            });
+            let rows = self
+                .best_loop(choice, |id| id != cols && !self.moves(sides.right, id) && suits(id));
             Some(rows).filter(|&rows| rows != LoopId::UNIT)
         };
         if let Some(rows) =

@@ -20,6 +20,7 @@ const MOST_SWAPPED_TAPS: usize = 4;
 
 impl Schedule<'_> {
     /// The shape in which all columns share the left side, and all rows the right side.
+    #[inline(never)]
     pub(super) fn microkernel_shape(&self, choice: Choice<'_>, sides: Sides) -> Shape {
         let Sides { left, right } = sides;
         let follows_panels =
@@ -116,6 +117,7 @@ impl Schedule<'_> {
     /// Flattens more loops into the rows and the columns. A window gains from that since it is
     /// gathered in any case, and short rows gain since they fill more register tiles. One matrix by a batch of
     /// narrow ones has the columns of all those, which are then staged by whole runs and not transposed.
+    #[inline(never)]
     pub(super) fn lengthen_for_microkernel(&mut self, choice: Choice<'_>, shape: Shape) -> Shape {
         let Sides { left, right } = shape.sides;
         let rows = self.lengthen(shape.rows, |schedule, outer, inner| {
@@ -142,6 +144,7 @@ impl Schedule<'_> {
 
     /// Whether a long loop along which an output is dense would get uneven steps in that, as the pixels of an image with
     /// channels first do if the batch joins them.
+    #[inline(never)]
     fn spoils_output(&self, outer: LoopId, inner: LoopId) -> bool {
         let is_spoiled = |array: &Array| {
             array.is_output()

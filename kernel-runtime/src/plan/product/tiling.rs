@@ -135,6 +135,7 @@ impl Schedule<'_> {
     }
 
     /// The rows and the columns that a shape would have, if all the loops that can be were flattened into them.
+    #[inline(never)]
     pub(super) fn flattened_extent(&self, choice: Choice<'_>, shape: Shape) -> [usize; 2] {
         if IS_SMALL {
             return [self.len(shape.rows), self.len(shape.cols)];
@@ -151,6 +152,7 @@ impl Schedule<'_> {
     }
 
     /// The channels that a frame's list ends in, if those are neighbouring elements of one pixel of a window.
+    #[inline(never)]
     pub(super) fn dense_channels(&self, window: &Array, frame: FrameId) -> Option<usize> {
         let &Tiling { list, loops, .. } = self.tiling(frame);
         let [_, .., last] = *self.loops[list].dims else { return None };
@@ -185,6 +187,7 @@ impl Schedule<'_> {
     }
 
     /// Whether two loops may become one, all of whose positions share the side `shared`.
+    #[inline(never)]
     pub(super) fn can_flatten(
         &self,
         choice: Choice<'_>,

@@ -388,7 +388,9 @@ fn check_tile(
                 require(corners.start == 0, &"a tile steps back out of its buffer")?;
                 (buffer, corners.end as usize - 1 + row_len)
             }
-            Route::Padded { .. } if IS_SMALL => return Err(&"a small target pads no lines"),
+            Route::Padded { .. } | Route::Transposed { .. } if IS_SMALL => {
+                return Err(&"a small target copies no lines");
+            }
             Route::Padded { buffer, lines } => {
                 check_padded(plan, level, operand, lines)?;
                 (buffer, lines.len(rows, cols))
