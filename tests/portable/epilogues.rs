@@ -30,9 +30,10 @@ macro_rules! kernels_ending_in {
     };
 }
 
-// The microkernels have code for the first order of operations. The second goes through the stack.
+// The microkernels have code for the first order of operations. The others go through the stack.
 kernels_ending_in!(usual, |sum, bias, residual| min(max(0.5 * sum + bias + residual, 0.0), 6.0));
 kernels_ending_in!(unusual, |sum, bias, residual| max(min(sum + residual, 6.0) * bias, 0.0));
+kernels_ending_in!(scaled_late, |sum, bias, residual| 0.5 * (sum + bias) + residual);
 
 /// Numbers of which some are not finite, or are -0.
 fn rough_noise(len: usize, random: &mut Rng) -> Vec<f32> {
@@ -59,7 +60,11 @@ fn a_fused_epilogue_has_the_bits_of_a_kernel_of_its_own() -> Result<(), Error> {
         // Calls the kernel of this name that has the round's epilogue.
         macro_rules! call {
             ($kernel:ident $arguments:tt) => {
-                if round % 2 == 0 { usual::$kernel $arguments } else { unusual::$kernel $arguments }
+                match round / 3 % 3 {
+                    0 => usual::$kernel $arguments,
+                    1 => unusual::$kernel $arguments,
+                    _ => scaled_late::$kernel $arguments,
+                }
             };
         }
         let is_filter = round % 3 == 0;

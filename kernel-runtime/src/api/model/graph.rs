@@ -16,12 +16,19 @@ use core::ops::Range;
 /// on its way. Nothing here fails: the run reports the first mistake.
 pub struct Graph<'a> {
     network: Network<'a>,
-    values: BTreeMap<&'static str, Named>,
-    /// What becomes a value of the network once a call uses it.
-    sources: BTreeMap<&'static str, Source<'a>>,
+    /// The place of each name among the entries. The check of a model's names uses the same type, so its code is linked once.
+    places: BTreeMap<&'static str, usize>,
+    entries: Vec<Entry<'a>>,
     lengths: Lengths,
     bindings: Bindings,
     mistake: Option<Error>,
+}
+
+#[derive(Clone, Copy)]
+enum Entry<'a> {
+    /// It becomes a value of the network once a call uses it.
+    Unused(Source<'a>),
+    Value(Named),
 }
 
 #[derive(Clone, Copy)]
@@ -93,16 +100,15 @@ impl<'a> Graph<'a> {
     ) -> Result<(Network<'a>, Bindings), Error> {
         let mut graph = Self {
             network: Network::new(),
-            values: BTreeMap::new(),
-            // Collecting them would link a sort, which takes 12 KiB.
-            sources: sources.fold(BTreeMap::new(), |mut all, (name, source)| {
-                all.insert(name, source);
-                all
-            }),
+            places: BTreeMap::new(),
+            entries: Vec::new(),
             lengths: Lengths { lens: lengths.lens.clone(), names: lengths.names.clone() },
             bindings: Bindings::default(),
             mistake: None,
         };
+        for (name, source) in sources {
+            graph.enter(name, Entry::Unused(source));
+        }
         stage(&mut graph);
         graph.mistake.map_or(Ok((graph.network, graph.bindings)), Err)
     }
@@ -290,26 +296,32 @@ impl<'a> Graph<'a> {
         });
     }
 
+    fn enter(&mut self, name: &'static str, entry: Entry<'a>) {
+        self.places.insert(name, self.entries.len());
+        self.entries.push(entry);
+    }
+
     fn name(&mut self, name: &'static str, value: Named) -> Result<(), Error> {
-        let is_new = !self.sources.contains_key(name) && self.values.insert(name, value).is_none();
-        ensure!(is_new, Name, "another value has that name");
+        ensure!(!self.places.contains_key(name), Name, "another value has that name");
+        self.enter(name, Entry::Value(value));
         Ok(())
     }
 
     fn find(&mut self, name: &str) -> Result<Named, Error> {
-        if let Some((name, source)) = self.sources.remove_entry(name) {
-            let id = match source {
-                Source::Weight(tensor) => self.network.shared_constant(tensor),
-                Source::Run(origin, form) => {
-                    let id = self.network.input(form.encoding, &form.shape);
-                    self.bindings.read.push((id, origin));
-                    id
-                }
-            };
-            self.values.insert(name, Named { id, form: None });
-        }
         let unknown = || error!(Name, "no value has the name").adding(format_args!(" `{name}`"));
-        self.values.get(name).copied().ok_or_else(unknown)
+        let entry = &mut self.entries[*self.places.get(name).ok_or_else(unknown)?];
+        let id = match *entry {
+            Entry::Value(value) => return Ok(value),
+            Entry::Unused(Source::Weight(tensor)) => self.network.shared_constant(tensor),
+            Entry::Unused(Source::Run(origin, form)) => {
+                let id = self.network.input(form.encoding, &form.shape);
+                self.bindings.read.push((id, origin));
+                id
+            }
+        };
+        let value = Named { id, form: None };
+        *entry = Entry::Value(value);
+        Ok(value)
     }
 
     /// Makes a value an output of the network.
@@ -331,6 +343,6 @@ fn lens(shape: &[i64]) -> Result<Vec<usize>, Error> {
 
 impl fmt::Debug for Graph<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Graph").field("values", &self.values.keys()).finish_non_exhaustive()
+        f.debug_struct("Graph").field("names", &self.places.keys()).finish_non_exhaustive()
     }
 }

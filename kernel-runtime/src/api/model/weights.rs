@@ -10,7 +10,7 @@ use crate::{
     Backend, Dtype, Error, Packed, Tensor, View, affine, affine_blocked, affine_per_axis,
     symmetric, symmetric_blocked, symmetric_per_axis,
 };
-use alloc::{collections::BTreeSet, vec::Vec};
+use alloc::{collections::BTreeMap, vec::Vec};
 use core::fmt;
 use kernelsmith_common::checksum;
 
@@ -300,9 +300,11 @@ fn place_of(weights: &[Weight], name: &str) -> Result<usize, Error> {
 /// Calls find inputs and weights by name, so no two may have the same.
 fn check_names(definition: &Definition) -> Result<(), Error> {
     let inputs = definition.inputs.iter().map(|port| port.name);
-    let mut seen = BTreeSet::new();
-    for name in inputs.chain(definition.weights.iter().map(|weight| weight.name)) {
-        if !seen.insert(name) {
+    let mut seen = BTreeMap::new();
+    for (place, name) in
+        inputs.chain(definition.weights.iter().map(|weight| weight.name)).enumerate()
+    {
+        if seen.insert(name, place).is_some() {
             let error = error!(Name, "two inputs or weights have the name");
             return Err(error.adding(format_args!(" `{name}`")));
         }
