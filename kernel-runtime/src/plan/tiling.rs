@@ -10,7 +10,7 @@ use super::budgets::REUSED_ELEMENTS;
 use super::schedule::{TileAxis, loop_of};
 use super::transposed::TransposedTile;
 use super::{Schedule, Tiling};
-use crate::read::nest::{InlineList, LoopId};
+use crate::read::nest::{DimSet, InlineList, LoopId};
 use crate::simd::CHUNK;
 use crate::types::program::{FrameId, IntermediateId, MAX_FRAMES, Step, StepKind};
 use crate::types::scratch::{IS_SMALL, LINE};
@@ -21,7 +21,7 @@ const LEAST_LANES: usize = CHUNK / 2;
 /// The fewest neighbouring terms that are worth reducing along rows. That ends by adding up the
 /// lanes of a chunk, which as a rule of thumb takes as long as 12 terms do across rows.
 const LEAST_TERMS_ALONG: usize = 12;
-/// The same where staging costs little more across rows. Either the list is strided, or several steps pass over it and
+/// The same where staging costs little more across rows. Either the list is strided, or several steps or results
 /// share one transposed copy. On a Zen 3, a `layer_norm` breaks even at 24 terms and a softmax at 40.
 const LEAST_STAGED_TERMS_ALONG: usize = 28;
 /// The same limit for a line of a window. It is higher, by a rule of thumb, since along rows each
@@ -32,6 +32,10 @@ const LEAST_WINDOW_TAPS_ALONG: usize = 2 * CHUNK;
 const LEAST_ELEMENTS: usize = 4 * CHUNK;
 /// The same for a tile that is staged.
 const LEAST_STAGED_ELEMENTS: usize = 4 * LEAST_ELEMENTS;
+/// The fewest terms in a tile whose results a later step reduces. That step then has a tile for each, with one result.
+const LEAST_TERMS_IN_TILE: usize = 16 * LEAST_ELEMENTS;
+/// The most terms that are staged again for each of some results, as the channels of a pixel are for a colour matrix.
+const MOST_REPEATED_TERMS: usize = 4;
 /// The fewest rows that repay sharing one set of lookups among them. It is a rule of thumb.
 const LEAST_ROWS_PER_LOOKUP: usize = 8;
 
@@ -231,8 +235,11 @@ impl Schedule<'_> {
         if has_such_window {
             return run < LEAST_WINDOW_TAPS_ALONG;
         }
-        let shares_staging =
-            || self.passes_over_list(frame) > 1 || self.transposed_loop(frame, list).is_some();
+        let shares_staging = || {
+            self.passes_over_list(frame) > 1
+                || self.transposed_loop(frame, list).is_some()
+                || run <= LEAST_LANES && self.are_terms_shared(frame)
+        };
         run < LEAST_TERMS_ALONG || !IS_SMALL && run < LEAST_STAGED_TERMS_ALONG && shares_staging()
     }
 
@@ -247,17 +254,38 @@ impl Schedule<'_> {
         }
     }
 
-    /// Gives the lanes to the main frame's longest loop, if its innermost is a short list of a later step. Such a loop
-    /// cannot be flattened with the outputs.
-    fn replace_short_innermost(&mut self) {
-        let inner = self.innermost();
-        let loops = self.tiling(self.outline.main).loops;
-        let longest = loops.iter().copied().max_by_key(|&id| self.len(id)).unwrap_or(inner);
-        let is_short_list =
-            !self.outline.output_loops.contains(&inner) && self.len(inner) < LEAST_LANES / 2;
-        if !IS_SMALL && is_short_list && self.len(longest) >= CHUNK {
-            self.make_innermost(longest);
+    /// A loop that should take the place of the main frame's innermost, if that is short and is better not flattened.
+    ///
+    /// The list of a later step cannot be flattened with the outputs. A loop that an operand lacks could be, but that
+    /// operand's terms would then be staged again for each of its positions.
+    fn longer_than_innermost(&self, is_along: bool) -> Option<LoopId> {
+        let (main, inner) = (self.outline.main, self.innermost());
+        let &Tiling { list, loops, .. } = self.tiling(main);
+        let is_list = !self.outline.output_loops.contains(&inner);
+        let makes_small_tile = is_along
+            && is_list
+            && self.len(inner).saturating_mul(self.len(list)) < LEAST_TERMS_IN_TILE;
+        if IS_SMALL || list == LoopId::UNIT || self.len(inner) >= LEAST_LANES && !makes_small_tile {
+            return None;
         }
+        let repeats_terms = |id| {
+            let mut terms = self.arrays_in(main).filter(|array| self.moves(array.id, list));
+            self.len(list) > MOST_REPEATED_TERMS
+                && terms.any(|array| self.moves(array.id, id) && !self.moves(array.id, inner))
+        };
+        let least_len = if is_list { LEAST_LANES } else { CHUNK };
+        let suits = |&id: &LoopId| self.len(id) >= least_len && (is_list || repeats_terms(id));
+        loops.iter().copied().filter(suits).max_by_key(|&id| self.len(id))
+    }
+
+    /// Whether each operand that has a frame's list is read for many results, as the points of a distance matrix are.
+    fn are_terms_shared(&self, frame: FrameId) -> bool {
+        let Tiling { list, loops, .. } = self.tiling(frame);
+        let is_shared =
+            |array: &Array| loops.iter().any(|&id| self.len(id) > 1 && !self.moves(array.id, id));
+        self.arrays_in(frame)
+            .filter(|array| array.is_data() && self.moves(array.id, *list))
+            .all(is_shared)
     }
 
     /// Whether two loops fill the lanes better as one, although some arrays must then be staged.
@@ -268,7 +296,13 @@ impl Schedule<'_> {
         let repeats_or_continues = |array: &Array| {
             let outer_dim = self.loops[outer].dims[0];
             let inner_dim = self.loops[inner].dims[0];
-            array.picks.is_none()
+            // A stencil then has masks only at the ends of its lines. A reduction joins such rows in its tile instead.
+            let is_stencil = !IS_SMALL
+                && self.tiling(self.outline.main).list == LoopId::UNIT
+                && array.looked_up == DimSet::default()
+                && !array.has_borders()
+                && !array.bounded.has(inner_dim);
+            (array.picks.is_none() || is_stencil)
                 && (array.strides.stride(outer_dim) == 0
                     || array.strides.continues(outer_dim, inner_dim, self.lens[inner_dim.index()]))
         };
@@ -281,8 +315,12 @@ impl Schedule<'_> {
             array.looked_up.meets(&self.loops[outer]) && !array.looked_up.meets(&self.loops[inner])
         };
         // Positions from data take as long to start on as a short row of them takes to follow.
-        let is_scattered =
-            |array: &Array| [outer, inner].iter().all(|&id| array.looked_up.meets(&self.loops[id]));
+        let is_scattered = |array: &Array| {
+            let mut lookups =
+                self.picks_of(array).into_iter().flat_map(|picks| picks.picking.lookups.iter());
+            lookups
+                .any(|lookup| [outer, inner].iter().all(|&id| lookup.dims.meets(&self.loops[id])))
+        };
         let saves_starts =
             !IS_SMALL && len < LEAST_ELEMENTS && self.arrays.iter().any(is_scattered);
         (len < LEAST_LANES || saves_masked_chunks || saves_starts)
@@ -307,8 +345,10 @@ impl Schedule<'_> {
         let sharing_lookups = longest(&|id| {
             is_looked_up(cols) && !is_looked_up(id) && self.len(id) >= LEAST_ROWS_PER_LOOKUP
         });
-        // A tile whose rows cross a border would be staged.
-        let avoiding_borders = longest(&|id| self.has_borders(next) && !self.has_borders(id));
+        // A tile whose rows cross a border would be staged. Unless another loop is as long, regions avoid that better.
+        let avoiding_borders = longest(&|id| {
+            self.has_borders(next) && !self.has_borders(id) && self.len(id) >= self.len(next)
+        });
         // Flattened columns are staged, which takes several times as long to start.
         let is_flattened = self.loops[cols].dims.len() > 1;
         let least_elements = if is_flattened { LEAST_STAGED_ELEMENTS } else { LEAST_ELEMENTS };
@@ -355,9 +395,10 @@ impl Schedule<'_> {
         let transposed = if list == LoopId::UNIT { None } else { self.transposed_loop(main, list) };
         let lanes = self.choose_main_lanes(transposed);
         self.make_innermost(lanes.or(transposed).unwrap_or(self.innermost()));
-        self.lengthen_innermost();
-        if lanes.is_some() && list != LoopId::UNIT {
-            self.replace_short_innermost();
+        let has_dense_lanes = lanes.is_some() && lanes == transposed;
+        match self.longer_than_innermost(lanes.is_none()).filter(|_| !has_dense_lanes) {
+            Some(longer) => self.make_innermost(longer),
+            None => self.lengthen_innermost(),
         }
         if lanes.is_some() {
             self.set_tile_loops(main, self.choose_main_rows(), self.innermost(), list);

@@ -156,7 +156,13 @@ impl Schedule<'_> {
         let has_few_products = rows.saturating_mul(cols).saturating_mul(k) <= FEW_PRODUCTS;
         let is_small =
             (has_little_work || has_few_products) && !is_long_window || rows.max(cols) < NARROW;
-        let is_batch = |id| is_small && self.moves(narrow.sides.right, id);
+        // A loop that the main frame has but does not tile goes one position at a time.
+        let has_blocks = |id| {
+            choice.is_main()
+                || self.is_tiled(id, choice.earlier)
+                || !self.tiling(self.outline.main).has(id)
+        };
+        let is_batch = |id| is_small && self.moves(narrow.sides.right, id) && has_blocks(id);
         // Of the loops that fill a chunk, the one with the nearest elements is the cheapest to stage.
         let left = &self.arrays_of(narrow.sides.left)[0];
         let distance = |id| self.step(left, id).map(isize::unsigned_abs);

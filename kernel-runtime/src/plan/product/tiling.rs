@@ -55,7 +55,7 @@ pub(super) struct Shape {
 #[derive(Clone, Copy)]
 pub(super) struct Choice<'a> {
     pub(super) frame: FrameId,
-    earlier: &'a [FrameId],
+    pub(super) earlier: &'a [FrameId],
 }
 
 impl Choice<'_> {
@@ -123,7 +123,10 @@ impl Schedule<'_> {
             if !IS_SMALL && let Some(lanewise) = self.shape_of_small_batch(choice, shape) {
                 return lanewise;
             }
-            let is_narrow = cols < PANEL || !IS_SMALL && self.batch_lanes(choice, shape).is_some();
+            // With the lanes along a batch each column is a tile, so a later step must not reduce very many.
+            let may_batch =
+                !IS_SMALL && (cols <= 4 * PANEL || self.outline.output_loops.contains(&shape.cols));
+            let is_narrow = cols < PANEL || may_batch && self.batch_lanes(choice, shape).is_some();
             if is_narrow && let Some(lanewise) = self.lanewise_shape(choice, shape) {
                 return lanewise;
             }
