@@ -114,6 +114,55 @@ fn a_chain() {
     );
 }
 
+kernelsmith::kernel! {
+    fn filter(x: T[h, w, c], taps: f32[r, s, c]; stride: i32) -> f32[i, j, c] where T: f32 | f16 {
+        dot([r, s], x[h = stride * i + r - 2, w = stride * j + s - 2, else 0.0], taps)
+    }
+    fn nearest(points: f32[m, k], centers: f32[n, k]) -> f32[m] {
+        min_over(n, sum_over(k, (points - centers) * (points - centers)))
+    }
+    fn transform(x: f32[b, r, s], left: f32[u, r], right: f32[v, s]) -> f32[b, u, v] { dot(r, left, dot(s, x, right)) }
+}
+
+#[test]
+fn a_window_copies_each_element_once_for_all_its_taps() {
+    let (floats, halves, mut y) = (vec![0.0_f32; LEN], vec![f16::ZERO; LEN], vec![0.0_f32; LEN]);
+    for (channels, stride, is_half, expected) in [
+        (1, 1, false, "padded"),
+        (1, 2, false, "padded"),
+        (3, 2, false, "padded"),
+        (5, 1, false, "padded"),
+        (12, 2, true, "padded"),
+        (64, 1, true, "widened into"),
+    ] {
+        let (shape, output) = ([56, 56, channels], [56 / stride, 56 / stride, channels]);
+        let len = 56 * 56 * channels;
+        let x = if is_half {
+            Tensor::new(view(&halves[..len], &shape))
+        } else {
+            Tensor::new(view(&floats[..len], &shape))
+        };
+        let taps = Tensor::new(view(&floats[..25 * channels], &[5, 5, channels]));
+        let y = view_mut(&mut y[..len / stride / stride], &output);
+        let text = plan(FILTER, &[x, taps], y, &[("stride", Attribute::Int(stride as i64))]);
+        assert!(text.contains(expected), "{channels} channels by {stride}: {text}");
+    }
+}
+
+#[test]
+fn short_axes_do_not_make_tiny_tiles() {
+    let (x, mut y) = (vec![0.0_f32; LEN], vec![0.0_f32; LEN]);
+    let input = |shape: &[usize]| Tensor::new(view(&x[..shape.iter().product()], shape));
+    let text = plan(NEAREST, &[input(&[5000, 16]), input(&[3, 16])], &mut y[..5000], &[]);
+    insta::assert_snapshot!("few_centers", text);
+    let inputs = [input(&[1000, 8, 8]), input(&[8, 8]), input(&[8, 8])];
+    let text = plan(TRANSFORM, &inputs, view_mut(&mut y[..64_000], &[1000, 8, 8]), &[]);
+    insta::assert_snapshot!("two_sided_transform", text);
+    let inputs = [input(&[500, 1, 16]), input(&[500, 16, 16])];
+    let text = plan(ops::MATMUL, &inputs, view_mut(&mut y[..8000], &[500, 1, 16]), &[]);
+    insta::assert_snapshot!("small_batch", text);
+}
+
 /// These calls have one variant and the same shapes, so each finds the plan of the one before it.
 #[test]
 fn a_remembered_plan_serves_only_calls_of_its_form() {

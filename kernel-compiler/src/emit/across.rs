@@ -141,7 +141,7 @@ pub(super) fn across(schedule: &Schedule, step: &Step) -> TokenStream {
     let (outer_row, inner_row) = (&outer.each_row, &inner.each_row);
     let without_masks = is_window.then(|| {
         let rows = plain_rows(step, sweeps, &folds, &tap_position);
-        quote!(if const { S::LANES > 1 } && row < tile.plain_rows.padded { left = 32; } #rows else)
+        quote!(if const { S::LANES > 1 } && row < tile.plain_rows.overreadable { left = 32; } #rows else)
     });
     quote! {
         let (taps, is_inside) = (tile.taps, false);

@@ -2,7 +2,7 @@
 
 use super::executor::Executor;
 use crate::plan::instruction::TileOperand;
-use crate::plan::padded::{PaddedLines, slopes};
+use crate::plan::padded::{Outside, PaddedLines, slopes};
 use crate::read::convert;
 use crate::read::copy::{Grid, Move};
 use crate::simd::Simd;
@@ -68,8 +68,10 @@ impl Executor<'_> {
         let all_lines = padded.lines(rows.len);
         let bytes = operand.dtype.bytes_for(all_lines * pitch);
         // Filling all of the buffer takes no longer than finding its margins does.
-        let outside =
-            padded.outside.unwrap_or_else(|| raw.quant.map_or(0, |quant| quant.zero as u32));
+        let outside = match padded.outside {
+            Outside::Bits(bits) => bits,
+            Outside::ZeroPoint => raw.quant.map_or(0, |quant| quant.zero as u32),
+        };
         let word = repeated(outside, operand.dtype.bits() as u32);
         fill_words(self.call.cpu, buffer, bytes / size_of::<u32>(), word);
 

@@ -18,8 +18,8 @@ impl Executor<'_> {
         lines: Option<&LaterLines<'_>>,
     ) -> PlainRows {
         let [rows, cols, _] = extent;
-        let padded = if cols < CHUNK { rows } else { 0 };
-        let mut plain = PlainRows { start: 0, end: rows, are_joined: true, padded };
+        let overreadable = if cols < CHUNK { rows } else { 0 };
+        let mut plain = PlainRows { start: 0, end: rows, are_joined: true, overreadable };
         let operands_of = |call: &TileCall| &self.plan.operands[call.operands.range()];
         let results = operands_of(reduction).last().map(|results| results.array);
         for operand in operands_of(reduction).iter().chain(map.map_or(&[][..], operands_of)) {
@@ -37,14 +37,16 @@ impl Executor<'_> {
             plain.are_joined &=
                 pointer.data.row == pointer.data.chunk / CHUNK as isize * cols as isize;
             // A buffer of results has room for whole chunks, and so has one with copies of a number.
-            if plain.padded != 0 && Some(operand.array) != results && pointer.data.chunk != 0 {
-                plain.padded =
-                    plain.padded.min(self.padded_rows(operand, pointer, picked, extent, lines));
+            if plain.overreadable != 0 && Some(operand.array) != results && pointer.data.chunk != 0
+            {
+                plain.overreadable = plain
+                    .overreadable
+                    .min(self.overreadable_rows(operand, pointer, picked, extent, lines));
             }
         }
         // A map stores whole chunks in plain rows, so it has no others.
-        if plain.padded > plain.start || map.is_some() && cols < CHUNK {
-            plain.end = plain.end.min(plain.padded);
+        if plain.overreadable > plain.start || map.is_some() && cols < CHUNK {
+            plain.end = plain.end.min(plain.overreadable);
         }
         plain.start = plain.start.min(plain.end);
         plain
@@ -52,7 +54,7 @@ impl Executor<'_> {
 
     /// How many of the first rows of an input have a whole chunk of it at each tap that is inside. For an output, they
     /// are those whose chunk ends within the tile or the next line, so that later rows replace what it spills.
-    fn padded_rows(
+    fn overreadable_rows(
         &self,
         operand: &TileOperand,
         Pointer { data, .. }: &Pointer,
@@ -97,15 +99,15 @@ impl Executor<'_> {
         let chunk_bytes = operand.bytes_for(CHUNK as isize);
         // SAFETY: a cursor has an offset for each tap. One that does not move by tap has a whole run of zeros.
         let tap_offsets = unsafe { core::slice::from_raw_parts(data.taps, taps) };
-        tap_offsets.iter().fold(rows, |padded, &offset| {
+        tap_offsets.iter().fold(rows, |count, &offset| {
             let to_end = end.addr().wrapping_sub(start.wrapping_offset(offset).addr()) as isize;
             let room = to_end.saturating_sub(chunk_bytes);
             // A tap that starts at the end or past it is outside, and is not read. In an earlier line it may be inside.
             if to_end <= 0 && later_lines == 0 || room >= data.row.saturating_mul(rows as isize - 1)
             {
-                return padded;
+                return count;
             }
-            padded.min(if room < 0 { 0 } else { (room / data.row) as usize + 1 })
+            count.min(if room < 0 { 0 } else { (room / data.row) as usize + 1 })
         })
     }
 }

@@ -108,8 +108,8 @@ impl<'a> Executor<'a> {
             let lines =
                 offer.and_then(|offer| self.later_lines_of_calls(offer, reduction, &operands));
             let plain_rows = self.plain_rows(reduction, Some(map), extent, lines.as_ref());
-            // A short row that is not padded takes a masked store.
-            if cols >= CHUNK || plain_rows.padded != 0 && self.plan.has_picks() {
+            // A short row that is not overreadable takes a masked store.
+            if cols >= CHUNK || plain_rows.overreadable != 0 && self.plan.has_picks() {
                 return self.call_pointed(reduction, Some((map, plain_rows)), lines.as_ref());
             }
         }
@@ -128,7 +128,7 @@ impl<'a> Executor<'a> {
         self.call_pointed(call, None, lines.as_ref());
     }
 
-    /// The later lines for the operands of a call, and of any map that it runs. The [padded](PlainRows::padded) rows
+    /// The later lines for the operands of a call, and of any map that it runs. The [overreadable](PlainRows::overreadable) rows
     /// of a window may reach into the next line, so with short rows the loop keeps its last.
     fn later_lines_of_calls(
         &self,

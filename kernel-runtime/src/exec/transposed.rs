@@ -9,13 +9,13 @@ use crate::plan::instruction::{Route, TileOperand};
 use crate::read::convert;
 use crate::read::copy::{Grid, Move};
 
-/// What a line buffer holds: a range of offsets in its operand, for so many lanes.
+/// What a line buffer holds: a range of rows, for so many lanes. Row `n` has the offset `remainder + n * spacing` of its
+/// operand.
 #[derive(Clone, Copy, Default)]
 pub(super) struct HeldLines {
     start: isize,
     end: isize,
-    /// The offsets count their spacing from this one.
-    phase: isize,
+    remainder: isize,
     lanes: usize,
 }
 
@@ -33,20 +33,20 @@ impl Executor<'_> {
         let source = array.operand().expect("only an operand is transposed");
         let lane_step = array.strides.step(self.plan.nest, cols.id).expect("lanes are even");
 
-        // The offsets that the tile reads in its first lane, counted in steps of their spacing from `phase`. Any that
-        // would take the last lane out of the operand are masked, and so can be left out.
+        // The rows of the offsets that the tile reads in its first lane. Any that would take the last lane out of the
+        // operand are masked, and so can be left out.
         let spacing = lines.spacing as isize;
         let corner = self.reader(operand.array).offset_outside(&[taps]) + looked_up;
-        let phase = if spacing == 1 { 0 } else { corner.rem_euclid(spacing) };
-        let steps_to = |offset: isize| {
-            if spacing == 1 { offset } else { (offset - phase).div_euclid(spacing) }
+        let remainder = if spacing == 1 { 0 } else { corner.rem_euclid(spacing) };
+        let row_of = |offset: isize| {
+            if spacing == 1 { offset } else { (offset - remainder).div_euclid(spacing) }
         };
         let elements = self.call.request.operands[source.index()].layout.elements as isize;
-        let limit = steps_to(elements - 1 - lane_step * (cols.len as isize - 1)) + 1;
+        let limit = row_of(elements - 1 - lane_step * (cols.len as isize - 1)) + 1;
         let across = operand.row_step * (rows.len as isize - 1);
-        let start = steps_to(corner + lines.reach[0] as isize + across.min(0)).clamp(0, limit);
+        let start = row_of(corner + lines.reach[0] as isize + across.min(0)).clamp(0, limit);
         let end =
-            (steps_to(corner + lines.reach[1] as isize + across.max(0)) + 1).clamp(start, limit);
+            (row_of(corner + lines.reach[1] as isize + across.max(0)) + 1).clamp(start, limit);
 
         let buffer = self.scratch.region(buffer);
         let row_bytes = operand.dtype.bytes_for(lines.pitch as usize);
@@ -54,7 +54,7 @@ impl Executor<'_> {
             buffer.at(first as usize * row_bytes, count as usize * row_bytes)
         };
         let held = &mut self.lines[usize::from(number)];
-        let has_lanes = (held.lanes, held.phase) == (cols.len, phase);
+        let has_lanes = (held.lanes, held.remainder) == (cols.len, remainder);
         if !has_lanes || start < held.start || end > held.end {
             let overlaps = has_lanes && (held.start..held.end).contains(&start);
             let reused = if overlaps { held.end - start } else { 0 };
@@ -68,7 +68,7 @@ impl Executor<'_> {
             let base = self.bases[operand.array.index()];
             let from = Grid {
                 base,
-                offset: phase + (start + reused) * spacing,
+                offset: remainder + (start + reused) * spacing,
                 row: spacing,
                 col: lane_step,
             };
@@ -79,10 +79,10 @@ impl Executor<'_> {
                 let elements = unsafe { Move::new(from, to, fresh as usize, cols.len) };
                 convert(self.call.cpu, [array.strides.dtype, operand.dtype], elements);
             }
-            *held = HeldLines { start, end, phase, lanes: cols.len };
+            *held = HeldLines { start, end, remainder, lanes: cols.len };
         }
         let first =
-            array.strides.offset_at(self.indices) + looked_up - phase - held.start * spacing;
+            array.strides.offset_at(self.indices) + looked_up - remainder - held.start * spacing;
         rows_at(0, 0).wrapping_offset(operand.bytes_for(first))
     }
 }

@@ -38,16 +38,24 @@ pub(crate) struct PaddedLines {
     pub(crate) pixel_step: u16,
     /// The columns of a tile that each pixel has.
     pub(crate) channels: u16,
-    /// The strides of the window: the lines from row to row, and the pixels from one of a row to the next.
+    /// The vertical stride.
     pub(crate) lines_per_row: u8,
+    /// The horizontal stride, which is also how many phases a line is split into.
     pub(crate) phases: u8,
     /// The *halo*: the lines and the pixels that the last tap is from the first.
     pub(crate) halo_lines: u8,
     pub(crate) halo_pixels: u8,
     /// The dims of the taps that move along a line. The others move from line to line.
     pub(crate) taps_along: DimSet,
-    /// The bits of each element outside, unless those are the operand's zero point.
-    pub(crate) outside: Option<u32>,
+    pub(crate) outside: Outside,
+}
+
+/// The element that stands for a window's `else`.
+#[derive(Clone, Copy)]
+pub(crate) enum Outside {
+    Bits(u32),
+    /// The operand's own, which may differ from call to call.
+    ZeroPoint,
 }
 
 impl PaddedLines {
@@ -141,11 +149,11 @@ impl Schedule<'_> {
         };
         let lines = self.lay_out_lines(array, picking, dims)?;
 
-        // Several copies take about as long as masks do at twice as many taps.
         let needs_masks = array.bounded.has(pixel);
         let copies_per_result = usize::from(lines.phases) * usize::from(lines.lines_per_row);
         let is_staged = self.step(array, cols) != Some(1) || self.is_widened(array);
         let saves_copies = is_staged && self.len(taps) > copies_per_result;
+        // Several copies for each result beat masks only with over twice as many taps.
         let saves_masks = needs_masks
             && self.step(array, cols) == Some(1)
             && (copies_per_result == 1 || self.len(taps) > 2 * copies_per_result);
@@ -201,7 +209,7 @@ impl Schedule<'_> {
                 .try_into()
                 .ok()?,
             taps_along: DimSet::of(along),
-            outside: self.bits_outside(array)?,
+            outside: self.element_outside(array)?,
         })
     }
 
@@ -220,18 +228,19 @@ impl Schedule<'_> {
         self.padded_dtype(array) != array.strides.dtype
     }
 
-    /// What [`PaddedLines::outside`] is, if some element loads as the value of an array's `else`.
-    fn bits_outside(&self, array: &Array) -> Option<Option<u32>> {
+    /// The element that loads as the value of an array's `else`, if there is one.
+    fn element_outside(&self, array: &Array) -> Option<Outside> {
         let picks = self.picks_of(array)?;
         let Some(otherwise) = picks.otherwise.filter(|_| !picks.picking.bounds.is_empty()) else {
-            return Some(Some(0));
+            // Only the lanes past the end of a row get it.
+            return Some(Outside::Bits(0));
         };
+        if !self.request.program.frames[array.stream.frame].is_product {
+            return picks.outside.map(Outside::Bits);
+        }
         match self.padded_dtype(array) {
-            _ if !self.request.program.frames[array.stream.frame].is_product => {
-                picks.outside.map(Some)
-            }
-            Dtype::F32 => Some(Some((otherwise as f32).to_bits())),
-            _ => (otherwise == 0.0).then_some(None),
+            Dtype::F32 => Some(Outside::Bits((otherwise as f32).to_bits())),
+            _ => (otherwise == 0.0).then_some(Outside::ZeroPoint),
         }
     }
 
@@ -251,14 +260,10 @@ impl Schedule<'_> {
             if tile.cols > most_cols {
                 tile.cols = self.cols_within(cols, even_part(self.len(cols), most_cols, CHUNK));
             }
-            // Only a tile of whole pixels can be padded.
+            // Only a tile of whole pixels can be padded, and only one of whole chunks is known to start on those.
             if tile.cols < self.len(cols) && !tile.cols.is_multiple_of(padded.channels.into()) {
-                let grain = self.repeating_grain(cols);
-                tile.cols = tile.cols.next_multiple_of(if grain <= LEAST_COLS {
-                    grain
-                } else {
-                    padded.channels.into()
-                });
+                tile.cols =
+                    tile.cols.next_multiple_of(self.repeating_grain(cols)).min(self.len(cols));
             }
             let most_rows =
                 (room / padded.pitch(tile.cols)).saturating_sub(halo_lines + 1) / lines_per_row + 1;

@@ -254,16 +254,16 @@ impl Schedule<'_> {
         }
     }
 
-    /// A loop that should take the place of the main frame's innermost, if that is short and is better not flattened.
+    /// A longer loop that is better than flattening the main frame's innermost, if that is short. There are two cases:
     ///
-    /// The list of a later step cannot be flattened with the outputs. A loop that an operand lacks could be, but that
-    /// operand's terms would then be staged again for each of its positions.
+    /// - The innermost is the list of a later step, which cannot be flattened with the outputs.
+    /// - An operand lacks the innermost, so flattening would stage its terms again for each position of that.
     fn longer_than_innermost(&self, is_along: bool) -> Option<LoopId> {
         let (main, inner) = (self.outline.main, self.innermost());
         let &Tiling { list, loops, .. } = self.tiling(main);
-        let is_list = !self.outline.output_loops.contains(&inner);
+        let is_later_list = !self.outline.output_loops.contains(&inner);
         let makes_small_tile = is_along
-            && is_list
+            && is_later_list
             && self.len(inner).saturating_mul(self.len(list)) < LEAST_TERMS_IN_TILE;
         if IS_SMALL || list == LoopId::UNIT || self.len(inner) >= LEAST_LANES && !makes_small_tile {
             return None;
@@ -273,8 +273,9 @@ impl Schedule<'_> {
             self.len(list) > MOST_REPEATED_TERMS
                 && terms.any(|array| self.moves(array.id, id) && !self.moves(array.id, inner))
         };
-        let least_len = if is_list { LEAST_LANES } else { CHUNK };
-        let suits = |&id: &LoopId| self.len(id) >= least_len && (is_list || repeats_terms(id));
+        let least_len = if is_later_list { LEAST_LANES } else { CHUNK };
+        let suits =
+            |&id: &LoopId| self.len(id) >= least_len && (is_later_list || repeats_terms(id));
         loops.iter().copied().filter(suits).max_by_key(|&id| self.len(id))
     }
 

@@ -85,7 +85,7 @@ pub struct Tile<'a> {
     /// The rows that a reduction over a window may read without looking at the mask.
     pub plain_rows: PlainRows,
     /// Whether a reduction across rows is to run the last map too, and store none of its own results.
-    /// Each plain row must then have a chunk or be padded, and the pointers of the map must allow an overlap.
+    /// Each plain row must then have a chunk or be overreadable, and the pointers of the map must allow an overlap.
     pub has_map: bool,
     /// Whether a sum across rows that [can](crate::types::program::Step::can_resume) starts from what
     /// its results hold.
@@ -104,7 +104,7 @@ pub struct PlainRows {
     pub are_joined: bool,
     /// A whole chunk can be read from the start of each of the tile's first so many rows, which are short.
     /// They need not be plain, but either all the plain rows are among them or none is.
-    pub padded: usize,
+    pub overreadable: usize,
 }
 
 impl PlainRows {

@@ -79,7 +79,8 @@ impl Schedule<'_> {
         } else if self.best_rows(choice, sides.right, cols) == LoopId::UNIT
             && !self.moves(sides.right, cols)
         {
-            // A tile whose rows share their weights would be one short row.
+            // The weights vary along every other loop, so shared weights would allow only one row. Each row gets
+            // its own, or else the lanes run along the batch.
             if self.can_have_row_weights(sides.right)
                 && (self.len(cols) >= NARROW || batch.is_none())
             {

@@ -416,7 +416,8 @@ fn check_tile(
     Ok(())
 }
 
-/// Part 3, for padded lines. Their copy checks that it stays in the operand, and their list of taps that each lies in the halo.
+/// Part 3, for the layout of padded lines. As they run, `pad_lines` asserts that it reads inside the operand, and
+/// `list_padded_taps` that each tap is within the halo.
 fn check_padded(
     plan: &Plan<'_>,
     level: &Level<'_>,
