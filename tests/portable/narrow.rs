@@ -480,6 +480,32 @@ fn a_sum_over_pixels_has_the_bits_of_a_sum_along_a_row() -> Result<(), Error> {
     Ok(())
 }
 
+/// The exponentials of so long a column wait in the output.
+#[test]
+fn a_softmax_down_long_columns_has_the_bits_of_one_along_rows() -> Result<(), Error> {
+    let (mut random, workers) = (Rng::with_seed(13), Workers::new(2).unwrap());
+    for shape @ [rows, cols] in [[300, 17], [1000, 70], [17_000, 33]] {
+        let x = Operand::new(&mut random, Dtype::F32, &shape);
+        let softmax = |x, axis, shape| {
+            run_everywhere(
+                ops::SOFTMAX,
+                &[x],
+                &[("axis", Int(axis))],
+                (Dtype::F32, shape),
+                &workers,
+            )
+        };
+        let transposed = |numbers: &[f32]| {
+            Vec::from_iter((0..rows * cols).map(|i| numbers[i % rows * cols + i / rows]))
+        };
+        let (lines, shape_of_lines) = (transposed(&x.numbers), [cols, rows]);
+        let expected =
+            softmax(Tensor::new(View::new(&lines, &shape_of_lines)?), 1, &shape_of_lines)?;
+        assert!(transposed(&softmax(x.tensor()?, 0, &shape)?) == expected, "{shape:?}");
+    }
+    Ok(())
+}
+
 #[test]
 fn a_group_norm_has_the_same_bits_with_channels_last_as_with_channels_first() -> Result<(), Error> {
     let (mut random, workers) = (Rng::with_seed(11), Workers::new(2).unwrap());

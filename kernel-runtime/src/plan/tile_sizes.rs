@@ -348,9 +348,12 @@ impl Schedule<'_> {
         let program = self.request.program;
         let main = self.outline.main;
         let tiling = self.tiling(main);
-        let bytes_of_row = self.request.working_type.bytes_for(self.len(tiling.list));
-        // As a rule of thumb, a row may take half of the scratch before it counts as too long.
-        if !tiling.is_along() || bytes_of_row <= self.room.usual / 2 {
+        // Across rows, a tile has at least a chunk of them.
+        let rows = if tiling.is_along() { 1 } else { CHUNK };
+        let bytes_of_terms =
+            self.request.working_type.bytes_for(self.len(tiling.list).saturating_mul(rows));
+        // As a rule of thumb, those terms may take half of the scratch before they count as too many.
+        if tiling.multiplying.is_some() || bytes_of_terms <= self.room.usual / 2 {
             return None;
         }
         let all = (0..).map(IntermediateId).zip(program.intermediates);

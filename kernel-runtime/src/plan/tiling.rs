@@ -216,8 +216,13 @@ impl Schedule<'_> {
     #[inline(never)]
     pub(super) fn has_short_list(&self, frame: FrameId) -> bool {
         let list = self.tiling(frame).list;
-        let is_uneven =
-            self.arrays_in(frame).any(|array| array.is_data() && self.step(array, list).is_none());
+        // A window that is as wide as its image steps evenly, but each of its lines has its own masks.
+        let has_masked_lines = |array: &Array| {
+            self.loops[list].dims.iter().filter(|&&dim| array.bounded.has(dim)).count() > 1
+        };
+        let is_uneven = self.arrays_in(frame).any(|array| {
+            array.is_data() && (self.step(array, list).is_none() || has_masked_lines(array))
+        });
         let run = self.loops[list]
             .dims
             .last()

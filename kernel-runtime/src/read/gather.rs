@@ -13,6 +13,8 @@ const TRANSPOSED_ROW_BYTES: usize = 128;
 const LEAST_TRANSPOSED_BYTES: usize = 32;
 /// Fewer rows of `f32` do not fill one tile of the backend's transpose.
 const LEAST_TRANSPOSED_ROWS: usize = 8;
+/// A shorter list of words is copied in less time than a call of [`copy_words`] takes.
+const LEAST_PERMUTED: usize = 32;
 
 /// A rectangle in each of some places. They are evenly spaced where they go, but not where they
 /// come from.
@@ -79,6 +81,7 @@ impl Gather<'_> {
             unsafe {
                 match self.listed.entries {
                     Entries::Bytes(entries) => items.copy(entries),
+                    Entries::Narrow(entries) if are_words && entries.len() < LEAST_PERMUTED => items.copy_plain::<i32, 4>(entries),
                     Entries::Narrow(entries) if are_words => copy_words(cpu, &Words { items, entries }),
                     Entries::Narrow(entries) => items.copy(entries),
                     Entries::Wide(entries) => items.copy(entries),

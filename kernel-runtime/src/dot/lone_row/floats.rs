@@ -12,7 +12,10 @@ use crate::types::Dtype;
 use crate::types::scratch::LINE;
 
 /// The bytes of each column that a backend's transpose takes.
-pub(crate) const PIECE_BYTES: usize = 16;
+const PIECE_BYTES: usize = 16;
+
+/// A column is read a cache line at a time, and a part of one by a slow copy. So a shorter column is better staged.
+pub(crate) const LEAST_COLUMN_BYTES: usize = crate::types::scratch::LINE;
 /// The bytes of each row that it gives.
 const TRANSPOSED_ROW_BYTES: usize = 32;
 /// The longest column of a chunk that is prefetched whole. The present chunk and the next then fill a second-level cache.

@@ -6,4 +6,4 @@ pub(super) mod bytes;
 mod floats;
 
 pub(super) use floats::{Columns, multiply, multiply_halves};
-pub(crate) use {bytes::LEAST_GROUP, floats::PIECE_BYTES};
+pub(crate) use {bytes::LEAST_GROUP, floats::LEAST_COLUMN_BYTES};

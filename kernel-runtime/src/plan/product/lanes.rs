@@ -135,10 +135,13 @@ impl Schedule<'_> {
                 tiling.loops.iter().copied().chain([LoopId::UNIT]).filter(|&rows| rows != cols);
             let lines =
                 rows.find_map(|rows| self.padded_lines_for(window, [rows, cols, tiling.list]));
-            lines.is_some_and(|lines| lines.pixel_step == 1)
+            lines.is_some_and(|lines| {
+                usize::from(lines.pixel_step) * usize::from(lines.phases) <= MOST_STRIDE
+            })
         };
+        // Each further column would pad the lines again.
         let suits =
-            self.len(narrow.cols) < NARROW && self.dense_channels(window, choice.frame).is_none();
+            self.len(narrow.cols) == 1 && self.dense_channels(window, choice.frame).is_none();
         self.best_loop(choice, |id| suits && is_line(id))
     }
 

@@ -78,7 +78,7 @@ impl Schedule<'_> {
             Dtype::F32 | Dtype::F16 | Dtype::Bf16 => {
                 product.microkernels.float_lanes > 1
                     && self.len(cols) > PANEL
-                    && dtype.bytes_for(self.len(list)) >= lone_row::PIECE_BYTES
+                    && dtype.bytes_for(self.len(list)) >= lone_row::LEAST_COLUMN_BYTES
             }
             _ => false,
         };
