@@ -51,6 +51,7 @@ fn promised_bits(numbers: &[f32]) -> Vec<Option<u32>> {
 fn each_kernel_matches_the_reference() {
     verified(&[usual::LAYER, usual::FILTER, usual::FINISH_ALONE]);
     verified(&[unusual::LAYER, unusual::FILTER, unusual::FINISH_ALONE]);
+    verified(&[scaled_late::LAYER, scaled_late::FILTER, scaled_late::FINISH_ALONE]);
 }
 
 #[test]
