@@ -4,7 +4,9 @@
 //! If even the smallest tiles do not fit, the loops are chosen once more without the forms that
 //! need more scratch (see [`Schedule::is_roomy`]).
 
-use super::budgets::{COL_GRAIN, K_GRAIN, L2_BYTES, REGISTER_ROWS, ROW_GRAIN, at_most, even_part};
+use super::budgets::{
+    COL_GRAIN, K_GRAIN, L1_ELEMENTS, L2_BYTES, REGISTER_ROWS, ROW_GRAIN, at_most, even_part,
+};
 use super::lower::{Code, Full, lower};
 use super::schedule::{TileAxis, TileSize};
 use super::{Failure, Schedule, Tiling};
@@ -118,18 +120,29 @@ impl Fitter<'_, '_> {
         // A block of many rows must stay in the second-level cache, unless the operand that each
         // block reads again is larger still.
         let cached = L2_BYTES.max(self.schedule.bytes_of_largest_right_side());
-        let mut limit = most_rows;
+        // A block of very short lists has too little work to repay its steps. It gets more rows, if the
+        // stack has room for them.
+        let mut limit = lists
+            .iter()
+            .fold(L1_ELEMENTS, |rows, &id| rows / self.schedule.len(id).max(1))
+            .max(most_rows);
         loop {
             let grain = if rows == main.cols { CHUNK } else { limit.min(REGISTER_ROWS) };
             self.schedule.loops[rows].block = even_part(len, limit, grain).min(usual_rows);
-            if self.fits(if limit > ROW_GRAIN { room.min(cached) } else { room })? {
+            let bytes = match limit {
+                _ if limit > most_rows => self.schedule.room.usual,
+                _ if limit > ROW_GRAIN => room.min(cached),
+                _ => room,
+            };
+            if self.fits(bytes)? {
                 return Ok(true);
             }
             if limit <= LEAST_STORED_ROWS {
                 break;
             }
             // Try a third fewer rows, in whole register tiles.
-            limit = (limit * 2 / 3 / REGISTER_ROWS * REGISTER_ROWS).max(LEAST_STORED_ROWS);
+            let least = if limit > most_rows { most_rows } else { LEAST_STORED_ROWS };
+            limit = (limit * 2 / 3 / REGISTER_ROWS * REGISTER_ROWS).max(least);
         }
         // No number of rows fits, so the lists get their blocks back, and are computed repeatedly.
         self.schedule.loops[rows].block = usual_rows.min(ROW_GRAIN.next_multiple_of(CHUNK));

@@ -96,8 +96,8 @@ impl Staging {
     }
 }
 
-/// The most steps of `k` that a product of so many rows takes at a time, within so many bytes.
-fn k_limit(product: &Product, staging: Staging, rows: usize, bytes: usize) -> usize {
+/// The most steps of `k` that a product of so many rows and columns takes at a time, within so many bytes.
+fn k_limit(product: &Product, staging: Staging, [rows, cols]: [usize; 2], bytes: usize) -> usize {
     let by_cache = match product.block_kernels {
         Some(_) if rows <= FEW_ROWS_OF_BLOCKS => LONG_K_BLOCK,
         Some(_) => BLOCKS_K_BLOCK,
@@ -110,7 +110,13 @@ fn k_limit(product: &Product, staging: Staging, rows: usize, bytes: usize) -> us
     // each is a separate limit: the rows and columns are fitted to the real total afterwards.
     let least_rows =
         if product.is_integer() { ROW_GRAIN / staging.left.max(1) } else { 2 * ROW_GRAIN };
-    let of_right = (bytes / 2).checked_div(staging.right * COL_GRAIN);
+    // A tile with few rows and few columns needs a long block to repay its start.
+    let staged_cols = if rows <= REGISTER_ROWS {
+        cols.clamp(1, COL_GRAIN).next_multiple_of(PANEL)
+    } else {
+        COL_GRAIN
+    };
+    let of_right = (bytes / 2).checked_div(staging.right * staged_cols);
     let of_left = (bytes * 2 / 3).checked_div(staging.left * rows.min(least_rows));
     let limit = [of_left, of_right].into_iter().flatten().fold(by_cache, usize::min);
     limit.max(CHUNK) / CHUNK * CHUNK
@@ -155,7 +161,7 @@ impl Schedule<'_> {
         let staging = Staging::of(&product, rows);
         let bytes = self.bytes_for_product();
         let bytes_to_stage = bytes.saturating_sub(product.fixed_bytes(rows)).max(LEAST_BYTES);
-        let mut limit = k_limit(&product, staging, rows, bytes_to_stage);
+        let mut limit = k_limit(&product, staging, [rows, cols], bytes_to_stage);
         // Unless `k` is one block, the left side is staged again for each tile of columns. Shorter
         // blocks then leave room for tiles that are twice as wide.
         let restages_left =
