@@ -122,6 +122,12 @@ kernelsmith::kernel! {
         min_over(n, sum_over(k, (points - centers) * (points - centers)))
     }
     fn transform(x: f32[b, r, s], left: f32[u, r], right: f32[v, s]) -> f32[b, u, v] { dot(r, left, dot(s, x, right)) }
+    fn perceptron(x: f32[m, k], up: f32[h, k], down: f32[n, h]) -> f32[m, n] { dot(h, relu(dot(k, x, up)), down) }
+    fn attend(query: f32[b, d], keys: f32[b, j, d], values: f32[b, j, e]) -> f32[b, e] {
+        let scores = dot(d, query, keys);
+        let weights = exp(scores - max_over(j, scores));
+        dot(j, weights, values) / sum_over(j, weights)
+    }
 }
 
 #[test]
@@ -161,6 +167,12 @@ fn short_axes_do_not_make_tiny_tiles() {
     let inputs = [input(&[500, 1, 16]), input(&[500, 16, 16])];
     let text = plan(ops::MATMUL, &inputs, view_mut(&mut y[..8000], &[500, 1, 16]), &[]);
     insta::assert_snapshot!("small_batch", text);
+    let inputs = [input(&[20_000, 3]), input(&[4, 3]), input(&[3, 4])];
+    let text = plan(PERCEPTRON, &inputs, view_mut(&mut y[..60_000], &[20_000, 3]), &[]);
+    insta::assert_snapshot!("tiny_hidden_layer", text);
+    let inputs = [input(&[40, 4]), input(&[40, 1000, 4]), input(&[40, 1000, 4])];
+    let text = plan(ATTEND, &inputs, view_mut(&mut y[..160], &[40, 4]), &[]);
+    insta::assert_snapshot!("narrow_heads", text);
 }
 
 /// These calls have one variant and the same shapes, so each finds the plan of the one before it.

@@ -160,11 +160,13 @@ impl Schedule<'_> {
         let has_few_products = rows.saturating_mul(cols).saturating_mul(k) <= FEW_PRODUCTS;
         let is_small =
             (has_little_work || has_few_products) && !is_long_window || rows.max(cols) < NARROW;
-        // A loop that the main frame has but does not tile goes one position at a time.
+        // An output loop that the main frame has but does not tile goes one position at a time, whatever
+        // the frames after it prefer.
+        let main = self.outline.main;
         let has_blocks = |id| {
-            choice.is_main()
-                || self.is_tiled(id, choice.earlier)
-                || !self.tiling(self.outline.main).has(id)
+            let deciding =
+                if self.outline.output_loops.contains(&id) { &[main] } else { choice.earlier };
+            choice.is_main() || self.is_tiled(id, deciding) || !self.tiling(main).has(id)
         };
         let is_batch = |id| is_small && self.moves(narrow.sides.right, id) && has_blocks(id);
         // Of the loops that fill a chunk, the one with the nearest elements is the cheapest to stage.
